@@ -1,0 +1,139 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+
+use crate::job::JobId;
+use crate::scheduler::Kind;
+
+/// Gives each batch job its NVIDIA GPUs in the compute mode it asked for, and puts them back.
+///
+/// With no command, under Slurm, it is the prolog, epilog or task prolog that Slurm is running.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+In slurm.conf:
+  Prolog=/usr/bin/gpumode
+  Epilog=/usr/bin/gpumode
+  TaskProlog=/usr/bin/gpumode"
+)]
+pub struct Cli {
+    #[command(flatten)]
+    pub site: SiteArgs,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct SiteArgs {
+    /// Read this configuration instead of /etc/gpumode/config.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Work on a simulated node, with its spool and log, in this folder
+    #[arg(long, global = true, value_name = "DIR")]
+    pub simulate: Option<PathBuf>,
+    /// Explain each step on standard error
+    #[arg(long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Record the state of a job's GPUs, and give them the mode it asked for
+    #[command(after_help = "\
+Examples:
+  gpumode prolog --scheduler slurm
+  gpumode prolog --job 42 --user alice --gpus 0,1 --request gpu_mode=exclusive --dry-run")]
+    Prolog(HookArgs),
+
+    /// Put a job's GPUs back
+    #[command(after_help = "\
+Examples:
+  gpumode epilog --scheduler slurm
+  gpumode epilog --job 42")]
+    Epilog(HookArgs),
+
+    /// Tell a Slurm task what the prolog had to say, and fail if its request was refused
+    #[command(after_help = "\
+Example, in a TaskProlog script:
+  gpumode task-prolog || exit")]
+    TaskProlog,
+
+    /// Show each GPU's mode, and who holds it
+    #[command(after_help = "\
+Examples:
+  gpumode status
+  gpumode status --json")]
+    Status {
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+
+    /// Finish restores that failed, and drop records from earlier boots
+    #[command(after_help = "\
+Examples:
+  gpumode recover
+  gpumode recover --job 42
+  gpumode recover --all --dry-run")]
+    Recover(RecoverArgs),
+}
+
+#[derive(Args, Default)]
+pub struct HookArgs {
+    /// Who is calling [default: slurm in a Slurm hook, else manual]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub scheduler: Option<Kind>,
+    /// Print the job's GPUs and what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// The job's id
+    #[arg(long, value_name = "ID", help_heading = MANUAL)]
+    pub job: Option<String>,
+    /// The job's owner
+    #[arg(long, value_name = "NAME", help_heading = MANUAL, value_parser = any_bytes())]
+    pub user: Option<String>,
+    /// The job's queue or partition, for the policy
+    #[arg(long, value_name = "NAME", help_heading = MANUAL, visible_alias = "partition")]
+    pub queue: Option<String>,
+    /// The job's GPUs: NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
+    #[arg(long, value_name = "LIST", help_heading = MANUAL)]
+    pub gpus: Option<String>,
+    /// What the user asked for, such as gpu_mode=exclusive
+    #[arg(long, value_name = "TEXT", help_heading = MANUAL, value_parser = any_bytes(), allow_hyphen_values = true)]
+    pub request: Option<String>,
+}
+
+const MANUAL: &str = "For the manual scheduler";
+
+/// Nothing that a user types may turn into a usage error, which is a node's fault.
+fn any_bytes() -> impl TypedValueParser<Value = String> {
+    OsStringValueParser::new().map(|text: OsString| text.to_string_lossy().into_owned())
+}
+
+impl HookArgs {
+    pub fn describes_job(&self) -> bool {
+        [&self.job, &self.user, &self.queue, &self.gpus, &self.request]
+            .iter()
+            .any(|arg| arg.is_some())
+    }
+}
+
+#[derive(Args)]
+pub struct RecoverArgs {
+    /// Treat this job as over, as if its epilog had run
+    #[arg(long, value_name = "ID", conflicts_with = "all")]
+    pub job: Option<JobId>,
+    /// Treat every job as over, running or not
+    #[arg(long)]
+    pub all: bool,
+    /// Print what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}

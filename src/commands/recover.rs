@@ -1,0 +1,19 @@
+//! `gpumode recover`
+
+use super::{FAILURE, announce, print_changes, release};
+use crate::cli::RecoverArgs;
+use crate::node::Leavers;
+use crate::report::Outcome;
+use crate::site::Site;
+
+pub fn run(args: &RecoverArgs, site: &Site) -> u8 {
+    let (leavers, whose) = match &args.job {
+        Some(id) => (Leavers::WithId(id), format!("job={id}")),
+        None if args.all => (Leavers::All, "jobs=all".to_owned()),
+        None => (Leavers::Stale, "jobs=stale".to_owned()),
+    };
+    let report = release(site, &leavers, args.dry_run);
+    print_changes(&report, args.dry_run);
+    announce(site, &format!("recover {whose}"), &report, args.dry_run);
+    if report.outcome() == Outcome::Done { 0 } else { FAILURE }
+}

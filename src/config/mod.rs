@@ -1,0 +1,243 @@
+//! The configuration file.
+
+mod mistake;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::gpu::GpuRef;
+use crate::mode::Mode;
+use crate::policy::Policy;
+use crate::trust::{self, TrustError};
+use crate::{files, text};
+
+pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
+const MOST_BYTES: u64 = 1024 * 1024;
+const LONGEST_TIMEOUT_SECONDS: u64 = 3600;
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "absolute_path")]
+    pub spool_dir: PathBuf,
+    #[serde(deserialize_with = "library_name")]
+    pub nvml_library: PathBuf,
+    #[serde(deserialize_with = "absolute_path")]
+    pub syslog_socket: PathBuf,
+    #[serde(rename = "timeout_seconds", deserialize_with = "timeout")]
+    pub timeout: Duration,
+    pub idle_mode: Option<Mode>,
+    pub shared_gpus: bool,
+    #[serde(deserialize_with = "any_case")]
+    pub on_fault: OnFault,
+    pub policy: Policy,
+    pub slurm: Slurm,
+
+    // Reserved: see `Config::keys_without_effect`.
+    history_file: Option<PathBuf>,
+    #[serde(deserialize_with = "some_any_case")]
+    leftovers: Option<Leftovers>,
+    pbs: Pbs,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            spool_dir: "/run/gpumode".into(),
+            nvml_library: "libnvidia-ml.so.1".into(),
+            syslog_socket: "/dev/log".into(),
+            timeout: Duration::from_secs(20),
+            idle_mode: None,
+            shared_gpus: false,
+            on_fault: OnFault::Fail,
+            policy: Policy::default(),
+            slurm: Slurm::default(),
+            history_file: None,
+            leftovers: None,
+            pbs: Pbs::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnFault {
+    Fail,
+    Continue,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Leftovers {
+    Ignore,
+    Warn,
+    Fail,
+    Kill,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Pbs {
+    home: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slurm {
+    pub gpu_order: GpuOrder,
+}
+
+/// Which card each of Slurm's GPU numbers stands for.
+#[derive(Debug, Default)]
+pub enum GpuOrder {
+    #[default]
+    Auto,
+    Nvml,
+    Minor,
+    Listed(Vec<GpuRef>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("refusing the configuration: {0}")]
+    Untrusted(#[from] TrustError),
+    #[error("cannot read the configuration {}: {source}", .path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{} {mistake}", .path.display())]
+    Invalid { path: PathBuf, mistake: String },
+}
+
+impl Config {
+    /// Reads the file. With an error come the settings that could be salvaged, since a slip in
+    /// the policy must not hide the spool from the epilogs of running jobs.
+    pub fn load(path: &Path, must_exist: bool) -> (Self, Option<ConfigError>) {
+        let text = match read(path, must_exist) {
+            Ok(text) => text,
+            Err(error) => return (Self::default(), Some(error)),
+        };
+        match toml::from_str(&text) {
+            Ok(config) => (config, None),
+            Err(error) => {
+                let mistake = mistake::explain(&text, &error);
+                (Self::salvage(&text), Some(ConfigError::Invalid { path: path.into(), mistake }))
+            }
+        }
+    }
+
+    /// Keeps each line above the first table that is good, given the good ones before it.
+    fn salvage(text: &str) -> Self {
+        let mut config = Self::default();
+        let mut kept = String::new();
+        let lines = text.lines().map(str::trim).take_while(|line| !line.starts_with('['));
+        for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let longer = format!("{kept}{line}\n");
+            if let Ok(parsed) = toml::from_str(&longer) {
+                (config, kept) = (parsed, longer);
+            }
+        }
+        config
+    }
+
+    /// The reserved keys that the file sets. They are checked, but nothing acts on them.
+    pub fn keys_without_effect(&self) -> impl Iterator<Item = &'static str> {
+        let reserved = [
+            ("history_file", self.history_file.is_some()),
+            ("leftovers", self.leftovers.is_some()),
+            ("policy.power_watts", self.policy.power_watts.is_some()),
+            ("pbs.home", self.pbs.home.is_some()),
+        ];
+        reserved.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
+    }
+}
+
+fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
+    let unreadable = |source| ConfigError::Unreadable { path: path.to_owned(), source };
+    match trust::exists(path)? {
+        true => files::read_text(path, MOST_BYTES).map_err(unreadable),
+        false if must_exist => Err(unreadable(nix::errno::Errno::ENOENT.into())),
+        false => Ok(String::new()),
+    }
+}
+
+/// A hook's working directory may be a user's choice, so no path may depend on it.
+fn absolute_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+    Some(PathBuf::deserialize(deserializer)?)
+        .filter(|path| path.is_absolute())
+        .ok_or_else(|| de::Error::custom("the path must start with /"))
+}
+
+fn library_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+    Some(String::deserialize(deserializer)?)
+        // The loader would expand $ORIGIN and its like, to a path that was never checked.
+        .filter(|name| !name.is_empty() && !name.contains('$'))
+        .filter(|name| name.starts_with('/') || !name.contains('/'))
+        .map(PathBuf::from)
+        .ok_or_else(|| {
+            de::Error::custom("give a file name, or a path that starts with /, without $")
+        })
+}
+
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    u64::deserialize(deserializer)
+        .ok()
+        .filter(|seconds| (1..=LONGEST_TIMEOUT_SECONDS).contains(seconds))
+        .map(Duration::from_secs)
+        .ok_or_else(|| {
+            de::Error::custom(format!("give a whole number from 1 to {LONGEST_TIMEOUT_SECONDS}"))
+        })
+}
+
+fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let word = String::deserialize(deserializer)?.trim().to_lowercase();
+    T::deserialize(de::value::StringDeserializer::new(word))
+}
+
+fn some_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    any_case(deserializer).map(Some)
+}
+
+impl<'de> Deserialize<'de> for GpuOrder {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "use \"auto\", \"nvml\", \"minor\" or a list of GPUs")]
+        enum Written {
+            Text(String),
+            Index(u32),
+            List(Vec<Written>),
+        }
+        fn flatten(written: Written) -> String {
+            match written {
+                Written::Text(text) => text,
+                Written::Index(index) => index.to_string(),
+                Written::List(items) => {
+                    items.into_iter().map(flatten).collect::<Vec<_>>().join(",")
+                }
+            }
+        }
+
+        let written = flatten(Written::deserialize(deserializer)?);
+        match written.trim().to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "nvml" => Ok(Self::Nvml),
+            "minor" => Ok(Self::Minor),
+            _ => match GpuRef::parse_list(&written) {
+                Ok(gpus) if !gpus.is_empty() && !gpus.contains(&GpuRef::All) => {
+                    Ok(Self::Listed(gpus))
+                }
+                Ok(_) => {
+                    Err(de::Error::custom(format!("{} gives no order", text::quoted(&written))))
+                }
+                Err(error) => Err(de::Error::custom(format!(
+                    "use \"auto\", \"nvml\", \"minor\" or a list of GPUs: {error}"
+                ))),
+            },
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Works out which command is meant, and prepares the process for it.
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use log::LevelFilter;
+use nix::sys::stat::{Mode, umask};
+
+use crate::cli::{Cli, Command, HookArgs};
+use crate::commands::{FAILURE, hook, recover, status, task_prolog};
+use crate::environment::Environment;
+use crate::report::Outcome;
+use crate::scheduler::slurm::Context;
+use crate::scheduler::{self, Kind, Stage};
+use crate::site::Site;
+use crate::{output, worker};
+
+const USAGE: u8 = 2;
+
+pub fn run() -> u8 {
+    // Users must be able to read the spool, and never to write it, whoever starts us.
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
+    // The default would obey RUST_BACKTRACE.
+    std::panic::set_hook(Box::new(|panic| output::complain(panic)));
+
+    let environment = Environment::capture();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { usage_status(&environment) } else { 0 };
+        }
+    };
+    let command = match (cli.command, Context::of(&environment)) {
+        (Some(command), _) => command,
+        (None, Some(Context::Node(Stage::Prolog))) => Command::Prolog(HookArgs::default()),
+        (None, Some(Context::Node(Stage::Epilog))) => Command::Epilog(HookArgs::default()),
+        (None, Some(Context::TaskProlog)) => Command::TaskProlog,
+        (None, Some(Context::Other)) => return 0,
+        (None, None) => {
+            let _ = Cli::command().write_help(&mut std::io::stderr());
+            return USAGE;
+        }
+    };
+
+    let is_hook = matches!(command, Command::Prolog(_) | Command::Epilog(_) | Command::TaskProlog);
+    start_logging(cli.site.verbose, environment.text("RUST_LOG").filter(|_| !is_hook));
+    let on_site = |run: &dyn Fn(&Site) -> u8| match Site::open(&cli.site) {
+        Ok(site) => run(&site),
+        Err(error) => {
+            output::complain(error);
+            FAILURE
+        }
+    };
+    match command {
+        Command::Prolog(args) => hook::run(Stage::Prolog, &args, &cli.site, &environment),
+        Command::Epilog(args) => hook::run(Stage::Epilog, &args, &cli.site, &environment),
+        Command::TaskProlog => task_prolog::run(&cli.site, &environment),
+        Command::Status { json } => on_site(&|site| status::run(json, site)),
+        Command::Recover(args) => on_site(&|site| recover::run(&args, site)),
+    }
+}
+
+fn start_logging(verbose: bool, filters: Option<String>) {
+    env_logger::Builder::new()
+        .filter_level(if verbose { LevelFilter::Debug } else { LevelFilter::Off })
+        .parse_filters(&filters.unwrap_or_default())
+        .target(env_logger::Target::Pipe(Box::new(worker::Stderr)))
+        .init();
+}
+
+/// A hook's exit status is a message to its scheduler, even when its command line is wrong.
+fn usage_status(environment: &Environment) -> u8 {
+    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let words: Vec<&str> = words.iter().filter_map(|word| word.to_str()).collect();
+    let command = words.iter().copied().find(|word| Command::has_subcommand(word));
+    let stage = match (command, Context::of(environment)) {
+        (Some("prolog"), _) => Stage::Prolog,
+        (Some("epilog"), _) => Stage::Epilog,
+        (None, Some(Context::Node(stage))) => stage,
+        (Some("task-prolog"), _) | (None, Some(Context::TaskProlog)) => return 0,
+        _ => return USAGE,
+    };
+    let named = words
+        .iter()
+        .flat_map(|word| word.split('='))
+        .skip_while(|word| *word != "--scheduler")
+        .nth(1);
+    let args = HookArgs {
+        scheduler: named.and_then(|name| Kind::from_str(name, true).ok()),
+        ..HookArgs::default()
+    };
+    scheduler::select(&args, environment).exit_status(stage, Outcome::Fault)
+}

@@ -1,0 +1,35 @@
+//! The environment the process was started with, read once.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+/// A copy of the environment. It says what the job is, never how gpumode behaves.
+pub struct Environment(HashMap<OsString, OsString>);
+
+impl Environment {
+    pub fn capture() -> Self {
+        Self(std::env::vars_os().collect())
+    }
+
+    /// The value as text, with bytes that are not UTF-8 replaced. Empty counts as unset.
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.raw(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.text(name)?.parse().ok()
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.raw(name).map(PathBuf::from)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.raw(name).is_some()
+    }
+
+    fn raw(&self, name: &str) -> Option<&OsString> {
+        self.0.get(OsStr::new(name)).filter(|value| !value.is_empty())
+    }
+}

@@ -1,0 +1,53 @@
+//! The real computer.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+
+use super::{Driver, DriverError, Hardware, library, nvml};
+
+const NVIDIA_VENDOR: &str = "0x10de";
+/// Display controllers. NVIDIA also makes bridges and switches.
+const DISPLAY_CLASS: &str = "0x03";
+
+pub struct Host {
+    pub nvml_library: PathBuf,
+}
+
+impl Hardware for Host {
+    fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
+        library::load(&self.nvml_library, nvml::start)
+    }
+
+    fn has_nvidia_gpu(&self) -> bool {
+        let is_gpu = |device: PathBuf| {
+            let starts_with = |file, prefix| {
+                fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(prefix))
+            };
+            starts_with("vendor", NVIDIA_VENDOR) && starts_with("class", DISPLAY_CLASS)
+        };
+        // A card that has dropped off the bus still leaves its device file.
+        device_files().next().is_some() || entries("/sys/bus/pci/devices").any(is_gpu)
+    }
+
+    fn hides_gpus(&self) -> bool {
+        // Only a device cgroup answers EPERM. Unlike open, access does not wake the GPU.
+        device_files().any(|file| access(&file, AccessFlags::R_OK) == Err(Errno::EPERM))
+    }
+
+    fn boot_id(&self) -> io::Result<String> {
+        Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+    }
+}
+
+fn device_files() -> impl Iterator<Item = PathBuf> {
+    let minor = |path: &Path| path.to_str()?.strip_prefix("/dev/nvidia")?.parse::<u32>().ok();
+    entries("/dev").filter(move |path| minor(path).is_some())
+}
+
+fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

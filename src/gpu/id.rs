@@ -1,0 +1,202 @@
+//! The ways to name a GPU.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// The most GPUs that one list may name.
+const LONGEST_LIST: usize = 1024;
+const LONGEST_UUID: usize = 96;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadGpuName {
+    #[error(
+        "{} does not name a GPU; use an NVML index, a UUID or its start, a PCI id, /dev/nvidiaN, \
+         a range or all",
+        text::quoted(.0)
+    )]
+    Unknown(String),
+    #[error("a list may name at most {LONGEST_LIST} GPUs")]
+    TooMany,
+}
+
+/// A whole GPU's UUID. One that exists is safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct GpuUuid(String);
+
+impl GpuUuid {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for GpuUuid {
+    type Error = BadGpuName;
+
+    fn try_from(uuid: String) -> Result<Self, BadGpuName> {
+        let valid = uuid.len() <= LONGEST_UUID
+            && uuid.strip_prefix("GPU-").is_some_and(|rest| {
+                !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+            });
+        if valid { Ok(Self(uuid)) } else { Err(BadGpuName::Unknown(uuid)) }
+    }
+}
+
+impl fmt::Display for GpuUuid {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// Kept as numbers: NVML and the kernel write the same address differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct PciId {
+    domain: u32,
+    bus: u8,
+    device: u8,
+    function: u8,
+}
+
+impl FromStr for PciId {
+    type Err = BadGpuName;
+
+    /// Reads `[domain:]bus:device[.function]`.
+    fn from_str(id: &str) -> Result<Self, BadGpuName> {
+        let parse = || {
+            let (address, function) = id.split_once('.').unwrap_or((id, "0"));
+            let (address, device) = address.rsplit_once(':')?;
+            let (domain, bus) = address.split_once(':').unwrap_or(("0", address));
+            Some(Self {
+                domain: u32::from_str_radix(domain, 16).ok()?,
+                bus: u8::from_str_radix(bus, 16).ok()?,
+                device: u8::from_str_radix(device, 16).ok()?,
+                function: u8::from_str_radix(function, 16).ok()?,
+            })
+        };
+        parse().ok_or_else(|| BadGpuName::Unknown(id.to_owned()))
+    }
+}
+
+impl TryFrom<String> for PciId {
+    type Error = BadGpuName;
+
+    fn try_from(id: String) -> Result<Self, BadGpuName> {
+        id.parse()
+    }
+}
+
+impl From<PciId> for String {
+    fn from(id: PciId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for PciId {
+    /// As NVML and nvidia-smi write it.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { domain, bus, device, function } = self;
+        write!(formatter, "{domain:08X}:{bus:02X}:{device:02X}.{function:X}")
+    }
+}
+
+/// What a person or a scheduler calls a GPU.
+#[derive(Clone, Debug, PartialEq)]
+pub enum GpuRef {
+    All,
+    Index(u32),
+    /// The N of /dev/nvidiaN.
+    Minor(u32),
+    /// A UUID, or the start of one.
+    Uuid(GpuUuid),
+    Pci(PciId),
+    /// A part of a GPU, which has no compute mode to set.
+    MigInstance(String),
+}
+
+impl GpuRef {
+    /// Reads names separated by commas or spaces, among them ranges: `0-3`, `/dev/nvidia[0-1,4]`.
+    pub fn parse_list(list: &str) -> Result<Vec<Self>, BadGpuName> {
+        let mut gpus = Vec::new();
+        for name in text::split_list(list) {
+            gpus.extend(Self::parse(name).ok_or_else(|| BadGpuName::Unknown(name.to_owned()))?);
+            if gpus.len() > LONGEST_LIST {
+                return Err(BadGpuName::TooMany);
+            }
+        }
+        Ok(gpus)
+    }
+
+    fn parse(name: &str) -> Option<Vec<Self>> {
+        let lower = name.to_ascii_lowercase();
+        if let Some(minors) = name.strip_prefix("/dev/nvidia") {
+            let bracketed = minors.strip_prefix('[').and_then(|inner| inner.strip_suffix(']'));
+            return numbers(bracketed.unwrap_or(minors), Self::Minor);
+        }
+        let one = if lower == "all" {
+            Self::All
+        } else if lower.starts_with("mig-") {
+            Self::MigInstance(name.to_owned())
+        } else if let Some(rest) = lower.strip_prefix("gpu-") {
+            Self::Uuid(format!("GPU-{rest}").try_into().ok()?)
+        } else if name.contains(':') {
+            Self::Pci(name.parse().ok()?)
+        } else {
+            return numbers(name, Self::Index);
+        };
+        Some(vec![one])
+    }
+}
+
+/// Expands `0-2,5`, no further than shows that a list is too long.
+fn numbers(ranges: &str, name: fn(u32) -> GpuRef) -> Option<Vec<GpuRef>> {
+    let ranges = ranges.split(',').map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+    });
+    let ranges: Vec<_> = ranges.collect::<Option<_>>()?;
+    Some(ranges.into_iter().flatten().take(LONGEST_LIST + 1).map(name).collect())
+}
+
+impl fmt::Display for GpuRef {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => formatter.write_str("all GPUs"),
+            Self::Index(index) => write!(formatter, "GPU {index}"),
+            Self::Minor(minor) => write!(formatter, "/dev/nvidia{minor}"),
+            Self::Uuid(uuid) => uuid.fmt(formatter),
+            Self::Pci(pci) => write!(formatter, "the GPU at {pci}"),
+            Self::MigInstance(name) => formatter.write_str(&text::escaped(name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::GpuRef::{Index, Minor};
+    use super::*;
+
+    #[test]
+    fn ranges_expand_in_the_order_written() {
+        let gpus = GpuRef::parse_list("3, 0-1 /dev/nvidia[5,1-2],/dev/nvidia7").unwrap();
+        assert_eq!(gpus, [Index(3), Index(0), Index(1), Minor(5), Minor(1), Minor(2), Minor(7)]);
+    }
+
+    #[test]
+    fn pci_ids_compare_as_numbers() {
+        for id in ["0000:3b:00.0", "00000000:3B:00.0", "3b:00.0", "3B:00"] {
+            assert_eq!(id.parse::<PciId>().unwrap().to_string(), "00000000:3B:00.0");
+        }
+    }
+
+    #[test]
+    fn what_names_no_gpu_is_an_error() {
+        for list in ["-1", "3-1", "GPU-", "GPU-../x", "/dev/nvidiactl", "x:y", "0-4000000000"] {
+            assert!(GpuRef::parse_list(list).is_err(), "{list}");
+        }
+    }
+}

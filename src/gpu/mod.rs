@@ -1,0 +1,74 @@
+//! The node's GPUs: one set of traits, with NVML and a simulator behind it.
+
+mod host;
+mod id;
+mod library;
+mod machine;
+mod nvml;
+mod simulator;
+
+pub use host::Host;
+pub use id::{BadGpuName, GpuRef, GpuUuid, PciId};
+pub use machine::{Card, Gpu, GpuError, Inventory, Machine, Survey};
+pub use simulator::{SimulatedNode, SimulatorError};
+
+use crate::mode::Mode;
+
+/// A computer that may have NVIDIA GPUs.
+pub trait Hardware: Sync {
+    fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
+    /// Whether anything but the driver's library shows an NVIDIA GPU.
+    fn has_nvidia_gpu(&self) -> bool;
+    /// Whether a device cgroup keeps this process from some of the GPUs.
+    fn hides_gpus(&self) -> bool;
+    fn boot_id(&self) -> std::io::Result<String>;
+}
+
+pub trait Driver: Send + Sync {
+    fn count(&self) -> Result<u32, DriverError>;
+    fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError>;
+    fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError>;
+}
+
+pub trait Device: Send {
+    fn uuid(&self) -> Result<String, DriverError>;
+    fn pci(&self) -> Result<String, DriverError>;
+    fn minor(&self) -> Result<u32, DriverError>;
+    fn name(&self) -> Result<String, DriverError>;
+    fn mig_enabled(&self) -> Result<bool, DriverError>;
+    /// The names of its MIG instances, which end in their profiles.
+    fn mig_instances(&self) -> Result<Vec<String>, DriverError>;
+    fn mode(&self) -> Result<Mode, DriverError>;
+    fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError>;
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DriverError {
+    #[error("cannot load NVML: {0}")]
+    NoLibrary(String),
+    #[error("refusing the NVML library: {0}")]
+    UntrustedLibrary(String),
+    #[error("the NVIDIA kernel module is not loaded")]
+    NotLoaded,
+    #[error("NVML and the NVIDIA kernel module are of different versions")]
+    VersionMismatch,
+    /// By the card, or by a driver too old to have the function.
+    #[error("not supported by this GPU or its driver")]
+    NotSupported,
+    #[error("no permission (it takes root, and access to the device)")]
+    NoPermission,
+    #[error("the GPU is lost (it has fallen off the bus, or needs a reset)")]
+    Lost,
+    #[error("no such GPU on this node")]
+    NotFound,
+    #[error("{0}")]
+    Other(String),
+}
+
+/// Turns "not supported" into `None`.
+fn if_supported<T>(result: Result<T, DriverError>) -> Result<Option<T>, DriverError> {
+    match result {
+        Err(DriverError::NotSupported) => Ok(None),
+        other => other.map(Some),
+    }
+}

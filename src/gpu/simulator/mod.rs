@@ -1,0 +1,168 @@
+//! The simulator's built-in door: `--simulate DIR`.
+
+mod model;
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use model::{Card, CardState, ComputeMode, Failure, Node, STATE_FILE, Simulator};
+
+use super::{Device, Driver, DriverError, Hardware, PciId};
+use crate::mode::Mode;
+use crate::trust::{self, TrustError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SimulatorError {
+    #[error("refusing the simulator's folder: {0}")]
+    Untrusted(#[from] TrustError),
+    #[error("cannot use the simulated node {}: {source}", .path.display())]
+    Unusable { path: PathBuf, source: io::Error },
+}
+
+#[derive(Clone)]
+pub struct SimulatedNode(Simulator);
+
+impl SimulatedNode {
+    /// Opens the node in `folder`, and makes one with four GPUs if there is none.
+    pub fn open(folder: &Path) -> Result<Self, SimulatorError> {
+        let path = folder.join(STATE_FILE);
+        let unusable = |source| SimulatorError::Unusable { path: path.clone(), source };
+        if !trust::exists(folder)? {
+            DirBuilder::new().recursive(true).mode(0o755).create(folder).map_err(unusable)?;
+            trust::exists(folder)?;
+        }
+        let simulator = Simulator { folder: folder.to_owned(), is_hidden: |_| false };
+        if !path.exists() {
+            let _lock = simulator.lock().map_err(unusable)?;
+            if !path.exists() {
+                simulator.save(&four_gpus()).map_err(unusable)?;
+            }
+        }
+        simulator.load().map_err(unusable)?;
+        Ok(Self(simulator))
+    }
+}
+
+fn four_gpus() -> Node {
+    let card = |(minor, (id, bus)): (u32, (&str, u8))| Card {
+        uuid: format!("GPU-{id}-5c1e-4a6b-9d20-00000000000{minor}"),
+        name: "Simulated H100".to_owned(),
+        pci: format!("00000000:{bus:02X}:00.0"),
+        minor,
+        mode: ComputeMode::Shared,
+        state: CardState::Ok,
+        mig: Vec::new(),
+    };
+    let cards = [("a1f3c9d0", 0x17), ("b27e5d14", 0x3b), ("c8d94a62", 0x86), ("d40b7e98", 0xaf)];
+    Node {
+        boot_id: "first".to_owned(),
+        gpus: (0..).zip(cards).map(card).collect(),
+        quirks: Vec::new(),
+    }
+}
+
+impl Hardware for SimulatedNode {
+    fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
+        self.0.call("nvmlInit_v2", None)?;
+        Ok(Box::new(self.0.clone()))
+    }
+
+    fn has_nvidia_gpu(&self) -> bool {
+        self.0.load().is_ok_and(|node| !node.gpus.is_empty())
+    }
+
+    fn hides_gpus(&self) -> bool {
+        self.0.load().is_ok_and(|node| node.gpus.iter().any(|card| card.state == CardState::Hidden))
+    }
+
+    fn boot_id(&self) -> io::Result<String> {
+        Ok(self.0.load()?.boot_id)
+    }
+}
+
+impl Driver for Simulator {
+    fn count(&self) -> Result<u32, DriverError> {
+        Ok(self.count()?)
+    }
+
+    fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError> {
+        Ok(Box::new(Handle { simulator: self, gpu: self.by_index(index)? }))
+    }
+
+    fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError> {
+        Ok(Box::new(Handle { simulator: self, gpu: self.by_pci(&pci.to_string())? }))
+    }
+}
+
+struct Handle<'s> {
+    simulator: &'s Simulator,
+    gpu: usize,
+}
+
+impl Handle<'_> {
+    fn ask(&self, call: &str) -> Result<Card, Failure> {
+        self.simulator.ask(call, self.gpu)
+    }
+}
+
+impl Device for Handle<'_> {
+    fn uuid(&self) -> Result<String, DriverError> {
+        Ok(self.ask("nvmlDeviceGetUUID")?.uuid)
+    }
+
+    fn pci(&self) -> Result<String, DriverError> {
+        Ok(self.ask("nvmlDeviceGetPciInfo_v3")?.pci)
+    }
+
+    fn minor(&self) -> Result<u32, DriverError> {
+        Ok(self.ask("nvmlDeviceGetMinorNumber")?.minor)
+    }
+
+    fn name(&self) -> Result<String, DriverError> {
+        Ok(self.ask("nvmlDeviceGetName")?.name)
+    }
+
+    fn mig_enabled(&self) -> Result<bool, DriverError> {
+        Ok(!self.ask("nvmlDeviceGetMigMode")?.mig.is_empty())
+    }
+
+    fn mig_instances(&self) -> Result<Vec<String>, DriverError> {
+        let card = self.ask("nvmlDeviceGetMaxMigDeviceCount")?;
+        Ok(card.mig.iter().map(|profile| card.instance_name(profile)).collect())
+    }
+
+    fn mode(&self) -> Result<Mode, DriverError> {
+        Ok(match self.ask("nvmlDeviceGetComputeMode")?.mode {
+            ComputeMode::Shared => Mode::Shared,
+            ComputeMode::Exclusive => Mode::Exclusive,
+            ComputeMode::Prohibited => Mode::Prohibited,
+        })
+    }
+
+    fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError> {
+        let mode = match mode {
+            Mode::Shared => ComputeMode::Shared,
+            Mode::Exclusive => ComputeMode::Exclusive,
+            Mode::Prohibited => ComputeMode::Prohibited,
+        };
+        Ok(self.simulator.set_mode(self.gpu, mode)?)
+    }
+}
+
+impl From<Failure> for DriverError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NotSupported => Self::NotSupported,
+            Failure::NoPermission => Self::NoPermission,
+            Failure::NotFound => Self::NotFound,
+            Failure::DriverNotLoaded => Self::NotLoaded,
+            Failure::GpuLost => Self::Lost,
+            Failure::VersionMismatch => Self::VersionMismatch,
+            Failure::InvalidArgument | Failure::Unknown => {
+                Self::Other(format!("NVML: {failure:?}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A node's GPUs as a JSON file, answering as NVML would.
+//!
+//! This file is built twice: into gpumode for `--simulate`, and into the `libnvidia-ml.so.1`
+//! that the tests load. So it uses nothing else of the crate, and speaks in NVML's numbers.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub const STATE_FILE: &str = "node.json";
+const CALL_LOG: &str = "calls.log";
+const LOCK_FILE: &str = "node.lock";
+
+/// Values of `nvmlReturn_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    InvalidArgument = 2,
+    NotSupported = 3,
+    NoPermission = 4,
+    NotFound = 6,
+    DriverNotLoaded = 9,
+    GpuLost = 15,
+    VersionMismatch = 18,
+    Unknown = 999,
+}
+
+/// Values of `nvmlComputeMode_t`.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ComputeMode {
+    #[default]
+    Shared = 0,
+    Prohibited = 2,
+    Exclusive = 3,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Node {
+    #[serde(default)]
+    pub boot_id: String,
+    /// In NVML's order.
+    pub gpus: Vec<Card>,
+    #[serde(default)]
+    pub quirks: Vec<Quirk>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Card {
+    pub uuid: String,
+    pub name: String,
+    pub pci: String,
+    pub minor: u32,
+    #[serde(default)]
+    pub mode: ComputeMode,
+    #[serde(default)]
+    pub state: CardState,
+    /// The profiles of its MIG instances. Any at all put it in MIG mode.
+    #[serde(default)]
+    pub mig: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CardState {
+    #[default]
+    Ok,
+    Lost,
+    /// Outside the caller's device cgroup, and left out of the numbering.
+    Hidden,
+    /// Outside the caller's device cgroup, but still counted.
+    Denied,
+}
+
+/// Misbehaviour of one NVML function, for one GPU (by its place in `gpus`) or for all.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Quirk {
+    call: String,
+    gpu: Option<usize>,
+    effect: Effect,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Effect {
+    DelayMs(u64),
+    Hang,
+    Crash,
+    Panic,
+    Fail(Failure),
+    /// A setter that reports success and does nothing.
+    Ignore,
+}
+
+impl Card {
+    pub fn instance_name(&self, profile: &str) -> String {
+        format!("{} MIG {profile}", self.name)
+    }
+}
+
+impl Node {
+    fn effects(&self, call: &str, gpu: Option<usize>) -> Vec<Effect> {
+        let applies =
+            |quirk: &&Quirk| quirk.call == call && (quirk.gpu.is_none() || quirk.gpu == gpu);
+        self.quirks.iter().filter(applies).map(|quirk| quirk.effect).collect()
+    }
+}
+
+/// The node in a folder. Every call reads it anew, so processes see each other's changes.
+#[derive(Clone)]
+pub struct Simulator {
+    pub folder: PathBuf,
+    /// Whether something outside the file, such as a real cgroup, hides this minor number.
+    pub is_hidden: fn(u32) -> bool,
+}
+
+impl Simulator {
+    pub fn load(&self) -> io::Result<Node> {
+        Ok(serde_json::from_slice(&fs::read(self.folder.join(STATE_FILE))?)?)
+    }
+
+    pub fn save(&self, node: &Node) -> io::Result<()> {
+        let draft = self.folder.join("node.draft");
+        fs::write(&draft, serde_json::to_string_pretty(node)? + "\n")?;
+        fs::rename(draft, self.folder.join(STATE_FILE))
+    }
+
+    /// Held, until it is dropped, by whoever changes the node.
+    pub fn lock(&self) -> io::Result<File> {
+        let file = File::create(self.folder.join(LOCK_FILE))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// Logs one call, and plays its quirks.
+    pub fn call(&self, call: &str, gpu: Option<usize>) -> Result<Node, Failure> {
+        let line = gpu.map_or_else(|| format!("{call}\n"), |gpu| format!("{call} {gpu}\n"));
+        // Users who may only read the folder still get answers.
+        let log = File::options().create(true).append(true).open(self.folder.join(CALL_LOG));
+        let _ = log.and_then(|mut log| log.write_all(line.as_bytes()));
+
+        let node = self.load().map_err(|_| Failure::Unknown)?;
+        for effect in node.effects(call, gpu) {
+            match effect {
+                Effect::DelayMs(delay) => thread::sleep(Duration::from_millis(delay)),
+                Effect::Hang => loop {
+                    thread::park();
+                },
+                Effect::Crash => std::process::abort(),
+                Effect::Panic => panic!("simulated panic in {call}"),
+                Effect::Fail(failure) => return Err(failure),
+                Effect::Ignore => {}
+            }
+        }
+        Ok(node)
+    }
+
+    /// A call about one GPU.
+    pub fn ask(&self, call: &str, gpu: usize) -> Result<Card, Failure> {
+        let node = self.call(call, Some(gpu))?;
+        let card = node.gpus.into_iter().nth(gpu).ok_or(Failure::InvalidArgument)?;
+        match card.state {
+            CardState::Ok => Ok(card),
+            CardState::Lost => Err(Failure::GpuLost),
+            CardState::Hidden | CardState::Denied => Err(Failure::NoPermission),
+        }
+    }
+
+    pub fn count(&self) -> Result<u32, Failure> {
+        Ok(self.numbered(self.call("nvmlDeviceGetCount_v2", None)?).len() as u32)
+    }
+
+    pub fn by_index(&self, index: u32) -> Result<usize, Failure> {
+        let cards = self.numbered(self.load().map_err(|_| Failure::Unknown)?);
+        let (gpu, _) = cards.get(index as usize).ok_or(Failure::InvalidArgument)?;
+        self.ask("nvmlDeviceGetHandleByIndex_v2", *gpu).map(|_| *gpu)
+    }
+
+    pub fn by_pci(&self, pci: &str) -> Result<usize, Failure> {
+        let digits = |id: &str| id.trim_start_matches('0').to_uppercase();
+        let cards = self.numbered(self.load().map_err(|_| Failure::Unknown)?);
+        let found = cards.iter().find(|(_, card)| digits(&card.pci) == digits(pci));
+        let (gpu, _) = found.ok_or(Failure::NotFound)?;
+        self.ask("nvmlDeviceGetHandleByPciBusId_v2", *gpu).map(|_| *gpu)
+    }
+
+    pub fn set_mode(&self, gpu: usize, mode: ComputeMode) -> Result<(), Failure> {
+        const CALL: &str = "nvmlDeviceSetComputeMode";
+        if !self.ask(CALL, gpu)?.mig.is_empty() {
+            return Err(Failure::NotSupported);
+        }
+        // Only those who may write the folder can take its lock, as only root may set a real GPU.
+        let _lock = self.lock().map_err(|_| Failure::NoPermission)?;
+        let mut node = self.load().map_err(|_| Failure::Unknown)?;
+        if !node.effects(CALL, Some(gpu)).contains(&Effect::Ignore) {
+            node.gpus.get_mut(gpu).ok_or(Failure::InvalidArgument)?.mode = mode;
+        }
+        self.save(&node).map_err(|_| Failure::Unknown)
+    }
+
+    /// The GPUs that NVML gives an index, each with its place in the file.
+    fn numbered(&self, node: Node) -> Vec<(usize, Card)> {
+        let is_counted =
+            |card: &Card| card.state != CardState::Hidden && !(self.is_hidden)(card.minor);
+        node.gpus.into_iter().enumerate().filter(|(_, card)| is_counted(card)).collect()
+    }
+}

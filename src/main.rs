@@ -1,0 +1,34 @@
+//! `gpumode` gives each batch job its NVIDIA GPUs in the compute mode it asked for, and puts
+//! them back afterwards.
+//!
+//! docs/architecture.md is the map of the modules.
+
+mod cli;
+mod commands;
+mod config;
+mod dispatch;
+mod environment;
+mod files;
+mod gpu;
+mod groups;
+mod job;
+mod mode;
+mod node;
+mod output;
+mod policy;
+mod report;
+mod request;
+mod scheduler;
+mod site;
+mod spool;
+mod sys;
+mod syslog;
+mod text;
+mod trust;
+mod worker;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    ExitCode::from(dispatch::run())
+}

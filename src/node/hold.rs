@@ -1,0 +1,158 @@
+//! Gives a job its GPUs: all of them, or none.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Instant, SystemTime};
+
+use super::{Assignment, Node, NodeError, Sharing};
+use crate::gpu::{Gpu, GpuError, GpuRef};
+use crate::job::Job;
+use crate::mode::Mode;
+use crate::policy::Grant;
+use crate::report::Event;
+use crate::spool::{Holder, Record, Slot, SpoolError};
+
+/// One locked GPU: what is to become of it, and how to take that back.
+struct Step<'a> {
+    gpu: Gpu<'a>,
+    slot: Slot<'a>,
+    mode_before: Mode,
+    record_before: Option<Record>,
+    record: Record,
+}
+
+impl<'a> Node<'a> {
+    pub fn hold(&self, job: &Job, grant: &Grant, assignment: &Assignment) -> Result<(), NodeError> {
+        let boot_id = self.machine.boot_id()?;
+        let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let holder = Holder::new(job, grant.mode, since);
+
+        let mut gpus = Vec::new();
+        for name in &assignment.gpus {
+            if let GpuRef::MigInstance(_) = name {
+                self.skip(
+                    grant,
+                    format!("{name} cannot take a compute mode: it is a MIG instance"),
+                );
+            }
+            gpus.extend(self.machine.find(name)?);
+        }
+        // The order in which everyone takes locks.
+        gpus.sort_by(|a, b| a.uuid.cmp(&b.uuid));
+        gpus.dedup_by(|a, b| a.uuid == b.uuid);
+
+        let mut steps = Vec::new();
+        for gpu in gpus {
+            let shared = self.is_shared(&gpu, &assignment.sharing);
+            match self.plan(gpu, &holder, shared, &boot_id) {
+                Err(NodeError::Gpu(why @ GpuError::Modeless { .. })) => self.skip(grant, why),
+                step => steps.push(step?),
+            }
+        }
+        self.carry_out(steps, job, grant);
+        Ok(())
+    }
+
+    fn is_shared(&self, gpu: &Gpu, sharing: &Sharing) -> bool {
+        self.shared_gpus
+            || match sharing {
+                Sharing::None => false,
+                Sharing::Minors(minors) => gpu.minor.is_none_or(|minor| minors.contains(&minor)),
+                Sharing::All => true,
+            }
+    }
+
+    fn plan(
+        &self,
+        gpu: Gpu<'a>,
+        holder: &Holder,
+        shared: bool,
+        boot_id: &str,
+    ) -> Result<Step<'a>, NodeError> {
+        let slot = self.slot(&gpu.uuid)?;
+        let mode_before = gpu.mode()?;
+        let record_before = match slot.read() {
+            Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
+                self.events.send(Event::Remark(damage.to_string()));
+                None
+            }
+            record => record?.filter(|record| !record.is_void(boot_id)),
+        };
+        let fresh = || Record::new(gpu.uuid.clone(), gpu.pci, boot_id, mode_before);
+        let mut record = record_before.clone().unwrap_or_else(fresh);
+        for Holder { job, .. } in record.admit(holder.clone(), shared) {
+            self.events.send(Event::Remark(format!("job {job} still held {}", gpu.uuid)));
+        }
+        Ok(Step { gpu, slot, mode_before, record_before, record })
+    }
+
+    fn carry_out(&self, steps: Vec<Step<'a>>, job: &Job, grant: &Grant) {
+        let expected = steps.len();
+        // The rest of the time is for rolling back.
+        let give_up = Instant::now() + self.deadline.time_left().mul_f32(0.75);
+        let (sender, finished) = mpsc::channel();
+        thread::scope(|scope| {
+            for mut step in steps {
+                let sender = sender.clone();
+                self.spawn(scope, move || {
+                    let applied = self.apply(&mut step, grant);
+                    let applied = applied.map_err(|error| self.events.send(Event::fault(error)));
+                    drop(sender.send((step, applied.is_ok())));
+                });
+            }
+            drop(sender);
+
+            let in_time =
+                || finished.recv_timeout(give_up.saturating_duration_since(Instant::now()));
+            let answered: Vec<_> = std::iter::from_fn(|| in_time().ok()).collect();
+            if answered.len() < expected {
+                self.events.send(Event::fault(NodeError::Late));
+            } else if answered.iter().all(|(_, applied)| *applied) {
+                return;
+            }
+            // A latecomer is rolled back as it arrives.
+            for (step, _) in answered.into_iter().chain(&finished) {
+                self.spawn(scope, move || self.roll_back(step, job));
+            }
+        });
+    }
+
+    fn apply(&self, step: &mut Step, grant: &Grant) -> Result<(), NodeError> {
+        step.slot.store(Some(&step.record))?;
+        match self.settle(&mut step.gpu, step.mode_before, step.record.target(self.idle_mode)) {
+            Err(why @ GpuError::Modeless { .. }) => {
+                self.skip(grant, why);
+                step.slot.store(step.record_before.as_ref())?;
+            }
+            settled => {
+                settled?;
+                if let Some(notice) = step.record.overruling(grant.mode, self.idle_mode) {
+                    self.events.send(Event::Overruled(notice));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn roll_back(&self, mut step: Step, job: &Job) {
+        let mut undo = || -> Result<(), NodeError> {
+            let mode = step.gpu.mode()?;
+            if mode != step.mode_before {
+                self.settle(&mut step.gpu, mode, step.mode_before)?;
+            }
+            Ok(step.slot.store(step.record_before.as_ref())?)
+        };
+        if let Err(error) = undo() {
+            self.events.send(Event::fault(error));
+            // The record stays either way. The mark lets `recover` see that it is stale.
+            step.record.end(|holder| holder.is(job));
+            let _ = step.slot.store(Some(&step.record));
+        }
+    }
+
+    /// Only a user who asked for a mode needs to hear that a GPU cannot take one.
+    fn skip(&self, grant: &Grant, why: impl ToString) {
+        let event = if grant.request.mode.is_some() { Event::Notice } else { Event::Remark };
+        self.events.send(event(why.to_string()));
+    }
+}

@@ -1,0 +1,155 @@
+//! What a run did, and the outcome that follows from it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::{Gpu, GpuUuid, PciId};
+use crate::mode::Mode;
+use crate::syslog::Severity;
+use crate::text;
+
+/// So that a long list of GPUs cannot push the cause off the end of a log line.
+const LONGEST_GPU_LIST: usize = 2400;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// The user's doing.
+    Refused,
+    /// The node's.
+    Fault,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Settled(Change),
+    /// For the job's owner.
+    Notice(String),
+    /// For the job's owner too, but true only while other jobs share the GPU.
+    Overruled(String),
+    /// For the administrator.
+    Remark(String),
+    Refusal(String),
+    Fault(String),
+}
+
+impl Event {
+    pub fn fault(cause: impl ToString) -> Self {
+        Self::Fault(cause.to_string())
+    }
+
+    /// What it has to say, unless it is a change.
+    pub fn message(&self) -> Option<&str> {
+        match self {
+            Self::Settled(_) => None,
+            Self::Notice(text)
+            | Self::Overruled(text)
+            | Self::Remark(text)
+            | Self::Refusal(text)
+            | Self::Fault(text) => Some(text),
+        }
+    }
+}
+
+/// One GPU's way to its target, which may have been no way at all.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub uuid: GpuUuid,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    pub before: Mode,
+    pub after: Mode,
+}
+
+impl Change {
+    pub fn of(gpu: &Gpu, before: Mode, after: Mode) -> Self {
+        Self { uuid: gpu.uuid.clone(), minor: gpu.minor, pci: gpu.pci, before, after }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.uuid, self.before)?;
+        if self.after != self.before {
+            write!(formatter, "->{}", self.after)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub events: Vec<Event>,
+}
+
+impl Report {
+    pub fn fail(&mut self, cause: impl ToString) {
+        self.events.push(Event::fault(cause));
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        if self.first_fault().is_some() {
+            Outcome::Fault
+        } else if self.refusal().is_some() {
+            Outcome::Refused
+        } else {
+            Outcome::Done
+        }
+    }
+
+    pub fn first_fault(&self) -> Option<&str> {
+        self.messages(|event| matches!(event, Event::Fault(_))).next()
+    }
+
+    pub fn refusal(&self) -> Option<&str> {
+        self.messages(|event| matches!(event, Event::Refusal(_))).next()
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = &str> {
+        self.messages(|event| matches!(event, Event::Notice(_)))
+    }
+
+    /// By device number, since threads report in any order. A GPU's own changes keep theirs.
+    pub fn changes(&self) -> Vec<&Change> {
+        let changes = self.events.iter().filter_map(|event| match event {
+            Event::Settled(change) => Some(change),
+            _ => None,
+        });
+        let mut changes: Vec<&Change> = changes.collect();
+        changes.sort_by_key(|change| change.minor);
+        changes
+    }
+
+    /// Everything there is to say, causes first, and each thing once.
+    pub fn all_messages(&self) -> Vec<&str> {
+        let is_cause = |event: &Event| matches!(event, Event::Fault(_) | Event::Refusal(_));
+        let mut messages = Vec::new();
+        for message in self.messages(is_cause).chain(self.messages(|event| !is_cause(event))) {
+            if !messages.contains(&message) {
+                messages.push(message);
+            }
+        }
+        messages
+    }
+
+    /// The run's line for syslog. `subject` says what ran, and for whom.
+    pub fn log_line(&self, subject: &str) -> (Severity, String) {
+        let (severity, outcome) = match self.outcome() {
+            Outcome::Fault => (Severity::Error, "fault"),
+            Outcome::Refused => (Severity::Notice, "refused"),
+            Outcome::Done if self.all_messages().is_empty() => (Severity::Info, "done"),
+            Outcome::Done => (Severity::Warning, "done"),
+        };
+        let changes: Vec<String> = self.changes().iter().map(ToString::to_string).collect();
+        let gpus = if changes.is_empty() { "none".to_owned() } else { changes.join(",") };
+        let gpus = text::one_line(&gpus, LONGEST_GPU_LIST);
+        let mut parts = vec![format!("{subject} outcome={outcome} gpus={gpus}")];
+        parts.extend(self.all_messages().into_iter().map(str::to_owned));
+        (severity, parts.join(" | "))
+    }
+
+    fn messages(&self, is_wanted: impl Fn(&Event) -> bool) -> impl Iterator<Item = &str> {
+        self.events.iter().filter(move |event| is_wanted(event)).filter_map(Event::message)
+    }
+}

@@ -1,0 +1,109 @@
+//! The list that slurmd arrives at when it looks for GPUs itself.
+//!
+//! It pairs the configured entries with the cards that it finds, leaves the other cards out, and
+//! sorts. A position equals an NVML index only if none is left out and none is in MIG mode.
+
+use std::cmp::Reverse;
+
+use super::gres::{Device, Entry};
+use crate::gpu::Card;
+
+/// How slurmd sorts the GPUs it keeps. Ties, and those without a rank, go by device file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ranking {
+    /// `AutoDetect=nvidia` ranks nothing.
+    None,
+    /// By NVML index, with MIG instances last.
+    Nvml,
+    /// Until 23.02.7 a MIG instance is ranked too, by its place within its GPU.
+    NvmlWithMigAmong,
+}
+
+/// Something that slurmd can hand to a job: a whole GPU or a MIG instance.
+struct Unit {
+    minor: u32,
+    is_instance: bool,
+    kind: String,
+    rank: Option<usize>,
+}
+
+impl Unit {
+    fn device(&self) -> Device {
+        match self.is_instance {
+            true => Device::MigInstance { parent: Some(self.minor) },
+            false => Device::Whole { minor: self.minor },
+        }
+    }
+
+    fn fits(&self, entry: &Entry) -> bool {
+        entry.kind.as_ref().is_none_or(|kind| *kind == self.kind)
+            && entry.device.as_ref().is_none_or(|device| *device == self.device())
+    }
+}
+
+/// `cards` are in NVML's order. Without entries, all of them count. `None` if an entry finds no
+/// card: the node is then not as slurmd saw it.
+pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Vec<Device>> {
+    let mut units = units(cards, ranking);
+    shorten_kinds(&mut units, entries);
+    units.sort_by_key(|unit| unit.minor);
+
+    let mut kept = Vec::new();
+    if entries.is_empty() {
+        kept.extend(units.drain(..).map(|unit| (unit.rank, unit.device())));
+    }
+    let (with_file, without): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|entry| entry.device.is_some());
+    for entry in with_file.into_iter().chain(without) {
+        let unit = units.iter().position(|unit| unit.fits(entry)).map(|place| units.remove(place));
+        kept.push(match unit {
+            Some(unit) => (unit.rank, unit.device()),
+            // A file that matches nothing is kept on the administrator's word.
+            None => (None, entry.device.clone()?),
+        });
+    }
+    kept.sort_by_key(|(rank, device)| (rank.unwrap_or(usize::MAX), file_order(device)));
+    Some(kept.into_iter().map(|(_, device)| device).collect())
+}
+
+fn file_order(device: &Device) -> Option<u32> {
+    match device {
+        Device::Whole { minor } => Some(*minor),
+        Device::MigInstance { parent } => *parent,
+        Device::OtherVendor | Device::Unknown(_) => None,
+    }
+}
+
+fn units(cards: &[&Card], ranking: Ranking) -> Vec<Unit> {
+    let mut units = Vec::new();
+    for (index, card) in cards.iter().enumerate() {
+        let minor = card.minor;
+        let kind = card.name.to_lowercase().replace(' ', "_");
+        if card.mig_instances.is_empty() || ranking == Ranking::None {
+            let rank = (ranking != Ranking::None).then_some(index);
+            units.push(Unit { minor, is_instance: false, kind, rank });
+            continue;
+        }
+        // "NVIDIA A100-SXM4-40GB MIG 1g.5gb" is of type nvidia_a100_1g.5gb.
+        let model = kind.split('-').next().unwrap_or_default();
+        for (place, name) in card.mig_instances.iter().enumerate() {
+            let profile = name.rsplit(' ').next().unwrap_or_default().to_lowercase();
+            let rank = (ranking == Ranking::NvmlWithMigAmong).then_some(place);
+            units.push(Unit { minor, is_instance: true, kind: format!("{model}_{profile}"), rank });
+        }
+    }
+    units
+}
+
+/// A configured type may be any part of a card's name. Each entry renames one card, longest
+/// names first on both sides, so that `a100` does not claim what `a100_80gb` describes.
+fn shorten_kinds(units: &mut [Unit], entries: &[Entry]) {
+    let mut kinds: Vec<&String> = entries.iter().filter_map(|entry| entry.kind.as_ref()).collect();
+    kinds.sort_by_key(|kind| (Reverse(kind.len()), *kind));
+    units.sort_by_key(|unit| (Reverse(unit.kind.len()), unit.kind.clone(), unit.minor));
+    for unit in units {
+        if let Some(place) = kinds.iter().position(|kind| unit.kind.contains(*kind)) {
+            unit.kind.clone_from(kinds.remove(place));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The syntax that slurm.conf and gres.conf share.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::hostlist::BadList;
+use crate::{files, text};
+
+const LARGEST_FILE: u64 = 64 * 1024 * 1024;
+const DEEPEST_INCLUDE: u32 = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfError {
+    #[error("cannot read {}: {source}", .path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{} line {line}: {mistake}", .path.display())]
+    Invalid { path: PathBuf, line: usize, mistake: Mistake },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Mistake {
+    #[error("{} is not of the form Key=value", text::quoted(.0))]
+    NotAPair(String),
+    #[error("{} is not a count", text::quoted(.0))]
+    NotACount(String),
+    #[error(transparent)]
+    List(#[from] BadList),
+    #[error("Include is nested more than {DEEPEST_INCLUDE} deep")]
+    TooDeep,
+}
+
+/// The `Key=value` pairs of one line.
+pub struct Line<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Line<'a> {
+    fn parse(mut text: &'a str) -> Result<Self, Mistake> {
+        let mut pairs = Vec::new();
+        while !text.is_empty() {
+            let (key, rest) = text
+                .split_once('=')
+                .filter(|(key, _)| !key.trim().contains(char::is_whitespace))
+                .ok_or_else(|| Mistake::NotAPair(text.to_owned()))?;
+            let rest = rest.trim_start();
+            let in_quotes = rest.strip_prefix('"').and_then(|rest| rest.split_once('"'));
+            let (value, rest) =
+                in_quotes.or_else(|| rest.split_once(char::is_whitespace)).unwrap_or((rest, ""));
+            pairs.push((key.trim(), value));
+            text = rest.trim_start();
+        }
+        Ok(Self(pairs))
+    }
+
+    /// Keys have no case, and of two the later counts.
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        self.0.iter().rfind(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| *value)
+    }
+}
+
+pub struct Reader<'a> {
+    /// slurm.conf's, from which every relative `Include` starts.
+    pub folder: &'a Path,
+    /// For `%c` in an `Include`.
+    pub cluster: String,
+}
+
+impl Reader<'_> {
+    /// Visits, in order, the lines of a file and its includes that `is_wanted` picks by their text.
+    pub fn read(
+        &self,
+        path: &Path,
+        is_wanted: fn(&str) -> bool,
+        mut visit: impl FnMut(&Line) -> Result<(), Mistake>,
+    ) -> Result<(), ConfError> {
+        self.read_nested(path, 0, &mut |text| {
+            if is_wanted(text) { visit(&Line::parse(text)?) } else { Ok(()) }
+        })
+    }
+
+    fn read_nested(
+        &self,
+        path: &Path,
+        depth: u32,
+        visit: &mut dyn FnMut(&str) -> Result<(), Mistake>,
+    ) -> Result<(), ConfError> {
+        let file = files::read_text(path, LARGEST_FILE)
+            .map_err(|source| ConfError::Unreadable { path: path.to_owned(), source })?;
+        for (line, text) in logical_lines(&file) {
+            let invalid = |mistake| ConfError::Invalid { path: path.to_owned(), line, mistake };
+            match text.trim().split_once(char::is_whitespace) {
+                Some((word, name)) if word.eq_ignore_ascii_case("include") => {
+                    if depth == DEEPEST_INCLUDE {
+                        return Err(invalid(Mistake::TooDeep));
+                    }
+                    // Slurm expands no patterns, and under GLOB_SILENCE skips them.
+                    if !name.contains('*') {
+                        let name = name.trim().replace("%c", &self.cluster.to_lowercase());
+                        self.read_nested(&self.folder.join(name), depth + 1, visit)?;
+                    }
+                }
+                _ => visit(text.trim()).map_err(invalid)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Drops comments, joins lines that end in a backslash, and numbers each by where it starts.
+fn logical_lines(file: &str) -> Vec<(usize, String)> {
+    let mut lines: Vec<(usize, String)> = Vec::new();
+    let mut continued = false;
+    for (number, physical) in (1..).zip(file.lines()) {
+        let (text, continues) = unescape(physical);
+        match lines.last_mut() {
+            Some((_, last)) if continued => last.push_str(&text),
+            _ => lines.push((number, text)),
+        }
+        continued = continues;
+    }
+    lines
+}
+
+/// A line up to its comment, and whether it goes on in the next.
+fn unescape(physical: &str) -> (String, bool) {
+    let mut text = String::new();
+    let mut characters = physical.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '#' => break,
+            '\\' => {
+                let rest = characters.as_str();
+                if rest.trim().is_empty()
+                    || (!rest.starts_with('#') && rest.trim_start().starts_with('#'))
+                {
+                    return (text, true);
+                }
+                text.extend(characters.next());
+            }
+            _ => text.push(character),
+        }
+    }
+    (text, false)
+}

@@ -1,0 +1,247 @@
+//! What slurm.conf and gres.conf say about one node's GPUs.
+
+use std::path::Path;
+
+use super::conf_file::{ConfError, Line, Mistake, Reader};
+use super::hostlist::Hostlist;
+use crate::node::Sharing;
+
+/// More GPUs than any node has, so that a wild count costs nothing.
+const MOST_GPUS: usize = 4096;
+/// The resources through which Slurm gives one GPU to several jobs.
+const SHARED: [&str; 2] = ["shard", "mps"];
+
+/// One of the node's GPUs, as far as the files describe it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Slurm's `Type`, in lower case.
+    pub kind: Option<String>,
+    /// `None` is left for AutoDetect to fill.
+    pub device: Option<Device>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Device {
+    Whole {
+        minor: u32,
+    },
+    MigInstance {
+        parent: Option<u32>,
+    },
+    OtherVendor,
+    /// Perhaps NVIDIA's, but nothing says which card.
+    Unknown(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum AutoDetect {
+    #[default]
+    Off,
+    Nvml,
+    /// Reads /proc, and so knows neither NVML's order nor MIG.
+    Nvidia,
+    OtherVendor,
+}
+
+pub struct NodeGres {
+    pub autodetect: AutoDetect,
+    /// In slurmd's order, before AutoDetect has its say.
+    pub entries: Vec<Entry>,
+}
+
+/// The node's `Gres=` in slurm.conf.
+#[derive(Default)]
+pub struct Declared {
+    /// Each type of GPU with its count, in the order written. Empty if the node is not in the
+    /// file, as a dynamic node is not.
+    gpus: Vec<(Option<String>, usize)>,
+    shares: bool,
+}
+
+/// The node's lines in gres.conf.
+#[derive(Default)]
+pub struct Described {
+    own_autodetect: Option<AutoDetect>,
+    common_autodetect: AutoDetect,
+    gpus: Vec<Entry>,
+    sharing: Sharing,
+}
+
+impl Declared {
+    pub fn read(reader: &Reader, slurm_conf: &Path, node: &str) -> Result<Self, ConfError> {
+        let is_node_line =
+            |text: &str| text.get(..8).is_some_and(|key| key.eq_ignore_ascii_case("NodeName"));
+        let mut declared = Self::default();
+        let mut inherited = String::new();
+        reader.read(slurm_conf, is_node_line, |line| {
+            let names = line.get("NodeName").unwrap_or_default();
+            let gres = line.get("Gres").unwrap_or(&inherited).to_owned();
+            if names.eq_ignore_ascii_case("DEFAULT") {
+                inherited = gres;
+            } else if Hostlist::parse(names)?.contains(node) {
+                declared = Self::parse(&gres.to_lowercase())?;
+            }
+            Ok(())
+        })?;
+        Ok(declared)
+    }
+
+    /// Reads `name[:type][:no_consume][:count],...`.
+    fn parse(gres: &str) -> Result<Self, Mistake> {
+        let mut declared = Self::default();
+        for item in gres.split(',') {
+            let without_sockets = item.split('(').next().unwrap_or(item);
+            let mut fields: Vec<&str> =
+                without_sockets.split(':').filter(|field| *field != "no_consume").collect();
+            declared.shares |= fields.first().is_some_and(|name| SHARED.contains(name));
+            if fields.first() != Some(&"gpu") {
+                continue;
+            }
+            let count = fields.pop_if(|last| last.starts_with(|c: char| c.is_ascii_digit()));
+            let count = count.map_or(Ok(1), parse_count)?;
+            let kind = fields.get(1).map(ToString::to_string);
+            match declared.gpus.iter_mut().find(|(other, _)| *other == kind) {
+                Some((_, total)) => *total += count,
+                None => declared.gpus.push((kind, count)),
+            }
+        }
+        Ok(declared)
+    }
+
+    /// How many GPUs and MIG instances slurmd has. 0 if unknown.
+    pub fn count(&self) -> usize {
+        self.gpus.iter().map(|(_, count)| count).sum()
+    }
+}
+
+impl Described {
+    pub fn read(reader: &Reader, node: &str) -> Result<Self, ConfError> {
+        let mut described = Self::default();
+        reader.read(
+            &reader.folder.join("gres.conf"),
+            |_| true,
+            |line| described.take(line, node),
+        )?;
+        Ok(described)
+    }
+
+    fn take(&mut self, line: &Line, node: &str) -> Result<(), Mistake> {
+        let autodetect = line.get("AutoDetect").map(parse_autodetect);
+        let name = line.get("Name").map(str::to_lowercase);
+        match line.get("NodeName") {
+            Some(names) if !Hostlist::parse(names)?.contains(node) => return Ok(()),
+            Some(_) => self.own_autodetect = autodetect.or(self.own_autodetect),
+            // Slurm ignores an AutoDetect after a Name, unless there is a NodeName.
+            None if name.is_none() => {
+                self.common_autodetect = autodetect.unwrap_or(self.common_autodetect)
+            }
+            None => {}
+        }
+        match name.as_deref() {
+            Some("gpu") => {
+                let kind = line.get("Type").map(str::to_lowercase);
+                let entry = |device| Entry { kind: kind.clone(), device };
+                match devices(line)? {
+                    Some(devices) => self.gpus.extend(devices.into_iter().map(Some).map(entry)),
+                    None => {
+                        let count = line.get("Count").map_or(Ok(1), parse_count)?;
+                        self.gpus.extend(vec![entry(None); count]);
+                    }
+                }
+            }
+            Some(name) if SHARED.contains(&name) => self.share(devices(line)?),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn share(&mut self, devices: Option<Vec<Device>>) {
+        let minors = devices.iter().flatten().filter_map(|device| match device {
+            Device::Whole { minor } => Some(*minor),
+            _ => None,
+        });
+        match &mut self.sharing {
+            // Without a File, the count is spread over every GPU.
+            _ if devices.is_none() => self.sharing = Sharing::All,
+            Sharing::None => self.sharing = Sharing::Minors(minors.collect()),
+            Sharing::Minors(known) => known.extend(minors),
+            Sharing::All => {}
+        }
+    }
+}
+
+/// Nothing marks a shard job, so a GPU that has shards counts as shared for every job.
+pub fn sharing(declared: Option<&Declared>, described: Option<&Described>) -> Sharing {
+    match described.map(|described| &described.sharing) {
+        Some(Sharing::None) | None if declared.is_some_and(|declared| declared.shares) => {
+            Sharing::All
+        }
+        sharing => sharing.cloned().unwrap_or_default(),
+    }
+}
+
+/// slurmd goes through the types in slurm.conf's order, and takes for each as many of gres.conf's
+/// GPUs as slurm.conf counts. So gres.conf's own order holds only within a type.
+pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
+    let autodetect = described.own_autodetect.unwrap_or(described.common_autodetect);
+    let mut unused = described.gpus.clone();
+    if declared.gpus.is_empty() {
+        return NodeGres { autodetect, entries: unused };
+    }
+    let mut entries = Vec::new();
+    for (kind, count) in &declared.gpus {
+        for _ in 0..*count {
+            let place = unused.iter().position(|entry| kind.is_none() || entry.kind == *kind);
+            let device = place.and_then(|place| unused.remove(place).device);
+            entries.push(Entry { kind: kind.clone(), device });
+        }
+    }
+    NodeGres { autodetect, entries }
+}
+
+fn parse_count(count: &str) -> Result<usize, Mistake> {
+    let parsed = count.parse().ok().filter(|count| *count <= MOST_GPUS);
+    parsed.ok_or_else(|| Mistake::NotACount(count.to_owned()))
+}
+
+fn parse_autodetect(value: &str) -> AutoDetect {
+    match value.to_lowercase().as_str() {
+        "nvml" | "full" => AutoDetect::Nvml,
+        "nvidia" => AutoDetect::Nvidia,
+        "rsmi" | "oneapi" | "nrt" => AutoDetect::OtherVendor,
+        _ => AutoDetect::Off,
+    }
+}
+
+/// One device for each `File`, or one for all of `MultipleFiles`.
+fn devices(line: &Line) -> Result<Option<Vec<Device>>, Mistake> {
+    if let Some(list) = line.get("MultipleFiles") {
+        return Ok(Some(vec![classify(&Hostlist::parse(list)?.expand()?)]));
+    }
+    let Some(list) = line.get("File").or(line.get("Files")) else { return Ok(None) };
+    Ok(Some(Hostlist::parse(list)?.expand()?.chunks(1).map(classify).collect()))
+}
+
+fn classify(files: &[String]) -> Device {
+    // A site may name a GPU by a link of its own.
+    let resolve = |file: &String| {
+        std::fs::canonicalize(file).map_or_else(|_| file.clone(), |path| path.display().to_string())
+    };
+    let files: Vec<String> = files.iter().map(resolve).collect();
+    let minor =
+        |file: &String| Path::new(file).file_name()?.to_str()?.strip_prefix("nvidia")?.parse().ok();
+    let minors: Vec<u32> = files.iter().filter_map(minor).collect();
+    let is_other_vendors = |file: &String| {
+        ["/dev/dri/", "/dev/kfd", "/dev/accel", "/dev/neuron"]
+            .iter()
+            .any(|start| file.starts_with(start))
+    };
+    match minors[..] {
+        _ if files.iter().any(|file| file.contains("nvidia-cap")) => {
+            Device::MigInstance { parent: minors.first().copied() }
+        }
+        [minor] => Device::Whole { minor },
+        [] if files.iter().all(is_other_vendors) => Device::OtherVendor,
+        _ => Device::Unknown(files.join(",")),
+    }
+}

@@ -1,0 +1,144 @@
+//! Slurm's bracket lists: `gpu[01-16,20],login`, `/dev/nvidia[3,0-1]`.
+//!
+//! Two things matter that host-list crates do not give: a list of files keeps the order in which
+//! it is written, and a list of a hundred thousand hosts is searched without being expanded.
+
+use std::ops::RangeInclusive;
+
+use crate::text;
+
+const MOST_NAMES: usize = 4096;
+const MOST_BRACKETS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadList {
+    #[error("{} is not a list such as name[0-3,5]", text::quoted(.0))]
+    Malformed(String),
+    #[error("a list of files may name at most {MOST_NAMES}")]
+    TooLong,
+}
+
+pub struct Hostlist<'a>(Vec<Vec<Part<'a>>>);
+
+enum Part<'a> {
+    Text(&'a str),
+    Numbers(Vec<Numbers>),
+}
+
+struct Numbers {
+    range: RangeInclusive<u64>,
+    /// `08-10` pads with zeros.
+    width: usize,
+}
+
+impl Numbers {
+    fn parse(range: &str) -> Option<Self> {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let range = first.parse().ok()?..=last.parse().ok()?;
+        (!range.is_empty()).then_some(Self { range, width: first.len() })
+    }
+
+    fn spell(&self, number: u64) -> String {
+        format!("{number:0width$}", width = self.width)
+    }
+
+    fn contains(&self, digits: &str) -> bool {
+        digits
+            .parse()
+            .is_ok_and(|number| self.range.contains(&number) && self.spell(number) == digits)
+    }
+}
+
+impl<'a> Hostlist<'a> {
+    pub fn parse(list: &'a str) -> Result<Self, BadList> {
+        let patterns: Option<_> = text::split_list(list).map(parse_pattern).collect();
+        patterns.map(Self).ok_or_else(|| BadList::Malformed(list.to_owned()))
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| matches(pattern, name))
+    }
+
+    pub fn expand(&self) -> Result<Vec<String>, BadList> {
+        let names = self.0.iter().flat_map(|pattern| expand(pattern));
+        let names: Vec<String> = names.take(MOST_NAMES + 1).collect();
+        if names.len() > MOST_NAMES { Err(BadList::TooLong) } else { Ok(names) }
+    }
+}
+
+fn parse_pattern(mut pattern: &str) -> Option<Vec<Part<'_>>> {
+    if pattern.matches('[').count() > MOST_BRACKETS {
+        return None;
+    }
+    let mut parts = Vec::new();
+    while let Some((text, rest)) = pattern.split_once('[') {
+        let (ranges, rest) = rest.split_once(']')?;
+        let numbers = ranges.split(',').map(Numbers::parse).collect::<Option<_>>()?;
+        parts.extend([Part::Text(text), Part::Numbers(numbers)]);
+        pattern = rest;
+    }
+    parts.push(Part::Text(pattern));
+    Some(parts)
+}
+
+fn matches(pattern: &[Part], name: &str) -> bool {
+    match pattern {
+        [] => name.is_empty(),
+        [Part::Text(text), rest @ ..] => {
+            name.strip_prefix(text).is_some_and(|name| matches(rest, name))
+        }
+        [Part::Numbers(ranges), rest @ ..] => {
+            let digits = name.bytes().take_while(u8::is_ascii_digit).count();
+            (1..=digits).map(|length| name.split_at(length)).any(|(number, name)| {
+                ranges.iter().any(|range| range.contains(number)) && matches(rest, name)
+            })
+        }
+    }
+}
+
+fn expand<'a>(pattern: &'a [Part]) -> Box<dyn Iterator<Item = String> + 'a> {
+    match pattern {
+        [] => Box::new(std::iter::once(String::new())),
+        [Part::Text(text), rest @ ..] => {
+            Box::new(expand(rest).map(move |tail| format!("{text}{tail}")))
+        }
+        [Part::Numbers(ranges), rest @ ..] => {
+            let heads =
+                ranges.iter().flat_map(|each| each.range.clone().map(|number| each.spell(number)));
+            Box::new(heads.flat_map(|head| expand(rest).map(move |tail| format!("{head}{tail}"))))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_keep_the_order_they_are_written_in() {
+        let list = Hostlist::parse("/dev/nvidia[3,9-10],/dev/nvidia0").unwrap();
+        assert_eq!(
+            list.expand().unwrap(),
+            ["/dev/nvidia3", "/dev/nvidia9", "/dev/nvidia10", "/dev/nvidia0"]
+        );
+    }
+
+    #[test]
+    fn a_name_must_match_whole_and_with_its_padding() {
+        let list = Hostlist::parse("gpu[08-10],r[1-2]n[1-4000000000]-ib,login").unwrap();
+        for name in ["gpu08", "gpu10", "r2n3999999999-ib", "login"] {
+            assert!(list.contains(name), "{name}");
+        }
+        for name in ["gpu8", "gpu010", "gpu11", "gpu", "r3n1-ib", "r1n01-ib", "r1n1", "login1"] {
+            assert!(!list.contains(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn broken_and_endless_lists_are_errors() {
+        for list in ["n[1-", "n[]", "n[3-1]", "n[a]"] {
+            assert!(Hostlist::parse(list).is_err(), "{list}");
+        }
+        assert!(Hostlist::parse("n[0-99999999999]").unwrap().expand().is_err());
+    }
+}

@@ -1,0 +1,241 @@
+//! From Slurm's GPU numbers to cards.
+//!
+//! A number in `SLURM_JOB_GPUS` is a position in slurmd's list of GPUs, which need be neither an
+//! NVML index nor a minor number. Wherever the list is in doubt, the answer is an error.
+
+use std::path::Path;
+
+use super::autodetect::{self, Ranking};
+use super::conf_file::{ConfError, Reader};
+use super::gres::{self, AutoDetect, Declared, Described, Device, Entry, NodeGres};
+use crate::config::GpuOrder;
+use crate::environment::Environment;
+use crate::gpu::{Card, GpuError, GpuRef, Inventory, Survey};
+use crate::node::{Assignment, Sharing};
+use crate::text;
+
+const REMEDY: &str = "list the cards by PCI id or UUID in slurm.gpu_order";
+
+#[derive(Debug, thiserror::Error)]
+pub enum LayoutError {
+    #[error("{0} is not set")]
+    Unset(&'static str),
+    #[error("SLURM_JOB_GPUS={} is not a list of numbers", text::quoted(.0))]
+    NotNumbers(String),
+    #[error(transparent)]
+    Conf(#[from] ConfError),
+    #[error(transparent)]
+    Gpu(#[from] GpuError),
+    #[error("Slurm gave it GPU {position}, but {list} gives this node only {known}")]
+    Beyond { position: u32, list: &'static str, known: usize },
+    #[error("gres.conf names {}, which is no /dev/nvidiaN; {REMEDY}", text::quoted(.0))]
+    UnknownDevice(String),
+    #[error(
+        "the GPUs that answer are not those that Slurm was configured with; check nvidia-smi, \
+         and restart slurmd if they have changed, or {REMEDY}"
+    )]
+    Changed,
+    #[error("a device cgroup hides some GPUs and renumbers the rest; {REMEDY}")]
+    Confined,
+}
+
+/// One of the job's GPUs, as the environment has it.
+struct Granted {
+    position: u32,
+    /// Slurm knows the UUIDs of MIG instances, and from 25.11 those of detected GPUs.
+    name: Option<GpuRef>,
+}
+
+pub fn assignment(
+    environment: &Environment,
+    order: &GpuOrder,
+    node: &dyn Inventory,
+) -> Result<Assignment, LayoutError> {
+    let granted = granted(environment)?;
+    // With UUIDs or a site's own order, the files only say whether GPUs are shared.
+    let declared =
+        read(environment, |reader, path, name| match Declared::read(reader, path, name) {
+            Err(ConfError::Unreadable { .. }) if !path.exists() => Ok(Declared::default()),
+            declared => declared,
+        });
+    let described = read(environment, |reader, _, name| Described::read(reader, name));
+    let sharing = match gres::sharing(declared.as_ref().ok(), described.as_ref().ok()) {
+        Sharing::None if environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") => Sharing::All,
+        sharing => sharing,
+    };
+
+    let mut gpus: Vec<GpuRef> = granted.iter().filter_map(|gpu| gpu.name.clone()).collect();
+    let unnamed = granted.iter().filter(|gpu| gpu.name.is_none());
+    let positions: Vec<u32> = unnamed.map(|gpu| gpu.position).collect();
+    if !positions.is_empty() {
+        let expected = declared.as_ref().map_or(0, Declared::count);
+        gpus.extend(match order {
+            GpuOrder::Minor => positions.iter().copied().map(GpuRef::Minor).collect(),
+            GpuOrder::Nvml => {
+                by_index(positions.iter().copied().map(GpuRef::Index).collect(), expected, node)?
+            }
+            GpuOrder::Listed(list) => {
+                by_index(pick(list, &positions, "slurm.gpu_order")?, expected, node)?
+            }
+            GpuOrder::Auto => {
+                let gres = gres::merge(&declared?, &described?);
+                from_gres(gres, &granted, &positions, environment, node)?
+            }
+        });
+    }
+    Ok(Assignment { gpus, sharing })
+}
+
+fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {
+    let numbers = environment.text("SLURM_JOB_GPUS").unwrap_or_default();
+    let positions: Result<Vec<u32>, _> = text::split_list(&numbers).map(str::parse).collect();
+    let positions = positions.map_err(|_| LayoutError::NotNumbers(numbers.clone()))?;
+
+    // The two lists run in step. A number here adds nothing, and may be a renumbered one.
+    let visible = environment.text("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+    let names = GpuRef::parse_list(&visible).ok().filter(|names| names.len() == positions.len());
+    let mut names = names.into_iter().flatten();
+    let is_uuid = |name: &GpuRef| matches!(name, GpuRef::Uuid(_) | GpuRef::MigInstance(_));
+    Ok(positions
+        .into_iter()
+        .map(|position| Granted { position, name: names.next().filter(is_uuid) })
+        .collect())
+}
+
+fn read<T>(
+    environment: &Environment,
+    read: impl FnOnce(&Reader, &Path, &str) -> Result<T, ConfError>,
+) -> Result<T, LayoutError> {
+    let slurm_conf = environment.path("SLURM_CONF").ok_or(LayoutError::Unset("SLURM_CONF"))?;
+    let node = environment.text("SLURMD_NODENAME").ok_or(LayoutError::Unset("SLURMD_NODENAME"))?;
+    let folder = slurm_conf.parent().unwrap_or(Path::new("/"));
+    let cluster = environment.text("SLURM_CLUSTER_NAME").unwrap_or_default();
+    Ok(read(&Reader { folder, cluster }, &slurm_conf, &node)?)
+}
+
+fn pick<T: Clone>(
+    items: &[T],
+    positions: &[u32],
+    list: &'static str,
+) -> Result<Vec<T>, LayoutError> {
+    let at = |&position: &u32| {
+        let item = items.get(position as usize).cloned();
+        item.ok_or(LayoutError::Beyond { position, list, known: items.len() })
+    };
+    positions.iter().map(at).collect()
+}
+
+/// Passes names on once it is sure that any NVML indexes among them mean what they meant to the
+/// administrator. They shift when a cgroup hides a GPU, or one drops out of the count.
+fn by_index(
+    names: Vec<GpuRef>,
+    expected: usize,
+    node: &dyn Inventory,
+) -> Result<Vec<GpuRef>, LayoutError> {
+    if !names.iter().any(|name| matches!(name, GpuRef::Index(_))) {
+        return Ok(names);
+    }
+    let survey = node.survey()?;
+    if survey.confined {
+        return within_cgroup(&survey, names.len());
+    }
+    let units =
+        |card: &Option<Card>| card.as_ref().map_or(1, |card| card.mig_instances.len().max(1));
+    if survey.cards.iter().map(units).sum::<usize>() < expected {
+        return Err(LayoutError::Changed);
+    }
+    Ok(names)
+}
+
+fn from_gres(
+    gres: NodeGres,
+    granted: &[Granted],
+    positions: &[u32],
+    environment: &Environment,
+    node: &dyn Inventory,
+) -> Result<Vec<GpuRef>, LayoutError> {
+    // 23.02 added this variable, and 23.02.7 moved MIG instances to the end.
+    let before_23_02 = !environment.has("SLURM_JOB_START_TIME");
+    let ranking = match gres.autodetect {
+        AutoDetect::OtherVendor => return Ok(Vec::new()),
+        AutoDetect::Off => {
+            let files: Vec<Device> =
+                gres.entries.into_iter().filter_map(|entry| entry.device).collect();
+            return name_devices(&files, positions);
+        }
+        AutoDetect::Nvidia => Ranking::None,
+        AutoDetect::Nvml if before_23_02 => Ranking::NvmlWithMigAmong,
+        AutoDetect::Nvml => Ranking::Nvml,
+    };
+    // One AutoDetect line often serves a whole cluster, other vendors' nodes included.
+    let is_other_vendors = |entry: &Entry| entry.device == Some(Device::OtherVendor);
+    if !gres.entries.is_empty() && gres.entries.iter().all(is_other_vendors) {
+        return Ok(Vec::new());
+    }
+
+    let survey = node.survey()?;
+    if survey.confined {
+        return within_cgroup(&survey, positions.len());
+    }
+    let Some(cards) = survey.cards.iter().map(Option::as_ref).collect::<Option<Vec<&Card>>>()
+    else {
+        return despite_lost_gpu(&survey, &gres.entries, ranking, positions);
+    };
+    let devices = autodetect::list(&gres.entries, &cards, ranking).ok_or(LayoutError::Changed)?;
+    // Slurm names every MIG instance, so where it names any GPU the list can be checked.
+    let disagrees = |gpu: &Granted| {
+        let is_instance =
+            matches!(devices.get(gpu.position as usize), Some(Device::MigInstance { .. }));
+        is_instance != matches!(gpu.name, Some(GpuRef::MigInstance(_)))
+    };
+    if environment.has("CUDA_VISIBLE_DEVICES") && granted.iter().any(disagrees) {
+        return Err(LayoutError::Changed);
+    }
+    name_devices(&devices, positions)
+}
+
+fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, LayoutError> {
+    let mut names = Vec::new();
+    for (device, position) in pick(devices, positions, "gres.conf")?.into_iter().zip(positions) {
+        match device {
+            Device::Whole { minor } => names.push(GpuRef::Minor(minor)),
+            Device::MigInstance { .. } => {
+                names.push(GpuRef::MigInstance(format!("GPU {position}")))
+            }
+            Device::OtherVendor => {}
+            Device::Unknown(files) => return Err(LayoutError::UnknownDevice(files)),
+        }
+    }
+    Ok(names)
+}
+
+/// Inside the job's device cgroup NVML shows the job's GPUs, and any that Slurm does not manage.
+/// If it shows just as many as the job has, they are the job's.
+fn within_cgroup(survey: &Survey, count: usize) -> Result<Vec<GpuRef>, LayoutError> {
+    let (whole, split): (Vec<&Card>, Vec<&Card>) =
+        survey.cards.iter().flatten().partition(|card| card.mig_instances.is_empty());
+    let cards = match whole.len() {
+        seen if seen == count => whole,
+        0 if !split.is_empty() => split,
+        _ => return Err(LayoutError::Confined),
+    };
+    Ok(cards.iter().map(|card| GpuRef::Minor(card.minor)).collect())
+}
+
+/// A lost GPU has no name or minor number to match, but keeps its index. That is enough if
+/// slurmd's list is simply all of NVML's.
+fn despite_lost_gpu(
+    survey: &Survey,
+    entries: &[Entry],
+    ranking: Ranking,
+    positions: &[u32],
+) -> Result<Vec<GpuRef>, LayoutError> {
+    let is_mig_profile = |kind: &String| kind.contains("g.");
+    let has_mig = survey.cards.iter().flatten().any(|card| !card.mig_instances.is_empty())
+        || entries.iter().filter_map(|entry| entry.kind.as_ref()).any(is_mig_profile);
+    let has_all = entries.is_empty() || entries.len() == survey.cards.len();
+    if ranking == Ranking::None || has_mig || !has_all {
+        return Err(LayoutError::Changed);
+    }
+    Ok(positions.iter().copied().map(GpuRef::Index).collect())
+}

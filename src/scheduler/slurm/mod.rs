@@ -1,0 +1,109 @@
+//! Slurm, which says everything through a hook's environment. The controller is never asked.
+
+mod autodetect;
+mod conf_file;
+mod gres;
+mod hostlist;
+mod layout;
+
+pub use layout::LayoutError;
+
+use super::{Scheduler, SchedulerError, Stage};
+use crate::cli::HookArgs;
+use crate::config::Config;
+use crate::environment::Environment;
+use crate::gpu::Inventory;
+use crate::job::Job;
+use crate::node::Assignment;
+use crate::report::Outcome;
+use crate::request::{Source, Syntax};
+
+pub const NAME: &str = "slurm";
+
+/// Where requests arrive, strongest first, and what users know each place as.
+const REQUESTS: [(&str, &str, Syntax); 4] = [
+    ("SPANK_GPU_CMODE", "--gpu_cmode", Syntax::ModeWord),
+    ("SLURM_JOB_EXTRA", "--extra", Syntax::FreeText),
+    ("SLURM_JOB_COMMENT", "--comment", Syntax::FreeText),
+    ("SLURM_JOB_CONSTRAINTS", "--constraint", Syntax::Features),
+];
+
+/// Which of its hooks Slurm is running. It passes no arguments, so this is the only way to tell.
+pub enum Context {
+    Node(Stage),
+    TaskProlog,
+    /// On the controller, in srun or after a task, where there is nothing to do.
+    Other,
+}
+
+impl Context {
+    pub fn of(environment: &Environment) -> Option<Self> {
+        Some(match environment.text("SLURM_SCRIPT_CONTEXT")?.as_str() {
+            "prolog_slurmd" => Self::Node(Stage::Prolog),
+            "epilog_slurmd" => Self::Node(Stage::Epilog),
+            "prolog_task" => Self::TaskProlog,
+            _ => Self::Other,
+        })
+    }
+}
+
+pub struct Slurm<'a> {
+    pub args: &'a HookArgs,
+    pub environment: &'a Environment,
+}
+
+impl Scheduler for Slurm<'_> {
+    /// Each array task and heterogeneous component has an id of its own. A requeued job keeps
+    /// its id, and its restart count is no help: it rises between a prolog and its epilog.
+    fn job(&self) -> Result<Job, SchedulerError> {
+        if self.args.describes_job() {
+            return Err(SchedulerError::Usage(
+                "--job, --user, --queue, --gpus and --request are for --scheduler manual",
+            ));
+        }
+        let environment = self.environment;
+        let id = environment
+            .text("SLURM_JOB_ID")
+            .ok_or(SchedulerError::Usage("SLURM_JOB_ID is not set: this is not a Slurm hook"))?;
+        Ok(Job {
+            scheduler: NAME,
+            id: id.parse()?,
+            leader: environment.text("SLURM_HET_JOB_ID").and_then(|id| id.parse().ok()),
+            user: environment.text("SLURM_JOB_USER"),
+            uid: environment.number("SLURM_JOB_UID"),
+            gid: environment.number("SLURM_JOB_GID"),
+            queue: environment.text("SLURM_JOB_PARTITION"),
+        })
+    }
+
+    fn may_have_gpus(&self) -> bool {
+        self.environment.has("SLURM_JOB_GPUS")
+    }
+
+    fn assignment(
+        &self,
+        config: &Config,
+        node: &dyn Inventory,
+    ) -> Result<Assignment, SchedulerError> {
+        Ok(layout::assignment(self.environment, &config.slurm.gpu_order, node)?)
+    }
+
+    fn requests(&self) -> Vec<Source> {
+        let source = |(variable, name, syntax)| {
+            Some(Source { name, syntax, text: self.environment.text(variable)? })
+        };
+        REQUESTS.into_iter().filter_map(source).collect()
+    }
+
+    fn needs_notes(&self) -> bool {
+        true
+    }
+
+    /// Any failure drains the node, so a refusal is left to the task prolog.
+    fn exit_status(&self, _: Stage, outcome: Outcome) -> u8 {
+        match outcome {
+            Outcome::Done | Outcome::Refused => 0,
+            Outcome::Fault => 1,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a run takes place: its configuration, and the real or simulated node.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::cli::SiteArgs;
+use crate::config::{self, Config, ConfigError};
+use crate::gpu::{Host, Machine, SimulatedNode, SimulatorError};
+use crate::node::Node;
+use crate::report::{Event, Report};
+use crate::spool::Spool;
+use crate::syslog::Syslog;
+use crate::worker::{self, Deadline, Sender, WorkerError};
+
+pub struct Site {
+    /// If `config_error` is set, only what could be salvaged.
+    pub config: Config,
+    pub config_error: Option<ConfigError>,
+    pub spool: Spool,
+    pub syslog: Syslog,
+    simulated: Option<SimulatedNode>,
+    deadline: Deadline,
+}
+
+impl Site {
+    pub fn open(args: &SiteArgs) -> Result<Self, SimulatorError> {
+        let start = Instant::now();
+        let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
+        let usual_config = match &args.simulate {
+            Some(folder) => folder.join("config.toml"),
+            None => PathBuf::from(config::DEFAULT_PATH),
+        };
+        let (config, config_error) =
+            Config::load(args.config.as_ref().unwrap_or(&usual_config), args.config.is_some());
+        // Whatever the configuration says, a simulation stays in its folder.
+        let (spool, syslog) = match &args.simulate {
+            Some(folder) => (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog"))),
+            None => (Spool::at(&config.spool_dir), Syslog::Socket(config.syslog_socket.clone())),
+        };
+        let deadline = Deadline::after(start, config.timeout);
+        Ok(Self { config, config_error, spool, syslog, simulated, deadline })
+    }
+
+    /// Runs `work` on the node's GPUs, in a worker process and under the deadline.
+    pub fn with_machine<E: Serialize + DeserializeOwned>(
+        &self,
+        work: impl FnOnce(&Machine, &Sender<E>),
+    ) -> (Vec<E>, Result<(), WorkerError>) {
+        let machine = match &self.simulated {
+            Some(node) => Machine::new(node.clone()),
+            None => Machine::new(Host { nvml_library: self.config.nvml_library.clone() }),
+        };
+        worker::run(self.deadline, machine, work)
+    }
+
+    /// The same, for work that changes GPUs and the spool.
+    pub fn with_node<'e>(
+        &self,
+        dry_run: bool,
+        work: impl FnOnce(&Node) -> Result<(), Box<dyn Error + 'e>>,
+    ) -> Report {
+        let (events, finished) = self.with_machine(|machine, events| {
+            let node = Node {
+                machine,
+                spool: &self.spool,
+                idle_mode: self.config.idle_mode,
+                shared_gpus: self.config.shared_gpus,
+                dry_run,
+                deadline: self.deadline,
+                events,
+            };
+            if let Err(fault) = work(&node) {
+                events.send(Event::fault(fault));
+            }
+        });
+        let mut report = Report { events };
+        if let Err(fault) = finished {
+            report.fail(fault);
+        }
+        report
+    }
+}

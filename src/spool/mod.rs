@@ -1,0 +1,196 @@
+//! The spool: a record for each GPU in use, and the locks that guard them.
+
+mod note;
+mod record;
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::Deserialize;
+
+pub use record::{Holder, Record};
+
+use crate::files::{self, if_present};
+use crate::gpu::GpuUuid;
+use crate::trust::{self, TrustError};
+use crate::worker;
+
+const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+const LOCKS: &str = "locks";
+const DAMAGED: &str = "damaged";
+const PUBLIC: u32 = 0o755;
+/// Whoever can open a lock can hold it, and keep every prolog waiting.
+const PRIVATE: u32 = 0o700;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpoolError {
+    #[error("refusing the spool: {0}")]
+    Untrusted(#[from] TrustError),
+    #[error("cannot {action} {}: {source}", .path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("the record {} is damaged ({cause})", .path.display())]
+    Damaged { path: PathBuf, cause: String },
+    #[error(
+        "the record of {gpu} is damaged ({cause}) and was moved to {}; the GPU's earlier mode \
+         is unknown, so check it",
+        .kept.display()
+    )]
+    SetAside { gpu: GpuUuid, kept: PathBuf, cause: String },
+    #[error(
+        "the record {} is of format version {version}, and this gpumode reads up to {}; upgrade it",
+        .path.display(),
+        record::VERSION
+    )]
+    Newer { path: PathBuf, version: u64 },
+}
+
+fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolError {
+    move |source| SpoolError::Io { action, path: path.to_owned(), source }
+}
+
+pub struct Spool {
+    folder: PathBuf,
+}
+
+impl Spool {
+    pub fn at(folder: &Path) -> Self {
+        Self { folder: folder.to_owned() }
+    }
+
+    /// The GPUs that have a record.
+    pub fn list(&self) -> Result<Vec<GpuUuid>, SpoolError> {
+        let uuid = |path: &PathBuf| path.file_stem()?.to_str()?.to_owned().try_into().ok();
+        Ok(json_files(&self.folder)?.iter().filter_map(uuid).collect())
+    }
+
+    /// For callers that must not fail: what cannot be read or trusted is left out.
+    pub fn readable_records(&self) -> impl Iterator<Item = Record> {
+        self.list().unwrap_or_default().into_iter().filter_map(|uuid| self.peek(&uuid).ok()?)
+    }
+
+    /// The damaged records that have been set aside.
+    pub fn list_damaged(&self) -> Result<Vec<PathBuf>, SpoolError> {
+        json_files(&self.folder.join(DAMAGED))
+    }
+
+    /// Reads a record without its lock, so it may be out of date by the time it is used.
+    pub fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let path = self.record_path(uuid);
+        let damaged = |cause: &dyn ToString| SpoolError::Damaged {
+            path: path.clone(),
+            cause: cause.to_string(),
+        };
+        if !trust::exists(&path)? {
+            return Ok(None);
+        }
+        let bytes = match if_present(files::read(&path, LARGEST_FILE)) {
+            Ok(Some(bytes)) => bytes,
+            Ok(None) => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(damaged(&error));
+            }
+            Err(error) => return Err(cannot("read", &path)(error)),
+        };
+        let Versioned { version } =
+            serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        if version > record::VERSION {
+            return Err(SpoolError::Newer { path, version });
+        }
+        let record: Record = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        if record.uuid != *uuid {
+            return Err(damaged(&"it describes another GPU"));
+        }
+        Ok(Some(record))
+    }
+
+    /// Waits for the GPU's lock. To hold several, take them in the order of their UUIDs.
+    pub fn lock(&self, uuid: &GpuUuid) -> Result<Slot<'_>, SpoolError> {
+        // Lock files are never removed: a waiter would end up locking a file that is gone.
+        let path = self.subfolder(LOCKS, PRIVATE)?.join(uuid.as_str());
+        // Opened for reading if it can be, so that a read-only spool does not stop a restore.
+        let create = |_| File::options().append(true).create(true).mode(0o600).open(&path);
+        let file = File::open(&path).or_else(create).map_err(cannot("open", &path))?;
+        let _waiting = worker::waiting_for(format!("another gpumode, which has locked {uuid}"));
+        file.lock().map_err(cannot("lock", &path))?;
+        Ok(Slot { spool: self, uuid: uuid.clone(), lock: Some(file) })
+    }
+
+    /// A slot for a dry run: it takes no lock, and what is stored in it goes nowhere.
+    pub fn rehearse(&self, uuid: &GpuUuid) -> Slot<'_> {
+        Slot { spool: self, uuid: uuid.clone(), lock: None }
+    }
+
+    fn record_path(&self, uuid: &GpuUuid) -> PathBuf {
+        self.folder.join(format!("{uuid}.json"))
+    }
+
+    fn subfolder(&self, name: &str, mode: u32) -> Result<PathBuf, SpoolError> {
+        let subfolder = self.folder.join(name);
+        for (folder, mode) in [(&self.folder, PUBLIC), (&subfolder, mode)] {
+            if !trust::exists(folder)? {
+                let made = DirBuilder::new().recursive(true).mode(mode).create(folder);
+                made.map_err(cannot("create", folder))?;
+                // Under /tmp, someone else may have made it first.
+                trust::exists(folder)?;
+            }
+        }
+        Ok(subfolder)
+    }
+}
+
+fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {
+    if !trust::exists(folder)? {
+        return Ok(Vec::new());
+    }
+    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
+    let listed: io::Result<Vec<PathBuf>> = list();
+    let mut paths = listed.map_err(cannot("list", folder))?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    paths.sort();
+    Ok(paths)
+}
+
+fn store(path: &Path, value: Option<&impl serde::Serialize>) -> Result<(), SpoolError> {
+    match value {
+        Some(value) => files::replace_json(path, value).map_err(cannot("write", path)),
+        None => if_present(fs::remove_file(path)).map(drop).map_err(cannot("remove", path)),
+    }
+}
+
+/// The only way to change a record. It holds the GPU's lock until it is dropped.
+pub struct Slot<'s> {
+    spool: &'s Spool,
+    uuid: GpuUuid,
+    lock: Option<File>,
+}
+
+impl Slot<'_> {
+    /// A damaged record is moved out of the way, and reported as [`SpoolError::SetAside`].
+    pub fn read(&self) -> Result<Option<Record>, SpoolError> {
+        match self.spool.peek(&self.uuid) {
+            Err(SpoolError::Damaged { path, cause }) if self.lock.is_some() => {
+                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                let name = format!("{}.{}.json", self.uuid, now.as_nanos());
+                let kept = self.spool.subfolder(DAMAGED, PUBLIC)?.join(name);
+                fs::rename(&path, &kept).map_err(cannot("set aside", &path))?;
+                Err(SpoolError::SetAside { gpu: self.uuid.clone(), kept, cause })
+            }
+            other => other,
+        }
+    }
+
+    /// Replaces the record, or with `None` removes it.
+    pub fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
+        match self.lock {
+            Some(_) => store(&self.spool.record_path(&self.uuid), record),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Small helpers for text, above all for keeping users' text harmless in logs and tables.
+
+/// The most bytes of one piece of a user's text that are ever shown, after escaping.
+const SHOWN_BYTES: usize = 64;
+
+/// A user's text, with everything unprintable escaped, cut to [`SHOWN_BYTES`].
+pub fn escaped(text: &str) -> String {
+    escape(text, SHOWN_BYTES, &['\''])
+}
+
+/// The same in double quotes, for use inside a message.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", escaped(text))
+}
+
+/// A finished message as one printable line. What is already escaped stays as it is.
+pub fn one_line(message: &str, most_bytes: usize) -> String {
+    escape(message, most_bytes, &['\'', '"', '\\'])
+}
+
+fn escape(text: &str, most_bytes: usize, left_alone: &[char]) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
+        let fitted = shown.len();
+        if left_alone.contains(&character) {
+            shown.push(character);
+        } else {
+            shown.extend(character.escape_debug());
+        }
+        if shown.len() > most_bytes {
+            shown.truncate(fitted);
+            shown.push_str("...");
+            break;
+        }
+    }
+    shown
+}
+
+/// Lists choices as a sentence does: `a, b or c`.
+pub fn choices(items: &[impl ToString]) -> String {
+    let words: Vec<String> = items.iter().map(ToString::to_string).collect();
+    match words.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
+        _ => words.concat(),
+    }
+}
+
+/// The items of a list, separated by commas or spaces except between square brackets.
+pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_brackets = false;
+    let items = list.split(move |c: char| {
+        in_brackets = c == '[' || (in_brackets && c != ']');
+        !in_brackets && (c == ',' || c.is_whitespace())
+    });
+    items.filter(|item| !item.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_and_direction_characters_are_escaped() {
+        assert_eq!(escaped("a\n\u{1b}[2J\u{202e}\"é'"), r#"a\n\u{1b}[2J\u{202e}\"é'"#);
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(escaped(&"x".repeat(64)), "x".repeat(64));
+        assert_eq!(escaped(&"€".repeat(99)), "€".repeat(21) + "...");
+    }
+
+    #[test]
+    fn a_message_is_not_escaped_twice() {
+        assert_eq!(one_line(&format!("{}\n", quoted("a\n")), 99), r#""a\n"\n"#);
+    }
+}

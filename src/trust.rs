@@ -1,0 +1,120 @@
+//! Refuses paths through which another user could choose what gpumode reads, writes or loads.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::{Gid, Group, User, geteuid};
+
+use crate::files;
+
+const MOST_LINKS: u32 = 40;
+const GROUP_WRITE: u32 = 0o020;
+const OTHER_WRITE: u32 = 0o002;
+const STICKY: u32 = 0o1000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("{} belongs to another user (uid {uid}); give it to root with chown", .path.display())]
+    Owner { path: PathBuf, uid: u32 },
+    #[error("{} can be written by other users (mode {mode:o}); run chmod go-w on it", .path.display())]
+    Writable { path: PathBuf, mode: u32 },
+    #[error("cannot examine {}: {source}", .path.display())]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// Checks the path, and every folder and link on the way to it, and says whether it exists.
+///
+/// Only root and the calling user may be able to change any of them. Since nobody else can, the
+/// answer still holds when the path is opened.
+pub fn exists(path: &Path) -> Result<bool, TrustError> {
+    let absolute = std::path::absolute(path).map_err(io_error(path))?;
+    let mut walk = Walk { place: PathBuf::new(), links: 0 };
+    if !walk.follow(&absolute)? {
+        return Ok(false);
+    }
+    // A sticky folder may be on the way, but may not be the destination.
+    match files::if_present(fs::metadata(&walk.place)).map_err(io_error(&walk.place))? {
+        Some(metadata) => refuse_writable(&walk.place, &metadata).map(|()| true),
+        None => Ok(false),
+    }
+}
+
+struct Walk {
+    /// How far it has come, with every link resolved.
+    place: PathBuf,
+    links: u32,
+}
+
+impl Walk {
+    fn follow(&mut self, path: &Path) -> Result<bool, TrustError> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(self.place.pop()),
+                name => {
+                    self.place.push(name);
+                    if !self.enter()? {
+                        return Ok(false);
+                    }
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn enter(&mut self) -> Result<bool, TrustError> {
+        let path = &self.place;
+        let found = files::if_present(fs::symlink_metadata(path)).map_err(io_error(path))?;
+        let Some(metadata) = found else { return Ok(false) };
+        let uid = metadata.uid();
+        if uid != 0 && uid != geteuid().as_raw() {
+            return Err(TrustError::Owner { path: path.clone(), uid });
+        }
+        if metadata.is_symlink() {
+            self.links += 1;
+            if self.links > MOST_LINKS {
+                return Err(io_error(path)(Errno::ELOOP.into()));
+            }
+            let target = fs::read_link(path).map_err(io_error(path))?;
+            self.place.pop();
+            return self.follow(&target);
+        }
+        // In a sticky folder such as /tmp others can add names, but not replace ours.
+        if !(metadata.is_dir() && metadata.mode() & STICKY != 0) {
+            refuse_writable(path, &metadata)?;
+        }
+        Ok(true)
+    }
+}
+
+fn refuse_writable(path: &Path, metadata: &Metadata) -> Result<(), TrustError> {
+    let mode = metadata.mode() & 0o7777;
+    if mode & OTHER_WRITE != 0 || (mode & GROUP_WRITE != 0 && !is_private_group(metadata.gid())) {
+        return Err(TrustError::Writable { path: path.to_owned(), mode });
+    }
+    Ok(())
+}
+
+/// Many distributions give each user a group of their own and a umask of 002. Root gets no such
+/// allowance.
+fn is_private_group(gid: u32) -> bool {
+    let uid = geteuid();
+    if uid.is_root() {
+        return false;
+    }
+    let (Ok(Some(user)), Ok(Some(group))) =
+        (User::from_uid(uid), Group::from_gid(Gid::from_raw(gid)))
+    else {
+        return false;
+    };
+    group.gid == user.gid
+        && group.name == user.name
+        && group.mem.iter().all(|name| *name == user.name)
+}
+
+fn io_error(path: &Path) -> impl FnOnce(io::Error) -> TrustError {
+    move |source| TrustError::Io { path: path.to_owned(), source }
+}

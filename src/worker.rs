@@ -1,0 +1,218 @@
+//! Runs work that may never return, and gives up on it at a deadline.
+//!
+//! A driver call can block in the kernel, where no signal ends it and its process cannot finish
+//! exiting. So the work runs in a child that holds none of the scheduler's pipes. It reports as
+//! it goes, and the parent can leave without it.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::sys;
+
+/// Of the time limit, this much is kept for reporting.
+const RESERVE: Duration = Duration::from_millis(200);
+
+/// The pipe to the parent. Set only in the child.
+static PARENT: OnceLock<Mutex<PipeWriter>> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    at: Instant,
+    limit: Duration,
+}
+
+impl Deadline {
+    pub fn after(start: Instant, limit: Duration) -> Self {
+        Self { at: start + limit.saturating_sub(RESERVE), limit }
+    }
+
+    pub fn time_left(self) -> Duration {
+        self.at.saturating_duration_since(Instant::now())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerError {
+    #[error("no answer from {awaited} within timeout_seconds ({})", .limit.as_secs())]
+    TimedOut { awaited: String, limit: Duration },
+    #[error("the worker process ended{} while waiting for {awaited}", by(*.signal))]
+    Died { awaited: String, signal: Option<Signal> },
+    #[error("the worker process failed: {0}")]
+    Failed(String),
+    #[error("cannot run a worker process: {0}")]
+    Io(#[from] io::Error),
+}
+
+fn by(signal: Option<Signal>) -> String {
+    signal.map(|signal| format!(" by {signal}")).unwrap_or_default()
+}
+
+#[derive(Serialize, Deserialize)]
+enum Message<E> {
+    Event(E),
+    Log(String),
+    Waiting(String),
+    Answered(String),
+    Failed(String),
+    Done,
+}
+
+/// Carries the work's events to the parent, from any thread.
+pub struct Sender<E>(PhantomData<fn(E)>);
+
+impl<E: Serialize> Sender<E> {
+    pub fn send(&self, event: E) {
+        send(&Message::Event(event));
+    }
+}
+
+/// Runs `work` in a child, and returns the events that it sent, even if it did not finish.
+///
+/// The child drops `resource` once the work is reported as done, so a driver that hangs or
+/// crashes while shutting down spoils nothing.
+pub fn run<R, E: Serialize + DeserializeOwned>(
+    deadline: Deadline,
+    resource: R,
+    work: impl FnOnce(&R, &Sender<E>),
+) -> (Vec<E>, Result<(), WorkerError>) {
+    let mut events = Vec::new();
+    let supervise = || {
+        let (reader, writer) = io::pipe()?;
+        let child = sys::spawn_isolated(writer.as_raw_fd(), move |isolated| {
+            PARENT.get_or_init(|| Mutex::new(writer));
+            std::panic::set_hook(Box::new(|panic| send_note(Message::Failed(panic.to_string()))));
+            if let Err(error) = isolated {
+                return send_note(Message::Failed(format!("cannot isolate it: {error}")));
+            }
+            work(&resource, &Sender(PhantomData));
+            send_note(Message::Done);
+        })?;
+        let received = receive(reader, deadline);
+        let status = reap(child, deadline);
+        conclude(&received?, status, deadline, &mut events)
+    };
+    let result = supervise();
+    (events, result)
+}
+
+/// Reads until the child closes the pipe or time runs out.
+fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
+    let mut received = Vec::new();
+    let mut buffer = [0; 4096];
+    while !deadline.time_left().is_zero() {
+        let timeout = PollTimeout::try_from(deadline.time_left()).unwrap_or(PollTimeout::MAX);
+        match poll(&mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)], timeout) {
+            Ok(0) | Err(Errno::EINTR) => continue,
+            ready => ready?,
+        };
+        match reader.read(&mut buffer)? {
+            0 => break,
+            length => received.extend_from_slice(&buffer[..length]),
+        }
+    }
+    Ok(received)
+}
+
+/// How the child ended, or `StillAlive` if it had to be killed. That is never waited for.
+fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
+    loop {
+        let status = waitpid(child, Some(WaitPidFlag::WNOHANG))?;
+        if status != WaitStatus::StillAlive {
+            return Ok(status);
+        }
+        if deadline.time_left().is_zero() {
+            return kill(child, Signal::SIGKILL).map(|()| status);
+        }
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+fn conclude<E: DeserializeOwned>(
+    received: &[u8],
+    status: nix::Result<WaitStatus>,
+    deadline: Deadline,
+    events: &mut Vec<E>,
+) -> Result<(), WorkerError> {
+    let mut awaited = Vec::new();
+    let mut failure = None;
+    // A kill can tear the last message.
+    for message in serde_json::Deserializer::from_slice(received).into_iter().map_while(Result::ok)
+    {
+        match message {
+            Message::Event(event) => events.push(event),
+            Message::Log(line) => drop(io::stderr().write_all(line.as_bytes())),
+            Message::Waiting(what) => awaited.push(what),
+            Message::Answered(what) => {
+                if let Some(place) = awaited.iter().position(|other| *other == what) {
+                    awaited.remove(place);
+                }
+            }
+            Message::Failed(cause) => drop(failure.get_or_insert(cause)),
+            Message::Done => return Ok(()),
+        }
+    }
+    let awaited = if awaited.is_empty() { "the system".to_owned() } else { awaited.join(", ") };
+    Err(match (failure, status) {
+        (Some(cause), _) => WorkerError::Failed(cause),
+        (_, Ok(WaitStatus::StillAlive)) => WorkerError::TimedOut { awaited, limit: deadline.limit },
+        (_, Ok(WaitStatus::Signaled(_, signal, _))) => {
+            WorkerError::Died { awaited, signal: Some(signal) }
+        }
+        _ => WorkerError::Died { awaited, signal: None },
+    })
+}
+
+fn send<E: Serialize>(message: &Message<E>) {
+    if let (Some(pipe), Ok(bytes)) = (PARENT.get(), serde_json::to_vec(message)) {
+        // If the parent has gone there is nobody to tell, and a kill is on its way.
+        let _ = pipe.lock().unwrap_or_else(PoisonError::into_inner).write_all(&bytes);
+    }
+}
+
+fn send_note(message: Message<()>) {
+    send(&message);
+}
+
+/// Until it is dropped, a timeout or a crash is blamed on the thing that this names.
+pub struct Waiting(String);
+
+pub fn waiting_for(what: impl ToString) -> Waiting {
+    let what = what.to_string();
+    send_note(Message::Waiting(what.clone()));
+    Waiting(what)
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        send_note(Message::Answered(std::mem::take(&mut self.0)));
+    }
+}
+
+/// Standard error, which the child reaches through its parent.
+pub struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if PARENT.get().is_none() {
+            return io::stderr().write(bytes);
+        }
+        send_note(Message::Log(String::from_utf8_lossy(bytes).into_owned()));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
