@@ -9,21 +9,11 @@ pub mod task_prolog;
 
 use anstyle::Style;
 
-use crate::node::Leavers;
 use crate::output::{self, Table, or_dash};
 use crate::report::{Outcome, Report};
 use crate::site::Site;
 
 pub const FAILURE: u8 = 1;
-
-/// Restores even under a broken configuration, and only then complains of it.
-fn release(site: &Site, leavers: &Leavers, dry_run: bool) -> Report {
-    let mut report = site.with_node(dry_run, |node| Ok(node.release(leavers)?));
-    if let Some(error) = &site.config_error {
-        report.fail(error);
-    }
-    report
-}
 
 /// Says what a run has to say, and unless it was a dry run logs it.
 fn announce(site: &Site, subject: &str, report: &Report, dry_run: bool) {

@@ -4,7 +4,7 @@
 //! clearing the environment does not stop it from searching there, and it would run the library's
 //! code before anyone could check who may write the file.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -40,15 +40,34 @@ fn candidates(library: &Path) -> Vec<PathBuf> {
     if library.is_absolute() {
         return vec![library.to_owned()];
     }
-    // The cache holds each library's whole path as a C string, whatever its format version.
     let cache = files::read(Path::new(LOADER_CACHE), LARGEST_CACHE).unwrap_or_default();
-    let cached = cache
-        .split(|byte| *byte == 0)
-        .filter(|string| string.ends_with(library.as_os_str().as_bytes()))
-        .map(|string| PathBuf::from(OsStr::from_bytes(string)))
-        .filter(|path| path.is_absolute() && path.ends_with(library));
+    let mut paths = cached(&cache, library.as_os_str()).unwrap_or_default();
     let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
     let standard =
         ["/usr/lib64", &multiarch, "/usr/lib"].map(|folder| Path::new(folder).join(library));
-    cached.chain(standard).collect()
+    paths.extend(standard);
+    paths
+}
+
+/// The cache's paths for a library, in the order in which the loader would try them.
+fn cached(cache: &[u8], library: &OsStr) -> Option<Vec<PathBuf>> {
+    const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
+    const HEADER_BYTES: usize = 48;
+    /// Flags, the offsets of a name and a path, and fields that do not matter here.
+    const ENTRY_BYTES: usize = 24;
+
+    // Before glibc 2.32 a table in an older format comes first.
+    let table = &cache[cache.windows(MAGIC.len()).position(|bytes| bytes == MAGIC)?..];
+    let number = |at: usize| Some(u32::from_ne_bytes(*table.get(at..)?.first_chunk()?) as usize);
+    let string = |at: usize| {
+        let string = CStr::from_bytes_until_nul(table.get(number(at)?..)?).ok()?;
+        Some(OsStr::from_bytes(string.to_bytes()))
+    };
+    let mut paths = Vec::new();
+    for entry in (0..number(MAGIC.len())?).map(|index| HEADER_BYTES + index * ENTRY_BYTES) {
+        if string(entry + 4)? == library {
+            paths.push(string(entry + 8)?.into());
+        }
+    }
+    Some(paths)
 }

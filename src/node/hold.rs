@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Instant, SystemTime};
 
-use super::{Assignment, Node, NodeError, Sharing};
+use super::{Assignment, Node, NodeError};
 use crate::gpu::{Gpu, GpuError, GpuRef};
 use crate::job::Job;
 use crate::mode::Mode;
@@ -41,9 +41,9 @@ impl<'a> Node<'a> {
         gpus.sort_by(|a, b| a.uuid.cmp(&b.uuid));
         gpus.dedup_by(|a, b| a.uuid == b.uuid);
 
+        let shared = assignment.shared || self.shared_gpus;
         let mut steps = Vec::new();
         for gpu in gpus {
-            let shared = self.is_shared(&gpu, &assignment.sharing);
             match self.plan(gpu, &holder, shared, &boot_id) {
                 Err(NodeError::Gpu(why @ GpuError::Modeless { .. })) => self.skip(grant, why),
                 step => steps.push(step?),
@@ -51,15 +51,6 @@ impl<'a> Node<'a> {
         }
         self.carry_out(steps, job, grant);
         Ok(())
-    }
-
-    fn is_shared(&self, gpu: &Gpu, sharing: &Sharing) -> bool {
-        self.shared_gpus
-            || match sharing {
-                Sharing::None => false,
-                Sharing::Minors(minors) => gpu.minor.is_none_or(|minor| minors.contains(&minor)),
-                Sharing::All => true,
-            }
     }
 
     fn plan(

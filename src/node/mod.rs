@@ -18,16 +18,8 @@ use crate::worker::{Deadline, Sender};
 #[derive(Default)]
 pub struct Assignment {
     pub gpus: Vec<GpuRef>,
-    pub sharing: Sharing,
-}
-
-/// Which GPUs the scheduler may give to several jobs at once.
-#[derive(Clone, Debug, Default)]
-pub enum Sharing {
-    #[default]
-    None,
-    Minors(Vec<u32>),
-    All,
+    /// The scheduler may give them to other jobs at the same time.
+    pub shared: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

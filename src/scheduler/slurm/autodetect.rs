@@ -41,14 +41,21 @@ impl Unit {
     }
 }
 
+pub struct Detected {
+    pub devices: Vec<Device>,
+    /// Every entry was paired with a card.
+    pub is_complete: bool,
+}
+
 /// `cards` are in NVML's order. Without entries, all of them count. `None` if an entry finds no
 /// card: the node is then not as slurmd saw it.
-pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Vec<Device>> {
+pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Detected> {
     let mut units = units(cards, ranking);
     shorten_kinds(&mut units, entries);
     units.sort_by_key(|unit| unit.minor);
 
     let mut kept = Vec::new();
+    let mut is_complete = true;
     if entries.is_empty() {
         kept.extend(units.drain(..).map(|unit| (unit.rank, unit.device())));
     }
@@ -56,6 +63,7 @@ pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Vec<
         entries.iter().partition(|entry| entry.device.is_some());
     for entry in with_file.into_iter().chain(without) {
         let unit = units.iter().position(|unit| unit.fits(entry)).map(|place| units.remove(place));
+        is_complete &= unit.is_some();
         kept.push(match unit {
             Some(unit) => (unit.rank, unit.device()),
             // A file that matches nothing is kept on the administrator's word.
@@ -63,7 +71,7 @@ pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Vec<
         });
     }
     kept.sort_by_key(|(rank, device)| (rank.unwrap_or(usize::MAX), file_order(device)));
-    Some(kept.into_iter().map(|(_, device)| device).collect())
+    Some(Detected { devices: kept.into_iter().map(|(_, device)| device).collect(), is_complete })
 }
 
 fn file_order(device: &Device) -> Option<u32> {

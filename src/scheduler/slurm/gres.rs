@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::conf_file::{ConfError, Line, Mistake, Reader};
 use super::hostlist::Hostlist;
-use crate::node::Sharing;
 
 /// More GPUs than any node has, so that a wild count costs nothing.
 const MOST_GPUS: usize = 4096;
@@ -47,6 +46,8 @@ pub struct NodeGres {
     pub autodetect: AutoDetect,
     /// In slurmd's order, before AutoDetect has its say.
     pub entries: Vec<Entry>,
+    /// Some GPU's line has `Flags`, which choose the variables that hooks get.
+    pub has_flags: bool,
 }
 
 /// The node's `Gres=` in slurm.conf.
@@ -55,7 +56,7 @@ pub struct Declared {
     /// Each type of GPU with its count, in the order written. Empty if the node is not in the
     /// file, as a dynamic node is not.
     gpus: Vec<(Option<String>, usize)>,
-    shares: bool,
+    pub shares: bool,
 }
 
 /// The node's lines in gres.conf.
@@ -64,7 +65,8 @@ pub struct Described {
     own_autodetect: Option<AutoDetect>,
     common_autodetect: AutoDetect,
     gpus: Vec<Entry>,
-    sharing: Sharing,
+    has_flags: bool,
+    pub shares: bool,
 }
 
 impl Declared {
@@ -139,6 +141,7 @@ impl Described {
         }
         match name.as_deref() {
             Some("gpu") => {
+                self.has_flags |= line.get("Flags").is_some();
                 let kind = line.get("Type").map(str::to_lowercase);
                 let entry = |device| Entry { kind: kind.clone(), device };
                 match devices(line)? {
@@ -149,34 +152,10 @@ impl Described {
                     }
                 }
             }
-            Some(name) if SHARED.contains(&name) => self.share(devices(line)?),
+            Some(name) if SHARED.contains(&name) => self.shares = true,
             _ => {}
         }
         Ok(())
-    }
-
-    fn share(&mut self, devices: Option<Vec<Device>>) {
-        let minors = devices.iter().flatten().filter_map(|device| match device {
-            Device::Whole { minor } => Some(*minor),
-            _ => None,
-        });
-        match &mut self.sharing {
-            // Without a File, the count is spread over every GPU.
-            _ if devices.is_none() => self.sharing = Sharing::All,
-            Sharing::None => self.sharing = Sharing::Minors(minors.collect()),
-            Sharing::Minors(known) => known.extend(minors),
-            Sharing::All => {}
-        }
-    }
-}
-
-/// Nothing marks a shard job, so a GPU that has shards counts as shared for every job.
-pub fn sharing(declared: Option<&Declared>, described: Option<&Described>) -> Sharing {
-    match described.map(|described| &described.sharing) {
-        Some(Sharing::None) | None if declared.is_some_and(|declared| declared.shares) => {
-            Sharing::All
-        }
-        sharing => sharing.cloned().unwrap_or_default(),
     }
 }
 
@@ -185,10 +164,8 @@ pub fn sharing(declared: Option<&Declared>, described: Option<&Described>) -> Sh
 pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
     let autodetect = described.own_autodetect.unwrap_or(described.common_autodetect);
     let mut unused = described.gpus.clone();
-    if declared.gpus.is_empty() {
-        return NodeGres { autodetect, entries: unused };
-    }
-    let mut entries = Vec::new();
+    let mut entries =
+        if declared.gpus.is_empty() { std::mem::take(&mut unused) } else { Vec::new() };
     for (kind, count) in &declared.gpus {
         for _ in 0..*count {
             let place = unused.iter().position(|entry| kind.is_none() || entry.kind == *kind);
@@ -196,7 +173,14 @@ pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
             entries.push(Entry { kind: kind.clone(), device });
         }
     }
-    NodeGres { autodetect, entries }
+    NodeGres { autodetect, entries, has_flags: described.has_flags }
+}
+
+impl NodeGres {
+    /// The list of a slurmd that detects nothing.
+    pub fn files(&self) -> Vec<Device> {
+        self.entries.iter().filter_map(|entry| entry.device.clone()).collect()
+    }
 }
 
 fn parse_count(count: &str) -> Result<usize, Mistake> {

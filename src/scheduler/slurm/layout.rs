@@ -11,7 +11,7 @@ use super::gres::{self, AutoDetect, Declared, Described, Device, Entry, NodeGres
 use crate::config::GpuOrder;
 use crate::environment::Environment;
 use crate::gpu::{Card, GpuError, GpuRef, Inventory, Survey};
-use crate::node::{Assignment, Sharing};
+use crate::node::Assignment;
 use crate::text;
 
 const REMEDY: &str = "list the cards by PCI id or UUID in slurm.gpu_order";
@@ -37,6 +37,8 @@ pub enum LayoutError {
     Changed,
     #[error("a device cgroup hides some GPUs and renumbers the rest; {REMEDY}")]
     Confined,
+    #[error("gres.conf has AutoDetect, and also lines that match no card; mend them, or {REMEDY}")]
+    HalfDetected,
 }
 
 /// One of the job's GPUs, as the environment has it.
@@ -59,10 +61,11 @@ pub fn assignment(
             declared => declared,
         });
     let described = read(environment, |reader, _, name| Described::read(reader, name));
-    let sharing = match gres::sharing(declared.as_ref().ok(), described.as_ref().ok()) {
-        Sharing::None if environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") => Sharing::All,
-        sharing => sharing,
-    };
+    // Nothing marks a shard job, and the controller may put shards on other GPUs than gres.conf
+    // names. So on a node that has any, every job's GPUs count as shared.
+    let shared = declared.as_ref().is_ok_and(|declared| declared.shares)
+        || described.as_ref().is_ok_and(|described| described.shares)
+        || environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
 
     let mut gpus: Vec<GpuRef> = granted.iter().filter_map(|gpu| gpu.name.clone()).collect();
     let unnamed = granted.iter().filter(|gpu| gpu.name.is_none());
@@ -83,7 +86,7 @@ pub fn assignment(
             }
         });
     }
-    Ok(Assignment { gpus, sharing })
+    Ok(Assignment { gpus, shared })
 }
 
 fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {
@@ -158,11 +161,7 @@ fn from_gres(
     let before_23_02 = !environment.has("SLURM_JOB_START_TIME");
     let ranking = match gres.autodetect {
         AutoDetect::OtherVendor => return Ok(Vec::new()),
-        AutoDetect::Off => {
-            let files: Vec<Device> =
-                gres.entries.into_iter().filter_map(|entry| entry.device).collect();
-            return name_devices(&files, positions);
-        }
+        AutoDetect::Off => return name_devices(&gres.files(), positions),
         AutoDetect::Nvidia => Ranking::None,
         AutoDetect::Nvml if before_23_02 => Ranking::NvmlWithMigAmong,
         AutoDetect::Nvml => Ranking::Nvml,
@@ -173,15 +172,29 @@ fn from_gres(
         return Ok(Vec::new());
     }
 
+    // A slurmd built without NVML, as Debian's is, shrugs at AutoDetect and keeps gres.conf's order.
+    // It shows in the variables: only a GPU that was not detected gets every vendor's.
+    let some_undetected = environment.has("ROCR_VISIBLE_DEVICES") && !gres.has_flags;
+    let files = Some(gres.files())
+        .filter(|files| some_undetected && !files.is_empty() && files.len() == gres.entries.len());
+
     let survey = node.survey()?;
     if survey.confined {
         return within_cgroup(&survey, positions.len());
     }
     let Some(cards) = survey.cards.iter().map(Option::as_ref).collect::<Option<Vec<&Card>>>()
     else {
-        return despite_lost_gpu(&survey, &gres.entries, ranking, positions);
+        return match files {
+            Some(files) => name_devices(&files, positions),
+            None => despite_lost_gpu(&survey, &gres.entries, ranking, positions),
+        };
     };
-    let devices = autodetect::list(&gres.entries, &cards, ranking).ok_or(LayoutError::Changed)?;
+    let detected = autodetect::list(&gres.entries, &cards, ranking).ok_or(LayoutError::Changed)?;
+    let devices = match files {
+        Some(files) if detected.is_complete => return name_devices(&files, positions),
+        Some(files) if files != detected.devices => return Err(LayoutError::HalfDetected),
+        _ => detected.devices,
+    };
     // Slurm names every MIG instance, so where it names any GPU the list can be checked.
     let disagrees = |gpu: &Granted| {
         let is_instance =
