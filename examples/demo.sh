@@ -1,0 +1,60 @@
+#!/bin/bash
+# Builds gpumode and takes two jobs through it on a simulated node. Needs no root and no GPU.
+# With GPUMODE set to a binary, it uses that one instead of building.
+set -euo pipefail
+umask 022
+
+if [ -z "${GPUMODE:-}" ]; then
+    cd "$(dirname "$0")/.."
+    # cargo knows where its output goes, which is not always ./target.
+    GPUMODE=$(cargo build --locked --message-format=json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+fi
+node=$(mktemp -d)
+trap 'rm -rf "$node"' EXIT
+
+gpumode() {
+    echo "\$ gpumode $*"
+    "$GPUMODE" --simulate "$node" "$@" 2>&1
+}
+
+step() {
+    printf '\n=== %s\n\n' "$1"
+}
+
+show_node() {
+    gpumode status
+    printf '\nThe spool:\n'
+    shopt -s nullglob
+    local records=("$node"/spool/*.json)
+    [ ${#records[@]} -gt 0 ] || echo "  (empty)"
+    for record in "${records[@]}"; do
+        printf '  %s\n    %s\n' "${record##*/}" "$(tr -s ' \n' ' ' <"$record")"
+    done
+}
+
+step "A node with four GPUs and no jobs"
+show_node
+
+step "Job 101 asks for two exclusive GPUs: first a dry run, then its prolog"
+gpumode prolog --job 101 --user alice --gpus 0,1 --request gpu_mode=exclusive --dry-run
+gpumode prolog --job 101 --user alice --gpus 0,1 --request gpu_mode=exclusive
+show_node
+
+step "Job 102 has a typo, and is refused"
+gpumode prolog --job 102 --user bob --gpus 3 --request gpu_mode=prohibitted || echo "(exit status $?)"
+
+step "Job 102 tries again"
+gpumode prolog --job 102 --user bob --gpus 3 --request gpu_mode=prohibited
+show_node
+
+step "Job 101 ends, and only its GPUs go back"
+gpumode epilog --job 101 --user alice
+show_node
+
+step "Job 102 ends, and the node is as it began"
+gpumode epilog --job 102 --user bob
+show_node
+
+step "What went to syslog"
+cat "$node/syslog"
