@@ -1,0 +1,118 @@
+//! The configuration file, good and bad.
+
+use std::fs;
+
+use crate::node::*;
+
+#[test]
+fn an_unknown_key_names_its_line_and_the_nearest_key() {
+    let node = Node::new();
+    for (config, complaint) in [
+        (
+            "idel_mode = 'shared'",
+            r#"line 4: unknown key "idel_mode"; the nearest known key is idle_mode"#,
+        ),
+        ("timeout = 5", "the nearest known key is timeout_seconds"),
+        ("default_mode = 'shared'", "the nearest known key is policy.default_mode"),
+        (
+            "[policy.user.bob]\nallowed_mode = []",
+            r#"line 5: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
+        ),
+        ("[slrum]", "the nearest known key is slurm"),
+    ] {
+        node.configure(config);
+        node.prolog(1, "0", S).exits(1).says("site.toml").says(complaint);
+    }
+    node.assert_pristine();
+}
+
+#[test]
+fn a_bad_value_names_its_line_and_what_would_do() {
+    let node = Node::new();
+    for (config, complaint) in [
+        ("idle_mode = 'exclusiv'", "use shared, exclusive or prohibited"),
+        ("idle_mode = exclusive", "must be quoted"),
+        ("timeout_seconds = 0", "from 1 to 3600"),
+        ("on_fault = 'ignore'", "`fail` or `continue`"),
+        ("slurm.gpu_order = 'pci'", r#"use "auto", "nvml", "minor" or a list"#),
+        ("slurm.gpu_order = []", "gives no order"),
+    ] {
+        node.configure(config);
+        node.run("status").exits(1).says(&format!("line 4: {config}")).says(complaint);
+    }
+}
+
+#[test]
+fn paths_may_not_depend_on_the_working_directory() {
+    let node = Node::new();
+    for config in
+        ["spool_dir = 'spool'", "nvml_library = './libnvidia-ml.so.1'", "nvml_library = '/$LIB/x'"]
+    {
+        write(&node.path("site.toml"), config);
+        node.simulate("status").exits(1).says("line 1").says("with /");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let node = Node::new();
+    let config = b"\xef\xbb\xbf# Ren\xe9's\r\n[policy]\r\ndefault_mode = \"PROHIBITED\" \r\n";
+    write(&node.path("site.toml"), config);
+    node.simulate("prolog --job 1 --gpus 0").is_silent();
+    assert_eq!(node.modes()[0], P);
+}
+
+#[test]
+fn what_cannot_be_a_configuration_is_refused_by_name() {
+    let node = Node::new();
+    let path = node.path("site.toml");
+    write(&path, b"\xff\xfe#\0\n\0");
+    node.simulate("status").exits(1).says("save it as UTF-8");
+    write(&path, "#".repeat(2 << 20));
+    node.simulate("status").exits(1).says("larger than 1048576 bytes");
+    fs::remove_file(&path).unwrap();
+    node.simulate("status").exits(1).says("No such file");
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    node.simulate("status").exits(1).says("not a regular file");
+}
+
+#[test]
+fn a_configuration_broken_while_a_job_runs_does_not_stop_its_restore() {
+    for broken in ["[policy]\nallowed = []", "idle_mode = ", "timeout_seconds = 'soon'"] {
+        let node = Node::new();
+        node.prolog(1, "0", S).exits(0);
+        node.configure(broken);
+        node.epilog(1).exits(1).says("site.toml line");
+        node.assert_pristine();
+    }
+}
+
+#[test]
+fn the_shipped_configurations_load() {
+    let node = Node::new();
+    let template = fs::read_to_string(repository("packaging/config.toml")).unwrap();
+    let settings: String = template
+        .lines()
+        .filter_map(|line| line.strip_prefix('#'))
+        .filter(|line| !line.starts_with(' '))
+        .map(|line| format!("{line}\n"))
+        .collect();
+    assert!(settings.contains("gpu_order"));
+    for config in
+        [template, settings, fs::read_to_string(repository("examples/site.toml")).unwrap()]
+    {
+        write(&node.path("site.toml"), config);
+        assert_eq!(node.simulate("status").exits(0).stderr, "");
+    }
+}
+
+#[test]
+fn reserved_keys_are_accepted_and_status_says_that_they_do_nothing() {
+    let node = Node::new();
+    node.configure(
+        "history_file = '/x'\nleftovers = 'kill'\npolicy.power_watts = [200, 700]\npbs.home = '/y'",
+    );
+    node.prolog(1, "0", S).is_silent();
+    let status = node.run("status").exits(0).says("leftovers is set, but has no effect");
+    assert_eq!(status.stderr.lines().count(), 4);
+}

@@ -1,0 +1,225 @@
+//! One node to run gpumode on.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use crate::support::*;
+
+pub struct Node {
+    gpus: Gpus,
+    pub syslog: Syslog,
+    _temporary: TempDir,
+}
+
+impl Deref for Node {
+    type Target = Gpus;
+
+    fn deref(&self) -> &Gpus {
+        &self.gpus
+    }
+}
+
+impl Node {
+    /// Four GPUs in exclusive mode, numbered alike by NVML, the kernel and Slurm.
+    pub fn new() -> Self {
+        Self::with_minors(&[0, 1, 2, 3])
+    }
+
+    pub fn with_minors(minors: &[u32]) -> Self {
+        let temporary = tempfile::tempdir().unwrap();
+        let gpus = Gpus::create(temporary.path(), minors, E);
+        let syslog = Syslog::listen(&temporary.path().join("syslog.socket"));
+        let node = Self { gpus, syslog, _temporary: temporary };
+        node.configure("");
+        node.slurm_files("", "Name=gpu File=/dev/nvidia[0-3]");
+        node
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// `more` starts on line 4.
+    pub fn configure(&self, more: &str) {
+        let folder = self.folder.display();
+        let paths = format!(
+            "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
+             syslog_socket = '{folder}/syslog.socket'\n"
+        );
+        write(&self.path("site.toml"), paths + more);
+    }
+
+    /// Replaces some text of the configuration.
+    pub fn reconfigure(&self, from: &str, to: &str) {
+        let config = fs::read_to_string(self.path("site.toml")).unwrap();
+        assert!(config.contains(from));
+        write(&self.path("site.toml"), config.replace(from, to));
+    }
+
+    pub fn slurm_files(&self, slurm_conf: &str, gres_conf: &str) {
+        write(&self.path("slurm.conf"), slurm_conf);
+        write(&self.path("gres.conf"), gres_conf);
+    }
+
+    /// Takes a function out of the library, as an older driver lacks it.
+    pub fn remove_function(&self, name: &str) {
+        let mut library = fs::read(self.path(LIBRARY)).unwrap();
+        let symbol = [b"\0", name.as_bytes(), b"\0"].concat();
+        // The first is the dynamic symbol table's.
+        let place = library.windows(symbol.len()).position(|window| window == symbol).unwrap();
+        library[place + 1] = b'X';
+        write(&self.path(LIBRARY), library);
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command
+            .env_clear()
+            .arg("--config")
+            .arg(self.path("site.toml"))
+            .args(words.split_whitespace());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Ran {
+        run(&mut self.command(words))
+    }
+
+    /// The same node, through the simulator that is built in.
+    pub fn simulate(&self, words: &str) -> Ran {
+        run(self.command(words).arg("--simulate").arg(&self.folder))
+    }
+
+    pub fn start(&self, words: &str) -> Child {
+        self.command(words).spawn().unwrap()
+    }
+
+    /// With an empty `mode`, the job asks for nothing.
+    pub fn prolog(&self, job: u32, gpus: &str, mode: &str) -> Ran {
+        let request =
+            if mode.is_empty() { String::new() } else { format!("--request gpu_mode={mode}") };
+        self.run(&format!("prolog --job {job} --user alice --gpus {gpus} {request}"))
+    }
+
+    pub fn epilog(&self, job: u32) -> Ran {
+        self.run(&format!("epilog --job {job}"))
+    }
+
+    pub fn record_path(&self, minor: u32) -> PathBuf {
+        self.path(&format!("spool/{}.json", uuid(minor)))
+    }
+
+    pub fn record(&self, minor: u32) -> Value {
+        serde_json::from_slice(&fs::read(self.record_path(minor)).unwrap()).unwrap()
+    }
+
+    pub fn files_in(&self, folder: &str) -> Vec<PathBuf> {
+        let paths = fs::read_dir(self.path(folder))
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.is_file()).collect()
+    }
+
+    /// Every GPU is as the node began, and the spool remembers nothing.
+    #[track_caller]
+    pub fn assert_pristine(&self) {
+        assert!(self.modes().iter().all(|mode| mode == E), "{:?}", self.modes());
+        assert_eq!(
+            [self.files_in("spool"), self.files_in("spool/notes")].concat(),
+            [] as [PathBuf; 0]
+        );
+    }
+
+    /// A Slurm job on node n1, whose `SLURM_JOB_GPUS` is `gpus`.
+    pub fn slurm_job(&self, id: u32, gpus: &str) -> SlurmJob<'_> {
+        SlurmJob { node: self, variables: Vec::new() }
+            .with("SLURM_CONF", self.path("slurm.conf"))
+            .with("SLURM_CLUSTER_NAME", "Test")
+            .with("SLURMD_NODENAME", "n1")
+            .with("SLURM_JOB_ID", id.to_string())
+            .with("SLURM_JOB_USER", "alice")
+            .with("SLURM_JOB_UID", "61000")
+            .with("SLURM_JOB_GID", "61000")
+            .with("SLURM_JOB_PARTITION", "main")
+            .with("SLURM_JOB_GPUS", gpus)
+            .with("CUDA_VISIBLE_DEVICES", gpus)
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    command.output().unwrap().into()
+}
+
+pub fn finish(child: Child) -> Ran {
+    child.wait_with_output().unwrap().into()
+}
+
+pub struct SlurmJob<'n> {
+    node: &'n Node,
+    pub variables: Vec<(&'static str, OsString)>,
+}
+
+impl SlurmJob<'_> {
+    /// An empty value unsets the variable.
+    pub fn with(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.retain(|(other, _)| *other != name);
+        if !value.as_ref().is_empty() {
+            self.variables.push((name, value.as_ref().to_owned()));
+        }
+        self
+    }
+
+    pub fn asking(self, mode: &str) -> Self {
+        self.with("SLURM_JOB_COMMENT", format!("gpu_mode={mode}"))
+    }
+
+    pub fn hook(&self, context: &str, words: &str) -> Ran {
+        run(self
+            .node
+            .command(words)
+            .envs(self.variables.clone())
+            .env("SLURM_SCRIPT_CONTEXT", context))
+    }
+
+    pub fn prolog(&self) -> Ran {
+        self.hook("prolog_slurmd", "")
+    }
+
+    pub fn task_prolog(&self) -> Ran {
+        self.hook("prolog_task", "")
+    }
+
+    pub fn epilog(&self) -> Ran {
+        self.hook("epilog_slurmd", "")
+    }
+
+    /// Runs the job asking for shared mode, and returns the minor numbers of the GPUs that got it.
+    #[track_caller]
+    pub fn cards(self) -> Vec<u32> {
+        let job = self.asking(S);
+        job.prolog().exits(0);
+        let minors = job.node.minors_in(S);
+        job.epilog().exits(0);
+        job.node.assert_pristine();
+        minors
+    }
+
+    /// The prolog must fail for this reason, and change nothing.
+    #[track_caller]
+    pub fn is_a_fault(self, cause: &str) {
+        let job = self.asking(S);
+        let sets = job.node.calls(SET);
+        job.prolog().exits(1).says(cause);
+        assert_eq!(job.node.calls(SET), sets);
+        job.epilog().exits(0);
+        job.node.assert_pristine();
+    }
+}
