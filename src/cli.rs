@@ -48,6 +48,7 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   gpumode prolog --scheduler slurm
+  gpumode prolog --scheduler gridengine -- $job_id $ja_task_id
   gpumode prolog --job 42 --user alice --gpus 0,1 --request gpu_mode=exclusive --dry-run")]
     Prolog(HookArgs),
 
@@ -82,11 +83,17 @@ Examples:
   gpumode recover --job 42
   gpumode recover --all --dry-run")]
     Recover(RecoverArgs),
+
+    /// Restore the GPUs of a scheduler's jobs that are no longer running
+    #[command(after_help = "\
+Example:
+  gpumode sweep --scheduler pbs -- 17.head 18[2].head")]
+    Sweep(SweepArgs),
 }
 
 #[derive(Args, Default)]
 pub struct HookArgs {
-    /// Who is calling [default: slurm in a Slurm hook, else manual]
+    /// Who is calling [default: as the environment shows, else manual]
     #[arg(long, value_name = "NAME", ignore_case = true)]
     pub scheduler: Option<Kind>,
     /// Print the job's GPUs and what would change, and change nothing
@@ -108,21 +115,37 @@ pub struct HookArgs {
     /// What the user asked for, such as gpu_mode=exclusive
     #[arg(long, value_name = "TEXT", help_heading = MANUAL, value_parser = any_bytes(), allow_hyphen_values = true)]
     pub request: Option<String>,
+    /// Read where the job's chunks are, as JSON, from standard input
+    #[arg(long, help_heading = PBS)]
+    pub placement: bool,
+    /// Only accept or refuse the request, before the job has GPUs
+    #[arg(long, help_heading = PBS)]
+    pub judge_only: bool,
+
+    /// The scheduler's own arguments
+    #[arg(last = true, value_parser = any_bytes())]
+    pub arguments: Vec<String>,
 }
 
-const MANUAL: &str = "For the manual scheduler";
+const MANUAL: &str = "Describing the job";
+const PBS: &str = "For the PBS hook";
 
 /// Nothing that a user types may turn into a usage error, which is a node's fault.
 fn any_bytes() -> impl TypedValueParser<Value = String> {
     OsStringValueParser::new().map(|text: OsString| text.to_string_lossy().into_owned())
 }
 
-impl HookArgs {
-    pub fn describes_job(&self) -> bool {
-        [&self.job, &self.user, &self.queue, &self.gpus, &self.request]
-            .iter()
-            .any(|arg| arg.is_some())
-    }
+#[derive(Args)]
+pub struct SweepArgs {
+    /// Whose jobs to sweep
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub scheduler: Kind,
+    /// Spare jobs younger than this, which the list may have missed
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    pub grace: u32,
+    /// The ids of the jobs that are running on this node
+    #[arg(value_name = "ID")]
+    pub running: Vec<String>,
 }
 
 #[derive(Args)]

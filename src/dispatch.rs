@@ -6,18 +6,20 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use log::LevelFilter;
 use nix::sys::stat::{Mode, umask};
 
-use crate::cli::{Cli, Command, HookArgs};
-use crate::commands::{FAILURE, hook, recover, status, task_prolog};
+use crate::cli::{Cli, Command, HookArgs, SiteArgs};
+use crate::commands::{FAILURE, hook, recover, status, sweep, task_prolog};
 use crate::environment::Environment;
-use crate::report::Outcome;
+
 use crate::scheduler::slurm::Context;
-use crate::scheduler::{self, Kind, Stage};
+use crate::scheduler::{Kind, Stage};
 use crate::site::Site;
-use crate::{output, worker};
+use crate::{limits, output, sys, worker};
 
 const USAGE: u8 = 2;
 
 pub fn run() -> u8 {
+    limits::lift();
+    sys::ignore_jobs_signals();
     // Users must be able to read the spool, and never to write it, whoever starts us.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     // The default would obey RUST_BACKTRACE.
@@ -28,7 +30,7 @@ pub fn run() -> u8 {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return if error.use_stderr() { usage_status(&environment) } else { 0 };
+            return if error.use_stderr() { usage_status(&error, &environment) } else { 0 };
         }
     };
     let command = match (cli.command, Context::of(&environment)) {
@@ -53,11 +55,12 @@ pub fn run() -> u8 {
         }
     };
     match command {
-        Command::Prolog(args) => hook::run(Stage::Prolog, &args, &cli.site, &environment),
-        Command::Epilog(args) => hook::run(Stage::Epilog, &args, &cli.site, &environment),
+        Command::Prolog(args) => hook::run(Stage::Prolog, &args, &cli.site, &environment, None),
+        Command::Epilog(args) => hook::run(Stage::Epilog, &args, &cli.site, &environment, None),
         Command::TaskProlog => task_prolog::run(&cli.site, &environment),
         Command::Status { json } => on_site(&|site| status::run(json, site)),
         Command::Recover(args) => on_site(&|site| recover::run(&args, site)),
+        Command::Sweep(args) => on_site(&|site| sweep::run(&args, site)),
     }
 }
 
@@ -70,9 +73,10 @@ fn start_logging(verbose: bool, filters: Option<String>) {
 }
 
 /// A hook's exit status is a message to its scheduler, even when its command line is wrong.
-fn usage_status(environment: &Environment) -> u8 {
+fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let words: Vec<&str> = words.iter().filter_map(|word| word.to_str()).collect();
+    let words: Vec<&str> =
+        words.iter().filter_map(|word| word.to_str()).take_while(|word| *word != "--").collect();
     let command = words.iter().copied().find(|word| Command::has_subcommand(word));
     let stage = match (command, Context::of(environment)) {
         (Some("prolog"), _) => Stage::Prolog,
@@ -81,14 +85,22 @@ fn usage_status(environment: &Environment) -> u8 {
         (Some("task-prolog"), _) | (None, Some(Context::TaskProlog)) => return 0,
         _ => return USAGE,
     };
-    let named = words
-        .iter()
-        .flat_map(|word| word.split('='))
-        .skip_while(|word| *word != "--scheduler")
-        .nth(1);
-    let args = HookArgs {
-        scheduler: named.and_then(|name| Kind::from_str(name, true).ok()),
-        ..HookArgs::default()
+    let value = |option: &str| {
+        let place = words.iter().position(|word| word.split('=').next() == Some(option))?;
+        words[place].split_once('=').map(|(_, value)| value).or(words.get(place + 1).copied())
     };
-    scheduler::select(&args, environment).exit_status(stage, Outcome::Fault)
+    let scheduler = value("--scheduler").and_then(|name| Kind::from_str(name, true).ok());
+    let site = SiteArgs {
+        config: value("--config").map(Into::into),
+        simulate: value("--simulate").map(Into::into),
+        verbose: false,
+    };
+    let cause = format!("bad command line: {}", error.kind());
+    hook::run(
+        stage,
+        &HookArgs { scheduler, ..HookArgs::default() },
+        &site,
+        environment,
+        Some(cause),
+    )
 }

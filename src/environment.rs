@@ -29,6 +29,11 @@ impl Environment {
         self.raw(name).is_some()
     }
 
+    /// Even as an empty string.
+    pub fn is_defined(&self, name: &str) -> bool {
+        self.0.contains_key(OsStr::new(name))
+    }
+
     fn raw(&self, name: &str) -> Option<&OsString> {
         self.0.get(OsStr::new(name)).filter(|value| !value.is_empty())
     }

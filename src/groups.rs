@@ -1,40 +1,49 @@
 //! Which Unix groups a job's owner belongs to.
 
-use std::cell::OnceCell;
 use std::ffi::CString;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use nix::unistd::{Gid, Group, User, getgrouplist};
 
 use crate::job::Job;
-use crate::worker;
 
-/// Asks the name service, which may be remote, only once a policy names a group.
-pub struct Membership<'a> {
-    job: &'a Job,
-    gids: OnceCell<Vec<Gid>>,
+#[derive(Debug, thiserror::Error)]
+#[error("the name service did not say which groups the user is in, so no group's policy applies")]
+pub struct NoAnswer;
+
+/// Those of `groups`, given by name or number, that the job's owner is in.
+///
+/// The name service may be remote, and its outage must not use up the deadline and drain the
+/// cluster. So it gets a thread, which is left behind after `patience`.
+pub fn of(job: &Job, groups: Vec<String>, patience: Duration) -> Result<Vec<String>, NoAnswer> {
+    if groups.is_empty() {
+        return Ok(groups);
+    }
+    let (user, gid) = (job.user.clone(), job.gid);
+    let (sender, answer) = mpsc::channel();
+    let ask = move || drop(sender.send(look_up(user.as_deref(), gid, groups)));
+    thread::Builder::new().spawn(ask).map_err(|_| NoAnswer)?;
+    answer.recv_timeout(patience).map_err(|_| NoAnswer)?.map_err(|_| NoAnswer)
 }
 
-impl<'a> Membership<'a> {
-    pub fn of(job: &'a Job) -> Self {
-        Self { job, gids: OnceCell::new() }
+fn look_up(user: Option<&str>, gid: Option<u32>, groups: Vec<String>) -> nix::Result<Vec<String>> {
+    let mut gids: Vec<Gid> = gid.map(Gid::from_raw).into_iter().collect();
+    if let Some(user) = user
+        && let (Some(account), Ok(name)) = (User::from_name(user)?, CString::new(user))
+    {
+        gids.extend(getgrouplist(&name, account.gid)?);
     }
-
-    /// `group` is a name or a number. One that cannot be looked up has no members: a directory
-    /// server's outage must not drain the cluster.
-    pub fn includes(&self, group: &str) -> bool {
-        let _waiting = worker::waiting_for("the name service");
+    let mut own = Vec::new();
+    for group in groups {
         let gid = match group.parse() {
             Ok(number) => Some(Gid::from_raw(number)),
-            Err(_) => Group::from_name(group).ok().flatten().map(|group| group.gid),
+            Err(_) => Group::from_name(&group)?.map(|group| group.gid),
         };
-        gid.is_some_and(|gid| self.gids.get_or_init(|| self.look_up()).contains(&gid))
+        if gid.is_some_and(|gid| gids.contains(&gid)) {
+            own.push(group);
+        }
     }
-
-    fn look_up(&self) -> Vec<Gid> {
-        let of_account = self.job.user.as_deref().and_then(|name| {
-            let account = User::from_name(name).ok()??;
-            getgrouplist(&CString::new(name).ok()?, account.gid).ok()
-        });
-        of_account.into_iter().flatten().chain(self.job.gid.map(Gid::from_raw)).collect()
-    }
+    Ok(own)
 }

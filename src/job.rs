@@ -1,6 +1,7 @@
 //! A batch job, as every scheduler's adapter describes it.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -60,4 +61,21 @@ pub struct Job {
     pub gid: Option<u32>,
     /// The partition or queue.
     pub queue: Option<String>,
+    /// A path that the scheduler removes when the job is over.
+    pub alive_while: Option<PathBuf>,
+}
+
+impl Job {
+    pub fn new(scheduler: &'static str, id: JobId) -> Self {
+        Self {
+            scheduler,
+            id,
+            leader: None,
+            user: None,
+            uid: None,
+            gid: None,
+            queue: None,
+            alive_while: None,
+        }
+    }
 }

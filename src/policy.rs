@@ -31,6 +31,7 @@ pub struct Rules {
 }
 
 /// A request that the policy accepted.
+#[derive(Default)]
 pub struct Grant {
     pub request: Request,
     /// The mode the job is to have. `None` is the state of an idle GPU.
@@ -61,10 +62,15 @@ fn accepted(allowed: &[Mode]) -> String {
 }
 
 impl Policy {
+    /// The groups that have rules of their own.
+    pub fn groups(&self) -> Vec<String> {
+        self.group.keys().map(|name| name.get_ref().clone()).collect()
+    }
+
     /// The rules for one job. Key by key, its user's beat its groups', which beat its queue's.
-    pub fn rules_for(&self, job: &Job, is_in_group: impl Fn(&str) -> bool) -> Rules {
+    pub fn rules_for(&self, job: &Job, own_groups: &[String]) -> Rules {
         let mut groups: Vec<_> =
-            self.group.iter().filter(|(name, _)| is_in_group(name.get_ref())).collect();
+            self.group.iter().filter(|(name, _)| own_groups.contains(name.get_ref())).collect();
         groups.sort_by_key(|(name, _)| name.span().start);
 
         let mut strongest_first = Vec::new();

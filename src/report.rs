@@ -17,12 +17,18 @@ pub enum Outcome {
     Done,
     /// The user's doing.
     Refused,
+    /// Too few GPUs are free, for now.
+    Shortage,
     /// The node's.
     Fault,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
+    /// The scheduler's names for the job's GPUs.
+    Assigned(Vec<String>),
+    /// See `Claim::partial_view`.
+    PartialView(Vec<u32>),
     Settled(Change),
     /// For the job's owner.
     Notice(String),
@@ -31,6 +37,7 @@ pub enum Event {
     /// For the administrator.
     Remark(String),
     Refusal(String),
+    Shortage(String),
     Fault(String),
 }
 
@@ -39,14 +46,22 @@ impl Event {
         Self::Fault(cause.to_string())
     }
 
-    /// What it has to say, unless it is a change.
-    pub fn message(&self) -> Option<&str> {
+    pub fn refusal(cause: impl fmt::Display) -> Self {
+        Self::Refusal(format!("request refused: {cause}"))
+    }
+
+    /// Only a user who asked for a mode needs to hear that a GPU cannot take one.
+    pub fn skipped(why: impl ToString, has_asked: bool) -> Self {
+        if has_asked { Self::Notice(why.to_string()) } else { Self::Remark(why.to_string()) }
+    }
+    fn message(&self) -> Option<&str> {
         match self {
-            Self::Settled(_) => None,
+            Self::Assigned(_) | Self::PartialView(_) | Self::Settled(_) => None,
             Self::Notice(text)
             | Self::Overruled(text)
             | Self::Remark(text)
             | Self::Refusal(text)
+            | Self::Shortage(text)
             | Self::Fault(text) => Some(text),
         }
     }
@@ -93,6 +108,8 @@ impl Report {
             Outcome::Fault
         } else if self.refusal().is_some() {
             Outcome::Refused
+        } else if self.events.iter().any(|event| matches!(event, Event::Shortage(_))) {
+            Outcome::Shortage
         } else {
             Outcome::Done
         }
@@ -108,6 +125,13 @@ impl Report {
 
     pub fn notices(&self) -> impl Iterator<Item = &str> {
         self.messages(|event| matches!(event, Event::Notice(_)))
+    }
+
+    pub fn partial_view(&self) -> Option<&Vec<u32>> {
+        self.events.iter().find_map(|event| match event {
+            Event::PartialView(numbers) => Some(numbers),
+            _ => None,
+        })
     }
 
     /// By device number, since threads report in any order. A GPU's own changes keep theirs.
@@ -138,11 +162,17 @@ impl Report {
         let (severity, outcome) = match self.outcome() {
             Outcome::Fault => (Severity::Error, "fault"),
             Outcome::Refused => (Severity::Notice, "refused"),
+            Outcome::Shortage => (Severity::Warning, "requeued"),
             Outcome::Done if self.all_messages().is_empty() => (Severity::Info, "done"),
             Outcome::Done => (Severity::Warning, "done"),
         };
         let changes: Vec<String> = self.changes().iter().map(ToString::to_string).collect();
-        let gpus = if changes.is_empty() { "none".to_owned() } else { changes.join(",") };
+        let assigned = self.events.iter().find_map(|event| match event {
+            Event::Assigned(names) => Some(names),
+            _ => None,
+        });
+        let gpus = Some(&changes).filter(|changes| !changes.is_empty()).or(assigned);
+        let gpus = gpus.map_or_else(|| "none".to_owned(), |gpus| gpus.join(","));
         let gpus = text::one_line(&gpus, LONGEST_GPU_LIST);
         let mut parts = vec![format!("{subject} outcome={outcome} gpus={gpus}")];
         parts.extend(self.all_messages().into_iter().map(str::to_owned));

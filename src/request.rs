@@ -16,15 +16,28 @@ const QUOTES: [char; 6] = ['"', '\'', '\u{2018}', '\u{2019}', '\u{201c}', '\u{20
 /// One place where a user may have written a request.
 pub struct Source {
     /// What the user knows it as, such as `--comment`.
-    pub name: &'static str,
-    pub syntax: Syntax,
-    pub text: String,
+    name: &'static str,
+    syntax: Syntax,
+    text: String,
+}
+
+impl Source {
+    pub fn new(name: &'static str, syntax: Syntax, text: impl Into<String>) -> Self {
+        Self { name, syntax, text: text.into() }
+    }
+
+    /// For a place that holds a mode and nothing else, perhaps several times over.
+    pub fn of_modes(name: &'static str, modes: &[&str]) -> Option<Self> {
+        let mut modes = modes.to_vec();
+        modes.dedup();
+        (!modes.is_empty()).then(|| Self::new(name, Syntax::ModeWords, modes.join("\0")))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
-    /// A mode and nothing else.
-    ModeWord,
+    /// A mode and nothing else, or several with a NUL between, which no user can write.
+    ModeWords,
     /// Written for gpumode alone, so a word that means nothing is worth a mention.
     Request,
     /// `key=value` words among anything else, as in a comment.
@@ -82,7 +95,9 @@ impl Request {
         let text = source.text.replace(QUOTES, " ");
         let mut request = Self::default();
         match source.syntax {
-            Syntax::ModeWord => request.ask_mode(text.trim())?,
+            Syntax::ModeWords => {
+                text.split('\0').try_for_each(|word| request.ask_mode(word.trim()))?
+            }
             Syntax::Request if Mode::from_str(&text).is_ok() => request.ask_mode(text.trim())?,
             Syntax::Request | Syntax::FreeText => request.read_words(&text, source.syntax)?,
             Syntax::Features => request.read_features(&text)?,

@@ -1,7 +1,8 @@
 //! Where a run takes place: its configuration, and the real or simulated node.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde::Serialize;
@@ -23,7 +24,8 @@ pub struct Site {
     pub spool: Spool,
     pub syslog: Syslog,
     simulated: Option<SimulatedNode>,
-    deadline: Deadline,
+    pub deadline: Deadline,
+    config_path: PathBuf,
 }
 
 impl Site {
@@ -34,15 +36,22 @@ impl Site {
             Some(folder) => folder.join("config.toml"),
             None => PathBuf::from(config::DEFAULT_PATH),
         };
-        let (config, config_error) =
-            Config::load(args.config.as_ref().unwrap_or(&usual_config), args.config.is_some());
+        let config_path = args.config.clone().unwrap_or(usual_config);
+        let (config, config_error) = Config::load(&config_path, args.config.is_some());
         // Whatever the configuration says, a simulation stays in its folder.
         let (spool, syslog) = match &args.simulate {
             Some(folder) => (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog"))),
             None => (Spool::at(&config.spool_dir), Syslog::Socket(config.syslog_socket.clone())),
         };
         let deadline = Deadline::after(start, config.timeout);
-        Ok(Self { config, config_error, spool, syslog, simulated, deadline })
+        Ok(Self { config, config_error, spool, syslog, simulated, deadline, config_path })
+    }
+
+    /// What a hook that runs as the user would need to read, and could not.
+    pub fn closed_to_users(&self) -> Option<&Path> {
+        let is_closed =
+            |path: &&Path| path.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
+        [&*self.config_path, &*self.spool.folder].into_iter().find(is_closed)
     }
 
     /// Runs `work` on the node's GPUs, in a worker process and under the deadline.
@@ -68,7 +77,7 @@ impl Site {
                 machine,
                 spool: &self.spool,
                 idle_mode: self.config.idle_mode,
-                shared_gpus: self.config.shared_gpus,
+
                 dry_run,
                 deadline: self.deadline,
                 events,

@@ -1,17 +1,46 @@
-//! The only `unsafe` code in gpumode: making a child process, and isolating it.
+//! The only `unsafe` code in gpumode: an isolated child process, and signal handling.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{self, ForkResult, Pid};
 
+/// Time for a run that has reached its deadline to say so.
+const GRACE_SECONDS: u64 = 2;
+
+static LAST_RESORT_STATUS: AtomicI32 = AtomicI32::new(0);
+
+/// The last resort for waits outside the worker, such as on a full pipe: if this process is still
+/// running soon after `time`, it exits with `status`. A later call replaces an earlier one.
+pub fn exit_after(time: Duration, status: u8) {
+    extern "C" fn exit(_: libc::c_int) {
+        // SAFETY: _exit may be called from a signal handler.
+        unsafe { libc::_exit(LAST_RESORT_STATUS.load(Ordering::SeqCst)) }
+    }
+    LAST_RESORT_STATUS.store(status.into(), Ordering::SeqCst);
+    // SAFETY: the handler only loads an atomic and exits.
+    let _ = unsafe { signal(Signal::SIGALRM, SigHandler::Handler(exit)) };
+    unistd::alarm::set((time.as_secs() + GRACE_SECONDS) as u32);
+}
+
+/// A job's limits and notifications must give errors, not end its hook by a signal.
+pub fn ignore_jobs_signals() {
+    for each in [Signal::SIGXFSZ, Signal::SIGXCPU, Signal::SIGUSR1, Signal::SIGUSR2] {
+        // SAFETY: this installs no handler.
+        let _ = unsafe { signal(each, SigHandler::SigIgn) };
+    }
+}
+
 /// Runs `child` in a new process that has an empty environment, /dev/null for its standard
-/// streams, and no other descriptor than `keep`. It is killed if this process ends first.
+/// streams, and no other descriptor than `keep`. It leads a process group of its own, and is
+/// killed if this process ends first.
 ///
 /// Threads are only ever started inside such a child, which never calls this again.
 pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Result<Pid> {
@@ -34,6 +63,7 @@ fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
     if unistd::getppid() != parent {
         return Err(io::Error::other("the parent has already ended"));
     }
+    unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     // SAFETY: there is one thread, and Rust keeps no pointer into the environment.
     unsafe { libc::clearenv() };
 

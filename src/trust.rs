@@ -30,8 +30,13 @@ pub enum TrustError {
 /// Only root and the calling user may be able to change any of them. Since nobody else can, the
 /// answer still holds when the path is opened.
 pub fn exists(path: &Path) -> Result<bool, TrustError> {
+    exists_under(path, &[])
+}
+
+/// The same, trusting also a scheduler's administrative accounts, which can run anything as root.
+pub fn exists_under(path: &Path, admins: &[u32]) -> Result<bool, TrustError> {
     let absolute = std::path::absolute(path).map_err(io_error(path))?;
-    let mut walk = Walk { place: PathBuf::new(), links: 0 };
+    let mut walk = Walk { place: PathBuf::new(), links: 0, admins };
     if !walk.follow(&absolute)? {
         return Ok(false);
     }
@@ -42,13 +47,14 @@ pub fn exists(path: &Path) -> Result<bool, TrustError> {
     }
 }
 
-struct Walk {
+struct Walk<'a> {
     /// How far it has come, with every link resolved.
     place: PathBuf,
     links: u32,
+    admins: &'a [u32],
 }
 
-impl Walk {
+impl Walk<'_> {
     fn follow(&mut self, path: &Path) -> Result<bool, TrustError> {
         for component in path.components() {
             match component {
@@ -70,7 +76,7 @@ impl Walk {
         let found = files::if_present(fs::symlink_metadata(path)).map_err(io_error(path))?;
         let Some(metadata) = found else { return Ok(false) };
         let uid = metadata.uid();
-        if uid != 0 && uid != geteuid().as_raw() {
+        if uid != 0 && uid != geteuid().as_raw() && !self.admins.contains(&uid) {
             return Err(TrustError::Owner { path: path.clone(), uid });
         }
         if metadata.is_symlink() {

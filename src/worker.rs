@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
@@ -133,7 +133,8 @@ fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
             return Ok(status);
         }
         if deadline.time_left().is_zero() {
-            return kill(child, Signal::SIGKILL).map(|()| status);
+            // With it goes any program that it is waiting for.
+            return killpg(child, Signal::SIGKILL).map(|()| status);
         }
         thread::sleep(Duration::from_micros(100));
     }

@@ -3,7 +3,7 @@
 use crate::job::Job;
 use crate::node::Leavers;
 use crate::report::{Event, Report};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Claim, Gpus, Scheduler};
 use crate::site::Site;
 
 pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
@@ -15,15 +15,19 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
         return Report::default();
     }
     site.with_node(dry_run, |node| {
-        let released = node.release(&leavers);
-        // A broken configuration is a fault, but only after the restore, and only on NVIDIA GPUs.
-        if let Some(error) = &site.config_error
-            && !scheduler
-                .assignment(&site.config, node.machine)
-                .is_ok_and(|given| given.gpus.is_empty())
-        {
-            node.events.send(Event::fault(error));
+        // Restoring comes first, whatever else is wrong.
+        let released = node.release(&leavers).err().map(Event::fault);
+        let faults: Vec<Event> =
+            site.config_error.iter().map(Event::fault).chain(released).collect();
+        let has_no_nvidia_gpus = || {
+            matches!(
+                scheduler.claim(&site.config, node.machine),
+                Ok(Claim { gpus: Gpus::None, .. })
+            )
+        };
+        if !faults.is_empty() && !has_no_nvidia_gpus() {
+            faults.into_iter().for_each(|fault| node.events.send(fault));
         }
-        Ok(released?)
+        Ok(())
     })
 }

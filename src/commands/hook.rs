@@ -4,52 +4,84 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{announce, epilog, print_changes, prolog};
 use crate::cli::{HookArgs, SiteArgs};
-use crate::config::OnFault;
+use crate::config::{Config, OnFault};
 use crate::environment::Environment;
 use crate::job::Job;
-use crate::report::{Outcome, Report};
+use crate::report::{Event, Outcome, Report};
 use crate::scheduler::{self, Scheduler, Stage};
 use crate::site::Site;
-use crate::{output, text};
+use crate::{output, sys, text};
 
-pub fn run(stage: Stage, args: &HookArgs, site: &SiteArgs, environment: &Environment) -> u8 {
-    let scheduler = scheduler::select(args, environment);
-    let outcome = catch_unwind(AssertUnwindSafe(|| match Site::open(site) {
-        Ok(site) => outcome(stage, &*scheduler, &site, args.dry_run),
-        Err(error) => {
-            output::complain(error);
-            Outcome::Fault
-        }
-    }));
-    scheduler.exit_status(stage, outcome.unwrap_or(Outcome::Fault))
+/// With a `usage_error`, the arguments are only as much as could be made out.
+pub fn run(
+    stage: Stage,
+    args: &HookArgs,
+    site: &SiteArgs,
+    environment: &Environment,
+    usage_error: Option<String>,
+) -> u8 {
+    let (scheduler, options) = scheduler::select(stage, args, environment);
+    let hook = Hook { stage, scheduler: &*scheduler, dry_run: args.dry_run };
+    let unforeseen = hook.exit_status(Outcome::Fault, &Config::default());
+    sys::exit_after(Config::default().timeout, unforeseen);
+
+    let usage_error = usage_error.or(options.err().map(|error| error.to_string()));
+    let run = || Some(hook.run(&Site::open(site).map_err(output::complain).ok()?, usage_error));
+    catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(unforeseen)
 }
 
-fn outcome(stage: Stage, scheduler: &dyn Scheduler, site: &Site, dry_run: bool) -> Outcome {
-    let mut report = Report::default();
-    let job = scheduler.job().map_err(|error| report.fail(error)).ok();
-    if let Some(job) = &job {
-        report = match stage {
-            Stage::Prolog => prolog::run(scheduler, job, site, dry_run),
-            Stage::Epilog => epilog::run(scheduler, job, site, dry_run),
+struct Hook<'a> {
+    stage: Stage,
+    scheduler: &'a dyn Scheduler,
+    dry_run: bool,
+}
+
+impl Hook<'_> {
+    fn run(&self, site: &Site, usage_error: Option<String>) -> u8 {
+        sys::exit_after(site.config.timeout, self.exit_status(Outcome::Fault, &site.config));
+        let job = usage_error
+            .map_or_else(|| self.scheduler.job().map_err(|error| error.to_string()), Err);
+        let mut report = match (&job, self.stage) {
+            (Ok(job), Stage::Prolog) => prolog::run(self.scheduler, job, site, self.dry_run),
+            (Ok(job), Stage::Epilog) => epilog::run(self.scheduler, job, site, self.dry_run),
+            (Err(error), _) => Report { events: vec![Event::fault(error)] },
         };
-    }
-    if dry_run {
-        print_changes(&report, dry_run);
-    }
-    let subject = job.as_ref().map_or_else(|| stage.to_string(), |job| subject(stage, job));
-    announce(site, &subject, &report, dry_run);
-    match report.outcome() {
-        Outcome::Fault if site.config.on_fault == OnFault::Continue => Outcome::Done,
-        outcome => outcome,
-    }
-}
+        if report.outcome() == Outcome::Fault {
+            report.events.extend(self.scheduler.users_share_in_faults().map(Event::Notice));
+        }
 
-fn subject(stage: Stage, job: &Job) -> String {
-    let is_plain =
-        |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
-    let user = job.user.as_deref().map(|name| match is_plain(name) {
-        true => text::escaped(name),
-        false => text::quoted(name),
-    });
-    format!("{stage} scheduler={} job={} user={}", job.scheduler, job.id, output::or_dash(user))
+        let status = self.exit_status(report.outcome(), &site.config);
+        // Standard output may be a pipe that the user has filled.
+        sys::exit_after(site.deadline.time_left(), status);
+        let subject = job.map_or_else(|_| self.stage.to_string(), |job| self.subject(&job));
+        if self.dry_run {
+            print_changes(&report, self.dry_run);
+        }
+        announce(site, &subject, &report, self.dry_run);
+        status
+    }
+
+    fn exit_status(&self, outcome: Outcome, config: &Config) -> u8 {
+        self.scheduler.exit_status(match outcome {
+            Outcome::Fault if config.on_fault == OnFault::Continue => Outcome::Done,
+            Outcome::Fault if self.scheduler.users_share_in_faults().is_some() => Outcome::Refused,
+            outcome => outcome,
+        })
+    }
+
+    fn subject(&self, job: &Job) -> String {
+        let is_plain =
+            |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+        let user = job.user.as_deref().map(|name| match is_plain(name) {
+            true => text::escaped(name),
+            false => text::quoted(name),
+        });
+        format!(
+            "{} scheduler={} job={} user={}",
+            self.stage,
+            job.scheduler,
+            job.id,
+            output::or_dash(user)
+        )
+    }
 }

@@ -5,6 +5,7 @@ pub mod hook;
 mod prolog;
 pub mod recover;
 pub mod status;
+pub mod sweep;
 pub mod task_prolog;
 
 use anstyle::Style;

@@ -2,55 +2,128 @@
 
 use std::error::Error;
 
-use crate::groups::Membership;
+use crate::gpu::GpuRef;
+use crate::groups;
 use crate::job::Job;
-use crate::node::Node;
+use crate::node::{Node, NodeError, Terms};
+use crate::policy::{Grant, Rules};
 use crate::report::{Event, Report};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Claim, Gpus, Scheduler, SchedulerError};
 use crate::site::Site;
+use crate::spool::Tidings;
 
 pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
     if !scheduler.may_have_gpus() {
         return Report::default();
     }
-    let mut report = site.with_node(dry_run, |node| prepare(node, scheduler, job, site));
+    let mut report = site.with_node(dry_run, |node| Prolog { node, scheduler, job, site }.run());
     if scheduler.needs_notes() && !dry_run {
         leave_note(&mut report, job, site);
     }
     report
 }
 
-fn prepare<'s>(
-    node: &Node,
-    scheduler: &dyn Scheduler,
-    job: &Job,
+struct Prolog<'a, 's> {
+    node: &'a Node<'a>,
+    scheduler: &'a dyn Scheduler,
+    job: &'a Job,
     site: &'s Site,
-) -> Result<(), Box<dyn Error + 's>> {
-    // An error here counts only once the node turns out to be NVIDIA's.
-    let assignment = scheduler.assignment(&site.config, node.machine);
-    if assignment.as_ref().is_ok_and(|assignment| assignment.gpus.is_empty()) {
-        return Ok(());
-    }
-    if let Some(error) = &site.config_error {
-        return Err(error.into());
-    }
-    if !node.machine.is_nvidia()? {
-        log::debug!("this node has no NVIDIA GPU");
-        return Ok(());
+}
+
+impl<'s> Prolog<'_, 's> {
+    fn run(&self) -> Result<(), Box<dyn Error + 's>> {
+        let Some(claim) = self.claim()? else { return Ok(()) };
+        if let Gpus::Named(names) = &claim.gpus {
+            self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
+        }
+        let grant = match self.rules().judge(&claim.requests) {
+            Ok(grant) => grant,
+            Err(refusal) => {
+                self.send(Event::refusal(refusal));
+                if !claim.mode_is_preset || self.node.idle_mode.is_none() {
+                    return Ok(());
+                }
+                // The scheduler has changed the mode all the same, and the epilog is to undo that.
+                Grant::default()
+            }
+        };
+        for notice in claim.notices.iter().chain(&grant.request.notices) {
+            self.send(Event::Notice(notice.clone()));
+        }
+        self.hold(&claim, &grant)
     }
 
-    let membership = Membership::of(job);
-    let rules = site.config.policy.rules_for(job, |group| membership.includes(group));
-    match rules.judge(&scheduler.requests()) {
-        Ok(grant) => {
-            for notice in &grant.request.notices {
-                node.events.send(Event::Notice(notice.clone()));
-            }
-            node.hold(job, &grant, &assignment?)?;
+    /// `None` if there is no more to do.
+    fn claim(&self) -> Result<Option<Claim>, Box<dyn Error + 's>> {
+        // An error here counts only once the node turns out to be NVIDIA's.
+        let claim = self.scheduler.claim(&self.site.config, self.node.machine);
+        if let Ok(Claim { gpus: Gpus::None, .. }) = claim {
+            return Ok(None);
         }
-        Err(refusal) => node.events.send(Event::Refusal(format!("request refused: {refusal}"))),
+        if let Some(error) = &self.site.config_error {
+            return Err(error.into());
+        }
+        match claim {
+            Ok(claim @ Claim { gpus: Gpus::NotHere, .. }) => Ok(Some(claim)),
+            _ if !self.node.machine.is_nvidia()? => Ok(None),
+            Err(SchedulerError::UsersDoing(why)) => {
+                self.send(Event::refusal(why));
+                Ok(None)
+            }
+            claim => Ok(Some(claim?)),
+        }
     }
-    Ok(())
+
+    fn rules(&self) -> Rules {
+        let policy = &self.site.config.policy;
+        let groups = groups::of(self.job, policy.groups(), self.node.deadline.time_left() / 4);
+        let groups = groups.map_err(|error| self.send(Event::Remark(error.to_string())));
+        policy.rules_for(self.job, &groups.unwrap_or_default())
+    }
+
+    fn hold(&self, claim: &Claim, grant: &Grant) -> Result<(), Box<dyn Error + 's>> {
+        let has_asked = grant.request.mode.is_some();
+        let mut instances = Vec::new();
+        let chosen = match &claim.gpus {
+            Gpus::None | Gpus::NotHere => return Ok(()),
+            Gpus::Unnamed(why) => {
+                self.send(if has_asked { Event::refusal(why) } else { Event::Remark(why.clone()) });
+                return Ok(());
+            }
+            Gpus::Named(names) => {
+                instances
+                    .extend(names.iter().filter(|name| matches!(name, GpuRef::MigInstance(_))));
+                self.node.open(names)?
+            }
+            Gpus::AnyFree { count, among } => match self.node.allocate(self.job, *count, among) {
+                Err(shortage @ NodeError::Shortage { .. }) => {
+                    self.send(Event::Shortage(shortage.to_string()));
+                    return Ok(());
+                }
+                chosen => chosen?,
+            },
+        };
+        for instance in &instances {
+            let why = format!("{instance} cannot take a compute mode: it is a MIG instance");
+            self.send(Event::skipped(why, has_asked));
+        }
+        if let Some(numbers) = claim.partial_view.clone().filter(|_| grant.mode.is_some()) {
+            self.send(Event::PartialView(numbers));
+        }
+        if !self.node.dry_run {
+            let uuids = chosen.gpus.iter().map(|gpu| gpu.uuid.to_string());
+            let names: Vec<String> =
+                uuids.chain(instances.iter().map(ToString::to_string)).collect();
+            self.scheduler.export(&names)?;
+        }
+        let shared = claim.shared || self.site.config.shared_gpus;
+        let terms = Terms { mode: grant.mode, has_asked, shared, keeps_mode: claim.mode_is_preset };
+        Ok(self.node.hold(self.job, &terms, chosen)?)
+    }
+
+    fn send(&self, event: Event) {
+        self.node.events.send(event);
+    }
 }
 
 fn leave_note(report: &mut Report, job: &Job, site: &Site) {
@@ -60,12 +133,18 @@ fn leave_note(report: &mut Report, job: &Job, site: &Site) {
         format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
     }));
     let refusal = report.refusal().map(str::to_owned);
-    let is_refused = refusal.is_some();
-    let has_news = !notices.is_empty();
-    match site.spool.leave_note(job, refusal, notices) {
+    let tidings = Tidings { refusal, notices, prepared_gpus: report.partial_view().cloned() };
+    let (is_refusal, is_empty) = (tidings.refusal.is_some(), tidings.is_empty());
+    match site.spool.leave_note(job, tidings) {
+        _ if is_empty => {}
         // Nothing else would stop the job.
-        Err(error) if is_refused => report.fail(error),
-        Err(error) if has_news => report.events.push(Event::Remark(error.to_string())),
-        _ => {}
+        Err(error) if is_refusal => report.fail(error),
+        Err(error) => report.events.push(Event::Remark(error.to_string())),
+        Ok(()) => report.events.extend(site.closed_to_users().map(|path| {
+            Event::Remark(format!(
+                "users cannot read {}, so this may not reach the job",
+                path.display()
+            ))
+        })),
     }
 }

@@ -10,14 +10,17 @@ use nix::unistd::getuid;
 
 use super::FAILURE;
 use crate::cli::SiteArgs;
+use crate::config::Config;
 use crate::environment::Environment;
 use crate::job::JobId;
-use crate::output;
-use crate::scheduler::slurm;
+use crate::scheduler::Kind;
 use crate::site::Site;
+use crate::spool::Tidings;
+use crate::{output, sys, text};
 
 pub fn run(site: &SiteArgs, environment: &Environment) -> u8 {
     // No problem of its own may fail a job.
+    sys::exit_after(Config::default().timeout, 0);
     let refused = catch_unwind(AssertUnwindSafe(|| relay(&Site::open(site).ok()?, environment)));
     if matches!(refused, Ok(Some(true))) { FAILURE } else { 0 }
 }
@@ -27,7 +30,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     let id: JobId = environment.text("SLURM_JOB_ID")?.parse().ok()?;
     // In a heterogeneous step every task is given the first component's id.
     let is_this_job = |scheduler: &str, job: &JobId, leader: &Option<JobId>| {
-        scheduler == slurm::NAME && (*job == id || leader.as_ref() == Some(&id))
+        scheduler == Kind::Slurm.name() && (*job == id || leader.as_ref() == Some(&id))
     };
     let uid = environment.number("SLURM_JOB_UID").unwrap_or(getuid().as_raw());
     let mut notes = site.spool.notes();
@@ -37,12 +40,15 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     });
 
     // Every task says why it stops, since the first to fail may get the others killed.
-    if let Some(refusal) = notes.iter().find_map(|note| note.refusal.as_ref()) {
+    if let Some(refusal) = notes.iter().find_map(|note| note.tidings.refusal.as_ref()) {
         tell(refusal);
         return Some(true);
     }
     if environment.number("SLURM_LOCALID").unwrap_or(0) == 0 {
-        notes.iter().flat_map(|note| &note.notices).for_each(|notice| tell(notice));
+        notes.iter().flat_map(|note| &note.tidings.notices).for_each(|notice| tell(notice));
+        if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), environment) {
+            tell(&notice);
+        }
         // From the records, since a job that came later may be the cause.
         for record in site.spool.readable_records() {
             let holder = record
@@ -55,6 +61,27 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         }
     }
     Some(false)
+}
+
+/// Unlike the prolog, a task is told of all its GPUs, whatever their types.
+fn unprepared<'t>(
+    tidings: impl Iterator<Item = &'t Tidings>,
+    environment: &Environment,
+) -> Option<String> {
+    let prepared: Vec<u32> =
+        tidings.flat_map(|tidings| tidings.prepared_gpus.iter().flatten()).copied().collect();
+    // In a step, SLURM_JOB_GPUS is whatever the batch script's node had.
+    let variable =
+        if environment.has("SLURM_STEP_ID") { "SLURM_STEP_GPUS" } else { "SLURM_JOB_GPUS" };
+    let own = environment.text(variable).filter(|_| !prepared.is_empty())?;
+    let is_missed = |number: &&str| number.parse().is_ok_and(|number| !prepared.contains(&number));
+    let missed: Vec<&str> = text::split_list(&own).filter(is_missed).collect();
+    (!missed.is_empty()).then(|| {
+        format!(
+            "the mode of GPU {} was not set: Slurm tells a prolog of only one of a job's GPU types",
+            missed.join(",")
+        )
+    })
 }
 
 /// Slurm reads each line as a command, so a message must never become two.

@@ -1,6 +1,7 @@
 //! The configuration file.
 
 mod mistake;
+mod schedulers;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,11 +9,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::gpu::GpuRef;
+pub use schedulers::{GpuOrder, GridEngine, Numbering, Pbs, Slurm, Torque};
+
+use crate::files;
 use crate::mode::Mode;
 use crate::policy::Policy;
 use crate::trust::{self, TrustError};
-use crate::{files, text};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
 const MOST_BYTES: u64 = 1024 * 1024;
@@ -35,12 +37,14 @@ pub struct Config {
     pub on_fault: OnFault,
     pub policy: Policy,
     pub slurm: Slurm,
+    pub gridengine: GridEngine,
+    pub pbs: Pbs,
+    pub torque: Torque,
 
     // Reserved: see `Config::keys_without_effect`.
     history_file: Option<PathBuf>,
     #[serde(deserialize_with = "some_any_case")]
     leftovers: Option<Leftovers>,
-    pbs: Pbs,
 }
 
 impl Default for Config {
@@ -55,9 +59,11 @@ impl Default for Config {
             on_fault: OnFault::Fail,
             policy: Policy::default(),
             slurm: Slurm::default(),
+            gridengine: GridEngine::default(),
+            pbs: Pbs::default(),
+            torque: Torque::default(),
             history_file: None,
             leftovers: None,
-            pbs: Pbs::default(),
         }
     }
 }
@@ -76,28 +82,6 @@ enum Leftovers {
     Warn,
     Fail,
     Kill,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Pbs {
-    home: Option<PathBuf>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Slurm {
-    pub gpu_order: GpuOrder,
-}
-
-/// Which card each of Slurm's GPU numbers stands for.
-#[derive(Debug, Default)]
-pub enum GpuOrder {
-    #[default]
-    Auto,
-    Nvml,
-    Minor,
-    Listed(Vec<GpuRef>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -127,12 +111,17 @@ impl Config {
         }
     }
 
-    /// Keeps each line above the first table that is good, given the good ones before it.
+    /// Keeps each line that is good, given the good ones before it. The policy is left out: it
+    /// may be long, and is never applied in part.
     fn salvage(text: &str) -> Self {
         let mut config = Self::default();
         let mut kept = String::new();
-        let lines = text.lines().map(str::trim).take_while(|line| !line.starts_with('['));
-        for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let mut in_policy = false;
+        let lines = text.lines().map(str::trim).filter(|line| {
+            in_policy = line.strip_prefix('[').map_or(in_policy, |table| table.contains("policy"));
+            !(in_policy || line.is_empty() || line.starts_with('#') || line.starts_with("policy"))
+        });
+        for line in lines {
             let longer = format!("{kept}{line}\n");
             if let Ok(parsed) = toml::from_str(&longer) {
                 (config, kept) = (parsed, longer);
@@ -147,7 +136,6 @@ impl Config {
             ("history_file", self.history_file.is_some()),
             ("leftovers", self.leftovers.is_some()),
             ("policy.power_watts", self.policy.power_watts.is_some()),
-            ("pbs.home", self.pbs.home.is_some()),
         ];
         reserved.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
     }
@@ -201,43 +189,4 @@ fn some_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     any_case(deserializer).map(Some)
-}
-
-impl<'de> Deserialize<'de> for GpuOrder {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "use \"auto\", \"nvml\", \"minor\" or a list of GPUs")]
-        enum Written {
-            Text(String),
-            Index(u32),
-            List(Vec<Written>),
-        }
-        fn flatten(written: Written) -> String {
-            match written {
-                Written::Text(text) => text,
-                Written::Index(index) => index.to_string(),
-                Written::List(items) => {
-                    items.into_iter().map(flatten).collect::<Vec<_>>().join(",")
-                }
-            }
-        }
-
-        let written = flatten(Written::deserialize(deserializer)?);
-        match written.trim().to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "nvml" => Ok(Self::Nvml),
-            "minor" => Ok(Self::Minor),
-            _ => match GpuRef::parse_list(&written) {
-                Ok(gpus) if !gpus.is_empty() && !gpus.contains(&GpuRef::All) => {
-                    Ok(Self::Listed(gpus))
-                }
-                Ok(_) => {
-                    Err(de::Error::custom(format!("{} gives no order", text::quoted(&written))))
-                }
-                Err(error) => Err(de::Error::custom(format!(
-                    "use \"auto\", \"nvml\", \"minor\" or a list of GPUs: {error}"
-                ))),
-            },
-        }
-    }
 }

@@ -33,6 +33,17 @@ impl Hardware for Host {
         device_files().next().is_some() || entries("/sys/bus/pci/devices").any(is_gpu)
     }
 
+    fn has_driver_library(&self) -> bool {
+        !matches!(library::load(&self.nvml_library, |_| Ok(())), Err(DriverError::NoLibrary(_)))
+    }
+
+    fn gpus_in_kernel(&self) -> usize {
+        // Either alone may be too many: a container sees the host's /sys, and sites make spare files.
+        let bound =
+            entries("/sys/bus/pci/drivers/nvidia").filter(|entry| entry.join("vendor").exists());
+        bound.count().min(device_files().count())
+    }
+
     fn hides_gpus(&self) -> bool {
         // Only a device cgroup answers EPERM. Unlike open, access does not wake the GPU.
         device_files().any(|file| access(&file, AccessFlags::R_OK) == Err(Errno::EPERM))

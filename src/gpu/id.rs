@@ -53,7 +53,7 @@ impl fmt::Display for GpuUuid {
 }
 
 /// Kept as numbers: NVML and the kernel write the same address differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct PciId {
     domain: u32,
@@ -105,7 +105,7 @@ impl fmt::Display for PciId {
 }
 
 /// What a person or a scheduler calls a GPU.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GpuRef {
     All,
     Index(u32),
@@ -129,6 +129,16 @@ impl GpuRef {
             }
         }
         Ok(gpus)
+    }
+
+    /// As one word, for a log line.
+    pub fn label(&self) -> String {
+        match self {
+            Self::All => "all".to_owned(),
+            Self::Index(index) => index.to_string(),
+            Self::Pci(pci) => pci.to_string(),
+            name => name.to_string().replace(' ', "-"),
+        }
     }
 
     fn parse(name: &str) -> Option<Vec<Self>> {

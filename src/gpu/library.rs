@@ -22,7 +22,7 @@ pub fn load<T>(
     let mut first_failure = None;
     for path in candidates(library) {
         if trust::exists(&path).map_err(|error| DriverError::UntrustedLibrary(error.to_string()))? {
-            log::debug!("loading {}", path.display());
+            log::debug!("NVML is at {}", path.display());
             match start(&path) {
                 // Perhaps the 32-bit one.
                 Err(error @ DriverError::NoLibrary(_)) => drop(first_failure.get_or_insert(error)),

@@ -2,14 +2,18 @@
 
 mod host;
 mod id;
+mod inventory;
 mod library;
 mod machine;
 mod nvml;
+mod open;
 mod simulator;
 
 pub use host::Host;
 pub use id::{BadGpuName, GpuRef, GpuUuid, PciId};
-pub use machine::{Card, Gpu, GpuError, Inventory, Machine, Survey};
+pub use inventory::Inventory;
+pub use machine::Machine;
+pub use open::{Card, Gpu, GpuError};
 pub use simulator::{SimulatedNode, SimulatorError};
 
 use crate::mode::Mode;
@@ -19,6 +23,9 @@ pub trait Hardware: Sync {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
     /// Whether anything but the driver's library shows an NVIDIA GPU.
     fn has_nvidia_gpu(&self) -> bool;
+    fn has_driver_library(&self) -> bool;
+    /// How many GPUs the kernel has given to NVIDIA's driver and shows to this process.
+    fn gpus_in_kernel(&self) -> usize;
     /// Whether a device cgroup keeps this process from some of the GPUs.
     fn hides_gpus(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;

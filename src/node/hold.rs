@@ -1,16 +1,27 @@
 //! Gives a job its GPUs: all of them, or none.
 
 use std::sync::mpsc;
-use std::thread;
+use std::thread::{self, Builder, Scope};
 use std::time::{Instant, SystemTime};
 
-use super::{Assignment, Node, NodeError};
-use crate::gpu::{Gpu, GpuError, GpuRef};
+use super::choose::Chosen;
+use super::{Node, NodeError};
+use crate::gpu::{Gpu, GpuError};
 use crate::job::Job;
 use crate::mode::Mode;
-use crate::policy::Grant;
 use crate::report::Event;
 use crate::spool::{Holder, Record, Slot, SpoolError};
+
+/// How a job is to hold its GPUs.
+pub struct Terms {
+    /// `None` is the mode of an idle GPU.
+    pub mode: Option<Mode>,
+    /// The mode is the user's own wish, not a default.
+    pub has_asked: bool,
+    pub shared: bool,
+    /// Without a `mode`, each GPU stays in the one it is in.
+    pub keeps_mode: bool,
+}
 
 /// One locked GPU: what is to become of it, and how to take that back.
 struct Step<'a> {
@@ -22,42 +33,26 @@ struct Step<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn hold(&self, job: &Job, grant: &Grant, assignment: &Assignment) -> Result<(), NodeError> {
+    pub fn hold(&self, job: &Job, terms: &Terms, mut chosen: Chosen<'a>) -> Result<(), NodeError> {
         let boot_id = self.machine.boot_id()?;
-        let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let holder = Holder::new(job, grant.mode, since);
-
-        let mut gpus = Vec::new();
-        for name in &assignment.gpus {
-            if let GpuRef::MigInstance(_) = name {
-                self.skip(
-                    grant,
-                    format!("{name} cannot take a compute mode: it is a MIG instance"),
-                );
-            }
-            gpus.extend(self.machine.find(name)?);
-        }
-        // The order in which everyone takes locks.
-        gpus.sort_by(|a, b| a.uuid.cmp(&b.uuid));
-        gpus.dedup_by(|a, b| a.uuid == b.uuid);
-
-        let shared = assignment.shared || self.shared_gpus;
         let mut steps = Vec::new();
-        for gpu in gpus {
-            match self.plan(gpu, &holder, shared, &boot_id) {
-                Err(NodeError::Gpu(why @ GpuError::Modeless { .. })) => self.skip(grant, why),
+        for gpu in chosen.gpus.drain(..) {
+            match self.plan(gpu, job, terms, &boot_id) {
+                Err(NodeError::Gpu(why @ GpuError::Modeless { .. })) => {
+                    self.events.send(Event::skipped(why, terms.has_asked))
+                }
                 step => steps.push(step?),
             }
         }
-        self.carry_out(steps, job, grant);
+        self.carry_out(steps, job, terms);
         Ok(())
     }
 
     fn plan(
         &self,
         gpu: Gpu<'a>,
-        holder: &Holder,
-        shared: bool,
+        job: &Job,
+        terms: &Terms,
         boot_id: &str,
     ) -> Result<Step<'a>, NodeError> {
         let slot = self.slot(&gpu.uuid)?;
@@ -71,13 +66,15 @@ impl<'a> Node<'a> {
         };
         let fresh = || Record::new(gpu.uuid.clone(), gpu.pci, boot_id, mode_before);
         let mut record = record_before.clone().unwrap_or_else(fresh);
-        for Holder { job, .. } in record.admit(holder.clone(), shared) {
+        let mode = terms.mode.or(terms.keeps_mode.then_some(mode_before));
+        let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        for Holder { job, .. } in record.admit(Holder::new(job, mode, since), terms.shared) {
             self.events.send(Event::Remark(format!("job {job} still held {}", gpu.uuid)));
         }
         Ok(Step { gpu, slot, mode_before, record_before, record })
     }
 
-    fn carry_out(&self, steps: Vec<Step<'a>>, job: &Job, grant: &Grant) {
+    fn carry_out(&self, steps: Vec<Step<'a>>, job: &Job, terms: &Terms) {
         let expected = steps.len();
         // The rest of the time is for rolling back.
         let give_up = Instant::now() + self.deadline.time_left().mul_f32(0.75);
@@ -86,7 +83,7 @@ impl<'a> Node<'a> {
             for mut step in steps {
                 let sender = sender.clone();
                 self.spawn(scope, move || {
-                    let applied = self.apply(&mut step, grant);
+                    let applied = self.apply(&mut step, terms);
                     let applied = applied.map_err(|error| self.events.send(Event::fault(error)));
                     drop(sender.send((step, applied.is_ok())));
                 });
@@ -108,16 +105,16 @@ impl<'a> Node<'a> {
         });
     }
 
-    fn apply(&self, step: &mut Step, grant: &Grant) -> Result<(), NodeError> {
+    fn apply(&self, step: &mut Step, terms: &Terms) -> Result<(), NodeError> {
         step.slot.store(Some(&step.record))?;
         match self.settle(&mut step.gpu, step.mode_before, step.record.target(self.idle_mode)) {
             Err(why @ GpuError::Modeless { .. }) => {
-                self.skip(grant, why);
+                self.events.send(Event::skipped(why, terms.has_asked));
                 step.slot.store(step.record_before.as_ref())?;
             }
             settled => {
                 settled?;
-                if let Some(notice) = step.record.overruling(grant.mode, self.idle_mode) {
+                if let Some(notice) = step.record.overruling(terms.mode, self.idle_mode) {
                     self.events.send(Event::Overruled(notice));
                 }
             }
@@ -141,9 +138,10 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Only a user who asked for a mode needs to hear that a GPU cannot take one.
-    fn skip(&self, grant: &Grant, why: impl ToString) {
-        let event = if grant.request.mode.is_some() { Event::Notice } else { Event::Remark };
-        self.events.send(event(why.to_string()));
+    /// Each GPU gets a thread, so that one that hangs does not hold up the others.
+    fn spawn<'scope>(&self, scope: &'scope Scope<'scope, '_>, work: impl FnOnce() + Send + 'scope) {
+        if let Err(error) = Builder::new().spawn_scoped(scope, work) {
+            self.events.send(Event::fault(NodeError::Thread(error)));
+        }
     }
 }

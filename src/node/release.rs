@@ -1,10 +1,11 @@
 //! Takes jobs off their GPUs and puts the GPUs back, from the spool alone.
 
-use std::thread;
+use std::time::SystemTime;
 
 use super::{Node, NodeError};
 use crate::gpu::{GpuError, GpuUuid};
 use crate::job::{Job, JobId};
+use crate::parallel;
 use crate::report::Event;
 use crate::spool::{Holder, Record};
 
@@ -15,15 +16,21 @@ pub enum Leavers<'a> {
     WithId(&'a JobId),
     /// Those that the spool already shows to be.
     Stale,
+    /// A scheduler's that it no longer lists. A list can miss a job that has only just begun.
+    Unlisted {
+        scheduler: &'a str,
+        running: &'a [String],
+        begun_before: SystemTime,
+    },
     All,
 }
 
 impl Leavers<'_> {
-    pub fn include(&self, scheduler: &str, id: &JobId) -> bool {
+    fn include(&self, scheduler: &str, id: &JobId) -> bool {
         match self {
             Self::Job(job) => job.scheduler == scheduler && job.id == *id,
             Self::WithId(wanted) => *wanted == id,
-            Self::Stale => false,
+            Self::Stale | Self::Unlisted { .. } => false,
             Self::All => true,
         }
     }
@@ -33,7 +40,12 @@ impl Leavers<'_> {
     }
 
     fn include_holder(&self, holder: &Holder) -> bool {
-        self.include(&holder.scheduler, &holder.job)
+        let Self::Unlisted { scheduler, running, begun_before } = self else {
+            return self.include(&holder.scheduler, &holder.job);
+        };
+        holder.scheduler == *scheduler
+            && !running.contains(&holder.job.to_string())
+            && humantime::parse_rfc3339(&holder.since).is_ok_and(|since| since <= *begun_before)
     }
 
     fn concern(&self, record: &Record, boot_id: &str) -> bool {
@@ -53,13 +65,10 @@ impl Node<'_> {
             Ok(record) => record.is_some_and(|record| leavers.concern(&record, boot_id)),
             Err(_) => true,
         });
-        thread::scope(|scope| {
-            for uuid in &uuids {
-                self.spawn(scope, move || {
-                    if let Err(error) = self.release_gpu(uuid, leavers, boot_id) {
-                        self.events.send(Event::fault(error));
-                    }
-                });
+        // Side by side, so that one that hangs does not hold up the others.
+        parallel::map(&uuids, |uuid| {
+            if let Err(error) = self.release_gpu(uuid, leavers, boot_id) {
+                self.events.send(Event::fault(error));
             }
         });
         if !self.dry_run {

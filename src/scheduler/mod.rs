@@ -1,16 +1,20 @@
 //! One adapter for each scheduler. An adapter knows nothing of NVML or the spool.
 
+mod gridengine;
 mod manual;
+mod numbering;
+mod pbs;
+mod program;
 pub mod slurm;
+mod torque;
 
 use std::fmt;
 
 use crate::cli::HookArgs;
 use crate::config::Config;
 use crate::environment::Environment;
-use crate::gpu::{BadGpuName, Inventory};
+use crate::gpu::{BadGpuName, GpuRef, Inventory};
 use crate::job::{BadJobId, Job};
-use crate::node::Assignment;
 use crate::report::Outcome;
 use crate::request::Source;
 
@@ -30,54 +34,213 @@ impl fmt::Display for Stage {
 }
 
 pub trait Scheduler {
-    /// Which job this is. It may not wait for anything: no deadline applies yet.
+    /// Which job this is. It runs outside the worker, so it should wait for nothing.
     fn job(&self) -> Result<Job, SchedulerError>;
 
-    /// `false` if it is plain, without any I/O, that the job has no GPUs on this node.
-    fn may_have_gpus(&self) -> bool;
+    /// `false` if it is plain, without any I/O, that the job has no GPUs.
+    fn may_have_gpus(&self) -> bool {
+        true
+    }
 
-    fn assignment(
-        &self,
-        config: &Config,
-        node: &dyn Inventory,
-    ) -> Result<Assignment, SchedulerError>;
+    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError>;
 
-    /// The places where the user may have written a request, strongest first.
-    fn requests(&self) -> Vec<Source>;
+    /// Tells the job which GPUs are its own, where the scheduler does not.
+    fn export(&self, _gpus: &[String]) -> Result<(), SchedulerError> {
+        Ok(())
+    }
 
     /// Whether a later hook must pass the prolog's words on, because its own reach nobody.
-    fn needs_notes(&self) -> bool;
+    fn needs_notes(&self) -> bool {
+        false
+    }
 
-    fn exit_status(&self, stage: Stage, outcome: Outcome) -> u8;
+    /// Why a fault in this run may be the user's doing rather than the node's.
+    fn users_share_in_faults(&self) -> Option<String> {
+        None
+    }
+
+    fn exit_status(&self, outcome: Outcome) -> u8 {
+        match outcome {
+            Outcome::Done => 0,
+            Outcome::Fault | Outcome::Shortage => 1,
+            Outcome::Refused => 3,
+        }
+    }
+}
+
+/// What a job has on this node, and what it asks for.
+#[derive(Default)]
+pub struct Claim {
+    pub gpus: Gpus,
+    /// The places where the user may have written a request, strongest first.
+    pub requests: Vec<Source>,
+    pub notices: Vec<String>,
+    /// The scheduler may give the GPUs to other jobs at the same time.
+    pub shared: bool,
+    /// The scheduler has set a mode itself, which a job that asks for nothing keeps.
+    pub mode_is_preset: bool,
+    /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.
+    pub partial_view: Option<Vec<u32>>,
+}
+
+#[derive(Default)]
+pub enum Gpus {
+    #[default]
+    None,
+    Named(Vec<GpuRef>),
+    /// The scheduler only counts GPUs, so gpumode chooses.
+    AnyFree {
+        count: usize,
+        among: Vec<GpuRef>,
+    },
+    /// None for this run to change, but the request is still to be judged.
+    NotHere,
+    /// The site's set-up does not name them, for this reason.
+    Unnamed(String),
+}
+
+impl Gpus {
+    fn named(gpus: Vec<GpuRef>) -> Self {
+        if gpus.is_empty() { Self::None } else { Self::Named(gpus) }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchedulerError {
     #[error("{0}")]
-    Usage(&'static str),
+    Usage(String),
+    /// The only one that is not the node's fault.
+    #[error("{0}")]
+    UsersDoing(String),
     #[error(transparent)]
     JobId(#[from] BadJobId),
     #[error(transparent)]
     GpuName(#[from] BadGpuName),
+    #[error(transparent)]
+    Program(program::ProgramError),
+    #[error("cannot tell which GPUs are the job's: {0}")]
+    Numbering(#[from] numbering::NumberingError),
     #[error("cannot tell which GPUs are the job's: {0}")]
     Slurm(#[from] slurm::LayoutError),
+    #[error(transparent)]
+    GridEngine(#[from] gridengine::GridEngineError),
+    #[error(transparent)]
+    Pbs(#[from] pbs::PbsError),
+    #[error("cannot tell which GPUs are the job's: {0}")]
+    Torque(#[from] torque::TorqueError),
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+impl From<program::ProgramError> for SchedulerError {
+    fn from(error: program::ProgramError) -> Self {
+        match error {
+            program::ProgramError::TooLong => Self::UsersDoing(error.to_string()),
+            error => Self::Program(error),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
 pub enum Kind {
-    /// Reads the job from the environment of a Prolog or Epilog
+    /// Reads the environment of a Prolog or Epilog
     Slurm,
-    /// Takes the job from --job, --gpus and --request
+    /// Takes -- $job_id $ja_task_id
+    GridEngine,
+    /// Takes --job, --user, --queue, --request and --placement from the mom hook
+    Pbs,
+    /// Takes the prologue's or epilogue's arguments after --
+    Torque,
+    /// Takes --job, --user, --queue, --gpus and --request
     Manual,
 }
 
-/// The adapter that the command line names, or else the one that the environment shows.
-pub fn select<'a>(args: &'a HookArgs, environment: &'a Environment) -> Box<dyn Scheduler + 'a> {
-    // Under Grid Engine a user can put SLURM_* names into a root hook's environment.
-    let under_slurm = !environment.has("SGE_JOB_SPOOL_DIR") && environment.has("SLURM_JOB_ID");
-    let detected = if under_slurm && !args.describes_job() { Kind::Slurm } else { Kind::Manual };
-    match args.scheduler.unwrap_or(detected) {
-        Kind::Slurm => Box::new(slurm::Slurm { args, environment }),
-        Kind::Manual => Box::new(manual::Manual { args }),
+impl Kind {
+    /// As the spool and the log have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Slurm => "slurm",
+            Self::GridEngine => "gridengine",
+            Self::Pbs => "pbs",
+            Self::Torque => "torque",
+            Self::Manual => "manual",
+        }
     }
+
+    fn detect(args: &HookArgs, environment: &Environment) -> Self {
+        let shows = |name| environment.is_defined(name);
+        if args.job.is_some() {
+            return if shows("PBS_CONF_FILE") { Self::Pbs } else { Self::Manual };
+        }
+        // First, since only there can a user put the others' names into a root hook's environment.
+        if shows("SGE_JOB_SPOOL_DIR") {
+            Self::GridEngine
+        } else if shows("SLURM_JOB_ID") {
+            Self::Slurm
+        } else if shows("PBS_MSHOST") {
+            Self::Torque
+        } else {
+            Self::Manual
+        }
+    }
+
+    /// Refuses an option that this scheduler would otherwise ignore.
+    fn check(self, args: &HookArgs) -> Result<(), SchedulerError> {
+        let described = [Self::Manual, Self::Pbs].as_slice();
+        let options = [
+            ("--job", args.job.is_some(), described),
+            ("--user", args.user.is_some(), described),
+            ("--queue", args.queue.is_some(), described),
+            ("--request", args.request.is_some(), described),
+            ("--gpus", args.gpus.is_some(), &[Self::Manual]),
+            ("--placement", args.placement, &[Self::Pbs]),
+            ("--judge-only", args.judge_only, &[Self::Pbs]),
+            ("an argument after --", !args.arguments.is_empty(), &[Self::GridEngine, Self::Torque]),
+        ];
+        match options.iter().find(|(_, is_given, takers)| *is_given && !takers.contains(&self)) {
+            Some((option, _, takers)) => Err(SchedulerError::Usage(format!(
+                "{option} is for --scheduler {}, not {}",
+                takers[0].name(),
+                self.name()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// A job of which only the id is known.
+    fn job(self, id: &str) -> Result<Job, SchedulerError> {
+        Ok(Job::new(self.name(), id.parse()?))
+    }
+
+    /// The job that --job, --user and --queue describe.
+    fn described_job(self, args: &HookArgs) -> Result<Job, SchedulerError> {
+        let no_job = "no job: give --job ID, or run this from a scheduler's prolog or epilog";
+        let id = args.job.as_deref().ok_or_else(|| SchedulerError::Usage(no_job.to_owned()))?;
+        Ok(Job { user: args.user.clone(), queue: args.queue.clone(), ..self.job(id)? })
+    }
+}
+
+/// The adapter that the command line names, or else the one that the environment shows, and
+/// whether the options suit it.
+pub fn select<'a>(
+    stage: Stage,
+    args: &'a HookArgs,
+    environment: &'a Environment,
+) -> (Box<dyn Scheduler + 'a>, Result<(), SchedulerError>) {
+    let kind = args.scheduler.unwrap_or_else(|| Kind::detect(args, environment));
+    let scheduler: Box<dyn Scheduler> = match kind {
+        Kind::Slurm => Box::new(slurm::Slurm { environment }),
+        Kind::GridEngine => Box::new(gridengine::GridEngine::new(stage, args)),
+        Kind::Pbs => Box::new(pbs::Pbs::new(args, environment)),
+        Kind::Torque => Box::new(torque::Torque { stage, args, environment }),
+        Kind::Manual => Box::new(manual::Manual { args }),
+    };
+    (scheduler, kind.check(args))
+}
+
+/// Whether two names are one host's. A short name matches a long one, but two domains must agree.
+fn is_same_host(a: &str, b: &str) -> bool {
+    let is_short_for = |short: &str, long: &str| {
+        long.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
+    };
+    a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
 }

@@ -11,6 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 
+pub use note::Tidings;
 pub use record::{Holder, Record};
 
 use crate::files::{self, if_present};
@@ -52,7 +53,7 @@ fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolE
 }
 
 pub struct Spool {
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Spool {
@@ -76,7 +77,8 @@ impl Spool {
         json_files(&self.folder.join(DAMAGED))
     }
 
-    /// Reads a record without its lock, so it may be out of date by the time it is used.
+    /// Reads a record without its lock, so it may be out of date by the time it is used. Holders
+    /// that their scheduler shows to be over come marked as ended.
     pub fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -103,23 +105,37 @@ impl Spool {
         if version > record::VERSION {
             return Err(SpoolError::Newer { path, version });
         }
-        let record: Record = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        let mut record: Record = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         if record.uuid != *uuid {
             return Err(damaged(&"it describes another GPU"));
         }
+        // If the scheduler's whole spool is out of reach, that says nothing of the job.
+        let is_gone = |path: &PathBuf| {
+            path.parent().is_some_and(Path::exists) && matches!(path.try_exists(), Ok(false))
+        };
+        record.end(|holder| holder.alive_while.as_ref().is_some_and(is_gone));
         Ok(Some(record))
     }
 
     /// Waits for the GPU's lock. To hold several, take them in the order of their UUIDs.
     pub fn lock(&self, uuid: &GpuUuid) -> Result<Slot<'_>, SpoolError> {
+        Ok(Slot { spool: self, uuid: uuid.clone(), lock: Some(self.take_lock(uuid.as_str())?) })
+    }
+
+    /// Held while choosing among free GPUs, and taken before any GPU's lock.
+    pub fn lock_allocation(&self) -> Result<File, SpoolError> {
+        self.take_lock("allocation")
+    }
+
+    fn take_lock(&self, name: &str) -> Result<File, SpoolError> {
         // Lock files are never removed: a waiter would end up locking a file that is gone.
-        let path = self.subfolder(LOCKS, PRIVATE)?.join(uuid.as_str());
+        let path = self.subfolder(LOCKS, PRIVATE)?.join(name);
         // Opened for reading if it can be, so that a read-only spool does not stop a restore.
         let create = |_| File::options().append(true).create(true).mode(0o600).open(&path);
         let file = File::open(&path).or_else(create).map_err(cannot("open", &path))?;
-        let _waiting = worker::waiting_for(format!("another gpumode, which has locked {uuid}"));
+        let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
         file.lock().map_err(cannot("lock", &path))?;
-        Ok(Slot { spool: self, uuid: uuid.clone(), lock: Some(file) })
+        Ok(file)
     }
 
     /// A slot for a dry run: it takes no lock, and what is stored in it goes nowhere.

@@ -18,20 +18,30 @@ pub struct Note {
     pub job: JobId,
     pub leader: Option<JobId>,
     pub uid: Option<u32>,
+    #[serde(flatten)]
+    pub tidings: Tidings,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tidings {
     /// Why the job may not run.
     pub refusal: Option<String>,
     pub notices: Vec<String>,
+    /// The scheduler's numbers for the GPUs that the prolog knew of, if the job may have more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared_gpus: Option<Vec<u32>>,
+}
+
+impl Tidings {
+    pub fn is_empty(&self) -> bool {
+        self.refusal.is_none() && self.notices.is_empty() && self.prepared_gpus.is_none()
+    }
 }
 
 impl Spool {
     /// Replaces whatever an earlier run of the job left. With nothing to tell there is no note.
-    pub fn leave_note(
-        &self,
-        job: &Job,
-        refusal: Option<String>,
-        notices: Vec<String>,
-    ) -> Result<(), SpoolError> {
-        if refusal.is_none() && notices.is_empty() {
+    pub fn leave_note(&self, job: &Job, tidings: Tidings) -> Result<(), SpoolError> {
+        if tidings.is_empty() {
             return self.remove_note(job.scheduler, &job.id);
         }
         let note = Note {
@@ -40,8 +50,7 @@ impl Spool {
             job: job.id.clone(),
             leader: job.leader.clone(),
             uid: job.uid,
-            refusal,
-            notices,
+            tidings,
         };
         self.subfolder(NOTES, PUBLIC)?;
         store(&self.note_path(job.scheduler, &job.id), Some(&note))

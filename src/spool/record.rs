@@ -1,5 +1,7 @@
 //! One GPU's record, and the state that follows from it. No I/O.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::{GpuUuid, PciId};
@@ -33,6 +35,9 @@ pub struct Holder {
     pub leader: Option<JobId>,
     pub owner: Option<String>,
     pub since: String,
+    /// A path that exists for just as long as the job does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alive_while: Option<PathBuf>,
     pub wants: Wants,
     /// The job is over, and stays here only until the GPU has been put back.
     pub ended: bool,
@@ -52,6 +57,7 @@ impl Holder {
             leader: job.leader.clone(),
             owner: job.user.clone(),
             since,
+            alive_while: job.alive_while.clone(),
             wants: Wants { mode },
             ended: false,
         }
@@ -75,8 +81,12 @@ impl Record {
 
     /// The mode the GPU should be in: the most permissive that a live holder wants.
     pub fn target(&self, idle_mode: Option<Mode>) -> Mode {
-        let idle = idle_mode.unwrap_or(self.baseline.mode);
-        self.live_holders().map(|holder| holder.wants.mode.unwrap_or(idle)).max().unwrap_or(idle)
+        let wishes = self.live_holders().map(|holder| self.wish(holder, idle_mode));
+        wishes.max().or(idle_mode).unwrap_or(self.baseline.mode)
+    }
+
+    fn wish(&self, holder: &Holder, idle_mode: Option<Mode>) -> Mode {
+        holder.wants.mode.or(idle_mode).unwrap_or(self.baseline.mode)
     }
 
     pub fn live_holders(&self) -> impl Iterator<Item = &Holder> {
@@ -88,13 +98,13 @@ impl Record {
         self.holders.is_empty() || self.holders.iter().any(|holder| holder.ended)
     }
 
-    /// Adds a holder, and returns the jobs that it took the GPU from. Unless the GPU is shared,
-    /// the scheduler's giving it to a newcomer proves that they are over.
+    /// Adds a holder, and returns the other jobs that it took the GPU from. Unless the GPU is
+    /// shared, or a job is known to be alive, its going to a newcomer proves that job over.
     pub fn admit(&mut self, newcomer: Holder, shared: bool) -> Vec<Holder> {
-        self.holders.retain(|holder| {
-            !holder.ended && (holder.scheduler != newcomer.scheduler || holder.job != newcomer.job)
-        });
-        let displaced = if shared { Vec::new() } else { std::mem::take(&mut self.holders) };
+        self.holders
+            .retain(|holder| holder.scheduler != newcomer.scheduler || holder.job != newcomer.job);
+        let stays = |holder: &Holder| !holder.ended && (shared || holder.alive_while.is_some());
+        let displaced = self.holders.extract_if(.., |holder| !stays(holder)).collect();
         self.holders.push(newcomer);
         displaced
     }
@@ -116,8 +126,10 @@ impl Record {
     pub fn overruling(&self, wanted: Option<Mode>, idle_mode: Option<Mode>) -> Option<String> {
         let target = self.target(idle_mode);
         let wanted = wanted.filter(|wanted| *wanted != target)?;
+        let wants_target = |holder: &&Holder| self.wish(holder, idle_mode) == target;
+        let winner = &self.live_holders().find(wants_target)?.job;
         Some(format!(
-            "{} is in {target} mode, not {wanted}: another job shares it, and the most \
+            "{} is in {target} mode, not {wanted}: job {winner} shares it, and the most \
              permissive request is in force",
             self.uuid
         ))

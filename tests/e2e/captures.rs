@@ -1,8 +1,6 @@
 //! Replays the environments that Slurm 22.05 gave its hooks, in tests/captures/slurm.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 
 use crate::node::*;
 
@@ -108,12 +106,7 @@ fn node_for(scenario: &str) -> Node {
 }
 
 fn replay(node: &Node, scenario: &str, hook: &str) -> Ran {
-    let capture =
-        fs::read(repository(&format!("tests/captures/slurm/{scenario}.{hook}.env"))).unwrap();
-    let variables = capture.split(|byte| *byte == b'\n').filter_map(|line| {
-        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b'=')?);
-        Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
-    });
+    let variables = captured_environment(&format!("slurm/{scenario}.{hook}.env"));
     run(node.command("").envs(variables).env("SLURM_CONF", node.path("slurm.conf")))
 }
 
@@ -147,7 +140,7 @@ fn every_prolog_sets_its_own_gpus_and_its_epilog_puts_them_back() {
         let prolog = replay(&node, scenario, "prolog").exits(0);
         assert_eq!(prolog.stderr.contains("refused"), asked == REFUSED, "{scenario}");
         assert_eq!((&*node.minors_in(mode), node.calls(SET)), (minors, minors.len()), "{scenario}");
-        replay(&node, scenario, "epilog").is_silent();
+        replay(&node, scenario, "epilog").says_nothing();
         assert_eq!(node.modes(), [baseline; 6], "{scenario}");
         assert!(
             node.files_in("spool").is_empty() && node.files_in("spool/notes").is_empty(),
@@ -163,7 +156,7 @@ fn an_epilog_whose_prolog_never_ran_does_nothing() {
     alone.retain(|scenario| !with_prolog.contains(scenario));
     assert!(!alone.is_empty());
     let node = Node::new();
-    alone.iter().for_each(|scenario| replay(&node, scenario, "epilog").is_silent());
+    alone.iter().for_each(|scenario| replay(&node, scenario, "epilog").says_nothing());
     assert_eq!(node.calls(""), 0);
 }
 
@@ -171,7 +164,7 @@ fn an_epilog_whose_prolog_never_ran_does_nothing() {
 fn the_controllers_hooks_and_a_contented_task_prolog_do_nothing() {
     let node = Node::new();
     for hook in ["prologctld", "epilogctld", "taskprolog"] {
-        replay(&node, "sbatch-2gpu", hook).is_silent();
+        replay(&node, "sbatch-2gpu", hook).says_nothing();
     }
     assert_eq!(node.calls(""), 0);
 }
@@ -183,7 +176,7 @@ fn two_shard_jobs_hold_one_gpu_together() {
     for (job, hook, shared) in
         [(3, "prolog", &[2][..]), (4, "prolog", &[2]), (4, "epilog", &[2]), (3, "epilog", &[])]
     {
-        replay(&node, &format!("sbatch-shard-job{job}"), hook).is_silent();
+        replay(&node, &format!("sbatch-shard-job{job}"), hook).says_nothing();
         assert_eq!(node.minors_in(S), shared);
     }
 }

@@ -21,9 +21,9 @@ fn a_gpu_can_be_named_in_every_way() {
         ("2,/dev/nvidia0,GPU-a0", &[0]),
         ("ALL", &[0, 1, 2, 3]),
     ] {
-        node.prolog(1, list, S).is_silent();
+        node.prolog(1, list, S).says_nothing();
         assert_eq!(node.minors_in(S), minors, "{list}");
-        node.epilog(1).is_silent();
+        node.epilog(1).says_nothing();
     }
 }
 
@@ -48,7 +48,7 @@ fn one_doubtful_name_and_no_gpu_changes() {
 #[test]
 fn an_empty_list_is_a_job_without_gpus() {
     let node = Node::new();
-    node.run("prolog --job 1 --gpus= --request gpu_mode=typo").is_silent();
+    node.run("prolog --job 1 --gpus= --request gpu_mode=typo").says_nothing();
     assert_eq!(node.calls(""), 0);
 }
 
@@ -58,7 +58,7 @@ fn a_job_id_cannot_be_a_path() {
     for id in ["../x", "a/b", &"9".repeat(129)] {
         node.run(&format!("prolog --gpus 0 --job {id}")).exits(1).says("is not a job id");
     }
-    node.run("prolog --gpus 0 --job 13[2].head-node").is_silent();
+    node.run("prolog --gpus 0 --job 13[2].head-node").says_nothing();
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_simulation_makes_its_own_node_and_stays_in_its_folder() {
     let node = Node::new();
     let folder = node.path("new/node");
     let simulate = |words| run(node.command(words).arg("--simulate").arg(&folder));
-    simulate("prolog --job 1 --gpus 3 --request prohibited").is_silent();
+    simulate("prolog --job 1 --gpus 3 --request prohibited").says_nothing();
     assert_eq!(Gpus { folder: folder.clone() }.modes(), [S, S, S, P]);
     assert_eq!(node.files_in("new/node/spool").len(), 1);
     assert!(fs::read_to_string(folder.join("syslog")).unwrap().contains("job=1"));
@@ -109,7 +109,7 @@ fn a_simulation_reads_the_configuration_in_its_folder() {
     run(Command::new(BINARY)
         .args(["prolog", "--job=1", "--gpus=0", "--simulate"])
         .arg(&node.folder))
-    .is_silent();
+    .says_nothing();
     assert_eq!(node.modes()[0], S);
     write(&node.path("node.json"), "{");
     node.simulate("status").exits(1).says("node.json");

@@ -18,6 +18,7 @@ fn an_unknown_key_names_its_line_and_the_nearest_key() {
             "[policy.user.bob]\nallowed_mode = []",
             r#"line 5: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
         ),
+        ("[torque]\nqstta = '/x'", "the nearest known key is torque.qstat"),
         ("[slrum]", "the nearest known key is slurm"),
     ] {
         node.configure(config);
@@ -58,7 +59,7 @@ fn a_file_saved_on_windows_reads_the_same() {
     let node = Node::new();
     let config = b"\xef\xbb\xbf# Ren\xe9's\r\n[policy]\r\ndefault_mode = \"PROHIBITED\" \r\n";
     write(&node.path("site.toml"), config);
-    node.simulate("prolog --job 1 --gpus 0").is_silent();
+    node.simulate("prolog --job 1 --gpus 0").says_nothing();
     assert_eq!(node.modes()[0], P);
 }
 
@@ -109,10 +110,8 @@ fn the_shipped_configurations_load() {
 #[test]
 fn reserved_keys_are_accepted_and_status_says_that_they_do_nothing() {
     let node = Node::new();
-    node.configure(
-        "history_file = '/x'\nleftovers = 'kill'\npolicy.power_watts = [200, 700]\npbs.home = '/y'",
-    );
-    node.prolog(1, "0", S).is_silent();
+    node.configure("history_file = '/x'\nleftovers = 'kill'\npolicy.power_watts = [200, 700]");
+    node.prolog(1, "0", S).says_nothing();
     let status = node.run("status").exits(0).says("leftovers is set, but has no effect");
-    assert_eq!(status.stderr.lines().count(), 4);
+    assert_eq!(status.stderr.lines().count(), 3);
 }

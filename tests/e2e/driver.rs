@@ -29,7 +29,7 @@ fn a_rollback_leaves_a_sharing_job_as_it_was() {
 }
 
 #[test]
-fn a_mode_that_does_not_read_back_is_a_fault_both_ways() {
+fn a_mode_that_does_not_read_back_faults_with_both_ways() {
     let node = Node::new();
     node.prolog(1, "0", S).exits(0);
     node.quirk(SET, None, "ignore");
@@ -47,17 +47,17 @@ fn a_lost_gpu_keeps_its_record_and_does_not_stop_the_others() {
     assert_eq!(node.modes(), [E, S, E, E]);
     node.run("recover").exits(1);
     node.set(1, "state", "ok");
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }
 
 #[test]
-fn a_lost_gpu_is_a_fault_only_for_the_job_that_has_it() {
+fn a_lost_gpu_faults_with_only_for_the_job_that_has_it() {
     let node = Node::with_minors(&[3, 2, 1, 0]);
     node.set(0, "state", "lost");
     for name in ["/dev/nvidia0", &uuid(0), "3"] {
-        node.prolog(1, name, S).is_silent();
-        node.epilog(1).is_silent();
+        node.prolog(1, name, S).says_nothing();
+        node.epilog(1).says_nothing();
     }
     node.prolog(2, "/dev/nvidia2,/dev/nvidia3", S).exits(1).says("lost");
     node.assert_pristine();
@@ -73,7 +73,7 @@ fn a_restore_goes_by_uuid_when_cards_have_moved() {
         state["gpus"][1]["pci"] = json!("00000000:1B:00.0");
         state["gpus"][0]["mode"] = json!(P);
     });
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     assert_eq!(node.modes(), [P, E, E, E]);
 }
 
@@ -148,7 +148,7 @@ fn a_slow_driver_is_waited_for() {
     let node = Node::new();
     node.quirk(INIT, None, json!({"delay_ms": 300}));
     node.quirk(SET, Some(0), json!({"delay_ms": 300}));
-    node.prolog(1, "0,1", S).is_silent();
+    node.prolog(1, "0,1", S).says_nothing();
     assert_eq!(node.modes(), [S, S, E, E]);
 }
 
@@ -158,7 +158,7 @@ fn a_driver_that_fails_only_to_shut_down_spoils_nothing() {
         let node = Node::new();
         node.configure("timeout_seconds = 3");
         node.quirk("nvmlShutdown", None, effect);
-        node.prolog(1, "0", S).is_silent();
+        node.prolog(1, "0", S).says_nothing();
         assert_eq!(node.modes()[0], S);
     }
 }
@@ -181,7 +181,7 @@ fn a_mig_gpu_is_skipped_with_a_notice() {
     node.set(1, "mig", ["3g.20gb"].as_slice());
     node.prolog(1, "0,1", S).exits(0).says("cannot take a compute mode: it is in MIG mode");
     assert_eq!(node.modes(), [S, E, E, E]);
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }
 
@@ -196,9 +196,9 @@ fn a_function_that_an_old_driver_lacks_breaks_nothing_else() {
     ] {
         let node = Node::new();
         node.remove_function(function);
-        node.prolog(1, "2", S).is_silent();
+        node.prolog(1, "2", S).says_nothing();
         node.run("status").exits(0).says("held");
-        node.epilog(1).is_silent();
+        node.epilog(1).says_nothing();
         assert_eq!((node.calls(SET), node.calls(function)), (2, 0), "{function}");
         node.assert_pristine();
     }
@@ -218,8 +218,8 @@ fn a_driver_without_compute_modes_gives_a_notice() {
 fn a_node_without_nvidia_gpus_has_nothing_to_do_even_for_a_typo() {
     let node = Node::with_minors(&[]);
     node.quirk(INIT, None, json!({"fail": "driver_not_loaded"}));
-    node.simulate("prolog --job 1 --gpus 0 --request gpu_mode=typo").is_silent();
-    node.simulate("epilog --job 1").is_silent();
+    node.simulate("prolog --job 1 --gpus 0 --request gpu_mode=typo").says_nothing();
+    node.simulate("epilog --job 1").says_nothing();
     node.simulate("status").exits(0).says("no NVIDIA GPU");
 }
 
@@ -243,4 +243,15 @@ fn on_fault_continue_logs_the_fault_and_lets_the_job_run() {
     assert!(node.syslog.lines()[0].contains("outcome=fault"));
     job.task_prolog().exits(0).says("may not be in the mode it expects");
     node.prolog(2, "1", "typo").exits(3);
+}
+
+#[test]
+fn gpus_are_woken_side_by_side() {
+    const WAKE: &str = "nvmlDeviceGetHandleByIndex_v2";
+    let node = Node::new();
+    node.quirk(WAKE, None, "hang");
+    let mut prolog = node.start("prolog --job 1 --gpus all");
+    wait_until("all four are being woken", || node.calls(WAKE) == 4);
+    prolog.kill().unwrap();
+    finish(prolog);
 }

@@ -9,7 +9,7 @@ use crate::node::*;
 fn slurms_gpu_0_is_nvidia0_though_nvml_calls_it_6() {
     let node = Node::with_minors(&[2, 3, 4, 5, 6, 7, 0, 1]);
     node.slurm_files("", "Name=gpu File=/dev/nvidia[0-7]");
-    node.slurm_job(1, "0").asking(S).prolog().is_silent();
+    node.slurm_job(1, "0").asking(S).prolog().says_nothing();
     assert_eq!(node.modes(), [E, E, E, E, E, E, S, E]);
 }
 
@@ -44,11 +44,11 @@ fn a_shared_gpu_is_restored_once_by_whichever_job_ends_last() {
         let node = Node::new();
         let job =
             |id| node.slurm_job(id, "0").asking(S).with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "0");
-        job(1).prolog().is_silent();
-        job(2).prolog().is_silent();
-        job(first).epilog().is_silent();
+        job(1).prolog().says_nothing();
+        job(2).prolog().says_nothing();
+        job(first).epilog().says_nothing();
         assert_eq!(node.modes()[0], S);
-        job(last).epilog().is_silent();
+        job(last).epilog().says_nothing();
         node.assert_pristine();
         assert_eq!(node.calls(SET), 2);
     }
@@ -59,8 +59,7 @@ fn a_shared_gpu_is_restored_once_by_whichever_job_ends_last() {
 fn a_failure_is_explained_in_one_log_line_without_asking_the_controller() {
     let node = Node::new();
     for program in ["scontrol", "squeue"] {
-        write(&node.path(program), format!("#!/bin/sh\n: >{}\n", node.path("called").display()));
-        chmod(&node.path(program), 0o755);
+        node.script(program, &format!(": >{}", node.path("called").display()));
     }
     node.quirk(SET, Some(1), json!({"fail": "gpu_lost"}));
     node.slurm_job(77, "0,1").asking(S).with("PATH", &node.folder).prolog().exits(1);

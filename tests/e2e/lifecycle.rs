@@ -6,9 +6,9 @@ use crate::node::*;
 fn a_job_gets_its_mode_and_each_gpu_gets_its_own_back() {
     let node = Node::new();
     node.set(2, "mode", P);
-    node.prolog(1, "1,2", S).is_silent();
+    node.prolog(1, "1,2", S).says_nothing();
     assert_eq!(node.modes(), [E, S, S, E]);
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     assert_eq!(node.modes(), [E, E, P, E]);
     assert!(node.files_in("spool").is_empty());
 }
@@ -27,10 +27,10 @@ fn nvml_starts_once_a_run_and_nothing_right_is_set() {
 fn repeated_hooks_keep_the_first_baseline() {
     let node = Node::new();
     node.prolog(1, "0", S).exits(0);
-    node.prolog(1, "0", S).is_silent();
+    node.prolog(1, "0", S).says_nothing();
     assert_eq!(node.record(0)["holders"].as_array().unwrap().len(), 1);
-    node.epilog(1).is_silent();
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }
 
@@ -38,7 +38,7 @@ fn repeated_hooks_keep_the_first_baseline() {
 fn an_epilog_without_a_prolog_does_not_even_load_nvml() {
     let node = Node::new();
     node.configure("idle_mode = 'prohibited'");
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     assert_eq!(node.calls(""), 0);
 }
 
@@ -86,11 +86,11 @@ fn idle_mode_replaces_the_baseline() {
 fn on_a_shared_gpu_the_most_permissive_request_is_in_force() {
     let node = Node::new();
     node.configure("shared_gpus = true");
-    node.prolog(1, "0", P).is_silent();
-    node.prolog(2, "0", S).is_silent();
+    node.prolog(1, "0", P).says_nothing();
+    node.prolog(2, "0", S).says_nothing();
     node.prolog(3, "0", E).exits(0).says("is in shared mode, not exclusive");
     for (leaver, mode) in [(2, E), (3, P), (1, E)] {
-        node.epilog(leaver).is_silent();
+        node.epilog(leaver).says_nothing();
         assert_eq!(node.modes()[0], mode);
     }
     node.assert_pristine();
@@ -111,7 +111,7 @@ fn concurrent_hooks_lose_no_holder_and_do_not_deadlock() {
     node.configure("shared_gpus = true\ntimeout_seconds = 120");
     let all_at_once = |words: &dyn Fn(usize) -> String| {
         let children: Vec<_> = (0..12).map(|job| node.start(&words(job))).collect();
-        children.into_iter().for_each(|child| finish(child).is_silent());
+        children.into_iter().for_each(|child| finish(child).says_nothing());
     };
     all_at_once(&|job| {
         format!("prolog --job {job} --gpus {} --request shared", ["0-3", "3,2,1,0"][job % 2])
@@ -137,7 +137,7 @@ fn a_prolog_killed_halfway_is_undone_by_the_epilog() {
     prolog.kill().unwrap();
     finish(prolog);
     node.mend();
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }
 
@@ -186,4 +186,18 @@ fn a_dry_run_shows_the_gpus_and_the_change_and_leaves_no_trace() {
     let record = node.record(1);
     node.run("epilog --job 1 --dry-run").exits(0).says(&format!("{}  shared  exclusive", uuid(1)));
     assert_eq!((node.modes(), node.record(1)), (vec![S.into(), S.into()], record));
+}
+
+#[test]
+fn a_sweep_restores_one_schedulers_unlisted_jobs_once_they_are_old_enough() {
+    let node = Node::new();
+    node.prolog(1, "0", S).exits(0);
+    node.prolog(2, "1", S).exits(0);
+    node.slurm_job(3, "2").asking(S).prolog().exits(0);
+    node.syslog.lines();
+    node.run("sweep --scheduler manual").says_nothing();
+    assert!(node.modes() == [S, S, S, E] && node.syslog.lines().is_empty());
+    node.run("sweep --scheduler manual --grace 0 -- 2").says_nothing();
+    assert_eq!(node.modes(), [E, S, S, E]);
+    assert!(node.syslog.lines()[0].contains("sweep scheduler=manual outcome=done"));
 }

@@ -43,13 +43,15 @@ fn each_run_logs_its_job_user_gpus_and_change_or_cause() {
     node.prolog(9, "0", "x");
     expect(
         "<29>",
-        "prolog scheduler=manual job=9 user=alice outcome=refused gpus=none | request refused: --request: \"x\" is not a GPU mode; gpu_mode may be shared, exclusive or prohibited",
+        "prolog scheduler=manual job=9 user=alice outcome=refused gpus=0 | request refused: --request: \"x\" is not a GPU mode; gpu_mode may be shared, exclusive or prohibited",
     );
     node.prolog(9, "4", S);
     expect(
         "<27>",
-        "prolog scheduler=manual job=9 user=alice outcome=fault gpus=none | cannot open GPU 4: no such GPU on this node",
+        "prolog scheduler=manual job=9 user=alice outcome=fault gpus=4 | cannot open GPU 4: no such GPU on this node",
     );
+    node.run("epilog --bogus");
+    expect("<27>", "epilog outcome=fault gpus=none | bad command line: unexpected argument found");
     node.run("recover --all");
     expect("<30>", "recover jobs=all outcome=done gpus=none");
 }
@@ -74,9 +76,9 @@ fn a_log_daemon_that_is_stalled_or_gone_fails_no_job() {
         sent.take_while(Result::is_ok).count()
     };
     while filler() > 0 {}
-    node.prolog(1, "0", S).is_silent();
+    node.prolog(1, "0", S).says_nothing();
     std::fs::remove_file(node.path("syslog.socket")).unwrap();
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }
 
@@ -86,7 +88,7 @@ fn a_log_daemon_on_a_stream_socket_is_reached_too() {
     let listener = UnixListener::bind(node.path("stream.socket")).unwrap();
     listener.set_nonblocking(true).unwrap();
     node.reconfigure("syslog.socket", "stream.socket");
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     let mut line = String::new();
     listener.accept().unwrap().0.read_to_string(&mut line).unwrap();
     assert!(line.contains("epilog scheduler=manual job=1"));

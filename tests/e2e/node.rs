@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -65,6 +66,13 @@ impl Node {
     pub fn slurm_files(&self, slurm_conf: &str, gres_conf: &str) {
         write(&self.path("slurm.conf"), slurm_conf);
         write(&self.path("gres.conf"), gres_conf);
+    }
+
+    /// Writes a shell script.
+    pub fn script(&self, name: &str, body: &str) -> PathBuf {
+        write(&self.path(name), format!("#!/bin/sh\n{body}\n"));
+        chmod(&self.path(name), 0o755);
+        self.path(name)
     }
 
     /// Takes a function out of the library, as an older driver lacks it.
@@ -158,6 +166,21 @@ pub fn run(command: &mut Command) -> Ran {
     command.output().unwrap().into()
 }
 
+/// The variables in a capture, one a line.
+pub fn captured_environment(path: &str) -> Vec<(OsString, OsString)> {
+    let capture = fs::read(repository(&format!("tests/captures/{path}"))).unwrap();
+    let variables = capture.split(|byte| *byte == b'\n').filter_map(|line| {
+        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b'=')?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    });
+    variables.collect()
+}
+
+pub fn captured_json(path: &str) -> Value {
+    serde_json::from_slice(&fs::read(repository(&format!("tests/captures/{path}.json"))).unwrap())
+        .unwrap()
+}
+
 pub fn finish(child: Child) -> Ran {
     child.wait_with_output().unwrap().into()
 }
@@ -193,6 +216,10 @@ impl SlurmJob<'_> {
         self.hook("prolog_slurmd", "")
     }
 
+    pub fn simulated_prolog(&self) -> Ran {
+        self.hook("prolog_slurmd", &format!("--simulate {}", self.node.folder.display()))
+    }
+
     pub fn task_prolog(&self) -> Ran {
         self.hook("prolog_task", "")
     }
@@ -214,7 +241,7 @@ impl SlurmJob<'_> {
 
     /// The prolog must fail for this reason, and change nothing.
     #[track_caller]
-    pub fn is_a_fault(self, cause: &str) {
+    pub fn faults_with(self, cause: &str) {
         let job = self.asking(S);
         let sets = job.node.calls(SET);
         job.prolog().exits(1).says(cause);

@@ -8,8 +8,8 @@ use crate::node::*;
 fn the_default_mode_is_for_jobs_that_ask_for_nothing() {
     let node = Node::new();
     node.configure("[policy]\ndefault_mode = 'shared'");
-    node.prolog(1, "0", "").is_silent();
-    node.prolog(2, "1", P).is_silent();
+    node.prolog(1, "0", "").says_nothing();
+    node.prolog(2, "1", P).says_nothing();
     assert_eq!(node.modes(), [S, P, E, E]);
 }
 
@@ -49,7 +49,7 @@ fn a_user_beats_a_group_which_beats_a_partition_key_by_key() {
         (job("debug", "700", "alice"), P),
         (job("debug", "700", "bob"), E),
     ] {
-        job.prolog().is_silent();
+        job.prolog().says_nothing();
         assert_eq!(node.modes()[0], default);
         job.asking(E).prolog().says("gpu_mode may be shared");
     }
@@ -67,7 +67,7 @@ fn of_a_users_groups_the_one_written_first_wins() {
     for (tables, mode) in [([unknown, &by_name, by_number], S), ([unknown, by_number, &by_name], P)]
     {
         node.configure(&tables.concat());
-        node.slurm_job(1, "0").with("SLURM_JOB_USER", &user.name).prolog().is_silent();
+        node.slurm_job(1, "0").with("SLURM_JOB_USER", &user.name).prolog().says_nothing();
         assert_eq!(node.modes()[0], mode);
     }
 }
@@ -76,7 +76,7 @@ fn of_a_users_groups_the_one_written_first_wins() {
 fn the_manual_scheduler_takes_its_queue_from_the_command_line() {
     let node = Node::new();
     node.configure("[policy.queue.'all.q']\ndefault_mode = 'shared'");
-    node.run("prolog --job 1 --gpus 0 --queue all.q").is_silent();
-    node.run("prolog --job 2 --gpus 1 --queue other.q").is_silent();
+    node.run("prolog --job 1 --gpus 0 --queue all.q").says_nothing();
+    node.run("prolog --job 2 --gpus 1 --queue other.q").says_nothing();
     assert_eq!(node.modes(), [S, E, E, E]);
 }

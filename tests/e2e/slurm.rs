@@ -23,8 +23,8 @@ fn each_source_of_a_request_beats_the_weaker_ones() {
     let mut job = node.slurm_job(1, "0");
     for (variable, value, mode) in sources {
         job = job.with(variable, value);
-        job.prolog().is_silent();
-        job.task_prolog().is_silent();
+        job.prolog().says_nothing();
+        job.task_prolog().says_nothing();
         assert_eq!(node.modes()[0], mode, "{variable}");
     }
 }
@@ -52,15 +52,15 @@ fn a_refusal_leaves_the_node_in_service_and_stops_the_job() {
             "print gpumode: request refused: {cause}; gpu_mode may be shared, exclusive or prohibited\n"
         );
         assert_eq!(job.task_prolog().exits(1).stdout, told);
-        node.slurm_job(2, "1").task_prolog().is_silent();
-        job.epilog().is_silent();
+        node.slurm_job(2, "1").task_prolog().says_nothing();
+        job.epilog().says_nothing();
         node.assert_pristine();
     }
     assert_eq!(node.calls(SET), 0);
 }
 
 #[test]
-fn a_refusal_that_cannot_be_passed_on_is_a_fault() {
+fn a_refusal_that_cannot_be_passed_on_faults_with() {
     let node = Node::new();
     make_folder(&node.path("spool"));
     write(&node.path("spool/notes"), "in the way");
@@ -72,15 +72,15 @@ fn a_requeued_job_is_judged_afresh() {
     let node = Node::new();
     node.slurm_job(1, "0").asking("typo").prolog().exits(0);
     let again = node.slurm_job(1, "0").asking(S);
-    again.prolog().is_silent();
-    again.task_prolog().is_silent();
+    again.prolog().says_nothing();
+    again.task_prolog().says_nothing();
 }
 
 #[test]
 fn a_comment_may_hold_any_bytes() {
     let node = Node::new();
     let comment = OsStr::from_bytes(b"caf\xe9 $(reboot)\ngpu_mode=shared\n\xff");
-    node.slurm_job(1, "0").with(COMMENT, comment).prolog().is_silent();
+    node.slurm_job(1, "0").with(COMMENT, comment).prolog().says_nothing();
     assert_eq!(node.modes()[0], S);
 }
 
@@ -99,7 +99,7 @@ fn a_notice_is_printed_once_a_node_and_stops_nothing() {
     job.prolog().exits(0);
     let job = job.with("SLURM_LOCALID", "0");
     job.task_prolog().exits(0).says("print gpumode: --comment: exclusive_thread no longer exists");
-    job.with("SLURM_LOCALID", "1").task_prolog().is_silent();
+    job.with("SLURM_LOCALID", "1").task_prolog().says_nothing();
 }
 
 #[test]
@@ -107,18 +107,18 @@ fn a_job_hears_when_a_later_one_has_overruled_it() {
     let node = Node::new();
     node.slurm_files("NodeName=n1 Gres=gpu:4,shard:8", "Name=gpu File=/dev/nvidia[0-3]");
     let (first, second) = (node.slurm_job(1, "0").asking(E), node.slurm_job(2, "0").asking(S));
-    first.prolog().is_silent();
-    second.prolog().is_silent();
+    first.prolog().says_nothing();
+    second.prolog().says_nothing();
     first.task_prolog().exits(0).says("is in shared mode, not exclusive");
-    second.task_prolog().is_silent();
-    second.epilog().is_silent();
-    first.task_prolog().is_silent();
+    second.task_prolog().says_nothing();
+    second.epilog().says_nothing();
+    first.task_prolog().says_nothing();
 }
 
 #[test]
 fn the_task_prolog_changes_nothing_and_logs_nothing() {
     let node = Node::new();
-    node.slurm_job(1, "0").asking(S).task_prolog().is_silent();
+    node.slurm_job(1, "0").asking(S).task_prolog().says_nothing();
     assert!(node.calls("") == 0 && !node.path("spool").exists() && node.syslog.lines().is_empty());
 }
 
@@ -129,15 +129,15 @@ fn the_task_prolog_fails_no_job_over_a_problem_of_its_own() {
     job.prolog().exits(0);
     let note = node.files_in("spool/notes").remove(0);
     for id in ["", "../notes/slurm.1"] {
-        node.slurm_job(1, "0").with("SLURM_JOB_ID", id).task_prolog().is_silent();
+        node.slurm_job(1, "0").with("SLURM_JOB_ID", id).task_prolog().says_nothing();
     }
-    node.slurm_job(1, "0").with("SLURM_JOB_UID", "5").task_prolog().is_silent();
+    node.slurm_job(1, "0").with("SLURM_JOB_UID", "5").task_prolog().says_nothing();
     chmod(&note, 0o666);
-    job.task_prolog().is_silent();
+    job.task_prolog().says_nothing();
     write(&note, "{");
-    job.task_prolog().is_silent();
+    job.task_prolog().says_nothing();
     node.configure("nonsense");
-    job.task_prolog().is_silent();
+    job.task_prolog().says_nothing();
 }
 
 #[test]
@@ -149,9 +149,9 @@ fn a_job_without_gpus_cannot_fail_and_never_loads_nvml() {
     node.configure("nonsense");
     fs::remove_file(node.path("gres.conf")).unwrap();
     let job = node.slurm_job(1, "").asking("typo");
-    job.prolog().is_silent();
-    job.task_prolog().is_silent();
-    job.epilog().is_silent();
+    job.prolog().says_nothing();
+    job.task_prolog().says_nothing();
+    job.epilog().says_nothing();
     assert_eq!(node.calls(""), calls);
 }
 
@@ -161,7 +161,7 @@ fn an_epilog_needs_nothing_but_the_spool() {
     node.slurm_job(1, "2").asking(S).prolog().exits(0);
     node.configure("policy.allowed_modes = []");
     fs::remove_file(node.path("gres.conf")).unwrap();
-    node.slurm_job(1, "").asking("typo").epilog().is_silent();
+    node.slurm_job(1, "").asking("typo").epilog().says_nothing();
     node.assert_pristine();
 }
 
@@ -170,11 +170,13 @@ fn a_script_can_name_the_hook_itself() {
     let node = Node::new();
     let job = node.slurm_job(1, "0").asking(S);
     job.hook("", "prolog --dry-run").exits(0).says("/dev/nvidia0");
-    job.hook("", "prolog").is_silent();
+    job.hook("", "prolog").says_nothing();
     assert_eq!(node.modes()[0], S);
-    job.hook("", "epilog --scheduler slurm").is_silent();
+    job.hook("", "epilog --scheduler slurm").says_nothing();
     node.assert_pristine();
-    job.hook("", "prolog --scheduler slurm --gpus 3").exits(1).says("are for --scheduler manual");
+    job.hook("", "prolog --scheduler slurm --gpus 3")
+        .exits(1)
+        .says("--gpus is for --scheduler manual");
 }
 
 #[test]
@@ -182,6 +184,14 @@ fn slurms_names_in_a_grid_engine_hook_are_not_believed() {
     let node = Node::new();
     let forged = node.slurm_job(1, "0").asking(S).with("SGE_JOB_SPOOL_DIR", "/spool");
     forged.prolog().exits(1);
-    forged.hook("", "prolog").exits(1);
+    forged.hook("", "prolog").exits(1).says("no sge_shepherd");
     assert_eq!(node.calls(""), 0);
+}
+
+#[test]
+fn the_log_says_when_a_refusal_may_not_reach_the_job() {
+    let node = Node::new();
+    chmod(&node.path("site.toml"), 0o600);
+    node.slurm_job(1, "0").asking("typo").prolog().exits(0);
+    assert!(node.syslog.lines()[0].contains("site.toml, so this may not reach the job"));
 }

@@ -104,7 +104,7 @@ fn a_lost_gpu_does_not_shift_the_others_but_a_vanished_one_stops_everything() {
         node.set(0, "state", "lost");
         assert_eq!(node.slurm_job(1, "1").cards(), [3]);
         node.edit(|state| drop(state["gpus"].as_array_mut().unwrap().remove(0)));
-        node.slurm_job(1, "1").is_a_fault("not those that Slurm was configured with");
+        node.slurm_job(1, "1").faults_with("not those that Slurm was configured with");
     }
 }
 
@@ -121,7 +121,7 @@ fn a_site_can_give_the_order_itself() {
         node.configure(&format!("[slurm]\ngpu_order = {gpu_order}"));
         assert_eq!(order(&node, 4), minors, "{gpu_order}");
     }
-    node.slurm_job(1, "4").is_a_fault("slurm.gpu_order gives this node only 4");
+    node.slurm_job(1, "4").faults_with("slurm.gpu_order gives this node only 4");
 }
 
 #[test]
@@ -147,11 +147,11 @@ fn when_the_list_is_in_doubt_nothing_changes() {
         ("Include absent.conf", "0", "absent.conf: No such file"),
         ("Name=gpu File=/dev/nvidia[0-3]", "all", "is not a list of numbers"),
     ] {
-        shuffled("", gres_conf).slurm_job(1, gpus).is_a_fault(cause);
+        shuffled("", gres_conf).slurm_job(1, gpus).faults_with(cause);
     }
     let node = Node::new();
     fs::remove_file(node.path("gres.conf")).unwrap();
-    node.slurm_job(1, "0").is_a_fault("gres.conf: No such file");
+    node.slurm_job(1, "0").faults_with("gres.conf: No such file");
 }
 
 #[test]
@@ -164,9 +164,9 @@ fn other_vendors_gpus_are_left_alone_without_loading_nvml() {
         let node = shuffled("", gres_conf);
         node.configure("a broken configuration");
         let job = node.slurm_job(1, "0,1").asking("typo");
-        job.prolog().is_silent();
-        job.task_prolog().is_silent();
-        job.epilog().is_silent();
+        job.prolog().says_nothing();
+        job.task_prolog().says_nothing();
+        job.epilog().says_nothing();
         assert_eq!(node.calls(""), 0);
     }
 }
@@ -184,7 +184,7 @@ fn mig_instances_in_gres_conf_take_a_position_each_and_are_skipped() {
     asking.prolog().exits(0);
     asking.task_prolog().exits(0).says("it is a MIG instance");
     content.prolog().exits(0);
-    content.task_prolog().is_silent();
+    content.task_prolog().says_nothing();
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn detected_mig_instances_come_last_or_among_the_others_by_release() {
     assert_eq!(new("2,3", "").cards(), [1]);
     assert_eq!(old("0,3", &older_form).cards(), [0]);
     assert_eq!(old("0", "MIG-5c89852c").cards(), [0; 0]);
-    new("0,2", "MIG-5c89852c,2").is_a_fault("not those that Slurm was configured with");
+    new("0,2", "MIG-5c89852c,2").faults_with("not those that Slurm was configured with");
 }
 
 #[test]
@@ -220,11 +220,10 @@ fn inside_the_jobs_cgroup_an_nvml_index_is_never_taken_at_its_word() {
         node.configure(config);
         [0, 2].into_iter().for_each(|index| node.set(index, "state", state));
         // Only the built-in simulator can pretend to the kernel's side of a cgroup.
-        let words = format!("--simulate {}", node.folder.display());
-        let prolog = |gpus| node.slurm_job(1, gpus).asking(S).hook("prolog_slurmd", &words);
+        let prolog = |gpus| node.slurm_job(1, gpus).asking(S).simulated_prolog();
         prolog("1").exits(1).says("a device cgroup hides some GPUs");
         assert_eq!(node.calls(SET), 0);
-        prolog("1,3").is_silent();
+        prolog("1,3").says_nothing();
         assert_eq!(node.minors_in(S), [1, 3]);
     }
 }
@@ -248,4 +247,44 @@ fn jobs_add_up_only_on_nodes_that_have_shards_or_mps() {
         let count = |minor| node.record(minor)["holders"].as_array().unwrap().len();
         assert_eq!([count(0), count(1)], holders, "{slurm_conf} {more}");
     }
+}
+
+#[test]
+fn with_flags_nothing_shows_whether_slurmd_can_detect_so_the_orders_must_agree() {
+    let gres_conf =
+        |files| format!("AutoDetect=nvml\nName=gpu File=/dev/nvidia{files} Flags=nvidia_gpu_env");
+    shuffled("", &gres_conf("[0-3]")).slurm_job(1, "0").faults_with("nothing shows which");
+    assert_eq!(order(&shuffled("", &gres_conf("[2,3,0,1]")), 4), [2, 3, 0, 1]);
+}
+
+#[test]
+fn a_gpu_that_nvml_no_longer_counts_is_noticed_without_slurm_conf() {
+    for config in ["", "slurm.gpu_order = 'nvml'"] {
+        let node = shuffled("", "AutoDetect=nvml");
+        node.configure(config);
+        node.set(0, "state", "vanished");
+        node.slurm_job(1, "1").asking(S).simulated_prolog().exits(1).says("check nvidia-smi");
+        assert_eq!(node.calls(SET), 0);
+    }
+}
+
+#[test]
+fn inside_a_cgroup_an_unmanaged_card_does_not_stand_in_for_a_lost_one() {
+    let node = shuffled("NodeName=n1 Gres=gpu:3", "AutoDetect=nvml");
+    for (index, state) in [(0, "lost"), (2, "denied"), (3, "denied")] {
+        node.set(index, "state", state);
+    }
+    node.slurm_job(1, "0").faults_with("a device cgroup hides some GPUs");
+}
+
+#[test]
+fn where_autodetect_finds_no_nvidia_gpu_nothing_is_a_fault() {
+    let node = Node::with_minors(&[]);
+    node.slurm_files("NodeName=n1 Gres=gpu:4", "AutoDetect=full");
+    node.configure("a broken configuration");
+    make_folder(&node.path("spool"));
+    chmod(&node.path("spool"), 0o777);
+    let job = node.slurm_job(1, "0").asking(S);
+    job.simulated_prolog().says_nothing();
+    job.hook("epilog_slurmd", &format!("--simulate {}", node.folder.display())).says_nothing();
 }

@@ -18,7 +18,7 @@ fn a_stored_record_of_format_1_opens_and_is_what_a_prolog_writes() {
     assert_eq!(written, serde_json::from_slice::<serde_json::Value>(&fixture).unwrap());
 
     write(&node.record_path(0), fixture);
-    node.simulate("epilog --job 42").is_silent();
+    node.simulate("epilog --job 42").says_nothing();
     node.assert_pristine();
 }
 
@@ -42,7 +42,7 @@ fn records_are_readable_by_all_and_locks_by_none_whatever_the_umask() {
         run(std::process::Command::new("/bin/sh")
             .args(["-c", &script, BINARY])
             .arg(node.path("site.toml")))
-        .is_silent();
+        .says_nothing();
         let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
         let paths = [
             node.path("spool"),
@@ -60,7 +60,7 @@ fn locking_what_users_can_open_blocks_no_hook() {
     node.prolog(1, "0", S).exits(0);
     let files = [node.path("spool"), node.record_path(0)].map(|path| File::open(path).unwrap());
     files.iter().for_each(|file| file.lock().unwrap());
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }
 
@@ -70,8 +70,8 @@ fn a_lock_that_is_never_given_up_holds_up_only_its_own_gpu() {
     node.prolog(1, "0", S).exits(0);
     let lock = File::open(&node.files_in("spool/locks")[0]).unwrap();
     lock.lock().unwrap();
-    node.prolog(2, "1", S).is_silent();
-    node.epilog(2).is_silent();
+    node.prolog(2, "1", S).says_nothing();
+    node.epilog(2).says_nothing();
     node.configure("timeout_seconds = 2");
     node.epilog(1).exits(1).says(&format!("another gpumode, which has locked {}", uuid(0)));
 }
@@ -84,8 +84,8 @@ fn a_record_from_an_earlier_boot_is_void() {
     (0..4).for_each(|index| node.set(index, "mode", S));
     assert_eq!(node.simulate("status --json").json()["gpus"][0]["state"], "idle");
 
-    node.simulate("prolog --job 2 --gpus 0 --request prohibited").is_silent();
-    node.simulate("epilog --job 2").is_silent();
+    node.simulate("prolog --job 2 --gpus 0 --request prohibited").says_nothing();
+    node.simulate("epilog --job 2").says_nothing();
     node.simulate("recover").exits(0).says("from an earlier boot");
     assert_eq!(node.modes(), [S; 4]);
     assert!(node.files_in("spool").is_empty());
@@ -145,6 +145,6 @@ fn a_spool_that_takes_no_writes_stops_a_change_but_not_a_restore() {
     }
     node.prolog(2, "1", S).exits(1).says("cannot write");
     assert_eq!(node.calls(SET), 1);
-    node.epilog(1).is_silent();
+    node.epilog(1).says_nothing();
     node.assert_pristine();
 }

@@ -85,7 +85,7 @@ fn it_changes_nothing_and_survives_a_closed_pipe() {
     let node = Node::new();
     for words in ["status", "status --json"] {
         let (_, writer) = std::io::pipe().unwrap();
-        run(node.command(words).stdout(writer)).is_silent();
+        run(node.command(words).stdout(writer)).says_nothing();
     }
     assert!(!node.path("spool").exists());
 }

@@ -55,7 +55,7 @@ fn folders_and_links_on_the_way_count_too() {
     chmod(&node.path("open"), 0o777);
     node.run(WORDS).exits(1).says("/open can be written by other users");
     chmod(&node.path("open"), 0o755);
-    node.run(WORDS).is_silent();
+    node.run(WORDS).says_nothing();
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_loop_of_links_is_an_error() {
 fn nvml_sees_an_empty_environment() {
     let node = Node::new();
     run(node.command(WORDS).env("__NVML_DBG_FILE", "x").env("NVML_MPS_DEVICE_ENUMERATION", "1"))
-        .is_silent();
+        .says_nothing();
     assert_eq!(fs::read_to_string(node.path("environment.seen")).unwrap(), "");
 }
 
@@ -87,8 +87,8 @@ fn neither_a_variable_nor_the_working_directory_chooses_the_library() {
 fn rust_log_works_everywhere_but_in_a_hook() {
     let node = Node::new();
     let with_rust_log = |words| run(node.command(words).env("RUST_LOG", "trace"));
-    with_rust_log(WORDS).is_silent();
-    with_rust_log("epilog --job 1").is_silent();
+    with_rust_log(WORDS).says_nothing();
+    with_rust_log("epilog --job 1").says_nothing();
     with_rust_log("status").says("DEBUG");
     node.run(&format!("{WORDS} --verbose")).says("DEBUG");
 }

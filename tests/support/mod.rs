@@ -182,7 +182,7 @@ impl Ran {
     }
 
     #[track_caller]
-    pub fn is_silent(self) {
+    pub fn says_nothing(self) {
         assert_eq!((self.status, &*self.stdout, &*self.stderr), (Some(0), "", ""));
     }
 

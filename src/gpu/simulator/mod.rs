@@ -73,6 +73,14 @@ impl Hardware for SimulatedNode {
         self.0.load().is_ok_and(|node| !node.gpus.is_empty())
     }
 
+    fn has_driver_library(&self) -> bool {
+        self.has_nvidia_gpu()
+    }
+
+    fn gpus_in_kernel(&self) -> usize {
+        self.0.load().map_or(0, |node| node.gpus.len())
+    }
+
     fn hides_gpus(&self) -> bool {
         self.0.load().is_ok_and(|node| node.gpus.iter().any(|card| card.state == CardState::Hidden))
     }

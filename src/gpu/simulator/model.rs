@@ -72,6 +72,8 @@ pub enum CardState {
     #[default]
     Ok,
     Lost,
+    /// So lost that NVML no longer counts it.
+    Vanished,
     /// Outside the caller's device cgroup, and left out of the numbering.
     Hidden,
     /// Outside the caller's device cgroup, but still counted.
@@ -168,7 +170,7 @@ impl Simulator {
         let card = node.gpus.into_iter().nth(gpu).ok_or(Failure::InvalidArgument)?;
         match card.state {
             CardState::Ok => Ok(card),
-            CardState::Lost => Err(Failure::GpuLost),
+            CardState::Lost | CardState::Vanished => Err(Failure::GpuLost),
             CardState::Hidden | CardState::Denied => Err(Failure::NoPermission),
         }
     }
@@ -207,8 +209,10 @@ impl Simulator {
 
     /// The GPUs that NVML gives an index, each with its place in the file.
     fn numbered(&self, node: Node) -> Vec<(usize, Card)> {
-        let is_counted =
-            |card: &Card| card.state != CardState::Hidden && !(self.is_hidden)(card.minor);
+        let is_counted = |card: &Card| {
+            !matches!(card.state, CardState::Hidden | CardState::Vanished)
+                && !(self.is_hidden)(card.minor)
+        };
         node.gpus.into_iter().enumerate().filter(|(_, card)| is_counted(card)).collect()
     }
 }

@@ -110,6 +110,10 @@ impl Declared {
         Ok(declared)
     }
 
+    pub fn has_types(&self) -> bool {
+        self.gpus.len() > 1
+    }
+
     /// How many GPUs and MIG instances slurmd has. 0 if unknown.
     pub fn count(&self) -> usize {
         self.gpus.iter().map(|(_, count)| count).sum()
@@ -125,6 +129,10 @@ impl Described {
             |line| described.take(line, node),
         )?;
         Ok(described)
+    }
+
+    pub fn has_types(&self) -> bool {
+        self.gpus.windows(2).any(|pair| pair[0].kind != pair[1].kind)
     }
 
     fn take(&mut self, line: &Line, node: &str) -> Result<(), Mistake> {

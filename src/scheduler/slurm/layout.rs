@@ -10,8 +10,9 @@ use super::conf_file::{ConfError, Reader};
 use super::gres::{self, AutoDetect, Declared, Described, Device, Entry, NodeGres};
 use crate::config::GpuOrder;
 use crate::environment::Environment;
-use crate::gpu::{Card, GpuError, GpuRef, Inventory, Survey};
-use crate::node::Assignment;
+use crate::gpu::{Card, GpuError, GpuRef, Inventory};
+use crate::scheduler::numbering::{NumberingError, check_indexes, within_cgroup};
+use crate::scheduler::{Claim, Gpus};
 use crate::text;
 
 const REMEDY: &str = "list the cards by PCI id or UUID in slurm.gpu_order";
@@ -35,10 +36,12 @@ pub enum LayoutError {
          and restart slurmd if they have changed, or {REMEDY}"
     )]
     Changed,
-    #[error("a device cgroup hides some GPUs and renumbers the rest; {REMEDY}")]
-    Confined,
-    #[error("gres.conf has AutoDetect, and also lines that match no card; mend them, or {REMEDY}")]
-    HalfDetected,
+    #[error(transparent)]
+    Numbering(#[from] NumberingError),
+    #[error(
+        "gres.conf's order differs from AutoDetect's, and nothing shows which slurmd follows; {REMEDY}"
+    )]
+    TwoOrders,
 }
 
 /// One of the job's GPUs, as the environment has it.
@@ -48,11 +51,12 @@ struct Granted {
     name: Option<GpuRef>,
 }
 
-pub fn assignment(
+/// All of the claim but the requests.
+pub fn claim(
     environment: &Environment,
     order: &GpuOrder,
     node: &dyn Inventory,
-) -> Result<Assignment, LayoutError> {
+) -> Result<Claim, LayoutError> {
     let granted = granted(environment)?;
     // With UUIDs or a site's own order, the files only say whether GPUs are shared.
     let declared =
@@ -67,16 +71,22 @@ pub fn assignment(
         || described.as_ref().is_ok_and(|described| described.shares)
         || environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
 
+    // Of a job with GPUs of several types, the hooks are told only the last type's.
+    let has_types = declared.as_ref().is_ok_and(Declared::has_types)
+        || described.as_ref().is_ok_and(Described::has_types);
+    let partial_view = has_types.then(|| granted.iter().map(|gpu| gpu.position).collect());
+
     let mut gpus: Vec<GpuRef> = granted.iter().filter_map(|gpu| gpu.name.clone()).collect();
     let unnamed = granted.iter().filter(|gpu| gpu.name.is_none());
     let positions: Vec<u32> = unnamed.map(|gpu| gpu.position).collect();
     if !positions.is_empty() {
         let expected = declared.as_ref().map_or(0, Declared::count);
         gpus.extend(match order {
-            GpuOrder::Minor => positions.iter().copied().map(GpuRef::Minor).collect(),
-            GpuOrder::Nvml => {
-                by_index(positions.iter().copied().map(GpuRef::Index).collect(), expected, node)?
-            }
+            GpuOrder::Numbered(numbering) => by_index(
+                positions.iter().map(|number| numbering.name(*number)).collect(),
+                expected,
+                node,
+            )?,
             GpuOrder::Listed(list) => {
                 by_index(pick(list, &positions, "slurm.gpu_order")?, expected, node)?
             }
@@ -86,7 +96,7 @@ pub fn assignment(
             }
         });
     }
-    Ok(Assignment { gpus, shared })
+    Ok(Claim { gpus: Gpus::named(gpus), shared, partial_view, ..Claim::default() })
 }
 
 fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {
@@ -128,24 +138,20 @@ fn pick<T: Clone>(
     positions.iter().map(at).collect()
 }
 
-/// Passes names on once it is sure that any NVML indexes among them mean what they meant to the
-/// administrator. They shift when a cgroup hides a GPU, or one drops out of the count.
+/// slurm.conf's count is one more way to see that NVML's indexes have shifted.
 fn by_index(
     names: Vec<GpuRef>,
     expected: usize,
     node: &dyn Inventory,
 ) -> Result<Vec<GpuRef>, LayoutError> {
-    if !names.iter().any(|name| matches!(name, GpuRef::Index(_))) {
-        return Ok(names);
-    }
-    let survey = node.survey()?;
-    if survey.confined {
-        return within_cgroup(&survey, names.len());
-    }
-    let units =
-        |card: &Option<Card>| card.as_ref().map_or(1, |card| card.mig_instances.len().max(1));
-    if survey.cards.iter().map(units).sum::<usize>() < expected {
-        return Err(LayoutError::Changed);
+    let names = check_indexes(names, node)?;
+    if expected > 0 && names.iter().any(|name| matches!(name, GpuRef::Index(_))) {
+        let units = |card: &Result<Card, _>| {
+            card.as_ref().map_or(1, |card| card.mig_instances.len().max(1))
+        };
+        if node.survey()?.iter().map(units).sum::<usize>() < expected {
+            return Err(LayoutError::Changed);
+        }
     }
     Ok(names)
 }
@@ -168,31 +174,42 @@ fn from_gres(
     };
     // One AutoDetect line often serves a whole cluster, other vendors' nodes included.
     let is_other_vendors = |entry: &Entry| entry.device == Some(Device::OtherVendor);
-    if !gres.entries.is_empty() && gres.entries.iter().all(is_other_vendors) {
+    if (!gres.entries.is_empty() && gres.entries.iter().all(is_other_vendors))
+        || !node.is_nvidia()?
+    {
         return Ok(Vec::new());
     }
 
-    // A slurmd built without NVML, as Debian's is, shrugs at AutoDetect and keeps gres.conf's order.
-    // It shows in the variables: only a GPU that was not detected gets every vendor's.
-    let some_undetected = environment.has("ROCR_VISIBLE_DEVICES") && !gres.has_flags;
-    let files = Some(gres.files())
-        .filter(|files| some_undetected && !files.is_empty() && files.len() == gres.entries.len());
-
     let survey = node.survey()?;
-    if survey.confined {
-        return within_cgroup(&survey, positions.len());
+    if node.is_confined() || survey.iter().any(|card| card.as_ref().is_err_and(GpuError::is_denial))
+    {
+        return Ok(within_cgroup(&survey, positions.len())?);
     }
-    let Some(cards) = survey.cards.iter().map(Option::as_ref).collect::<Option<Vec<&Card>>>()
-    else {
+    if node.has_uncounted_gpu()? {
+        return Err(LayoutError::Changed);
+    }
+
+    // A slurmd built without NVML, as Debian's is, shrugs at AutoDetect and keeps gres.conf's
+    // order. That shows in the variables, unless Flags choose them: only a GPU that was not
+    // detected gets every vendor's.
+    let may_be_undetected = gres.has_flags || environment.has("ROCR_VISIBLE_DEVICES");
+    let files = Some(gres.files()).filter(|files| {
+        may_be_undetected && !files.is_empty() && files.len() == gres.entries.len()
+    });
+    let cards: Option<Vec<&Card>> = survey.iter().map(|card| card.as_ref().ok()).collect();
+    let Some(cards) = cards else {
         return match files {
+            Some(_) if gres.has_flags => Err(LayoutError::Changed),
             Some(files) => name_devices(&files, positions),
             None => despite_lost_gpu(&survey, &gres.entries, ranking, positions),
         };
     };
     let detected = autodetect::list(&gres.entries, &cards, ranking).ok_or(LayoutError::Changed)?;
     let devices = match files {
-        Some(files) if detected.is_complete => return name_devices(&files, positions),
-        Some(files) if files != detected.devices => return Err(LayoutError::HalfDetected),
+        Some(files) if detected.is_complete && !gres.has_flags => {
+            return name_devices(&files, positions);
+        }
+        Some(files) if files != detected.devices => return Err(LayoutError::TwoOrders),
         _ => detected.devices,
     };
     // Slurm names every MIG instance, so where it names any GPU the list can be checked.
@@ -222,31 +239,18 @@ fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, La
     Ok(names)
 }
 
-/// Inside the job's device cgroup NVML shows the job's GPUs, and any that Slurm does not manage.
-/// If it shows just as many as the job has, they are the job's.
-fn within_cgroup(survey: &Survey, count: usize) -> Result<Vec<GpuRef>, LayoutError> {
-    let (whole, split): (Vec<&Card>, Vec<&Card>) =
-        survey.cards.iter().flatten().partition(|card| card.mig_instances.is_empty());
-    let cards = match whole.len() {
-        seen if seen == count => whole,
-        0 if !split.is_empty() => split,
-        _ => return Err(LayoutError::Confined),
-    };
-    Ok(cards.iter().map(|card| GpuRef::Minor(card.minor)).collect())
-}
-
 /// A lost GPU has no name or minor number to match, but keeps its index. That is enough if
 /// slurmd's list is simply all of NVML's.
 fn despite_lost_gpu(
-    survey: &Survey,
+    survey: &[Result<Card, GpuError>],
     entries: &[Entry],
     ranking: Ranking,
     positions: &[u32],
 ) -> Result<Vec<GpuRef>, LayoutError> {
     let is_mig_profile = |kind: &String| kind.contains("g.");
-    let has_mig = survey.cards.iter().flatten().any(|card| !card.mig_instances.is_empty())
+    let has_mig = survey.iter().flatten().any(|card| !card.mig_instances.is_empty())
         || entries.iter().filter_map(|entry| entry.kind.as_ref()).any(is_mig_profile);
-    let has_all = entries.is_empty() || entries.len() == survey.cards.len();
+    let has_all = entries.is_empty() || entries.len() == survey.len();
     if ranking == Ranking::None || has_mig || !has_all {
         return Err(LayoutError::Changed);
     }

@@ -8,21 +8,18 @@ mod layout;
 
 pub use layout::LayoutError;
 
-use super::{Scheduler, SchedulerError, Stage};
-use crate::cli::HookArgs;
+use super::{Claim, Kind, Scheduler, SchedulerError, Stage};
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::gpu::Inventory;
 use crate::job::Job;
-use crate::node::Assignment;
+
 use crate::report::Outcome;
 use crate::request::{Source, Syntax};
 
-pub const NAME: &str = "slurm";
-
 /// Where requests arrive, strongest first, and what users know each place as.
 const REQUESTS: [(&str, &str, Syntax); 4] = [
-    ("SPANK_GPU_CMODE", "--gpu_cmode", Syntax::ModeWord),
+    ("SPANK_GPU_CMODE", "--gpu_cmode", Syntax::ModeWords),
     ("SLURM_JOB_EXTRA", "--extra", Syntax::FreeText),
     ("SLURM_JOB_COMMENT", "--comment", Syntax::FreeText),
     ("SLURM_JOB_CONSTRAINTS", "--constraint", Syntax::Features),
@@ -48,7 +45,6 @@ impl Context {
 }
 
 pub struct Slurm<'a> {
-    pub args: &'a HookArgs,
     pub environment: &'a Environment,
 }
 
@@ -56,23 +52,17 @@ impl Scheduler for Slurm<'_> {
     /// Each array task and heterogeneous component has an id of its own. A requeued job keeps
     /// its id, and its restart count is no help: it rises between a prolog and its epilog.
     fn job(&self) -> Result<Job, SchedulerError> {
-        if self.args.describes_job() {
-            return Err(SchedulerError::Usage(
-                "--job, --user, --queue, --gpus and --request are for --scheduler manual",
-            ));
-        }
         let environment = self.environment;
-        let id = environment
-            .text("SLURM_JOB_ID")
-            .ok_or(SchedulerError::Usage("SLURM_JOB_ID is not set: this is not a Slurm hook"))?;
+        let id = environment.text("SLURM_JOB_ID").ok_or_else(|| {
+            SchedulerError::Usage("SLURM_JOB_ID is not set: this is not a Slurm hook".to_owned())
+        })?;
         Ok(Job {
-            scheduler: NAME,
-            id: id.parse()?,
             leader: environment.text("SLURM_HET_JOB_ID").and_then(|id| id.parse().ok()),
             user: environment.text("SLURM_JOB_USER"),
             uid: environment.number("SLURM_JOB_UID"),
             gid: environment.number("SLURM_JOB_GID"),
             queue: environment.text("SLURM_JOB_PARTITION"),
+            ..Kind::Slurm.job(&id)?
         })
     }
 
@@ -80,19 +70,12 @@ impl Scheduler for Slurm<'_> {
         self.environment.has("SLURM_JOB_GPUS")
     }
 
-    fn assignment(
-        &self,
-        config: &Config,
-        node: &dyn Inventory,
-    ) -> Result<Assignment, SchedulerError> {
-        Ok(layout::assignment(self.environment, &config.slurm.gpu_order, node)?)
-    }
-
-    fn requests(&self) -> Vec<Source> {
+    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
         let source = |(variable, name, syntax)| {
-            Some(Source { name, syntax, text: self.environment.text(variable)? })
+            Some(Source::new(name, syntax, self.environment.text(variable)?))
         };
-        REQUESTS.into_iter().filter_map(source).collect()
+        let requests = REQUESTS.into_iter().filter_map(source).collect();
+        Ok(Claim { requests, ..layout::claim(self.environment, &config.slurm.gpu_order, node)? })
     }
 
     fn needs_notes(&self) -> bool {
@@ -100,10 +83,10 @@ impl Scheduler for Slurm<'_> {
     }
 
     /// Any failure drains the node, so a refusal is left to the task prolog.
-    fn exit_status(&self, _: Stage, outcome: Outcome) -> u8 {
+    fn exit_status(&self, outcome: Outcome) -> u8 {
         match outcome {
             Outcome::Done | Outcome::Refused => 0,
-            Outcome::Fault => 1,
+            Outcome::Fault | Outcome::Shortage => 1,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cluster::*;
+use super::*;
 
 const WITHOUT_ALLOC: Setup = Setup { prolog_flags: "", ..USUAL };
 /// Prints the device files of the GPUs that the node has in shared mode.
@@ -230,7 +230,7 @@ fn a_broken_or_hung_driver_drains_its_own_node() {
     );
     write(&cluster.n2.folder.join("config.toml"), "timeout_seconds = 2");
     cluster.n2.quirk(INIT, None, json!("hang"));
-    cluster.user("srun -N2 true").is_silent();
+    cluster.user("srun -N2 true").says_nothing();
 
     for (node, states) in [("n1", ["drain", "idle"]), ("n2", ["drain", "drain"])] {
         cluster.submit(&format!("-w {node} --gres=gpu:1"), "");
@@ -241,4 +241,23 @@ fn a_broken_or_hung_driver_drains_its_own_node() {
         log.contains("cannot load NVML") && log.contains("no answer from the NVIDIA driver"),
         "{log}"
     );
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_with_two_gpu_types_hears_that_slurm_hid_one_from_the_prolog() {
+    let gres_conf = "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]";
+    let cluster = Setup { gres: "gpu:a:2,gpu:b:2", gres_conf, ..USUAL }.start();
+    let job = cluster.start("-w n1 --gres=gpu:a:1,gpu:b:1 --comment=gpu_mode=shared", "srun true");
+    assert_eq!(cluster.n1.minors_in(S), [2]);
+    job.finish();
+    assert_eq!(
+        job.output().matches("the mode of GPU 0 was not set").count(),
+        2,
+        "{}",
+        job.output()
+    );
+    let of_any_type = cluster.user("srun -N2 --gres=gpu:3 --comment=gpu_mode=shared true").exits(0);
+    assert_eq!(of_any_type.stdout, "");
+    cluster.assert_settles();
 }

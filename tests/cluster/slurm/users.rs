@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::chown;
 
-use crate::cluster::*;
+use super::*;
 
 const ALICE: Option<u32> = Some(61000);
 
@@ -39,7 +39,7 @@ fn root_refuses_what_a_user_or_a_group_could_write() {
         chmod(path, 0o755);
     }
     assert_eq!(cluster.n1.calls(SET), 0);
-    prolog().is_silent();
+    prolog().says_nothing();
 }
 
 #[test]
@@ -95,4 +95,15 @@ fn the_library_is_the_first_in_the_loaders_cache_of_either_format() {
             .says("nvidia3");
     }
     assert_eq!(rival.calls(""), 0);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_name_service_that_never_answers_is_no_fault() {
+    let cluster = USUAL.start();
+    write(&cluster.n1.folder.join("config.toml"), "[policy.group.physics]\nallowed_modes = []");
+    let stalled = "mkfifo stalled && unshare -m sh -c 'mount --bind stalled /etc/group && \
+                   exec gpumode prolog --job 1 --user alice --gpus /dev/nvidia0 --request shared'";
+    cluster.root(stalled).exits(0).says("no group's policy applies");
+    assert_eq!(cluster.n1.minors_in(S), [0]);
 }

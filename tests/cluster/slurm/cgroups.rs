@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::cluster::*;
+use super::*;
 
 const CONSTRAINED: Setup = Setup { constrain_devices: true, ..USUAL };
 const OPENABLE: &str = r#"for n in 0 1 2 3; do if [ -r /dev/nvidia$n ]; then echo $n; fi; done"#;

@@ -1,16 +1,17 @@
-//! Starts tests/cluster/slurm.sh, and runs commands and jobs in it.
+//! A Slurm cluster of two nodes, and its jobs.
+
+mod cgroups;
+mod jobs;
+mod users;
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::ops::Deref;
+use std::path::Path;
 
 use serde_json::json;
-use tempfile::TempDir;
 
-pub use crate::support::*;
-
-/// NVML's order on both nodes, so that taking a number for the wrong kind picks the wrong card.
-pub const MINORS: [u32; 4] = [2, 3, 0, 1];
+use crate::sandbox::{MINORS, Sandbox};
+use crate::support::*;
 
 #[derive(Clone, Copy)]
 pub struct Setup {
@@ -33,9 +34,8 @@ pub const USUAL: Setup = Setup {
 };
 
 impl Setup {
-    fn site_conf(&self, folder: &Path) -> String {
-        let hooks = fs::read_to_string(repository("hooks/slurm/slurm.conf")).unwrap();
-        let mut conf = hooks.replace("/usr/bin", folder.to_str().unwrap());
+    fn site_conf(&self, sandbox: &Sandbox) -> String {
+        let mut conf = sandbox.shipped("slurm/slurm.conf");
         for (node, port) in [("n1", 16818), ("n2", 16819)] {
             let features = "a100,gpu_shared,gpu_exclusive,gpu_prohibited";
             let address = format!("NodeHostname=localhost NodeAddr=127.0.0.1 Port={port}");
@@ -45,7 +45,7 @@ impl Setup {
         let mut kinds = vec!["gpu", "shard", "mps"];
         kinds.retain(|kind| self.gres.contains(kind));
         conf += &format!("GresTypes={}\n", kinds.join(","));
-        let (folder, seconds) = (folder.display(), self.credential_seconds);
+        let (folder, seconds) = (sandbox.folder().display(), self.credential_seconds);
         conf += &format!("AuthInfo=socket={folder}/munge/socket,cred_expire={seconds}\n");
         if !self.prolog_flags.is_empty() {
             conf += &format!("PrologFlags={}\n", self.prolog_flags);
@@ -60,84 +60,43 @@ impl Setup {
 pub struct Cluster {
     pub n1: Gpus,
     pub n2: Gpus,
-    pub syslog: Syslog,
-    script: Child,
-    folder: TempDir,
+    sandbox: Sandbox,
     /// The cgroup trees are the host's, so only one cluster may use them at a time.
     _cgroups: Option<File>,
 }
 
 impl Setup {
     pub fn start(self) -> Cluster {
-        assert!(nix::unistd::geteuid().is_root(), "the cluster suite needs root");
+        let mut sandbox = Sandbox::new("slurm.sh");
         let cgroups = self.constrain_devices.then(|| {
             assert!(Path::new("/sys/fs/cgroup/devices").exists(), "this test needs cgroup v1");
             let lock = File::create("/run/gpumode-test-cgroups.lock").unwrap();
             lock.lock().unwrap();
             lock
         });
-        let folder = tempfile::tempdir_in("/var/tmp").unwrap();
-        let path = folder.path();
-        chmod(path, 0o755);
-        make_folder(&path.join("etc"));
-        write(&path.join("etc/site.conf"), self.site_conf(path));
-        write(&path.join("etc/gres.conf"), format!("{}\n", self.gres_conf));
-        fs::copy(BINARY, path.join("gpumode")).unwrap();
-        chmod(&path.join("gpumode"), 0o755);
-        let [n1, n2] = ["n1", "n2"].map(|node| {
-            let gpus = Gpus::create(&path.join(node), &MINORS, E);
-            write(&gpus.folder.join("obey-cgroup"), "");
-            gpus
-        });
-        (self.prepare)(path);
-
-        let syslog = Syslog::listen(&path.join("syslog.socket"));
-        let script = script(path).arg("run").stdin(Stdio::piped()).spawn().unwrap();
-        let mut cluster = Cluster { n1, n2, syslog, script, folder, _cgroups: cgroups };
-        wait_until("the daemons have started", || {
-            assert_eq!(cluster.script.try_wait().unwrap(), None, "the cluster did not start");
-            cluster.path("run/ready").exists()
-        });
+        write(&sandbox.path("etc/site.conf"), self.site_conf(&sandbox));
+        write(&sandbox.path("etc/gres.conf"), format!("{}\n", self.gres_conf));
+        let [n1, n2] = ["n1", "n2"].map(|node| sandbox.add_node(node));
+        (self.prepare)(sandbox.folder());
+        sandbox.boot();
+        let cluster = Cluster { n1, n2, sandbox, _cgroups: cgroups };
         wait_until("both nodes are idle", || cluster.node_states() == ["idle", "idle"]);
         cluster
     }
 }
 
-fn script(folder: &Path) -> Command {
-    let mut command = Command::new("bash");
-    command.arg(repository("tests/cluster/slurm.sh")).arg(folder).stdin(Stdio::null());
-    command
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
 }
 
 impl Cluster {
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    /// Runs shell text as `root`, as `user`, or as the user on `n1` or `n2`.
-    pub fn shell(&self, who: &str, text: &str) -> Ran {
-        let text = format!("PATH=$PATH:{}; {text}", self.folder.path().display());
-        script(self.folder.path())
-            .args([who, "timeout", "120", "sh", "-c", &text])
-            .output()
-            .unwrap()
-            .into()
-    }
-
-    pub fn user(&self, text: &str) -> Ran {
-        self.shell("user", text)
-    }
-
-    pub fn root(&self, text: &str) -> Ran {
-        self.shell("root", text)
-    }
-
     /// Submits a job that runs `first`, and then waits until it is cancelled or finished.
     pub fn submit(&self, options: &str, first: &str) -> Job<'_> {
-        let body = format!(
-            "{first}\n: >started-$SLURM_JOB_ID\nuntil [ -e finish-$SLURM_JOB_ID ]; do sleep 0.1; done"
-        );
-        write(&self.path("home/job.sh"), format!("#!/bin/sh\n{body}\n"));
+        self.write_job("$SLURM_JOB_ID", first);
         let id = self.user(&format!("sbatch --parsable {options} job.sh")).exits(0).stdout;
         self.job(id.trim())
     }
@@ -146,7 +105,7 @@ impl Cluster {
         Job { cluster: self, id: id.to_owned() }
     }
 
-    /// The same, and waits until it has run `first`.
+    /// Submits a job, and waits until it has run `first`.
     pub fn start(&self, options: &str, first: &str) -> Job<'_> {
         let job = self.submit(options, first);
         job.await_start();
@@ -176,20 +135,6 @@ impl Cluster {
     }
 }
 
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.syslog.lines().join("\n"));
-            for log in ["slurmctld", "slurmd-n1", "slurmd-n2"] {
-                let text = fs::read_to_string(self.path(&format!("log/{log}.log")));
-                eprintln!("--- {log}\n{}", text.unwrap_or_default());
-            }
-        }
-        // This closes the script's standard input, which ends the cluster.
-        let _ = self.script.wait();
-    }
-}
-
 pub struct Job<'c> {
     cluster: &'c Cluster,
     pub id: String,
@@ -197,13 +142,12 @@ pub struct Job<'c> {
 
 impl Job<'_> {
     pub fn await_start(&self) {
-        let started = self.cluster.path(&format!("home/started-{}", self.id));
-        wait_until("the job has started", || fs::remove_file(&started).is_ok());
+        self.cluster.await_start(&self.id);
     }
 
     /// Lets it end, and waits for its epilogs.
     pub fn finish(&self) {
-        write(&self.cluster.path(&format!("home/finish-{}", self.id)), "");
+        self.cluster.let_finish(&self.id);
         assert_eq!(self.await_end(), "COMPLETED");
     }
 

@@ -1,0 +1,146 @@
+"""gpumode's mom hook for OpenPBS and PBS Professional. It runs on Python 3.6.
+
+It only carries facts to the binary and the verdict back. One hook has one place in the order for
+all its events, so install.qmgr imports this file twice: before the cgroups hook, under a name
+that ends in "_early", and after it.
+"""
+
+import json
+import os
+import re
+import subprocess
+from typing import Any, Dict, List, Tuple
+
+import pbs  # type: ignore[import-not-found]
+
+DONE = 0
+FAULT = 1
+REFUSED = 3
+# Longer than any mode, and short enough for a command line.
+LONGEST_REQUEST = 256
+
+
+def text(value: Any) -> str:
+    """PBS's values are objects, and a user's may hold bytes that are not UTF-8."""
+    return "" if value is None else str(value).encode("utf-8", "replace").decode("utf-8")
+
+
+def resource(resources: Any, name: str) -> str:
+    """A resource that the site has not defined raises, and one that is unset is None."""
+    try:
+        return text(resources[name])
+    except (AttributeError, KeyError):
+        return ""
+
+
+def is_local(vnode: str) -> bool:
+    return vnode.split("[")[0].split(".")[0] == str(pbs.get_local_nodename()).split(".")[0]
+
+
+def has_gpus(job: Any) -> bool:
+    return "ngpus=" in text(job.exec_vnode)
+
+
+def gpumode(command: str, arguments: List[str], stdin: str = "") -> Tuple[int, str]:
+    """Runs the binary, which keeps its own deadline, and returns its status and its words."""
+    try:
+        program = ["/usr/bin/gpumode"]
+        if pbs.hook_config_filename:
+            with open(pbs.hook_config_filename, encoding="utf-8-sig") as config:
+                program = json.load(config).get("command", program)
+        ran = subprocess.run(
+            program + [command, "--scheduler=pbs"] + arguments,
+            input=stdin.encode("utf-8"),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        return FAULT, f"gpumode: cannot run it, or read the hook's configuration: {error}"
+    return ran.returncode, "; ".join(ran.stdout.decode("ascii", "replace").splitlines())
+
+
+def gpu_ids(job: Any) -> Dict[str, str]:
+    """Each costs a call to the server, so they are fetched only without the cgroups hook's file."""
+    home = pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]
+    if os.path.exists(os.path.join(home, "aux", f"{job.id}.env")):
+        return {}
+    names = {text(chunk.vnode_name) for chunk in job.exec_vnode.chunks}
+    vnodes = {name: pbs.server().vnode(name) for name in names if is_local(name)}
+    return {
+        name: resource(vnode.resources_available, "gpu_id")
+        for name, vnode in vnodes.items()
+        if vnode is not None
+    }
+
+
+def run_for_job(command: str, job: Any, more: List[str], ids: Dict[str, str]) -> Tuple[int, str]:
+    placement = {
+        "host": text(pbs.get_local_nodename()),
+        "schedselect": text(job.schedselect),
+        "exec_vnode": text(job.exec_vnode),
+        "exec_host2": text(job.exec_host2),
+        "gpu_ids": ids,
+    }
+    arguments = [f"--job={job.id}", f"--user={text(job.euser)}", "--placement"] + more
+    status, words = gpumode(command, arguments, json.dumps(placement))
+    if words:
+        pbs.logjobmsg(job.id, words)
+    return status, words
+
+
+def take_offline(event: Any, reason: str) -> None:
+    # The list has other hosts' vnodes too.
+    for name, vnode in event.vnode_list.items():
+        if is_local(name):
+            vnode.state = pbs.ND_OFFLINE
+            vnode.comment = reason
+
+
+def begin(event: Any) -> None:
+    job = event.job
+    # A refusal after the cgroups hook would strand the GPUs that it has assigned.
+    is_early = text(event.hook_name).endswith("_early")
+    more = [f"--queue={text(job.queue)}"]
+    mode = resource(job.Resource_List, "gpu_mode")
+    if mode:
+        more.append(f"--request=gpu_mode={mode[:LONGEST_REQUEST]}")
+    if is_early:
+        more.append("--judge-only")
+    status, words = run_for_job("prolog", job, more, {} if is_early else gpu_ids(job))
+    if status == REFUSED:
+        # For `qstat -xf`: the job gets no output files, and the server overwrites its comment.
+        job.Variable_List["GPUMODE_REFUSAL"] = re.sub(r"[\\,'\"]", "", words)
+        job.delete()
+        event.reject(words)
+    elif status != DONE:
+        take_offline(event, words)
+        event.reject(words)
+
+
+def end(event: Any) -> None:
+    # Never a rejection: that would skip later hooks, and mark a good job as failed.
+    status, words = run_for_job("epilog", event.job, [], {})
+    if status != DONE:
+        take_offline(event, words)
+
+
+def sweep(event: Any) -> None:
+    _, words = gpumode("sweep", ["--"] + [text(job_id) for job_id in event.job_list])
+    if words:
+        pbs.logmsg(pbs.LOG_WARNING, words)
+
+
+def main() -> None:
+    event = pbs.event()
+    if event.type == pbs.EXECHOST_PERIODIC:
+        sweep(event)
+    elif event.type == pbs.EXECJOB_BEGIN and has_gpus(event.job):
+        begin(event)
+    elif event.type in (pbs.EXECJOB_END, pbs.EXECJOB_ABORT) and has_gpus(event.job):
+        end(event)
+    event.accept()
+
+
+# PBS runs a hook with __name__ set to "builtins", so there is no guard.
+main()

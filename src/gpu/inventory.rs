@@ -1,0 +1,39 @@
+//! What a scheduler's adapter may learn of the node, to work out what its GPU numbers mean.
+
+use super::{Card, GpuError, Machine};
+use crate::parallel;
+
+pub trait Inventory {
+    /// `false` if it is plain, without starting the driver, that there is no NVIDIA GPU.
+    fn may_be_nvidia(&self) -> bool;
+    fn is_nvidia(&self) -> Result<bool, GpuError>;
+    /// A device cgroup hides some GPUs, so that NVML's indexes may not be the node's.
+    fn is_confined(&self) -> bool;
+    /// NVML has lost count of a GPU, so that those after it have moved up.
+    fn has_uncounted_gpu(&self) -> Result<bool, GpuError>;
+    /// Every GPU, in NVML's order.
+    fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError>;
+}
+
+impl Inventory for Machine {
+    fn may_be_nvidia(&self) -> bool {
+        self.hardware.has_nvidia_gpu() || self.hardware.has_driver_library()
+    }
+
+    fn is_nvidia(&self) -> Result<bool, GpuError> {
+        self.is_nvidia()
+    }
+
+    fn is_confined(&self) -> bool {
+        self.hardware.hides_gpus()
+    }
+
+    fn has_uncounted_gpu(&self) -> Result<bool, GpuError> {
+        Ok((self.count()? as usize) < self.hardware.gpus_in_kernel())
+    }
+
+    fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError> {
+        let indexes: Vec<u32> = (0..self.count()?).collect();
+        Ok(parallel::map(&indexes, |index| self.at(*index)?.card()))
+    }
+}

@@ -1,0 +1,122 @@
+//! One open GPU, and what can go wrong with it.
+
+use std::io;
+
+use super::{Device, DriverError, GpuRef, GpuUuid, PciId, if_supported};
+use crate::mode::Mode;
+use crate::worker;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GpuError {
+    #[error("the NVIDIA driver is not usable: {0}")]
+    Driver(DriverError),
+    #[error("cannot open {name}: {cause}")]
+    Open { name: GpuRef, cause: DriverError },
+    #[error("{0} is the start of several GPUs' UUIDs")]
+    Ambiguous(GpuUuid),
+    #[error("cannot read the mode of {gpu}: {cause}")]
+    Read { gpu: GpuUuid, cause: DriverError },
+    #[error("cannot set {gpu} to {mode}: {cause}")]
+    Set { gpu: GpuUuid, mode: Mode, cause: DriverError },
+    #[error("{gpu} was set to {mode}, but reads back as {found}")]
+    DidNotTake { gpu: GpuUuid, mode: Mode, found: Mode },
+    /// Neither a refusal nor a fault: such a GPU is skipped with a notice.
+    #[error("{gpu} cannot take a compute mode: {reason}")]
+    Modeless { gpu: GpuUuid, reason: &'static str },
+    #[error("cannot read the boot id: {0}")]
+    BootId(io::Error),
+}
+
+impl GpuError {
+    /// Some drivers leave a GPU that a device cgroup hides out of their count, and others answer so.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Open { cause: DriverError::NoPermission, .. })
+    }
+}
+
+const UNSUPPORTED: &str = "the card or its driver does not support it";
+
+/// What a scheduler would have seen of a GPU.
+pub struct Card {
+    pub minor: u32,
+    pub name: String,
+    /// Their names. Empty unless the GPU is in MIG mode.
+    pub mig_instances: Vec<String>,
+}
+
+/// An open GPU.
+pub struct Gpu<'m> {
+    pub uuid: GpuUuid,
+    pub pci: Option<PciId>,
+    pub minor: Option<u32>,
+    device: Box<dyn Device + 'm>,
+}
+
+impl<'m> Gpu<'m> {
+    pub(super) fn identify(device: Box<dyn Device + 'm>) -> Result<Self, DriverError> {
+        let uuid = GpuUuid::try_from(device.uuid()?)
+            .map_err(|_| DriverError::Other("its UUID is malformed".to_owned()))?;
+        let pci = if_supported(device.pci())?.and_then(|id| id.parse().ok());
+        let minor = if_supported(device.minor())?;
+        Ok(Self { uuid, pci, minor, device })
+    }
+
+    pub fn name(&self) -> Option<String> {
+        let _waiting = worker::waiting_for(&self.uuid);
+        self.device.name().ok()
+    }
+
+    pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {
+        let _waiting = worker::waiting_for(&self.uuid);
+        let enabled = if_supported(self.device.mig_enabled());
+        Ok(enabled.map_err(|cause| GpuError::Read { gpu: self.uuid.clone(), cause })? == Some(true))
+    }
+
+    pub(super) fn card(&self) -> Result<Card, GpuError> {
+        let is_split = self.is_in_mig_mode()?;
+        let _waiting = worker::waiting_for(&self.uuid);
+        let read = || {
+            let mig_instances = if is_split { self.device.mig_instances()? } else { Vec::new() };
+            let minor = self.minor.ok_or(DriverError::NotSupported)?;
+            Ok(Card { minor, name: self.device.name()?, mig_instances })
+        };
+        read().map_err(|cause| GpuError::Read { gpu: self.uuid.clone(), cause })
+    }
+
+    pub fn mode(&self) -> Result<Mode, GpuError> {
+        if self.is_in_mig_mode()? {
+            return Err(GpuError::Modeless { gpu: self.uuid.clone(), reason: "it is in MIG mode" });
+        }
+        self.read_mode()
+    }
+
+    fn read_mode(&self) -> Result<Mode, GpuError> {
+        let _waiting = worker::waiting_for(&self.uuid);
+        let gpu = self.uuid.clone();
+        self.device.mode().map_err(|cause| match cause {
+            DriverError::NotSupported => GpuError::Modeless { gpu, reason: UNSUPPORTED },
+            cause => GpuError::Read { gpu, cause },
+        })
+    }
+
+    /// Takes the GPU from the mode it is in to another, and reads that back. Sets nothing if
+    /// they are the same.
+    pub fn change_mode(&mut self, from: Mode, mode: Mode) -> Result<(), GpuError> {
+        if from == mode {
+            return Ok(());
+        }
+        let gpu = self.uuid.clone();
+        let waiting = worker::waiting_for(&gpu);
+        match self.device.set_mode(mode) {
+            Ok(()) => drop(waiting),
+            Err(DriverError::NotSupported) => {
+                return Err(GpuError::Modeless { gpu, reason: UNSUPPORTED });
+            }
+            Err(cause) => return Err(GpuError::Set { gpu, mode, cause }),
+        }
+        match self.read_mode()? {
+            found if found == mode => Ok(()),
+            found => Err(GpuError::DidNotTake { gpu, mode, found }),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Resource limits. Under Grid Engine a job's own limits bind the root hook too.
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, rlim_t, setrlimit};
+
+/// Each limit that could break a run, what is enough of it, and the users' name for it.
+const NEEDED: [(Resource, rlim_t, &str); 6] = [
+    (Resource::RLIMIT_AS, RLIM_INFINITY, "h_vmem"),
+    (Resource::RLIMIT_DATA, RLIM_INFINITY, "h_data"),
+    (Resource::RLIMIT_FSIZE, RLIM_INFINITY, "h_fsize"),
+    (Resource::RLIMIT_CPU, RLIM_INFINITY, "h_cpu"),
+    (Resource::RLIMIT_STACK, 8 << 20, "h_stack"),
+    (Resource::RLIMIT_NOFILE, 1024, "h_descriptors"),
+];
+
+/// Raises each as far as this process may. Past a hard limit, that takes CAP_SYS_RESOURCE.
+pub fn lift() {
+    for (resource, enough, _) in NEEDED {
+        if let Ok((soft, hard)) = getrlimit(resource)
+            && soft < enough
+        {
+            let _ = setrlimit(resource, enough, hard.max(enough))
+                .or_else(|_| setrlimit(resource, hard, hard));
+        }
+    }
+}
+
+/// The names of those that could not be lifted.
+pub fn still_binding() -> Vec<&'static str> {
+    let binds = |(resource, enough, name)| {
+        getrlimit(resource).is_ok_and(|(soft, _)| soft < enough).then_some(name)
+    };
+    NEEDED.into_iter().filter_map(binds).collect()
+}

@@ -1,0 +1,147 @@
+//! What `qstat -j JOB -xml` says of a job. No file on the node has its `-l` requests.
+
+use roxmltree::{Document, Node};
+
+use super::GridEngineError;
+use super::shepherd::Placement;
+use crate::config::GridEngine as Settings;
+use crate::request::Source;
+use crate::scheduler::{SchedulerError, is_same_host};
+use crate::text;
+
+/// `CE_valtype` of an RSMAP.
+const RSMAP: &str = "10";
+/// `CE_consumable` of a resource that counts for each slot, not once for the job or host.
+const PER_SLOT: &str = "1";
+// `JRS_scope` of a request that is only for the first task, or only for the others.
+const MASTER_SCOPE: &str = "1";
+const SLAVE_SCOPE: &str = "2";
+
+pub enum Share {
+    /// The RSMAP ids granted on this host.
+    Ids(Vec<String>),
+    Count(usize),
+}
+
+pub struct Description {
+    pub share: Share,
+    pub requests: Vec<Source>,
+}
+
+pub fn read(
+    xml: &str,
+    task: &str,
+    here: &Placement,
+    settings: &Settings,
+) -> Result<Description, SchedulerError> {
+    // qstat copies users' control characters into its output, where XML forbids them.
+    let is_forbidden = |c: char| {
+        (c.is_control() && !c.is_whitespace())
+            || matches!(c, '\u{b}' | '\u{c}' | '\u{fffe}' | '\u{ffff}')
+    };
+    let xml = xml.replace(is_forbidden, "\u{fffd}");
+    let document = Document::parse(&xml).map_err(|error| {
+        // Once it has begun well, only the job's own text can spoil it.
+        if xml.contains("<JB_job_number>") {
+            SchedulerError::UsersDoing(format!("the job's text garbles qstat's output ({error})"))
+        } else {
+            GridEngineError::NotXml(error).into()
+        }
+    })?;
+    let job = child(document.root_element(), "djob_info")
+        .and_then(|info| info.first_element_child())
+        .ok_or_else(|| SchedulerError::UsersDoing("the job has been deleted".to_owned()))?;
+    Ok(Description {
+        share: share(job, task, here, &settings.gpu_complex)?,
+        requests: requests(job, settings),
+    })
+}
+
+fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share, SchedulerError> {
+    let task = items(job, "JB_ja_tasks").find(|item| field(*item, "JAT_task_number") == task);
+    let grants: Vec<Node> = task
+        .into_iter()
+        .flat_map(|task| items(task, "JAT_granted_resources_list"))
+        .filter(|grant| {
+            field(*grant, "GRU_name") == complex
+                && items(*grant, "GRU_resource_map_list").next().is_some()
+        })
+        .collect();
+    if !grants.is_empty() {
+        let local =
+            grants.into_iter().filter(|grant| is_same_host(field(*grant, "GRU_host"), &here.host));
+        let ids = local.flat_map(|grant| items(grant, "GRU_resource_map_list"));
+        return Ok(Share::Ids(ids.map(|id| field(id, "RESL_value").to_owned()).collect()));
+    }
+
+    let mut count = 0.0;
+    for (scope, request) in resources(job, "hard", complex) {
+        let amount: f64 = field(request, "CE_doubleval").parse().unwrap_or(f64::NAN);
+        // Grid Engine debits 0.5 as it stands, so rounding up would hand out GPUs it thinks free.
+        if amount.fract() != 0.0 {
+            let written = text::quoted(field(request, "CE_stringval"));
+            return Err(SchedulerError::UsersDoing(format!(
+                "-l {complex}: {written} is not a whole number"
+            )));
+        }
+        let tasks = match scope {
+            MASTER_SCOPE => 1,
+            SLAVE_SCOPE => here.slots.saturating_sub(1),
+            _ => here.slots,
+        };
+        let times = if field(request, "CE_consumable") == PER_SLOT { tasks } else { tasks.min(1) };
+        count += amount * f64::from(times);
+        if count > 0.0 && field(request, "CE_valtype") == RSMAP {
+            return Err(GridEngineError::NoGrant(complex.to_owned()).into());
+        }
+    }
+    Ok(Share::Count(count as usize))
+}
+
+fn requests(job: Node, settings: &Settings) -> Vec<Source> {
+    let mut sources = Vec::new();
+    for strength in ["hard", "soft"] {
+        let modes = resources(job, strength, &settings.mode_complex)
+            .map(|(_, request)| field(request, "CE_stringval"));
+        sources.extend(Source::of_modes("-l", &modes.collect::<Vec<_>>()));
+    }
+    for (list, name, place) in
+        [("JB_env_list", "GPU_MODE", "-v GPU_MODE"), ("JB_context", "gpu_mode", "-ac gpu_mode")]
+    {
+        let variables =
+            items(job, list).filter(|item| field(*item, "VA_variable").eq_ignore_ascii_case(name));
+        let values =
+            variables.map(|variable| field(variable, "VA_value")).filter(|value| !value.is_empty());
+        sources.extend(Source::of_modes(place, &values.collect::<Vec<_>>()));
+    }
+    sources
+}
+
+/// The job's requests for one complex, each with its scope. Open Cluster Scheduler keeps them in
+/// sets, and the others directly in the job.
+fn resources<'a>(
+    job: Node<'a, 'a>,
+    strength: &str,
+    complex: &'a str,
+) -> impl Iterator<Item = (&'a str, Node<'a, 'a>)> {
+    let mut all: Vec<_> =
+        items(job, &format!("JB_{strength}_resource_list")).map(|request| ("", request)).collect();
+    for set in items(job, "JB_request_set_list") {
+        let requests = items(set, &format!("JRS_{strength}_resource_list"));
+        all.extend(requests.map(|request| (field(set, "JRS_scope"), request)));
+    }
+    all.into_iter().filter(move |(_, request)| field(*request, "CE_name") == complex)
+}
+
+fn child<'a>(parent: Node<'a, 'a>, name: &str) -> Option<Node<'a, 'a>> {
+    parent.children().find(|child| child.has_tag_name(name))
+}
+
+fn field<'a>(parent: Node<'a, 'a>, name: &str) -> &'a str {
+    child(parent, name).and_then(|child| child.text()).unwrap_or_default()
+}
+
+/// A list's items, whose own tags differ from one release to the next.
+fn items<'a>(parent: Node<'a, 'a>, list: &str) -> impl Iterator<Item = Node<'a, 'a>> + use<'a> {
+    child(parent, list).into_iter().flat_map(|list| list.children()).filter(Node::is_element)
+}

@@ -1,0 +1,121 @@
+//! The job's shepherd: the one thing near a Grid Engine hook that its user cannot touch.
+//!
+//! The user chooses the hook's environment and working directory, and a newline in a job's
+//! argument adds lines to the `config` file in its spool folder. But the shepherd's working
+//! directory is that folder, and the environment it started with is the execution daemon's.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use nix::fcntl::OFlag;
+use nix::unistd::getppid;
+
+use super::GridEngineError;
+use crate::files;
+use crate::scheduler::is_same_host;
+
+const LARGEST_HOSTFILE: u64 = 16 * 1024 * 1024;
+/// What qstat needs to find the cell.
+const CELL_VARIABLES: [&str; 5] =
+    ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
+
+pub struct Shepherd {
+    process: PathBuf,
+    pub program: PathBuf,
+    /// `active_jobs/JOB.TASK`, which exists for as long as the job does.
+    pub folder: PathBuf,
+}
+
+/// Where the job runs on this host, its first.
+pub struct Placement {
+    pub host: String,
+    pub queue: String,
+    pub slots: u32,
+}
+
+impl Shepherd {
+    /// The nearest ancestor that is one, since a site's script may stand between.
+    pub fn find() -> Option<Self> {
+        let mut process = PathBuf::from(format!("/proc/{}", getppid()));
+        loop {
+            let program = fs::read_link(process.join("exe")).unwrap_or_default();
+            // After an upgrade the name ends in " (deleted)".
+            if program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sge_shepherd"))
+            {
+                return Some(Self {
+                    folder: fs::read_link(process.join("cwd")).ok()?,
+                    process,
+                    program,
+                });
+            }
+            let status = fs::read(process.join("status")).ok()?;
+            let status = String::from_utf8_lossy(&status);
+            let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+            process.set_file_name(parent.trim());
+        }
+    }
+
+    /// `JOB.TASK`
+    pub fn job_id(&self) -> String {
+        self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The shepherd makes this file for the job's owner.
+    pub fn job_uid(&self) -> Option<u32> {
+        Some(fs::symlink_metadata(self.folder.join("exit_status")).ok()?.uid())
+    }
+
+    /// The owners of the folders that the shepherd runs from, who could already replace it.
+    pub fn admins(&self) -> Vec<u32> {
+        self.program.ancestors().filter_map(|path| Some(fs::metadata(path).ok()?.uid())).collect()
+    }
+
+    pub fn cell_variables(&self) -> Result<Vec<(OsString, OsString)>, GridEngineError> {
+        let path = self.process.join("environ");
+        let environ = fs::read(&path).map_err(|source| GridEngineError::Io { path, source })?;
+        let variable = |name: &str| {
+            let mut entries = environ.split(|byte| *byte == 0);
+            let value = entries
+                .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+            Some((name.into(), OsStr::from_bytes(value).to_owned()))
+        };
+        Ok(CELL_VARIABLES.into_iter().filter_map(variable).collect())
+    }
+
+    /// From `pe_hostfile`, which serial jobs have too: `host slots queue@host binding`.
+    pub fn placement(&self) -> Result<Placement, GridEngineError> {
+        let path = self.folder.join("pe_hostfile");
+        let read = || {
+            let text = files::read_text(&path, LARGEST_HOSTFILE)?;
+            let mut lines = text.lines().filter_map(|line| {
+                let mut words = line.split_whitespace();
+                let (host, slots) = (words.next()?.to_owned(), words.next()?.parse().ok()?);
+                Some(Placement { host, slots, queue: words.next()?.split('@').next()?.to_owned() })
+            });
+            let mut first = lines.next().ok_or_else(|| io::Error::other("it names no host"))?;
+            // A parallel job may have slots in several of the host's queues.
+            let more: u32 = lines
+                .filter(|line| is_same_host(&line.host, &first.host))
+                .map(|line| line.slots)
+                .sum();
+            first.slots += more;
+            Ok(first)
+        };
+        read().map_err(|source| GridEngineError::Io { path: path.clone(), source })
+    }
+
+    /// The last line for a name wins, also over the user's `-v`.
+    pub fn export(&self, name: &str, value: &str) -> Result<(), GridEngineError> {
+        let path = self.folder.join("environment");
+        File::options()
+            .append(true)
+            .custom_flags(OFlag::O_NOFOLLOW.bits())
+            .open(&path)
+            .and_then(|mut file| file.write_all(format!("{name}={value}\n").as_bytes()))
+            .map_err(|source| GridEngineError::Io { path, source })
+    }
+}

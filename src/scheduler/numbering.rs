@@ -1,0 +1,77 @@
+//! From a scheduler's GPU numbers and ids to names that mean the same card everywhere.
+
+use crate::config::Numbering;
+use crate::gpu::{BadGpuName, Card, GpuError, GpuRef, Inventory};
+
+#[derive(Debug, thiserror::Error)]
+pub enum NumberingError {
+    #[error(transparent)]
+    Gpu(#[from] GpuError),
+    #[error(
+        "NVML counts fewer GPUs than the node should have, so its indexes have shifted; check nvidia-smi"
+    )]
+    Shifted,
+    #[error(
+        "a device cgroup hides some GPUs and renumbers the rest; name them by PCI id, UUID or device file"
+    )]
+    Confined,
+}
+
+impl Numbering {
+    pub fn name(self, number: u32) -> GpuRef {
+        match self {
+            Self::Nvml => GpuRef::Index(number),
+            Self::Minor => GpuRef::Minor(number),
+        }
+    }
+
+    /// Reads an id that a site chose for one GPU: `0`, `gpu0`, or any name of ours.
+    pub fn read(self, id: &str) -> Result<GpuRef, BadGpuName> {
+        let lower = id.to_ascii_lowercase();
+        if let Ok(number) = lower.strip_prefix("gpu").unwrap_or(&lower).parse() {
+            return Ok(self.name(number));
+        }
+        match &GpuRef::parse_list(id)?[..] {
+            [name] if *name != GpuRef::All => Ok(name.clone()),
+            _ => Err(BadGpuName::Unknown(id.to_owned())),
+        }
+    }
+}
+
+/// Passes a job's GPUs on once it is sure that any NVML indexes among them mean what they meant
+/// to the administrator. They shift when a cgroup hides a GPU, or one drops out of the count.
+pub fn check_indexes(
+    mut names: Vec<GpuRef>,
+    node: &dyn Inventory,
+) -> Result<Vec<GpuRef>, NumberingError> {
+    if !names.iter().any(|name| matches!(name, GpuRef::Index(_))) {
+        return Ok(names);
+    }
+    if node.is_confined() {
+        names.sort();
+        names.dedup();
+        return within_cgroup(&node.survey()?, names.len());
+    }
+    if node.has_uncounted_gpu()? { Err(NumberingError::Shifted) } else { Ok(names) }
+}
+
+/// Inside the job's device cgroup NVML shows the job's GPUs, and any that the scheduler does not
+/// manage. If it shows just as many as the job has, they are the job's.
+pub fn within_cgroup(
+    cards: &[Result<Card, GpuError>],
+    count: usize,
+) -> Result<Vec<GpuRef>, NumberingError> {
+    let reachable = cards.iter().filter(|card| !card.as_ref().is_err_and(GpuError::is_denial));
+    // One that does not answer may be the job's.
+    let reachable: Option<Vec<&Card>> = reachable.map(|card| card.as_ref().ok()).collect();
+    let (whole, split): (Vec<&Card>, Vec<&Card>) = reachable
+        .ok_or(NumberingError::Confined)?
+        .into_iter()
+        .partition(|card| card.mig_instances.is_empty());
+    let cards = match whole.len() {
+        seen if seen == count => whole,
+        0 if !split.is_empty() => split,
+        _ => return Err(NumberingError::Confined),
+    };
+    Ok(cards.iter().map(|card| GpuRef::Minor(card.minor)).collect())
+}

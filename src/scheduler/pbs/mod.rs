@@ -1,0 +1,144 @@
+//! OpenPBS and PBS Professional, through the mom hook in hooks/pbs.
+
+mod placement;
+
+use std::cell::OnceCell;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use placement::Placement;
+
+use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, numbering};
+use crate::cli::HookArgs;
+use crate::config::{Config, Numbering, Pbs as Settings};
+use crate::environment::Environment;
+use crate::gpu::{GpuRef, Inventory};
+use crate::job::Job;
+use crate::request::{Source, Syntax};
+use crate::trust::{self, TrustError};
+use crate::{files, text};
+
+const LARGEST_FILE: u64 = 1024 * 1024;
+const LARGEST_PLACEMENT: u64 = 64 * 1024 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PbsError {
+    #[error("cannot read the job's placement from standard input: {0}")]
+    Placement(io::Error),
+    #[error("refusing a file of PBS's: {0}")]
+    Untrusted(#[from] TrustError),
+    #[error("cannot read {}: {source}", .path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("{} does not give PBS_HOME; set pbs.home", .0.display())]
+    NoHome(PathBuf),
+}
+
+pub struct Pbs<'a> {
+    args: &'a HookArgs,
+    environment: &'a Environment,
+    /// Filled by `job`: the worker has no standard input.
+    placement: OnceCell<Placement>,
+}
+
+impl<'a> Pbs<'a> {
+    pub fn new(args: &'a HookArgs, environment: &'a Environment) -> Self {
+        Self { args, environment, placement: OnceCell::new() }
+    }
+
+    fn home(&self, settings: &Settings) -> Result<PathBuf, PbsError> {
+        if let Some(home) = &settings.home {
+            return Ok(home.clone());
+        }
+        // A hook's environment is the mom's own.
+        let conf = self.environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into());
+        let text = read_trusted(&conf)?.unwrap_or_default();
+        let home = variable(&text, "PBS_MOM_HOME").or_else(|| variable(&text, "PBS_HOME"));
+        home.map(PathBuf::from).ok_or(PbsError::NoHome(conf))
+    }
+
+    fn gpus(&self, settings: &Settings, node: &dyn Inventory) -> Result<Gpus, SchedulerError> {
+        let id = self.args.job.as_deref().unwrap_or_default();
+        let path = self.home(settings)?.join(format!("aux/{id}.env"));
+        if let Some(list) =
+            read_trusted(&path)?.as_deref().and_then(|text| variable(text, "CUDA_VISIBLE_DEVICES"))
+        {
+            // Before release 20 the cgroups hook wrote minor numbers.
+            return Ok(Gpus::named(read_ids(&list.replace('\\', ""), Numbering::Minor)?));
+        }
+        let missing = |what: String| {
+            let path = path.display();
+            Ok(Gpus::Unnamed(format!(
+                "nothing names this job's GPUs: there is no {path} (enable devices in the pbs_cgroups hook), and {what}"
+            )))
+        };
+        let Some(placement) = self.placement.get() else {
+            return missing("no --placement".to_owned());
+        };
+        let mut names = Vec::new();
+        for share in placement.local_gpus() {
+            let ids = placement.gpu_ids.get(share.vnode).map_or("", String::as_str);
+            let ids = read_ids(ids, settings.gpu_numbers)?;
+            if ids.len() != share.count {
+                return missing(format!(
+                    "vnode {} is not one GPU with a gpu_id",
+                    text::escaped(share.vnode)
+                ));
+            }
+            names.extend(ids);
+        }
+        Ok(Gpus::named(numbering::check_indexes(names, node)?))
+    }
+}
+
+impl Scheduler for Pbs<'_> {
+    fn job(&self) -> Result<Job, SchedulerError> {
+        if self.args.placement {
+            let input = io::BufReader::new(io::stdin().take(LARGEST_PLACEMENT));
+            let placement = serde_json::from_reader(input)
+                .map_err(|error| PbsError::Placement(error.into()))?;
+            self.placement.get_or_init(|| placement);
+        }
+        Kind::Pbs.described_job(self.args)
+    }
+
+    fn may_have_gpus(&self) -> bool {
+        self.placement.get().is_none_or(|placement| !placement.local_gpus().is_empty())
+    }
+
+    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
+        if !node.may_be_nvidia() {
+            return Ok(Claim::default());
+        }
+        // The cgroups hook lists GPUs by host, not by chunk, so a host's chunks must agree.
+        let of_chunks = self
+            .placement
+            .get()
+            .and_then(|placement| Source::of_modes("-l select", &placement.local_modes()));
+        let of_job =
+            self.args.request.as_ref().map(|text| Source::new("-l", Syntax::Request, text));
+        Ok(Claim {
+            gpus: if self.args.judge_only { Gpus::NotHere } else { self.gpus(&config.pbs, node)? },
+            requests: of_chunks.into_iter().chain(of_job).collect(),
+            ..Claim::default()
+        })
+    }
+}
+
+fn read_ids(list: &str, numbering: Numbering) -> Result<Vec<GpuRef>, SchedulerError> {
+    text::split_list(list).map(|id| Ok(numbering.read(id)?)).collect()
+}
+
+fn read_trusted(path: &Path) -> Result<Option<String>, PbsError> {
+    let read = || {
+        files::read_text(path, LARGEST_FILE)
+            .map_err(|source| PbsError::Io { path: path.to_owned(), source })
+    };
+    trust::exists(path)?.then(read).transpose()
+}
+
+/// The last value in a file of `NAME=value` lines, unless that is empty.
+fn variable<'t>(text: &'t str, name: &str) -> Option<&'t str> {
+    let value =
+        text.lines().rev().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))?;
+    Some(value.trim().trim_matches('"')).filter(|value| !value.is_empty())
+}

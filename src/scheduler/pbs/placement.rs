@@ -1,0 +1,95 @@
+//! Where PBS has put a job's chunks, as the mom hook passes it on.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::scheduler::is_same_host;
+
+/// The job's attributes, as text. It comes on standard input, since a large job's would not fit
+/// in an argument.
+#[derive(Deserialize)]
+pub struct Placement {
+    /// `pbs.get_local_nodename()`
+    host: String,
+    /// `2:ngpus=1:gpu_mode=shared+1:ncpus=4`
+    schedselect: String,
+    /// `(a[0]:ngpus=1+a[1]:ngpus=1)+(b:ncpus=4)`
+    exec_vnode: String,
+    /// `a:15002/0+b:15002/0*4`
+    exec_host2: String,
+    /// The `gpu_id` of each of this host's vnodes that has one.
+    #[serde(default)]
+    pub gpu_ids: BTreeMap<String, String>,
+}
+
+/// A chunk's share of one vnode's GPUs.
+pub struct LocalGpus<'a> {
+    /// Which of the job's chunks.
+    chunk: usize,
+    pub vnode: &'a str,
+    pub count: usize,
+}
+
+impl Placement {
+    pub fn local_gpus(&self) -> Vec<LocalGpus<'_>> {
+        let mut moms =
+            self.exec_host2.split('+').map(|item| item.split([':', '/']).next().unwrap_or(item));
+        let mut found = Vec::new();
+        for (chunk, vnodes) in self.chunks().enumerate() {
+            let is_own_mom = moms.next().is_some_and(|mom| is_same_host(mom, &self.host));
+            for share in vnodes.split('+') {
+                let vnode = share.split(':').next().unwrap_or(share);
+                // A mom may be known to the server by another interface's name.
+                let is_own_vnode =
+                    is_same_host(vnode.split('[').next().unwrap_or(vnode), &self.host);
+                let count = value(share, "ngpus").and_then(|count| count.parse().ok()).unwrap_or(0);
+                if count > 0 && (is_own_mom || is_own_vnode) {
+                    found.push(LocalGpus { chunk, vnode, count });
+                }
+            }
+        }
+        found
+    }
+
+    /// The `gpu_mode` of each chunk that has GPUs on this host.
+    pub fn local_modes(&self) -> Vec<&str> {
+        let chunks = self.chunks().count();
+        let terms = split(&self.schedselect, '+');
+        // Each term stands for as many chunks as it says, in exec_vnode's order.
+        let repeats =
+            |term: &str| term.split(':').next().and_then(|count| count.parse().ok()).unwrap_or(1);
+        let repeated = terms.iter().flat_map(|term| std::iter::repeat_n(*term, repeats(term)));
+        let expanded: Vec<&str> = repeated.take(chunks + 1).collect();
+        let local: Vec<&str> = if expanded.len() == chunks {
+            self.local_gpus().iter().map(|gpus| expanded[gpus.chunk]).collect()
+        } else {
+            // Any of them may be this host's, so they must all agree.
+            terms
+        };
+        local.into_iter().filter_map(|term| value(term, "gpu_mode")).collect()
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &str> {
+        self.exec_vnode.split_terminator(')').map(|chunk| chunk.trim_start_matches(['+', '(']))
+    }
+}
+
+fn value<'a>(term: &'a str, resource: &str) -> Option<&'a str> {
+    let mut pairs = split(term, ':').into_iter().filter_map(|pair| pair.split_once('='));
+    pairs.find(|(name, _)| name.eq_ignore_ascii_case(resource)).map(|(_, value)| value)
+}
+
+/// Splits except inside quotes, where a string resource may hold anything.
+fn split(text: &str, separator: char) -> Vec<&str> {
+    let mut quote = None;
+    let parts = text.split(|c: char| {
+        match quote {
+            None if c == '"' || c == '\'' => quote = Some(c),
+            Some(open) if open == c => quote = None,
+            _ => {}
+        }
+        quote.is_none() && c == separator
+    });
+    parts.collect()
+}

@@ -1,0 +1,87 @@
+//! Runs one of a scheduler's own programs. Only the worker does, so the deadline applies.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use crate::trust::{self, TrustError};
+use crate::{text, worker};
+
+const MOST_OUTPUT: u64 = 64 * 1024 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProgramError {
+    #[error("cannot find qstat; set {0} to its path")]
+    Missing(&'static str),
+    #[error("refusing to run qstat: {0}")]
+    Untrusted(#[from] TrustError),
+    #[error("cannot run {}: {source}", .path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("{} failed ({status}): {}", .path.display(), text::one_line(.said.trim(), 300))]
+    Failed { path: PathBuf, status: ExitStatus, said: String },
+    #[error("the job's description is longer than {MOST_OUTPUT} bytes")]
+    TooLong,
+}
+
+pub struct Qstat<'a> {
+    /// The configuration's key for its path, and the value there.
+    pub setting: (&'static str, Option<&'a Path>),
+    pub usual_places: Vec<PathBuf>,
+    /// Its whole environment, but for a fixed `PATH`.
+    pub variables: Vec<(OsString, OsString)>,
+    /// The scheduler's administrative accounts, which often own its programs.
+    pub admins: Vec<u32>,
+}
+
+impl Qstat<'_> {
+    /// What it printed, with bytes that are not UTF-8 replaced.
+    pub fn ask(&self, arguments: &[&str]) -> Result<String, ProgramError> {
+        let path = self.find()?;
+        let _waiting = worker::waiting_for(path.display());
+        let io_error = |source| ProgramError::Io { path: path.clone(), source };
+        let mut child = Command::new(&path)
+            .args(arguments)
+            .env_clear()
+            .envs(self.variables.clone())
+            .env("PATH", "/usr/bin:/bin")
+            .current_dir("/")
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(io_error)?;
+        let mut printed = Vec::new();
+        if let Some(stdout) = child.stdout.take() {
+            stdout.take(MOST_OUTPUT + 1).read_to_end(&mut printed).map_err(io_error)?;
+        }
+        let ended = child.wait_with_output().map_err(io_error)?;
+        if printed.len() as u64 > MOST_OUTPUT {
+            return Err(ProgramError::TooLong);
+        }
+        if !ended.status.success() {
+            let said = String::from_utf8_lossy(if ended.stderr.is_empty() {
+                &printed
+            } else {
+                &ended.stderr
+            });
+            return Err(ProgramError::Failed {
+                path,
+                status: ended.status,
+                said: said.into_owned(),
+            });
+        }
+        Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    fn find(&self) -> Result<PathBuf, ProgramError> {
+        let (key, configured) = self.setting;
+        for path in
+            configured.map_or_else(|| self.usual_places.clone(), |path| vec![path.to_owned()])
+        {
+            if trust::exists_under(&path, &self.admins)? {
+                return Ok(path);
+            }
+        }
+        Err(ProgramError::Missing(key))
+    }
+}

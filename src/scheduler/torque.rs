@@ -1,0 +1,207 @@
+//! Torque, through the scripts in hooks/torque.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::program::Qstat;
+use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, is_same_host, numbering};
+use crate::cli::HookArgs;
+use crate::config::{Config, Torque as Settings};
+use crate::environment::Environment;
+use crate::gpu::Inventory;
+use crate::job::Job;
+use crate::report::Outcome;
+use crate::request::{Source, Syntax};
+use crate::{files, text};
+
+const LARGEST_GPU_FILE: u64 = 16 * 1024 * 1024;
+const MODE_WORDS: [&str; 5] =
+    ["shared", "default", "exclusive", "exclusive_process", "exclusive_thread"];
+const USUAL_QSTATS: [&str; 3] = ["/usr/local/bin/qstat", "/usr/bin/qstat", "/opt/torque/bin/qstat"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum TorqueError {
+    #[error("PBS_NODEFILE is not set, so there is no GPU file")]
+    NoNodeFile,
+    #[error("cannot read the GPU file {}: {source}", .path.display())]
+    GpuFile { path: PathBuf, source: io::Error },
+    #[error("{} is not of the form HOST-gpuN", text::quoted(.0))]
+    Entry(String),
+    #[error("qstat shows no {0}")]
+    NoAttribute(&'static str),
+    #[error("{} is not among the job's hosts; set torque.host to this host's name in Torque", text::quoted(.0))]
+    UnknownHost(String),
+}
+
+pub struct Torque<'a> {
+    pub stage: Stage,
+    pub args: &'a HookArgs,
+    pub environment: &'a Environment,
+}
+
+impl Torque<'_> {
+    /// Counted from 1, as a script's are.
+    fn argument(&self, in_prologue: usize, in_epilogue: usize) -> Option<&str> {
+        let number = if self.stage == Stage::Prolog { in_prologue } else { in_epilogue };
+        self.args.arguments.get(number - 1).map(String::as_str)
+    }
+
+    /// Commas in values are not escaped, so a user can imitate any key here. It may only ever say
+    /// what they ask for, never which GPUs they have.
+    fn resource(&self, name: &str) -> Option<&str> {
+        let resources = self.argument(5, 6)?;
+        let starts = std::iter::once(0).chain(resources.match_indices(',').map(|(at, _)| at + 1));
+        starts
+            .map(|at| &resources[at..])
+            .find_map(|rest| rest.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// By Torque's own word, which the resources argument is not.
+    fn asked_for_gpus(&self) -> bool {
+        !words_after_gpus(&self.environment.text("PBS_RESOURCE_NODES").unwrap_or_default())
+            .is_empty()
+    }
+
+    fn is_sister(&self) -> bool {
+        self.environment.number("PBS_NODENUM").is_some_and(|number| number > 0)
+    }
+
+    /// On the job's first host: a line `HOST-gpuN` for each GPU of every host.
+    fn gpu_file(&self) -> Result<Vec<String>, TorqueError> {
+        let mut path = self.environment.path("PBS_NODEFILE").ok_or(TorqueError::NoNodeFile)?;
+        path.as_mut_os_string().push("gpu");
+        match files::read_text(&path, LARGEST_GPU_FILE) {
+            Ok(text) => Ok(text.split_whitespace().map(str::to_owned).collect()),
+            // `-L` requests have GPUs but no `nodes`, so the file is looked for in any case.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !self.asked_for_gpus() => {
+                Ok(Vec::new())
+            }
+            Err(source) => Err(TorqueError::GpuFile { path, source }),
+        }
+    }
+
+    /// The other hosts have no such file, and must ask the server for `HOST-gpu/N+...`.
+    fn exec_gpus(&self, settings: &Settings, host: &str) -> Result<Vec<String>, SchedulerError> {
+        let qstat = Qstat {
+            setting: ("torque.qstat", settings.qstat.as_deref()),
+            usual_places: USUAL_QSTATS.map(PathBuf::from).to_vec(),
+            variables: Vec::new(),
+            admins: Vec::new(),
+        };
+        let listing =
+            qstat.ask(&["-f", self.argument(1, 1).unwrap_or_default()])?.replace("\n\t", "");
+        let mut hosts =
+            attribute(&listing, "exec_host")?.split('+').filter_map(|item| item.split('/').next());
+        if !hosts.any(|other| is_same_host(other, host)) {
+            return Err(TorqueError::UnknownHost(host.to_owned()).into());
+        }
+        Ok(attribute(&listing, "exec_gpus")?
+            .split('+')
+            .map(|item| item.replace("-gpu/", "-gpu"))
+            .collect())
+    }
+
+    fn host(&self, settings: &Settings) -> String {
+        let first_host = self.environment.text("PBS_MSHOST").filter(|_| !self.is_sister());
+        let own_name =
+            || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        settings.host.clone().or(first_host).unwrap_or_else(own_name)
+    }
+
+    fn add_requests(&self, claim: &mut Claim) {
+        claim.requests.extend(
+            self.resource("other").map(|text| Source::new("-l other", Syntax::FreeText, text)),
+        );
+        // The argument leaves out what does not fit in 2,048 bytes.
+        let in_argument = || Some(self.resource("nodes")?.split(',').next()?.to_owned());
+        let nodes = self.environment.text("PBS_RESOURCE_NODES").or_else(in_argument);
+        let mut modes = words_after_gpus(&nodes.unwrap_or_default());
+        modes.retain(|word| MODE_WORDS.contains(&word.as_str()));
+        if let Some(last) = modes.last() {
+            claim.requests.push(Source::new("-l nodes", Syntax::ModeWords, last));
+            if modes.iter().any(|word| word != last) {
+                claim
+                    .notices
+                    .push(format!("-l nodes: Torque gives a whole job one mode, the last: {last}"));
+            }
+        }
+    }
+}
+
+impl Scheduler for Torque<'_> {
+    fn job(&self) -> Result<Job, SchedulerError> {
+        let no_job = || {
+            SchedulerError::Usage(r#"pass the script's arguments on, after -- as "$@""#.to_owned())
+        };
+        Ok(Job {
+            user: self.argument(2, 2).map(str::to_owned),
+            queue: self.argument(6, 8).map(str::to_owned),
+            ..Kind::Torque.job(self.argument(1, 1).ok_or_else(no_job)?)?
+        })
+    }
+
+    fn may_have_gpus(&self) -> bool {
+        self.asked_for_gpus() || (!self.is_sister() && self.environment.has("PBS_NODEFILE"))
+    }
+
+    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
+        let settings = &config.torque;
+        let host = self.host(settings);
+        let entries =
+            if self.is_sister() { self.exec_gpus(settings, &host)? } else { self.gpu_file()? };
+        let mut names = Vec::new();
+        for entry in &entries {
+            // Hosts have names like gpu-1-11.
+            let parsed = entry
+                .rsplit_once("-gpu")
+                .and_then(|(host, number)| Some((host, number.parse().ok()?)));
+            let (owner, number) = parsed.ok_or_else(|| TorqueError::Entry(entry.clone()))?;
+            if is_same_host(owner, &host) {
+                names.push(settings.gpu_numbers.name(number));
+            }
+        }
+        let gpus = match Gpus::named(numbering::check_indexes(names, node)?) {
+            // Only the first host can end a job, so it judges for the others.
+            Gpus::None if !self.is_sister() && !entries.is_empty() => Gpus::NotHere,
+            gpus => gpus,
+        };
+        let mut claim = Claim { gpus, mode_is_preset: settings.mom_sets_mode, ..Claim::default() };
+        self.add_requests(&mut claim);
+        Ok(claim)
+    }
+
+    fn exit_status(&self, outcome: Outcome) -> u8 {
+        match outcome {
+            _ if self.stage == Stage::Epilog => 0,
+            Outcome::Done => 0,
+            // Here 1 would requeue the job for ever. The first host's prologue runs next, and ends it.
+            Outcome::Refused if self.is_sister() => 0,
+            Outcome::Refused => 1,
+            Outcome::Fault | Outcome::Shortage => 2,
+        }
+    }
+}
+
+/// The words of a `nodes` request from each `gpus=N` on. Before that a word is a node's property.
+fn words_after_gpus(nodes: &str) -> Vec<String> {
+    let has_gpus =
+        |word: &&str| word.strip_prefix("gpus=").is_some_and(|count| count.parse() != Ok(0));
+    let nodes = nodes.split('#').next().unwrap_or_default().to_lowercase();
+    let words =
+        nodes.split('+').flat_map(|part| part.split(':').skip_while(|word| !has_gpus(word)));
+    words.map(str::to_owned).collect()
+}
+
+/// qstat prints users' values as they are, newlines included, so a line that looks like an
+/// attribute counts only if it is the only one.
+fn attribute<'t>(listing: &'t str, name: &'static str) -> Result<&'t str, SchedulerError> {
+    let mut values =
+        listing.lines().filter_map(|line| line.trim().strip_prefix(name)?.strip_prefix(" = "));
+    match (values.next(), values.next()) {
+        (Some(value), None) => Ok(value),
+        (Some(_), Some(_)) => {
+            Err(SchedulerError::UsersDoing(format!("the job's own text imitates {name}")))
+        }
+        (None, _) => Err(TorqueError::NoAttribute(name).into()),
+    }
+}

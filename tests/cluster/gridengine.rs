@@ -1,0 +1,289 @@
+//! A Grid Engine cell of one host, without RSMAP, set up from hooks/gridengine.
+
+use std::fs;
+use std::ops::Deref;
+
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+use crate::support::*;
+
+const SHOW: &str = "echo $CUDA_VISIBLE_DEVICES >~/visible-$JOB_ID.$SGE_TASK_ID";
+
+struct Cell {
+    gpus: Gpus,
+    sandbox: Sandbox,
+}
+
+impl Deref for Cell {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Cell {
+    /// With Debian's default administrator.
+    fn usual() -> Self {
+        Self::start("sgeadmin", |text| text)
+    }
+
+    /// `adapt` is given the complexes and the queue's entries.
+    fn start(admin_user: &str, adapt: fn(String) -> String) -> Self {
+        let mut sandbox = Sandbox::new("gridengine.sh");
+        write(&sandbox.path("etc/admin_user"), admin_user);
+        for file in ["complexes", "queue"] {
+            write(
+                &sandbox.path(&format!("etc/{file}")),
+                adapt(sandbox.shipped(&format!("gridengine/{file}"))),
+            );
+        }
+        let gpus = sandbox.add_node("n1");
+        sandbox.boot();
+        Self { gpus, sandbox }
+    }
+
+    /// Submits a job that runs `first` and then waits, and returns its number.
+    fn submit(&self, options: &str, first: &str) -> String {
+        self.write_job("$JOB_ID.$SGE_TASK_ID", &format!("{SHOW}\n{first}"));
+        let printed = self.user(&format!("qsub -terse -N job {options} ~/job.sh")).exits(0).stdout;
+        printed.trim().split('.').next().unwrap().to_owned()
+    }
+
+    /// The same, and waits for it to start. Returns `JOB.TASK` as the job knows it.
+    fn run(&self, options: &str, first: &str) -> String {
+        let id = self.submit(options, first) + ".undefined";
+        self.await_start(&id);
+        id
+    }
+
+    /// The minor numbers in its `CUDA_VISIBLE_DEVICES`.
+    fn visible(&self, id: &str) -> Vec<u32> {
+        let list = fs::read_to_string(self.path(&format!("home/visible-{id}"))).unwrap();
+        let minor = |name| (0..4).find(|minor| uuid(*minor) == name).expect("a UUID");
+        list.trim().split_terminator(',').map(minor).collect()
+    }
+
+    fn states(&self) -> Vec<String> {
+        let listing = self.root("qstat -u '*'").exits(0).stdout;
+        listing
+            .lines()
+            .skip(2)
+            .map(|line| line.split_whitespace().nth(4).unwrap().to_owned())
+            .collect()
+    }
+
+    fn await_empty(&self) {
+        wait_until("no job is left", || self.states().is_empty());
+    }
+
+    /// The job must end up in error, alone. Returns what it was told.
+    fn refused(&self, options: &str) -> String {
+        let job = self.submit(options, "");
+        wait_until("the job is in error", || self.states() == ["Eqw"]);
+        self.user(&format!("qdel {job}")).exits(0);
+        self.assert_settles();
+        fs::read_to_string(self.path(&format!("home/job.e{job}"))).unwrap()
+    }
+
+    /// Waits for every job to end. Then the queue is in service, and the GPUs are as they began.
+    #[track_caller]
+    fn assert_settles(&self) {
+        self.await_empty();
+        assert!(!self.root("qselect -qs E").stdout.contains("gpu.q"), "the queue is in error");
+        assert_eq!(self.gpus.modes(), [E; 4]);
+        assert_eq!(self.root("ls /run/gpumode/*.json").stdout, "");
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_batch_job_can_ask_in_three_ways_and_the_example_runs() {
+    let cell = Cell::usual();
+    for (options, mode) in
+        [("-l gpu_mode=shared", S), ("-v GPU_MODE=prohibited", P), ("-ac gpu_mode=shared", S)]
+    {
+        let id = cell.run(&format!("-l gpu=2 {options}"), "");
+        assert_eq!((cell.gpus.minors_in(mode), cell.visible(&id)), (vec![2, 3], vec![2, 3]));
+        cell.let_finish(&id);
+        cell.assert_settles();
+    }
+    assert!(
+        cell.syslog.lines()[0]
+            .contains("prolog scheduler=gridengine job=1.1 user=alice outcome=done")
+    );
+
+    let example = fs::read_to_string(repository("examples/gridengine-job.sh")).unwrap();
+    write(
+        &cell.path("home/example.sh"),
+        example.replace("gpumode", cell.path("gpumode").to_str().unwrap()),
+    );
+    cell.user("qsub -o example.out example.sh").exits(0);
+    cell.assert_settles();
+    cell.user("cat example.out")
+        .says(&format!("My GPUs: {},{}", uuid(2), uuid(3)))
+        .says("held   4.1 (alice)");
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn array_tasks_that_start_together_each_get_their_own_gpu() {
+    let cell = Cell::usual();
+    cell.submit("-t 1-6 -l gpu=1,gpu_mode=shared", "");
+    let tasks: Vec<String> = (1..=6).map(|task| format!("1.{task}")).collect();
+    tasks[..4].iter().for_each(|task| cell.await_start(task));
+    let mut given: Vec<u32> = tasks[..4].iter().flat_map(|task| cell.visible(task)).collect();
+    given.sort_unstable();
+    assert_eq!((given, cell.gpus.modes()), (vec![0, 1, 2, 3], vec![S.to_owned(); 4]));
+
+    cell.let_finish(&tasks[1]);
+    cell.await_start(&tasks[4]);
+    assert_eq!(cell.visible(&tasks[4]), cell.visible(&tasks[1]));
+    tasks.iter().for_each(|task| cell.let_finish(task));
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_parallel_job_gets_gpus_for_each_slot_or_for_the_job() {
+    let per_job: fn(String) -> String = |text| text.replace("YES          YES", "YES          JOB");
+    for (cell, count) in [(Cell::usual(), 3), (Cell::start("sgeadmin", per_job), 1)] {
+        let id = cell.run("-pe smp 3 -l gpu=1,gpu_mode=shared", "");
+        assert_eq!((cell.visible(&id).len(), cell.gpus.minors_in(S)), (count, cell.visible(&id)));
+        cell.let_finish(&id);
+        cell.assert_settles();
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn qrsh_works_with_its_closed_descriptors_and_raw_bytes() {
+    let cell = Cell::start("root", |text| text);
+    let status =
+        format!("qrsh -now n -l gpu=1,gpu_mode=shared {} status", cell.path("gpumode").display());
+    cell.user(&status).exits(0).says("shared     exclusive  held   1.1 (alice)");
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn concurrent_jobs_keep_their_own_modes_and_qdel_restores() {
+    let cell = Cell::usual();
+    let jobs =
+        [S, P].map(|mode| cell.submit(&format!("-l gpu=2,gpu_mode={mode}"), "") + ".undefined");
+    jobs.iter().for_each(|id| cell.await_start(id));
+    assert_eq!(
+        [cell.gpus.minors_in(S), cell.gpus.minors_in(P)],
+        jobs.clone().map(|id| cell.visible(&id))
+    );
+    cell.user("qdel 1").exits(0);
+    wait_until("one job is left", || cell.states() == ["r"]);
+    assert_eq!((cell.gpus.minors_in(S), cell.gpus.minors_in(P)), (vec![], cell.visible(&jobs[1])));
+    cell.user("qdel 2").exits(0);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn after_a_skipped_epilog_the_next_job_or_recover_reclaims_the_gpus() {
+    let cell = Cell::usual();
+    cell.user("mkdir doomed").exits(0);
+    let id = cell.run("-wd ~/doomed -o ~ -e ~ -l gpu=4,gpu_mode=prohibited", "rmdir ~/doomed");
+    cell.let_finish(&id);
+    wait_until("the job has stopped running", || cell.states() != ["r"]);
+    cell.user("qdel 1");
+    cell.await_empty();
+    assert_eq!(cell.gpus.modes(), [P; 4], "the epilog was to be skipped");
+
+    let id = cell.run("-l gpu=1", "");
+    assert_eq!(cell.gpus.modes(), [E, P, P, P]);
+    cell.root("gpumode recover").exits(0);
+    cell.root("gpumode status").says("held   2.1 (alice)");
+    cell.let_finish(&id);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn with_too_few_gpus_free_the_job_is_requeued_until_there_are_enough() {
+    let cell = Cell::usual();
+    cell.root("gpumode prolog --job 7 --gpus 0-2").says_nothing();
+    let id = cell.submit("-l gpu=2", "") + ".undefined";
+    wait_until("it has been requeued", || {
+        cell.syslog.lines().iter().any(|line| line.contains("outcome=requeued"))
+    });
+    cell.root("gpumode epilog --job 7").says_nothing();
+    cell.await_start(&id);
+    cell.let_finish(&id);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn forged_variables_choose_no_gpu_file_or_program() {
+    let cell = Cell::usual();
+    let neighbour = cell.run("-l gpu=1,gpu_mode=prohibited", "");
+    write(&cell.path("home/qstat"), "#!/bin/sh\n: >\"$0.ran\"\n");
+    chmod(&cell.path("home/qstat"), 0o755);
+    let forged = format!(
+        "-v SGE_HGR_gpu=0,__SGE_PREFIX__HGR_gpu=0,CUDA_VISIBLE_DEVICES={},NSLOTS=4,RUST_LOG=trace \
+         -v SLURM_JOB_ID=1,SLURM_JOB_GPUS=0,PBS_MSHOST=x,PATH=$HOME:/usr/bin,SGE_ROOT=$HOME \
+         -v \"LONG=$(printf %9994s | tr ' ' x)SGE_JOB_SPOOL_DIR=$HOME\" \
+         -v \"ODD=$(printf '\\377\\001</VA_value>&')\" -cwd",
+        uuid(2)
+    );
+    let with_gpu = cell.run(&format!("{forged} -l gpu=1,gpu_mode=shared"), "");
+    let without = cell.run(&format!("{forged} -v GPU_MODE=shared"), "");
+    assert_eq!(
+        (cell.gpus.modes(), cell.visible(&with_gpu)),
+        ([P, S, E, E].map(String::from).to_vec(), vec![3])
+    );
+    [neighbour, with_gpu, without].iter().for_each(|id| cell.let_finish(id));
+    cell.assert_settles();
+    assert!(!cell.path("home/qstat.ran").exists());
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn it_works_behind_env_i_and_without_naming_the_scheduler() {
+    let emptied: fn(String) -> String = |text| text.replace("root@", "root@/usr/bin/env -i ");
+    let detected: fn(String) -> String =
+        |text| text.replace(" --scheduler gridengine -- $job_id $ja_task_id", "");
+    for adapt in [emptied, detected] {
+        let cell = Cell::start("sgeadmin", adapt);
+        let id = cell.run("-l gpu=1 -v GPU_MODE=shared,SLURM_JOB_ID=9,SLURM_JOB_GPUS=0", "");
+        assert_eq!(cell.gpus.minors_in(S), [2]);
+        cell.let_finish(&id);
+        cell.assert_settles();
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_typo_or_a_tiny_limit_stops_the_job_and_not_the_queue() {
+    let cell = Cell::usual();
+    assert!(cell.refused("-l gpu=1,gpu_mode=sharde").contains("\"sharde\" is not a GPU mode"));
+    assert!(cell.refused("-l gpu=1,gpu_mode=shared,h_vmem=1M").contains("own limits (h_vmem"));
+    // The job's environment file is then already past the limit.
+    let padding = "-v A=$(printf %9000s | tr ' ' x),B=$(printf %9000s | tr ' ' x)";
+    assert!(
+        cell.refused(&format!("-l gpu=1,gpu_mode=shared,h_fsize=1 {padding}"))
+            .contains("own limits (h_fsize")
+    );
+
+    let id = cell.run("-l gpu=1,gpu_mode=shared,h_vmem=2G,h_fsize=1M,h_cpu=50", "");
+    assert_eq!(cell.gpus.minors_in(S), [2]);
+    cell.let_finish(&id);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_fault_of_the_node_puts_the_queue_in_error() {
+    let cell = Cell::usual();
+    cell.gpus.quirk(SET, Some(1), json!({"fail": "unknown"}));
+    cell.submit("-l gpu=2,gpu_mode=shared", "");
+    wait_until("the queue is in error", || cell.root("qselect -qs E").stdout.contains("gpu.q"));
+    assert_eq!(cell.gpus.modes(), [E; 4]);
+}

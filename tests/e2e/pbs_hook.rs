@@ -1,0 +1,211 @@
+//! The mom hook, with a double of the `pbs` module, the real binary, and events captured from
+//! OpenPBS 23.06. `PYTHON` chooses the interpreter.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::node::*;
+use crate::pbs;
+
+/// A mom whose GPUs have the captures' UUIDs, which end in their minor numbers.
+fn mom(name: &str) -> Node {
+    let node = pbs::mom();
+    for (index, minor) in [2, 3, 0, 1].into_iter().enumerate() {
+        node.set(
+            index,
+            "uuid",
+            format!("GPU-0000000{}-aaaa-bbbb-cccc-00000000000{minor}", &name[4..]),
+        );
+    }
+    write(
+        &node.path("hook.json"),
+        json!({"command": [BINARY, "--config", node.path("site.toml")]}).to_string(),
+    );
+    node
+}
+
+fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
+    let mut event = event.clone();
+    (event["hook"], event["home"], event["config"]) =
+        (json!(hook), json!(node.folder), json!(node.path("hook.json")));
+    write(&node.path("event.json"), event.to_string());
+    let mut python = Command::new(std::env::var("PYTHON").unwrap_or("python3".into()));
+    python.arg(repository("tests/pbs_double/pbs.py")).arg(repository("hooks/pbs/gpumode_hook.py"));
+    run(python.arg(node.path("event.json")).env("PBS_CONF_FILE", node.path("pbs.conf")))
+        .exits(0)
+        .json()
+}
+
+/// A begin event as the mom runs it: the early hook, the cgroups hook's file, then the late hook.
+fn begin(node: &Node, event: &Value) -> Value {
+    let early = run_hook(node, "gpumode_early", event);
+    if !early["rejected"].is_null() {
+        return early;
+    }
+    if let Some(text) = event["env_file"].as_str() {
+        write(&node.path(&format!("aux/{}.env", event["job"]["id"].as_str().unwrap())), text);
+    }
+    run_hook(node, "gpumode", event)
+}
+
+fn end(node: &Node, kind: &str, begin: &Value) -> Value {
+    node.files_in("aux").into_iter().for_each(|file| fs::remove_file(file).unwrap());
+    let mut event = begin.clone();
+    event["event"] = json!(kind);
+    run_hook(node, "gpumode_early", &event)
+}
+
+/// A host's last begin event in a scenario, which is the one that saw the cgroups hook's file.
+fn captured(scenario: &str, host: &str) -> Value {
+    let events = captured_json(&format!("openpbs/{scenario}"))["events"].take();
+    let is_wanted =
+        |event: &&Value| event["event"] == "execjob_begin" && event["local_nodename"] == host;
+    events.as_array().unwrap().iter().rfind(is_wanted).unwrap().clone()
+}
+
+#[track_caller]
+fn assert_accepted(result: &Value) {
+    assert_eq!((&result["rejected"], &result["offline"]), (&json!(null), &json!({})), "{result}");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn captured_jobs_get_their_mode_on_every_host_and_give_it_back() {
+    for (scenario, host, minors, mode) in [
+        ("cgroups-two-gpus", "node1", &[1, 2][..], E),
+        ("cgroups-two-nodes", "node1", &[2], S),
+        ("cgroups-two-nodes", "node2", &[1, 2], E),
+        ("cgroups-array", "node1", &[1], P),
+        ("cgroups-no-gpu", "node1", &[], P),
+        ("module-api", "node2", &[0, 1, 2, 3], P),
+        ("vnode-per-gpu", "node1", &[2, 3], P),
+    ] {
+        let node = mom(host);
+        let baseline = if mode == E { S } else { E };
+        (0..4).for_each(|index| node.set(index, "mode", baseline));
+        node.configure("policy.queue.workq.default_mode = 'prohibited'");
+        let mut event = captured(scenario, host);
+        event["gpu_ids"] = json!({"node1[0]": "gpu0", "node1[1]": "gpu1"});
+
+        let begun = begin(&node, &event);
+        assert_accepted(&begun);
+        assert_eq!(node.minors_in(mode), minors, "{scenario} {host}");
+        assert_eq!(begun["server_calls"], if scenario == "vnode-per-gpu" { 2 } else { 0 });
+        assert_accepted(&end(&node, "execjob_end", &event));
+        assert_eq!(node.modes(), [baseline; 4], "{scenario} {host}");
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn without_the_cgroups_hook_a_users_variables_name_no_gpu() {
+    for (scenario, host, has_asked) in [
+        ("single-node-no-cgroups", "node1", true),
+        ("two-nodes-no-cgroups", "node2", true),
+        ("request-without-select", "node1", true),
+        ("queue-defaults", "node1", true),
+        ("odd-values", "node2", true),
+        ("qalter", "node1", true),
+        ("array-no-cgroups", "node1", false),
+        ("prologue-reject", "node1", false),
+    ] {
+        let node = mom(host);
+        let result = begin(&node, &captured(scenario, host));
+        assert!(
+            result["log"][0].as_str().unwrap().contains("nothing names this job's GPUs"),
+            "{result}"
+        );
+        assert_eq!(
+            (&result["deleted"], &result["offline"]),
+            (&json!(has_asked), &json!({})),
+            "{scenario}"
+        );
+        assert_eq!(node.calls(SET), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_job_wide_resource_works_and_an_undefined_one_does_no_harm() {
+    for (resources, mode) in [(json!({"gpu_mode": "shared"}), S), (json!({}), E)] {
+        let node = mom("node2");
+        let mut event = captured("module-api", "node2");
+        event["resources"] = resources;
+        assert_accepted(&begin(&node, &event));
+        assert_eq!(node.modes(), [mode; 4]);
+        assert_accepted(&end(&node, "execjob_abort", &event));
+        node.assert_pristine();
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_bad_request_is_deleted_before_the_cgroups_hook_and_without_nvml() {
+    let node = mom("node1");
+    let mut huge = captured("cgroups-array", "node1");
+    huge["resources"] = json!({"gpu_mode": "é,".repeat(200_000)});
+    for (event, cause) in [
+        (captured("three-chunks-one-host", "node1"), "both shared and prohibited"),
+        (huge, "is not a GPU mode"),
+    ] {
+        let result = run_hook(&node, "gpumode_early", &event);
+        assert_eq!((&result["deleted"], &result["offline"]), (&json!(true), &json!({})));
+        for told in [&result["rejected"], &result["variables"]["GPUMODE_REFUSAL"]] {
+            assert!(told.as_str().unwrap().contains(cause), "{result}");
+        }
+    }
+    assert_eq!(node.calls(""), 0);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_fault_takes_only_this_host_offline_and_rejects_only_at_the_start() {
+    let node = mom("node1");
+    let event = captured("cgroups-two-nodes", "node1");
+    assert_accepted(&begin(&node, &event));
+    node.set(0, "state", "lost");
+    for (result, is_rejected) in
+        [(begin(&node, &event), true), (end(&node, "execjob_end", &event), false)]
+    {
+        assert_eq!(result["offline"].as_object().unwrap().keys().collect::<Vec<_>>(), ["node1"]);
+        assert!(result["offline"]["node1"].as_str().unwrap().contains("the GPU is lost"));
+        assert_eq!(
+            (result["rejected"].is_string(), &result["deleted"]),
+            (is_rejected, &json!(false))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_missing_binary_or_a_broken_hook_configuration_spares_jobs_without_gpus() {
+    for config in [r#"{"command": ["/no/such/gpumode"]}"#, "{", "[]"] {
+        let node = mom("node1");
+        write(&node.path("hook.json"), config);
+        assert_accepted(&begin(&node, &captured("cgroups-no-gpu", "node1")));
+        let result = begin(&node, &captured("cgroups-two-gpus", "node1"));
+        assert!(result["offline"]["node1"].as_str().unwrap().contains("cannot run it"));
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_periodic_event_sweeps_an_old_job_that_the_mom_no_longer_has() {
+    let node = mom("node1");
+    assert_accepted(&begin(&node, &captured("cgroups-two-nodes", "node1")));
+    let sweep = |jobs: &[&str]| {
+        let event = json!({"event": "exechost_periodic", "local_nodename": "node1", "vnode_list": [], "job_list": jobs});
+        assert_accepted(&run_hook(&node, "gpumode_early", &event));
+        node.minors_in(S)
+    };
+    assert_eq!(sweep(&[]), [2]);
+    let path = node.files_in("spool").remove(0);
+    let mut record: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    record["holders"][0]["since"] = json!("2020-01-01T00:00:00Z");
+    write(&path, record.to_string());
+    assert_eq!(sweep(&["12.node1"]), [2]);
+    sweep(&["53.node1"]);
+    node.assert_pristine();
+}

@@ -1,0 +1,239 @@
+//! Torque: the shipped scripts, given what Torque 6.1.3 gave its own.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::node::*;
+
+/// Runs the script of one captured event, with the GPU file or qstat that it had.
+fn replay(node: &Node, event: &Value, config: &str) -> Ran {
+    let qstat = node.script("qstat", &format!("cat '{}'", node.path("listing").display()));
+    node.configure(&format!(
+        "{config}\ntorque.host = {}\ntorque.qstat = '{}'",
+        event["host"],
+        qstat.display()
+    ));
+    let _ = fs::remove_file(node.path("jobgpu"));
+    if let Some(lines) = event["gpu_file"].as_str() {
+        write(&node.path("jobgpu"), lines);
+    }
+    let script = fs::read_to_string(repository(&format!(
+        "hooks/torque/{}",
+        event["script"].as_str().unwrap()
+    )))
+    .unwrap();
+    let script = script.replace(
+        "/usr/bin/gpumode",
+        &format!("'{BINARY}' --config '{}'", node.path("site.toml").display()),
+    );
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .env_clear()
+        .args(["-c", &script])
+        .args(event["argv"].as_array().unwrap().iter().flat_map(Value::as_str));
+    for (name, value) in event["environ"].as_object().unwrap() {
+        let own_path = (name == "PBS_NODEFILE").then(|| node.path("job"));
+        shell.env(name, own_path.unwrap_or_else(|| value.as_str().unwrap().into()));
+    }
+    run(&mut shell)
+}
+
+fn events(scenario: &str) -> Vec<Value> {
+    captured_json(&format!("torque/{scenario}"))["events"].as_array().unwrap().clone()
+}
+
+/// The first host's prologue and epilogue, for a job with this request and GPU file.
+fn job(nodes: &str, other: &str, gpu_file: Option<&str>) -> [Value; 2] {
+    [0, 1].map(|place| {
+        let mut event = events("shared").remove(place);
+        event["argv"][5 + place] = json!(format!("nodes={nodes}{other},neednodes={nodes}"));
+        event["environ"]["PBS_RESOURCE_NODES"] = json!(nodes);
+        event["gpu_file"] = json!(gpu_file);
+        event
+    })
+}
+
+fn shuffled() -> Node {
+    Node::with_minors(&[2, 3, 0, 1])
+}
+
+#[test]
+fn captured_jobs_get_their_mode_on_the_minor_numbers_in_the_gpu_file() {
+    for (scenario, minors, mode) in [
+        ("shared", &[0][..], S),
+        ("exclusive-process", &[0, 1], E),
+        ("exclusive-thread-reseterr", &[0], E),
+        ("other-resource", &[0], P),
+        ("no-mode", &[0], P),
+        ("array", &[0], P),
+        ("comma-in-value", &[0], P),
+        ("prologue-exit-1", &[0], P),
+        ("prologue-exit-2", &[0], P),
+        ("gpus-after-comma", &[], P),
+    ] {
+        let node = shuffled();
+        let baseline = if mode == E { S } else { E };
+        (0..4).for_each(|index| node.set(index, "mode", baseline));
+        let config = if scenario == "other-resource" {
+            ""
+        } else {
+            "policy.queue.batch.default_mode = 'prohibited'"
+        };
+        let events = events(scenario);
+        replay(&node, &events[0], config).exits(0);
+        assert_eq!(node.minors_in(mode), minors, "{scenario}");
+        replay(&node, &events[1], config).says_nothing();
+        assert_eq!(node.modes(), [baseline; 4], "{scenario}");
+    }
+}
+
+const LISTING: &str = "Job Id: 24.node1\n    exec_host = node2/0-3+node1/0-3\n    exec_gpus = node2-gpu/1+node2-gpu/0+no\n\tde1-gpu/3\n";
+
+#[test]
+fn a_sister_asks_qstat_and_the_last_mode_word_counts_on_every_host() {
+    let nodes = [shuffled(), shuffled()];
+    nodes.iter().for_each(|node| (0..4).for_each(|index| node.set(index, "mode", S)));
+    write(&nodes[0].path("listing"), LISTING);
+    let expected: [&[u32]; 4] = [&[3], &[0, 1], &[], &[]];
+    for ((event, node), minors) in
+        events("two-nodes").iter().zip(nodes.iter().cycle()).zip(expected)
+    {
+        let ran = replay(node, event, "").exits(0);
+        assert_eq!(node.minors_in(E), minors);
+        assert_eq!(
+            ran.stderr.contains("one mode, the last: exclusive_process"),
+            !minors.is_empty()
+        );
+    }
+}
+
+#[test]
+fn a_sister_believes_no_imitation_and_must_know_its_own_name() {
+    let node = shuffled();
+    let mut prologue = events("two-nodes").remove(0);
+    prologue["environ"]["PBS_RESOURCE_NODES"] = json!("2:gpus=1:shared");
+    write(
+        &node.path("listing"),
+        format!("    Job_Name = x\n    exec_gpus = node1-gpu/0\n{LISTING}"),
+    );
+    replay(&node, &prologue, "").exits(0).says("imitates exec_gpus");
+    write(&node.path("listing"), LISTING.replace("node1/", "node7/"));
+    replay(&node, &prologue, "").exits(2).says("set torque.host");
+    // The argument's nodes= is the user's own text if Torque has none.
+    write(&node.path("listing"), LISTING);
+    prologue["environ"]["PBS_RESOURCE_NODES"] = json!("");
+    replay(&node, &prologue, "").says_nothing();
+    assert_eq!(node.calls(SET), 0);
+}
+
+#[test]
+fn the_first_host_ends_a_refused_job_even_if_only_sisters_have_gpus() {
+    let node = shuffled();
+    write(&node.path("listing"), LISTING);
+    let config = "policy.allowed_modes = ['shared']";
+    let mut events = events("two-nodes");
+    replay(&node, &events[0], config).exits(0).says("request refused");
+    events[1]["gpu_file"] = json!("node1-gpu3\n");
+    replay(&node, &events[1], config).exits(1).says("gpu_mode may be shared");
+    node.assert_pristine();
+}
+
+#[test]
+fn an_epilogue_without_a_prologue_or_a_gpu_file_does_nothing() {
+    let node = shuffled();
+    replay(&node, &events("parallel-prologue-exit-1")[1], "").says_nothing();
+    assert_eq!(node.calls(""), 0);
+}
+
+/// <https://github.com/cBio/cbio-cluster/issues/275>
+#[test]
+fn each_host_sets_only_its_own_lines_though_its_name_has_hyphens_and_gpu() {
+    let node = shuffled();
+    let [mut prologue, _] = job(
+        "2:gpus=2:SHARED",
+        "",
+        Some("gpu-1-11-gpu3\r\ngpu-1-11-gpu2\ngpu-1-1-gpu0\ngpu-2-9-gpu1\n"),
+    );
+    prologue["host"] = json!("gpu-1-11.site.example");
+    replay(&node, &prologue, "").says_nothing();
+    assert_eq!(node.minors_in(S), [2, 3]);
+}
+
+/// <https://gist.github.com/kyleabeauchamp/0dc457c22a13304476fc>
+#[test]
+fn a_missing_gpu_file_requeues_the_job_and_changes_nothing() {
+    let node = shuffled();
+    replay(&node, &job("1:gpus=1:shared", "", None)[0], "")
+        .exits(2)
+        .says("cannot read the GPU file");
+    node.assert_pristine();
+}
+
+#[test]
+fn numbers_can_be_nvml_indexes() {
+    let node = shuffled();
+    replay(
+        &node,
+        &job("1:gpus=1:default", "", Some("node1-gpu0"))[0],
+        "torque.gpu_numbers = 'nvml'",
+    )
+    .says_nothing();
+    assert_eq!(node.minors_in(S), [2]);
+}
+
+#[test]
+fn only_a_word_after_gpus_is_a_mode_and_other_beats_it() {
+    for (nodes, other, mode) in [
+        ("1:shared:gpus=1", "", E),
+        ("1:gpus=1#shared", "", E),
+        ("1:gpus=1:shared", ",other=gpu_mode=prohibited", P),
+        ("1:gpus=1:shared", ",another=gpu_mode=prohibited", S),
+    ] {
+        let node = shuffled();
+        let [mut prologue, _] = job(nodes, other, Some("node1-gpu2"));
+        prologue["argv"][4] = json!("--help gpu_mode=prohibited $(reboot)");
+        replay(&node, &prologue, "").says_nothing();
+        assert_eq!(node.modes()[0], mode, "{nodes}{other}");
+    }
+}
+
+#[test]
+fn under_an_nvml_mom_a_job_keeps_what_it_set_and_idle_mode_brings_the_gpu_back() {
+    let idle = "idle_mode = 'prohibited'";
+    for (other, config, status, during) in [
+        ("", idle.to_owned(), 0, E),
+        (",other=gpu_mode=typo", idle.to_owned(), 1, E),
+        ("", format!("{idle}\ntorque.mom_sets_mode = false"), 0, P),
+    ] {
+        let node = shuffled();
+        let [prologue, epilogue] = job("1:gpus=1", other, Some("node1-gpu2"));
+        replay(&node, &prologue, &config).exits(status);
+        assert_eq!(node.modes()[0], during);
+        replay(&node, &epilogue, &config).says_nothing();
+        assert_eq!(node.modes(), [P, E, E, E]);
+    }
+}
+
+#[test]
+fn a_fault_requeues_in_the_prologue_and_is_only_logged_in_the_epilogue() {
+    let node = shuffled();
+    let [prologue, epilogue] = job("1:gpus=1:shared", "", Some("node1-gpu2"));
+    replay(&node, &prologue, "").exits(0);
+    node.set(0, "state", "lost");
+    replay(&node, &epilogue, "").exits(0).says("lost");
+    replay(&node, &prologue, "").exits(2).says("lost");
+    node.run("prolog --scheduler torque --bogus").exits(2);
+}
+
+#[test]
+fn torque_and_the_host_are_found_from_the_environment() {
+    let node = shuffled();
+    write(&node.path("jobgpu"), "node1-gpu0\nnode2-gpu1\n");
+    let mut prologue =
+        node.command("prolog -- 5.head alice alice name nodes=2:gpus=1:shared batch");
+    run(prologue.env("PBS_MSHOST", "node2").env("PBS_NODEFILE", node.path("job"))).says_nothing();
+    assert_eq!(node.minors_in(S), [1]);
+    assert!(node.syslog.lines()[0].contains("scheduler=torque job=5.head user=alice"));
+}

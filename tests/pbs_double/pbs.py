@@ -1,0 +1,149 @@
+"""A double of the module that a mom gives its hooks, with the quirks seen on OpenPBS 23.06.
+
+    python3 pbs.py HOOK.py EVENT.json
+
+runs the hook as the mom would, and prints what it decided as JSON.
+"""
+
+import json
+import sys
+
+EXECJOB_BEGIN = 64
+EXECJOB_END = 512
+EXECHOST_PERIODIC = 4096
+EXECJOB_ABORT = 262144
+LOG_WARNING = 6
+ND_OFFLINE = 1
+
+
+class EventIncompatibleError(AttributeError):
+    pass
+
+
+class _Text:
+    """PBS's values look like strings only through str()."""
+
+    def __init__(self, text):
+        self._text = text
+
+    def __str__(self):
+        return self._text
+
+
+class _String(str):
+    pass
+
+
+class _Resources:
+    """No dict: it has no get, gives None for what is unset, and raises for what is undefined."""
+
+    def __init__(self, defined):
+        self._defined = defined
+
+    def __getitem__(self, name):
+        if name not in self._defined:
+            raise AttributeError(f"'pbs_resource' object has no attribute '{name}'")
+        return None if self._defined[name] is None else _String(self._defined[name])
+
+    def __contains__(self, name):
+        return name in self._defined
+
+
+class _Chunk:
+    def __init__(self, text):
+        self.vnode_name = text.strip("()").split(":")[0]
+
+
+class _Job:
+    def __init__(self, job):
+        self.id = job["id"]
+        self.euser = _String(job["euser"])
+        self.queue = _Text(job["queue"])
+        self.schedselect = _Text(job["schedselect"])
+        self.exec_host = None
+        self.exec_host2 = _String(job["exec_host2"])
+        self.exec_vnode = _Text(job["exec_vnode"])
+        self.exec_vnode.chunks = [_Chunk(part) for part in job["exec_vnode"].split("+")]
+        # On a mom these two are None whatever the job asked for.
+        self.Resource_List = _Resources({"select": None, "ngpus": None, **_given["resources"]})
+        self.Variable_List = dict(_given["variables"])
+
+    def delete(self):
+        _result["deleted"] = True
+
+
+class _Vnode:
+    def __init__(self, resources):
+        self.state = self.comment = None
+        self.resources_available = _Resources(resources)
+
+
+class _Server:
+    def vnode(self, name):
+        _result["server_calls"] += 1
+        gpu_ids = _given.get("gpu_ids")
+        return _Vnode({} if gpu_ids is None else {"gpu_id": gpu_ids.get(name)})
+
+
+class _Event:
+    def __init__(self):
+        self.type = globals()[_given["event"].upper()]
+        self.hook_name = _given["hook"]
+        # Other hosts' too, and without their gpu_id.
+        self.vnode_list = {name: _Vnode({"gpu_id": None}) for name in _given["vnode_list"]}
+        if self.type == EXECHOST_PERIODIC:
+            self.job_list = dict.fromkeys(_given["job_list"])
+        else:
+            self.job = _Job(_given["job"])
+
+    def __getattr__(self, name):
+        raise EventIncompatibleError(f'"{name}" not found in self._param')
+
+    def accept(self, ecode=0):
+        _result["rejected"] = None
+        raise SystemExit(str(ecode))
+
+    def reject(self, emsg="", ecode=255):
+        _result["rejected"] = emsg
+        raise SystemExit(str(ecode))
+
+
+def event():
+    return _event
+
+
+def server():
+    return _Server()
+
+
+def get_local_nodename():
+    return _given["local_nodename"]
+
+
+def logmsg(_level, text):
+    _result["log"].append(text)
+
+
+def logjobmsg(_job_id, text):
+    _result["log"].append(text)
+
+
+with open(sys.argv[2], encoding="utf-8") as _file:
+    _given = json.load(_file)
+_result = {"rejected": None, "deleted": False, "server_calls": 0, "log": []}
+_event = _Event()
+hook_config_filename = _given["config"]
+pbs_conf = {"PBS_HOME": _given["home"], "PBS_MOM_HOME": ""}
+
+sys.modules["pbs"] = sys.modules[__name__]
+with open(sys.argv[1], encoding="utf-8") as _file:
+    _source = _file.read()
+try:
+    # There is no __file__. Any exit status accepts: only the last verdict counts.
+    exec(compile(_source, "<embedded code object>", "exec"), {"__name__": "builtins"})  # noqa: S102
+except SystemExit:
+    pass
+_vnodes = _event.vnode_list.items()
+_result["offline"] = {name: each.comment for name, each in _vnodes if each.state == ND_OFFLINE}
+_result["variables"] = _event.job.Variable_List if hasattr(_event, "job") else None
+print(json.dumps(_result))
