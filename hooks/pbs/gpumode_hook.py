@@ -9,7 +9,7 @@ import json
 import os
 import re
 import subprocess
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Set, Tuple
 
 import pbs  # type: ignore[import-not-found]
 
@@ -33,12 +33,20 @@ def resource(resources: Any, name: str) -> str:
         return ""
 
 
-def is_local(vnode: str) -> bool:
-    return vnode.split("[")[0].split(".")[0] == str(pbs.get_local_nodename()).split(".")[0]
+def local_vnodes(job: Any) -> Set[str]:
+    """The job's vnodes on this host: those named after it, and those of its mom's chunks."""
+    host = text(pbs.get_local_nodename()).split(".")[0]
+    found = set()
+    for chunk, mom in zip(text(job.exec_vnode).split(")+("), text(job.exec_host2).split("+")):
+        for share in chunk.strip("()").split("+"):
+            vnode = share.split(":")[0]
+            if host in (re.split(r"[.\[]", vnode)[0], re.split("[.:/]", mom)[0]):
+                found.add(vnode)
+    return found
 
 
 def has_gpus(job: Any) -> bool:
-    return "ngpus=" in text(job.exec_vnode)
+    return re.search(":ngpus=0*[1-9]", text(job.exec_vnode)) is not None
 
 
 def gpumode(command: str, arguments: List[str], stdin: str = "") -> Tuple[int, str]:
@@ -49,7 +57,8 @@ def gpumode(command: str, arguments: List[str], stdin: str = "") -> Tuple[int, s
             with open(pbs.hook_config_filename, encoding="utf-8-sig") as config:
                 program = json.load(config).get("command", program)
         ran = subprocess.run(
-            program + [command, "--scheduler=pbs"] + arguments,
+            # A mom has no locale, so Python 3.6 would insist on ASCII.
+            [word.encode("utf-8") for word in program + [command, "--scheduler=pbs"] + arguments],
             input=stdin.encode("utf-8"),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -65,8 +74,7 @@ def gpu_ids(job: Any) -> Dict[str, str]:
     home = pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]
     if os.path.exists(os.path.join(home, "aux", f"{job.id}.env")):
         return {}
-    names = {text(chunk.vnode_name) for chunk in job.exec_vnode.chunks}
-    vnodes = {name: pbs.server().vnode(name) for name in names if is_local(name)}
+    vnodes = {name: pbs.server().vnode(name) for name in local_vnodes(job)}
     return {
         name: resource(vnode.resources_available, "gpu_id")
         for name, vnode in vnodes.items()
@@ -91,8 +99,9 @@ def run_for_job(command: str, job: Any, more: List[str], ids: Dict[str, str]) ->
 
 def take_offline(event: Any, reason: str) -> None:
     # The list has other hosts' vnodes too.
+    local = local_vnodes(event.job)
     for name, vnode in event.vnode_list.items():
-        if is_local(name):
+        if name in local:
             vnode.state = pbs.ND_OFFLINE
             vnode.comment = reason
 

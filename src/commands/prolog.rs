@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use crate::config::OnFault;
 use crate::gpu::GpuRef;
 use crate::groups;
 use crate::job::Job;
@@ -40,17 +41,32 @@ impl<'s> Prolog<'_, 's> {
             Ok(grant) => grant,
             Err(refusal) => {
                 self.send(Event::refusal(refusal));
-                if !claim.mode_is_preset || self.node.idle_mode.is_none() {
+                if !self.must_undo_preset(&claim) {
                     return Ok(());
                 }
-                // The scheduler has changed the mode all the same, and the epilog is to undo that.
+
                 Grant::default()
             }
         };
         for notice in claim.notices.iter().chain(&grant.request.notices) {
             self.send(Event::Notice(notice.clone()));
         }
-        self.hold(&claim, &grant)
+        let held = self.hold(&claim, &claim.gpus, &grant);
+        if let (Err(_), true, Gpus::Named(names)) =
+            (&held, self.must_undo_preset(&claim), &claim.gpus)
+        {
+            for name in names {
+                // The fault is already known. This is for the GPUs that do answer.
+                let _ = self.hold(&claim, &Gpus::Named(vec![name.clone()]), &Grant::default());
+            }
+        }
+        held
+    }
+
+    /// The scheduler has changed the mode even of a job that will not run. That job must still
+    /// hold its GPUs, so that its epilog takes them to `idle_mode`.
+    fn must_undo_preset(&self, claim: &Claim) -> bool {
+        claim.mode_is_preset && self.node.idle_mode.is_some()
     }
 
     /// `None` if there is no more to do.
@@ -81,10 +97,10 @@ impl<'s> Prolog<'_, 's> {
         policy.rules_for(self.job, &groups.unwrap_or_default())
     }
 
-    fn hold(&self, claim: &Claim, grant: &Grant) -> Result<(), Box<dyn Error + 's>> {
+    fn hold(&self, claim: &Claim, gpus: &Gpus, grant: &Grant) -> Result<(), Box<dyn Error + 's>> {
         let has_asked = grant.request.mode.is_some();
         let mut instances = Vec::new();
-        let chosen = match &claim.gpus {
+        let chosen = match gpus {
             Gpus::None | Gpus::NotHere => return Ok(()),
             Gpus::Unnamed(why) => {
                 self.send(if has_asked { Event::refusal(why) } else { Event::Remark(why.clone()) });
@@ -116,8 +132,16 @@ impl<'s> Prolog<'_, 's> {
                 uuids.chain(instances.iter().map(ToString::to_string)).collect();
             self.scheduler.export(&names)?;
         }
-        let shared = claim.shared || self.site.config.shared_gpus;
-        let terms = Terms { mode: grant.mode, has_asked, shared, keeps_mode: claim.mode_is_preset };
+        let reserves = matches!(gpus, Gpus::AnyFree { .. });
+        let runs_regardless = self.site.config.on_fault == OnFault::Continue;
+        let terms = Terms {
+            mode: grant.mode,
+            has_asked,
+            shared: claim.shared || self.site.config.shared_gpus,
+            keeps_mode: claim.mode_is_preset,
+            reserves,
+            outlasts_faults: (reserves && runs_regardless) || self.must_undo_preset(claim),
+        };
         Ok(self.node.hold(self.job, &terms, chosen)?)
     }
 

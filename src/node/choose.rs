@@ -28,9 +28,9 @@ impl<'a> Chosen<'a> {
 enum Vacancy {
     /// From an earlier run of the same job.
     Own,
-    /// Its job is gone, and taking it puts it right.
-    Abandoned,
     Idle,
+    /// Its job is gone. It comes last, since it may be the one whose restore keeps failing.
+    Abandoned,
 }
 
 impl<'a> Node<'a> {

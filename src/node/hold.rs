@@ -21,6 +21,10 @@ pub struct Terms {
     pub shared: bool,
     /// Without a `mode`, each GPU stays in the one it is in.
     pub keeps_mode: bool,
+    /// The record is also all that keeps other jobs off the GPU, so one without a mode gets one too.
+    pub reserves: bool,
+    /// After a rollback the job stays a holder, until its epilog.
+    pub outlasts_faults: bool,
 }
 
 /// One locked GPU: what is to become of it, and how to take that back.
@@ -44,6 +48,12 @@ impl<'a> Node<'a> {
                 step => steps.push(step?),
             }
         }
+        if let Err(error) = steps.iter().try_for_each(|step| step.slot.store(Some(&step.record))) {
+            steps.into_iter().for_each(|step| self.roll_back(step, job, terms));
+            return Err(error.into());
+        }
+        // Now that the choice is on record, other prologs need not wait for the driver.
+        drop(chosen);
         self.carry_out(steps, job, terms);
         Ok(())
     }
@@ -56,7 +66,10 @@ impl<'a> Node<'a> {
         boot_id: &str,
     ) -> Result<Step<'a>, NodeError> {
         let slot = self.slot(&gpu.uuid)?;
-        let mode_before = gpu.mode()?;
+        let mode_before = match gpu.mode() {
+            Err(GpuError::Modeless { .. }) if terms.reserves => Mode::Shared,
+            mode => mode?,
+        };
         let record_before = match slot.read() {
             Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
                 self.events.send(Event::Remark(damage.to_string()));
@@ -100,17 +113,18 @@ impl<'a> Node<'a> {
             }
             // A latecomer is rolled back as it arrives.
             for (step, _) in answered.into_iter().chain(&finished) {
-                self.spawn(scope, move || self.roll_back(step, job));
+                self.spawn(scope, move || self.roll_back(step, job, terms));
             }
         });
     }
 
     fn apply(&self, step: &mut Step, terms: &Terms) -> Result<(), NodeError> {
-        step.slot.store(Some(&step.record))?;
         match self.settle(&mut step.gpu, step.mode_before, step.record.target(self.idle_mode)) {
             Err(why @ GpuError::Modeless { .. }) => {
                 self.events.send(Event::skipped(why, terms.has_asked));
-                step.slot.store(step.record_before.as_ref())?;
+                if !terms.reserves {
+                    step.slot.store(step.record_before.as_ref())?;
+                }
             }
             settled => {
                 settled?;
@@ -122,18 +136,21 @@ impl<'a> Node<'a> {
         Ok(())
     }
 
-    fn roll_back(&self, mut step: Step, job: &Job) {
+    fn roll_back(&self, mut step: Step, job: &Job, terms: &Terms) {
         let mut undo = || -> Result<(), NodeError> {
             let mode = step.gpu.mode()?;
             if mode != step.mode_before {
                 self.settle(&mut step.gpu, mode, step.mode_before)?;
             }
-            Ok(step.slot.store(step.record_before.as_ref())?)
+            if !terms.outlasts_faults {
+                step.slot.store(step.record_before.as_ref())?;
+            }
+            Ok(())
         };
         if let Err(error) = undo() {
             self.events.send(Event::fault(error));
             // The record stays either way. The mark lets `recover` see that it is stale.
-            step.record.end(|holder| holder.is(job));
+            step.record.end(|holder| holder.is(job) && !terms.outlasts_faults);
             let _ = step.slot.store(Some(&step.record));
         }
     }

@@ -105,7 +105,7 @@ impl Torque<'_> {
         let first_host = self.environment.text("PBS_MSHOST").filter(|_| !self.is_sister());
         let own_name =
             || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        settings.host.clone().or(first_host).unwrap_or_else(own_name)
+        first_host.or(settings.host.clone()).unwrap_or_else(own_name)
     }
 
     fn add_requests(&self, claim: &mut Claim) {
@@ -159,6 +159,13 @@ impl Scheduler for Torque<'_> {
             if is_same_host(owner, &host) {
                 names.push(settings.gpu_numbers.name(number));
             }
+        }
+        // A sister cannot end the job for garbling qstat's output, so this host looks too.
+        if !self.is_sister()
+            && names.len() < entries.len()
+            && let Err(refusal @ SchedulerError::UsersDoing(_)) = self.exec_gpus(settings, &host)
+        {
+            return Err(refusal);
         }
         let gpus = match Gpus::named(numbering::check_indexes(names, node)?) {
             // Only the first host can end a job, so it judges for the others.

@@ -118,3 +118,13 @@ fn a_host_without_gpus_of_the_job_has_nothing_to_do() {
     .says_nothing();
     assert_eq!(node.calls(""), 0);
 }
+
+#[test]
+fn a_host_that_the_job_knows_by_another_name_is_not_passed_over() {
+    let node = mom();
+    let prolog = || placed(&node, "1:ngpus=1:gpu_mode=shared", "(other:ngpus=1)", "other/0");
+    prolog().exits(3).says("none of its vnodes is named after this host");
+    write(&node.path("aux/1.head.env"), "CUDA_VISIBLE_DEVICES=3");
+    prolog().says_nothing();
+    assert_eq!(node.minors_in(S), [3]);
+}

@@ -32,6 +32,8 @@ fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
         (json!(hook), json!(node.folder), json!(node.path("hook.json")));
     write(&node.path("event.json"), event.to_string());
     let mut python = Command::new(std::env::var("PYTHON").unwrap_or("python3".into()));
+    // Without a locale, as under a mom.
+    python.env("LC_ALL", "C").env("PYTHONUTF8", "0");
     python.arg(repository("tests/pbs_double/pbs.py")).arg(repository("hooks/pbs/gpumode_hook.py"));
     run(python.arg(node.path("event.json")).env("PBS_CONF_FILE", node.path("pbs.conf")))
         .exits(0)
@@ -208,4 +210,15 @@ fn the_periodic_event_sweeps_an_old_job_that_the_mom_no_longer_has() {
     assert_eq!(sweep(&["12.node1"]), [2]);
     sweep(&["53.node1"]);
     node.assert_pristine();
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_vnode_of_any_name_is_found_through_its_mom() {
+    let node = mom("node1");
+    let mut event = captured("request-without-select", "node1");
+    event["job"]["exec_vnode"] = json!("(left:ncpus=1:ngpus=1)");
+    (event["vnode_list"], event["gpu_ids"]) = (json!(["left"]), json!({"left": "0"}));
+    node.set(0, "state", "lost");
+    assert!(begin(&node, &event)["offline"]["left"].as_str().unwrap().contains("the GPU is lost"));
 }

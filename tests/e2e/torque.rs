@@ -119,6 +119,7 @@ fn a_sister_believes_no_imitation_and_must_know_its_own_name() {
         format!("    Job_Name = x\n    exec_gpus = node1-gpu/0\n{LISTING}"),
     );
     replay(&node, &prologue, "").exits(0).says("imitates exec_gpus");
+    replay(&node, &events("two-nodes")[1], "").exits(1).says("imitates exec_gpus");
     write(&node.path("listing"), LISTING.replace("node1/", "node7/"));
     replay(&node, &prologue, "").exits(2).says("set torque.host");
     // The argument's nodes= is the user's own text if Torque has none.
@@ -156,7 +157,7 @@ fn each_host_sets_only_its_own_lines_though_its_name_has_hyphens_and_gpu() {
         "",
         Some("gpu-1-11-gpu3\r\ngpu-1-11-gpu2\ngpu-1-1-gpu0\ngpu-2-9-gpu1\n"),
     );
-    prologue["host"] = json!("gpu-1-11.site.example");
+    prologue["environ"]["PBS_MSHOST"] = json!("gpu-1-11.site.example");
     replay(&node, &prologue, "").says_nothing();
     assert_eq!(node.minors_in(S), [2, 3]);
 }
@@ -231,9 +232,24 @@ fn a_fault_requeues_in_the_prologue_and_is_only_logged_in_the_epilogue() {
 fn torque_and_the_host_are_found_from_the_environment() {
     let node = shuffled();
     write(&node.path("jobgpu"), "node1-gpu0\nnode2-gpu1\n");
+    node.configure(&format!("torque.qstat = '{}'", node.script("qstat", "exit 1").display()));
     let mut prologue =
         node.command("prolog -- 5.head alice alice name nodes=2:gpus=1:shared batch");
     run(prologue.env("PBS_MSHOST", "node2").env("PBS_NODEFILE", node.path("job"))).says_nothing();
     assert_eq!(node.minors_in(S), [1]);
     assert!(node.syslog.lines()[0].contains("scheduler=torque job=5.head user=alice"));
+}
+
+#[test]
+fn idle_mode_brings_back_what_the_mom_set_for_a_job_that_a_fault_requeued() {
+    let breakages: [fn(&Node); 2] =
+        [|node| node.set(1, "state", "lost"), |node| node.quirk(SET, Some(1), "ignore")];
+    for spoil in breakages {
+        let node = shuffled();
+        spoil(&node);
+        let [prologue, epilogue] = job("1:gpus=2:shared", "", Some("node1-gpu2\nnode1-gpu3"));
+        replay(&node, &prologue, "idle_mode = 'prohibited'").exits(2);
+        replay(&node, &epilogue, "idle_mode = 'prohibited'").exits(0);
+        assert_eq!(node.minors_in(P), [2]);
+    }
 }

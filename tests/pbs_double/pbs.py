@@ -49,11 +49,6 @@ class _Resources:
         return name in self._defined
 
 
-class _Chunk:
-    def __init__(self, text):
-        self.vnode_name = text.strip("()").split(":")[0]
-
-
 class _Job:
     def __init__(self, job):
         self.id = job["id"]
@@ -63,7 +58,6 @@ class _Job:
         self.exec_host = None
         self.exec_host2 = _String(job["exec_host2"])
         self.exec_vnode = _Text(job["exec_vnode"])
-        self.exec_vnode.chunks = [_Chunk(part) for part in job["exec_vnode"].split("+")]
         # On a mom these two are None whatever the job asked for.
         self.Resource_List = _Resources({"select": None, "ngpus": None, **_given["resources"]})
         self.Variable_List = dict(_given["variables"])

@@ -111,7 +111,10 @@ impl Scheduler for GridEngine<'_> {
         let description = job_xml::read(&xml, task, &shepherd.placement()?, settings)?;
         let gpus = match description.share {
             Share::Count(0) => Gpus::None,
-            Share::Count(count) => Gpus::AnyFree { count, among: settings.gpus.clone() },
+            Share::Count(count) => Gpus::AnyFree {
+                count,
+                among: numbering::check_indexes(settings.gpus.clone(), node)?,
+            },
             Share::Ids(ids) => {
                 let names: Result<_, _> =
                     ids.iter().map(|id| settings.gpu_numbers.read(id)).collect();

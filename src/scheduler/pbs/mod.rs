@@ -74,8 +74,11 @@ impl<'a> Pbs<'a> {
         let Some(placement) = self.placement.get() else {
             return missing("no --placement".to_owned());
         };
+        let Some(shares) = placement.local_gpus() else {
+            return missing("none of its vnodes is named after this host".to_owned());
+        };
         let mut names = Vec::new();
-        for share in placement.local_gpus() {
+        for share in shares {
             let ids = placement.gpu_ids.get(share.vnode).map_or("", String::as_str);
             let ids = read_ids(ids, settings.gpu_numbers)?;
             if ids.len() != share.count {
@@ -102,7 +105,7 @@ impl Scheduler for Pbs<'_> {
     }
 
     fn may_have_gpus(&self) -> bool {
-        self.placement.get().is_none_or(|placement| !placement.local_gpus().is_empty())
+        self.placement.get().and_then(Placement::local_gpus).is_none_or(|shares| !shares.is_empty())
     }
 
     fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {

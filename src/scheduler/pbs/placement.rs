@@ -32,7 +32,8 @@ pub struct LocalGpus<'a> {
 }
 
 impl Placement {
-    pub fn local_gpus(&self) -> Vec<LocalGpus<'_>> {
+    /// `None` if this host goes by a name that the job's attributes do not have.
+    pub fn local_gpus(&self) -> Option<Vec<LocalGpus<'_>>> {
         let mut moms =
             self.exec_host2.split('+').map(|item| item.split([':', '/']).next().unwrap_or(item));
         let mut found = Vec::new();
@@ -41,15 +42,14 @@ impl Placement {
             for share in vnodes.split('+') {
                 let vnode = share.split(':').next().unwrap_or(share);
                 // A mom may be known to the server by another interface's name.
-                let is_own_vnode =
-                    is_same_host(vnode.split('[').next().unwrap_or(vnode), &self.host);
-                let count = value(share, "ngpus").and_then(|count| count.parse().ok()).unwrap_or(0);
-                if count > 0 && (is_own_mom || is_own_vnode) {
-                    found.push(LocalGpus { chunk, vnode, count });
+                if is_own_mom || is_same_host(vnode.split('[').next().unwrap_or(vnode), &self.host)
+                {
+                    let count = value(share, "ngpus").and_then(|count| count.parse().ok());
+                    found.push(LocalGpus { chunk, vnode, count: count.unwrap_or(0) });
                 }
             }
         }
-        found
+        (!found.is_empty()).then(|| found.into_iter().filter(|share| share.count > 0).collect())
     }
 
     /// The `gpu_mode` of each chunk that has GPUs on this host.
@@ -61,11 +61,12 @@ impl Placement {
             |term: &str| term.split(':').next().and_then(|count| count.parse().ok()).unwrap_or(1);
         let repeated = terms.iter().flat_map(|term| std::iter::repeat_n(*term, repeats(term)));
         let expanded: Vec<&str> = repeated.take(chunks + 1).collect();
-        let local: Vec<&str> = if expanded.len() == chunks {
-            self.local_gpus().iter().map(|gpus| expanded[gpus.chunk]).collect()
-        } else {
+        let local: Vec<&str> = match self.local_gpus() {
+            Some(shares) if expanded.len() == chunks => {
+                shares.iter().map(|share| expanded[share.chunk]).collect()
+            }
             // Any of them may be this host's, so they must all agree.
-            terms
+            _ => terms,
         };
         local.into_iter().filter_map(|term| value(term, "gpu_mode")).collect()
     }
