@@ -9,7 +9,6 @@ use nix::sys::stat::{Mode, umask};
 use crate::cli::{Cli, Command, HookArgs, SiteArgs};
 use crate::commands::{FAILURE, hook, recover, status, sweep, task_prolog};
 use crate::environment::Environment;
-
 use crate::scheduler::slurm::Context;
 use crate::scheduler::{Kind, Stage};
 use crate::site::Site;

@@ -54,6 +54,7 @@ impl Event {
     pub fn skipped(why: impl ToString, has_asked: bool) -> Self {
         if has_asked { Self::Notice(why.to_string()) } else { Self::Remark(why.to_string()) }
     }
+
     fn message(&self) -> Option<&str> {
         match self {
             Self::Assigned(_) | Self::PartialView(_) | Self::Settled(_) => None,

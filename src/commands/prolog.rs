@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use crate::config::OnFault;
-use crate::gpu::GpuRef;
+use crate::gpu::{GpuRef, Inventory};
 use crate::groups;
 use crate::job::Job;
 use crate::node::{Node, NodeError, Terms};
@@ -44,23 +44,24 @@ impl<'s> Prolog<'_, 's> {
                 if !self.must_undo_preset(&claim) {
                     return Ok(());
                 }
-
                 Grant::default()
             }
         };
         for notice in claim.notices.iter().chain(&grant.request.notices) {
             self.send(Event::Notice(notice.clone()));
         }
-        let held = self.hold(&claim, &claim.gpus, &grant);
-        if let (Err(_), true, Gpus::Named(names)) =
-            (&held, self.must_undo_preset(&claim), &claim.gpus)
+        self.hold(&claim, &claim.gpus, &grant).inspect_err(|_| self.hold_those_that_answer(&claim))
+    }
+
+    /// After a fault, which is already known: the other GPUs still need their preset undone.
+    fn hold_those_that_answer(&self, claim: &Claim) {
+        if let Gpus::Named(names) = &claim.gpus
+            && self.must_undo_preset(claim)
         {
             for name in names {
-                // The fault is already known. This is for the GPUs that do answer.
-                let _ = self.hold(&claim, &Gpus::Named(vec![name.clone()]), &Grant::default());
+                let _ = self.hold(claim, &Gpus::Named(vec![name.clone()]), &Grant::default());
             }
         }
-        held
     }
 
     /// The scheduler has changed the mode even of a job that will not run. That job must still

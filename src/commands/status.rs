@@ -4,7 +4,7 @@ use anstyle::{AnsiColor, Style};
 use serde::{Deserialize, Serialize};
 
 use super::{FAILURE, device_file};
-use crate::gpu::{GpuError, GpuUuid, Machine, PciId};
+use crate::gpu::{GpuError, GpuUuid, Inventory, Machine, PciId};
 use crate::job::JobId;
 use crate::mode::Mode;
 use crate::output::{self, Table, or_dash};

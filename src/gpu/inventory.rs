@@ -1,11 +1,13 @@
 //! What a scheduler's adapter may learn of the node, to work out what its GPU numbers mean.
 
-use super::{Card, GpuError, Machine};
+use super::{Card, DriverError, GpuError, Machine};
 use crate::parallel;
 
 pub trait Inventory {
     /// `false` if it is plain, without starting the driver, that there is no NVIDIA GPU.
     fn may_be_nvidia(&self) -> bool;
+    /// Tells a node without NVIDIA GPUs (`false`) from one whose driver is broken (an error).
+    /// The former may well have the library, from a system image that all nodes share.
     fn is_nvidia(&self) -> Result<bool, GpuError>;
     /// A device cgroup hides some GPUs, so that NVML's indexes may not be the node's.
     fn is_confined(&self) -> bool;
@@ -21,7 +23,15 @@ impl Inventory for Machine {
     }
 
     fn is_nvidia(&self) -> Result<bool, GpuError> {
-        self.is_nvidia()
+        use DriverError::{NoLibrary, NotLoaded};
+        match self.count() {
+            Ok(0) | Err(GpuError::Driver(NoLibrary(_) | NotLoaded))
+                if !self.hardware.has_nvidia_gpu() =>
+            {
+                Ok(false)
+            }
+            count => count.map(|_| true),
+        }
     }
 
     fn is_confined(&self) -> bool {

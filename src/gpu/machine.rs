@@ -19,20 +19,6 @@ impl Machine {
         self.hardware.boot_id().map_err(GpuError::BootId)
     }
 
-    /// Tells a node without NVIDIA GPUs (`false`) from one whose driver is broken (an error).
-    /// The former may well have the library, from a system image that all nodes share.
-    pub fn is_nvidia(&self) -> Result<bool, GpuError> {
-        use DriverError::{NoLibrary, NotLoaded};
-        match self.count() {
-            Ok(0) | Err(GpuError::Driver(NoLibrary(_) | NotLoaded))
-                if !self.hardware.has_nvidia_gpu() =>
-            {
-                Ok(false)
-            }
-            count => count.map(|_| true),
-        }
-    }
-
     pub fn count(&self) -> Result<u32, GpuError> {
         let driver = self.driver()?;
         let _waiting = worker::waiting_for("the NVIDIA driver");
