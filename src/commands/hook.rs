@@ -50,7 +50,11 @@ impl Hook<'_> {
             report.events.extend(self.scheduler.users_share_in_faults().map(Event::Notice));
         }
 
-        let status = self.exit_status(report.outcome(), &site.config);
+        // Forgiving a fault does not forgive a refusal that came with it.
+        let is_still_refused =
+            site.config.on_fault == OnFault::Continue && report.refusal().is_some();
+        let outcome = if is_still_refused { Outcome::Refused } else { report.outcome() };
+        let status = self.exit_status(outcome, &site.config);
         // Standard output may be a pipe that the user has filled.
         sys::exit_after(site.deadline.time_left(), status);
         let subject = job.map_or_else(|_| self.stage.to_string(), |job| self.subject(&job));

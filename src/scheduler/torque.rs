@@ -191,8 +191,10 @@ impl Scheduler for Torque<'_> {
 
 /// The words of a `nodes` request from each `gpus=N` on. Before that a word is a node's property.
 fn words_after_gpus(nodes: &str) -> Vec<String> {
-    let has_gpus =
-        |word: &&str| word.strip_prefix("gpus=").is_some_and(|count| count.parse() != Ok(0));
+    let has_gpus = |word: &&str| {
+        word.strip_prefix("gpus=")
+            .is_some_and(|count| count.parse::<u32>().is_ok_and(|count| count > 0))
+    };
     let nodes = nodes.split('#').next().unwrap_or_default().to_lowercase();
     let words =
         nodes.split('+').flat_map(|part| part.split(':').skip_while(|word| !has_gpus(word)));

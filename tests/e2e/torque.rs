@@ -253,3 +253,24 @@ fn idle_mode_brings_back_what_the_mom_set_for_a_job_that_a_fault_requeued() {
         assert_eq!(node.minors_in(P), [2]);
     }
 }
+
+#[test]
+fn only_a_count_above_zero_lets_a_sister_believe_exec_gpus() {
+    let node = shuffled();
+    write(&node.path("listing"), LISTING);
+    let mut prologue = events("two-nodes").remove(0);
+    for count in ["0", "0x", "-1", ""] {
+        prologue["environ"]["PBS_RESOURCE_NODES"] = json!(format!("2:gpus={count}:shared"));
+        replay(&node, &prologue, "").says_nothing();
+        assert_eq!(node.calls(SET), 0, "gpus={count}");
+    }
+}
+
+#[test]
+fn on_fault_continue_does_not_let_a_refused_job_run() {
+    let node = shuffled();
+    node.set(0, "state", "lost");
+    let [prologue, _] = job("1:gpus=1", ",other=gpu_mode=typo", Some("node1-gpu2"));
+    let config = "idle_mode = 'exclusive'\non_fault = 'continue'";
+    replay(&node, &prologue, config).exits(1).says("request refused").says("lost");
+}
