@@ -25,6 +25,12 @@ impl Machine {
         driver.count().map_err(GpuError::Driver)
     }
 
+    pub fn driver_version(&self) -> Result<String, GpuError> {
+        let driver = self.driver()?;
+        let _waiting = worker::waiting_for("the NVIDIA driver");
+        driver.version().map_err(GpuError::Driver)
+    }
+
     /// Spells `all` out, and leaves MIG instances out.
     pub fn expand(&self, names: &[GpuRef]) -> Result<Vec<GpuRef>, GpuError> {
         let mut expanded = Vec::new();

@@ -32,6 +32,7 @@ pub trait Hardware: Sync {
 }
 
 pub trait Driver: Send + Sync {
+    fn version(&self) -> Result<String, DriverError>;
     fn count(&self) -> Result<u32, DriverError>;
     fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError>;
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError>;
@@ -47,6 +48,42 @@ pub trait Device: Send {
     fn mig_instances(&self) -> Result<Vec<String>, DriverError>;
     fn mode(&self) -> Result<Mode, DriverError>;
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError>;
+    fn memory_bytes(&self) -> Result<u64, DriverError>;
+    /// Major and minor.
+    fn compute_capability(&self) -> Result<(u32, u32), DriverError>;
+    fn is_persistent(&self) -> Result<bool, DriverError>;
+    /// In milliwatts: the one that was set, which may not be the one enforced.
+    fn power_limit(&self) -> Result<u32, DriverError>;
+    fn power_range(&self) -> Result<PowerRange, DriverError>;
+    fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError>;
+    /// In millijoules, since the driver was loaded.
+    fn energy(&self) -> Result<u64, DriverError>;
+    fn ecc_errors(&self, kind: EccKind, counter: EccCounter) -> Result<u64, DriverError>;
+    fn clear_ecc_errors(&mut self, counter: EccCounter) -> Result<(), DriverError>;
+    /// The ids of those that compute on it.
+    fn processes(&self) -> Result<Vec<u32>, DriverError>;
+}
+
+/// In milliwatts.
+#[derive(Clone, Copy)]
+pub struct PowerRange {
+    pub least: u32,
+    pub most: u32,
+    pub default: u32,
+}
+
+#[derive(Clone, Copy)]
+pub enum EccKind {
+    Corrected,
+    Uncorrected,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum EccCounter {
+    /// Since the driver was loaded.
+    Volatile,
+    /// Over the card's life.
+    Aggregate,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

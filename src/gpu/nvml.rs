@@ -4,10 +4,10 @@ use std::error::Error;
 use std::path::Path;
 
 use nvml_wrapper::Nvml;
-use nvml_wrapper::enum_wrappers::device::ComputeMode;
+use nvml_wrapper::enum_wrappers::device::{self as wrapped, ComputeMode, MemoryError};
 use nvml_wrapper::error::NvmlError;
 
-use super::{Device, Driver, DriverError, PciId};
+use super::{Device, Driver, DriverError, EccCounter, EccKind, PciId, PowerRange};
 use crate::mode::Mode;
 
 // Return codes that are newer than nvml-wrapper.
@@ -19,6 +19,10 @@ pub fn start(library: &Path) -> Result<Box<dyn Driver>, DriverError> {
 }
 
 impl Driver for Nvml {
+    fn version(&self) -> Result<String, DriverError> {
+        Ok(self.sys_driver_version()?)
+    }
+
     fn count(&self) -> Result<u32, DriverError> {
         Ok(self.device_count()?)
     }
@@ -75,6 +79,67 @@ impl Device for nvml_wrapper::Device<'_> {
             Mode::Exclusive => ComputeMode::ExclusiveProcess,
             Mode::Prohibited => ComputeMode::Prohibited,
         })?)
+    }
+
+    fn memory_bytes(&self) -> Result<u64, DriverError> {
+        Ok(self.memory_info()?.total)
+    }
+
+    fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
+        let capability = self.cuda_compute_capability()?;
+        Ok((capability.major.unsigned_abs(), capability.minor.unsigned_abs()))
+    }
+
+    fn is_persistent(&self) -> Result<bool, DriverError> {
+        Ok(self.is_in_persistent_mode()?)
+    }
+
+    fn power_limit(&self) -> Result<u32, DriverError> {
+        Ok(self.power_management_limit()?)
+    }
+
+    fn power_range(&self) -> Result<PowerRange, DriverError> {
+        let range = self.power_management_limit_constraints()?;
+        let default = self.power_management_limit_default()?;
+        Ok(PowerRange { least: range.min_limit, most: range.max_limit, default })
+    }
+
+    fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError> {
+        Ok(self.set_power_management_limit(milliwatts)?)
+    }
+
+    fn energy(&self) -> Result<u64, DriverError> {
+        Ok(self.total_energy_consumption()?)
+    }
+
+    fn ecc_errors(&self, kind: EccKind, counter: EccCounter) -> Result<u64, DriverError> {
+        let kind = match kind {
+            EccKind::Corrected => MemoryError::Corrected,
+            EccKind::Uncorrected => MemoryError::Uncorrected,
+        };
+        Ok(self.total_ecc_errors(kind, counter.into())?)
+    }
+
+    fn clear_ecc_errors(&mut self, counter: EccCounter) -> Result<(), DriverError> {
+        Ok(self.clear_ecc_error_counts(counter.into())?)
+    }
+
+    fn processes(&self) -> Result<Vec<u32>, DriverError> {
+        let processes = match self.running_compute_processes() {
+            // Driver 470 has only the older one.
+            Err(NvmlError::FailedToLoadSymbol(_)) => self.running_compute_processes_v2(),
+            processes => processes,
+        };
+        Ok(processes?.iter().map(|process| process.pid).collect())
+    }
+}
+
+impl From<EccCounter> for wrapped::EccCounter {
+    fn from(counter: EccCounter) -> Self {
+        match counter {
+            EccCounter::Volatile => Self::Volatile,
+            EccCounter::Aggregate => Self::Aggregate,
+        }
     }
 }
 

@@ -14,8 +14,10 @@ pub enum GpuError {
     Open { name: GpuRef, cause: DriverError },
     #[error("{0} is the start of several GPUs' UUIDs")]
     Ambiguous(GpuUuid),
-    #[error("cannot read the mode of {gpu}: {cause}")]
-    Read { gpu: GpuUuid, cause: DriverError },
+    #[error("cannot read the {what} of {gpu}: {cause}")]
+    Read { what: &'static str, gpu: GpuUuid, cause: DriverError },
+    #[error("cannot change the {what} of {gpu}: {cause}")]
+    Write { what: &'static str, gpu: GpuUuid, cause: DriverError },
     #[error("cannot set {gpu} to {mode}: {cause}")]
     Set { gpu: GpuUuid, mode: Mode, cause: DriverError },
     #[error("{gpu} was set to {mode}, but reads back as {found}")]
@@ -66,10 +68,36 @@ impl<'m> Gpu<'m> {
         self.device.name().ok()
     }
 
-    pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {
+    /// Asks the driver for the thing that `what` names. `None` if the card or the driver lacks it.
+    pub fn read<T>(
+        &self,
+        what: &'static str,
+        ask: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
+    ) -> Result<Option<T>, GpuError> {
         let _waiting = worker::waiting_for(&self.uuid);
-        let enabled = if_supported(self.device.mig_enabled());
-        Ok(enabled.map_err(|cause| GpuError::Read { gpu: self.uuid.clone(), cause })? == Some(true))
+        if_supported(ask(&*self.device)).map_err(|cause| GpuError::Read {
+            what,
+            gpu: self.uuid.clone(),
+            cause,
+        })
+    }
+
+    /// The same for a change, which the caller must read back.
+    pub fn write(
+        &mut self,
+        what: &'static str,
+        tell: impl FnOnce(&mut dyn Device) -> Result<(), DriverError>,
+    ) -> Result<Option<()>, GpuError> {
+        let _waiting = worker::waiting_for(&self.uuid);
+        if_supported(tell(&mut *self.device)).map_err(|cause| GpuError::Write {
+            what,
+            gpu: self.uuid.clone(),
+            cause,
+        })
+    }
+
+    pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {
+        Ok(self.read("MIG mode", |device| device.mig_enabled())? == Some(true))
     }
 
     pub(super) fn card(&self) -> Result<Card, GpuError> {
@@ -80,7 +108,7 @@ impl<'m> Gpu<'m> {
             let minor = self.minor.ok_or(DriverError::NotSupported)?;
             Ok(Card { minor, name: self.device.name()?, mig_instances })
         };
-        read().map_err(|cause| GpuError::Read { gpu: self.uuid.clone(), cause })
+        read().map_err(|cause| GpuError::Read { what: "name", gpu: self.uuid.clone(), cause })
     }
 
     pub fn mode(&self) -> Result<Mode, GpuError> {
@@ -95,7 +123,7 @@ impl<'m> Gpu<'m> {
         let gpu = self.uuid.clone();
         self.device.mode().map_err(|cause| match cause {
             DriverError::NotSupported => GpuError::Modeless { gpu, reason: UNSUPPORTED },
-            cause => GpuError::Read { gpu, cause },
+            cause => GpuError::Read { what: "mode", gpu, cause },
         })
     }
 

@@ -9,6 +9,7 @@
 
 #[path = "../../src/gpu/simulator/model.rs"]
 mod model;
+mod readings;
 
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_uint, c_void};

@@ -7,9 +7,11 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use model::{Card, CardState, ComputeMode, Failure, Node, STATE_FILE, Simulator};
+use serde_json::json;
 
-use super::{Device, Driver, DriverError, Hardware, PciId};
+use model::{Card, CardState, ComputeMode, DRIVER_VERSION, Failure, Node, STATE_FILE, Simulator};
+
+use super::{Device, Driver, DriverError, EccCounter, EccKind, Hardware, PciId, PowerRange};
 use crate::mode::Mode;
 use crate::trust::{self, TrustError};
 
@@ -37,7 +39,7 @@ impl SimulatedNode {
         if !path.exists() {
             let _lock = simulator.lock().map_err(unusable)?;
             if !path.exists() {
-                simulator.save(&four_gpus()).map_err(unusable)?;
+                four_gpus().and_then(|node| simulator.save(&node)).map_err(unusable)?;
             }
         }
         simulator.load().map_err(unusable)?;
@@ -45,22 +47,18 @@ impl SimulatedNode {
     }
 }
 
-fn four_gpus() -> Node {
-    let card = |(minor, (id, bus)): (u32, (&str, u8))| Card {
-        uuid: format!("GPU-{id}-5c1e-4a6b-9d20-00000000000{minor}"),
-        name: "Simulated H100".to_owned(),
-        pci: format!("00000000:{bus:02X}:00.0"),
-        minor,
-        mode: ComputeMode::Shared,
-        state: CardState::Ok,
-        mig: Vec::new(),
+fn four_gpus() -> io::Result<Node> {
+    let card = |(minor, (id, bus)): (u32, (&str, u8))| {
+        json!({
+            "uuid": format!("GPU-{id}-5c1e-4a6b-9d20-00000000000{minor}"),
+            "name": "Simulated H100",
+            "pci": format!("00000000:{bus:02X}:00.0"),
+            "minor": minor,
+        })
     };
     let cards = [("a1f3c9d0", 0x17), ("b27e5d14", 0x3b), ("c8d94a62", 0x86), ("d40b7e98", 0xaf)];
-    Node {
-        boot_id: "first".to_owned(),
-        gpus: (0..).zip(cards).map(card).collect(),
-        quirks: Vec::new(),
-    }
+    let gpus: Vec<_> = (0..).zip(cards).map(card).collect();
+    Ok(serde_json::from_value(json!({"boot_id": "first", "gpus": gpus}))?)
 }
 
 impl Hardware for SimulatedNode {
@@ -91,6 +89,11 @@ impl Hardware for SimulatedNode {
 }
 
 impl Driver for Simulator {
+    fn version(&self) -> Result<String, DriverError> {
+        self.call("nvmlSystemGetDriverVersion", None)?;
+        Ok(DRIVER_VERSION.to_owned())
+    }
+
     fn count(&self) -> Result<u32, DriverError> {
         Ok(self.count()?)
     }
@@ -156,6 +159,52 @@ impl Device for Handle<'_> {
             Mode::Prohibited => ComputeMode::Prohibited,
         };
         Ok(self.simulator.set_mode(self.gpu, mode)?)
+    }
+
+    fn memory_bytes(&self) -> Result<u64, DriverError> {
+        Ok(self.ask("nvmlDeviceGetMemoryInfo_v2")?.memory_mib << 20)
+    }
+
+    fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
+        Ok(self.ask("nvmlDeviceGetCudaComputeCapability")?.compute_capability)
+    }
+
+    fn is_persistent(&self) -> Result<bool, DriverError> {
+        Ok(self.ask("nvmlDeviceGetPersistenceMode")?.persistence)
+    }
+
+    fn power_limit(&self) -> Result<u32, DriverError> {
+        Ok(self.ask("nvmlDeviceGetPowerManagementLimit")?.power.limit * 1000)
+    }
+
+    fn power_range(&self) -> Result<PowerRange, DriverError> {
+        let power = self.ask("nvmlDeviceGetPowerManagementLimitConstraints")?.power;
+        Ok(PowerRange {
+            least: power.least * 1000,
+            most: power.most * 1000,
+            default: power.default * 1000,
+        })
+    }
+
+    fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError> {
+        Ok(self.simulator.set_power_limit(self.gpu, milliwatts)?)
+    }
+
+    fn energy(&self) -> Result<u64, DriverError> {
+        Ok(self.ask("nvmlDeviceGetTotalEnergyConsumption")?.energy_millijoules)
+    }
+
+    fn ecc_errors(&self, kind: EccKind, counter: EccCounter) -> Result<u64, DriverError> {
+        let uncorrected = matches!(kind, EccKind::Uncorrected);
+        Ok(self.simulator.ecc_errors(self.gpu, uncorrected, counter == EccCounter::Aggregate)?)
+    }
+
+    fn clear_ecc_errors(&mut self, counter: EccCounter) -> Result<(), DriverError> {
+        Ok(self.simulator.clear_ecc_errors(self.gpu, counter == EccCounter::Aggregate)?)
+    }
+
+    fn processes(&self) -> Result<Vec<u32>, DriverError> {
+        Ok(self.ask("nvmlDeviceGetComputeRunningProcesses_v3")?.live_processes())
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub const STATE_FILE: &str = "node.json";
+pub const DRIVER_VERSION: &str = "580.65.06";
 const CALL_LOG: &str = "calls.log";
 const LOCK_FILE: &str = "node.lock";
 
@@ -64,6 +65,57 @@ pub struct Card {
     /// The profiles of its MIG instances. Any at all put it in MIG mode.
     #[serde(default)]
     pub mig: Vec<String>,
+    #[serde(default = "usual_memory")]
+    pub memory_mib: u64,
+    #[serde(default = "usual_capability")]
+    pub compute_capability: (u32, u32),
+    #[serde(default = "yes")]
+    pub persistence: bool,
+    #[serde(default)]
+    pub power: Power,
+    #[serde(default)]
+    pub energy_millijoules: u64,
+    #[serde(default)]
+    pub ecc: Ecc,
+    /// Process ids. Those that have ended are not reported.
+    #[serde(default)]
+    pub processes: Vec<u32>,
+}
+
+fn usual_memory() -> u64 {
+    81_559
+}
+
+fn usual_capability() -> (u32, u32) {
+    (9, 0)
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// In watts.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Power {
+    pub limit: u32,
+    pub default: u32,
+    pub least: u32,
+    pub most: u32,
+}
+
+impl Default for Power {
+    fn default() -> Self {
+        Self { limit: 700, default: 700, least: 200, most: 700 }
+    }
+}
+
+/// Each is the corrected errors, then the uncorrected.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ecc {
+    pub volatile: [u64; 2],
+    pub aggregate: [u64; 2],
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +154,15 @@ enum Effect {
 }
 
 impl Card {
+    pub fn live_processes(&self) -> Vec<u32> {
+        // A zombie has no program any more, and no GPU.
+        let is_alive = |pid: &u32| {
+            let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+            String::from_utf8_lossy(&status).contains("\nVmSize:")
+        };
+        self.processes.iter().copied().filter(is_alive).collect()
+    }
+
     pub fn instance_name(&self, profile: &str) -> String {
         format!("{} MIG {profile}", self.name)
     }
@@ -194,15 +255,52 @@ impl Simulator {
     }
 
     pub fn set_mode(&self, gpu: usize, mode: ComputeMode) -> Result<(), Failure> {
-        const CALL: &str = "nvmlDeviceSetComputeMode";
-        if !self.ask(CALL, gpu)?.mig.is_empty() {
-            return Err(Failure::NotSupported);
-        }
+        let check =
+            |card: &Card| if card.mig.is_empty() { Ok(()) } else { Err(Failure::NotSupported) };
+        self.change("nvmlDeviceSetComputeMode", gpu, check, |card| card.mode = mode)
+    }
+
+    pub fn set_power_limit(&self, gpu: usize, milliwatts: u32) -> Result<(), Failure> {
+        let watts = milliwatts / 1000;
+        let check = |card: &Card| {
+            let is_in_range = (card.power.least..=card.power.most).contains(&watts);
+            if is_in_range { Ok(()) } else { Err(Failure::InvalidArgument) }
+        };
+        self.change("nvmlDeviceSetPowerManagementLimit", gpu, check, |card| {
+            card.power.limit = watts
+        })
+    }
+
+    pub fn ecc_errors(
+        &self,
+        gpu: usize,
+        uncorrected: bool,
+        aggregate: bool,
+    ) -> Result<u64, Failure> {
+        let ecc = self.ask("nvmlDeviceGetTotalEccErrors", gpu)?.ecc;
+        Ok(if aggregate { ecc.aggregate } else { ecc.volatile }[usize::from(uncorrected)])
+    }
+
+    pub fn clear_ecc_errors(&self, gpu: usize, aggregate: bool) -> Result<(), Failure> {
+        let clear = |card: &mut Card| {
+            *if aggregate { &mut card.ecc.aggregate } else { &mut card.ecc.volatile } = [0, 0]
+        };
+        self.change("nvmlDeviceClearEccErrorCounts", gpu, |_| Ok(()), clear)
+    }
+
+    fn change(
+        &self,
+        call: &str,
+        gpu: usize,
+        check: impl FnOnce(&Card) -> Result<(), Failure>,
+        edit: impl FnOnce(&mut Card),
+    ) -> Result<(), Failure> {
+        check(&self.ask(call, gpu)?)?;
         // Only those who may write the folder can take its lock, as only root may set a real GPU.
         let _lock = self.lock().map_err(|_| Failure::NoPermission)?;
         let mut node = self.load().map_err(|_| Failure::Unknown)?;
-        if !node.effects(CALL, Some(gpu)).contains(&Effect::Ignore) {
-            node.gpus.get_mut(gpu).ok_or(Failure::InvalidArgument)?.mode = mode;
+        if !node.effects(call, Some(gpu)).contains(&Effect::Ignore) {
+            edit(node.gpus.get_mut(gpu).ok_or(Failure::InvalidArgument)?);
         }
         self.save(&node).map_err(|_| Failure::Unknown)
     }
