@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
+use crate::commands;
 use crate::job::JobId;
 use crate::scheduler::Kind;
 
@@ -89,6 +90,14 @@ Examples:
 Example:
   gpumode sweep --scheduler pbs -- 17.head 18[2].head")]
     Sweep(SweepArgs),
+
+    Validate(commands::validate::Args),
+    Jsv(commands::jsv::Args),
+    SubmitFilter(commands::submit_filter::Args),
+    Features(commands::features::Args),
+    LoadSensor(commands::load_sensor::Args),
+    Doctor(commands::doctor::Args),
+    Setup(commands::setup::Args),
 }
 
 #[derive(Args, Default)]
@@ -131,7 +140,7 @@ const MANUAL: &str = "Describing the job";
 const PBS: &str = "For the PBS hook";
 
 /// Nothing that a user types may turn into a usage error, which is a node's fault.
-fn any_bytes() -> impl TypedValueParser<Value = String> {
+pub fn any_bytes() -> impl TypedValueParser<Value = String> {
     OsStringValueParser::new().map(|text: OsString| text.to_string_lossy().into_owned())
 }
 

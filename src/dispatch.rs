@@ -7,11 +7,11 @@ use log::LevelFilter;
 use nix::sys::stat::{Mode, umask};
 
 use crate::cli::{Cli, Command, HookArgs, SiteArgs};
-use crate::commands::{FAILURE, hook, recover, status, sweep, task_prolog};
+use crate::commands::{self, hook, on_site, recover, status, sweep, task_prolog};
 use crate::environment::Environment;
 use crate::scheduler::slurm::Context;
 use crate::scheduler::{Kind, Stage};
-use crate::site::Site;
+
 use crate::{limits, output, sys, worker};
 
 const USAGE: u8 = 2;
@@ -24,6 +24,9 @@ pub fn run() -> u8 {
     // The default would obey RUST_BACKTRACE.
     std::panic::set_hook(Box::new(|panic| output::complain(panic)));
 
+    if let Some(status) = commands::qgpu::run_if_named() {
+        return status;
+    }
     let environment = Environment::capture();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -46,20 +49,20 @@ pub fn run() -> u8 {
 
     let is_hook = matches!(command, Command::Prolog(_) | Command::Epilog(_) | Command::TaskProlog);
     start_logging(cli.site.verbose, environment.text("RUST_LOG").filter(|_| !is_hook));
-    let on_site = |run: &dyn Fn(&Site) -> u8| match Site::open(&cli.site) {
-        Ok(site) => run(&site),
-        Err(error) => {
-            output::complain(error);
-            FAILURE
-        }
-    };
     match command {
         Command::Prolog(args) => hook::run(Stage::Prolog, &args, &cli.site, &environment, None),
         Command::Epilog(args) => hook::run(Stage::Epilog, &args, &cli.site, &environment, None),
         Command::TaskProlog => task_prolog::run(&cli.site, &environment),
-        Command::Status { json } => on_site(&|site| status::run(json, site)),
-        Command::Recover(args) => on_site(&|site| recover::run(&args, site)),
-        Command::Sweep(args) => on_site(&|site| sweep::run(&args, site)),
+        Command::Status { json } => on_site(&cli.site, |site| status::run(json, site)),
+        Command::Recover(args) => on_site(&cli.site, |site| recover::run(&args, site)),
+        Command::Sweep(args) => on_site(&cli.site, |site| sweep::run(&args, site)),
+        Command::Validate(args) => commands::validate::run(&args, &cli.site),
+        Command::Jsv(args) => commands::jsv::run(&args, &cli.site),
+        Command::SubmitFilter(args) => commands::submit_filter::run(&args, &cli.site),
+        Command::Features(args) => commands::features::run(&args, &cli.site),
+        Command::LoadSensor(args) => commands::load_sensor::run(&args, &cli.site),
+        Command::Doctor(args) => commands::doctor::run(&args, &cli.site),
+        Command::Setup(args) => commands::setup::run(&args, &cli.site),
     }
 }
 

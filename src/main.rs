@@ -3,11 +3,14 @@
 //!
 //! docs/architecture.md is the map of the modules.
 
+mod cap;
 mod cli;
 mod commands;
 mod config;
 mod dispatch;
+mod doctor;
 mod environment;
+mod facts;
 mod files;
 mod gpu;
 mod groups;
@@ -18,11 +21,14 @@ mod node;
 mod output;
 mod parallel;
 mod policy;
+mod program;
+mod remote;
 mod report;
 mod request;
 mod scheduler;
 mod site;
 mod spool;
+mod submit;
 mod sys;
 mod syslog;
 mod text;

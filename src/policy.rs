@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::cap::Cap;
 use crate::job::Job;
 use crate::mode::Mode;
-use crate::request::{BadRequest, Request, Source};
+use crate::request::{BadRequest, Key, Request, Source};
 use crate::text;
 
 #[derive(Debug, Default, Deserialize)]
@@ -15,7 +16,9 @@ use crate::text;
 pub struct Policy {
     default_mode: Option<Mode>,
     allowed_modes: Option<Vec<Mode>>,
-    pub power_watts: Option<[u32; 2]>,
+    default_power: Option<Cap>,
+    power_watts: Option<Watts>,
+    allow_mps: Option<bool>,
     partition: BTreeMap<String, Rules>,
     queue: BTreeMap<String, Rules>,
     /// With their places in the file: of a user's groups, the one written first wins.
@@ -28,6 +31,23 @@ pub struct Policy {
 pub struct Rules {
     default_mode: Option<Mode>,
     allowed_modes: Option<Vec<Mode>>,
+    default_power: Option<Cap>,
+    power_watts: Option<Watts>,
+    allow_mps: Option<bool>,
+}
+
+/// The caps that users may ask for, both ends included.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(from = "[u32; 2]")]
+pub struct Watts {
+    pub least: u32,
+    pub most: u32,
+}
+
+impl From<[u32; 2]> for Watts {
+    fn from([a, b]: [u32; 2]) -> Self {
+        Self { least: a.min(b), most: a.max(b) }
+    }
 }
 
 /// A request that the policy accepted.
@@ -36,13 +56,17 @@ pub struct Grant {
     pub request: Request,
     /// The mode the job is to have. `None` is the state of an idle GPU.
     pub mode: Option<Mode>,
+    pub power: Option<Cap>,
+    /// Where `power` must lie, if it is the user's own wish. Only a card can tell of a percentage.
+    pub power_watts: Option<Watts>,
+    pub mps: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{cause}; {}", accepted(.allowed))]
+#[error("{cause}; {accepted}")]
 pub struct Refusal {
     cause: Cause,
-    allowed: Vec<Mode>,
+    accepted: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,15 +74,13 @@ enum Cause {
     #[error(transparent)]
     Malformed(BadRequest),
     #[error("GPU mode {0} is not allowed for this job")]
-    Forbidden(Mode),
-}
-
-fn accepted(allowed: &[Mode]) -> String {
-    if allowed.is_empty() {
-        "this job may not ask for any mode".to_owned()
-    } else {
-        format!("gpu_mode may be {}", text::choices(allowed))
-    }
+    Mode(Mode),
+    #[error("a power cap of {0} is not allowed for this job")]
+    Power(Cap),
+    #[error("MPS is not allowed for this job")]
+    Mps,
+    #[error("MPS needs exclusive mode, and the job asks for {0}")]
+    MpsInMode(Mode),
 }
 
 impl Policy {
@@ -80,23 +102,86 @@ impl Policy {
             strongest_first.extend(self.partition.get(name));
             strongest_first.extend(self.queue.get(name));
         }
-        let default_mode = strongest_first.iter().find_map(|rules| rules.default_mode);
-        let allowed_modes = strongest_first.iter().find_map(|rules| rules.allowed_modes.as_ref());
+        let site = self.site_rules();
+        strongest_first.push(&site);
+        let all = || strongest_first.iter();
         Rules {
-            default_mode: default_mode.or(self.default_mode),
-            allowed_modes: allowed_modes.or(self.allowed_modes.as_ref()).cloned(),
+            default_mode: all().find_map(|rules| rules.default_mode),
+            allowed_modes: all().find_map(|rules| rules.allowed_modes.clone()),
+            default_power: all().find_map(|rules| rules.default_power),
+            power_watts: all().find_map(|rules| rules.power_watts),
+            allow_mps: all().find_map(|rules| rules.allow_mps),
+        }
+    }
+
+    /// The rules of a job that no exception names.
+    pub fn site_rules(&self) -> Rules {
+        Rules {
+            default_mode: self.default_mode,
+            allowed_modes: self.allowed_modes.clone(),
+            default_power: self.default_power,
+            power_watts: self.power_watts,
+            allow_mps: self.allow_mps,
         }
     }
 }
 
 impl Rules {
+    pub fn allowed_modes(&self) -> &[Mode] {
+        self.allowed_modes.as_deref().unwrap_or(&Mode::ALL)
+    }
+
     pub fn judge(&self, sources: &[Source]) -> Result<Grant, Refusal> {
-        let allowed = self.allowed_modes.as_deref().unwrap_or(&Mode::ALL);
-        let refuse = |cause| Refusal { cause, allowed: allowed.to_vec() };
-        let request = Request::read(sources).map_err(|bad| refuse(Cause::Malformed(bad)))?;
+        let refuse = |key, cause| Refusal { cause, accepted: self.accepted(key) };
+        let request =
+            Request::read(sources).map_err(|bad| refuse(bad.key(), Cause::Malformed(bad)))?;
+        let mps = request.mps == Some(true);
         match request.mode {
-            Some(mode) if !allowed.contains(&mode) => Err(refuse(Cause::Forbidden(mode))),
-            asked => Ok(Grant { mode: asked.or(self.default_mode), request }),
+            Some(mode) if !self.allowed_modes().contains(&mode) => {
+                return Err(refuse(Key::Mode, Cause::Mode(mode)));
+            }
+            _ if mps && !self.allows_mps() => return Err(refuse(Key::Mps, Cause::Mps)),
+            Some(mode) if mps && mode != Mode::Exclusive => {
+                let accepted = "leave one of the two out".to_owned();
+                return Err(Refusal { cause: Cause::MpsInMode(mode), accepted });
+            }
+            _ => {}
+        }
+        if let Some(cap) = request.power.filter(|cap| !self.allows_cap(*cap)) {
+            return Err(refuse(Key::Power, Cause::Power(cap)));
+        }
+        Ok(Grant {
+            mode: if mps { Some(Mode::Exclusive) } else { request.mode.or(self.default_mode) },
+            power: request.power.or(self.default_power),
+            power_watts: request.power.and(self.power_watts),
+            mps,
+            request,
+        })
+    }
+
+    fn allows_mps(&self) -> bool {
+        self.allow_mps != Some(false) && self.allowed_modes().contains(&Mode::Exclusive)
+    }
+
+    fn allows_cap(&self, cap: Cap) -> bool {
+        self.power_watts.is_some_and(|range| match cap {
+            Cap::Watts(watts) => (range.least..=range.most).contains(&watts),
+            Cap::Percent(_) => true,
+        })
+    }
+
+    fn accepted(&self, key: Key) -> String {
+        match (key, self.power_watts) {
+            (Key::Mode, _) if self.allowed_modes().is_empty() => {
+                "this job may not ask for any mode".to_owned()
+            }
+            (Key::Mode, _) => format!("gpu_mode may be {}", text::choices(self.allowed_modes())),
+            (Key::Power, Some(Watts { least, most })) => {
+                format!("gpu_power may be {least} to {most} W")
+            }
+            (Key::Power, None) => "this job may not ask for any power cap".to_owned(),
+            (Key::Mps, _) if self.allows_mps() => "gpu_mps may be yes or no".to_owned(),
+            (Key::Mps, _) => "gpu_mps may only be no".to_owned(),
         }
     }
 }

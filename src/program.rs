@@ -1,4 +1,4 @@
-//! Runs one of a scheduler's own programs. Only the worker does, so the deadline applies.
+//! Runs another program, such as a scheduler's. Only the worker does, so the deadline applies.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -12,10 +12,10 @@ const MOST_OUTPUT: u64 = 64 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProgramError {
-    #[error("cannot find qstat; set {0} to its path")]
-    Missing(&'static str),
-    #[error("refusing to run qstat: {0}")]
-    Untrusted(#[from] TrustError),
+    #[error("cannot find {name}; set {key} to its path")]
+    Missing { name: &'static str, key: &'static str },
+    #[error("refusing to run {0}: {1}")]
+    Untrusted(&'static str, TrustError),
     #[error("cannot run {}: {source}", .path.display())]
     Io { path: PathBuf, source: io::Error },
     #[error("{} failed ({status}): {}", .path.display(), text::one_line(.said.trim(), 300))]
@@ -24,7 +24,8 @@ pub enum ProgramError {
     TooLong,
 }
 
-pub struct Qstat<'a> {
+pub struct Program<'a> {
+    pub name: &'static str,
     /// The configuration's key for its path, and the value there.
     pub setting: (&'static str, Option<&'a Path>),
     pub usual_places: Vec<PathBuf>,
@@ -34,7 +35,7 @@ pub struct Qstat<'a> {
     pub admins: Vec<u32>,
 }
 
-impl Qstat<'_> {
+impl Program<'_> {
     /// What it printed, with bytes that are not UTF-8 replaced.
     pub fn ask(&self, arguments: &[&str]) -> Result<String, ProgramError> {
         let path = self.find()?;
@@ -73,15 +74,18 @@ impl Qstat<'_> {
         Ok(String::from_utf8_lossy(&printed).into_owned())
     }
 
-    fn find(&self) -> Result<PathBuf, ProgramError> {
+    /// Its path, if only those who are trusted can change what is there.
+    pub fn find(&self) -> Result<PathBuf, ProgramError> {
         let (key, configured) = self.setting;
         for path in
             configured.map_or_else(|| self.usual_places.clone(), |path| vec![path.to_owned()])
         {
-            if trust::exists_under(&path, &self.admins)? {
+            if trust::exists_under(&path, &self.admins)
+                .map_err(|error| ProgramError::Untrusted(self.name, error))?
+            {
                 return Ok(path);
             }
         }
-        Err(ProgramError::Missing(key))
+        Err(ProgramError::Missing { name: self.name, key })
     }
 }

@@ -25,7 +25,7 @@ pub struct Site {
     pub syslog: Syslog,
     simulated: Option<SimulatedNode>,
     pub deadline: Deadline,
-    config_path: PathBuf,
+    pub config_path: PathBuf,
 }
 
 impl Site {
@@ -45,6 +45,11 @@ impl Site {
         };
         let deadline = Deadline::after(start, config.timeout);
         Ok(Self { config, config_error, spool, syslog, simulated, deadline, config_path })
+    }
+
+    /// Starts the clock again, for a command that answers one request after another.
+    pub fn renew_deadline(&mut self) {
+        self.deadline = Deadline::after(Instant::now(), self.config.timeout);
     }
 
     /// What a hook that runs as the user would need to read, and could not.

@@ -131,7 +131,7 @@ impl<'s> Prolog<'_, 's> {
             let uuids = chosen.gpus.iter().map(|gpu| gpu.uuid.to_string());
             let names: Vec<String> =
                 uuids.chain(instances.iter().map(ToString::to_string)).collect();
-            self.scheduler.export(&names)?;
+            self.scheduler.export("CUDA_VISIBLE_DEVICES", &names.join(","))?;
         }
         let reserves = matches!(gpus, Gpus::AnyFree { .. });
         let runs_regardless = self.site.config.on_fault == OnFault::Continue;

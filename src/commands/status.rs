@@ -124,10 +124,6 @@ impl Status {
         for row in &mut status.gpus {
             row.judge(site.config.idle_mode);
         }
-        let idle_keys = site.config.keys_without_effect();
-        status.warnings.extend(
-            idle_keys.map(|key| format!("{key} is set, but has no effect in this release")),
-        );
         status
     }
 

@@ -2,43 +2,8 @@
 
 use std::cmp::Ordering;
 
+use super::{Config, TABLES};
 use crate::text;
-
-const KNOWN_KEYS: &[&str] = &[
-    "spool_dir",
-    "nvml_library",
-    "syslog_socket",
-    "timeout_seconds",
-    "idle_mode",
-    "shared_gpus",
-    "on_fault",
-    "history_file",
-    "leftovers",
-    "policy",
-    "policy.default_mode",
-    "policy.allowed_modes",
-    "policy.power_watts",
-    "policy.partition",
-    "policy.queue",
-    "policy.group",
-    "policy.user",
-    "slurm",
-    "slurm.gpu_order",
-    "pbs",
-    "pbs.home",
-    "pbs.gpu_numbers",
-    "gridengine",
-    "gridengine.gpu_complex",
-    "gridengine.mode_complex",
-    "gridengine.gpu_numbers",
-    "gridengine.gpus",
-    "gridengine.qstat",
-    "torque",
-    "torque.gpu_numbers",
-    "torque.mom_sets_mode",
-    "torque.host",
-    "torque.qstat",
-];
 
 pub fn explain(file: &str, error: &toml::de::Error) -> String {
     let span = error.span().unwrap_or(0..0);
@@ -49,7 +14,7 @@ pub fn explain(file: &str, error: &toml::de::Error) -> String {
         format!(
             "unknown key {}; the nearest known key is {}",
             text::quoted(key),
-            nearest(key, before)
+            nearest(key, before, error)
         )
     } else {
         let line = file.lines().nth(number).unwrap_or_default().trim();
@@ -60,33 +25,38 @@ pub fn explain(file: &str, error: &toml::de::Error) -> String {
 
 /// Looks in every table, since a good key in the wrong table is a common slip. Of equals, the one
 /// in the table that the file opened last wins.
-fn nearest(key: &str, before: &str) -> &'static str {
+fn nearest(key: &str, before: &str, error: &toml::de::Error) -> String {
+    let mut known = known_keys();
+    // The keys of a table that lies deeper.
+    for name in expected(error) {
+        if !known.iter().any(|known| known.rsplit('.').next() == Some(name)) {
+            known.push(name.to_owned());
+        }
+    }
     let key = key.to_lowercase();
     let merit = |known: &str| {
         let (table, name) = known.rsplit_once('.').unwrap_or(("", known));
         (strsim::jaro_winkler(name, &key), before.rfind(&format!("[{table}")))
     };
     let best =
-        KNOWN_KEYS.iter().max_by(|a, b| merit(a).partial_cmp(&merit(b)).unwrap_or(Ordering::Equal));
-    best.copied().unwrap_or_default()
+        known.into_iter().max_by(|a, b| merit(a).partial_cmp(&merit(b)).unwrap_or(Ordering::Equal));
+    best.unwrap_or_default()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::Config;
-
-    #[test]
-    fn the_keys_to_suggest_are_the_keys_that_are_read() {
-        let mut read = Vec::new();
-        for table in ["", "policy.", "slurm.", "gridengine.", "pbs.", "torque."] {
-            let error = toml::from_str::<Config>(&format!("{table}nonsense = 1")).unwrap_err();
-            let expected = error.message().split('`').skip(3).step_by(2);
-            read.extend(expected.map(|key| format!("{table}{key}")));
+/// Asks the parser itself, so that no list can fall behind it.
+pub fn known_keys() -> Vec<String> {
+    let prefixes = TABLES.map(|table| format!("{table}."));
+    let mut keys = Vec::new();
+    for prefix in [String::new()].iter().chain(&prefixes) {
+        if let Err(error) = toml::from_str::<Config>(&format!("{prefix}nonsense = 1")) {
+            keys.extend(expected(&error).map(|key| format!("{prefix}{key}")));
         }
-        let mut known = KNOWN_KEYS.to_vec();
-        known.sort_unstable();
-        read.sort_unstable();
-        assert_eq!(read, known);
     }
+    keys
+}
+
+/// From ``unknown field `x`, expected one of `a`, `b` ``.
+fn expected(error: &toml::de::Error) -> impl Iterator<Item = &str> {
+    let (_, list) = error.message().rsplit_once("`, expected ").unwrap_or_default();
+    list.split('`').skip(1).step_by(2)
 }

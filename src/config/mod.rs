@@ -1,7 +1,9 @@
 //! The configuration file.
 
+pub mod features;
 mod mistake;
-mod schedulers;
+pub mod remote;
+pub mod schedulers;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,6 +19,7 @@ use crate::policy::Policy;
 use crate::trust::{self, TrustError};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
+const TABLES: [&str; 7] = ["policy", "slurm", "gridengine", "pbs", "torque", "features", "remote"];
 const MOST_BYTES: u64 = 1024 * 1024;
 const LONGEST_TIMEOUT_SECONDS: u64 = 3600;
 
@@ -35,16 +38,15 @@ pub struct Config {
     pub shared_gpus: bool,
     #[serde(deserialize_with = "any_case")]
     pub on_fault: OnFault,
+    #[serde(deserialize_with = "absolute_path")]
+    pub history_file: PathBuf,
     pub policy: Policy,
     pub slurm: Slurm,
     pub gridengine: GridEngine,
     pub pbs: Pbs,
     pub torque: Torque,
-
-    // Reserved: see `Config::keys_without_effect`.
-    history_file: Option<PathBuf>,
-    #[serde(deserialize_with = "some_any_case")]
-    leftovers: Option<Leftovers>,
+    pub features: features::Features,
+    pub remote: remote::Remote,
 }
 
 impl Default for Config {
@@ -57,13 +59,14 @@ impl Default for Config {
             idle_mode: None,
             shared_gpus: false,
             on_fault: OnFault::Fail,
+            history_file: "/var/log/gpumode/history.jsonl".into(),
             policy: Policy::default(),
             slurm: Slurm::default(),
             gridengine: GridEngine::default(),
             pbs: Pbs::default(),
             torque: Torque::default(),
-            history_file: None,
-            leftovers: None,
+            features: features::Features::default(),
+            remote: remote::Remote::default(),
         }
     }
 }
@@ -73,15 +76,6 @@ impl Default for Config {
 pub enum OnFault {
     Fail,
     Continue,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Leftovers {
-    Ignore,
-    Warn,
-    Fail,
-    Kill,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -129,16 +123,6 @@ impl Config {
         }
         config
     }
-
-    /// The reserved keys that the file sets. They are checked, but nothing acts on them.
-    pub fn keys_without_effect(&self) -> impl Iterator<Item = &'static str> {
-        let reserved = [
-            ("history_file", self.history_file.is_some()),
-            ("leftovers", self.leftovers.is_some()),
-            ("policy.power_watts", self.policy.power_watts.is_some()),
-        ];
-        reserved.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
-    }
 }
 
 fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
@@ -185,8 +169,8 @@ fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(de::value::StringDeserializer::new(word))
 }
 
-fn some_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+fn some_absolute_path<'de, D: Deserializer<'de>>(
     deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    any_case(deserializer).map(Some)
+) -> Result<Option<PathBuf>, D::Error> {
+    absolute_path(deserializer).map(Some)
 }

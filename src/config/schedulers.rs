@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{absolute_path, any_case};
+use super::{any_case, some_absolute_path};
 use crate::gpu::GpuRef;
 use crate::text;
 
@@ -12,6 +12,10 @@ use crate::text;
 #[serde(default, deny_unknown_fields)]
 pub struct Slurm {
     pub gpu_order: GpuOrder,
+    /// `check` and `recover` never ask the controller whether a job is over.
+    pub spare_controller: bool,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub squeue: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -129,10 +133,4 @@ impl<'de> Deserialize<'de> for GpuOrder {
 
 fn gpu_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<GpuRef>, D::Error> {
     GpuRef::parse_list(&Written::deserialize(deserializer)?.into_text()).map_err(de::Error::custom)
-}
-
-fn some_absolute_path<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<PathBuf>, D::Error> {
-    absolute_path(deserializer).map(Some)
 }

@@ -2,42 +2,69 @@
 
 use std::str::FromStr;
 
+use crate::cap::{BadCap, Cap};
 use crate::mode::{Mode, fold};
 use crate::text;
 
 /// The longest text that is read for a request.
 const MOST_BYTES: usize = 64 * 1024;
 const MODE_KEYS: [&str; 2] = ["gpu_mode", "gpu_cmode"];
-const POWER_KEY: &str = "gpu_power";
-const MPS_KEY: &str = "gpu_mps";
 /// Typographic ones too: requests get pasted from web pages.
 const QUOTES: [char; 6] = ['"', '\'', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
+
+/// What a job can ask for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Key {
+    Mode,
+    Power,
+    Mps,
+}
+
+impl Key {
+    pub const ALL: [Self; 3] = [Self::Mode, Self::Power, Self::Mps];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mode => "gpu_mode",
+            Self::Power => "gpu_power",
+            Self::Mps => "gpu_mps",
+        }
+    }
+
+    fn of(folded: &str) -> Option<Self> {
+        let is_named = |key: &Self| match key {
+            Self::Mode => MODE_KEYS.contains(&folded),
+            key => key.name() == folded,
+        };
+        Self::ALL.into_iter().find(is_named)
+    }
+}
 
 /// One place where a user may have written a request.
 pub struct Source {
     /// What the user knows it as, such as `--comment`.
-    name: &'static str,
+    name: String,
     syntax: Syntax,
     text: String,
 }
 
 impl Source {
-    pub fn new(name: &'static str, syntax: Syntax, text: impl Into<String>) -> Self {
-        Self { name, syntax, text: text.into() }
+    pub fn new(name: impl Into<String>, syntax: Syntax, text: impl Into<String>) -> Self {
+        Self { name: name.into(), syntax, text: text.into() }
     }
 
-    /// For a place that holds a mode and nothing else, perhaps several times over.
-    pub fn of_modes(name: &'static str, modes: &[&str]) -> Option<Self> {
-        let mut modes = modes.to_vec();
-        modes.dedup();
-        (!modes.is_empty()).then(|| Self::new(name, Syntax::ModeWords, modes.join("\0")))
+    /// For a place that holds one key's value and nothing else, perhaps several times over.
+    pub fn of_values(name: impl Into<String>, key: Key, values: &[&str]) -> Option<Self> {
+        let mut values = values.to_vec();
+        values.dedup();
+        (!values.is_empty()).then(|| Self::new(name, Syntax::Values(key), values.join("\0")))
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
-    /// A mode and nothing else, or several with a NUL between, which no user can write.
-    ModeWords,
+    /// A value and nothing else, or several with a NUL between, which no user can write.
+    Values(Key),
     /// Written for gpumode alone, so a word that means nothing is worth a mention.
     Request,
     /// `key=value` words among anything else, as in a comment.
@@ -49,6 +76,8 @@ pub enum Syntax {
 #[derive(Debug, Default)]
 pub struct Request {
     pub mode: Option<Mode>,
+    pub power: Option<Cap>,
+    pub mps: Option<bool>,
     /// What the user should know about the way they wrote it.
     pub notices: Vec<String>,
 }
@@ -56,7 +85,7 @@ pub struct Request {
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {mistake}")]
 pub struct BadRequest {
-    place: &'static str,
+    place: String,
     mistake: Mistake,
 }
 
@@ -66,22 +95,42 @@ enum Mistake {
     UnknownMode(String),
     #[error("{} is not a setting that gpumode knows", text::quoted(.0))]
     UnknownKey(String),
-    #[error("it asks for both {0} and {1}")]
-    Contradiction(Mode, Mode),
-    #[error("{0} is not offered")]
-    NotOffered(&'static str),
+    #[error(transparent)]
+    BadCap(#[from] BadCap),
+    #[error("{} is neither yes nor no", text::quoted(.0))]
+    NotYesOrNo(String),
+    #[error("it asks for both {1} and {2}")]
+    Contradiction(Key, String, String),
     #[error("it is longer than {MOST_BYTES} bytes")]
     TooLong,
 }
 
+impl BadRequest {
+    /// What the user was trying to ask for.
+    pub fn key(&self) -> Key {
+        match self.mistake {
+            Mistake::BadCap(_) => Key::Power,
+            Mistake::NotYesOrNo(_) => Key::Mps,
+            Mistake::Contradiction(key, ..) => key,
+            Mistake::UnknownMode(_) | Mistake::UnknownKey(_) | Mistake::TooLong => Key::Mode,
+        }
+    }
+}
+
 impl Request {
+    pub fn is_empty(&self) -> bool {
+        self.mode.is_none() && self.power.is_none() && self.mps != Some(true)
+    }
+
     /// Reads sources given strongest first. A mistake in any of them refuses the whole request.
     pub fn read(sources: &[Source]) -> Result<Self, BadRequest> {
         let mut request = Self::default();
         for source in sources {
             let found = Self::parse(source)
-                .map_err(|mistake| BadRequest { place: source.name, mistake })?;
+                .map_err(|mistake| BadRequest { place: source.name.clone(), mistake })?;
             request.mode = request.mode.or(found.mode);
+            request.power = request.power.or(found.power);
+            request.mps = request.mps.or(found.mps);
             let notices = found.notices.iter().map(|notice| format!("{}: {notice}", source.name));
             request.notices.extend(notices);
         }
@@ -95,8 +144,8 @@ impl Request {
         let text = source.text.replace(QUOTES, " ");
         let mut request = Self::default();
         match source.syntax {
-            Syntax::ModeWords => {
-                text.split('\0').try_for_each(|word| request.ask_mode(word.trim()))?
+            Syntax::Values(key) => {
+                text.split('\0').try_for_each(|value| request.ask(key, value.trim()))?
             }
             Syntax::Request if Mode::from_str(&text).is_ok() => request.ask_mode(text.trim())?,
             Syntax::Request | Syntax::FreeText => request.read_words(&text, source.syntax)?,
@@ -112,7 +161,9 @@ impl Request {
             while !rest.is_empty() {
                 let (word, after_word) = first_word(rest);
                 rest = match assignment(rest) {
-                    Some((key, value, after_value)) if self.ask(&key, value)? => after_value,
+                    Some((key, value, after_value)) if self.ask_if_ours(&key, value)? => {
+                        after_value
+                    }
                     Some((key, ..)) if syntax == Syntax::Request && key.starts_with("gpu_") => {
                         return Err(Mistake::UnknownKey(key));
                     }
@@ -138,23 +189,27 @@ impl Request {
             let feature = fold(feature);
             if let Some(mode) = Mode::ALL.into_iter().find(|mode| feature == format!("gpu_{mode}"))
             {
-                self.choose(mode)?;
+                choose(Key::Mode, &mut self.mode, mode)?;
             }
         }
         Ok(())
     }
 
     /// Takes one `key=value`, and says whether the key was ours.
-    fn ask(&mut self, key: &str, value: &str) -> Result<bool, Mistake> {
+    fn ask_if_ours(&mut self, key: &str, value: &str) -> Result<bool, Mistake> {
+        Key::of(key).map_or(Ok(false), |key| self.ask(key, value).map(|()| true))
+    }
+
+    fn ask(&mut self, key: Key, value: &str) -> Result<(), Mistake> {
         match key {
-            key if MODE_KEYS.contains(&key) => self.ask_mode(value)?,
-            MPS_KEY if ["no", "off", "false", "0"].contains(&fold(value).as_str()) => {}
-            // Ignoring these would run the job in a state that it did not ask for.
-            MPS_KEY => return Err(Mistake::NotOffered(MPS_KEY)),
-            POWER_KEY => return Err(Mistake::NotOffered(POWER_KEY)),
-            _ => return Ok(false),
+            Key::Mode => self.ask_mode(value),
+            Key::Power => choose(key, &mut self.power, value.parse()?),
+            Key::Mps => match fold(value).as_str() {
+                "yes" | "on" | "true" | "1" => choose(key, &mut self.mps, true),
+                "no" | "off" | "false" | "0" => choose(key, &mut self.mps, false),
+                _ => Err(Mistake::NotYesOrNo(value.to_owned())),
+            },
         }
-        Ok(true)
     }
 
     fn ask_mode(&mut self, word: &str) -> Result<(), Mistake> {
@@ -164,14 +219,20 @@ impl Request {
         if Mode::is_withdrawn(word) && !self.notices.iter().any(|notice| notice == WITHDRAWN) {
             self.notices.push(WITHDRAWN.to_owned());
         }
-        self.choose(mode)
+        choose(Key::Mode, &mut self.mode, mode)
     }
+}
 
-    fn choose(&mut self, mode: Mode) -> Result<(), Mistake> {
-        match self.mode.replace(mode) {
-            Some(earlier) if earlier != mode => Err(Mistake::Contradiction(earlier, mode)),
-            _ => Ok(()),
+fn choose<T: Copy + PartialEq + ToString>(
+    key: Key,
+    chosen: &mut Option<T>,
+    value: T,
+) -> Result<(), Mistake> {
+    match chosen.replace(value) {
+        Some(earlier) if earlier != value => {
+            Err(Mistake::Contradiction(key, earlier.to_string(), value.to_string()))
         }
+        _ => Ok(()),
     }
 }
 
@@ -194,96 +255,12 @@ fn resembles_ours(key: &str, value: &str) -> bool {
     let is_punctuation = |c: char| !c.is_alphanumeric();
     let key = key.trim_matches(is_punctuation);
     let value = value.trim_matches(is_punctuation);
-    value.starts_with(char::is_alphabetic)
-        && Mode::from_str(value).is_ok()
-        && MODE_KEYS.iter().any(|ours| strsim::osa_distance(ours, key) <= 1)
+    let is_near = |ours: &str| strsim::osa_distance(ours, key) <= 1;
+    let is_mode = value.starts_with(char::is_alphabetic) && Mode::from_str(value).is_ok();
+    (is_mode && MODE_KEYS.into_iter().any(is_near))
+        || (Cap::from_str(value).is_ok() && is_near(Key::Power.name()))
+        || (fold(value) == "yes" && is_near(Key::Mps.name()))
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(syntax: Syntax, text: &str) -> Result<Request, String> {
-        Request::read(&[Source { name: "here", syntax, text: text.to_owned() }])
-            .map_err(|error| error.to_string())
-    }
-
-    #[test]
-    fn every_spelling_of_a_request_reads_the_same() {
-        for text in [
-            "gpu_mode=shared",
-            "GPU-CMODE = Default",
-            "gpu_mode= 'normal'",
-            "\"gpu_mode=0\"",
-            "gpu_mode=\u{201c}shared\u{201d}",
-            "--gpu_cmode=shared",
-            "my run;gpu_mode=shared,x",
-            "note= gpu_mode=shared",
-            "first\r\ngpu_mode\t=\u{a0}shared\r\n",
-            "gpu_mode=shared gpu_cmode=default gpu_mps=no",
-        ] {
-            let request = read(Syntax::FreeText, text).unwrap();
-            assert_eq!((request.mode, request.notices), (Some(Mode::Shared), vec![]), "{text}");
-        }
-    }
-
-    #[test]
-    fn only_whole_words_count_in_free_text() {
-        for text in [
-            "lammps",
-            "shared",
-            "my_gpu_mode=shared",
-            "gpu_model=a100",
-            "gpu_node=3",
-            "x=gpu_mode=shared",
-            "testing gpu_mode today",
-            "= == =x",
-        ] {
-            let request = read(Syntax::FreeText, text).unwrap();
-            assert_eq!((request.mode, request.notices), (None, vec![]), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_misspelt_key_in_free_text_is_pointed_out() {
-        for text in ["gpumode=shared", "gpu_mdoe=exclusive", "(gpu_mode=shared)"] {
-            let request = read(Syntax::FreeText, text).unwrap();
-            assert_eq!(request.mode, None);
-            assert!(request.notices[0].contains(&format!("\"{text}\" was ignored")));
-        }
-    }
-
-    #[test]
-    fn mistakes_are_named() {
-        for (text, cause) in [
-            ("gpu_mode=sharde", "\"sharde\" is not a GPU mode"),
-            ("gpu_mode=,shared", "\"\" is not a GPU mode"),
-            ("gpu_mode=2 gpu_cmode=3", "it asks for both prohibited and exclusive"),
-            ("gpu_mode=shared gpu_power=300", "gpu_power is not offered"),
-            ("gpu_mps=yes", "gpu_mps is not offered"),
-            (&"x".repeat(MOST_BYTES + 1), "it is longer than 65536 bytes"),
-        ] {
-            assert_eq!(read(Syntax::FreeText, text).unwrap_err(), format!("here: {cause}"));
-        }
-    }
-
-    #[test]
-    fn text_written_for_gpumode_is_read_more_closely() {
-        assert_eq!(read(Syntax::Request, "Shared").unwrap().mode, Some(Mode::Shared));
-        assert!(read(Syntax::Request, "gpu_mod=shared").unwrap_err().contains("not a setting"));
-        assert!(read(Syntax::Request, "sharde").unwrap().notices[0].contains("was ignored"));
-    }
-
-    #[test]
-    fn exclusive_thread_gives_exclusive_with_one_notice() {
-        let request = read(Syntax::FreeText, "gpu_mode=Exclusive-Thread gpu_mode=1").unwrap();
-        assert_eq!((request.mode, request.notices.len()), (Some(Mode::Exclusive), 1));
-    }
-
-    #[test]
-    fn features_count_inside_an_expression_but_only_whole() {
-        let mode = |text| read(Syntax::Features, text).unwrap().mode;
-        assert_eq!(mode("[(a100|h100)*1&gpu_prohibited*2]"), Some(Mode::Prohibited));
-        assert_eq!(mode("gpu_shared_fs&no_gpu_exclusive&gpu_0"), None);
-    }
-}
+mod tests;

@@ -1,12 +1,11 @@
 //! One adapter for each scheduler. An adapter knows nothing of NVML or the spool.
 
-mod gridengine;
+pub mod gridengine;
 mod manual;
 mod numbering;
-mod pbs;
-mod program;
+pub mod pbs;
 pub mod slurm;
-mod torque;
+pub mod torque;
 
 use std::fmt;
 
@@ -15,6 +14,7 @@ use crate::config::Config;
 use crate::environment::Environment;
 use crate::gpu::{BadGpuName, GpuRef, Inventory};
 use crate::job::{BadJobId, Job};
+use crate::program;
 use crate::report::Outcome;
 use crate::request::Source;
 
@@ -44,8 +44,8 @@ pub trait Scheduler {
 
     fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError>;
 
-    /// Tells the job which GPUs are its own, where the scheduler does not.
-    fn export(&self, _gpus: &[String]) -> Result<(), SchedulerError> {
+    /// Sets a variable for the job, where a prolog can.
+    fn export(&self, _name: &str, _value: &str) -> Result<(), SchedulerError> {
         Ok(())
     }
 

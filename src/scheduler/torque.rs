@@ -3,15 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::program::Qstat;
 use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, is_same_host, numbering};
 use crate::cli::HookArgs;
 use crate::config::{Config, Torque as Settings};
 use crate::environment::Environment;
 use crate::gpu::Inventory;
 use crate::job::Job;
+use crate::program::Program;
 use crate::report::Outcome;
-use crate::request::{Source, Syntax};
+use crate::request::{Key, Source, Syntax};
 use crate::{files, text};
 
 const LARGEST_GPU_FILE: u64 = 16 * 1024 * 1024;
@@ -82,7 +82,8 @@ impl Torque<'_> {
 
     /// The other hosts have no such file, and must ask the server for `HOST-gpu/N+...`.
     fn exec_gpus(&self, settings: &Settings, host: &str) -> Result<Vec<String>, SchedulerError> {
-        let qstat = Qstat {
+        let qstat = Program {
+            name: "qstat",
             setting: ("torque.qstat", settings.qstat.as_deref()),
             usual_places: USUAL_QSTATS.map(PathBuf::from).to_vec(),
             variables: Vec::new(),
@@ -118,7 +119,7 @@ impl Torque<'_> {
         let mut modes = words_after_gpus(&nodes.unwrap_or_default());
         modes.retain(|word| MODE_WORDS.contains(&word.as_str()));
         if let Some(last) = modes.last() {
-            claim.requests.push(Source::new("-l nodes", Syntax::ModeWords, last));
+            claim.requests.push(Source::new("-l nodes", Syntax::Values(Key::Mode), last));
             if modes.iter().any(|word| word != last) {
                 claim
                     .notices

@@ -10,3 +10,4 @@ mod support;
 mod gridengine;
 mod sandbox;
 mod slurm;
+mod ssh;

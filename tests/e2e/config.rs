@@ -10,13 +10,13 @@ fn an_unknown_key_names_its_line_and_the_nearest_key() {
     for (config, complaint) in [
         (
             "idel_mode = 'shared'",
-            r#"line 4: unknown key "idel_mode"; the nearest known key is idle_mode"#,
+            r#"line 5: unknown key "idel_mode"; the nearest known key is idle_mode"#,
         ),
         ("timeout = 5", "the nearest known key is timeout_seconds"),
         ("default_mode = 'shared'", "the nearest known key is policy.default_mode"),
         (
             "[policy.user.bob]\nallowed_mode = []",
-            r#"line 5: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
+            r#"line 6: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
         ),
         ("[torque]\nqstta = '/x'", "the nearest known key is torque.qstat"),
         ("[slrum]", "the nearest known key is slurm"),
@@ -39,7 +39,7 @@ fn a_bad_value_names_its_line_and_what_would_do() {
         ("slurm.gpu_order = []", "gives no order"),
     ] {
         node.configure(config);
-        node.run("status").exits(1).says(&format!("line 4: {config}")).says(complaint);
+        node.run("status").exits(1).says(&format!("line 5: {config}")).says(complaint);
     }
 }
 
@@ -105,13 +105,4 @@ fn the_shipped_configurations_load() {
         write(&node.path("site.toml"), config);
         assert_eq!(node.simulate("status").exits(0).stderr, "");
     }
-}
-
-#[test]
-fn reserved_keys_are_accepted_and_status_says_that_they_do_nothing() {
-    let node = Node::new();
-    node.configure("history_file = '/x'\nleftovers = 'kill'\npolicy.power_watts = [200, 700]");
-    node.prolog(1, "0", S).says_nothing();
-    let status = node.run("status").exits(0).says("leftovers is set, but has no effect");
-    assert_eq!(status.stderr.lines().count(), 3);
 }

@@ -46,12 +46,12 @@ impl Node {
         self.folder.join(name)
     }
 
-    /// `more` starts on line 4.
+    /// `more` starts on line 5.
     pub fn configure(&self, more: &str) {
         let folder = self.folder.display();
         let paths = format!(
             "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
-             syslog_socket = '{folder}/syslog.socket'\n"
+             syslog_socket = '{folder}/syslog.socket'\nhistory_file = '{folder}/history.jsonl'\n"
         );
         write(&self.path("site.toml"), paths + more);
     }

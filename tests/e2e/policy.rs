@@ -23,7 +23,9 @@ fn a_refusal_says_what_is_allowed_and_changes_nothing() {
     node.prolog(1, "0", "typo")
         .exits(3)
         .says(r#""typo" is not a GPU mode; gpu_mode may be shared or exclusive"#);
-    node.prolog(1, "0", "shared,gpu_power=300").exits(3).says("gpu_power is not offered");
+    node.prolog(1, "0", "shared,gpu_power=300")
+        .exits(3)
+        .says("this job may not ask for any power cap");
     node.configure("policy.allowed_modes = []");
     node.prolog(1, "0", S).exits(3).says("may not ask for any mode");
     node.assert_pristine();

@@ -5,7 +5,7 @@ use roxmltree::{Document, Node};
 use super::GridEngineError;
 use super::shepherd::Placement;
 use crate::config::GridEngine as Settings;
-use crate::request::Source;
+use crate::request::{Key, Source};
 use crate::scheduler::{SchedulerError, is_same_host};
 use crate::text;
 
@@ -103,7 +103,7 @@ fn requests(job: Node, settings: &Settings) -> Vec<Source> {
     for strength in ["hard", "soft"] {
         let modes = resources(job, strength, &settings.mode_complex)
             .map(|(_, request)| field(request, "CE_stringval"));
-        sources.extend(Source::of_modes("-l", &modes.collect::<Vec<_>>()));
+        sources.extend(Source::of_values("-l", Key::Mode, &modes.collect::<Vec<_>>()));
     }
     for (list, name, place) in
         [("JB_env_list", "GPU_MODE", "-v GPU_MODE"), ("JB_context", "gpu_mode", "-ac gpu_mode")]
@@ -112,7 +112,7 @@ fn requests(job: Node, settings: &Settings) -> Vec<Source> {
             items(job, list).filter(|item| field(*item, "VA_variable").eq_ignore_ascii_case(name));
         let values =
             variables.map(|variable| field(variable, "VA_value")).filter(|value| !value.is_empty());
-        sources.extend(Source::of_modes(place, &values.collect::<Vec<_>>()));
+        sources.extend(Source::of_values(place, Key::Mode, &values.collect::<Vec<_>>()));
     }
     sources
 }

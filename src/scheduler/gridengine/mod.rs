@@ -14,13 +14,13 @@ use nix::unistd::{Uid, User};
 use job_xml::Share;
 use shepherd::Shepherd;
 
-use super::program::Qstat;
 use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, numbering};
 use crate::cli::HookArgs;
 use crate::config::Config;
 use crate::gpu::Inventory;
 use crate::job::Job;
 use crate::limits;
+use crate::program::Program;
 use crate::report::Outcome;
 
 #[derive(Debug, thiserror::Error)]
@@ -101,7 +101,8 @@ impl Scheduler for GridEngine<'_> {
         let (settings, shepherd, id) = (&config.gridengine, self.shepherd()?, self.id()?);
         let (job, task) = id.split_once('.').unwrap_or((&id, "1"));
 
-        let qstat = Qstat {
+        let qstat = Program {
+            name: "qstat",
             setting: ("gridengine.qstat", settings.qstat.as_deref()),
             usual_places: vec![shepherd.program.with_file_name("qstat"), "/usr/bin/qstat".into()],
             variables: shepherd.cell_variables()?,
@@ -124,8 +125,8 @@ impl Scheduler for GridEngine<'_> {
         Ok(Claim { gpus, requests: description.requests, ..Claim::default() })
     }
 
-    fn export(&self, gpus: &[String]) -> Result<(), SchedulerError> {
-        Ok(self.shepherd()?.export("CUDA_VISIBLE_DEVICES", &gpus.join(","))?)
+    fn export(&self, name: &str, value: &str) -> Result<(), SchedulerError> {
+        Ok(self.shepherd()?.export(name, value)?)
     }
 
     fn users_share_in_faults(&self) -> Option<String> {

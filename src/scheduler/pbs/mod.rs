@@ -14,7 +14,7 @@ use crate::config::{Config, Numbering, Pbs as Settings};
 use crate::environment::Environment;
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
-use crate::request::{Source, Syntax};
+use crate::request::{Key, Source, Syntax};
 use crate::trust::{self, TrustError};
 use crate::{files, text};
 
@@ -113,10 +113,9 @@ impl Scheduler for Pbs<'_> {
             return Ok(Claim::default());
         }
         // The cgroups hook lists GPUs by host, not by chunk, so a host's chunks must agree.
-        let of_chunks = self
-            .placement
-            .get()
-            .and_then(|placement| Source::of_modes("-l select", &placement.local_modes()));
+        let of_chunks = self.placement.get().and_then(|placement| {
+            Source::of_values("-l select", Key::Mode, &placement.local_modes())
+        });
         let of_job =
             self.args.request.as_ref().map(|text| Source::new("-l", Syntax::Request, text));
         Ok(Claim {

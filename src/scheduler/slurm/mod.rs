@@ -15,11 +15,13 @@ use crate::gpu::Inventory;
 use crate::job::Job;
 
 use crate::report::Outcome;
-use crate::request::{Source, Syntax};
+use crate::request::{Key, Source, Syntax};
 
 /// Where requests arrive, strongest first, and what users know each place as.
-const REQUESTS: [(&str, &str, Syntax); 4] = [
-    ("SPANK_GPU_CMODE", "--gpu_cmode", Syntax::ModeWords),
+const REQUESTS: [(&str, &str, Syntax); 6] = [
+    ("SPANK_GPU_CMODE", "--gpu_cmode", Syntax::Values(Key::Mode)),
+    ("SPANK_GPU_POWER", "--gpu-power", Syntax::Values(Key::Power)),
+    ("SPANK_GPU_MPS", "--gpu-mps", Syntax::Values(Key::Mps)),
     ("SLURM_JOB_EXTRA", "--extra", Syntax::FreeText),
     ("SLURM_JOB_COMMENT", "--comment", Syntax::FreeText),
     ("SLURM_JOB_CONSTRAINTS", "--constraint", Syntax::Features),

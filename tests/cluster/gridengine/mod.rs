@@ -1,5 +1,13 @@
 //! A Grid Engine cell of one host, without RSMAP, set up from hooks/gridengine.
 
+mod submit;
+
+mod load_sensor;
+
+mod setup;
+
+mod settings;
+
 use std::fs;
 use std::ops::Deref;
 

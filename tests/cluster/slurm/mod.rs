@@ -1,7 +1,10 @@
 //! A Slurm cluster of two nodes, and its jobs.
 
 mod cgroups;
+mod features;
 mod jobs;
+mod setup;
+mod submit;
 mod users;
 
 use std::fs::{self, File};

@@ -1,0 +1,1 @@
+//! What a node's GPUs are, for its scheduler.
