@@ -50,12 +50,19 @@ make_private_dev() {
     mount --move "$DIR/dev" /dev
 }
 
+# Where gpumode keeps its spool, history and MPS folders.
+make_private_state() {
+    for folder in /run /var/log /var/spool; do
+        mount -t tmpfs -o mode=755 state "$folder"
+    done
+}
+
 # Process 1 of the namespaces.
 init() {
     ip link set lo up
     make_private_etc
     make_private_dev
-    mount -t tmpfs -o mode=755 run /run
+    make_private_state
     start_daemons </dev/null
     touch "$DIR/run/ready"
     # Bash reaps the orphans meanwhile.

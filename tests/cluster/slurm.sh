@@ -40,10 +40,10 @@ CONF
     printf 'CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n' >"$DIR/etc/cgroup.conf"
 }
 
-# Each node has its own /etc/gpumode and /run.
+# Each node has its own /etc/gpumode and state.
 start_node() {
     mount --bind "$DIR/$1" /etc/gpumode
-    mount -t tmpfs -o mode=755 run /run
+    make_private_state
     mkdir "$DIR/run/spool-$1"
     exec slurmd -D -N "$1"
 }

@@ -4,6 +4,7 @@ mod autodetect;
 mod conf_file;
 mod gres;
 mod hostlist;
+pub mod inspect;
 mod layout;
 
 pub use layout::LayoutError;

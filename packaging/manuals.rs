@@ -1,0 +1,3 @@
+//! Writes the man page and the completions.
+
+fn main() {}

@@ -1,0 +1,47 @@
+//! `gpumode` gives each batch job its NVIDIA GPUs in the compute mode it asked for, and puts
+//! them back afterwards.
+//!
+//! The interface is the command line: this library exists only so that the binary, the manuals
+//! and the fuzzer can share the code. docs/architecture.md is the map of the modules.
+
+mod cap;
+mod cli;
+mod commands;
+mod config;
+mod dispatch;
+mod doctor;
+mod environment;
+mod facts;
+mod files;
+mod gpu;
+mod groups;
+mod job;
+mod limits;
+mod mode;
+mod node;
+mod output;
+mod parallel;
+mod policy;
+mod program;
+mod remote;
+mod report;
+mod request;
+mod scheduler;
+mod site;
+mod spool;
+mod submit;
+mod sys;
+mod syslog;
+mod text;
+mod trust;
+mod worker;
+
+#[doc(hidden)]
+pub use dispatch::run;
+
+/// For the man pages and completions.
+#[cfg(feature = "manuals")]
+#[doc(hidden)]
+pub fn command_line() -> clap::Command {
+    <cli::Cli as clap::CommandFactory>::command()
+}

@@ -1,0 +1,1 @@
+//! What `doctor` reads of Slurm's configuration.
