@@ -16,7 +16,8 @@ import pbs  # type: ignore[import-not-found]
 DONE = 0
 FAULT = 1
 REFUSED = 3
-# Longer than any mode, and short enough for a command line.
+SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
+# Longer than any value, and short enough for a command line.
 LONGEST_REQUEST = 256
 
 
@@ -49,8 +50,14 @@ def has_gpus(job: Any) -> bool:
     return re.search(":ngpus=0*[1-9]", text(job.exec_vnode)) is not None
 
 
-def gpumode(command: str, arguments: List[str], stdin: str = "") -> Tuple[int, str]:
-    """Runs the binary, which keeps its own deadline, and returns its status and its words."""
+def job_request(job: Any) -> str:
+    """What the job asks for outside its chunks."""
+    values = [(name, resource(job.Resource_List, name)[:LONGEST_REQUEST]) for name in SETTINGS]
+    return ",".join(f"{name}={value}" for name, value in values if value)
+
+
+def gpumode(arguments: List[str], stdin: str = "") -> Tuple[int, str, bytes]:
+    """Runs the binary, which keeps its own deadline. Returns its status, words and output."""
     try:
         program = ["/usr/bin/gpumode"]
         if pbs.hook_config_filename:
@@ -58,15 +65,15 @@ def gpumode(command: str, arguments: List[str], stdin: str = "") -> Tuple[int, s
                 program = json.load(config).get("command", program)
         ran = subprocess.run(
             # A mom has no locale, so Python 3.6 would insist on ASCII.
-            [word.encode("utf-8") for word in program + [command, "--scheduler=pbs"] + arguments],
+            [word.encode("utf-8") for word in program + arguments],
             input=stdin.encode("utf-8"),
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.PIPE,
             check=False,
         )
     except (OSError, ValueError, TypeError, AttributeError) as error:
-        return FAULT, f"gpumode: cannot run it, or read the hook's configuration: {error}"
-    return ran.returncode, "; ".join(ran.stdout.decode("ascii", "replace").splitlines())
+        return FAULT, f"gpumode: cannot run it, or read the hook's configuration: {error}", b""
+    return ran.returncode, "; ".join(ran.stderr.decode("ascii", "replace").splitlines()), ran.stdout
 
 
 def gpu_ids(job: Any) -> Dict[str, str]:
@@ -91,7 +98,7 @@ def run_for_job(command: str, job: Any, more: List[str], ids: Dict[str, str]) ->
         "gpu_ids": ids,
     }
     arguments = [f"--job={job.id}", f"--user={text(job.euser)}", "--placement"] + more
-    status, words = gpumode(command, arguments, json.dumps(placement))
+    status, words, _ = gpumode([command, "--scheduler=pbs"] + arguments, json.dumps(placement))
     if words:
         pbs.logjobmsg(job.id, words)
     return status, words
@@ -111,9 +118,8 @@ def begin(event: Any) -> None:
     # A refusal after the cgroups hook would strand the GPUs that it has assigned.
     is_early = text(event.hook_name).endswith("_early")
     more = [f"--queue={text(job.queue)}"]
-    mode = resource(job.Resource_List, "gpu_mode")
-    if mode:
-        more.append(f"--request=gpu_mode={mode[:LONGEST_REQUEST]}")
+    if job_request(job):
+        more.append(f"--request={job_request(job)}")
     if is_early:
         more.append("--judge-only")
     status, words = run_for_job("prolog", job, more, {} if is_early else gpu_ids(job))
@@ -127,6 +133,21 @@ def begin(event: Any) -> None:
         event.reject(words)
 
 
+def launch(event: Any) -> None:
+    job = event.job
+    # This runs for every task, and only MPS needs variables.
+    if "gpu_mps" not in (text(job.schedselect) + job_request(job)).lower():
+        return
+    status, words, printed = gpumode(["job-env", f"--job={job.id}", "--json"])
+    if status != DONE:
+        # The task would run without its daemon, on GPUs that admit no second process.
+        pbs.logjobmsg(job.id, words)
+        event.reject(words)
+    for name, value in json.loads(printed.decode("utf-8")).items():
+        # PBS joins the variables with commas, and splits them again.
+        event.env[name] = value.replace(",", "\\,")
+
+
 def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
     status, words = run_for_job("epilog", event.job, [], {})
@@ -135,7 +156,8 @@ def end(event: Any) -> None:
 
 
 def sweep(event: Any) -> None:
-    _, words = gpumode("sweep", ["--"] + [text(job_id) for job_id in event.job_list])
+    running = [text(job_id) for job_id in event.job_list]
+    _, words, _ = gpumode(["sweep", "--scheduler=pbs", "--"] + running)
     if words:
         pbs.logmsg(pbs.LOG_WARNING, words)
 
@@ -146,6 +168,8 @@ def main() -> None:
         sweep(event)
     elif event.type == pbs.EXECJOB_BEGIN and has_gpus(event.job):
         begin(event)
+    elif event.type == pbs.EXECJOB_LAUNCH and has_gpus(event.job):
+        launch(event)
     elif event.type in (pbs.EXECJOB_END, pbs.EXECJOB_ABORT) and has_gpus(event.job):
         end(event)
     event.accept()

@@ -72,7 +72,7 @@ start_cell() {
     # As on a node whose root may not raise a hard limit, so that the tests are the same anywhere.
     setpriv --bounding-set -sys_resource sge_execd
     retry qconf -se $NODE
-    qconf -mattr exechost complex_values gpu=4,gpu_mode=unset $NODE
+    qconf -mattr exechost complex_values gpu=4,gpu_mode=unset,gpu_power=unset,gpu_mps=unset $NODE
     qconf -sq | sed -E "/^(prolog|epilog) /d
         s/^(qname +).*/\1gpu.q/
         s/^(hostlist +).*/\1$NODE/

@@ -1,19 +1,24 @@
-"""A double of the module that a mom gives its hooks, with the quirks seen on OpenPBS 23.06.
+"""A double of the module that PBS gives its hooks, with the quirks seen on OpenPBS 23.06.
 
     python3 pbs.py HOOK.py EVENT.json
 
-runs the hook as the mom would, and prints what it decided as JSON.
+runs the hook as PBS would, and prints what it decided as JSON.
 """
 
 import json
 import sys
 
+QUEUEJOB = 1
+MODIFYJOB = 2
 EXECJOB_BEGIN = 64
 EXECJOB_END = 512
+EXECJOB_LAUNCH = 2048
 EXECHOST_PERIODIC = 4096
 EXECJOB_ABORT = 262144
 LOG_WARNING = 6
 ND_OFFLINE = 1
+QTYPE_EXECUTION = 1
+QTYPE_ROUTE = 2
 
 
 class EventIncompatibleError(AttributeError):
@@ -66,6 +71,21 @@ class _Job:
         _result["deleted"] = True
 
 
+class _QueuedJob:
+    """On the server. A new job has no euser, and its queue is "" unless the user named one."""
+
+    def __init__(self, job):
+        self.euser = job.get("euser")
+        self.queue = None if job["queue"] is None else _Text(job["queue"])
+        self.Resource_List = _Resources({"select": None, "ngpus": None, **job["resources"]})
+        self.Variable_List = {}
+
+
+class _Queue:
+    def __init__(self, name):
+        self.queue_type = QTYPE_ROUTE if name == "route" else QTYPE_EXECUTION
+
+
 class _Vnode:
     def __init__(self, resources):
         self.state = self.comment = None
@@ -73,6 +93,11 @@ class _Vnode:
 
 
 class _Server:
+    default_queue = _Text("workq")
+
+    def queue(self, name):
+        return _Queue(name)
+
     def vnode(self, name):
         _result["server_calls"] += 1
         gpu_ids = _given.get("gpu_ids")
@@ -84,9 +109,16 @@ class _Event:
         self.type = globals()[_given["event"].upper()]
         self.hook_name = _given["hook"]
         # Other hosts' too, and without their gpu_id.
-        self.vnode_list = {name: _Vnode({"gpu_id": None}) for name in _given["vnode_list"]}
+        self.vnode_list = {name: _Vnode({"gpu_id": None}) for name in _given.get("vnode_list", [])}
+        if self.type == EXECJOB_LAUNCH:
+            self.env = dict(_given["env"])
+        if self.type == MODIFYJOB:
+            self.job_o = _QueuedJob(_given["job_o"])
         if self.type == EXECHOST_PERIODIC:
             self.job_list = dict.fromkeys(_given["job_list"])
+        elif self.type in (QUEUEJOB, MODIFYJOB):
+            self.requestor = _given["requestor"]
+            self.job = _QueuedJob(_given["job"])
         else:
             self.job = _Job(_given["job"])
 
@@ -140,4 +172,5 @@ except SystemExit:
 _vnodes = _event.vnode_list.items()
 _result["offline"] = {name: each.comment for name, each in _vnodes if each.state == ND_OFFLINE}
 _result["variables"] = _event.job.Variable_List if hasattr(_event, "job") else None
+_result["env"] = getattr(_event, "env", None)
 print(json.dumps(_result))

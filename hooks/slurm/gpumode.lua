@@ -1,0 +1,219 @@
+-- gpumode's module for job_submit.lua, for Lua 5.1 and later. It refuses a bad GPU request, and
+-- gives a job the features that its partition prefers.
+--
+-- It only carries facts to the binary and the verdict back. Without a verdict the job is accepted,
+-- since the node checks again.
+local gpumode = {
+    -- Shell text. A site's script may replace it, to add --config for instance.
+    command = "/usr/bin/gpumode",
+}
+
+local REFUSED = 3
+-- The controller does nothing else meanwhile.
+local PATIENCE_SECONDS = 5
+local PREFERENCES_SECONDS = 60
+local PENDING = 0
+local TRES_FIELDS = { "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }
+local TEXT_FIELDS = { "comment", "extra", "features", "prefer" }
+local SPANK_FIELDS = { GPU_CMODE = "mode", GPU_POWER = "power", GPU_MPS = "mps" }
+local MODE_FEATURES = { gpu_shared = true, gpu_exclusive = true, gpu_prohibited = true }
+
+local function given(text)
+    return text ~= "" and text or nil
+end
+
+-- Returns the binary's status and words. In Lua 5.1 only the shell can tell the status.
+local function validate(options)
+    local line = "timeout -s KILL %d %s validate %s 2>&1; echo $?"
+    local pipe = assert(io.popen(line:format(PATIENCE_SECONDS, gpumode.command, options)))
+    local printed = pipe:read("*a")
+    pipe:close()
+    local words, status = printed:match("^(.-)\n?(%d+)\n$")
+    status = tonumber(status)
+    if status ~= 0 and status ~= REFUSED then
+        error(("%s failed (%s): %s"):format(gpumode.command, tostring(status), words or ""), 0)
+    end
+    return status, words
+end
+
+-- The job's text goes through a file, so that the shell never sees it.
+local function validate_job(fields)
+    local path = os.tmpname()
+    local ran, status, words = pcall(function()
+        local file = assert(io.open(path, "wb"))
+        for name, value in pairs(fields) do
+            file:write(name, "=", value, "\0")
+        end
+        assert(file:close())
+        return validate("--slurm-job <" .. path)
+    end)
+    os.remove(path)
+    assert(ran, status)
+    return status, words
+end
+
+-- Whether the job has GPUs, and whether it shares them. Slurm writes gres:gpu:a100:2, and later
+-- releases gres/gpu=2.
+local function gpus_of(field)
+    local has, shares = false, false
+    for _, name in ipairs(TRES_FIELDS) do
+        for item in (field(name) or ""):gmatch("[^,]+") do
+            local kind = not item:find("[:=]0+$") and item:gsub("^gres[:/]", ""):match("^[^:=]*")
+            shares = shares or kind == "shard" or kind == "mps"
+            has = has or shares or kind == "gpu"
+        end
+    end
+    return has, shares
+end
+
+-- The places where the job may ask for something. Most jobs have none, and start no process.
+local function requests_of(field)
+    local found = {}
+    for _, name in ipairs(TEXT_FIELDS) do
+        local text = field(name)
+        found[name] = text and text:lower():find("gpu", 1, true) and text or nil
+    end
+    -- This table counts from 0.
+    for _, variable in pairs(field("spank_job_env") or {}) do
+        local name, value = variable:gsub("^SPANK_", ""):match("^([^=]*)=(.+)$")
+        if SPANK_FIELDS[name] then
+            found[SPANK_FIELDS[name]] = value
+        end
+    end
+    return found
+end
+
+local function is_refused(field, owner, partitions)
+    local has_gpus, shares = gpus_of(field)
+    local fields = has_gpus and requests_of(field) or {}
+    if not next(fields) then
+        return false
+    end
+    fields.user, fields.gid = owner.user_name, ("%.0f"):format(owner.group_id)
+    fields.partition, fields.shares = partitions, shares and "yes" or nil
+    local status, words = validate_job(fields)
+    if words ~= "" then
+        slurm.log_user("%s", words)
+    end
+    return status == REFUSED
+end
+
+local preferences, preferences_read = {}, nil
+
+-- That of the first of the partitions to have one.
+local function preference_of(partitions)
+    if not preferences_read or math.abs(os.time() - preferences_read) >= PREFERENCES_SECONDS then
+        -- First, so that a broken binary is not run for every job.
+        preferences_read = os.time()
+        local _, lines = validate("--preferences")
+        preferences = {}
+        for partition, features in lines:gmatch("(%S+) (%S+)") do
+            preferences[partition] = features
+        end
+    end
+    for partition in (partitions or ""):gmatch("[^,]+") do
+        if preferences[partition] then
+            return preferences[partition]
+        end
+    end
+end
+
+-- An expression that may stand beside "&", or nil: parentheses do not nest, and counts would
+-- change their meaning.
+local function operand(features)
+    if features:find("[*%[]") then
+        return nil
+    elseif not features:gsub("%b()", ""):find("|") then
+        return features
+    end
+    return not features:find("%(") and "(" .. features .. ")" or nil
+end
+
+-- A preference that is honoured takes the place of the constraints, so it must repeat them.
+local function both(constraints, preference)
+    if not (constraints and preference) then
+        return constraints or preference
+    end
+    local left, right = operand(constraints), operand(preference)
+    return left and right and left .. "&" .. right or nil
+end
+
+-- A user's own preference would hide the mode in their constraints from the node.
+local function with_mode(prefer, constraints)
+    for feature in (constraints or ""):gmatch("[^&|,*()%[%]]+") do
+        if MODE_FEATURES[feature] and not prefer:find(feature, 1, true) then
+            return both(prefer, feature) or prefer
+        end
+    end
+    return prefer
+end
+
+local function default_partition(part_list)
+    for name, partition in pairs(part_list) do
+        if partition.flag_default == 1 then
+            return name
+        end
+    end
+end
+
+local function submit(job_desc, part_list)
+    local function field(name)
+        return given(job_desc[name])
+    end
+    local partitions = field("partition") or default_partition(part_list)
+    if is_refused(field, job_desc, partitions) then
+        return slurm.ERROR
+    end
+    if field("prefer") then
+        job_desc.prefer = with_mode(field("prefer"), field("features"))
+    elseif not field("req_nodes") then
+        local preference = preference_of(partitions)
+        job_desc.prefer = preference and both(field("features"), preference) or ""
+    end
+    return slurm.SUCCESS
+end
+
+-- job_desc holds only what changes, and "" for what is cleared.
+local function modify(job_desc, job_rec)
+    local function field(name)
+        return given(job_desc[name] or job_rec[name])
+    end
+    local function changes(names)
+        for _, name in ipairs(names) do
+            if job_desc[name] then
+                return true
+            end
+        end
+    end
+    local matters = changes(TEXT_FIELDS) or changes(TRES_FIELDS) or job_desc.partition
+    if matters and is_refused(field, job_rec, field("partition")) then
+        return slurm.ERROR
+    end
+    if given(job_desc.prefer) then
+        job_desc.prefer = with_mode(job_desc.prefer, field("features"))
+    elseif not job_desc.prefer and changes({ "features", "partition" }) and job_rec.job_state % 256 == PENDING then
+        -- The preference from submission repeats the old constraints, and Lua cannot read it.
+        local preference = preference_of(field("partition"))
+        if preference or preference_of(job_rec.partition) then
+            job_desc.prefer = both(field("features"), preference) or field("features") or ""
+        end
+    end
+    return slurm.SUCCESS
+end
+
+local function accepting_on_error(check)
+    return function(...)
+        local ran, result = pcall(check, ...)
+        if ran then
+            return result
+        end
+        slurm.log_error("gpumode: the job is accepted unchecked: %s", tostring(result))
+        return slurm.SUCCESS
+    end
+end
+
+-- Each returns what slurm_job_submit or slurm_job_modify should.
+gpumode.submit = accepting_on_error(submit)
+gpumode.modify = accepting_on_error(modify)
+
+return gpumode
