@@ -1,10 +1,146 @@
 //! `gpumode features`
 
+use std::error::Error;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::FAILURE;
 use crate::cli::SiteArgs;
+use crate::environment::Environment;
+use crate::facts::scontrol::Scontrol;
+use crate::facts::{GpuFacts, NodeName, Survey, Trouble, conf_lines, features};
+use crate::output;
+use crate::site::Site;
+use crate::syslog::Severity;
+use crate::worker::Deadline;
 
+/// Print the node's GPUs as Slurm features, or make them its active features
 #[derive(clap::Args)]
-pub struct Args {}
+#[group(skip)]
+#[command(after_help = "\
+Examples:
+  gpumode features
+  gpumode features --slurm-conf
+  gpumode features --gres-conf
+  gpumode features --apply --dry-run")]
+pub struct Args {
+    /// Give Slurm the features, and the weight if features.weight_mask is set
+    #[arg(long, group = "action")]
+    apply: bool,
+    /// Print the node's NodeName= line for slurm.conf
+    #[arg(long, group = "action")]
+    slurm_conf: bool,
+    /// Print the node's lines for gres.conf
+    #[arg(long, group = "action")]
+    gres_conf: bool,
+    /// Print the node's weight
+    #[arg(long, group = "action")]
+    weight: bool,
+    /// With --apply, print what would change, and change nothing
+    #[arg(long, requires = "apply", conflicts_with_all = ["slurm_conf", "gres_conf", "weight"])]
+    dry_run: bool,
+    /// The node's name in Slurm [default: SLURMD_NODENAME, else the short host name]
+    #[arg(long, value_name = "NAME")]
+    node: Option<NodeName>,
+}
 
-pub fn run(_args: &Args, _site: &SiteArgs) -> u8 {
-    super::FAILURE
+#[derive(Debug, thiserror::Error)]
+#[error("a simulated node is not applied to the real Slurm; set features.scontrol to allow it")]
+struct Simulated;
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Changed(Vec<String>),
+    Failed(String),
+}
+
+pub fn run(args: &Args, site_args: &SiteArgs) -> u8 {
+    let Ok(mut site) = Site::open(site_args).map_err(output::complain) else { return FAILURE };
+    let done = match site.config_error.take() {
+        Some(error) => Err(error.into()),
+        None if !args.apply => print(args, &site),
+        None if site_args.simulate.is_some() && site.config.features.scontrol.is_none() => {
+            Err(Simulated.into())
+        }
+        None => apply(args, &mut site),
+    };
+    let Err(error) = done else { return 0 };
+    if args.apply && !args.dry_run {
+        site.syslog.write(Severity::Error, &format!("features outcome=fault | {error}"));
+    }
+    output::complain(error);
+    FAILURE
+}
+
+fn print(args: &Args, site: &Site) -> Result<(), Box<dyn Error>> {
+    let survey = Survey::take(site, &[]);
+    let (gpus, config) = (survey.whole().map_err(ToString::to_string)?, &site.config);
+    if args.slurm_conf {
+        output::print(conf_lines::slurm_conf(&node_name(args)?, gpus, config));
+    } else if args.gres_conf {
+        conf_lines::gres_conf(&node_name(args)?, gpus)?.into_iter().for_each(output::print);
+    } else if args.weight {
+        output::print(config.features.weight_mask.clone().unwrap_or_default().weigh(gpus));
+    } else if !gpus.is_empty() {
+        output::print(features::of(gpus, config).join(","));
+    }
+    Ok(())
+}
+
+fn apply(args: &Args, site: &mut Site) -> Result<(), Box<dyn Error>> {
+    let node = node_name(args)?;
+    // A driver that hangs must leave time to tell the controller.
+    let whole_run = site.deadline;
+    site.deadline = Deadline::after(Instant::now(), site.config.timeout * 3 / 4);
+    let survey = Survey::take(site, &[]);
+    site.deadline = whole_run;
+    match survey.whole() {
+        Ok(gpus) => tell_slurm(site, &node, Some(gpus), args.dry_run),
+        Err(Trouble::Confined) => Err(Trouble::Confined.into()),
+        Err(trouble) => Err(match tell_slurm(site, &node, None, args.dry_run) {
+            Ok(()) => format!("{node} offers no GPU features: {trouble}").into(),
+            Err(error) => format!("{trouble}; and cannot withdraw the features: {error}").into(),
+        }),
+    }
+}
+
+fn tell_slurm(
+    site: &Site,
+    node: &NodeName,
+    gpus: Option<&[GpuFacts]>,
+    dry_run: bool,
+) -> Result<(), Box<dyn Error>> {
+    let scontrol = Scontrol::new(node, &site.config, Environment::capture().path("SLURM_CONF"));
+    let (steps, finished) = site.with_machine(|_, steps| {
+        let changed = scontrol.plan(gpus).and_then(|changes| {
+            if !dry_run && !changes.is_empty() {
+                scontrol.update(&changes)?;
+            }
+            Ok(changes)
+        });
+        steps.send(changed.map_or_else(|error| Step::Failed(error.to_string()), Step::Changed));
+    });
+    for step in steps {
+        match step {
+            Step::Failed(cause) => return Err(cause.into()),
+            Step::Changed(changes) if changes.is_empty() => output::print("Nothing to do."),
+            Step::Changed(changes) => {
+                let line = format!("NodeName={node} {}", changes.join(" "));
+                if !dry_run {
+                    site.syslog.write(Severity::Notice, &format!("features {line}"));
+                }
+                output::print(line);
+            }
+        }
+    }
+    Ok(finished?)
+}
+
+fn node_name(args: &Args) -> Result<NodeName, Box<dyn Error>> {
+    Ok(match (&args.node, Environment::capture().text("SLURMD_NODENAME")) {
+        (Some(name), _) => name.clone(),
+        (None, Some(name)) => name.parse()?,
+        (None, None) => NodeName::of_this_host()?.without_domain(),
+    })
 }

@@ -1,7 +1,21 @@
 //! The `[features]` table: what a node tells its scheduler.
 
+use std::path::PathBuf;
+
 use serde::Deserialize;
+
+use super::some_absolute_path;
+use crate::facts::WeightMask;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Features {}
+pub struct Features {
+    /// Unset, a node's weight is the site's own business.
+    pub weight_mask: Option<WeightMask>,
+    /// The site's own features whose names have the form of ours.
+    pub keep: Vec<String>,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub scontrol: Option<PathBuf>,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub slurm_conf: Option<PathBuf>,
+}

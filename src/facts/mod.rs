@@ -1,1 +1,16 @@
 //! What a node's GPUs are, for its scheduler.
+//!
+//! `survey` asks the driver and `scontrol` the controller. The rest only put the answers in a
+//! scheduler's words.
+
+pub mod conf_lines;
+pub mod features;
+pub mod load_values;
+mod names;
+pub mod scontrol;
+mod survey;
+mod weight;
+
+pub use names::NodeName;
+pub use survey::{GpuFacts, Survey, Trouble};
+pub use weight::WeightMask;

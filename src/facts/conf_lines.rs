@@ -1,0 +1,67 @@
+//! A node's lines for slurm.conf and gres.conf.
+
+use super::features::{self, distinct};
+use super::{GpuFacts, NodeName, names};
+use crate::config::Config;
+use crate::gpu::GpuUuid;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the driver does not say which device file is that of {0}")]
+pub struct NoDeviceFile(GpuUuid);
+
+/// Without the processors and memory, which `slurmd -C` prints.
+pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String {
+    let types: Vec<String> = by_device_file(gpus).into_iter().flat_map(gres_types).collect();
+    let counted = |kind: &String| {
+        format!("gpu:{kind}:{}", types.iter().filter(|other| *other == kind).count())
+    };
+    let weight = config.features.weight_mask.as_ref().map(|mask| mask.weigh(gpus).to_string());
+    let fields = [
+        ("NodeName", node.to_string()),
+        ("Gres", distinct(types.iter().map(counted)).join(",")),
+        ("Features", features::of(gpus, config).join(",")),
+        ("Weight", weight.unwrap_or_default()),
+    ];
+    let given = fields.iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+/// One line for each model.
+pub fn gres_conf(node: &NodeName, gpus: &[GpuFacts]) -> Result<Vec<String>, NoDeviceFile> {
+    // An instance's device files change whenever it is made anew, so slurmd must find them itself.
+    if gpus.iter().any(|gpu| gpu.mig.is_some()) {
+        return Ok(vec![format!("NodeName={node} AutoDetect=nvml")]);
+    }
+    let gpus = by_device_file(gpus);
+    let line = |model: String| {
+        let alike = gpus.iter().filter(|gpu| gpu.model() == model);
+        let minors = alike.map(|gpu| gpu.minor.ok_or_else(|| NoDeviceFile(gpu.uuid.clone())));
+        let files = ranges(&minors.collect::<Result<Vec<_>, _>>()?);
+        Ok(format!("NodeName={node} Name=gpu Type={model} File=/dev/nvidia{files}"))
+    };
+    distinct(gpus.iter().map(|gpu| gpu.model())).into_iter().map(line).collect()
+}
+
+fn by_device_file(gpus: &[GpuFacts]) -> Vec<&GpuFacts> {
+    let mut gpus: Vec<_> = gpus.iter().collect();
+    gpus.sort_by_key(|gpu| gpu.minor);
+    gpus
+}
+
+/// One for each thing that Slurm can hand out. An instance gets the whole name that slurmd detects,
+/// since with a shorter one slurmd might match it to the type of a whole card.
+fn gres_types(gpu: &GpuFacts) -> Vec<String> {
+    let Some(profiles) = &gpu.mig else { return vec![gpu.model()] };
+    let card = names::word(gpu.name.split('-').next().unwrap_or_default());
+    profiles.iter().map(|profile| format!("{card}_{profile}")).collect()
+}
+
+/// `2`, or `[0-1,3]`
+fn ranges(ascending: &[u32]) -> String {
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        run => run.iter().map(u32::to_string).collect(),
+    };
+    let runs: Vec<String> = ascending.chunk_by(|a, b| b - a == 1).map(range).collect();
+    if ascending.len() == 1 { runs.concat() } else { format!("[{}]", runs.join(",")) }
+}
