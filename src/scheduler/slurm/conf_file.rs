@@ -50,6 +50,10 @@ impl<'a> Line<'a> {
         Ok(Self(pairs))
     }
 
+    pub fn pairs(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.0.iter().copied()
+    }
+
     /// Keys have no case, and of two the later counts.
     pub fn get(&self, key: &str) -> Option<&'a str> {
         self.0.iter().rfind(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| *value)

@@ -1,1 +1,48 @@
-//! setup
+//! `setup` and `doctor`, against the cell.
+
+use super::Cell;
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn doctor_passes_a_sound_cell_and_finds_each_break() {
+    let cell = Cell::start("root", |text| text);
+    let sound = || cell.root("gpumode doctor").exits(0).says("Errors: 0. Warnings: 0.");
+    sound().says("the prolog of gpu.q runs").says("offers 4 GPUs").says("/dev/nvidia2");
+
+    let save = "qconf -sq gpu.q >queue && qconf -sc >complexes";
+    let mend = "qconf -Mq queue && qconf -Mc complexes && \
+                qconf -rattr exechost complex_values gpu=4,gpu_mode=unset node1";
+    cell.root(save).exits(0);
+    for (change, status, said) in [
+        ("qconf -mattr queue epilog NONE gpu.q@node1", 1, "the epilog of gpu.q is not set"),
+        ("sed s/root@// queue >new && qconf -Mq new", 1, "does not run as root"),
+        ("sed 's/$job_id/$job_name/' queue >new && qconf -Mq new", 1, "other arguments"),
+        ("qconf -mattr exechost complex_values gpu=5 node1", 1, "complex_values gpu=4 node1"),
+        ("qconf -rattr exechost complex_values gpu=4 node1", 0, "no value for gpu_mode"),
+        ("sed '/^gpu_mode/s/!=/==/' complexes >new && qconf -Mc new", 0, "only one mode matches"),
+    ] {
+        cell.root(change).exits(0);
+        cell.root("gpumode doctor").exits(status).says(said);
+        cell.root(mend).exits(0);
+    }
+    sound();
+
+    // A queue without entries of its own has the cell's.
+    cell.root(
+        "{ qconf -sconf | grep -Ev '^(prolog|epilog) '; cat ../etc/queue; } >global && \
+         qconf -Mconf global && qconf -mattr queue prolog NONE gpu.q",
+    )
+    .exits(0);
+    sound();
+    cell.root("gpumode doctor --node elsewhere").exits(1).says("not an execution host");
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn doctor_warns_of_qrsh_under_another_admin_user() {
+    Cell::usual()
+        .root("gpumode doctor")
+        .exits(0)
+        .says("admin_user is sgeadmin")
+        .says("Warnings: 1.");
+}

@@ -1,1 +1,108 @@
-//! doctor
+//! `doctor`. Grid Engine's part needs a qmaster, and so is in the cluster suite.
+
+mod pbs;
+mod slurm;
+mod torque;
+
+use std::fs;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::node::*;
+
+const NODE_ONLY: &str = "doctor --scheduler manual";
+
+/// Each of the scheduler's numbers, with its card's minor number.
+fn numbers(diagnosis: &Value) -> Vec<(String, Option<u64>)> {
+    let rows = diagnosis["parts"][2]["gpus"].as_array().unwrap().iter();
+    rows.map(|row| (row["number"].as_str().unwrap().into(), row["minor"].as_u64())).collect()
+}
+
+fn minors(diagnosis: &Value) -> Vec<u64> {
+    numbers(diagnosis).into_iter().map(|(_, minor)| minor.unwrap()).collect()
+}
+
+/// The binary with the node's configuration, as shell text.
+fn gpumode(node: &Node) -> String {
+    format!("{BINARY} --config {}", node.path("site.toml").display())
+}
+
+#[test]
+fn a_sound_node_has_no_findings_and_is_not_changed() {
+    let node = Node::new();
+    node.run(NODE_ONLY).exits(0).says("persistence mode is on").says("Errors: 0. Warnings: 0.");
+    assert_eq!((node.calls(SET), node.syslog.lines()), (0, vec![]));
+    assert!(!node.path("spool").exists() && !node.path("history.jsonl").exists());
+}
+
+#[test]
+fn each_fault_of_the_driver_has_its_own_remedy() {
+    let node = Node::new();
+    node.set(1, "persistence", false);
+    node.set(3, "mig", json!(["1g.5gb"]));
+    node.run(NODE_ONLY).exits(0).says("off on GPU 1:").says("nvidia-persistenced").says("MIG mode");
+    node.set(2, "state", "lost");
+    node.run(NODE_ONLY).exits(1).says("cannot open GPU 2").says("reset the GPU");
+    node.quirk(INIT, None, json!({"fail": "version_mismatch"}));
+    node.run(NODE_ONLY).exits(1).says("finish the driver's upgrade");
+}
+
+#[test]
+fn a_driver_that_hangs_hides_no_other_finding() {
+    let node = Node::new();
+    node.configure("timeout_seconds = 2");
+    node.quirk(INIT, None, "hang");
+    node.run(&format!("doctor --scheduler slurm --home {}", node.folder.display()))
+        .exits(1)
+        .says("no answer from the NVIDIA driver")
+        .says("TaskProlog is not set");
+}
+
+#[test]
+fn files_that_are_too_open_or_too_closed_are_named() {
+    let node = Node::new();
+    make_folder(&node.path("spool"));
+    for (file, mode, remedy) in [
+        ("spool", 0o777, "chmod go-w"),
+        ("spool", 0o750, "chmod a+rX"),
+        ("site.toml", 0o666, "chmod go-w"),
+        ("site.toml", 0o600, "chmod a+rX"),
+    ] {
+        chmod(&node.path(file), mode);
+        node.simulate(NODE_ONLY).exits(1).says(&format!("{remedy} {}", node.path(file).display()));
+        chmod(&node.path(file), 0o755);
+    }
+    make_folder(&node.path("history.jsonl"));
+    fs::remove_file(node.path("syslog.socket")).unwrap();
+    node.run(NODE_ONLY).exits(0).says("no history is kept").says("is not a socket");
+}
+
+#[test]
+fn the_configuration_is_judged_and_the_rest_still_examined() {
+    let node = Node::new();
+    node.configure("on_fault = 'continue'\nidel_mode = 'shared'");
+    node.run(NODE_ONLY).exits(1).says("line 6").says("on_fault is").says("counts 4 GPUs");
+}
+
+#[test]
+fn in_json_every_problem_has_a_remedy() {
+    let node = Node::new();
+    node.set(0, "state", "lost");
+    let diagnosis = node.simulate("doctor --json").exits(1).json();
+    assert_eq!([&diagnosis["errors"], &diagnosis["warnings"]], [1, 1]);
+    for part in diagnosis["parts"].as_array().unwrap() {
+        for finding in part["findings"].as_array().unwrap() {
+            let is_problem = finding["level"] == "error" || finding["level"] == "warning";
+            assert_eq!(finding["remedy"].is_string(), is_problem, "{finding}");
+        }
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_not_a_panic() {
+    let node = Node::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    run(node.command(NODE_ONLY).stdout(Stdio::from(writer))).says_nothing();
+}

@@ -1,0 +1,72 @@
+//! The cards that the driver showed, kept so that no later examination has to wait for it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Findings;
+use crate::config::Numbering;
+use crate::gpu::{GpuRef, GpuUuid, PciId};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Card {
+    pub index: Option<u32>,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    pub uuid: Option<GpuUuid>,
+    pub name: Option<String>,
+    pub mig: bool,
+}
+
+/// In NVML's order. Empty if the driver could not show them as a hook would see them.
+pub struct Cards(pub Vec<Card>);
+
+impl Card {
+    fn answers_to(&self, name: &GpuRef) -> bool {
+        match name {
+            GpuRef::All => true,
+            GpuRef::Index(index) => self.index == Some(*index),
+            GpuRef::Minor(minor) => self.minor == Some(*minor),
+            GpuRef::Pci(pci) => self.pci == Some(*pci),
+            GpuRef::Uuid(start) => self.uuid.as_ref().is_some_and(|uuid| {
+                uuid.as_str().to_lowercase().starts_with(&start.as_str().to_lowercase())
+            }),
+            GpuRef::MigInstance(_) => false,
+        }
+    }
+}
+
+impl Cards {
+    pub fn named<'c>(&'c self, name: &'c GpuRef) -> impl Iterator<Item = &'c Card> {
+        self.0.iter().filter(|card| card.answers_to(name))
+    }
+
+    /// Adds the row for what a scheduler calls `number`, and its adapter `name`. `source` is where
+    /// a wrong name is mended.
+    pub fn show(&self, number: &str, name: &GpuRef, source: &str, findings: &Findings) {
+        match self.named(name).collect::<Vec<_>>()[..] {
+            [card] => findings.number(number, card),
+            _ if matches!(name, GpuRef::MigInstance(_)) => {
+                let name = Some("MIG instance".to_owned());
+                findings.number(number, &Card { name, mig: true, ..Card::default() });
+            }
+            [] => findings.error(
+                format!("the scheduler's GPU {number} is {name}, which the driver does not show"),
+                format!("compare {source} with nvidia-smi"),
+            ),
+            _ => findings.error(
+                format!("the scheduler's GPU {number} is {name}, which fits several cards"),
+                format!("give the whole UUID in {source}"),
+            ),
+        }
+    }
+
+    /// The table for a scheduler that numbers all the cards in one way.
+    pub fn show_all(&self, numbering: Numbering, findings: &Findings) {
+        let numbers = self.0.iter().flat_map(|card| [card.index, card.minor]).flatten();
+        let mut numbers: Vec<u32> = numbers.collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        for number in numbers {
+            self.named(&numbering.name(number)).for_each(|card| findings.number(number, card));
+        }
+    }
+}

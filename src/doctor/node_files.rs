@@ -1,0 +1,144 @@
+//! gpumode's own configuration, and who can read and change its files.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
+
+use super::Findings;
+use crate::config::{ConfigError, OnFault};
+use crate::site::Site;
+use crate::syslog::Syslog;
+use crate::trust::{self, TrustError};
+
+const OTHERS_READ: u32 = 0o004;
+const OTHERS_RUN: u32 = 0o001;
+
+pub fn examine(site: &Site, findings: &Findings) {
+    examine_configuration(site, findings);
+    if let Ok(binary) = std::env::current_exe()
+        && is_trusted("this binary", &binary, &[], findings)
+    {
+        findings.ok(format!("gpumode {} is {}", env!("CARGO_PKG_VERSION"), binary.display()));
+    }
+    examine_spool(site, findings);
+    if let Syslog::Socket(socket) = &site.syslog {
+        examine_history(&site.config.history_file, findings);
+        if !socket.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {
+            findings.warning(
+                format!("{} is not a socket, so the causes of faults are lost", socket.display()),
+                "start the log daemon, or set syslog_socket",
+            );
+        }
+    }
+}
+
+fn examine_configuration(site: &Site, findings: &Findings) {
+    let path = site.config_path.display();
+    match &site.config_error {
+        Some(ConfigError::Untrusted(error)) => distrust("the configuration", error, findings),
+        Some(error) => {
+            findings.error(error, "mend the file: until then every job with GPUs is a fault");
+        }
+        None if site.config_path.exists() => findings.ok(format!("{path} is valid")),
+        None => findings.ok(format!("there is no {path}, so the defaults apply")),
+    }
+    check_open_to_users(&site.config_path, OTHERS_READ, findings);
+    if site.config.on_fault == OnFault::Continue {
+        findings.warning(
+            "on_fault is \"continue\", so a job may run in a mode that it did not ask for",
+            "remove that line once you have tried gpumode out",
+        );
+    }
+}
+
+fn examine_spool(site: &Site, findings: &Findings) {
+    let folder = &site.spool.folder;
+    if !is_trusted("the spool", folder, &[], findings) {
+        return;
+    }
+    let path = folder.display();
+    let nearest = folder.ancestors().find(|place| place.exists()).unwrap_or(folder);
+    if !nearest.is_dir() {
+        let problem = format!("the spool {path} cannot be: {} is no folder", nearest.display());
+        findings.error(problem, "move that file away, or set spool_dir");
+    } else if statfs(nearest).is_ok_and(|found| found.filesystem_type() == NFS_SUPER_MAGIC) {
+        findings.warning(
+            format!("the spool {path} is on NFS, where nodes may void each other's records"),
+            "set spool_dir to a folder on the node itself, such as /run/gpumode",
+        );
+    } else if nearest == folder {
+        findings.ok(format!("only root can change the spool {path}"));
+    } else {
+        findings.ok(format!("the spool {path} will be made by the first job"));
+    }
+    check_open_to_users(folder, OTHERS_READ | OTHERS_RUN, findings);
+
+    let locks = folder.join("locks");
+    if locks.metadata().is_ok_and(|metadata| metadata.mode() & 0o077 != 0) {
+        findings.warning(
+            format!("users can enter {}, where a lock held stops every prolog", locks.display()),
+            format!("chmod 700 {}", locks.display()),
+        );
+    }
+    for uuid in site.spool.list().unwrap_or_default() {
+        if let Err(error) = site.spool.peek(&uuid) {
+            findings.error(error, "check the GPU's mode, then run gpumode recover");
+        }
+    }
+    for record in site.spool.list_damaged().unwrap_or_default() {
+        findings.warning(
+            format!("a damaged record was set aside as {}", record.display()),
+            "check its GPU's mode, then delete it",
+        );
+    }
+}
+
+/// The history never fails a job, so this is the only place where its loss shows.
+fn examine_history(file: &Path, findings: &Findings) {
+    let path = file.display();
+    let nearest = file.ancestors().find(|place| place.exists()).unwrap_or(file);
+    let is_fit = if nearest == file { file.is_file() } else { nearest.is_dir() };
+    match trust::exists(file) {
+        Err(error) => findings.warning(
+            format!("no history is kept in {path}: {error}"),
+            "let only root change it and its folders, or set history_file",
+        ),
+        Ok(_) if !is_fit => findings.warning(
+            format!("no history is kept in {path}: {} is in the way", nearest.display()),
+            "move that away, or set history_file",
+        ),
+        Ok(_) => findings.ok(format!("the history goes to {path}")),
+    }
+}
+
+/// Whether only root and `admins` can change what is, or will be, at the path.
+pub fn is_trusted(what: &str, path: &Path, admins: &[u32], findings: &Findings) -> bool {
+    trust::exists_under(path, admins).map_err(|error| distrust(what, &error, findings)).is_ok()
+}
+
+fn distrust(what: &str, error: &TrustError, findings: &Findings) {
+    match error {
+        TrustError::Owner { path, uid } => findings.error(
+            format!("{what} is not safe for root: {} belongs to uid {uid}", path.display()),
+            format!("chown root {}", path.display()),
+        ),
+        TrustError::Writable { path, mode } => findings.error(
+            format!("{what} is not safe for root: {} has mode {mode:o}", path.display()),
+            format!("chmod go-w {}", path.display()),
+        ),
+        TrustError::Io { .. } => {
+            findings.error(format!("{what}: {error}"), "mend the path, or run doctor as root");
+        }
+    }
+}
+
+/// Slurm's task prolog, `status` and the checks at submission run as the user.
+fn check_open_to_users(path: &Path, needed: u32, findings: &Findings) {
+    if path.metadata().is_ok_and(|metadata| metadata.mode() & needed != needed) {
+        findings.error(
+            format!("users cannot read {}, so they are not told of refusals", path.display()),
+            format!("chmod a+rX {}", path.display()),
+        );
+    }
+}

@@ -1,0 +1,178 @@
+//! PBS's hooks, from the copies that the server has sent to this node's mom.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::hook::{Hook, check_same_installation};
+use super::{Findings, Patient, Specialist, glob};
+use crate::environment::Environment;
+use crate::files;
+use crate::scheduler::Kind;
+use crate::site::Site;
+
+const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+/// In gpumode's mom hook, whatever name a site has given it.
+const MARK: &str = "--scheduler=pbs";
+const EARLY_EVENTS: [&str; 4] =
+    ["execjob_begin", "execjob_end", "execjob_abort", "exechost_periodic"];
+const INSTALL: &str = "import the hooks on the server, as gpumode setup pbs says";
+
+pub const SPECIALIST: Specialist =
+    Specialist { kind: Kind::Pbs, title: "PBS", variable: "PBS_CONF_FILE", locate, examine };
+
+fn locate(site: &Site, environment: &Environment) -> Option<PathBuf> {
+    let conf = read(&environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into()));
+    let home = value(&conf, "PBS_MOM_HOME").or_else(|| value(&conf, "PBS_HOME"));
+    site.config.pbs.home.clone().or(home.map(PathBuf::from))
+}
+
+/// A hook's three files.
+struct MomHook {
+    name: String,
+    attributes: String,
+    script: String,
+    configuration: String,
+}
+
+impl MomHook {
+    fn read(attributes: &Path) -> Self {
+        Self {
+            name: attributes.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            attributes: read(attributes),
+            script: read(&attributes.with_extension("PY")),
+            configuration: read(&attributes.with_extension("CF")),
+        }
+    }
+
+    /// PBS leaves out an attribute that has its default.
+    fn number(&self, name: &str, default: u64) -> u64 {
+        value(&self.attributes, name).and_then(|text| text.parse().ok()).unwrap_or(default)
+    }
+
+    fn order(&self) -> u64 {
+        self.number("order", 1)
+    }
+
+    fn is_enabled(&self) -> bool {
+        value(&self.attributes, "enabled") != Some("false")
+    }
+
+    /// What it runs: as its configuration says, or else its script.
+    fn command(&self) -> serde_json::Result<Vec<String>> {
+        if !self.configuration.trim().is_empty()
+            && let Some(command) =
+                serde_json::from_str::<Value>(&self.configuration)?.get("command")
+        {
+            return serde_json::from_value(command.clone());
+        }
+        let list = self.script.lines().find_map(|line| line.trim().strip_prefix("program = "));
+        Ok(list.and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default())
+    }
+}
+
+fn examine(patient: &Patient, home: &Path, findings: &Findings) {
+    let folder = home.join("mom_priv/hooks");
+    match fs::read_dir(&folder) {
+        Ok(_) => examine_hooks(patient, &folder, findings),
+        Err(error) => {
+            let problem = format!("cannot read the mom's hooks in {}: {error}", folder.display());
+            match error.kind() {
+                io::ErrorKind::PermissionDenied => findings.warning(problem, "run doctor as root"),
+                _ => findings.error(problem, "run doctor on an execution host, or set pbs.home"),
+            }
+        }
+    }
+}
+
+fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
+    let hooks: Vec<MomHook> =
+        glob::expand(&folder.join("*.HK")).iter().map(|path| MomHook::read(path)).collect();
+    let cgroups = hooks.iter().find(|hook| hook.name == "pbs_cgroups" && hook.is_enabled());
+    for (usual_name, events) in
+        [("gpumode_early", &EARLY_EVENTS[..]), ("gpumode", &EARLY_EVENTS[..1])]
+    {
+        let is_early = usual_name.ends_with("_early");
+        let is_it = |hook: &&MomHook| {
+            hook.script.contains(MARK) && hook.name.ends_with("_early") == is_early
+        };
+        let Some(hook) = hooks.iter().find(is_it) else {
+            findings.error(format!("the mom has no hook {usual_name}"), INSTALL);
+            continue;
+        };
+        examine_hook(patient, hook, events, findings);
+        if let Some(theirs) = cgroups.map(MomHook::order) {
+            let (is_right, side, order) = match is_early {
+                true => (hook.order() < theirs, "before", theirs.saturating_sub(1)),
+                false => (hook.order() > theirs, "after", theirs.saturating_add(1)),
+            };
+            if !is_right {
+                let problem = format!("hook {} does not run {side} pbs_cgroups", hook.name);
+                findings.error(problem, set(&hook.name, &format!("order = {order}")));
+            }
+        }
+    }
+
+    let settings = cgroups.and_then(|hook| serde_json::from_str::<Value>(&hook.configuration).ok());
+    let devices = settings.as_ref().and_then(|all| all.pointer("/cgroup/devices/enabled"));
+    if devices.is_some_and(|enabled| *enabled != false) {
+        findings.ok("pbs_cgroups names each job's GPUs, by UUID or else by the numbers below");
+        patient.cards.show_all(crate::config::Numbering::Minor, findings);
+    } else if !patient.cards.0.is_empty() {
+        findings.warning(
+            "pbs_cgroups does not assign devices, so only a vnode's gpu_id, as below, names a GPU",
+            "enable that hook and its cgroup.devices, unless each GPU is a vnode with a gpu_id",
+        );
+        patient.cards.show_all(patient.site.config.pbs.gpu_numbers, findings);
+    }
+}
+
+fn examine_hook(patient: &Patient, hook: &MomHook, events: &[&str], findings: &Findings) {
+    let (name, title) = (&hook.name, format!("hook {}", hook.name));
+    let has = value(&hook.attributes, "event").unwrap_or_default();
+    let lacking = events.iter().filter(|event| !has.split(',').any(|other| other == **event));
+    let lacking = lacking.copied().collect::<Vec<_>>().join(",");
+    if !lacking.is_empty() {
+        let remedy = set(name, &format!("event += '{lacking}'"));
+        findings.error(format!("{title} does not run at {lacking}"), remedy);
+    }
+    if !hook.is_enabled() {
+        findings.error(format!("{title} is disabled"), set(name, "enabled = true"));
+    }
+    patient.check_patience(&format!("the alarm of {title}"), hook.number("alarm", 30), findings);
+    match hook.command().as_deref() {
+        Ok([program, options @ ..]) => {
+            let program = Path::new(program);
+            let config = options.iter().skip_while(|word| *word != "--config").nth(1);
+            check_same_installation(&title, program, config.map(|path| &**path), patient, findings);
+            let remedy = INSTALL.to_owned();
+            let runner =
+                Hook { title, scheduler: Kind::Pbs, command: "prolog", admins: &[], remedy };
+            if runner.can_run(program, findings) && hook.is_enabled() && lacking.is_empty() {
+                findings.ok(format!("hook {name} runs {}", program.display()));
+            }
+        }
+        Ok([]) => findings.warning(format!("cannot tell what {title} runs"), INSTALL),
+        Err(error) => findings.error(
+            format!("the configuration of {title} is not usable: {error}"),
+            r#"import one such as {"command": ["/usr/bin/gpumode"]}"#,
+        ),
+    }
+}
+
+fn set(hook: &str, change: &str) -> String {
+    format!("qmgr -c \"set hook {hook} {change}\"")
+}
+
+fn read(path: &Path) -> String {
+    files::read_text(path, LARGEST_FILE).unwrap_or_default()
+}
+
+/// The last value in a file of `name=value` lines, unless that is empty.
+fn value<'t>(text: &'t str, name: &str) -> Option<&'t str> {
+    let mut values =
+        text.lines().filter_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
+    values.next_back().map(|value| value.trim().trim_matches('"')).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,53 @@
+//! Slurm's settings, from its files. The controller is never asked.
+
+mod hooks;
+mod numbers;
+mod slurmd;
+mod spank;
+
+use std::path::{Path, PathBuf};
+
+pub use numbers::{REHEARSAL, rehearse};
+
+use super::{Findings, Patient, Specialist};
+use crate::environment::Environment;
+use crate::scheduler::Kind;
+use crate::scheduler::slurm::inspect::{ConfError, SlurmConf};
+use crate::site::Site;
+use slurmd::Slurmd;
+
+/// The last two are where a slurmd without files of its own keeps the controller's.
+const USUAL_FOLDERS: [&str; 6] = [
+    "/etc/slurm",
+    "/etc/slurm-llnl",
+    "/usr/local/etc",
+    "/opt/slurm/etc",
+    "/run/slurm/conf",
+    "/var/spool/slurmd/conf-cache",
+];
+
+pub const SPECIALIST: Specialist =
+    Specialist { kind: Kind::Slurm, title: "Slurm", variable: "SLURM_CONF", locate, examine };
+
+fn locate(_: &Site, environment: &Environment) -> Option<PathBuf> {
+    let usual = USUAL_FOLDERS.map(|folder| Path::new(folder).join("slurm.conf"));
+    let named = environment.path("SLURM_CONF").and_then(|path| std::path::absolute(path).ok());
+    named.or_else(|| usual.into_iter().find(|path| path.exists()))
+}
+
+fn examine(patient: &Patient, home: &Path, findings: &Findings) {
+    let path = if home.is_dir() { home.join("slurm.conf") } else { home.to_owned() };
+    if let Err(error) = examine_files(patient, &path, findings) {
+        findings.error(error, "mend the file, or name slurmd's slurm.conf with --home");
+    }
+}
+
+fn examine_files(patient: &Patient, path: &Path, findings: &Findings) -> Result<(), ConfError> {
+    let conf = SlurmConf::read(path)?;
+    let slurmd = Slurmd::find(patient, &conf);
+    let release = slurmd.release.map(|release| format!(" for Slurm {release}"));
+    findings.ok(format!("read {}{}", path.display(), release.unwrap_or_default()));
+    hooks::examine(patient, &conf, &slurmd, findings);
+    spank::examine(&conf, &slurmd, findings);
+    numbers::examine(patient, &conf, &slurmd, findings)
+}

@@ -1,0 +1,157 @@
+//! Which card each of Slurm's GPU numbers means.
+//!
+//! The adapter takes all that it knows from a hook's environment. So a second gpumode is started
+//! in the environment that slurmd would make, and says what its prolog would conclude.
+
+use std::process::Command;
+
+use super::slurmd::{Release, Slurmd};
+use crate::config::GpuOrder;
+use crate::doctor::{Findings, Patient};
+use crate::environment::Environment;
+use crate::gpu::GpuRef;
+use crate::scheduler::slurm::inspect::{self, ConfError, SlurmConf};
+use crate::site::Site;
+use crate::{output, text, worker};
+
+/// The hidden option of `doctor` that makes it that second gpumode.
+pub const REHEARSAL: &str = "rehearse-slurm-prolog";
+const FIRST_WITH_START_TIME: Release = Release(23, 2);
+
+/// Each GPU's label, which a MIG instance lacks, or what the prolog would fail with.
+type Answer = Result<Vec<Option<String>>, String>;
+
+pub fn rehearse(site: &Site) {
+    let environment = Environment::capture();
+    let (mut answers, finished) = site.with_machine::<Answer>(|machine, answers| {
+        let label = |name: &GpuRef| (!matches!(name, GpuRef::MigInstance(_))).then(|| name.label());
+        let names = inspect::job_gpus(&environment, &site.config.slurm.gpu_order, machine);
+        answers
+            .send(names.map(|names| names.iter().map(label).collect()).map_err(|e| e.to_string()));
+    });
+    answers.extend(finished.err().map(|error| Err(error.to_string())));
+    output::print(serde_json::to_string(&answers.first()).unwrap_or_default());
+}
+
+pub fn examine(
+    patient: &Patient,
+    conf: &SlurmConf,
+    slurmd: &Slurmd,
+    findings: &Findings,
+) -> Result<(), ConfError> {
+    let cards = &patient.cards.0;
+    if cards.is_empty() {
+        return Ok(());
+    }
+    let Some(node) = node_name(patient, conf, findings)? else { return Ok(()) };
+    let gpus = conf.gpus_of(&node)?;
+    let count = match &patient.site.config.slurm.gpu_order {
+        _ if gpus.count > 0 => gpus.count,
+        GpuOrder::Listed(list) => list.len(),
+        GpuOrder::Auto if !gpus.is_detected => 0,
+        _ => cards.len(),
+    };
+    let node_shown = text::escaped(&node);
+    if count == 0 {
+        findings.warning(
+            format!("Slurm gives node {node_shown} no GPUs, so no job holds one"),
+            "add Gres= to its line in slurm.conf, and its cards to gres.conf",
+        );
+        return Ok(());
+    }
+    if gpus.is_shared {
+        findings.note("the node has shard or mps, so jobs on one GPU get the most permissive mode");
+    }
+    if gpus.is_detected && slurmd.has_nvml().is_none() {
+        findings.note("slurmd's plugins were not found, so it is taken to be built with NVML");
+    }
+
+    let prolog = Rehearsal { patient, conf, slurmd, node: &node };
+    let numbers: Vec<String> = (0..count).map(|number| number.to_string()).collect();
+    let names = prolog.ask(&numbers.join(",")).and_then(|names| match names.len() {
+        // Other vendors' GPUs are left out, so the list does not show whose the rest are.
+        known if known < count => numbers.iter().map(|one| Ok(prolog.ask(one)?.pop())).collect(),
+        _ => Ok(names.into_iter().map(Some).collect::<Vec<_>>()),
+    });
+    match names {
+        Ok(names) => {
+            findings.ok(format!("node {node_shown} has {count} GPUs, numbered as below"));
+            for (number, name) in numbers.iter().zip(names) {
+                if let Some(name) = name {
+                    patient.cards.show(number, &name, "gres.conf and slurm.gpu_order", findings);
+                }
+            }
+        }
+        Err(cause) => findings.error(
+            format!("a prolog on {node_shown} could not tell which GPUs are a job's: {cause}"),
+            "make gres.conf match the cards, or list them by PCI id in slurm.gpu_order",
+        ),
+    }
+    Ok(())
+}
+
+fn node_name(
+    patient: &Patient,
+    conf: &SlurmConf,
+    findings: &Findings,
+) -> Result<Option<String>, ConfError> {
+    let given = patient.scope.node.map(str::to_owned);
+    let given = given.or_else(|| patient.environment.text("SLURMD_NODENAME"));
+    let host = given.clone().unwrap_or_else(|| patient.node_name());
+    let mut nodes = conf.nodes_called(&host)?;
+    if nodes.len() > 1 {
+        findings.warning(
+            format!("this host is several nodes, so no GPUs are shown: {}", nodes.join(", ")),
+            "choose one with --node",
+        );
+        return Ok(None);
+    }
+    if nodes.is_empty() {
+        findings.warning(
+            format!(
+                "slurm.conf has no node {}, so it is taken for a dynamic one",
+                text::quoted(&host)
+            ),
+            "if it has another name there, give that with --node",
+        );
+    }
+    Ok(nodes.pop().or(given).or_else(|| host.split('.').next().map(str::to_owned)))
+}
+
+struct Rehearsal<'a> {
+    patient: &'a Patient<'a>,
+    conf: &'a SlurmConf,
+    slurmd: &'a Slurmd,
+    node: &'a str,
+}
+
+impl Rehearsal<'_> {
+    /// The GPUs of a job that has these numbers.
+    fn ask(&self, numbers: &str) -> Result<Vec<GpuRef>, String> {
+        let mut command = Command::new("/proc/self/exe");
+        command.args(["doctor", &format!("--{REHEARSAL}")]);
+        let site = self.patient.scope.site_args;
+        for (option, path) in [("--config", &site.config), ("--simulate", &site.simulate)] {
+            command.args(path.iter().flat_map(|path| [option.as_ref(), path.as_os_str()]));
+        }
+        command
+            .env("SLURM_CONF", &self.conf.path)
+            .env("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default())
+            .env("SLURMD_NODENAME", self.node)
+            .env("SLURM_JOB_GPUS", numbers);
+        if self.slurmd.release.is_none_or(|release| release >= FIRST_WITH_START_TIME) {
+            command.env("SLURM_JOB_START_TIME", "1");
+        }
+        if self.slurmd.has_nvml() == Some(false) {
+            command.env("ROCR_VISIBLE_DEVICES", numbers);
+        }
+        let _waiting = worker::waiting_for("the NVIDIA driver");
+        let printed = command.output().map_err(|error| error.to_string())?.stdout;
+        let answer: Answer = serde_json::from_slice(&printed).map_err(|error| error.to_string())?;
+        let name = |label: Option<String>| {
+            let whole = label.and_then(|label| GpuRef::parse_list(&label).ok()?.pop());
+            whole.unwrap_or(GpuRef::MigInstance(String::new()))
+        };
+        Ok(answer?.into_iter().map(name).collect())
+    }
+}

@@ -1,0 +1,75 @@
+//! Which Slurm is installed on the node.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::doctor::Patient;
+use crate::program::Program;
+use crate::scheduler::slurm::inspect::SlurmConf;
+
+/// `YY.MM`: plugins load only in the release that they were built for.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Release(pub u32, pub u32);
+
+impl Release {
+    /// Reads the start of `22.05` or `22.05.8`.
+    pub fn parse(version: &str) -> Option<Self> {
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit());
+        Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{:02}", self.0, self.1)
+    }
+}
+
+pub struct Slurmd {
+    pub release: Option<Release>,
+    pub plugin_folders: Vec<PathBuf>,
+    /// `SlurmUser`, who can have the node run anything as root.
+    pub admins: Vec<u32>,
+}
+
+impl Slurmd {
+    pub fn find(patient: &Patient, conf: &SlurmConf) -> Self {
+        let user =
+            conf.get("SlurmUser").and_then(|name| nix::unistd::User::from_name(name).ok()?);
+        let admins: Vec<u32> = user.map(|user| user.uid.as_raw()).into_iter().collect();
+        let folders =
+            [conf.folder().with_file_name("sbin"), "/usr/sbin".into(), "/usr/local/sbin".into()];
+        let program = Program {
+            name: "slurmd",
+            setting: ("PATH", None),
+            usual_places: patient.places("slurmd", &folders),
+            variables: vec![("SLURM_CONF".into(), conf.path.clone().into())],
+            admins: admins.clone(),
+        };
+        let version = program.ask(&["-V"]).unwrap_or_default();
+        let plugin_folders = match conf.get("PluginDir") {
+            Some(list) => list.split(':').map(PathBuf::from).collect(),
+            None => program.find().map(|path| usual_plugin_folders(&path)).unwrap_or_default(),
+        };
+        let release = version.split_whitespace().find_map(Release::parse);
+        Self { release, plugin_folders, admins }
+    }
+
+    pub fn plugin(&self, name: &Path) -> Option<PathBuf> {
+        self.plugin_folders.iter().map(|folder| folder.join(name)).find(|path| path.exists())
+    }
+
+    /// Whether it can obey `AutoDetect=nvml`. `None` if its plugins were not found.
+    pub fn has_nvml(&self) -> Option<bool> {
+        self.plugin("gres_gpu.so".as_ref())?;
+        Some(self.plugin("gpu_nvml.so".as_ref()).is_some())
+    }
+}
+
+fn usual_plugin_folders(slurmd: &Path) -> Vec<PathBuf> {
+    let slurmd = slurmd.canonicalize().unwrap_or_else(|_| slurmd.to_owned());
+    let prefix = slurmd.ancestors().nth(2).unwrap_or(Path::new("/usr"));
+    let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+    let libraries = ["lib64", "lib", &multiarch].map(|folder| prefix.join(folder));
+    libraries.iter().flat_map(|folder| ["slurm", "slurm-wlm"].map(|own| folder.join(own))).collect()
+}

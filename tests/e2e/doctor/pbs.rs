@@ -1,0 +1,58 @@
+//! The mom's files are laid out as OpenPBS's source writes them.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::node::*;
+
+const EARLY: &str = "event=execjob_begin,execjob_end,exechost_periodic,execjob_abort\norder=50\n";
+const LATE: &str = "event=execjob_begin\norder=150\n";
+
+fn installed() -> Node {
+    let node = Node::new();
+    make_folder(&node.path("mom_priv/hooks"));
+    write(&node.path("pbs.conf"), format!("PBS_HOME={}\nPBS_MOM_HOME=\n", node.folder.display()));
+    let script = fs::read_to_string(repository("hooks/pbs/gpumode_hook.py")).unwrap();
+    let command = json!({"command": [BINARY, "--config", node.path("site.toml")]}).to_string();
+    for (name, attributes) in [("gpumode_early", EARLY), ("gpumode", LATE)] {
+        put(&node, &format!("{name}.HK"), attributes);
+        put(&node, &format!("{name}.PY"), &script);
+        put(&node, &format!("{name}.CF"), &command);
+    }
+    put(&node, "pbs_cgroups.HK", "order=100\n");
+    put(&node, "pbs_cgroups.CF", r#"{"cgroup": {"devices": {"enabled": true}}}"#);
+    node
+}
+
+fn put(node: &Node, file: &str, content: &str) {
+    write(&node.path(&format!("mom_priv/hooks/{file}")), content);
+}
+
+fn doctor(node: &Node) -> Ran {
+    run(node.command("doctor").env("PBS_CONF_FILE", node.path("pbs.conf")))
+}
+
+#[test]
+fn hooks_as_shipped_are_sound() {
+    doctor(&installed()).exits(0).says("hook gpumode_early runs").says("Warnings: 0.");
+}
+
+#[test]
+fn each_slip_in_the_hooks_is_found() {
+    for (file, content, status, said) in [
+        ("gpumode.PY", "", 1, "the mom has no hook gpumode\n"),
+        ("gpumode.HK", &format!("{LATE}enabled=false"), 1, "set hook gpumode enabled = true"),
+        ("gpumode.HK", "event=execjob_begin", 1, "does not run after pbs_cgroups"),
+        ("gpumode.HK", &format!("{LATE}alarm=5"), 0, "alarm of hook gpumode is 5 s"),
+        ("gpumode_early.HK", &EARLY.replace(",execjob_abort", ""), 1, "not run at execjob_abort"),
+        ("gpumode.CF", "{", 1, "is not usable"),
+        ("gpumode.CF", r#"{"command": ["/nowhere"]}"#, 1, "cannot run /nowhere"),
+        ("pbs_cgroups.HK", "order=40", 1, "does not run before pbs_cgroups"),
+        ("pbs_cgroups.HK", "enabled=false", 0, "only a vnode's gpu_id"),
+    ] {
+        let node = installed();
+        put(&node, file, content);
+        doctor(&node).exits(status).says(said);
+    }
+}

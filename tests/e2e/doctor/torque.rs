@@ -1,0 +1,50 @@
+use super::{gpumode, minors};
+use crate::node::*;
+
+fn installed(settings: &str) -> Node {
+    let node = Node::with_minors(&[2, 3, 0, 1]);
+    make_folder(&node.path("mom_priv"));
+    for name in ["prologue", "epilogue", "prologue.parallel", "epilogue.parallel"] {
+        let shipped = std::fs::read_to_string(repository(&format!("hooks/torque/{name}"))).unwrap();
+        let script = shipped.replace("/usr/bin/gpumode", &gpumode(&node));
+        node.script(&format!("mom_priv/{name}"), &script);
+    }
+    let qstat = node.script("qstat", "");
+    node.configure(&format!("torque.qstat = '{}'\n{settings}", qstat.display()));
+    node
+}
+
+fn doctor(node: &Node, words: &str) -> Ran {
+    node.run(&format!("doctor --scheduler torque --home {} {words}", node.folder.display()))
+}
+
+#[test]
+fn a_mom_that_sets_modes_needs_an_idle_mode() {
+    doctor(&installed(""), "").exits(1).says("idle_mode is not set");
+    doctor(&installed("idle_mode = 'shared'"), "").exits(0).says("Warnings: 0.");
+    doctor(&installed("torque.mom_sets_mode = false"), "").exits(0).says("Warnings: 0.");
+}
+
+#[test]
+fn the_table_follows_gpu_numbers() {
+    assert_eq!(minors(&doctor(&installed(""), "--json").json()), [0, 1, 2, 3]);
+    let node = installed("torque.gpu_numbers = 'nvml'");
+    assert_eq!(minors(&doctor(&node, "--json").json()), [2, 3, 0, 1]);
+}
+
+#[test]
+fn all_four_scripts_and_qstat_are_needed() {
+    let node = installed("idle_mode = 'shared'");
+    std::fs::remove_file(node.path("mom_priv/epilogue.parallel")).unwrap();
+    std::fs::remove_file(node.path("qstat")).unwrap();
+    node.script("mom_priv/prologue", &format!("{} prolog", gpumode(&node)));
+    chmod(&node.path("mom_priv/epilogue"), 0o644);
+    write(&node.path("mom_priv/config"), "$prologalarm 10\n");
+    doctor(&node, "")
+        .exits(1)
+        .says("epilogue.parallel is missing")
+        .says("prologue does not tell gpumode which job")
+        .says("epilogue: it is not executable")
+        .says("cannot find qstat")
+        .says("Errors: 4. Warnings: 1.");
+}
