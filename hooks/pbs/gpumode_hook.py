@@ -63,7 +63,7 @@ def gpumode(arguments: List[str], stdin: str = "") -> Tuple[int, str, bytes]:
         if pbs.hook_config_filename:
             with open(pbs.hook_config_filename, encoding="utf-8-sig") as config:
                 program = json.load(config).get("command", program)
-        ran = subprocess.run(
+        ran = subprocess.run(  # noqa: UP022 - Python 3.6 has no capture_output.
             # A mom has no locale, so Python 3.6 would insist on ASCII.
             [word.encode("utf-8") for word in program + arguments],
             input=stdin.encode("utf-8"),

@@ -1,10 +1,51 @@
 //! `gpumode jsv`
 
-use crate::cli::SiteArgs;
+use std::io::{self, Write};
 
+use super::FAILURE;
+use crate::cli::SiteArgs;
+use crate::output;
+use crate::site::Site;
+use crate::submit::jsv::{self, Cell, Conversation, Input, Step};
+
+/// Be Grid Engine's job submission verifier, for qsub or for the qmaster
 #[derive(clap::Args)]
+#[command(after_help = "\
+It speaks the JSV protocol on standard input and output. Grid Engine cannot pass it an argument, so
+name the script hooks/gridengine/jsv.
+
+Examples:
+  qsub -jsv /etc/gpumode/jsv -l gpu=1,gpu_mode=shared job.sh
+  printf '%s\\n' START 'PARAM l_hard gpu=1,gpu_mode=shared' BEGIN | gpumode jsv")]
 pub struct Args {}
 
-pub fn run(_args: &Args, _site: &SiteArgs) -> u8 {
-    super::FAILURE
+pub fn run(_args: &Args, site: &SiteArgs) -> u8 {
+    serve(site).map_or_else(
+        |error| {
+            output::complain(format!("cannot talk to Grid Engine: {error}"));
+            FAILURE
+        },
+        |()| 0,
+    )
+}
+
+fn serve(site: &SiteArgs) -> io::Result<()> {
+    let mut input = Input::open()?;
+    let (mut conversation, mut cell) = (Conversation::default(), Cell::default());
+    while let Some(line) = input.line()? {
+        let answer = match conversation.hear(&line) {
+            Step::Listen => continue,
+            Step::Start | Step::Quit if !input.is_peers_turn() => continue,
+            Step::Quit => break,
+            Step::Start => conversation.start(),
+            Step::Verify(job) if input.has_ended_early(&job) => jsv::imitation(),
+            // Opened for each job, so that a new configuration needs no restart of the qmaster.
+            Step::Verify(job) => {
+                jsv::verify(&job, &Site::open(site).map_err(io::Error::other)?, &mut cell)
+            }
+        };
+        io::stdout().write_all((answer.join("\n") + "\n").as_bytes())?;
+        io::stdout().flush()?;
+    }
+    Ok(())
 }

@@ -1,10 +1,78 @@
 //! `gpumode submit-filter`
 
-use crate::cli::SiteArgs;
+use std::io::{self, Read, Write};
 
+use super::FAILURE;
+use crate::cli::{SiteArgs, any_bytes};
+use crate::environment::Environment;
+use crate::output;
+use crate::site::Site;
+use crate::submit::torque::{self, LONGEST_HEADER, Options};
+use crate::submit::{self, Submission, SubmitError};
+
+/// qsub reports this one as the site's decision, and any other as a broken filter.
+const REFUSED: u8 = 255;
+
+/// Be Torque's submit filter: copy a job's script, and refuse a bad GPU request
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+It exits with 255 if the request is refused. A job that it cannot check is let through.
 
-pub fn run(_args: &Args, _site: &SiteArgs) -> u8 {
-    super::FAILURE
+Example:
+  gpumode submit-filter -- -l nodes=1:gpus=2:shared job.sh <job.sh")]
+pub struct Args {
+    /// qsub's own arguments
+    #[arg(last = true, value_parser = any_bytes())]
+    arguments: Vec<String>,
+}
+
+pub fn run(args: &Args, site: &SiteArgs) -> u8 {
+    // Even for a refusal: qsub would die of a closed pipe before it showed the reason.
+    let head = match copy_script() {
+        Ok(head) => head,
+        Err(error) => {
+            output::complain(format!("cannot copy the job's script: {error}"));
+            return FAILURE;
+        }
+    };
+    match check(&String::from_utf8_lossy(&head), &args.arguments, site) {
+        Ok(()) => 0,
+        Err(SubmitError::Unchecked(why)) => {
+            output::complain(format!("the job is accepted unchecked: {why}"));
+            0
+        }
+        Err(refusal) => {
+            output::complain(refusal);
+            REFUSED
+        }
+    }
+}
+
+/// Returns its beginning.
+fn copy_script() -> io::Result<Vec<u8>> {
+    let (mut script, mut copy) = (io::stdin().lock(), io::stdout().lock());
+    let mut head = Vec::new();
+    script.by_ref().take(LONGEST_HEADER as u64 + 1).read_to_end(&mut head)?;
+    copy.write_all(&head)?;
+    io::copy(&mut script, &mut copy)?;
+    copy.flush().map(|()| head)
+}
+
+fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), SubmitError> {
+    let mut options = Options::default();
+    options.read(arguments);
+    if !options.has_own_prefix {
+        let prefix = Environment::capture().text("PBS_DPREFIX");
+        let directives = torque::directives(script, prefix.as_deref().unwrap_or("#PBS"));
+        directives.map_err(SubmitError::unchecked)?.iter().for_each(|words| options.read(words));
+        // The command line beats the directives.
+        options.read(arguments);
+    }
+    let Some(sources) = options.requests() else { return Ok(()) };
+    let site = Site::open(site).map_err(SubmitError::unchecked)?;
+    let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
+    let grants =
+        Submission { user: submit::caller(), gid: None, queues }.judge(&site, &[sources])?;
+    submit::notices(&grants).into_iter().for_each(output::complain);
+    Ok(())
 }

@@ -1,10 +1,107 @@
 //! `gpumode validate`
 
-use crate::cli::SiteArgs;
+use std::io::{self, Read};
 
+use super::{FAILURE, on_site};
+use crate::cli::{SiteArgs, any_bytes};
+use crate::policy::Grant;
+use crate::request::{Source, Syntax};
+use crate::scheduler::pbs::select;
+use crate::site::Site;
+use crate::submit::slurm::{self, SlurmJob};
+use crate::submit::{self, Submission, SubmitError};
+use crate::{output, sys};
+
+const REFUSED: u8 = 3;
+const HOOKS: &str = "For the submission hooks";
+
+/// Check a request against the site's policy, with no GPU and no root
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(
+    group = clap::ArgGroup::new("what").required(true).multiple(true),
+    after_help = "\
+It exits with 0 if the request is accepted, 3 if it is refused, and 1 if it cannot tell.
 
-pub fn run(_args: &Args, _site: &SiteArgs) -> u8 {
-    super::FAILURE
+Examples:
+  gpumode validate gpu_mode=shared gpu_power=300
+  gpumode validate --user alice --partition debug gpu_mps=yes
+  gpumode validate --select 2:ngpus=1:gpu_mode=shared"
+)]
+pub struct Args {
+    /// What the job asks for, such as gpu_mode=exclusive
+    #[arg(value_name = "REQUEST", group = "what", value_parser = any_bytes())]
+    words: Vec<String>,
+    /// The same, as one option
+    #[arg(long, value_name = "TEXT", group = "what", value_parser = any_bytes(), allow_hyphen_values = true)]
+    request: Option<String>,
+    /// The job's owner [default: you]
+    #[arg(long, value_name = "NAME", value_parser = any_bytes())]
+    user: Option<String>,
+    /// The job's queues or partitions, which must all accept it [default: any one may]
+    #[arg(long, value_name = "LIST", visible_alias = "partition", value_delimiter = ',', value_parser = any_bytes())]
+    queue: Vec<String>,
+
+    /// Check each chunk with GPUs in this PBS select statement
+    #[arg(long, value_name = "TEXT", group = "what", help_heading = HOOKS, value_parser = any_bytes())]
+    select: Option<String>,
+    /// Read a job from standard input, as gpumode.lua writes it
+    #[arg(long, group = "what", help_heading = HOOKS, conflicts_with_all = ["words", "request", "user", "queue", "select"])]
+    slurm_job: bool,
+    /// Print the features that each Slurm partition prefers
+    #[arg(long, group = "what", help_heading = HOOKS, conflicts_with_all = ["words", "request", "user", "queue", "select", "slurm_job"])]
+    preferences: bool,
+}
+
+pub fn run(args: &Args, site: &SiteArgs) -> u8 {
+    on_site(site, |site| {
+        sys::exit_after(site.config.timeout, FAILURE);
+        let Err(error) = validate(args, site) else { return 0 };
+        output::complain(&error);
+        match error {
+            SubmitError::Refused(_) => REFUSED,
+            SubmitError::Unchecked(_) => FAILURE,
+        }
+    })
+}
+
+fn validate(args: &Args, site: &Site) -> Result<(), SubmitError> {
+    if args.preferences {
+        return print_preferences(site);
+    }
+    let grants = if args.slurm_job { judge_slurm_job(site)? } else { judge(args, site)? };
+    submit::notices(&grants).into_iter().for_each(output::complain);
+    Ok(())
+}
+
+fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
+    let words: Vec<&str> = args.words.iter().chain(&args.request).map(String::as_str).collect();
+    let place = if args.select.is_some() { "-l" } else { "the request" };
+    let of_job = || Source::new(place, Syntax::Request, words.join(" "));
+    let parts = match &args.select {
+        None => vec![vec![of_job()]],
+        Some(statement) => {
+            let terms = select::gpu_terms(statement).map_err(SubmitError::refused)?;
+            let sources = |term| select::requests(&[term]).into_iter().chain([of_job()]).collect();
+            terms.into_iter().map(sources).collect()
+        }
+    };
+    let user = args.user.clone().or_else(submit::caller);
+    Submission { user, gid: None, queues: args.queue.clone() }.judge(site, &parts)
+}
+
+fn judge_slurm_job(site: &Site) -> Result<Vec<Grant>, SubmitError> {
+    let mut fields = Vec::new();
+    let read = io::stdin().take(slurm::MOST_BYTES as u64 + 1).read_to_end(&mut fields);
+    read.map_err(|error| SubmitError::Unchecked(format!("cannot read the job: {error}")))?;
+    SlurmJob::parse(&String::from_utf8_lossy(&fields))?.judge(site)
+}
+
+fn print_preferences(site: &Site) -> Result<(), SubmitError> {
+    if let Some(error) = &site.config_error {
+        return Err(SubmitError::unchecked(error));
+    }
+    for (partition, preference) in &site.config.slurm.prefer {
+        output::print(format!("{} {}", partition.escape_debug(), preference.as_str()));
+    }
+    Ok(())
 }

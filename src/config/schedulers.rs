@@ -1,11 +1,19 @@
 //! The configuration's table for each scheduler.
 
+mod amount;
+mod names;
+
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, de};
 
+pub use amount::Amount;
+pub use names::{HostGroup, Preference};
+
 use super::{any_case, some_absolute_path};
 use crate::gpu::GpuRef;
+use crate::request::Key;
 use crate::text;
 
 #[derive(Debug, Default, Deserialize)]
@@ -16,13 +24,20 @@ pub struct Slurm {
     pub spare_controller: bool,
     #[serde(deserialize_with = "some_absolute_path")]
     pub squeue: Option<PathBuf>,
+    /// By partition.
+    pub prefer: BTreeMap<String, Preference>,
 }
+
+/// The most of each resource that a job may have for a slot, on each kind of host.
+pub type SlotLimits = BTreeMap<HostGroup, BTreeMap<String, Amount>>;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GridEngine {
     pub gpu_complex: String,
     pub mode_complex: String,
+    pub power_complex: String,
+    pub mps_complex: String,
     /// What a number in an RSMAP id means.
     #[serde(deserialize_with = "any_case")]
     pub gpu_numbers: Numbering,
@@ -31,6 +46,21 @@ pub struct GridEngine {
     pub gpus: Vec<GpuRef>,
     #[serde(deserialize_with = "some_absolute_path")]
     pub qstat: Option<PathBuf>,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub qconf: Option<PathBuf>,
+    /// Every job has been through `gpumode jsv` at the qmaster, and cannot be altered after it.
+    pub server_jsv: bool,
+    pub slot_limits: SlotLimits,
+}
+
+impl GridEngine {
+    pub fn complex(&self, key: Key) -> &str {
+        match key {
+            Key::Mode => &self.mode_complex,
+            Key::Power => &self.power_complex,
+            Key::Mps => &self.mps_complex,
+        }
+    }
 }
 
 impl Default for GridEngine {
@@ -38,9 +68,14 @@ impl Default for GridEngine {
         Self {
             gpu_complex: "gpu".to_owned(),
             mode_complex: "gpu_mode".to_owned(),
+            power_complex: "gpu_power".to_owned(),
+            mps_complex: "gpu_mps".to_owned(),
             gpu_numbers: Numbering::Nvml,
             gpus: vec![GpuRef::All],
             qstat: None,
+            qconf: None,
+            server_jsv: false,
+            slot_limits: SlotLimits::new(),
         }
     }
 }

@@ -58,8 +58,7 @@ impl Torque<'_> {
 
     /// By Torque's own word, which the resources argument is not.
     fn asked_for_gpus(&self) -> bool {
-        !words_after_gpus(&self.environment.text("PBS_RESOURCE_NODES").unwrap_or_default())
-            .is_empty()
+        has_gpus(&self.environment.text("PBS_RESOURCE_NODES").unwrap_or_default())
     }
 
     fn is_sister(&self) -> bool {
@@ -110,22 +109,11 @@ impl Torque<'_> {
     }
 
     fn add_requests(&self, claim: &mut Claim) {
-        claim.requests.extend(
-            self.resource("other").map(|text| Source::new("-l other", Syntax::FreeText, text)),
-        );
         // The argument leaves out what does not fit in 2,048 bytes.
         let in_argument = || Some(self.resource("nodes")?.split(',').next()?.to_owned());
         let nodes = self.environment.text("PBS_RESOURCE_NODES").or_else(in_argument);
-        let mut modes = words_after_gpus(&nodes.unwrap_or_default());
-        modes.retain(|word| MODE_WORDS.contains(&word.as_str()));
-        if let Some(last) = modes.last() {
-            claim.requests.push(Source::new("-l nodes", Syntax::Values(Key::Mode), last));
-            if modes.iter().any(|word| word != last) {
-                claim
-                    .notices
-                    .push(format!("-l nodes: Torque gives a whole job one mode, the last: {last}"));
-            }
-        }
+        (claim.requests, claim.notices) =
+            requests(self.resource("other"), &nodes.unwrap_or_default());
     }
 }
 
@@ -190,6 +178,27 @@ impl Scheduler for Torque<'_> {
     }
 }
 
+/// What the resources `other` and `nodes` ask for, and what the user should know about that.
+pub fn requests(other: Option<&str>, nodes: &str) -> (Vec<Source>, Vec<String>) {
+    // qsub takes a comma for the next resource, and gives a filter its arguments through a shell.
+    // That leaves the colon to join several settings.
+    let other = other.map(|text| Source::new("-l other", Syntax::FreeText, text.replace(':', " ")));
+    let (mut sources, mut notices) = (Vec::from_iter(other), Vec::new());
+    let mut modes = words_after_gpus(nodes);
+    modes.retain(|word| MODE_WORDS.contains(&word.as_str()));
+    if let Some(last) = modes.last() {
+        sources.push(Source::new("-l nodes", Syntax::Values(Key::Mode), last));
+        if modes.iter().any(|word| word != last) {
+            notices.push(format!("-l nodes: Torque gives a whole job one mode, the last: {last}"));
+        }
+    }
+    (sources, notices)
+}
+
+pub fn has_gpus(nodes: &str) -> bool {
+    !words_after_gpus(nodes).is_empty()
+}
+
 /// The words of a `nodes` request from each `gpus=N` on. Before that a word is a node's property.
 fn words_after_gpus(nodes: &str) -> Vec<String> {
     let has_gpus = |word: &&str| {
@@ -213,5 +222,53 @@ fn attribute<'t>(listing: &'t str, name: &'static str) -> Result<&'t str, Schedu
             Err(SchedulerError::UsersDoing(format!("the job's own text imitates {name}")))
         }
         (None, _) => Err(TorqueError::NoAttribute(name).into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cap::Cap;
+    use crate::request::Request;
+    use crate::submit::arbitrary;
+
+    fn other_in(resources: &str) -> Option<Request> {
+        let arguments = ["1", "alice", "users", "job", resources].map(str::to_owned).to_vec();
+        let (args, environment) =
+            (HookArgs { arguments, ..HookArgs::default() }, Environment::capture());
+        let torque = Torque { stage: Stage::Prolog, args: &args, environment: &environment };
+        Request::read(&requests(torque.resource("other"), "").0).ok()
+    }
+
+    #[test]
+    fn settings_read_back_from_among_other_resources() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..500 {
+            let cap = Cap::Watts(random.u32(1..1000));
+            let mut resources = [
+                format!("other=gpu_power={cap}:gpu_mps=yes"),
+                format!("another={}", arbitrary::word(&mut random)),
+                "nodes=1:gpus=2:shared".to_owned(),
+            ];
+            random.shuffle(&mut resources);
+            let request = other_in(&resources.join(",")).unwrap();
+            assert_eq!(
+                (request.power, request.mps, request.notices),
+                (Some(cap), Some(true), vec![])
+            );
+        }
+    }
+
+    #[test]
+    fn any_text_asks_only_for_what_it_names() {
+        let pieces =
+            ["other=", "gpu_mps=", "yes", ":", "+", "#", "gpus=", "1", ":gpus=1", "shared"];
+        for text in arbitrary::texts(&pieces, 12) {
+            assert!(
+                other_in(&text).is_none_or(|request| request.is_empty()) || text.contains("other=")
+            );
+            assert!(has_gpus(&text) || requests(None, &text).0.is_empty());
+        }
+        arbitrary::assert_refused_quickly("other=x", 65 * 1024, |text| other_in(text).is_none());
     }
 }

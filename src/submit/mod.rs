@@ -1,1 +1,131 @@
-//! Checks at submission.
+//! Checks at submission. They need no GPU and no root, and the node checks again.
+
+#[cfg(test)]
+pub mod arbitrary;
+pub mod jsv;
+pub mod slurm;
+pub mod torque;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{User, getuid};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::job::Job;
+use crate::policy::{Grant, Refusal};
+use crate::request::Source;
+use crate::site::Site;
+use crate::worker::{self, Deadline};
+use crate::{files, groups, text};
+
+/// For the name service. A scheduler's server is waiting, and does little else meanwhile.
+const PATIENCE: Duration = Duration::from_secs(2);
+const LARGEST_CONFIG: u64 = 1024 * 1024;
+
+/// Who submits a job, and where to.
+#[derive(Default)]
+pub struct Submission {
+    pub user: Option<String>,
+    pub gid: Option<u32>,
+    /// The job may start in any of these, so each must accept it. With none the scheduler will
+    /// choose, and it is enough that some queue would.
+    pub queues: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    /// The only one that stops a job.
+    #[error("request refused: {0}")]
+    Refused(String),
+    #[error("{0}")]
+    Unchecked(String),
+}
+
+impl SubmitError {
+    pub fn refused(why: impl ToString) -> Self {
+        Self::Refused(why.to_string())
+    }
+
+    pub fn unchecked(why: impl ToString) -> Self {
+        Self::Unchecked(why.to_string())
+    }
+}
+
+impl Submission {
+    /// `parts` are the job's chunks, or whatever else may have a request of its own. Returns a
+    /// grant for each.
+    pub fn judge(&self, site: &Site, parts: &[Vec<Source>]) -> Result<Vec<Grant>, SubmitError> {
+        if parts.is_empty() {
+            return Ok(Vec::new());
+        }
+        if let Some(error) = &site.config_error {
+            return Err(SubmitError::unchecked(error));
+        }
+        let id = "0".parse().map_err(SubmitError::unchecked)?;
+        let mut job = Job { user: self.user.clone(), gid: self.gid, ..Job::new("submit", id) };
+        let groups = own_groups(site, &job)?;
+        let mut judge_in = |queue: Option<&String>| -> Result<Vec<Grant>, Refusal> {
+            job.queue = queue.cloned();
+            let rules = site.config.policy.rules_for(&job, &groups);
+            parts.iter().map(|sources| rules.judge(sources)).collect()
+        };
+        if self.queues.is_empty() {
+            return judge_in(None).or_else(|refusal| {
+                let queues = queues_with_rules(site);
+                let grants = queues.iter().find_map(|queue| judge_in(Some(queue)).ok());
+                grants.ok_or_else(|| SubmitError::refused(refusal))
+            });
+        }
+        let mut grants = Vec::new();
+        for queue in &self.queues {
+            grants = judge_in(Some(queue)).map_err(|refusal| match self.queues.len() {
+                1 => SubmitError::refused(refusal),
+                _ => SubmitError::Refused(format!("in {}: {refusal}", text::escaped(queue))),
+            })?;
+        }
+        Ok(grants)
+    }
+}
+
+/// What the user should know about the way they wrote it, each thing once.
+pub fn notices(grants: &[Grant]) -> Vec<&String> {
+    let mut notices: Vec<_> = grants.iter().flat_map(|grant| &grant.request.notices).collect();
+    notices.sort();
+    notices.dedup();
+    notices
+}
+
+pub fn caller() -> Option<String> {
+    Some(User::from_uid(getuid()).ok()??.name)
+}
+
+/// In a worker, since the look-up may leave a thread behind and a JSV lives on.
+fn own_groups(site: &Site, job: &Job) -> Result<Vec<String>, SubmitError> {
+    let named = site.config.policy.groups();
+    if named.is_empty() {
+        return Ok(named);
+    }
+    let (mut answers, _) = worker::run(Deadline::after(Instant::now(), PATIENCE), (), |(), own| {
+        own.send(groups::of(job, named, PATIENCE).ok());
+    });
+    let silence = "the name service did not say which groups the user is in";
+    answers.pop().flatten().ok_or_else(|| SubmitError::unchecked(silence))
+}
+
+fn queues_with_rules(site: &Site) -> Vec<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Tables {
+        partition: BTreeMap<String, IgnoredAny>,
+        queue: BTreeMap<String, IgnoredAny>,
+    }
+    #[derive(Default, Deserialize)]
+    struct File {
+        policy: Tables,
+    }
+    let text = files::read_text(&site.config_path, LARGEST_CONFIG).unwrap_or_default();
+    let File { policy } = toml::from_str(&text).unwrap_or_default();
+    policy.partition.into_keys().chain(policy.queue.into_keys()).collect()
+}

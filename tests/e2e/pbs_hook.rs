@@ -10,7 +10,7 @@ use crate::node::*;
 use crate::pbs;
 
 /// A mom whose GPUs have the captures' UUIDs, which end in their minor numbers.
-fn mom(name: &str) -> Node {
+pub fn mom(name: &str) -> Node {
     let node = pbs::mom();
     for (index, minor) in [2, 3, 0, 1].into_iter().enumerate() {
         node.set(
@@ -26,7 +26,8 @@ fn mom(name: &str) -> Node {
     node
 }
 
-fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
+pub fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
+    let script = if hook == "gpumode_submit" { hook } else { "gpumode_hook" };
     let mut event = event.clone();
     (event["hook"], event["home"], event["config"]) =
         (json!(hook), json!(node.folder), json!(node.path("hook.json")));
@@ -34,7 +35,9 @@ fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
     let mut python = Command::new(std::env::var("PYTHON").unwrap_or("python3".into()));
     // Without a locale, as under a mom.
     python.env("LC_ALL", "C").env("PYTHONUTF8", "0");
-    python.arg(repository("tests/pbs_double/pbs.py")).arg(repository("hooks/pbs/gpumode_hook.py"));
+    python
+        .arg(repository("tests/pbs_double/pbs.py"))
+        .arg(repository(&format!("hooks/pbs/{script}.py")));
     run(python.arg(node.path("event.json")).env("PBS_CONF_FILE", node.path("pbs.conf")))
         .exits(0)
         .json()
@@ -221,4 +224,55 @@ fn a_vnode_of_any_name_is_found_through_its_mom() {
     (event["vnode_list"], event["gpu_ids"]) = (json!(["left"]), json!({"left": "0"}));
     node.set(0, "state", "lost");
     assert!(begin(&node, &event)["offline"]["left"].as_str().unwrap().contains("the GPU is lost"));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn power_and_mps_are_judged_in_a_chunk_and_for_the_whole_job() {
+    let node = mom("node1");
+    node.configure("policy = { power_watts = [200, 300], allow_mps = false }");
+    for (name, value, cause) in [
+        ("gpu_power", "301", Some("may be 200 to 300 W")),
+        ("gpu_power", "80%", None),
+        ("gpu_mps", "yes", Some("MPS is not allowed")),
+    ] {
+        let [mut chunk, mut whole] = [(); 2].map(|()| captured("cgroups-two-gpus", "node1"));
+        chunk["job"]["schedselect"] = json!(format!("1:ngpus=2:{name}={value}"));
+        whole["resources"] = json!({name: value, "gpu_mode": "exclusive"});
+        for event in [chunk, whole] {
+            let result = run_hook(&node, "gpumode_early", &event);
+            match cause {
+                Some(cause) => assert!(result["rejected"].to_string().contains(cause), "{result}"),
+                None => assert_accepted(&result),
+            }
+        }
+    }
+}
+
+fn launch(node: &Node, begin: &Value) -> Value {
+    let mut event = begin.clone();
+    (event["event"], event["env"]) = (json!("execjob_launch"), json!({"HOME": "/home/alice"}));
+    run_hook(node, "gpumode", &event)
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_task_of_an_mps_job_gets_its_variables_or_does_not_start() {
+    let node = mom("node1");
+    let stand_in = |body| {
+        let config = json!({"command": [node.script("stand-in", body)]});
+        write(&node.path("hook.json"), config.to_string());
+    };
+    let plain = captured("cgroups-two-gpus", "node1");
+    let mut mps = plain.clone();
+    mps["job"]["schedselect"] = json!("1:ngpus=2:gpu_mps=yes");
+
+    stand_in(r#"echo remark >&2; echo "{\"LIST\": \"a,b\", \"ASKED\": \"$*\"}""#);
+    let asked = format!("job-env --job={} --json", mps["job"]["id"].as_str().unwrap());
+    let expected = json!({"HOME": "/home/alice", "LIST": "a\\,b", "ASKED": asked});
+    assert_eq!(launch(&node, &mps)["env"], expected);
+
+    stand_in("echo no spool >&2; exit 1");
+    assert_eq!(launch(&node, &mps)["rejected"], "no spool");
+    assert_accepted(&launch(&node, &plain));
 }

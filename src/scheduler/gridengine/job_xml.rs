@@ -3,9 +3,10 @@
 use roxmltree::{Document, Node};
 
 use super::GridEngineError;
+use super::requests::{Pairs, Places};
 use super::shepherd::Placement;
 use crate::config::GridEngine as Settings;
-use crate::request::{Key, Source};
+use crate::request::Source;
 use crate::scheduler::{SchedulerError, is_same_host};
 use crate::text;
 
@@ -53,7 +54,7 @@ pub fn read(
         .ok_or_else(|| SchedulerError::UsersDoing("the job has been deleted".to_owned()))?;
     Ok(Description {
         share: share(job, task, here, &settings.gpu_complex)?,
-        requests: requests(job, settings),
+        requests: places(job).sources(settings),
     })
 }
 
@@ -75,7 +76,9 @@ fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share
     }
 
     let mut count = 0.0;
-    for (scope, request) in resources(job, "hard", complex) {
+    let mut requests = resources(job, "hard");
+    requests.retain(|(_, request)| field(*request, "CE_name") == complex);
+    for (scope, request) in requests {
         let amount: f64 = field(request, "CE_doubleval").parse().unwrap_or(f64::NAN);
         // Grid Engine debits 0.5 as it stands, so rounding up would hand out GPUs it thinks free.
         if amount.fract() != 0.0 {
@@ -98,39 +101,32 @@ fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share
     Ok(Share::Count(count as usize))
 }
 
-fn requests(job: Node, settings: &Settings) -> Vec<Source> {
-    let mut sources = Vec::new();
-    for strength in ["hard", "soft"] {
-        let modes = resources(job, strength, &settings.mode_complex)
-            .map(|(_, request)| field(request, "CE_stringval"));
-        sources.extend(Source::of_values("-l", Key::Mode, &modes.collect::<Vec<_>>()));
+fn places<'a>(job: Node<'a, 'a>) -> Places<'a> {
+    let requested = |strength| -> Pairs {
+        let requests = resources(job, strength).into_iter();
+        requests.map(|(_, item)| (field(item, "CE_name"), field(item, "CE_stringval"))).collect()
+    };
+    let variables = |list| -> Pairs {
+        items(job, list).map(|item| (field(item, "VA_variable"), field(item, "VA_value"))).collect()
+    };
+    Places {
+        hard: requested("hard"),
+        soft: requested("soft"),
+        variables: variables("JB_env_list"),
+        context: variables("JB_context"),
     }
-    for (list, name, place) in
-        [("JB_env_list", "GPU_MODE", "-v GPU_MODE"), ("JB_context", "gpu_mode", "-ac gpu_mode")]
-    {
-        let variables =
-            items(job, list).filter(|item| field(*item, "VA_variable").eq_ignore_ascii_case(name));
-        let values =
-            variables.map(|variable| field(variable, "VA_value")).filter(|value| !value.is_empty());
-        sources.extend(Source::of_values(place, Key::Mode, &values.collect::<Vec<_>>()));
-    }
-    sources
 }
 
-/// The job's requests for one complex, each with its scope. Open Cluster Scheduler keeps them in
-/// sets, and the others directly in the job.
-fn resources<'a>(
-    job: Node<'a, 'a>,
-    strength: &str,
-    complex: &'a str,
-) -> impl Iterator<Item = (&'a str, Node<'a, 'a>)> {
+/// The job's requests, each with its scope. Open Cluster Scheduler keeps them in sets, and the
+/// others directly in the job.
+fn resources<'a>(job: Node<'a, 'a>, strength: &str) -> Vec<(&'a str, Node<'a, 'a>)> {
     let mut all: Vec<_> =
         items(job, &format!("JB_{strength}_resource_list")).map(|request| ("", request)).collect();
     for set in items(job, "JB_request_set_list") {
         let requests = items(set, &format!("JRS_{strength}_resource_list"));
         all.extend(requests.map(|request| (field(set, "JRS_scope"), request)));
     }
-    all.into_iter().filter(move |(_, request)| field(*request, "CE_name") == complex)
+    all
 }
 
 fn child<'a>(parent: Node<'a, 'a>, name: &str) -> Option<Node<'a, 'a>> {

@@ -1,22 +1,26 @@
 //! Grid Engine, where the user controls the root hook's environment, limits and working directory.
 //!
 //! So this adapter has no `Environment`. It learns everything from its arguments, the job's
-//! shepherd and qstat.
+//! shepherd, and qstat or the server JSV's stamp.
 
 mod job_xml;
+pub mod requests;
 mod shepherd;
+pub mod stamp;
 
 use std::io;
 use std::path::PathBuf;
 
 use nix::unistd::{Uid, User};
 
-use job_xml::Share;
+pub use shepherd::CELL_VARIABLES;
+
+use job_xml::{Description, Share};
 use shepherd::Shepherd;
 
 use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, numbering};
 use crate::cli::HookArgs;
-use crate::config::Config;
+use crate::config::{Config, GridEngine as Settings};
 use crate::gpu::Inventory;
 use crate::job::Job;
 use crate::limits;
@@ -54,6 +58,26 @@ impl<'a> GridEngine<'a> {
 
     fn shepherd(&self) -> Result<&Shepherd, GridEngineError> {
         self.shepherd.as_ref().ok_or(GridEngineError::NoShepherd)
+    }
+
+    fn describe(&self, settings: &Settings) -> Result<Description, SchedulerError> {
+        let (shepherd, id) = (self.shepherd()?, self.id()?);
+        let (job, task) = id.split_once('.').unwrap_or((&id, "1"));
+        let here = shepherd.placement()?;
+        if settings.server_jsv
+            && let Some(environment) = shepherd.environment()
+            && let Some(stamped) = stamp::read(&environment, job, &settings.gpu_complex, here.slots)
+        {
+            return Ok(stamped);
+        }
+        let qstat = Program {
+            name: "qstat",
+            setting: ("gridengine.qstat", settings.qstat.as_deref()),
+            usual_places: vec![shepherd.program.with_file_name("qstat"), "/usr/bin/qstat".into()],
+            variables: shepherd.cell_variables()?,
+            admins: shepherd.admins(),
+        };
+        job_xml::read(&qstat.ask(&["-j", job, "-xml"])?, task, &here, settings)
     }
 
     /// `JOB.TASK`
@@ -98,18 +122,8 @@ impl Scheduler for GridEngine<'_> {
         if !node.may_be_nvidia() {
             return Ok(Claim::default());
         }
-        let (settings, shepherd, id) = (&config.gridengine, self.shepherd()?, self.id()?);
-        let (job, task) = id.split_once('.').unwrap_or((&id, "1"));
-
-        let qstat = Program {
-            name: "qstat",
-            setting: ("gridengine.qstat", settings.qstat.as_deref()),
-            usual_places: vec![shepherd.program.with_file_name("qstat"), "/usr/bin/qstat".into()],
-            variables: shepherd.cell_variables()?,
-            admins: shepherd.admins(),
-        };
-        let xml = qstat.ask(&["-j", job, "-xml"])?;
-        let description = job_xml::read(&xml, task, &shepherd.placement()?, settings)?;
+        let settings = &config.gridengine;
+        let description = self.describe(settings)?;
         let gpus = match description.share {
             Share::Count(0) => Gpus::None,
             Share::Count(count) => Gpus::AnyFree {

@@ -18,9 +18,9 @@ use super::GridEngineError;
 use crate::files;
 use crate::scheduler::is_same_host;
 
-const LARGEST_HOSTFILE: u64 = 16 * 1024 * 1024;
-/// What qstat needs to find the cell.
-const CELL_VARIABLES: [&str; 5] =
+const LARGEST_FILE: u64 = 16 * 1024 * 1024;
+/// What qstat and qconf need to find the cell.
+pub const CELL_VARIABLES: [&str; 5] =
     ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
 
 pub struct Shepherd {
@@ -90,7 +90,7 @@ impl Shepherd {
     pub fn placement(&self) -> Result<Placement, GridEngineError> {
         let path = self.folder.join("pe_hostfile");
         let read = || {
-            let text = files::read_text(&path, LARGEST_HOSTFILE)?;
+            let text = files::read_text(&path, LARGEST_FILE)?;
             let mut lines = text.lines().filter_map(|line| {
                 let mut words = line.split_whitespace();
                 let (host, slots) = (words.next()?.to_owned(), words.next()?.parse().ok()?);
@@ -106,6 +106,12 @@ impl Shepherd {
             Ok(first)
         };
         read().map_err(|source| GridEngineError::Io { path: path.clone(), source })
+    }
+
+    /// The job's variables, one a line. The user may have written any of the lines.
+    pub fn environment(&self) -> Option<String> {
+        let bytes = files::read(&self.folder.join("environment"), LARGEST_FILE).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// The last line for a name wins, also over the user's `-v`.

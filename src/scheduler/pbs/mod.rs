@@ -1,6 +1,7 @@
 //! OpenPBS and PBS Professional, through the mom hook in hooks/pbs.
 
 mod placement;
+pub mod select;
 
 use std::cell::OnceCell;
 use std::io::{self, Read};
@@ -14,7 +15,7 @@ use crate::config::{Config, Numbering, Pbs as Settings};
 use crate::environment::Environment;
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
-use crate::request::{Key, Source, Syntax};
+use crate::request::{Source, Syntax};
 use crate::trust::{self, TrustError};
 use crate::{files, text};
 
@@ -113,9 +114,7 @@ impl Scheduler for Pbs<'_> {
             return Ok(Claim::default());
         }
         // The cgroups hook lists GPUs by host, not by chunk, so a host's chunks must agree.
-        let of_chunks = self.placement.get().and_then(|placement| {
-            Source::of_values("-l select", Key::Mode, &placement.local_modes())
-        });
+        let of_chunks = self.placement.get().map(Placement::local_requests).unwrap_or_default();
         let of_job =
             self.args.request.as_ref().map(|text| Source::new("-l", Syntax::Request, text));
         Ok(Claim {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::select::{self, split_unquoted};
+use crate::request::Source;
 use crate::scheduler::is_same_host;
 
 /// The job's attributes, as text. It comes on standard input, since a large job's would not fit
@@ -44,18 +46,17 @@ impl Placement {
                 // A mom may be known to the server by another interface's name.
                 if is_own_mom || is_same_host(vnode.split('[').next().unwrap_or(vnode), &self.host)
                 {
-                    let count = value(share, "ngpus").and_then(|count| count.parse().ok());
-                    found.push(LocalGpus { chunk, vnode, count: count.unwrap_or(0) });
+                    found.push(LocalGpus { chunk, vnode, count: select::gpu_count(share) });
                 }
             }
         }
         (!found.is_empty()).then(|| found.into_iter().filter(|share| share.count > 0).collect())
     }
 
-    /// The `gpu_mode` of each chunk that has GPUs on this host.
-    pub fn local_modes(&self) -> Vec<&str> {
+    /// What the chunks that have GPUs on this host ask for.
+    pub fn local_requests(&self) -> Vec<Source> {
         let chunks = self.chunks().count();
-        let terms = split(&self.schedselect, '+');
+        let terms = split_unquoted(&self.schedselect, '+');
         // Each term stands for as many chunks as it says, in exec_vnode's order.
         let repeats =
             |term: &str| term.split(':').next().and_then(|count| count.parse().ok()).unwrap_or(1);
@@ -68,29 +69,10 @@ impl Placement {
             // Any of them may be this host's, so they must all agree.
             _ => terms,
         };
-        local.into_iter().filter_map(|term| value(term, "gpu_mode")).collect()
+        select::requests(&local)
     }
 
     fn chunks(&self) -> impl Iterator<Item = &str> {
         self.exec_vnode.split_terminator(')').map(|chunk| chunk.trim_start_matches(['+', '(']))
     }
-}
-
-fn value<'a>(term: &'a str, resource: &str) -> Option<&'a str> {
-    let mut pairs = split(term, ':').into_iter().filter_map(|pair| pair.split_once('='));
-    pairs.find(|(name, _)| name.eq_ignore_ascii_case(resource)).map(|(_, value)| value)
-}
-
-/// Splits except inside quotes, where a string resource may hold anything.
-fn split(text: &str, separator: char) -> Vec<&str> {
-    let mut quote = None;
-    let parts = text.split(|c: char| {
-        match quote {
-            None if c == '"' || c == '\'' => quote = Some(c),
-            Some(open) if open == c => quote = None,
-            _ => {}
-        }
-        quote.is_none() && c == separator
-    });
-    parts.collect()
 }

@@ -1,1 +1,130 @@
-//! submit
+//! The Lua module in the real controller.
+
+use super::*;
+
+const CONFIG: &str = "
+[policy]
+power_watts = [200, 300]
+partition.main.allowed_modes = ['shared', 'exclusive']
+partition.debug.allowed_modes = ['exclusive', 'prohibited']
+[slurm.prefer]
+A = 'left'
+B = 'right'
+";
+
+/// Adds the module, a feature to each node, and the partitions A and B.
+fn with_module(folder: &Path) {
+    let etc = folder.join("etc");
+    let conf = fs::read_to_string(etc.join("site.conf")).unwrap();
+    let conf = conf.replacen("Features=a100", "Features=left,a100", 1);
+    let conf = conf.replacen("Features=a100", "Features=right,a100", 1);
+    let more = "JobSubmitPlugins=lua\n\
+        SchedulerParameters=batch_sched_delay=0,sched_interval=1,ignore_prefer_validation\n\
+        PartitionName=A Nodes=n1,n2\nPartitionName=B Nodes=n1,n2\n";
+    write(&etc.join("site.conf"), conf + more);
+    for name in ["gpumode.lua", "job_submit.lua"] {
+        let text = fs::read_to_string(repository(&format!("hooks/slurm/{name}"))).unwrap();
+        let text = text.replace("/etc/slurm", etc.to_str().unwrap());
+        write(&etc.join(name), text.replace("/usr/bin", folder.to_str().unwrap()));
+    }
+    for node in ["n1", "n2"] {
+        write(&folder.join(node).join("config.toml"), CONFIG);
+    }
+}
+
+fn cluster() -> Cluster {
+    Setup { prepare: with_module, ..USUAL }.start()
+}
+
+fn node_of(job: &Job) -> String {
+    job.await_start();
+    job.cluster.root(&format!("squeue -h -j {} -o %N", job.id)).stdout.trim().to_owned()
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_bad_request_is_refused_at_submission_with_what_is_allowed() {
+    let cluster = cluster();
+    let sbatch = |options: &str| cluster.user(&format!("sbatch -H {options} --wrap true"));
+    for (options, why) in [
+        ("--gres=gpu:1 --comment=gpu_mode=sharde", "gpu_mode may be shared or exclusive"),
+        ("--gpus=1 --comment=gpu_power=301", "gpu_power may be 200 to 300 W"),
+        ("--gpus-per-task=1 -n1 -C gpu_prohibited", "mode prohibited is not allowed"),
+        ("--gpus=1 --prefer=gpu_prohibited", "mode prohibited is not allowed"),
+        ("--gpus=1 -p main,debug -C gpu_shared", "in debug: GPU mode shared"),
+        ("--gpus=1 --comment='gpu_mode=%s$(:>/run/ran)'\"'\"'`:>/run/ran`'", "\"%s$(:>/run/ran)\""),
+    ] {
+        sbatch(options).exits(1).says("gpumode: request refused").says(why);
+    }
+    cluster.root("test -e /run/ran").exits(1);
+    for command in ["srun", "salloc"] {
+        let ran = cluster.user(&format!("{command} --gpus=1 --comment=gpu_mode=typo true"));
+        ran.exits(1).says("is not a GPU mode");
+    }
+    sbatch("--comment=gpu_mode=typo").exits(0);
+    sbatch("--gpus=1 -p debug -C gpu_prohibited").exits(0);
+    sbatch("--gpus=1 --comment=gpu_mode=1").exits(0).says("exclusive_thread no longer exists");
+
+    write(&cluster.path("n1/config.toml"), "broken");
+    sbatch("--gpus=1 --comment=gpu_mode=typo").exits(0);
+    fs::remove_file(cluster.path("gpumode")).unwrap();
+    sbatch("--gpus=1 --comment=gpu_mode=typo").exits(0);
+    cluster.root("cat ../log/slurmctld.log").says("the job is accepted unchecked");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_change_is_judged_as_the_job_would_become() {
+    let cluster = cluster();
+    let job = cluster.submit("-H --gres=gpu:1 --comment=gpu_mode=shared", "");
+    let update = |change| cluster.user(&format!("scontrol update JobId={} {change}", job.id));
+    for change in ["Comment=gpu_mode=typo", "Partition=debug", "Comment= Features=gpu_prohibited"] {
+        update(change).exits(1);
+    }
+    update("Partition=debug Comment=gpu_mode=prohibited").exits(0);
+    cluster.user(&format!("scontrol release {}", job.id)).exits(0);
+    assert_eq!((node_of(&job), cluster.n1.minors_in(P).len()), ("n1".to_owned(), 1));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn each_partition_fills_its_preferred_node_first() {
+    let cluster = cluster();
+    for (partition, nodes) in [("A", ["n1", "n2"]), ("B", ["n2", "n1"])] {
+        let options = format!("-p {partition} --gres=gpu:4 -C 'a100&gpu_shared'");
+        let first = cluster.submit(&options, "");
+        assert_eq!(node_of(&first), nodes[0]);
+        let second = cluster.submit(&options, "");
+        assert_eq!(node_of(&second), nodes[1]);
+        assert_eq!([cluster.n1.modes(), cluster.n2.modes()], [[S; 4]; 2]);
+        [first, second].iter().for_each(Job::finish);
+        cluster.assert_settles();
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_preference_never_overrides_what_the_user_asks_for() {
+    let cluster = cluster();
+    for (options, node) in [
+        ("-p B", "n2"),
+        ("-p B -C 'left|right'", "n2"),
+        ("-p B -C left", "n1"),
+        ("-p B -x n2", "n1"),
+        ("-p B -w n1", "n1"),
+        ("-p B -N2", "n[1-2]"),
+        ("-p B --prefer=left", "n1"),
+    ] {
+        let job = cluster.submit(options, "");
+        assert_eq!(node_of(&job), node, "{options}");
+        cluster.let_finish(&job.id);
+    }
+    let job = cluster.start("-p A --gpus=1 --prefer=right -C gpu_shared", "");
+    assert_eq!(cluster.n2.minors_in(S).len(), 1);
+    job.finish();
+
+    let job = cluster.submit("-H -p A --gpus=1 -C gpu_shared", "");
+    let update = format!("scontrol update JobId={} Partition=B Features=gpu_prohibited", job.id);
+    cluster.user(&format!("{update} && scontrol release {}", job.id)).exits(0);
+    assert_eq!((node_of(&job), cluster.n2.minors_in(P).len()), ("n2".to_owned(), 1));
+}

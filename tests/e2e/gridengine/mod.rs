@@ -2,6 +2,7 @@
 
 mod gpus;
 mod hooks;
+mod stamp;
 
 use std::ffi::OsString;
 use std::fs;

@@ -1,0 +1,37 @@
+//! The four places where a Grid Engine job may ask for something.
+
+use crate::config::GridEngine as Settings;
+use crate::request::{Key, Source};
+
+/// Names and values.
+pub type Pairs<'a> = Vec<(&'a str, &'a str)>;
+
+pub struct Places<'a> {
+    pub hard: Pairs<'a>,
+    pub soft: Pairs<'a>,
+    pub variables: Pairs<'a>,
+    pub context: Pairs<'a>,
+}
+
+impl Places<'_> {
+    /// Strongest first.
+    pub fn sources(&self, settings: &Settings) -> Vec<Source> {
+        let mut sources = Vec::new();
+        for key in Key::ALL {
+            for resources in [&self.hard, &self.soft] {
+                let ours = resources.iter().filter(|(name, _)| *name == settings.complex(key));
+                let values: Vec<&str> = ours.map(|(_, value)| *value).collect();
+                sources.extend(Source::of_values("-l", key, &values));
+            }
+            for (pairs, place) in [
+                (&self.variables, format!("-v {}", key.name().to_uppercase())),
+                (&self.context, format!("-ac {}", key.name())),
+            ] {
+                let ours = pairs.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key.name()));
+                let values = ours.map(|(_, value)| *value).filter(|value| !value.is_empty());
+                sources.extend(Source::of_values(place, key, &values.collect::<Vec<_>>()));
+            }
+        }
+        sources
+    }
+}

@@ -1,0 +1,85 @@
+//! Standard input, and telling the qmaster's commands from a user's imitation of them.
+//!
+//! One JSV serves job after job. If a job's argument could make it answer twice, the qmaster would
+//! take the second answer for the next user's job.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::getppid;
+
+use super::protocol::{Described, MOST_BYTES};
+
+pub struct Input {
+    reader: BufReader<File>,
+    /// Anyone else may send a whole transcript at once, and has only themselves to fool.
+    is_qmasters: bool,
+}
+
+impl Input {
+    pub fn open() -> io::Result<Self> {
+        let stdin = io::stdin().as_fd().try_clone_to_owned()?;
+        Ok(Self { reader: BufReader::new(stdin.into()), is_qmasters: descends_from_qmaster() })
+    }
+
+    /// Of a line that is too long for any job, only enough to show that.
+    pub fn line(&mut self) -> io::Result<Option<String>> {
+        let mut line = Vec::new();
+        if self.reader.by_ref().take(MOST_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            return Ok(None);
+        }
+        if line.pop_if(|last| *last == b'\n').is_none() {
+            self.reader.skip_until(b'\n')?;
+        }
+        Ok(Some(String::from_utf8_lossy(&line).into_owned()))
+    }
+
+    /// Whether the last line, which came between jobs, is the peer's own.
+    ///
+    /// The qmaster sends all of a job before it reads the answer. So once that is read, whatever
+    /// was left of the job is here, and ends in the true `BEGIN`. The order of the two looks matters.
+    pub fn is_peers_turn(&self) -> bool {
+        !self.is_qmasters || !(answer_is_unread() || self.has_more())
+    }
+
+    /// Whether the job's `BEGIN` was plainly the user's. Every job has a name.
+    pub fn has_ended_early(&self, job: &Described) -> bool {
+        self.is_qmasters && (job.parameter("N").is_none() || self.has_more())
+    }
+
+    fn has_more(&self) -> bool {
+        !self.reader.buffer().is_empty() || is_readable(self.reader.get_ref())
+    }
+}
+
+/// Opening a pipe by this name gives its other end.
+fn answer_is_unread() -> bool {
+    let pipe =
+        File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open("/proc/self/fd/1");
+    pipe.is_ok_and(|pipe| is_readable(&pipe))
+}
+
+fn is_readable(file: &File) -> bool {
+    let mut watched = [PollFd::new(file.as_fd(), PollFlags::POLLIN)];
+    poll(&mut watched, PollTimeout::ZERO).is_ok()
+        && watched[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN))
+}
+
+/// A shell stands between, and perhaps a site's script.
+fn descends_from_qmaster() -> bool {
+    let mut process = getppid().to_string();
+    while let Ok(status) = fs::read(format!("/proc/{process}/status")) {
+        let status = String::from_utf8_lossy(&status);
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        match (field("Name:"), field("PPid:")) {
+            (Some("sge_qmaster"), _) => return true,
+            (_, Some(parent)) => process = parent.to_owned(),
+            (_, None) => break,
+        }
+    }
+    false
+}

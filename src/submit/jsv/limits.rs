@@ -1,0 +1,58 @@
+//! Limits for each slot, by kind of host.
+
+use super::Rejection;
+use super::cell::{Complex, Counting};
+use super::protocol::Described;
+use crate::config::schedulers::{Amount, HostGroup, SlotLimits};
+use crate::text;
+
+/// How a job's requests compare with the limits.
+#[derive(Default)]
+pub struct Fit<'s> {
+    pub roomy: Vec<&'s HostGroup>,
+    pub tight: Vec<&'s HostGroup>,
+    /// The limits that it is over, in words.
+    pub excess: String,
+    /// The job's number of slots went into this.
+    pub used_slots: bool,
+}
+
+/// `hard` has the complexes' full names.
+pub fn fit<'s>(
+    limits: &'s SlotLimits,
+    job: &Described,
+    hard: &[(&str, &str)],
+    complexes: &[Complex],
+) -> Result<Fit<'s>, Rejection> {
+    let slots: u32 = job.parameter("pe_min").and_then(|slots| slots.parse().ok()).unwrap_or(1);
+    let mut fit = Fit::default();
+    let mut excesses = Vec::new();
+    for (name, written) in hard {
+        let mut limited = limits
+            .iter()
+            .filter_map(|(group, limits)| Some((group, limits.get(*name)?)))
+            .peekable();
+        if limited.peek().is_none() {
+            continue;
+        }
+        let asked: Amount =
+            written.parse().map_err(|bad| Rejection::new(format!("-l {name}: {bad}")))?;
+        let is_spread = slots > 1
+            && complexes.iter().any(|each| each.name == *name && each.counting == Counting::Once);
+        fit.used_slots |= is_spread;
+        let per_slot = if is_spread { asked.value / f64::from(slots) } else { asked.value };
+        let over: Vec<_> = limited.filter(|(_, limit)| per_slot > limit.value).collect();
+        if !over.is_empty() {
+            let each: Vec<String> = over
+                .iter()
+                .map(|(group, limit)| format!("{limit} on {}", group.as_str()))
+                .collect();
+            let (name, each) = (text::escaped(name), each.join(", "));
+            excesses.push(format!("{name}={asked} is over the limit for a slot: {each}"));
+            fit.tight.extend(over.into_iter().map(|(group, _)| group));
+        }
+    }
+    fit.roomy = limits.keys().filter(|group| !fit.tight.contains(group)).collect();
+    fit.excess = excesses.join("; ");
+    Ok(fit)
+}

@@ -1,0 +1,197 @@
+//! Grid Engine's job submission verifier.
+
+mod cell;
+mod input;
+mod limits;
+pub mod protocol;
+mod resources;
+mod steer;
+
+pub use cell::Cell;
+pub use input::Input;
+pub use protocol::{Conversation, Step};
+
+use cell::{Complex, Counting, Inquiry};
+use protocol::{Described, Flaw};
+
+use super::{Submission, SubmitError};
+use crate::request::Request;
+use crate::scheduler::gridengine::requests::{Pairs, Places};
+use crate::scheduler::gridengine::stamp::{self, Facts};
+use crate::site::Site;
+use crate::{output, text};
+
+/// Grid Engine reads each line of an answer into a buffer of a fixed size.
+const LONGEST_LINE: usize = 8000;
+
+struct Rejection {
+    state: &'static str,
+    why: String,
+}
+
+impl Rejection {
+    fn new(why: impl ToString) -> Self {
+        Self { state: "REJECT", why: why.to_string() }
+    }
+
+    /// The same job may be accepted later.
+    fn for_now(why: String) -> Self {
+        Self { state: "REJECT_WAIT", why }
+    }
+
+    fn answer(self) -> Vec<String> {
+        vec![format!(
+            "RESULT STATE {} {}",
+            self.state,
+            output::signed(SubmitError::Refused(self.why))
+        )]
+    }
+}
+
+/// The answer to a job whose description cannot be believed.
+pub fn imitation() -> Vec<String> {
+    Rejection::new(Flaw::Imitation).answer()
+}
+
+/// The lines of the answer.
+pub fn verify(job: &Described, site: &Site, cell: &mut Cell) -> Vec<String> {
+    let cell = Inquiry::new(cell, &site.config.gridengine);
+    let verifier = Verifier { job, site, cell, remarks: Vec::new(), changes: Vec::new() };
+    verifier.answer().unwrap_or_else(Rejection::answer)
+}
+
+struct Verifier<'a> {
+    job: &'a Described,
+    site: &'a Site,
+    cell: Inquiry<'a>,
+    remarks: Vec<String>,
+    changes: Vec<String>,
+}
+
+impl Verifier<'_> {
+    fn answer(mut self) -> Result<Vec<String>, Rejection> {
+        if let Some(flaw) = self.job.flaw {
+            return Err(Rejection::new(flaw));
+        }
+        match &self.site.config_error {
+            Some(error) => {
+                self.let_through(error);
+                self.stamp(None);
+            }
+            None => self.check()?,
+        }
+        if self.changes.iter().any(|line| line.len() > LONGEST_LINE) {
+            return Err(Rejection::new(format!(
+                "its resources or queues take more than {LONGEST_LINE} bytes"
+            )));
+        }
+        let state = if self.changes.is_empty() { "ACCEPT" } else { "CORRECT" };
+        Ok([self.remarks, self.changes, vec![format!("RESULT STATE {state}")]].concat())
+    }
+
+    fn check(&mut self) -> Result<(), Rejection> {
+        let (job, settings) = (self.job, &self.site.config.gridengine);
+        let (has_limits, spares_qstat) =
+            (!settings.slot_limits.is_empty(), settings.server_jsv && job.is_at_server());
+        let mut hard = job.resources("l_hard");
+        let asks_for_gpus = hard.iter().any(|(name, _)| *name == settings.gpu_complex);
+        let is_binding = has_limits || (spares_qstat && asks_for_gpus);
+        let complexes =
+            if is_binding && !hard.is_empty() { self.cell.complexes() } else { Vec::new() };
+        resources::spell_out(&mut hard, &complexes);
+
+        let count = resources::gpu_count(&hard, &settings.gpu_complex)?;
+        let request = if count == "0" { Some(Request::default()) } else { self.judge(&hard)? };
+        self.keep_within_limits(&hard, &complexes)?;
+        if is_binding && job.is_at_server() {
+            // The line may have been the user's imitation. Sent back, it is the job's true request.
+            self.set("l_hard", &resources::list(&hard));
+        }
+
+        let complex =
+            complexes.iter().find(|each| each.name == settings.gpu_complex && !each.is_rsmap);
+        let counting = complex
+            .map(|complex| complex.counting)
+            .filter(|counting| *counting != Counting::NotConsumable);
+        // Only the prolog can pass a notice on, and Grid Engine may read 010 as octal.
+        let request =
+            request.filter(|request| request.notices.is_empty() && !resources::is_in_doubt(job));
+        let number = count.parse().ok().filter(|number: &u32| number.to_string() == count);
+        let facts =
+            request.as_ref().zip(number.filter(|number| *number == 0 || counting.is_some()));
+        self.stamp(facts.map(|(request, count)| Facts {
+            complex: &settings.gpu_complex,
+            count,
+            is_per_slot: counting != Some(Counting::Once),
+            request,
+        }));
+        Ok(())
+    }
+
+    /// `None` if it cannot be judged here.
+    fn judge(&mut self, hard: &Pairs) -> Result<Option<Request>, Rejection> {
+        let job = self.job;
+        let places = Places {
+            hard: hard.clone(),
+            soft: job.resources("l_soft"),
+            variables: job.variables(),
+            context: job.context(),
+        };
+        let submission = Submission {
+            user: job.parameter("USER").map(str::to_owned),
+            gid: None,
+            queues: resources::queues(job),
+        };
+        match submission.judge(self.site, &[places.sources(&self.site.config.gridengine)]) {
+            Ok(mut grants) => {
+                let notices = super::notices(&grants).into_iter();
+                self.remarks
+                    .extend(notices.map(|notice| format!("LOG INFO {}", output::signed(notice))));
+                Ok(grants.pop().map(|grant| grant.request))
+            }
+            Err(SubmitError::Refused(why)) => Err(Rejection::new(why)),
+            Err(SubmitError::Unchecked(why)) => {
+                self.let_through(why);
+                Ok(None)
+            }
+        }
+    }
+
+    fn keep_within_limits(&mut self, hard: &Pairs, complexes: &[Complex]) -> Result<(), Rejection> {
+        let fit = limits::fit(&self.site.config.gridengine.slot_limits, self.job, hard, complexes)?;
+        if !fit.tight.is_empty() {
+            let steering = steer::steer(self.job, hard, &fit, &mut self.cell)?;
+            self.set("q_hard", &steering.queues);
+            self.set("masterq", &steering.master_queues);
+        }
+        if fit.used_slots && self.job.is_at_server() {
+            for name in ["pe_name", "pe_min", "pe_max"] {
+                self.set(name, self.job.parameter(name).unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    fn stamp(&mut self, facts: Option<Facts>) {
+        if !self.job.is_at_server() {
+            return;
+        }
+        // A job that was submitted from another, with -V, has that one's.
+        let old =
+            self.job.variables().into_iter().filter(|(name, _)| name.starts_with(stamp::PREFIX));
+        self.changes.extend(old.map(|(name, _)| format!("ENV DEL {}", text::escaped(name))));
+        let (name, value) =
+            stamp::write(self.job.parameter("JOB_ID").unwrap_or("0"), facts.as_ref());
+        self.changes.push(format!("ENV ADD {name} {value}"));
+    }
+
+    /// An empty value removes the parameter.
+    fn set(&mut self, name: &str, value: &str) {
+        self.changes.push(format!("PARAM {name} {value}").trim_end().to_owned());
+    }
+
+    fn let_through(&mut self, why: impl std::fmt::Display) {
+        let remark = output::signed(format!("the job is accepted unchecked: {why}"));
+        self.remarks.push(format!("LOG WARNING {remark}"));
+    }
+}

@@ -1,0 +1,184 @@
+//! The lines that Grid Engine sends a JSV.
+//!
+//! It copies a job's arguments and the names of its variables into them as they are, newlines
+//! included. So any line may be the user's, and one that means nothing is no error.
+
+use std::collections::BTreeMap;
+
+use crate::scheduler::gridengine::requests::Pairs;
+use crate::scheduler::pbs::select::split_unquoted;
+
+/// Of all the lines of one job.
+pub const MOST_BYTES: usize = 16 * 1024 * 1024;
+/// A newline in one of these would hide the rest of it.
+const LISTS: [&str; 4] = ["l_hard", "l_soft", "q_hard", "masterq"];
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error(
+        "a newline in the job's options or arguments garbles its description; put that text in a script"
+    )]
+    Imitation,
+    #[error("the job's description is longer than {MOST_BYTES} bytes")]
+    TooLong,
+}
+
+#[derive(Debug, Default)]
+pub struct Described {
+    parameters: BTreeMap<String, String>,
+    variables: Vec<(String, String)>,
+    pub flaw: Option<Flaw>,
+    bytes: usize,
+    follows_list: bool,
+}
+
+impl Described {
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_at_server(&self) -> bool {
+        self.parameter("CONTEXT") == Some("server")
+    }
+
+    /// Open Cluster Scheduler's requests for the first task alone, or for the others.
+    pub fn has_scoped_requests(&self) -> bool {
+        self.parameters.keys().any(|name| name.ends_with("_l_hard"))
+    }
+
+    /// Split as the qmaster splits a list that it is sent.
+    pub fn items(&self, name: &str) -> impl Iterator<Item = &str> {
+        let list = self.parameter(name).unwrap_or_default();
+        list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+    }
+
+    pub fn resources(&self, name: &str) -> Pairs<'_> {
+        self.items(name).map(|item| item.split_once('=').unwrap_or((item, "TRUE"))).collect()
+    }
+
+    pub fn context(&self) -> Pairs<'_> {
+        let items = split_unquoted(self.parameter("ac").unwrap_or_default(), ',');
+        items.into_iter().filter_map(|item| item.split_once('=')).collect()
+    }
+
+    pub fn variables(&self) -> Pairs<'_> {
+        self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect()
+    }
+
+    fn add(&mut self, line: &str) {
+        let follows_list = std::mem::take(&mut self.follows_list);
+        if let Some(rest) = line.strip_prefix("PARAM ") {
+            let (name, value) = rest.split_once(' ').unwrap_or((rest, ""));
+            self.follows_list = LISTS.contains(&name);
+            // Grid Engine names each once.
+            let earlier = self.parameters.insert(name.to_owned(), value.to_owned());
+            if earlier.is_some_and(|earlier| earlier != value) {
+                self.flaw = Some(Flaw::Imitation);
+            }
+        } else if let Some(rest) = line.strip_prefix("ENV ADD ") {
+            let (name, value) = rest.split_once(' ').unwrap_or((rest, ""));
+            // Values alone come escaped. In a request these can only be space.
+            let value = value.replace("\\n", " ").replace("\\r", " ").replace("\\t", " ");
+            self.variables.push((name.to_owned(), value));
+        } else if follows_list {
+            self.flaw = Some(Flaw::Imitation);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Listen,
+    Start,
+    Verify(Described),
+    Quit,
+}
+
+/// Holds the job that is being described, if there is one.
+#[derive(Default)]
+pub struct Conversation(Option<Described>);
+
+impl Conversation {
+    pub fn hear(&mut self, line: &str) -> Step {
+        let bytes = line.len() + 1;
+        let line = line.strip_prefix('\u{feff}').unwrap_or(line);
+        match (line.strip_suffix('\r').unwrap_or(line), &mut self.0) {
+            ("START", None) => Step::Start,
+            ("QUIT", None) => Step::Quit,
+            (_, None) => Step::Listen,
+            ("BEGIN", job) => job.take().map_or(Step::Listen, Step::Verify),
+            (line, Some(job)) => {
+                job.bytes = job.bytes.saturating_add(bytes);
+                if job.bytes > MOST_BYTES {
+                    job.flaw = Some(Flaw::TooLong);
+                } else {
+                    job.add(line);
+                }
+                Step::Listen
+            }
+        }
+    }
+
+    /// Takes up a [`Step::Start`], and returns the answer to it.
+    pub fn start(&mut self) -> Vec<String> {
+        self.0 = Some(Described::default());
+        vec!["SEND ENV".to_owned(), "STARTED".to_owned()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::submit::arbitrary;
+
+    fn jobs(text: &str) -> Vec<Described> {
+        let mut conversation = Conversation::default();
+        let mut jobs = Vec::new();
+        for line in text.split('\n') {
+            match conversation.hear(line) {
+                Step::Start => drop(conversation.start()),
+                Step::Verify(job) => jobs.push(job),
+                Step::Listen | Step::Quit => {}
+            }
+        }
+        jobs
+    }
+
+    #[test]
+    fn a_description_reads_back_with_either_line_ending() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..2000 {
+            let [a, b, c] = [(); 3].map(|()| arbitrary::word(&mut random));
+            let text = format!(
+                "\u{feff}START\nPARAM CMDARG0 {a}\nQUIT\nPARAM ac {a}={b},x=\"y,z=1\"\n\
+                 PARAM l_hard {a}={c},{b}\nENV ADD {c} {a} {b}\nBEGIN\n"
+            );
+            let job = jobs(&text.replace('\n', random.choice(["\n", "\r\n"]).unwrap())).remove(0);
+            assert_eq!(job.resources("l_hard"), [(&*a, &*c), (&*b, "TRUE")]);
+            assert_eq!(job.context(), [(&*a, &*b), ("x", "\"y,z=1\"")]);
+            assert_eq!((job.variables(), job.flaw), (vec![(&*c, &*format!("{a} {b}"))], None));
+        }
+    }
+
+    #[test]
+    fn no_argument_changes_who_submits_or_what_they_ask_for() {
+        let pieces = ["\nPARAM ", "USER ", "l_hard ", "gpu=4", "root", "\nSTART\n", "\nENV ADD "];
+        for argument in arbitrary::texts(&pieces, 8) {
+            let text = format!(
+                "START\nPARAM USER alice\nPARAM CMDARG0 {argument}\nPARAM l_hard gpu=1\nBEGIN"
+            );
+            let [job] = &jobs(&text)[..] else { panic!("{argument:?}") };
+            let read = (job.parameter("USER"), job.resources("l_hard"));
+            assert!(job.flaw.is_some() || read == (Some("alice"), vec![("gpu", "1")]));
+        }
+    }
+
+    #[test]
+    fn a_long_description_is_refused_and_the_next_is_read() {
+        let line = format!("ENV ADD A {}\n", "x".repeat(100_000));
+        arbitrary::assert_refused_quickly(&line, MOST_BYTES, |lines| {
+            let jobs = jobs(&format!("START\n{lines}BEGIN\nSTART\nBEGIN"));
+            jobs.iter().map(|job| job.flaw).eq([Some(Flaw::TooLong), None])
+        });
+    }
+}

@@ -1,0 +1,110 @@
+//! The JSV, on transcripts. The cluster suite runs it under the real qsub and qmaster.
+
+use super::*;
+
+/// The answer to one job, whose lines are separated by `;`.
+pub fn verify(node: &Node, context: &str, lines: &str) -> Vec<String> {
+    let lines = lines.replace(';', "\n");
+    let input = format!(
+        "START\nPARAM CONTEXT {context}\nPARAM USER alice\nPARAM JOB_ID 7\n{lines}\nBEGIN\nQUIT\n"
+    );
+    let printed = run_with_input(node, "jsv", input).exits(0).stdout;
+    let answer = printed.strip_prefix("SEND ENV\nSTARTED\n").unwrap();
+    answer.lines().map(str::to_owned).collect()
+}
+
+#[track_caller]
+pub fn assert_rejected(answer: &[String], why: &str) {
+    let [line] = answer else { panic!("{answer:?}") };
+    assert!(line.starts_with("RESULT STATE REJECT gpumode: ") && line.contains(why), "{line}");
+}
+
+/// A site whose qconf knows some complexes and host groups.
+pub fn cell(config: &str) -> Node {
+    let node = Node::new();
+    let qconf = node.script(
+        "qconf",
+        r#"echo "$*" >>"$0.log"
+        case $* in
+        -sc) printf '%s\n' '#name shortcut type relop requestable consumable default urgency' \
+            'gpu g INT <= YES YES 0 0' 'card card INT <= YES JOB 0 0' 'map map RSMAP <= YES YES 0 0' \
+            'hostname h HOST == YES NO NONE 0' ;;
+        *@amd) echo a1.site a2.site ;;
+        *@xeon) echo x1.site x2.site ;;
+        *@rack) echo a2.site x2.site ;;
+        *) exit 1 ;;
+        esac"#,
+    );
+    node.configure(&format!("gridengine.qconf = '{}'\n{config}", qconf.display()));
+    node
+}
+
+#[test]
+fn every_place_of_a_request_is_checked_but_only_for_a_job_with_gpus() {
+    let node = site(POLICY);
+    for (lines, why) in [
+        (",gpu_mode=typo", "-l: \"typo\" is not a GPU mode; gpu_mode may be shared or exclusive"),
+        (",gpu_power=9", "200 to 300 W"),
+        (";PARAM l_soft gpu_mps=maybe", "neither yes nor no"),
+        (";ENV ADD GPU_POWER lots", "-v GPU_POWER: \"lots\""),
+        (",gpu_mode=shared;PARAM ac a=b,gpu_mps=yes", "MPS needs exclusive mode"),
+        (",gpu_mode=shared;PARAM q_hard main,debug@node1", "in debug:"),
+        (";ENV ADD GPU_MODE \u{1b}[2J", "\\u{1b}[2J"),
+    ] {
+        assert_rejected(&verify(&node, "client", &format!("PARAM l_hard gpu=1{lines}")), why);
+        let without = verify(&node, "client", &format!("PARAM l_hard gpu=0{lines}"));
+        assert_eq!(without, ["RESULT STATE ACCEPT"]);
+    }
+    assert_rejected(&verify(&node, "client", "PARAM l_hard gpu=1.5"), "not a whole number");
+    let answer = verify(&node, "client", "PARAM l_hard gpu=1,gpu_mode=1");
+    assert!(answer[0].starts_with("LOG INFO gpumode: ") && answer[1] == "RESULT STATE ACCEPT");
+    assert_eq!(node.calls(""), 0);
+}
+
+#[test]
+fn one_process_serves_job_after_job_with_any_line_ending_and_any_bytes() {
+    let job =
+        |mode: &[u8]| [b"START\r\nPARAM l_hard gpu=1,gpu_mode=", mode, b"\r\nBEGIN\r\n"].concat();
+    let input =
+        [b"\xef\xbb\xbf".to_vec(), job(b"\xff"), job(b"shared"), b"QUIT\r\n".to_vec(), job(b"")];
+    let printed = run_with_input(&site(""), "jsv", input.concat()).exits(0).stdout;
+    let states = printed.lines().filter_map(|line| line.strip_prefix("RESULT STATE "));
+    assert_eq!(states.map(|state| &state[..6]).collect::<Vec<_>>(), ["REJECT", "ACCEPT"]);
+}
+
+#[test]
+fn the_server_stamps_every_job_but_only_with_what_is_certain() {
+    for (complex, lines, stamp) in [
+        ("gpu", "PARAM N plain", "7:gpu:0:slot:"),
+        (
+            "gpu",
+            "PARAM l_hard gpu=2,gpu_mps=on;ENV ADD GPU_MODE 3",
+            "7:gpu:2:slot:gpu_mode=exclusive;gpu_mps=true",
+        ),
+        ("gpu", "PARAM l_hard gpu=4,g=1", "7:gpu:1:slot:"),
+        ("card", "PARAM l_hard card=2", "7:card:2:job:"),
+        ("map", "PARAM l_hard map=2", "7"),
+        ("unknown", "PARAM l_hard unknown=2", "7"),
+        ("gpu", "PARAM l_hard gpu=010", "7"),
+        ("gpu", "PARAM l_hard gpu=1,gpu_mode=exclusive_thread", "7"),
+        ("gpu", "PARAM master_l_hard gpu=1", "7"),
+        ("gpu'\nbroken = '", "PARAM l_hard gpu=1,gpu_mode=typo", "7"),
+    ] {
+        let node =
+            cell(&format!("gridengine.server_jsv = true\ngridengine.gpu_complex = '{complex}'"));
+        let answer = verify(&node, "server", &format!("{lines};ENV ADD GPUMODE_JSV_1 old"));
+        let [.., removal, addition, result] = &answer[..] else { panic!("{answer:?}") };
+        assert_eq!([removal, result], ["ENV DEL GPUMODE_JSV_1", "RESULT STATE CORRECT"]);
+        let variable = addition.strip_prefix("ENV ADD GPUMODE_JSV_").unwrap();
+        assert_eq!(variable.split_once(' ').unwrap().1, stamp, "{lines}");
+    }
+}
+
+#[test]
+fn a_description_that_a_newline_has_garbled_is_refused() {
+    let node = site("");
+    for lines in ["PARAM CMDARG0 x;PARAM USER bob", "PARAM l_hard arch=a;b,gpu=1"] {
+        assert_rejected(&verify(&node, "server", lines), "a newline");
+    }
+    assert_eq!(verify(&node, "client", "PARAM CMDARG0 a;b;QUIT"), ["RESULT STATE ACCEPT"]);
+}

@@ -1,0 +1,81 @@
+//! The Lua module, on what the cluster suite's Slurm 22.05 cannot give it. `LUA` chooses the
+//! interpreter.
+
+use std::fs;
+use std::process::Command;
+
+use super::*;
+
+/// Submits `times` jobs with these fields, and prints what was logged and decided.
+fn submit(node: &Node, fields: &str, times: u32) -> Ran {
+    let logged =
+        node.script("logged", &format!("echo $* >>$0.log; exec {} \"$@\"", command_text(node)));
+    let program = format!(
+        "local function log(...) print(string.format(...)) end
+        slurm = {{ SUCCESS = 0, ERROR = -1, log_user = log, log_error = log }}
+        local gpumode = dofile('{}')
+        gpumode.command = '{}'
+        for _ = 1, {times} do
+            local job = {{ user_name = 'alice', group_id = 61000, {fields} }}
+            local status = gpumode.submit(job, {{ main = {{ flag_default = 1 }} }})
+            print('status=' .. status .. ' prefer=' .. (job.prefer or '') .. ';')
+        end",
+        repository("hooks/slurm/gpumode.lua").display(),
+        logged.display()
+    );
+    run(Command::new(std::env::var("LUA").unwrap_or("lua5.1".into())).args(["-e", &program]))
+        .exits(0)
+}
+
+#[test]
+#[ignore = "needs Lua"]
+fn extra_the_plugins_values_and_later_spellings_of_gres_are_seen() {
+    let node = site(POLICY);
+    for (fields, why) in [
+        ("extra = 'gpu_mode=typo'", "--extra: \"typo\""),
+        ("spank_job_env = { [0] = 'GPU_CMODE=prohibited' }", "may be shared or exclusive"),
+        ("spank_job_env = { [0] = 'A=1', 'SPANK_GPU_POWER=9' }", "200 to 300 W"),
+        ("spank_job_env = { [0] = 'GPU_MPS=100%s' }", "--gpu-mps: \"100%s\""),
+    ] {
+        for gres in ["gres/gpu:a100:2", "cpu=2,gres/gpu=10", "gpu"] {
+            submit(&node, &format!("{fields}, tres_per_task = '{gres}'"), 1)
+                .says(why)
+                .says("status=-1");
+        }
+        for gres in ["gres/gpu:0", "gres/gpu_memory:1", ""] {
+            submit(&node, &format!("{fields}, tres_per_job = '{gres}'"), 1).says("status=0");
+        }
+    }
+    submit(&node, "comment = 'gpu_mps=yes', tres_per_node = 'gres/shard:1'", 1).says("whole GPUs");
+}
+
+#[test]
+#[ignore = "needs Lua"]
+fn jobs_that_ask_for_nothing_start_no_process_of_their_own() {
+    for fields in ["comment = 'gpu_mode=typo'", "comment = 'run 7', tres_per_node = 'gres:gpu:1'"] {
+        let node = site("slurm.prefer.main = 'ib'");
+        assert_eq!(submit(&node, fields, 20).stdout, "status=0 prefer=ib;\n".repeat(20));
+        assert_eq!(
+            fs::read_to_string(node.path("logged.log")).unwrap(),
+            "validate --preferences\n"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Lua"]
+fn a_preference_keeps_the_meaning_of_the_constraints_or_is_left_out() {
+    let node = site("slurm.prefer = { main = ['ib', 'ssd'], either = 'x | y' }");
+    for (fields, prefer) in [
+        ("features = 'a|b'", "(a|b)&ib&ssd"),
+        ("features = '(a|b)&c', partition = 'none,either,main'", "(a|b)&c&(x|y)"),
+        ("features = '(a&b)|c'", ""),
+        ("features = '[a*1&b*1]'", ""),
+        ("features = 'a', partition = 'none'", ""),
+        ("req_nodes = 'n1'", ""),
+        ("features = 'a', prefer = 'own'", "own"),
+        ("features = 'a&gpu_shared', prefer = 'b|c'", "(b|c)&gpu_shared"),
+    ] {
+        assert_eq!(submit(&node, fields, 1).stdout, format!("status=0 prefer={prefer};\n"));
+    }
+}

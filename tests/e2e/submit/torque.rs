@@ -1,0 +1,64 @@
+//! The shipped submit filter, run as qsub runs it.
+
+use std::fs;
+use std::process::Command;
+
+use super::*;
+
+fn filter_with(node: &Node, gpumode: &str, arguments: &str, script: &[u8]) -> std::process::Output {
+    let shipped = fs::read_to_string(repository("hooks/torque/submit-filter")).unwrap();
+    write(&node.path("job.sh"), script);
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &shipped.replace("/usr/bin/gpumode", gpumode), "filter"]);
+    shell.args(arguments.split_whitespace()).env_remove("PBS_DPREFIX");
+    shell.stdin(File::open(node.path("job.sh")).unwrap()).output().unwrap()
+}
+
+fn filter(node: &Node, arguments: &str, script: &str) -> Ran {
+    filter_with(node, &command_text(node), arguments, script.as_bytes()).into()
+}
+
+#[test]
+fn a_bad_request_is_refused_in_the_arguments_and_in_the_directives() {
+    let node = site(POLICY);
+    for (options, why) in [
+        ("-l nodes=1:gpus=1,other=gpu_mode=typo", "gpu_mode may be shared or exclusive"),
+        ("-l nodes=1:gpus=1 -l other=gpu_mps=no:gpu_power=9", "200 to 300 W"),
+        ("-lnodes=1:gpus=1:shared -l other=gpu_mps=yes", "MPS needs exclusive mode"),
+        ("-q debug@head -l nodes=1:ppn=2:gpus=1:shared", "gpu_mode may be exclusive"),
+        ("-L tasks=1:gpus=1 -l other=gpu_mode=typo", "is not a GPU mode"),
+    ] {
+        filter(&node, &format!("{options} job.sh"), "date\n").exits(255).says(why);
+        filter(&node, "job.sh", &format!("#!/bin/sh\r\n#PBS {options}\r\n")).exits(255).says(why);
+    }
+}
+
+#[test]
+fn only_what_qsub_would_obey_counts() {
+    let node = site(POLICY);
+    let bad = "#PBS -l nodes=1:gpus=1,other=gpu_mode=typo\n";
+    for (arguments, script) in [
+        ("-l other=gpu_mode=shared", bad),
+        ("-l nodes=1", bad),
+        ("-C job.sh", bad),
+        ("", &format!("date\n{bad}")),
+        ("--help -l other=gpu_mode=typo", ""),
+    ] {
+        let ran = filter(&node, arguments, script).exits(0);
+        assert_eq!((&*ran.stdout, &*ran.stderr), (script, ""));
+    }
+}
+
+#[test]
+fn the_script_gets_through_unchanged_whatever_is_broken() {
+    let node = site("broken");
+    let script =
+        [b"#PBS -l nodes=1:gpus=1\r\n", &b"echo \xff\0\n".repeat(300_000)[..], b"end"].concat();
+    for gpumode in [&*command_text(&node), "/no/such/gpumode", "false"] {
+        let ran = filter_with(&node, gpumode, "job.sh", &script);
+        assert!(ran.status.success() && ran.stdout == script, "{gpumode}");
+    }
+    let script = format!("#PBS -l nodes=1:gpus=1\n{}end", "date\n".repeat(300_000));
+    let ran = run_with_input(&node, "submit-filter", &script).exits(0).says("accepted unchecked");
+    assert!(ran.stdout == script);
+}
