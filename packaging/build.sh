@@ -35,7 +35,7 @@ put() {
 # put_folder FOLDER PLACE: without what a build or a test has left in it.
 put_folder() {
     mkdir -p "$TREE/$2"
-    tar -c -C "$1" --exclude=__pycache__ --exclude='*.so' --exclude='*.o' --exclude='.?*' . |
+    tar -c -C "$1" --exclude=__pycache__ --exclude='*.so' --exclude='*.o' --exclude='.[!/]*' . |
         tar -x -C "$TREE/$2" --no-same-owner
 }
 
