@@ -26,9 +26,21 @@ impl Sandbox {
         let syslog = Syslog::listen(&folder.path().join("syslog.socket"));
         let sandbox = Self { syslog, script, running: None, folder };
         make_folder(&sandbox.path("etc"));
-        fs::copy(BINARY, sandbox.path("gpumode")).unwrap();
-        chmod(&sandbox.path("gpumode"), 0o755);
+        // In a process of its own, or another test's fork could keep the copy open and busy.
+        let mut install = Command::new("install");
+        Ran::from(install.arg(BINARY).arg(sandbox.path("gpumode")).output().unwrap()).exits(0);
+        for scheduler in ["slurm", "pbs", "torque", "gridengine"] {
+            sandbox.instructions(scheduler);
+        }
         sandbox
+    }
+
+    /// Has `setup` write its files to hooks/ here, and returns the lines that it says to type.
+    pub fn instructions(&self, scheduler: &str) -> Vec<String> {
+        let mut setup = Command::new(self.path("gpumode"));
+        setup.args(["setup", scheduler, "--dir"]).arg(self.path("hooks"));
+        let printed = Ran::from(setup.output().unwrap()).exits(0).stdout;
+        printed.lines().filter_map(|line| line.strip_prefix("    ")).map(Into::into).collect()
     }
 
     /// A node's GPUs, in the folder that it sees as /etc/gpumode.
@@ -56,10 +68,13 @@ impl Sandbox {
         self.folder().join(name)
     }
 
-    /// One of the files in hooks/, with the binary where it is here.
+    /// One of the files in hooks/, as `setup` wrote it for the binary here.
     pub fn shipped(&self, name: &str) -> String {
-        let text = fs::read_to_string(repository(&format!("hooks/{name}"))).unwrap();
-        text.replace("/usr/bin", self.folder().to_str().unwrap())
+        fs::read_to_string(self.path("hooks").join(name)).unwrap_or_else(|_| {
+            // One that is not embedded fails a test of its own, and need not fail these too.
+            let text = fs::read_to_string(repository(&format!("hooks/{name}"))).unwrap();
+            text.replace("/usr/bin", self.folder().to_str().unwrap())
+        })
     }
 
     /// Runs shell text as `root`, as `user`, or under Slurm as the user on `n1` or `n2`.

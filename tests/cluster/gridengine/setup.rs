@@ -1,6 +1,29 @@
 //! `setup` and `doctor`, against the cell.
 
 use super::Cell;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn setups_commands_wire_in_a_cell_that_has_nothing_of_ours() {
+    let cell = Cell::start("root", |text| text);
+    cell.root(
+        "qconf -rattr exechost complex_values NONE node1 && qconf -mattr queue prolog NONE gpu.q && \
+         qconf -mattr queue epilog NONE gpu.q && qconf -sc | grep -v ^gpu >bare && qconf -Mc bare",
+    )
+    .exits(0);
+    cell.root("gpumode doctor").exits(1).says("there is no complex gpu").says("is not set");
+
+    for line in cell.instructions("gridengine").iter().filter(|line| line.contains("qconf")) {
+        cell.root(&line.replace("COUNT", "4").replace("HOST", "node1").replace("QUEUE", "gpu.q"))
+            .exits(0);
+    }
+    cell.root("gpumode doctor").says("Errors: 0. Warnings: 0.");
+    let id = cell.run("-l gpu=1,gpu_mode=shared", "");
+    assert_eq!(cell.gpus.minors_in(S), cell.visible(&id));
+    cell.let_finish(&id);
+    cell.assert_settles();
+}
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
@@ -11,7 +34,7 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
 
     let save = "qconf -sq gpu.q >queue && qconf -sc >complexes";
     let mend = "qconf -Mq queue && qconf -Mc complexes && \
-                qconf -rattr exechost complex_values gpu=4,gpu_mode=unset node1";
+                qconf -mattr exechost complex_values gpu=4,gpu_mode=unset node1";
     cell.root(save).exits(0);
     for (change, status, said) in [
         ("qconf -mattr queue epilog NONE gpu.q@node1", 1, "the epilog of gpu.q is not set"),

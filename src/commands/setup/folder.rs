@@ -1,0 +1,85 @@
+//! The folder that `setup --dir` writes, where a site's own edits are never lost.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{SetupError, cannot};
+use crate::{files, trust};
+
+/// The checksum of each file as it was written, which tells an older release's from an edited one.
+const MANIFEST: &str = ".written-by-gpumode.json";
+const LARGEST_FILE: u64 = 1024 * 1024;
+
+pub enum Written {
+    Anew,
+    Already,
+    /// As `NAME.new`, since the file is the site's.
+    Beside,
+}
+
+pub struct Folder {
+    path: PathBuf,
+    checksums: BTreeMap<String, u32>,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, SetupError> {
+        make_folder(path)?;
+        // Without it, every file that differs counts as edited.
+        let manifest = files::read(&path.join(MANIFEST), LARGEST_FILE).unwrap_or_default();
+        let checksums = serde_json::from_slice(&manifest).unwrap_or_default();
+        Ok(Self { path: path.to_owned(), checksums })
+    }
+
+    pub fn write(&mut self, name: &str, text: &str, mode: u32) -> Result<Written, SetupError> {
+        let path = self.path.join(name);
+        make_folder(path.parent().unwrap_or(&self.path))?;
+        let present = files::if_present(path.symlink_metadata()).map_err(cannot("read", &path))?;
+        let is_plain_file = present.as_ref().is_some_and(fs::Metadata::is_file);
+        let found = files::read(&path, LARGEST_FILE).ok().filter(|_| is_plain_file);
+        let is_ours = |bytes: &Vec<u8>| self.checksums.get(name) == Some(&checksum(bytes));
+
+        let written = if found.as_deref() == Some(text.as_bytes()) {
+            fs::set_permissions(&path, Permissions::from_mode(mode)).map(|()| Written::Already)
+        } else if present.is_none() || found.as_ref().is_some_and(is_ours) {
+            replace(&path, text, mode).map(|()| Written::Anew)
+        } else {
+            let beside = self.path.join(format!("{name}.new"));
+            replace(&beside, text, mode).map_err(cannot("write", &beside))?;
+            return Ok(Written::Beside);
+        };
+        let written = written.map_err(cannot("write", &path))?;
+        self.checksums.insert(name.to_owned(), checksum(text.as_bytes()));
+        let manifest = self.path.join(MANIFEST);
+        files::replace_json(&manifest, &self.checksums).map_err(cannot("write", &manifest))?;
+        Ok(written)
+    }
+}
+
+fn make_folder(path: &Path) -> Result<(), SetupError> {
+    if !trust::exists(path)? {
+        DirBuilder::new().recursive(true).mode(0o755).create(path).map_err(cannot("make", path))?;
+        // In a folder such as /tmp, someone else may have been quicker.
+        trust::exists(path)?;
+    }
+    Ok(())
+}
+
+/// By rename, since a job may be running the old one.
+fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+    let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
+    let mut file = File::create_new(&draft)?;
+    file.write_all(text.as_bytes())
+        .and_then(|()| file.set_permissions(Permissions::from_mode(mode)))
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
+}

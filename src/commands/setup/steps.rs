@@ -1,0 +1,196 @@
+//! The instructions. Whatever is to be typed or pasted is indented, and nothing else is.
+
+use clap::ValueEnum;
+
+use super::Scheduler;
+use super::installation::Installation;
+use super::shipped::settings;
+
+#[derive(Default)]
+struct Steps {
+    paragraphs: Vec<String>,
+    numbered: usize,
+}
+
+impl Steps {
+    fn needed(&mut self, what: &str, lines: &[String]) {
+        self.numbered += 1;
+        self.add(format!("{}. {what}:", self.numbered), lines);
+    }
+
+    fn optional(&mut self, what: &str, lines: &[String]) {
+        self.add(format!("Optional: {what}:"), lines);
+    }
+
+    fn add(&mut self, heading: String, lines: &[String]) {
+        let lines: String = lines.iter().map(|line| format!("\n    {line}")).collect();
+        self.paragraphs.push(format!("{heading}\n{lines}"));
+    }
+}
+
+pub fn text(scheduler: Scheduler, here: &Installation, has_files: bool) -> String {
+    let name = scheduler.to_possible_value().map(|value| value.get_name().to_owned());
+    let (name, gpumode, hooks) = (name.unwrap_or_default(), here.command(), &here.hooks);
+    let mut steps = Steps::default();
+    // Slurm alone can run the binary without any file of ours.
+    let needs_files = scheduler != Scheduler::Slurm || here.config.is_some();
+    let write_files = [format!("{gpumode} setup {name} --dir {hooks}")];
+    if needs_files && !has_files {
+        steps.needed("Write the hook files", &write_files);
+    }
+    let mut paths = vec![here.binary.clone()];
+    paths.extend(here.config.clone());
+    if scheduler == Scheduler::Slurm && here.config.is_some() {
+        paths.push(here.program());
+    }
+    steps.needed("See that every node that runs jobs, with GPUs or without, has", &paths);
+    let (needed, optional): (Part, Part) = match scheduler {
+        Scheduler::Slurm => (slurm, slurm_options),
+        Scheduler::Pbs => (pbs, |_, _| {}),
+        Scheduler::Torque => (torque, torque_options),
+        Scheduler::GridEngine => (grid_engine, grid_engine_options),
+    };
+    needed(&mut steps, here);
+    steps.needed("Check a GPU node, as root", &[format!("{gpumode} doctor --scheduler {name}")]);
+    if !needs_files && !has_files {
+        steps.optional("write the files that the rest needs", &write_files);
+    }
+    optional(&mut steps, here);
+    common_options(&mut steps, here);
+    steps.paragraphs.join("\n\n")
+}
+
+type Part = fn(&mut Steps, &Installation);
+
+fn slurm(steps: &mut Steps, here: &Installation) {
+    let what = format!(
+        "Add to slurm.conf (to keep hooks of your own, adapt the scripts in {}/slurm)",
+        here.hooks
+    );
+    steps.needed(&what, &settings(Scheduler::Slurm, "slurm/slurm.conf", here));
+    steps.needed("Have Slurm read it", &["scontrol reconfigure".to_owned()]);
+}
+
+fn slurm_options(steps: &mut Steps, here: &Installation) {
+    let slurm = format!("{}/slurm", here.hooks);
+    steps.optional(
+        "for --gpu_cmode, build the plugin, and again for each release of Slurm",
+        &[format!("make -C {slurm}/spank")],
+    );
+    steps.add(
+        "Put it on the login nodes too, and add to plugstack.conf:".to_owned(),
+        &[format!("optional {slurm}/spank/gpu_cmode.so gpumode={}", here.program())],
+    );
+    steps.optional(
+        "to refuse bad requests at submission, set JobSubmitPlugins=lua, and on the controller\n\
+         (if it has a job_submit.lua, add the calls from ours to that)",
+        &[
+            format!("install -m 644 {slurm}/gpumode.lua /etc/slurm/"),
+            format!("cp -n {slurm}/job_submit.lua /etc/slurm/"),
+        ],
+    );
+    steps.optional(
+        "to keep each node's GPU features true, add to slurm.conf",
+        &[format!("HealthCheckProgram={slurm}/health-check.sh"), "HealthCheckInterval=300".into()],
+    );
+}
+
+fn pbs(steps: &mut Steps, here: &Installation) {
+    steps.needed(
+        "Unless PBS has ngpus, define it, and add it to resources: in sched_config",
+        &["qmgr -c 'create resource ngpus type=long, flag=nh'".to_owned()],
+    );
+    steps.needed(
+        "Have PBS name each job's GPUs: give each its own vnode with a gpu_id, or set\n\
+         cgroup.devices.enabled in the configuration of the stock hook, and run",
+        &["qmgr -c 'set hook pbs_cgroups enabled = true'".to_owned()],
+    );
+    steps.needed(
+        "On the server, which needs the binary too, import the hooks as root",
+        &[format!("cd {}/pbs && qmgr < install.qmgr", here.hooks)],
+    );
+}
+
+fn torque(steps: &mut Steps, here: &Installation) {
+    let scripts = ["prologue", "epilogue", "prologue.parallel", "epilogue.parallel"];
+    let copy = |name| format!("cp -n {}/torque/{name} /var/spool/torque/mom_priv/", here.hooks);
+    steps.needed(
+        "On every node, as root (to a script that exists, add the line from ours instead: last in\n\
+         a prologue, and first, without exec, in an epilogue)",
+        &scripts.map(copy),
+    );
+    let config = here.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH);
+    steps.needed(
+        &format!(
+            "Start {config} with the mode of an idle GPU (or, if the mom was built without\n\
+             NVML, with torque.mom_sets_mode = false)"
+        ),
+        &[r#"idle_mode = "exclusive""#.to_owned()],
+    );
+}
+
+fn torque_options(steps: &mut Steps, here: &Installation) {
+    steps.optional(
+        "to refuse bad requests at submission, add to torque.cfg on every submit host",
+        &[format!("SUBMITFILTER {}/torque/submit-filter", here.hooks)],
+    );
+}
+
+fn add_complexes(file: &str) -> String {
+    format!("{{ qconf -sc; cat {file}; }} >all-complexes && qconf -Mc all-complexes")
+}
+
+fn grid_engine(steps: &mut Steps, here: &Installation) {
+    let complexes = add_complexes(&format!("{}/gridengine/complexes", here.hooks));
+    steps.needed(
+        "As a manager, add the complexes (from the file, drop any that you have)",
+        &[complexes],
+    );
+    let value = |line: &String| match line.split_whitespace().next() {
+        Some("gpu") | None => "gpu=COUNT".to_owned(),
+        Some(name) => format!("{name}=unset"),
+    };
+    let values = settings(Scheduler::GridEngine, "gridengine/complexes", here);
+    let values: Vec<String> = values.iter().map(value).collect();
+    steps.needed(
+        "For each HOST, with the COUNT of its GPUs (it must be a submit or an admin host)",
+        &[format!("qconf -mattr exechost complex_values {} HOST", values.join(","))],
+    );
+    let entries = settings(Scheduler::GridEngine, "gridengine/queue", here);
+    let entries = entries.iter().filter_map(|line| line.split_once(' '));
+    let commands =
+        entries.map(|(name, entry)| format!("qconf -mattr queue {name} '{entry}' QUEUE"));
+    steps.needed(
+        "For each QUEUE on those hosts (this replaces its prolog and epilog, and qrsh then needs\n\
+         admin_user root)",
+        &commands.collect::<Vec<_>>(),
+    );
+}
+
+fn grid_engine_options(steps: &mut Steps, here: &Installation) {
+    let hooks = &here.hooks;
+    steps.optional(
+        "to refuse bad requests at submission, set with qconf -mconf",
+        &[format!("jsv_url {hooks}/gridengine/jsv")],
+    );
+    steps.optional(
+        "to have each host report its GPUs, run the first line, and set the second with\n\
+         qconf -mconf HOST",
+        &[
+            add_complexes(&format!("{hooks}/sensor/complexes")),
+            format!("load_sensor {hooks}/sensor/load-sensor"),
+        ],
+    );
+}
+
+fn common_options(steps: &mut Steps, here: &Installation) {
+    let (binary, bin, hooks) = (&here.binary, here.bin(), &here.hooks);
+    steps.optional(
+        "for qgpumode and qgpureset, unless the package has made these links",
+        &["qgpumode", "qgpureset"].map(|name| format!("ln -s {binary} {bin}/{name}")),
+    );
+    steps.optional(
+        "to let the group gpuops run those through sudo",
+        &[format!("visudo -cf {hooks}/sudo/gpumode && cp -n {hooks}/sudo/gpumode /etc/sudoers.d/")],
+    );
+}
