@@ -77,7 +77,7 @@ Examples:
         json: bool,
     },
 
-    /// Finish restores that failed, and drop records from earlier boots
+    /// Restore what is provably stale, and bring idle GPUs to their idle state
     #[command(after_help = "\
 Examples:
   gpumode recover
@@ -90,6 +90,13 @@ Examples:
 Example:
   gpumode sweep --scheduler pbs -- 17.head 18[2].head")]
     Sweep(SweepArgs),
+
+    Set(commands::set::Args),
+    Check(commands::check::Args),
+    History(commands::history::Args),
+    Metrics(commands::metrics::Args),
+    JobEnv(commands::job_env::Args),
+    Step(commands::step::Args),
 
     Validate(commands::validate::Args),
     Jsv(commands::jsv::Args),

@@ -56,6 +56,14 @@ pub fn run() -> u8 {
         Command::Status { json } => on_site(&cli.site, |site| status::run(json, site)),
         Command::Recover(args) => on_site(&cli.site, |site| recover::run(&args, site)),
         Command::Sweep(args) => on_site(&cli.site, |site| sweep::run(&args, site)),
+        Command::Set(args) => on_site(&cli.site, |site| commands::set::run(&args, site)),
+        Command::Check(args) => commands::check::run(&args, &cli.site),
+        Command::History(args) => on_site(&cli.site, |site| commands::history::run(&args, site)),
+        Command::Metrics(args) => on_site(&cli.site, |site| commands::metrics::run(&args, site)),
+        Command::JobEnv(args) => {
+            on_site(&cli.site, |site| commands::job_env::run(&args, site, &environment))
+        }
+        Command::Step(args) => on_site(&cli.site, |site| commands::step::run(&args, site)),
         Command::Validate(args) => commands::validate::run(&args, &cli.site),
         Command::Jsv(args) => commands::jsv::run(&args, &cli.site),
         Command::SubmitFilter(args) => commands::submit_filter::run(&args, &cli.site),
@@ -85,6 +93,7 @@ fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
         (Some("epilog"), _) => Stage::Epilog,
         (None, Some(Context::Node(stage))) => stage,
         (Some("task-prolog"), _) | (None, Some(Context::TaskProlog)) => return 0,
+        (Some("check"), _) => return commands::check::UNKNOWN,
         _ => return USAGE,
     };
     let value = |option: &str| {

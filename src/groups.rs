@@ -1,13 +1,13 @@
 //! Which Unix groups a job's owner belongs to.
 
 use std::ffi::CString;
-use std::sync::mpsc;
-use std::thread;
+
 use std::time::Duration;
 
 use nix::unistd::{Gid, Group, User, getgrouplist};
 
 use crate::job::Job;
+use crate::patience;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the name service did not say which groups the user is in, so no group's policy applies")]
@@ -16,16 +16,14 @@ pub struct NoAnswer;
 /// Those of `groups`, given by name or number, that the job's owner is in.
 ///
 /// The name service may be remote, and its outage must not use up the deadline and drain the
-/// cluster. So it gets a thread, which is left behind after `patience`.
-pub fn of(job: &Job, groups: Vec<String>, patience: Duration) -> Result<Vec<String>, NoAnswer> {
+/// cluster.
+pub fn of(job: &Job, groups: Vec<String>, time: Duration) -> Result<Vec<String>, NoAnswer> {
     if groups.is_empty() {
         return Ok(groups);
     }
     let (user, gid) = (job.user.clone(), job.gid);
-    let (sender, answer) = mpsc::channel();
-    let ask = move || drop(sender.send(look_up(user.as_deref(), gid, groups)));
-    thread::Builder::new().spawn(ask).map_err(|_| NoAnswer)?;
-    answer.recv_timeout(patience).map_err(|_| NoAnswer)?.map_err(|_| NoAnswer)
+    let answer = patience::within(time, move || look_up(user.as_deref(), gid, groups));
+    answer.and_then(Result::ok).ok_or(NoAnswer)
 }
 
 fn look_up(user: Option<&str>, gid: Option<u32>, groups: Vec<String>) -> nix::Result<Vec<String>> {

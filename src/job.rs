@@ -63,6 +63,7 @@ pub struct Job {
     pub queue: Option<String>,
     /// A path that the scheduler removes when the job is over.
     pub alive_while: Option<PathBuf>,
+    pub slurm_conf: Option<PathBuf>,
 }
 
 impl Job {
@@ -76,6 +77,7 @@ impl Job {
             gid: None,
             queue: None,
             alive_while: None,
+            slurm_conf: None,
         }
     }
 }

@@ -4,6 +4,8 @@
 //! The interface is the command line: this library exists only so that the binary, the manuals
 //! and the fuzzer can share the code. docs/architecture.md is the map of the modules.
 
+mod accounts;
+mod audit;
 mod cap;
 mod cli;
 mod commands;
@@ -15,21 +17,28 @@ mod facts;
 mod files;
 mod gpu;
 mod groups;
+mod history;
 mod job;
 mod limits;
+mod meter;
 mod mode;
+mod mps;
 mod node;
 mod output;
 mod parallel;
+mod patience;
 mod policy;
+mod process;
 mod program;
 mod remote;
 mod report;
 mod request;
 mod scheduler;
+mod setting;
 mod site;
 mod spool;
 mod submit;
+mod survey;
 mod sys;
 mod syslog;
 mod text;

@@ -22,6 +22,8 @@ pub struct UnknownMode(String);
 
 impl Mode {
     pub const ALL: [Self; 3] = [Self::Shared, Self::Exclusive, Self::Prohibited];
+    pub const WITHDRAWN: &str =
+        "exclusive_thread no longer exists in the driver, so it means exclusive";
 
     /// Whether the word names exclusive-thread, which drivers no longer have.
     pub fn is_withdrawn(word: &str) -> bool {

@@ -6,6 +6,9 @@ use std::thread::{self, Builder};
 /// Like `map`, with a thread for each item. A GPU that has been idle takes seconds to wake, and
 /// eight in a row would use up the deadline.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    if let [only] = items {
+        return vec![work(only)];
+    }
     let work = &work;
     thread::scope(|scope| {
         let spawn = |item| Builder::new().spawn_scoped(scope, move || work(item));

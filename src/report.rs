@@ -4,8 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{Gpu, GpuUuid, PciId};
-use crate::mode::Mode;
+use crate::gpu::{GpuUuid, PciId};
+use crate::job::JobId;
+use crate::meter::Usage;
+use crate::setting::State;
+use crate::spool::{Holder, Record};
 use crate::syslog::Severity;
 use crate::text;
 
@@ -23,6 +26,18 @@ pub enum Outcome {
     Fault,
 }
 
+impl Outcome {
+    /// As the log and the history have it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Refused => "refused",
+            Self::Shortage => "requeued",
+            Self::Fault => "fault",
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The scheduler's names for the job's GPUs.
@@ -30,6 +45,7 @@ pub enum Event {
     /// See `Claim::partial_view`.
     PartialView(Vec<u32>),
     Settled(Change),
+    Left(Departure),
     /// For the job's owner.
     Notice(String),
     /// For the job's owner too, but true only while other jobs share the GPU.
@@ -50,14 +66,14 @@ impl Event {
         Self::Refusal(format!("request refused: {cause}"))
     }
 
-    /// Only a user who asked for a mode needs to hear that a GPU cannot take one.
+    /// Only a user who asked for a setting needs to hear that a GPU cannot take it.
     pub fn skipped(why: impl ToString, has_asked: bool) -> Self {
         if has_asked { Self::Notice(why.to_string()) } else { Self::Remark(why.to_string()) }
     }
 
     fn message(&self) -> Option<&str> {
         match self {
-            Self::Assigned(_) | Self::PartialView(_) | Self::Settled(_) => None,
+            Self::Assigned(_) | Self::PartialView(_) | Self::Settled(_) | Self::Left(_) => None,
             Self::Notice(text)
             | Self::Overruled(text)
             | Self::Remark(text)
@@ -74,13 +90,43 @@ pub struct Change {
     pub uuid: GpuUuid,
     pub minor: Option<u32>,
     pub pci: Option<PciId>,
-    pub before: Mode,
-    pub after: Mode,
+    pub before: State,
+    pub after: State,
+    /// It is a rollback.
+    pub undoes: bool,
 }
 
 impl Change {
-    pub fn of(gpu: &Gpu, before: Mode, after: Mode) -> Self {
-        Self { uuid: gpu.uuid.clone(), minor: gpu.minor, pci: gpu.pci, before, after }
+    pub fn of(record: &Record, before: State, after: State, undoes: bool) -> Self {
+        Self {
+            uuid: record.uuid.clone(),
+            minor: record.minor,
+            pci: record.pci,
+            before,
+            after,
+            undoes,
+        }
+    }
+}
+
+/// A job's leaving one GPU.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Departure {
+    pub uuid: GpuUuid,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    pub scheduler: String,
+    pub job: JobId,
+    pub owner: Option<String>,
+    pub usage: Usage,
+    pub is_restored: bool,
+}
+
+impl Departure {
+    pub fn of(record: &Record, holder: &Holder, usage: Usage, is_restored: bool) -> Self {
+        let Holder { scheduler, job, owner, .. } = holder.clone();
+        let (uuid, minor, pci) = (record.uuid.clone(), record.minor, record.pci);
+        Self { uuid, minor, pci, scheduler, job, owner, usage, is_restored }
     }
 }
 
@@ -135,15 +181,27 @@ impl Report {
         })
     }
 
-    /// By device number, since threads report in any order. A GPU's own changes keep theirs.
+    /// By device number, since threads report in any order. A GPU is reported after each setting,
+    /// in case the worker gets no further, and only its last word counts.
     pub fn changes(&self) -> Vec<&Change> {
-        let changes = self.events.iter().filter_map(|event| match event {
+        let changes = self.events.iter().rev().filter_map(|event| match event {
             Event::Settled(change) => Some(change),
             _ => None,
         });
         let mut changes: Vec<&Change> = changes.collect();
-        changes.sort_by_key(|change| change.minor);
+        changes.sort_by_key(|change| (change.minor, &change.uuid, change.undoes));
+        changes.dedup_by_key(|change| (&change.uuid, change.undoes));
         changes
+    }
+
+    pub fn departures(&self) -> impl Iterator<Item = &Departure> {
+        let departures = self.events.iter().filter_map(|event| match event {
+            Event::Left(departure) => Some(departure),
+            _ => None,
+        });
+        let mut departures: Vec<&Departure> = departures.collect();
+        departures.sort_by_key(|departure| departure.minor);
+        departures.into_iter()
     }
 
     /// Everything there is to say, causes first, and each thing once.
@@ -160,13 +218,13 @@ impl Report {
 
     /// The run's line for syslog. `subject` says what ran, and for whom.
     pub fn log_line(&self, subject: &str) -> (Severity, String) {
-        let (severity, outcome) = match self.outcome() {
-            Outcome::Fault => (Severity::Error, "fault"),
-            Outcome::Refused => (Severity::Notice, "refused"),
-            Outcome::Shortage => (Severity::Warning, "requeued"),
-            Outcome::Done if self.all_messages().is_empty() => (Severity::Info, "done"),
-            Outcome::Done => (Severity::Warning, "done"),
+        let severity = match self.outcome() {
+            Outcome::Fault => Severity::Error,
+            Outcome::Refused => Severity::Notice,
+            Outcome::Done if self.all_messages().is_empty() => Severity::Info,
+            Outcome::Done | Outcome::Shortage => Severity::Warning,
         };
+        let outcome = self.outcome().word();
         let changes: Vec<String> = self.changes().iter().map(ToString::to_string).collect();
         let assigned = self.events.iter().find_map(|event| match event {
             Event::Assigned(names) => Some(names),

@@ -9,11 +9,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cli::SiteArgs;
-use crate::config::{self, Config, ConfigError};
+use crate::config::{self, Config, ConfigError, Mps};
 use crate::gpu::{Host, Machine, SimulatedNode, SimulatorError};
+use crate::mps;
 use crate::node::Node;
 use crate::report::{Event, Report};
-use crate::spool::Spool;
+use crate::spool::{Files, Spool};
 use crate::syslog::Syslog;
 use crate::worker::{self, Deadline, Sender, WorkerError};
 
@@ -37,10 +38,16 @@ impl Site {
             None => PathBuf::from(config::DEFAULT_PATH),
         };
         let config_path = args.config.clone().unwrap_or(usual_config);
-        let (config, config_error) = Config::load(&config_path, args.config.is_some());
+        let (mut config, config_error) = Config::load(&config_path, args.config.is_some());
         // Whatever the configuration says, a simulation stays in its folder.
         let (spool, syslog) = match &args.simulate {
-            Some(folder) => (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog"))),
+            Some(folder) => {
+                let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
+                config.history_file = folder.join("history.jsonl");
+                config.mps =
+                    Mps { program: Some(folder.join(mps::CONTROL)), folder: folder.join("mps") };
+                (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog")))
+            }
             None => (Spool::at(&config.spool_dir), Syslog::Socket(config.syslog_socket.clone())),
         };
         let deadline = Deadline::after(start, config.timeout);
@@ -80,12 +87,11 @@ impl Site {
         let (events, finished) = self.with_machine(|machine, events| {
             let node = Node {
                 machine,
-                spool: &self.spool,
-                idle_mode: self.config.idle_mode,
-
+                records: &Files { spool: &self.spool, dry_run },
+                config: &self.config,
                 dry_run,
                 deadline: self.deadline,
-                events,
+                events: &|event| events.send(event),
             };
             if let Err(fault) = work(&node) {
                 events.send(Event::fault(fault));

@@ -1,16 +1,19 @@
-//! The only `unsafe` code in gpumode: an isolated child process, and signal handling.
+//! The only `unsafe` code in gpumode: child processes, and signals.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::{self, ForkResult, Pid};
+use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
 
 /// Time for a run that has reached its deadline to say so.
 const GRACE_SECONDS: u64 = 2;
@@ -36,6 +39,32 @@ pub fn ignore_jobs_signals() {
         // SAFETY: this installs no handler.
         let _ = unsafe { signal(each, SigHandler::SigIgn) };
     }
+}
+
+/// Signals the process whose /proc folder this is, and never another that has its id since.
+pub fn signal_by_descriptor(process: BorrowedFd, signal: Signal) -> nix::Result<()> {
+    let (descriptor, no_details) = (process.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
+    // SAFETY: the call takes two numbers, a pointer that may be null, and flags.
+    let sent = unsafe {
+        libc::syscall(libc::SYS_pidfd_send_signal, descriptor, signal as libc::c_int, no_details, 0)
+    };
+    Errno::result(sent).map(drop)
+}
+
+/// Has the command run as this user for good, in a session of its own.
+pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: &[u32]) {
+    let groups: Vec<Gid> = groups.iter().copied().map(Gid::from_raw).collect();
+    let become_user = move || {
+        unistd::setsid()?;
+        // Anyone else can only be themselves, which the last call sees to.
+        if unistd::geteuid().is_root() {
+            unistd::setgroups(&groups)?;
+            unistd::setgid(Gid::from_raw(gid))?;
+        }
+        Ok(unistd::setuid(Uid::from_raw(uid))?)
+    };
+    // SAFETY: between fork and exec it only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(become_user) };
 }
 
 /// Runs `child` in a new process that has an empty environment, /dev/null for its standard

@@ -45,6 +45,10 @@ pub fn choices(items: &[impl ToString]) -> String {
     }
 }
 
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
 /// The items of a list, separated by commas or spaces except between square brackets.
 pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut in_brackets = false;

@@ -98,10 +98,19 @@ impl Walk<'_> {
 
 fn refuse_writable(path: &Path, metadata: &Metadata) -> Result<(), TrustError> {
     let mode = metadata.mode() & 0o7777;
-    if mode & OTHER_WRITE != 0 || (mode & GROUP_WRITE != 0 && !is_private_group(metadata.gid())) {
+    let is_group_trusted =
+        || is_private_group(metadata.gid()) || is_log_daemons(path, metadata.gid());
+    if mode & OTHER_WRITE != 0 || (mode & GROUP_WRITE != 0 && !is_group_trusted()) {
         return Err(TrustError::Writable { path: path.to_owned(), mode });
     }
     Ok(())
+}
+
+/// Ubuntu lets its log daemon write /var/log.
+fn is_log_daemons(path: &Path, gid: u32) -> bool {
+    let is_syslog = |group: Group| group.name == "syslog";
+    path == Path::new("/var/log")
+        && Group::from_gid(Gid::from_raw(gid)).is_ok_and(|group| group.is_some_and(is_syslog))
 }
 
 /// Many distributions give each user a group of their own and a umask of 002. Root gets no such

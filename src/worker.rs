@@ -41,6 +41,11 @@ impl Deadline {
     pub fn time_left(self) -> Duration {
         self.at.saturating_duration_since(Instant::now())
     }
+
+    /// One of `parts` of the time left, and no more than `most`.
+    pub fn share(self, parts: u32, most: Duration) -> Duration {
+        (self.time_left() / parts).min(most)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

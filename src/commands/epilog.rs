@@ -1,10 +1,13 @@
 //! `gpumode epilog`
 
+use super::release;
 use crate::job::Job;
+use crate::meter::Usage;
 use crate::node::Leavers;
 use crate::report::{Event, Report};
 use crate::scheduler::{Claim, Gpus, Scheduler};
 use crate::site::Site;
+use crate::text;
 
 pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
     let leavers = Leavers::Job(job);
@@ -16,7 +19,7 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
     }
     site.with_node(dry_run, |node| {
         // Restoring comes first, whatever else is wrong.
-        let released = node.release(&leavers).err().map(Event::fault);
+        let released = release(site, node, &leavers).err().map(Event::fault);
         let faults: Vec<Event> =
             site.config_error.iter().map(Event::fault).chain(released).collect();
         let has_no_nvidia_gpus = || {
@@ -26,8 +29,16 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
             )
         };
         if !faults.is_empty() && !has_no_nvidia_gpus() {
-            faults.into_iter().for_each(|fault| node.events.send(fault));
+            faults.into_iter().for_each(|fault| node.send(fault));
         }
         Ok(())
     })
+}
+
+/// What the job's GPUs used, in one line. `None` if it had none.
+pub fn energy_summary(report: &Report) -> Option<String> {
+    let usage =
+        report.departures().map(|departure| departure.usage.clone()).reduce(Usage::beside)?;
+    let gpus = text::counted(report.departures().count(), "GPU");
+    Some(format!("{gpus} for {:.0} s: {usage}", usage.seconds?))
 }

@@ -6,11 +6,11 @@ use super::{announce, epilog, print_changes, prolog};
 use crate::cli::{HookArgs, SiteArgs};
 use crate::config::{Config, OnFault};
 use crate::environment::Environment;
-use crate::job::Job;
+use crate::history::Run;
 use crate::report::{Event, Outcome, Report};
 use crate::scheduler::{self, Scheduler, Stage};
 use crate::site::Site;
-use crate::{output, sys, text};
+use crate::{output, sys};
 
 /// With a `usage_error`, the arguments are only as much as could be made out.
 pub fn run(
@@ -57,11 +57,15 @@ impl Hook<'_> {
         let status = self.exit_status(outcome, &site.config);
         // Standard output may be a pipe that the user has filled.
         sys::exit_after(site.deadline.time_left(), status);
-        let subject = job.map_or_else(|_| self.stage.to_string(), |job| self.subject(&job));
+
         if self.dry_run {
             print_changes(&report, self.dry_run);
         }
-        announce(site, &subject, &report, self.dry_run);
+        let run = Run { action: &self.stage.to_string(), job: job.as_ref().ok(), ..Run::default() };
+        announce(site, &run, "", &report, self.dry_run);
+        if self.stage == Stage::Epilog && site.config.energy_summary {
+            epilog::energy_summary(&report).map(output::signed).into_iter().for_each(output::print);
+        }
         status
     }
 
@@ -71,21 +75,5 @@ impl Hook<'_> {
             Outcome::Fault if self.scheduler.users_share_in_faults().is_some() => Outcome::Refused,
             outcome => outcome,
         })
-    }
-
-    fn subject(&self, job: &Job) -> String {
-        let is_plain =
-            |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
-        let user = job.user.as_deref().map(|name| match is_plain(name) {
-            true => text::escaped(name),
-            false => text::quoted(name),
-        });
-        format!(
-            "{} scheduler={} job={} user={}",
-            self.stage,
-            job.scheduler,
-            job.id,
-            output::or_dash(user)
-        )
     }
 }

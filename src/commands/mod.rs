@@ -1,16 +1,22 @@
 //! One file for each command. Each returns the process's exit status.
 
+pub mod check;
 pub mod doctor;
 mod epilog;
 pub mod features;
+pub mod history;
 pub mod hook;
+pub mod job_env;
 pub mod jsv;
 pub mod load_sensor;
+pub mod metrics;
 mod prolog;
 pub mod qgpu;
 pub mod recover;
+pub mod set;
 pub mod setup;
 pub mod status;
+pub mod step;
 pub mod submit_filter;
 pub mod sweep;
 pub mod task_prolog;
@@ -18,7 +24,10 @@ pub mod validate;
 
 use anstyle::Style;
 
+use crate::audit;
 use crate::cli::SiteArgs;
+use crate::history::Run;
+use crate::node::{Leavers, Node, NodeError};
 use crate::output::{self, Table, or_dash};
 use crate::report::{Outcome, Report};
 use crate::site::Site;
@@ -36,13 +45,27 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&Site) -> u8) -> u8 {
     }
 }
 
+/// Takes jobs off their GPUs, and drops what was still to be told to them.
+fn release(site: &Site, node: &Node, leavers: &Leavers) -> Result<(), NodeError> {
+    node.release(leavers)?;
+    for note in site.spool.notes().iter().filter(|_| !node.dry_run) {
+        if leavers.include(&note.scheduler, &note.job) {
+            site.spool.remove_note(&note.scheduler, &note.job)?;
+        }
+    }
+    Ok(())
+}
+
 /// Says what a run has to say, and unless it was a dry run logs it.
-fn announce(site: &Site, subject: &str, report: &Report, dry_run: bool) {
+fn announce(site: &Site, run: &Run, details: &str, report: &Report, dry_run: bool) {
     if !dry_run {
-        let (severity, line) = report.log_line(subject);
-        site.syslog.write(severity, &line);
+        audit::log(site, run, details, report, run.entries(report));
     }
     report.all_messages().into_iter().for_each(output::complain);
+}
+
+fn exit_status(report: &Report) -> u8 {
+    if report.outcome() == Outcome::Done { 0 } else { FAILURE }
 }
 
 fn print_changes(report: &Report, dry_run: bool) {

@@ -1,15 +1,18 @@
 //! `gpumode prolog`
 
 use std::error::Error;
+use std::fmt::Display;
 
 use crate::config::OnFault;
 use crate::gpu::{GpuRef, Inventory};
 use crate::groups;
 use crate::job::Job;
-use crate::node::{Node, NodeError, Terms};
+use crate::mps::{Daemon, PIPE_VARIABLE};
+use crate::node::{Chosen, Node, NodeError, Terms, in_mig_mode};
 use crate::policy::{Grant, Rules};
 use crate::report::{Event, Report};
 use crate::scheduler::{Claim, Gpus, Scheduler, SchedulerError};
+use crate::setting::Order;
 use crate::site::Site;
 use crate::spool::Tidings;
 
@@ -37,7 +40,7 @@ impl<'s> Prolog<'_, 's> {
         if let Gpus::Named(names) = &claim.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
-        let grant = match self.rules().judge(&claim.requests) {
+        let grant = match rules(self.job, self.node).judge(&claim.requests) {
             Ok(grant) => grant,
             Err(refusal) => {
                 self.send(Event::refusal(refusal));
@@ -50,10 +53,14 @@ impl<'s> Prolog<'_, 's> {
         for notice in claim.notices.iter().chain(&grant.request.notices) {
             self.send(Event::Notice(notice.clone()));
         }
-        self.hold(&claim, &claim.gpus, &grant).inspect_err(|_| self.hold_those_that_answer(&claim))
+        if let Err(Failure(event)) = self.hold(&claim, &claim.gpus, &grant) {
+            self.send(event);
+            self.hold_those_that_answer(&claim);
+        }
+        Ok(())
     }
 
-    /// After a fault, which is already known: the other GPUs still need their preset undone.
+    /// After a failure, which is already known: the other GPUs still need their preset undone.
     fn hold_those_that_answer(&self, claim: &Claim) {
         if let Gpus::Named(names) = &claim.gpus
             && self.must_undo_preset(claim)
@@ -67,7 +74,7 @@ impl<'s> Prolog<'_, 's> {
     /// The scheduler has changed the mode even of a job that will not run. That job must still
     /// hold its GPUs, so that its epilog takes them to `idle_mode`.
     fn must_undo_preset(&self, claim: &Claim) -> bool {
-        claim.mode_is_preset && self.node.idle_mode.is_some()
+        claim.mode_is_preset && self.node.config.idle_mode.is_some()
     }
 
     /// `None` if there is no more to do.
@@ -91,15 +98,8 @@ impl<'s> Prolog<'_, 's> {
         }
     }
 
-    fn rules(&self) -> Rules {
-        let policy = &self.site.config.policy;
-        let groups = groups::of(self.job, policy.groups(), self.node.deadline.time_left() / 4);
-        let groups = groups.map_err(|error| self.send(Event::Remark(error.to_string())));
-        policy.rules_for(self.job, &groups.unwrap_or_default())
-    }
-
-    fn hold(&self, claim: &Claim, gpus: &Gpus, grant: &Grant) -> Result<(), Box<dyn Error + 's>> {
-        let has_asked = grant.request.mode.is_some();
+    fn hold(&self, claim: &Claim, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
+        let has_asked = !grant.request.is_empty();
         let mut instances = Vec::new();
         let chosen = match gpus {
             Gpus::None | Gpus::NotHere => return Ok(()),
@@ -110,35 +110,34 @@ impl<'s> Prolog<'_, 's> {
             Gpus::Named(names) => {
                 instances
                     .extend(names.iter().filter(|name| matches!(name, GpuRef::MigInstance(_))));
-                self.node.open(names)?
+                self.node.open(names, &claim.numbers)?
             }
-            Gpus::AnyFree { count, among } => match self.node.allocate(self.job, *count, among) {
-                Err(shortage @ NodeError::Shortage { .. }) => {
-                    self.send(Event::Shortage(shortage.to_string()));
-                    return Ok(());
-                }
-                chosen => chosen?,
-            },
+            Gpus::AnyFree { count, among } => self.node.allocate(self.job, *count, among)?,
         };
         for instance in &instances {
-            let why = format!("{instance} cannot take a compute mode: it is a MIG instance");
+            let why = format!(
+                "{instance} cannot take a compute mode or any other setting: it is a MIG instance"
+            );
             self.send(Event::skipped(why, has_asked));
         }
-        if let Some(numbers) = claim.partial_view.clone().filter(|_| grant.mode.is_some()) {
+        for uuid in &chosen.in_mig_mode {
+            self.send(Event::skipped(in_mig_mode(uuid.clone()), has_asked));
+        }
+        let has_wishes = grant.mode.is_some() || grant.power.is_some();
+        if let Some(numbers) = claim.partial_view.clone().filter(|_| has_wishes) {
             self.send(Event::PartialView(numbers));
         }
+        let shared = claim.shared || self.site.config.shared_gpus;
+        let daemon = self.daemon(grant, &chosen, shared)?;
         if !self.node.dry_run {
-            let uuids = chosen.gpus.iter().map(|gpu| gpu.uuid.to_string());
-            let names: Vec<String> =
-                uuids.chain(instances.iter().map(ToString::to_string)).collect();
-            self.scheduler.export("CUDA_VISIBLE_DEVICES", &names.join(","))?;
+            self.export(&chosen, &instances, daemon.as_ref())
+                .map_err(|error| Failure(Event::fault(error)))?;
         }
         let reserves = matches!(gpus, Gpus::AnyFree { .. });
         let runs_regardless = self.site.config.on_fault == OnFault::Continue;
         let terms = Terms {
-            mode: grant.mode,
-            has_asked,
-            shared: claim.shared || self.site.config.shared_gpus,
+            order: Order { grant, daemon: daemon.as_ref() },
+            shared,
             keeps_mode: claim.mode_is_preset,
             reserves,
             outlasts_faults: (reserves && runs_regardless) || self.must_undo_preset(claim),
@@ -146,9 +145,64 @@ impl<'s> Prolog<'_, 's> {
         Ok(self.node.hold(self.job, &terms, chosen)?)
     }
 
-    fn send(&self, event: Event) {
-        self.node.events.send(event);
+    fn daemon(
+        &self,
+        grant: &Grant,
+        chosen: &Chosen,
+        shared: bool,
+    ) -> Result<Option<Daemon>, Failure> {
+        if !grant.mps || chosen.gpus.is_empty() {
+            return Ok(None);
+        }
+        let refuse =
+            |why: &dyn Display| Failure(Event::refusal(format!("cannot start MPS: {why}")));
+        if shared {
+            return Err(refuse(
+                &"it needs the GPUs to itself, and this node lets jobs share them \
+                (through Slurm's gres/mps or shard, or shared_gpus); leave gpu_mps out",
+            ));
+        }
+        let planned =
+            Daemon::plan(self.job, chosen.uuids(), &self.site.config.mps, self.node.deadline);
+        planned.map(Some).map_err(|error| refuse(&error))
     }
+
+    /// By UUID, which an MPS client too can use: its numbers count within the daemon's GPUs.
+    fn export(
+        &self,
+        chosen: &Chosen,
+        instances: &[&GpuRef],
+        daemon: Option<&Daemon>,
+    ) -> Result<(), SchedulerError> {
+        let uuids = [chosen.uuids(), chosen.in_mig_mode.clone()].concat();
+        let names =
+            uuids.iter().map(ToString::to_string).chain(instances.iter().map(ToString::to_string));
+        self.scheduler.export("CUDA_VISIBLE_DEVICES", &names.collect::<Vec<_>>().join(","))?;
+        daemon.map_or(Ok(()), |daemon| {
+            self.scheduler.export(PIPE_VARIABLE, &daemon.pipe_folder().to_string_lossy())
+        })
+    }
+
+    fn send(&self, event: Event) {
+        self.node.send(event);
+    }
+}
+
+/// A refusal, a shortage or a fault.
+struct Failure(Event);
+
+impl From<NodeError> for Failure {
+    fn from(error: NodeError) -> Self {
+        Self(error.into())
+    }
+}
+
+/// The policy for a job that is starting, or for one of its steps.
+pub fn rules(job: &Job, node: &Node) -> Rules {
+    let policy = &node.config.policy;
+    let groups = groups::of(job, policy.groups(), node.deadline.time_left() / 4);
+    let groups = groups.map_err(|error| node.send(Event::Remark(error.to_string())));
+    policy.rules_for(job, &groups.unwrap_or_default())
 }
 
 fn leave_note(report: &mut Report, job: &Job, site: &Site) {

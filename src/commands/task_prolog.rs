@@ -8,12 +8,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::unistd::getuid;
 
-use super::FAILURE;
+use super::{FAILURE, job_env};
 use crate::cli::SiteArgs;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::job::JobId;
 use crate::scheduler::Kind;
+use crate::setting::State;
 use crate::site::Site;
 use crate::spool::Tidings;
 use crate::{output, sys, text};
@@ -44,21 +45,28 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         tell(refusal);
         return Some(true);
     }
+    let held =
+        site.spool.held_by(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
     if environment.number("SLURM_LOCALID").unwrap_or(0) == 0 {
         notes.iter().flat_map(|note| &note.tidings.notices).for_each(|notice| tell(notice));
         if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), environment) {
             tell(&notice);
         }
         // From the records, since a job that came later may be the cause.
-        for record in site.spool.readable_records() {
-            let holder = record
-                .live_holders()
-                .find(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
-            let wanted = holder.and_then(|holder| holder.wants.mode);
-            if let Some(notice) = record.overruling(wanted, site.config.idle_mode) {
-                tell(&notice);
+        for (record, holder) in &held {
+            let step = environment.number("SLURM_STEP_ID").and_then(|step| holder.steps.get(&step));
+            let wanted = State::of_mode(step.copied().flatten()).or(&holder.wants);
+            // Another step's mode is nothing to a step that does not use this GPU.
+            if step.is_some() || holder.steps.is_empty() {
+                record
+                    .overrulings(holder, &wanted, site.config.idle_mode)
+                    .iter()
+                    .for_each(|notice| tell(notice));
             }
         }
+    }
+    for (name, value) in job_env::variables(&held, environment) {
+        output::print(format!("export {name}={value}"));
     }
     Some(false)
 }

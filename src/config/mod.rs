@@ -19,7 +19,8 @@ use crate::policy::Policy;
 use crate::trust::{self, TrustError};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
-const TABLES: [&str; 7] = ["policy", "slurm", "gridengine", "pbs", "torque", "features", "remote"];
+const TABLES: [&str; 8] =
+    ["policy", "slurm", "gridengine", "pbs", "torque", "mps", "features", "remote"];
 const MOST_BYTES: u64 = 1024 * 1024;
 const LONGEST_TIMEOUT_SECONDS: u64 = 3600;
 
@@ -40,6 +41,18 @@ pub struct Config {
     pub on_fault: OnFault,
     #[serde(deserialize_with = "absolute_path")]
     pub history_file: PathBuf,
+    /// The epilog tells the job what its GPUs used.
+    pub energy_summary: bool,
+    #[serde(deserialize_with = "any_case")]
+    pub leftovers: Leftovers,
+    /// Whose processes, and which, are never leftovers.
+    pub exempt_users: Vec<String>,
+    pub exempt_commands: Vec<String>,
+    /// Those below it are the system's.
+    pub first_user_uid: u32,
+    /// With fewer, `check` complains.
+    pub expected_gpus: Option<usize>,
+    pub mps: Mps,
     pub policy: Policy,
     pub slurm: Slurm,
     pub gridengine: GridEngine,
@@ -60,6 +73,13 @@ impl Default for Config {
             shared_gpus: false,
             on_fault: OnFault::Fail,
             history_file: "/var/log/gpumode/history.jsonl".into(),
+            energy_summary: false,
+            leftovers: Leftovers::Warn,
+            exempt_users: Vec::new(),
+            exempt_commands: Vec::new(),
+            first_user_uid: 1000,
+            expected_gpus: None,
+            mps: Mps::default(),
             policy: Policy::default(),
             slurm: Slurm::default(),
             gridengine: GridEngine::default(),
@@ -76,6 +96,32 @@ impl Default for Config {
 pub enum OnFault {
     Fail,
     Continue,
+}
+
+/// From the mildest to the harshest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Leftovers {
+    Ignore,
+    Warn,
+    Fail,
+    Kill,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mps {
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub program: Option<PathBuf>,
+    /// Not in the spool, which a user could then fill.
+    #[serde(deserialize_with = "absolute_path")]
+    pub folder: PathBuf,
+}
+
+impl Default for Mps {
+    fn default() -> Self {
+        Self { program: None, folder: "/var/spool/gpumode".into() }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -32,6 +32,15 @@ impl GpuUuid {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub fn starts_with(&self, start: &Self) -> bool {
+        self.0.get(..start.0.len()).is_some_and(|head| head.eq_ignore_ascii_case(&start.0))
+    }
+
+    /// Long enough to tell GPUs apart, and accepted wherever a UUID is.
+    pub fn short(&self) -> &str {
+        self.0.get(..12).unwrap_or(&self.0)
+    }
 }
 
 impl TryFrom<String> for GpuUuid {
@@ -159,6 +168,19 @@ impl GpuRef {
             return numbers(name, Self::Index);
         };
         Some(vec![one])
+    }
+}
+
+/// A list on the command line, where an empty one is a mistake.
+#[derive(Clone)]
+pub struct GpuList(pub Vec<GpuRef>);
+
+impl FromStr for GpuList {
+    type Err = BadGpuName;
+
+    fn from_str(list: &str) -> Result<Self, BadGpuName> {
+        let gpus = GpuRef::parse_list(list)?;
+        if gpus.is_empty() { Err(BadGpuName::Unknown(list.to_owned())) } else { Ok(Self(gpus)) }
     }
 }
 

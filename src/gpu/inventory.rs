@@ -39,7 +39,7 @@ impl Inventory for Machine {
     }
 
     fn has_uncounted_gpu(&self) -> Result<bool, GpuError> {
-        Ok((self.count()? as usize) < self.hardware.gpus_in_kernel())
+        Ok(self.uncounted()? > 0)
     }
 
     fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError> {

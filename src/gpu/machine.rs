@@ -25,6 +25,11 @@ impl Machine {
         driver.count().map_err(GpuError::Driver)
     }
 
+    /// How many more GPUs the kernel has.
+    pub fn uncounted(&self) -> Result<usize, GpuError> {
+        Ok(self.hardware.gpus_in_kernel().saturating_sub(self.count()? as usize))
+    }
+
     pub fn driver_version(&self) -> Result<String, GpuError> {
         let driver = self.driver()?;
         let _waiting = worker::waiting_for("the NVIDIA driver");
@@ -74,10 +79,7 @@ impl Machine {
     }
 
     fn by_uuid(&self, start: &GpuUuid) -> Result<Gpu<'_>, GpuError> {
-        let is_match = |gpu: &Gpu| {
-            let head = gpu.uuid.as_str().get(..start.as_str().len());
-            head.is_some_and(|head| head.eq_ignore_ascii_case(start.as_str()))
-        };
+        let is_match = |gpu: &Gpu| gpu.uuid.starts_with(start);
         let gpu = self.search(&GpuRef::Uuid(start.clone()), 0, is_match)?;
         if gpu.uuid.as_str().len() > start.as_str().len() {
             let mut all = (0..self.count()?).filter_map(|index| self.at(index).ok());

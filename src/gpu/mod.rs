@@ -10,7 +10,7 @@ mod open;
 mod simulator;
 
 pub use host::Host;
-pub use id::{BadGpuName, GpuRef, GpuUuid, PciId};
+pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
 pub use inventory::Inventory;
 pub use machine::Machine;
 pub use open::{Card, Gpu, GpuError};

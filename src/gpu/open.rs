@@ -3,7 +3,6 @@
 use std::io;
 
 use super::{Device, DriverError, GpuRef, GpuUuid, PciId, if_supported};
-use crate::mode::Mode;
 use crate::worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,13 +15,8 @@ pub enum GpuError {
     Ambiguous(GpuUuid),
     #[error("cannot read the {what} of {gpu}: {cause}")]
     Read { what: &'static str, gpu: GpuUuid, cause: DriverError },
-    #[error("cannot change the {what} of {gpu}: {cause}")]
-    Write { what: &'static str, gpu: GpuUuid, cause: DriverError },
-    #[error("cannot set {gpu} to {mode}: {cause}")]
-    Set { gpu: GpuUuid, mode: Mode, cause: DriverError },
-    #[error("{gpu} was set to {mode}, but reads back as {found}")]
-    DidNotTake { gpu: GpuUuid, mode: Mode, found: Mode },
-    /// Neither a refusal nor a fault: such a GPU is skipped with a notice.
+    #[error("cannot set {gpu} to {value}: {cause}")]
+    Write { gpu: GpuUuid, value: String, cause: DriverError },
     #[error("{gpu} cannot take a compute mode: {reason}")]
     Modeless { gpu: GpuUuid, reason: &'static str },
     #[error("cannot read the boot id: {0}")]
@@ -35,8 +29,6 @@ impl GpuError {
         matches!(self, Self::Open { cause: DriverError::NoPermission, .. })
     }
 }
-
-const UNSUPPORTED: &str = "the card or its driver does not support it";
 
 /// What a scheduler would have seen of a GPU.
 pub struct Card {
@@ -85,19 +77,28 @@ impl<'m> Gpu<'m> {
     /// The same for a change, which the caller must read back.
     pub fn write(
         &mut self,
-        what: &'static str,
+        value: &dyn ToString,
         tell: impl FnOnce(&mut dyn Device) -> Result<(), DriverError>,
     ) -> Result<Option<()>, GpuError> {
         let _waiting = worker::waiting_for(&self.uuid);
         if_supported(tell(&mut *self.device)).map_err(|cause| GpuError::Write {
-            what,
             gpu: self.uuid.clone(),
+            value: value.to_string(),
             cause,
         })
     }
 
     pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {
         Ok(self.read("MIG mode", |device| device.mig_enabled())? == Some(true))
+    }
+
+    pub fn mode(&self) -> Result<crate::mode::Mode, GpuError> {
+        let modeless = |reason| GpuError::Modeless { gpu: self.uuid.clone(), reason };
+        if self.is_in_mig_mode()? {
+            return Err(modeless("it is in MIG mode"));
+        }
+        self.read("mode", |device| device.mode())?
+            .ok_or_else(|| modeless("the card or its driver does not support it"))
     }
 
     pub(super) fn card(&self) -> Result<Card, GpuError> {
@@ -109,42 +110,5 @@ impl<'m> Gpu<'m> {
             Ok(Card { minor, name: self.device.name()?, mig_instances })
         };
         read().map_err(|cause| GpuError::Read { what: "name", gpu: self.uuid.clone(), cause })
-    }
-
-    pub fn mode(&self) -> Result<Mode, GpuError> {
-        if self.is_in_mig_mode()? {
-            return Err(GpuError::Modeless { gpu: self.uuid.clone(), reason: "it is in MIG mode" });
-        }
-        self.read_mode()
-    }
-
-    fn read_mode(&self) -> Result<Mode, GpuError> {
-        let _waiting = worker::waiting_for(&self.uuid);
-        let gpu = self.uuid.clone();
-        self.device.mode().map_err(|cause| match cause {
-            DriverError::NotSupported => GpuError::Modeless { gpu, reason: UNSUPPORTED },
-            cause => GpuError::Read { what: "mode", gpu, cause },
-        })
-    }
-
-    /// Takes the GPU from the mode it is in to another, and reads that back. Sets nothing if
-    /// they are the same.
-    pub fn change_mode(&mut self, from: Mode, mode: Mode) -> Result<(), GpuError> {
-        if from == mode {
-            return Ok(());
-        }
-        let gpu = self.uuid.clone();
-        let waiting = worker::waiting_for(&gpu);
-        match self.device.set_mode(mode) {
-            Ok(()) => drop(waiting),
-            Err(DriverError::NotSupported) => {
-                return Err(GpuError::Modeless { gpu, reason: UNSUPPORTED });
-            }
-            Err(cause) => return Err(GpuError::Set { gpu, mode, cause }),
-        }
-        match self.read_mode()? {
-            found if found == mode => Ok(()),
-            found => Err(GpuError::DidNotTake { gpu, mode, found }),
-        }
     }
 }

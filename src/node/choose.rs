@@ -3,23 +3,36 @@
 use std::fs::File;
 
 use super::{Node, NodeError};
-use crate::gpu::{Gpu, GpuRef};
+use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
 use crate::parallel;
 use crate::report::Event;
 
 pub struct Chosen<'a> {
-    /// By UUID, which is the order in which everyone takes locks.
-    pub gpus: Vec<Gpu<'a>>,
+    /// Each with the scheduler's number for it. By UUID, the order in which everyone takes locks.
+    pub gpus: Vec<(Gpu<'a>, Option<u32>)>,
+    /// Other jobs may be using their instances, so these are left alone.
+    pub in_mig_mode: Vec<GpuUuid>,
     /// Keeps other prologs from choosing the same ones, until these are recorded.
     _allocation: Option<File>,
 }
 
 impl<'a> Chosen<'a> {
-    fn new(mut gpus: Vec<Gpu<'a>>, allocation: Option<File>) -> Self {
-        gpus.sort_by(|a, b| a.uuid.cmp(&b.uuid));
-        gpus.dedup_by(|a, b| a.uuid == b.uuid);
-        Self { gpus, _allocation: allocation }
+    fn new(
+        mut gpus: Vec<(Gpu<'a>, Option<u32>)>,
+        in_mig_mode: Vec<GpuUuid>,
+        allocation: Option<File>,
+    ) -> Self {
+        gpus.sort_by(|(a, _), (b, _)| a.uuid.cmp(&b.uuid));
+        gpus.dedup_by(|(a, _), (b, _)| a.uuid == b.uuid);
+        Self { gpus, in_mig_mode, _allocation: allocation }
+    }
+
+    /// In the order in which the job should number them.
+    pub fn uuids(&self) -> Vec<GpuUuid> {
+        let mut gpus: Vec<_> = self.gpus.iter().collect();
+        gpus.sort_by_key(|(_, number)| *number);
+        gpus.into_iter().map(|(gpu, _)| gpu.uuid.clone()).collect()
     }
 }
 
@@ -34,11 +47,24 @@ enum Vacancy {
 }
 
 impl<'a> Node<'a> {
-    pub fn open(&self, names: &[GpuRef]) -> Result<Chosen<'a>, NodeError> {
-        let names = self.machine.expand(names)?;
-        let gpus: Result<_, _> =
-            parallel::map(&names, |name| self.machine.find(name)).into_iter().collect();
-        Ok(Chosen::new(gpus?, None))
+    pub fn open(
+        &self,
+        names: &[GpuRef],
+        numbers: &[(GpuRef, u32)],
+    ) -> Result<Chosen<'a>, NodeError> {
+        let open = |name: &GpuRef| -> Result<_, NodeError> {
+            let gpu = self.machine.find(name)?;
+            let number = numbers.iter().find(|(other, _)| other == name).map(|(_, number)| *number);
+            Ok((gpu.is_in_mig_mode()?, gpu, number))
+        };
+        let (mut whole, mut in_mig_mode) = (Vec::new(), Vec::new());
+        for opened in parallel::map(&self.machine.expand(names)?, open) {
+            match opened? {
+                (true, gpu, _) => in_mig_mode.push(gpu.uuid),
+                (false, gpu, number) => whole.push((gpu, number)),
+            }
+        }
+        Ok(Chosen::new(whole, in_mig_mode, None))
     }
 
     /// A GPU that is lost, in MIG mode or of doubtful record is passed over.
@@ -55,7 +81,7 @@ impl<'a> Node<'a> {
         };
         let opened: Vec<Result<_, NodeError>> = parallel::map(&self.machine.expand(among)?, open);
 
-        let allocation = (!self.dry_run).then(|| self.spool.lock_allocation()).transpose()?;
+        let allocation = self.records.lock_allocation()?;
         let mut free: Vec<(Vacancy, Gpu)> = Vec::new();
         for gpu in opened.into_iter().filter_map(Result::transpose) {
             match gpu.and_then(|gpu| Ok((self.vacancy(&gpu, job, &boot_id)?, gpu))) {
@@ -65,24 +91,32 @@ impl<'a> Node<'a> {
                     free.push((vacancy, gpu))
                 }
                 Ok(_) => {}
-                Err(error) => self.events.send(Event::Remark(error.to_string())),
+                Err(error) => self.send(Event::Remark(error.to_string())),
             }
         }
         if free.len() < count {
             return Err(NodeError::Shortage { wanted: count, free: free.len() });
         }
         free.sort_by(|(a, _), (b, _)| a.cmp(b));
-        Ok(Chosen::new(free.into_iter().take(count).map(|(_, gpu)| gpu).collect(), allocation))
+        Ok(Chosen::new(
+            free.into_iter().take(count).map(|(_, gpu)| (gpu, None)).collect(),
+            Vec::new(),
+            allocation,
+        ))
     }
 
     fn vacancy(&self, gpu: &Gpu, job: &Job, boot_id: &str) -> Result<Option<Vacancy>, NodeError> {
-        let Some(record) = self.spool.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id))
+        let Some(record) = self.records.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id))
         else {
             return Ok(Some(Vacancy::Idle));
         };
         let mut holders = record.live_holders().peekable();
         if holders.peek().is_none() {
-            return Ok(Some(Vacancy::Abandoned));
+            return Ok(Some(if record.awaits_restore() {
+                Vacancy::Abandoned
+            } else {
+                Vacancy::Idle
+            }));
         }
         Ok(holders.all(|holder| holder.is(job)).then_some(Vacancy::Own))
     }

@@ -1,25 +1,20 @@
-//! Gives a job its GPUs: all of them, or none.
-
-use std::sync::mpsc;
-use std::thread::{self, Builder, Scope};
-use std::time::{Instant, SystemTime};
+//! Gives a job its GPUs.
 
 use super::choose::Chosen;
-use super::{Node, NodeError};
-use crate::gpu::{Gpu, GpuError};
+use super::transaction::{Part, Transaction};
+use super::{Node, NodeError, is_lack};
 use crate::job::Job;
-use crate::mode::Mode;
-use crate::report::Event;
-use crate::spool::{Holder, Record, Slot, SpoolError};
+use crate::meter::{Meter, Usage};
+use crate::report::{Departure, Event};
+use crate::request::Key;
+use crate::setting::{self, Order, SettingError, State};
+use crate::spool::{Holder, Record};
 
 /// How a job is to hold its GPUs.
-pub struct Terms {
-    /// `None` is the mode of an idle GPU.
-    pub mode: Option<Mode>,
-    /// The mode is the user's own wish, not a default.
-    pub has_asked: bool,
+pub struct Terms<'a> {
+    pub order: Order<'a>,
     pub shared: bool,
-    /// Without a `mode`, each GPU stays in the one it is in.
+    /// Without a mode of its own, each GPU stays in the one it is in.
     pub keeps_mode: bool,
     /// The record is also all that keeps other jobs off the GPU, so one without a mode gets one too.
     pub reserves: bool,
@@ -27,138 +22,118 @@ pub struct Terms {
     pub outlasts_faults: bool,
 }
 
-/// One locked GPU: what is to become of it, and how to take that back.
-struct Step<'a> {
-    gpu: Gpu<'a>,
-    slot: Slot<'a>,
-    mode_before: Mode,
-    record_before: Option<Record>,
-    record: Record,
+struct Hold<'a> {
+    node: &'a Node<'a>,
+    job: &'a Job,
+    terms: &'a Terms<'a>,
 }
 
 impl<'a> Node<'a> {
     pub fn hold(&self, job: &Job, terms: &Terms, mut chosen: Chosen<'a>) -> Result<(), NodeError> {
+        let hold = Hold { node: self, job, terms };
         let boot_id = self.machine.boot_id()?;
-        let mut steps = Vec::new();
-        for gpu in chosen.gpus.drain(..) {
-            match self.plan(gpu, job, terms, &boot_id) {
-                Err(NodeError::Gpu(why @ GpuError::Modeless { .. })) => {
-                    self.events.send(Event::skipped(why, terms.has_asked))
-                }
-                step => steps.push(step?),
-            }
+        let mut parts = Vec::new();
+        for (gpu, number) in chosen.gpus.drain(..) {
+            let mut part = self.begin(gpu, &boot_id)?;
+            hold.admit(&mut part, number)?;
+            parts.push(part);
         }
-        if let Err(error) = steps.iter().try_for_each(|step| step.slot.store(Some(&step.record))) {
-            steps.into_iter().for_each(|step| self.roll_back(step, job, terms));
-            return Err(error.into());
-        }
+        self.write_ahead(&mut parts, &hold)?;
         // Now that the choice is on record, other prologs need not wait for the driver.
         drop(chosen);
-        self.carry_out(steps, job, terms);
+        self.commit(parts, &hold);
         Ok(())
     }
+}
 
-    fn plan(
-        &self,
-        gpu: Gpu<'a>,
-        job: &Job,
-        terms: &Terms,
-        boot_id: &str,
-    ) -> Result<Step<'a>, NodeError> {
-        let slot = self.slot(&gpu.uuid)?;
-        let mode_before = match gpu.mode() {
-            Err(GpuError::Modeless { .. }) if terms.reserves => Mode::Shared,
-            mode => mode?,
-        };
-        let record_before = match slot.read() {
-            Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
-                self.events.send(Event::Remark(damage.to_string()));
-                None
+impl Hold<'_> {
+    fn admit(&self, part: &mut Part, number: Option<u32>) -> Result<(), NodeError> {
+        let mut wants = State::default();
+        for setting in setting::ALL {
+            match setting.wish(&mut part.subject, &self.terms.order, &mut wants) {
+                Err(why) if is_lack(&why) => self.lacking(setting.key(), why)?,
+                wished => wished?,
             }
-            record => record?.filter(|record| !record.is_void(boot_id)),
-        };
-        let fresh = || Record::new(gpu.uuid.clone(), gpu.pci, boot_id, mode_before);
-        let mut record = record_before.clone().unwrap_or_else(fresh);
-        let mode = terms.mode.or(terms.keeps_mode.then_some(mode_before));
-        let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        for Holder { job, .. } in record.admit(Holder::new(job, mode, since), terms.shared) {
-            self.events.send(Event::Remark(format!("job {job} still held {}", gpu.uuid)));
         }
-        Ok(Step { gpu, slot, mode_before, record_before, record })
-    }
-
-    fn carry_out(&self, steps: Vec<Step<'a>>, job: &Job, terms: &Terms) {
-        let expected = steps.len();
-        // The rest of the time is for rolling back.
-        let give_up = Instant::now() + self.deadline.time_left().mul_f32(0.75);
-        let (sender, finished) = mpsc::channel();
-        thread::scope(|scope| {
-            for mut step in steps {
-                let sender = sender.clone();
-                self.spawn(scope, move || {
-                    let applied = self.apply(&mut step, terms);
-                    let applied = applied.map_err(|error| self.events.send(Event::fault(error)));
-                    drop(sender.send((step, applied.is_ok())));
-                });
-            }
-            drop(sender);
-
-            let in_time =
-                || finished.recv_timeout(give_up.saturating_duration_since(Instant::now()));
-            let answered: Vec<_> = std::iter::from_fn(|| in_time().ok()).collect();
-            if answered.len() < expected {
-                self.events.send(Event::fault(NodeError::Late));
-            } else if answered.iter().all(|(_, applied)| *applied) {
-                return;
-            }
-            // A latecomer is rolled back as it arrives.
-            for (step, _) in answered.into_iter().chain(&finished) {
-                self.spawn(scope, move || self.roll_back(step, job, terms));
-            }
-        });
-    }
-
-    fn apply(&self, step: &mut Step, terms: &Terms) -> Result<(), NodeError> {
-        match self.settle(&mut step.gpu, step.mode_before, step.record.target(self.idle_mode)) {
-            Err(why @ GpuError::Modeless { .. }) => {
-                self.events.send(Event::skipped(why, terms.has_asked));
-                if !terms.reserves {
-                    step.slot.store(step.record_before.as_ref())?;
-                }
-            }
-            settled => {
-                settled?;
-                if let Some(notice) = step.record.overruling(terms.mode, self.idle_mode) {
-                    self.events.send(Event::Overruled(notice));
-                }
-            }
+        let meter = Some(Meter::read(part.subject.gpu()?));
+        let holder = Holder { number, meter, ..Holder::new(self.job, wants) };
+        part.subject.record.admit(holder, self.terms.shared);
+        refuse_shared_mps(&part.subject.record)?;
+        self.node.take_stock(part, self)?;
+        if let Some(own) = part.subject.record.holders.last_mut().filter(|_| self.terms.keeps_mode)
+        {
+            own.wants.mode = own.wants.mode.or(part.before.mode);
         }
         Ok(())
     }
 
-    fn roll_back(&self, mut step: Step, job: &Job, terms: &Terms) {
-        let mut undo = || -> Result<(), NodeError> {
-            let mode = step.gpu.mode()?;
-            if mode != step.mode_before {
-                self.settle(&mut step.gpu, mode, step.mode_before)?;
-            }
-            if !terms.outlasts_faults {
-                step.slot.store(step.record_before.as_ref())?;
-            }
-            Ok(())
-        };
-        if let Err(error) = undo() {
-            self.events.send(Event::fault(error));
-            // The record stays either way. The mark lets `recover` see that it is stale.
-            step.record.end(|holder| holder.is(job) && !terms.outlasts_faults);
-            let _ = step.slot.store(Some(&step.record));
+    /// Drops the jobs that this one has taken the GPU from, and says what there is to say.
+    fn conclude(&self, part: &Part) -> Result<(), NodeError> {
+        let (node, record) = (self.node, &part.subject.record);
+        for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
+            node.send(Event::Remark(format!("job {} still held {}", holder.job, record.uuid)));
+            node.send(Event::Left(Departure::of(record, holder, Usage::late(), true)));
         }
+        if let Some(own) = record.holders.last() {
+            let notices = record.overrulings(own, &own.wants, node.config.idle_mode);
+            notices.into_iter().for_each(|notice| node.send(Event::Overruled(notice)));
+        }
+        let is_pointless = record.target(None) == State::default() && !self.terms.reserves;
+        if is_pointless && part.record_before.is_none() {
+            part.slot.store(None)?;
+        } else if record.awaits_restore() || record.baseline != part.before {
+            // If this fails the marks stay, and the epilog drops them.
+            let _ = part.slot.store(record.clone().settled().as_ref());
+        }
+        Ok(())
+    }
+}
+
+impl Transaction for Hold<'_> {
+    fn lacking(&self, key: Key, why: SettingError) -> Result<(), NodeError> {
+        self.node.send(Event::skipped(why, self.terms.order.grant.request.has(key)));
+        Ok(())
     }
 
-    /// Each GPU gets a thread, so that one that hangs does not hold up the others.
-    fn spawn<'scope>(&self, scope: &'scope Scope<'scope, '_>, work: impl FnOnce() + Send + 'scope) {
-        if let Err(error) = Builder::new().spawn_scoped(scope, work) {
-            self.events.send(Event::fault(NodeError::Thread(error)));
+    fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError> {
+        for setting in setting::ALL.into_iter().filter(|setting| setting.spans_gpus()) {
+            parts.iter_mut().try_for_each(|part| self.node.advance(setting, part, self))?;
         }
+        // A repeated prolog may find the job's own processes.
+        let has_begun = |part: &Part| {
+            part.record_before
+                .iter()
+                .flat_map(Record::live_holders)
+                .any(|holder| holder.is(self.job))
+        };
+        let newcomer = Some(self.job).filter(|_| !parts.iter().any(has_begun));
+        let subjects = parts.iter_mut().map(|part| &mut part.subject);
+        self.node.deal_with_leftovers(subjects, newcomer, self.node.config.leftovers)?;
+        parts.iter().try_for_each(|part| self.conclude(part))
+    }
+
+    fn abandon(&self, part: &Part, is_undone: bool) -> Option<Record> {
+        if self.terms.outlasts_faults {
+            return Some(part.subject.record.clone());
+        }
+        if is_undone {
+            return part.record_before.clone();
+        }
+        // The mark lets `recover` see that the record is stale.
+        let mut record = part.subject.record.clone();
+        record.end(|holder| holder.is(self.job));
+        Some(record)
+    }
+}
+
+/// A daemon's server would keep every other job off the GPU.
+fn refuse_shared_mps(record: &Record) -> Result<(), SettingError> {
+    let has_mps = record.live_holders().any(|holder| holder.wants.mps.is_some());
+    match record.live_holders().collect::<Vec<_>>()[..] {
+        [first, _, ..] if has_mps => Err(SettingError::Refused(format!(
+            "MPS needs a GPU to itself, and this job would share {} with job {}",
+            record.uuid, first.job
+        ))),
+        _ => Ok(()),
     }
 }

@@ -2,23 +2,33 @@
 
 mod choose;
 mod hold;
+mod idle;
+mod leftovers;
+#[cfg(test)]
+mod model;
 mod release;
+mod steps;
+mod transaction;
 
 use std::io;
 
+pub use choose::Chosen;
 pub use hold::Terms;
 pub use release::Leavers;
 
+use crate::config::Config;
 use crate::gpu::{Gpu, GpuError, GpuUuid, Machine};
-use crate::mode::Mode;
 use crate::report::{Change, Event};
-use crate::spool::{Slot, Spool, SpoolError};
-use crate::worker::{Deadline, Sender};
+use crate::setting::{self, Setting, SettingError, State, Subject};
+use crate::spool::{Record, Records, SpoolError};
+use crate::worker::Deadline;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
     #[error(transparent)]
     Gpu(#[from] GpuError),
+    #[error(transparent)]
+    Setting(#[from] SettingError),
     #[error(transparent)]
     Spool(#[from] SpoolError),
     #[error("cannot start a thread: {0}")]
@@ -27,29 +37,100 @@ pub enum NodeError {
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]
     Shortage { wanted: usize, free: usize },
+    #[error("{0}")]
+    Leftover(String),
+}
+
+impl From<NodeError> for Event {
+    fn from(error: NodeError) -> Self {
+        match error {
+            NodeError::Setting(SettingError::Refused(why)) => Self::refusal(why),
+            NodeError::Shortage { .. } => Self::Shortage(error.to_string()),
+            error => Self::fault(error),
+        }
+    }
 }
 
 pub struct Node<'a> {
     pub machine: &'a Machine,
-    pub spool: &'a Spool,
-    pub idle_mode: Option<Mode>,
-
+    pub records: &'a dyn Records,
+    pub config: &'a Config,
     pub dry_run: bool,
     pub deadline: Deadline,
-    pub events: &'a Sender<Event>,
+    pub events: &'a (dyn Fn(Event) + Sync),
 }
 
 impl<'a> Node<'a> {
-    fn slot(&self, uuid: &GpuUuid) -> Result<Slot<'a>, SpoolError> {
-        if self.dry_run { Ok(self.spool.rehearse(uuid)) } else { self.spool.lock(uuid) }
+    pub fn send(&self, event: impl Into<Event>) {
+        (self.events)(event.into());
     }
 
-    /// The one place where a GPU is changed.
-    fn settle(&self, gpu: &mut Gpu, before: Mode, after: Mode) -> Result<(), GpuError> {
-        if !self.dry_run {
-            gpu.change_mode(before, after)?;
+    fn subject(&self, record: Record, gpu: Option<Gpu<'a>>) -> Subject<'a> {
+        Subject::new(record, gpu, self.machine, self.deadline)
+    }
+
+    fn target(&self, subject: &Subject) -> State {
+        subject.record.target(self.config.idle_mode)
+    }
+
+    /// With `restore` below, the only place where a setting changes.
+    fn apply(
+        &self,
+        setting: &dyn Setting,
+        subject: &mut Subject,
+        now: &mut State,
+    ) -> Result<(), SettingError> {
+        let target = self.target(subject);
+        if self.dry_run {
+            *now = target;
+            return Ok(());
         }
-        self.events.send(Event::Settled(Change::of(gpu, before, after)));
-        Ok(())
+        setting.apply(subject, now, &target)
+    }
+
+    /// Takes the GPU from whatever state it is in to `target`. One setting's failure does not
+    /// keep the others from being tried.
+    fn restore(&self, subject: &mut Subject, target: &State, undoes: bool) -> Vec<SettingError> {
+        let (mut before, mut now) = (State::default(), State::default());
+        let mut errors = Vec::new();
+        for setting in setting::ALL.into_iter().rev() {
+            let restored = setting.read(subject, &mut now).and_then(|()| {
+                before = std::mem::take(&mut before).or(&now);
+                if self.dry_run { Ok(()) } else { setting.restore(subject, &mut now, target) }
+            });
+            let key = setting.key();
+            // One that the card will not take is no loss while the card is as it was found.
+            let is_as_found = now.has_same(key, &subject.record.baseline);
+            errors.extend(restored.err().filter(|error| !(is_lack(error) && is_as_found)));
+        }
+        let after = if self.dry_run { target.clone() } else { now };
+        if before != after || (errors.is_empty() && !undoes) {
+            self.send(Event::Settled(Change::of(&subject.record, before, after, undoes)));
+        }
+        errors
+    }
+
+    /// Reports each error, and says whether there was none.
+    fn report_all(&self, errors: Vec<SettingError>) -> bool {
+        let is_clean = errors.is_empty();
+        for error in errors {
+            match is_lack(&error) {
+                true => self.send(Event::Remark(format!("{error}; its record is kept"))),
+                false => self.send(Event::fault(error)),
+            }
+        }
+        is_clean
+    }
+}
+
+fn is_lack(error: &SettingError) -> bool {
+    matches!(error, SettingError::Lacking { .. })
+}
+
+pub fn in_mig_mode(gpu: GpuUuid) -> SettingError {
+    SettingError::Lacking {
+        gpu,
+        what: "a compute mode or any other setting",
+        reason: "it is in MIG mode",
     }
 }

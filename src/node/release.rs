@@ -2,11 +2,14 @@
 
 use std::time::SystemTime;
 
-use super::{Node, NodeError};
-use crate::gpu::{GpuError, GpuUuid};
+use super::{Node, NodeError, in_mig_mode};
+use crate::config::Leftovers;
+use crate::gpu::GpuUuid;
 use crate::job::{Job, JobId};
+use crate::meter::{Meter, Usage};
 use crate::parallel;
-use crate::report::Event;
+use crate::report::{Departure, Event};
+use crate::setting::Subject;
 use crate::spool::{Holder, Record};
 
 /// Which jobs are over.
@@ -14,8 +17,8 @@ pub enum Leavers<'a> {
     Job(&'a Job),
     /// Under whichever scheduler.
     WithId(&'a JobId),
-    /// Those that the spool already shows to be.
-    Stale,
+    /// Those that the spool already shows to be, and these, which their scheduler has.
+    Stale(&'a [Holder]),
     /// A scheduler's that it no longer lists. A list can miss a job that has only just begun.
     Unlisted {
         scheduler: &'a str,
@@ -26,11 +29,14 @@ pub enum Leavers<'a> {
 }
 
 impl Leavers<'_> {
-    fn include(&self, scheduler: &str, id: &JobId) -> bool {
+    pub fn include(&self, scheduler: &str, id: &JobId) -> bool {
         match self {
             Self::Job(job) => job.scheduler == scheduler && job.id == *id,
             Self::WithId(wanted) => *wanted == id,
-            Self::Stale | Self::Unlisted { .. } => false,
+            Self::Stale(gone) => {
+                gone.iter().any(|gone| gone.scheduler == scheduler && gone.job == *id)
+            }
+            Self::Unlisted { .. } => false,
             Self::All => true,
         }
     }
@@ -40,17 +46,24 @@ impl Leavers<'_> {
     }
 
     fn include_holder(&self, holder: &Holder) -> bool {
-        let Self::Unlisted { scheduler, running, begun_before } = self else {
-            return self.include(&holder.scheduler, &holder.job);
-        };
-        holder.scheduler == *scheduler
-            && !running.contains(&holder.job.to_string())
-            && humantime::parse_rfc3339(&holder.since).is_ok_and(|since| since <= *begun_before)
+        match self {
+            // A job that was requeued since is another holder.
+            Self::Stale(gone) => {
+                gone.iter().any(|gone| gone.is_same_job(holder) && gone.since == holder.since)
+            }
+            Self::Unlisted { scheduler, running, begun_before } => {
+                let began = humantime::parse_rfc3339(&holder.since);
+                holder.scheduler == *scheduler
+                    && !running.contains(&holder.job.to_string())
+                    && began.is_ok_and(|began| began <= *begun_before)
+            }
+            _ => self.include(&holder.scheduler, &holder.job),
+        }
     }
 
     fn concern(&self, record: &Record, boot_id: &str) -> bool {
         let is_stale = record.is_void(boot_id) || record.awaits_restore();
-        self.hold(record) || (is_stale && matches!(self, Self::Stale | Self::All))
+        self.hold(record) || (is_stale && matches!(self, Self::Stale(_) | Self::All))
     }
 }
 
@@ -58,26 +71,19 @@ impl Node<'_> {
     /// Tries every GPU, and reports each failure as an event.
     pub fn release(&self, leavers: &Leavers) -> Result<(), NodeError> {
         let boot_id = &self.machine.boot_id()?;
-        let mut uuids = self.spool.list()?;
+        let mut uuids = self.records.list()?;
         // Looking first spares waiting for the locks of other jobs' GPUs. A record that cannot
         // be read may be anyone's.
-        uuids.retain(|uuid| match self.spool.peek(uuid) {
+        uuids.retain(|uuid| match self.records.peek(uuid) {
             Ok(record) => record.is_some_and(|record| leavers.concern(&record, boot_id)),
             Err(_) => true,
         });
         // Side by side, so that one that hangs does not hold up the others.
         parallel::map(&uuids, |uuid| {
             if let Err(error) = self.release_gpu(uuid, leavers, boot_id) {
-                self.events.send(Event::fault(error));
+                self.send(error);
             }
         });
-        if !self.dry_run {
-            for note in self.spool.notes() {
-                if leavers.include(&note.scheduler, &note.job) {
-                    self.spool.remove_note(&note.scheduler, &note.job)?;
-                }
-            }
-        }
         Ok(())
     }
 
@@ -87,41 +93,64 @@ impl Node<'_> {
         leavers: &Leavers,
         boot_id: &str,
     ) -> Result<(), NodeError> {
-        let slot = self.slot(uuid)?;
+        let slot = self.records.lock(uuid)?;
         // A newcomer may have taken the GPU over while this run waited for the lock.
-        let Some(mut record) = slot.read()?.filter(|record| leavers.concern(record, boot_id))
-        else {
+        let Some(found) = slot.read()?.filter(|record| leavers.concern(record, boot_id)) else {
             return Ok(());
         };
-        if record.is_void(boot_id) {
-            let remark = format!("the record of {uuid} is from an earlier boot, and void");
-            self.events.send(Event::Remark(remark));
+        if found.is_void(boot_id) {
+            self.send(Event::Remark(format!(
+                "the record of {uuid} is from an earlier boot, and void"
+            )));
             return Ok(slot.store(None)?);
         }
-        record.end(|holder| leavers.include_holder(holder));
+        let mut subject = self.subject(found.clone(), None);
+        subject.record.end(|holder| leavers.include_holder(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
-        let _ = slot.store(Some(&record));
+        let _ = slot.store(Some(&subject.record));
 
-        match self.restore(&record) {
-            Err(why @ GpuError::Modeless { .. }) => {
-                self.events.send(Event::Remark(format!("{why}; its record is kept")));
-                Ok(())
-            }
-            restored => {
-                restored?;
-                Ok(slot.store(record.settled().as_ref())?)
-            }
+        let is_restored = self.put_back(&mut subject);
+        if is_restored {
+            slot.store(subject.record.clone().settled().as_ref())?;
         }
+        let is_epilog = matches!(leavers, Leavers::Job(_));
+        self.see_off(&mut subject, &found, is_epilog, is_restored);
+        // An operator may release a job that still runs, and that must not cost it its processes.
+        let action = if is_epilog {
+            self.config.leftovers
+        } else {
+            self.config.leftovers.min(Leftovers::Warn)
+        };
+        let leaver = if let Leavers::Job(job) = leavers { Some(*job) } else { None };
+        self.deal_with_leftovers([&mut subject].into_iter().filter(|_| is_restored), leaver, action)
     }
 
-    fn restore(&self, record: &Record) -> Result<(), GpuError> {
-        let mut gpu = self.machine.reopen(&record.uuid, record.pci)?;
-        let mode = gpu.mode()?;
-        match self.settle(&mut gpu, mode, record.target(self.idle_mode)) {
-            // It cannot take `idle_mode`, but it is as it was found.
-            Err(GpuError::Modeless { .. }) if mode == record.baseline.mode => Ok(()),
-            settled => settled,
+    /// Says whether the GPU is now in its target state.
+    pub(super) fn put_back(&self, subject: &mut Subject) -> bool {
+        let target = self.target(subject);
+        let mut errors = self.restore(subject, &target, false);
+        // MIG mode would explain any error, and is no fault of the node.
+        if !errors.is_empty()
+            && subject.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false))
+        {
+            errors = vec![in_mig_mode(subject.record.uuid.clone())];
+        }
+        self.report_all(errors)
+    }
+
+    /// Reports each job that has left, with what it used. Only its own epilog can know that.
+    fn see_off(&self, subject: &mut Subject, found: &Record, is_epilog: bool, is_restored: bool) {
+        let now = is_epilog.then(|| subject.gpu().ok().map(|gpu| Meter::read(gpu))).flatten();
+        let record = &subject.record;
+        for (holder, earlier) in
+            record.holders.iter().zip(&found.holders).filter(|(holder, _)| holder.ended)
+        {
+            let usage = match holder.meter.as_ref().zip(now.as_ref()) {
+                Some((start, end)) if !earlier.ended => start.usage_until(end),
+                _ => Usage::late(),
+            };
+            self.send(Event::Left(Departure::of(record, holder, usage, is_restored)));
         }
     }
 }

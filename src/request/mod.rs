@@ -118,8 +118,16 @@ impl BadRequest {
 }
 
 impl Request {
+    pub fn has(&self, key: Key) -> bool {
+        match key {
+            Key::Mode => self.mode.is_some(),
+            Key::Power => self.power.is_some(),
+            Key::Mps => self.mps == Some(true),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.mode.is_none() && self.power.is_none() && self.mps != Some(true)
+        !Key::ALL.into_iter().any(|key| self.has(key))
     }
 
     /// Reads sources given strongest first. A mistake in any of them refuses the whole request.
@@ -213,11 +221,10 @@ impl Request {
     }
 
     fn ask_mode(&mut self, word: &str) -> Result<(), Mistake> {
-        const WITHDRAWN: &str =
-            "exclusive_thread no longer exists in the driver, so it means exclusive";
         let mode = word.parse().map_err(|_| Mistake::UnknownMode(word.to_owned()))?;
-        if Mode::is_withdrawn(word) && !self.notices.iter().any(|notice| notice == WITHDRAWN) {
-            self.notices.push(WITHDRAWN.to_owned());
+        if Mode::is_withdrawn(word) && !self.notices.iter().any(|notice| notice == Mode::WITHDRAWN)
+        {
+            self.notices.push(Mode::WITHDRAWN.to_owned());
         }
         choose(Key::Mode, &mut self.mode, mode)
     }

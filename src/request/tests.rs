@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn read(syntax: Syntax, text: &str) -> Result<Request, String> {

@@ -75,6 +75,8 @@ pub struct Claim {
     /// The places where the user may have written a request, strongest first.
     pub requests: Vec<Source>,
     pub notices: Vec<String>,
+    /// The scheduler's numbers for its GPUs, where it is known which is which.
+    pub numbers: Vec<(GpuRef, u32)>,
     /// The scheduler may give the GPUs to other jobs at the same time.
     pub shared: bool,
     /// The scheduler has set a mode itself, which a job that asks for nothing keeps.

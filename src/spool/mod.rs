@@ -1,18 +1,23 @@
 //! The spool: a record for each GPU in use, and the locks that guard them.
 
+mod holder;
 mod note;
 mod record;
+mod records;
+mod tally;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 
+pub use holder::Holder;
 pub use note::Tidings;
-pub use record::{Holder, Record};
+pub use record::Record;
+pub use records::{Files, Records, Slot};
+pub use tally::Tally;
 
 use crate::files::{self, if_present};
 use crate::gpu::GpuUuid;
@@ -72,6 +77,15 @@ impl Spool {
         self.list().unwrap_or_default().into_iter().filter_map(|uuid| self.peek(&uuid).ok()?)
     }
 
+    /// The readable records in which a chosen job is live, each with that holder.
+    pub fn held_by(&self, is_chosen: impl Fn(&Holder) -> bool) -> Vec<(Record, Holder)> {
+        let with_holder = |record: Record| {
+            let holder = record.live_holders().find(|holder| is_chosen(holder))?.clone();
+            Some((record, holder))
+        };
+        self.readable_records().filter_map(with_holder).collect()
+    }
+
     /// The damaged records that have been set aside.
     pub fn list_damaged(&self) -> Result<Vec<PathBuf>, SpoolError> {
         json_files(&self.folder.join(DAMAGED))
@@ -113,18 +127,17 @@ impl Spool {
         let is_gone = |path: &PathBuf| {
             path.parent().is_some_and(Path::exists) && matches!(path.try_exists(), Ok(false))
         };
-        record.end(|holder| holder.alive_while.as_ref().is_some_and(is_gone));
+        for holder in record.holders.iter_mut().filter(|holder| !holder.ended) {
+            holder.has_vanished = holder.alive_while.as_ref().is_some_and(is_gone);
+            holder.ended = holder.has_vanished;
+        }
         Ok(Some(record))
     }
 
-    /// Waits for the GPU's lock. To hold several, take them in the order of their UUIDs.
-    pub fn lock(&self, uuid: &GpuUuid) -> Result<Slot<'_>, SpoolError> {
-        Ok(Slot { spool: self, uuid: uuid.clone(), lock: Some(self.take_lock(uuid.as_str())?) })
-    }
-
-    /// Held while choosing among free GPUs, and taken before any GPU's lock.
-    pub fn lock_allocation(&self) -> Result<File, SpoolError> {
-        self.take_lock("allocation")
+    /// Whether a run is at work on the GPU. Only root can tell.
+    pub fn is_locked(&self, uuid: &GpuUuid) -> bool {
+        let lock = File::open(self.folder.join(LOCKS).join(uuid.as_str()));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {
@@ -136,11 +149,6 @@ impl Spool {
         let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
         file.lock().map_err(cannot("lock", &path))?;
         Ok(file)
-    }
-
-    /// A slot for a dry run: it takes no lock, and what is stored in it goes nowhere.
-    pub fn rehearse(&self, uuid: &GpuUuid) -> Slot<'_> {
-        Slot { spool: self, uuid: uuid.clone(), lock: None }
     }
 
     fn record_path(&self, uuid: &GpuUuid) -> PathBuf {
@@ -177,36 +185,5 @@ fn store(path: &Path, value: Option<&impl serde::Serialize>) -> Result<(), Spool
     match value {
         Some(value) => files::replace_json(path, value).map_err(cannot("write", path)),
         None => if_present(fs::remove_file(path)).map(drop).map_err(cannot("remove", path)),
-    }
-}
-
-/// The only way to change a record. It holds the GPU's lock until it is dropped.
-pub struct Slot<'s> {
-    spool: &'s Spool,
-    uuid: GpuUuid,
-    lock: Option<File>,
-}
-
-impl Slot<'_> {
-    /// A damaged record is moved out of the way, and reported as [`SpoolError::SetAside`].
-    pub fn read(&self) -> Result<Option<Record>, SpoolError> {
-        match self.spool.peek(&self.uuid) {
-            Err(SpoolError::Damaged { path, cause }) if self.lock.is_some() => {
-                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                let name = format!("{}.{}.json", self.uuid, now.as_nanos());
-                let kept = self.spool.subfolder(DAMAGED, PUBLIC)?.join(name);
-                fs::rename(&path, &kept).map_err(cannot("set aside", &path))?;
-                Err(SpoolError::SetAside { gpu: self.uuid.clone(), kept, cause })
-            }
-            other => other,
-        }
-    }
-
-    /// Replaces the record, or with `None` removes it.
-    pub fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
-        match self.lock {
-            Some(_) => store(&self.spool.record_path(&self.uuid), record),
-            None => Ok(()),
-        }
     }
 }

@@ -1,77 +1,44 @@
 //! One GPU's record, and the state that follows from it. No I/O.
 
-use std::path::PathBuf;
-
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuUuid, PciId};
-use crate::job::{Job, JobId};
+use super::Holder;
+use crate::gpu::{Gpu, GpuUuid, PciId};
 use crate::mode::Mode;
+use crate::request::Key;
+use crate::setting::State;
 
 /// Raise this whenever an older gpumode would restore a new record wrongly or in part.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub version: u64,
     pub uuid: GpuUuid,
     pub pci: Option<PciId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub minor: Option<u32>,
     pub boot_id: String,
-    /// The GPU's state before the first job took it.
-    pub baseline: Baseline,
+    /// Each setting as it was before gpumode first had a say in it.
+    pub baseline: State,
+    /// The idle mode that an operator has set, above the site's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_mode: Option<Mode>,
     pub holders: Vec<Holder>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Baseline {
-    pub mode: Mode,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Holder {
-    pub scheduler: String,
-    pub job: JobId,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub leader: Option<JobId>,
-    pub owner: Option<String>,
-    pub since: String,
-    /// A path that exists for just as long as the job does.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub alive_while: Option<PathBuf>,
-    pub wants: Wants,
-    /// The job is over, and stays here only until the GPU has been put back.
-    pub ended: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Wants {
-    /// `None` is the mode that the GPU has when idle.
-    pub mode: Option<Mode>,
-}
-
-impl Holder {
-    pub fn new(job: &Job, mode: Option<Mode>, since: String) -> Self {
-        Self {
-            scheduler: job.scheduler.to_owned(),
-            job: job.id.clone(),
-            leader: job.leader.clone(),
-            owner: job.user.clone(),
-            since,
-            alive_while: job.alive_while.clone(),
-            wants: Wants { mode },
-            ended: false,
-        }
-    }
-
-    pub fn is(&self, job: &Job) -> bool {
-        self.scheduler == job.scheduler && self.job == job.id
-    }
-}
-
 impl Record {
-    pub fn new(uuid: GpuUuid, pci: Option<PciId>, boot_id: &str, mode: Mode) -> Self {
-        let (boot_id, baseline) = (boot_id.to_owned(), Baseline { mode });
-        Self { version: VERSION, uuid, pci, boot_id, baseline, holders: Vec::new() }
+    pub fn new(gpu: &Gpu, boot_id: &str) -> Self {
+        Self {
+            version: VERSION,
+            uuid: gpu.uuid.clone(),
+            pci: gpu.pci,
+            minor: gpu.minor,
+            boot_id: boot_id.to_owned(),
+            baseline: State::default(),
+            pinned_mode: None,
+            holders: Vec::new(),
+        }
     }
 
     /// A reboot resets every GPU and ends every job.
@@ -79,34 +46,43 @@ impl Record {
         self.boot_id != boot_id
     }
 
-    /// The mode the GPU should be in: the most permissive that a live holder wants.
-    pub fn target(&self, idle_mode: Option<Mode>) -> Mode {
-        let wishes = self.live_holders().map(|holder| self.wish(holder, idle_mode));
-        wishes.max().or(idle_mode).unwrap_or(self.baseline.mode)
+    /// The state the GPU should be in: the most permissive that a live holder wants.
+    pub fn target(&self, idle_mode: Option<Mode>) -> State {
+        let idle = self.idle(idle_mode);
+        let wishes = self.live_holders().map(|holder| holder.wish(&idle));
+        wishes.reduce(State::most_permissive).unwrap_or(idle).within(&self.baseline)
     }
 
-    fn wish(&self, holder: &Holder, idle_mode: Option<Mode>) -> Mode {
-        holder.wants.mode.or(idle_mode).unwrap_or(self.baseline.mode)
+    pub fn idle(&self, idle_mode: Option<Mode>) -> State {
+        State::of_mode(self.pinned_mode.or(idle_mode)).or(&self.baseline)
     }
 
     pub fn live_holders(&self) -> impl Iterator<Item = &Holder> {
         self.holders.iter().filter(|holder| !holder.ended)
     }
 
-    /// Whether an earlier attempt to put the GPU back did not finish.
-    pub fn awaits_restore(&self) -> bool {
-        self.holders.is_empty() || self.holders.iter().any(|holder| holder.ended)
+    /// The baseline, and what each holder wants or wanted.
+    pub fn states(&self) -> impl Iterator<Item = &State> {
+        [&self.baseline].into_iter().chain(self.holders.iter().map(|holder| &holder.wants))
     }
 
-    /// Adds a holder, and returns the other jobs that it took the GPU from. Unless the GPU is
-    /// shared, or a job is known to be alive, its going to a newcomer proves that job over.
-    pub fn admit(&mut self, newcomer: Holder, shared: bool) -> Vec<Holder> {
-        self.holders
-            .retain(|holder| holder.scheduler != newcomer.scheduler || holder.job != newcomer.job);
-        let stays = |holder: &Holder| !holder.ended && (shared || holder.alive_while.is_some());
-        let displaced = self.holders.extract_if(.., |holder| !stays(holder)).collect();
+    /// Whether an earlier attempt to put the GPU back did not finish.
+    pub fn awaits_restore(&self) -> bool {
+        let is_empty = self.holders.is_empty() && self.pinned_mode.is_none();
+        is_empty || self.holders.iter().any(|holder| holder.ended)
+    }
+
+    /// Adds a holder. Unless the GPU is shared, or a job is known to be alive, its going to a
+    /// newcomer proves that job over.
+    pub fn admit(&mut self, newcomer: Holder, shared: bool) {
+        self.end(|holder| {
+            holder.is_same_job(&newcomer) || !(shared || holder.alive_while.is_some())
+        });
         self.holders.push(newcomer);
-        displaced
+        if self.live_holders().count() > 1 {
+            let live = self.holders.iter_mut().filter(|holder| !holder.ended);
+            live.filter_map(|holder| holder.meter.as_mut()).for_each(|meter| meter.shared = true);
+        }
     }
 
     /// Marks the chosen holders as over.
@@ -116,22 +92,57 @@ impl Record {
         }
     }
 
+    /// Sets the idle mode, or with `None` leaves it to the site again. The jobs that hold the GPU
+    /// go on as they are, unless it is for `now`.
+    pub fn pin(&mut self, mode: Option<Mode>, now: bool, idle_mode: Option<Mode>) {
+        let idle = self.idle(idle_mode);
+        for holder in &mut self.holders {
+            holder.wants.mode = holder.wants.mode.or(idle.mode);
+            if now {
+                holder.forced_mode = mode;
+            }
+        }
+        self.pinned_mode = mode;
+    }
+
     /// What is left to record once the GPU is in its target state.
     pub fn settled(mut self) -> Option<Self> {
         self.holders.retain(|holder| !holder.ended);
-        (!self.holders.is_empty()).then_some(self)
+        if self.holders.iter().all(|holder| holder.wants.power_milliwatts.is_none()) {
+            self.baseline = self.baseline.without(Key::Power);
+        }
+        Some(self).filter(|record| !record.awaits_restore())
     }
 
-    /// What to tell a holder whose wish has given way to another job's.
-    pub fn overruling(&self, wanted: Option<Mode>, idle_mode: Option<Mode>) -> Option<String> {
-        let target = self.target(idle_mode);
-        let wanted = wanted.filter(|wanted| *wanted != target)?;
-        let wants_target = |holder: &&Holder| self.wish(holder, idle_mode) == target;
-        let winner = &self.live_holders().find(wants_target)?.job;
-        Some(format!(
-            "{} is in {target} mode, not {wanted}: job {winner} shares it, and the most \
-             permissive request is in force",
-            self.uuid
-        ))
+    /// What to tell a holder, or one of its steps, whose wishes have given way to another's.
+    pub fn overrulings(
+        &self,
+        holder: &Holder,
+        wanted: &State,
+        idle_mode: Option<Mode>,
+    ) -> Vec<String> {
+        let (uuid, idle, target) = (&self.uuid, self.idle(idle_mode), self.target(idle_mode));
+        let because = |wins: &dyn Fn(&State) -> bool| match self
+            .live_holders()
+            .find(|other| wins(&other.wish(&idle)))
+        {
+            Some(winner) if winner.forced_mode.is_some() => "an operator has set it".to_owned(),
+            Some(winner) if !winner.is_same_job(holder) => {
+                format!("job {} shares it, and the most permissive request is in force", winner.job)
+            }
+            _ => "another step of this job uses it, and the most permissive request is in force"
+                .to_owned(),
+        };
+        let mut notices = Vec::new();
+        if let Some((wanted, mode)) = wanted.mode.zip(target.mode).filter(|(a, b)| a != b) {
+            let why = because(&|wish| wish.mode == target.mode);
+            notices.push(format!("{uuid} is in {mode} mode, not {wanted}: {why}"));
+        }
+        let watts = wanted.power_watts().zip(target.power_watts());
+        if let Some((wanted, cap)) = watts.filter(|(a, b)| a != b) {
+            let why = because(&|wish| wish.power_milliwatts == target.power_milliwatts);
+            notices.push(format!("{uuid} is capped at {cap} W, not {wanted} W: {why}"));
+        }
+        notices
     }
 }

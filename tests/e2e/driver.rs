@@ -179,7 +179,9 @@ fn a_crash_or_a_panic_is_an_ordinary_fault() {
 fn a_mig_gpu_is_skipped_with_a_notice() {
     let node = Node::new();
     node.set(1, "mig", ["3g.20gb"].as_slice());
-    node.prolog(1, "0,1", S).exits(0).says("cannot take a compute mode: it is in MIG mode");
+    node.prolog(1, "0,1", S)
+        .exits(0)
+        .says("cannot take a compute mode or any other setting: it is in MIG mode");
     assert_eq!(node.modes(), [S, E, E, E]);
     node.epilog(1).says_nothing();
     node.assert_pristine();

@@ -128,6 +128,11 @@ impl Node {
         serde_json::from_slice(&fs::read(self.record_path(minor)).unwrap()).unwrap()
     }
 
+    pub fn history(&self) -> Vec<Value> {
+        let lines = fs::read_to_string(self.path("history.jsonl")).unwrap_or_default();
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub fn files_in(&self, folder: &str) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path(folder))
             .into_iter()
@@ -140,6 +145,7 @@ impl Node {
     #[track_caller]
     pub fn assert_pristine(&self) {
         assert!(self.modes().iter().all(|mode| mode == E), "{:?}", self.modes());
+        assert!(self.watts().iter().all(|watts| *watts == 700), "{:?}", self.watts());
         assert_eq!(
             [self.files_in("spool"), self.files_in("spool/notes")].concat(),
             [] as [PathBuf; 0]

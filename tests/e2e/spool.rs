@@ -7,19 +7,49 @@ use serde_json::json;
 
 use crate::node::*;
 
-#[test]
-fn a_stored_record_of_format_1_opens_and_is_what_a_prolog_writes() {
+fn with_fixture(name: &str) -> Node {
     let node = Node::new();
-    let fixture = fs::read(repository("tests/fixtures/record-v1.json")).unwrap();
     node.edit(|state| state["boot_id"] = json!("fixture"));
-    node.simulate("prolog --job 42 --user alice --gpus 0 --request shared").exits(0);
-    let mut written = node.record(0);
-    written["holders"][0]["since"] = json!("2026-01-02T03:04:05Z");
-    assert_eq!(written, serde_json::from_slice::<serde_json::Value>(&fixture).unwrap());
+    make_folder(&node.path("spool"));
+    write(&node.record_path(0), fs::read(repository("tests/fixtures").join(name)).unwrap());
+    node
+}
 
-    write(&node.record_path(0), fixture);
+#[test]
+fn a_stored_record_of_format_1_opens_and_takes_new_settings() {
+    let node = with_fixture("record-v1.json");
+    node.set(0, "mode", S);
+    node.configure("shared_gpus = true\npolicy.default_power = 300");
+    assert_eq!(node.simulate("status --json").json()["gpus"][0]["state"], "held");
+    node.simulate("prolog --job 43 --gpus 0").exits(0);
+    assert_eq!(node.record(0)["version"], 2);
+    node.simulate("epilog --job 42").says_nothing();
+    assert_eq!((node.modes()[0].as_str(), node.watts()[0]), (E, 300));
+    node.simulate("epilog --job 43").says_nothing();
+    node.assert_pristine();
+
+    let node = with_fixture("record-v1.json");
+    node.set(0, "mode", S);
     node.simulate("epilog --job 42").says_nothing();
     node.assert_pristine();
+}
+
+#[test]
+fn a_stored_record_of_format_2_opens_whole() {
+    let node = with_fixture("record-v2.json");
+    let stored = node.record(0);
+    node.simulate("step start --job 42 --step 2 --gpus 0").says_nothing();
+    node.simulate("step end --job 42 --step 2").says_nothing();
+    assert_eq!(node.record(0), stored);
+
+    node.set(0, "energy_millijoules", 5000);
+    node.slurm_job(42, "0")
+        .hook("epilog_slurmd", &format!("--simulate {}", node.folder.display()))
+        .says_nothing();
+    assert_eq!((node.modes()[0].as_str(), node.watts()[0]), (E, 650));
+    assert_eq!(node.history()[0]["usage"]["energy_joules"], 4.0);
+    node.simulate("set --gpus 0 --clear").exits(0);
+    assert_eq!(node.modes()[0], S);
 }
 
 #[test]
@@ -124,12 +154,12 @@ fn a_damaged_record_does_not_stop_the_other_restores() {
 fn a_record_of_a_newer_format_is_left_untouched() {
     let node = Node::new();
     node.prolog(1, "0", S).exits(0);
-    let newer = r#"{"version": 2, "holders": "who knows"}"#;
+    let newer = r#"{"version": 99, "holders": "who knows"}"#;
     write(&node.record_path(0), newer);
     for words in
         ["prolog --job 2 --gpus 0,1 --request prohibited", "epilog --job 1", "recover --all"]
     {
-        node.run(words).exits(1).says("format version 2");
+        node.run(words).exits(1).says("format version 99");
     }
     assert_eq!(fs::read_to_string(node.record_path(0)).unwrap(), newer);
     assert_eq!(node.modes(), [S, E, E, E]);

@@ -44,10 +44,11 @@ fn the_json_has_these_fields() {
     let status = node.run("status --json").exits(0).json();
     let since = &status["gpus"][0]["holders"][0]["since"];
     assert!(humantime::parse_rfc3339(since.as_str().unwrap()).is_ok());
-    let holder = json!({"scheduler": "manual", "job": "12", "owner": "alice", "since": since, "mode": S, "ended": false});
+    let holder = json!({"scheduler": "manual", "job": "12", "owner": "alice", "since": since, "mode": S, "power_watts": null, "mps": false, "ended": false});
     let gpu = json!({
         "index": 0, "minor": 5, "uuid": uuid(5), "pci": "00000000:1A:00.0", "name": "NVIDIA A100-SXM4-40GB",
         "state": "held", "mode": S, "expected_mode": S, "baseline_mode": E, "holders": [holder], "problem": null,
+        "pinned_mode": null, "power_watts": 700, "expected_power_watts": null, "ecc_uncorrected": 0,
     });
     assert_eq!(status, json!({"gpus": [gpu], "warnings": [], "errors": []}));
 }

@@ -110,6 +110,12 @@ impl Gpus {
             .collect()
     }
 
+    /// The power limits, in NVML's order.
+    pub fn watts(&self) -> Vec<u64> {
+        let limit = |gpu: &Value| gpu["power"]["limit"].as_u64().unwrap_or(700);
+        self.state()["gpus"].as_array().unwrap().iter().map(limit).collect()
+    }
+
     /// The minor numbers of the GPUs in this mode, in ascending order.
     pub fn minors_in(&self, mode: &str) -> Vec<u32> {
         let state = self.state();

@@ -96,7 +96,14 @@ pub fn claim(
             }
         });
     }
-    Ok(Claim { gpus: Gpus::named(gpus), shared, partial_view, ..Claim::default() })
+    // A cgroup may leave only the set of the job's GPUs known, and not which has which number.
+    let named = granted.iter().filter(|gpu| gpu.name.is_some()).map(|gpu| gpu.position);
+    let numbers = match gpus.len() == granted.len() && (positions.len() < 2 || !node.is_confined())
+    {
+        true => gpus.iter().cloned().zip(named.chain(positions)).collect(),
+        false => Vec::new(),
+    };
+    Ok(Claim { gpus: Gpus::named(gpus), numbers, shared, partial_view, ..Claim::default() })
 }
 
 fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {

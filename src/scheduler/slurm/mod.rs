@@ -2,6 +2,7 @@
 
 mod autodetect;
 mod conf_file;
+pub mod controller;
 mod gres;
 mod hostlist;
 pub mod inspect;
@@ -65,6 +66,7 @@ impl Scheduler for Slurm<'_> {
             uid: environment.number("SLURM_JOB_UID"),
             gid: environment.number("SLURM_JOB_GID"),
             queue: environment.text("SLURM_JOB_PARTITION"),
+            slurm_conf: environment.path("SLURM_CONF").filter(|path| path.to_str().is_some()),
             ..Kind::Slurm.job(&id)?
         })
     }

@@ -1,0 +1,56 @@
+//! Users' names and ids. The name service may be remote, so no answer is waited for long.
+
+use std::ffi::CString;
+use std::time::Duration;
+
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+
+use crate::job::Job;
+use crate::patience;
+use crate::worker::Deadline;
+
+const LOOK_UP_TIME: Duration = Duration::from_secs(3);
+
+fn ask<T: Send + 'static>(
+    deadline: Deadline,
+    question: impl FnOnce() -> Option<T> + Send + 'static,
+) -> Option<T> {
+    patience::within(deadline.share(8, LOOK_UP_TIME), question).flatten()
+}
+
+fn by_name(name: &str, deadline: Deadline) -> Option<User> {
+    let name = name.to_owned();
+    ask(deadline, move || User::from_name(&name).ok()?)
+}
+
+fn by_uid(uid: u32, deadline: Deadline) -> Option<User> {
+    ask(deadline, move || User::from_uid(Uid::from_raw(uid)).ok()?)
+}
+
+/// Of a name, or of a number written out.
+pub fn uid_of(name: &str, deadline: Deadline) -> Option<u32> {
+    name.parse().ok().or_else(|| Some(by_name(name, deadline)?.uid.as_raw()))
+}
+
+/// The number will do if there is no name.
+pub fn name_of(uid: u32, deadline: Deadline) -> String {
+    by_uid(uid, deadline).map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// The uid and gid of a job's owner.
+pub fn ids_of(job: &Job, deadline: Deadline) -> Option<(u32, u32)> {
+    let account = match (job.uid, job.gid) {
+        (Some(uid), Some(gid)) => return Some((uid, gid)),
+        (Some(uid), None) => by_uid(uid, deadline)?,
+        (None, _) => by_name(job.user.as_deref()?, deadline)?,
+    };
+    Some((account.uid.as_raw(), account.gid.as_raw()))
+}
+
+/// Some sites open their GPUs to a group only.
+pub fn groups_of(uid: u32, gid: u32, deadline: Deadline) -> Vec<u32> {
+    let name = by_uid(uid, deadline).and_then(|user| CString::new(user.name).ok());
+    let groups =
+        name.and_then(|name| ask(deadline, move || getgrouplist(&name, Gid::from_raw(gid)).ok()));
+    groups.unwrap_or_default().into_iter().map(Gid::as_raw).collect()
+}

@@ -1,0 +1,49 @@
+//! What a run leaves behind: a line in syslog, entries in the history, and a tally of trouble.
+
+use nix::unistd::{User, getuid};
+
+use crate::history::{self, Entry, Run};
+use crate::report::{Outcome, Report};
+use crate::site::Site;
+use crate::spool::Tally;
+use crate::syslog::Severity;
+use crate::{output, text};
+
+/// None of it can fail the run. `details` are more words for the log line.
+pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<Entry>) {
+    let (severity, line) = report.log_line(&subject(run, details));
+    site.syslog.write(severity, &line);
+    let _ = match report.outcome() {
+        Outcome::Refused => site.spool.count(Tally::Refusals),
+        Outcome::Fault => site.spool.count(Tally::Faults),
+        Outcome::Done | Outcome::Shortage => Ok(()),
+    };
+    let path = &site.config.history_file;
+    if let Err(error) = history::append(path, &entries) {
+        let problem = format!("cannot write the history {}: {error}", path.display());
+        site.syslog.write(Severity::Warning, &problem);
+    }
+}
+
+/// Who is at the keyboard. It is for the record, and decides nothing.
+pub fn operator() -> Option<String> {
+    let through_sudo = std::env::var("SUDO_USER").ok().filter(|_| getuid().is_root());
+    through_sudo.or_else(|| Some(User::from_uid(getuid()).ok()??.name))
+}
+
+fn subject(run: &Run, details: &str) -> String {
+    let mut words = vec![run.action.to_owned()];
+    if let Some(job) = run.job {
+        words.push(format!("scheduler={} job={}", job.scheduler, job.id));
+        words.extend(run.step.map(|step| format!("step={step}")));
+        words.push(format!("user={}", output::or_dash(job.user.as_deref().map(word))));
+    }
+    words.extend((!details.is_empty()).then(|| details.to_owned()));
+
+    words.join(" ")
+}
+
+fn word(name: &str) -> String {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+    if is_plain { text::escaped(name) } else { text::quoted(name) }
+}

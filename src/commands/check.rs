@@ -1,0 +1,160 @@
+//! `gpumode check`
+
+use crate::cli::SiteArgs;
+use crate::gpu::GpuUuid;
+use crate::site::Site;
+use crate::survey::{Condition, Row, Survey};
+use crate::{output, text};
+
+pub const UNKNOWN: u8 = 3;
+const LONGEST_LINE: usize = 2000;
+
+/// Print one line on the node's health, and exit as a Nagios plugin does
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exit status: 0 OK, 1 WARNING, 2 CRITICAL, 3 UNKNOWN
+
+Examples:
+  gpumode check
+  gpumode check --expect 8")]
+pub struct Args {
+    /// The node should have this many GPUs [default: expected_gpus in the configuration]
+    #[arg(long, value_name = "COUNT")]
+    expect: Option<usize>,
+}
+
+/// From the mildest to the gravest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Ok,
+    Warning,
+    Unknown,
+    Critical,
+}
+
+#[derive(PartialEq)]
+struct Problem {
+    level: Level,
+    text: String,
+    /// The GPU, if a hook at work on it would look just the same.
+    may_pass: Option<GpuUuid>,
+}
+
+impl Problem {
+    fn new(level: Level, text: impl ToString) -> Self {
+        Self { level, text: text.to_string(), may_pass: None }
+    }
+}
+
+pub fn run(args: &Args, site: &SiteArgs) -> u8 {
+    let site = match Site::open(site) {
+        Ok(site) => site,
+        Err(error) => return conclude(Level::Unknown, &error.to_string()),
+    };
+    let expected = args.expect.or(site.config.expected_gpus).unwrap_or(0);
+    let survey = Survey::take(&site, true);
+    let mut found = problems(&survey, expected);
+
+    // A false alarm would take the node out of service, so it has to be seen twice, at rest.
+    found.retain(|problem| !problem.may_pass.as_ref().is_some_and(|gpu| site.spool.is_locked(gpu)));
+    if found.iter().any(|problem| problem.may_pass.is_some()) && !survey.has_bad_driver {
+        let again = problems(&Survey::take(&site, true), expected);
+        found.retain(|problem| problem.may_pass.is_none() || again.contains(problem));
+    }
+    found.sort_by_key(|problem| std::cmp::Reverse(problem.level));
+    let Some(gravest) = found.first() else {
+        let held = survey.gpus.iter().filter(|row| !row.holders.is_empty()).count();
+        return conclude(
+            Level::Ok,
+            &format!("{}, {held} held", text::counted(survey.gpus.len(), "GPU")),
+        );
+    };
+    let texts: Vec<&str> = found.iter().map(|problem| problem.text.as_str()).collect();
+    conclude(gravest.level, &texts.join("; "))
+}
+
+fn conclude(level: Level, text: &str) -> u8 {
+    let (word, status) = match level {
+        Level::Ok => ("OK", 0),
+        Level::Warning => ("WARNING", 1),
+        Level::Critical => ("CRITICAL", 2),
+        Level::Unknown => ("UNKNOWN", UNKNOWN),
+    };
+    // Nagios would read what follows a bar as performance data.
+    output::print(format!(
+        "GPUMODE {word}: {}",
+        text::one_line(text, LONGEST_LINE).replace('|', "/")
+    ));
+    status
+}
+
+fn problems(survey: &Survey, expected: usize) -> Vec<Problem> {
+    let level = if survey.has_bad_driver { Level::Critical } else { Level::Unknown };
+    let mut problems: Vec<Problem> =
+        survey.errors.iter().map(|error| Problem::new(level, error)).collect();
+    problems.extend(survey.warnings.iter().map(|warning| Problem::new(Level::Warning, warning)));
+
+    let counted = survey.gpus.iter().filter(|row| row.index.is_some()).count();
+    let expected = expected.max(counted + survey.uncounted);
+    if counted < expected && survey.errors.is_empty() {
+        let text = format!("the driver shows {counted} of {expected} GPUs, so check nvidia-smi");
+        problems.push(Problem::new(Level::Critical, text));
+    }
+    for row in &survey.gpus {
+        problems.extend(problems_of(row, survey));
+    }
+    problems
+}
+
+fn problems_of(row: &Row, survey: &Survey) -> Vec<Problem> {
+    let gpu = output::or_dash(row.uuid.as_ref().map(GpuUuid::short));
+    let passing = |level, text| Problem { level, text, may_pass: row.uuid.clone() };
+    let mut problems = Vec::new();
+    problems.extend(row.problem.iter().map(|problem| {
+        Problem::new(if row.has_bad_record { Level::Warning } else { Level::Critical }, problem)
+    }));
+    if let Some(count @ 1..) = row.ecc_uncorrected {
+        let errors = text::counted(count as usize, "uncorrected ECC error");
+        problems.push(Problem::new(Level::Critical, format!("{gpu} has {errors}, so reset it")));
+    }
+    match row.state {
+        Condition::Unseen if !survey.has_bad_driver => {
+            problems.push(Problem::new(
+                Level::Critical,
+                format!("{gpu} has a record, but the driver does not show it"),
+            ));
+        }
+        Condition::Unrestored if row.holders.is_empty() => {
+            problems.push(passing(
+                Level::Critical,
+                format!("{gpu} was not put back, so run gpumode recover"),
+            ));
+        }
+        Condition::Drifted => {
+            let remedy =
+                if row.holders.is_empty() { ", so run gpumode recover" } else { " under its job" };
+            let drifts = row.drifts().into_iter();
+            problems.extend(drifts.map(|(found, due)| {
+                passing(Level::Warning, format!("{gpu} is {found} instead of {due}{remedy}"))
+            }));
+        }
+        _ => {}
+    }
+    for holder in &row.holders {
+        let job = &holder.job;
+        let is_gone =
+            survey.gone.iter().any(|gone| gone.scheduler == holder.scheduler && gone.job == *job);
+        if holder.has_vanished || is_gone {
+            problems.push(passing(
+                Level::Warning,
+                format!("job {job} is gone but holds {gpu}, so run gpumode recover"),
+            ));
+        } else if holder.ended {
+            problems.push(passing(
+                Level::Critical,
+                format!("{gpu} was not put back after job {job}, so run gpumode recover"),
+            ));
+        }
+    }
+    problems
+}

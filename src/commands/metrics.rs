@@ -1,0 +1,124 @@
+//! `gpumode metrics`
+
+use std::fmt::Write;
+
+use crate::mode::Mode;
+use crate::output;
+use crate::site::Site;
+use crate::spool::Tally;
+use crate::survey::{Condition, Row, Survey};
+
+/// Print Prometheus text, for node_exporter's textfile collector
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example, for cron:
+  cd /var/lib/prometheus/node-exporter && gpumode metrics >gpumode.new && mv gpumode.new gpumode.prom")]
+pub struct Args {}
+
+type Labels = Vec<(&'static str, String)>;
+type Samples = Vec<(Labels, u64)>;
+
+/// Succeeds even when the node cannot be read, so that the bad news replaces the last good file.
+pub fn run(_: &Args, site: &Site) -> u8 {
+    let survey = Survey::take(site, false);
+    survey.errors.iter().for_each(output::complain);
+    let of_node = |value: u64| vec![(Labels::new(), value)];
+    let of_gpus = |samples: fn(&Row) -> Samples| -> Samples {
+        let labelled = |row| {
+            samples(row)
+                .into_iter()
+                .map(move |(more, value)| ([identity(row), more].concat(), value))
+        };
+        survey.gpus.iter().flat_map(labelled).collect()
+    };
+    let families = [
+        (
+            "up",
+            "Whether the driver, the spool and the configuration could be read.",
+            of_node(survey.errors.is_empty().into()),
+        ),
+        ("gpu_mode", "1 for the compute mode that the GPU is in.", of_gpus(modes)),
+        ("gpu_holder", "1 for each job that holds the GPU.", of_gpus(holders)),
+        (
+            "gpu_drift",
+            "Whether the GPU is not in the state it should be in.",
+            of_gpus(|row| plain(!row.drifts().is_empty())),
+        ),
+        (
+            "gpu_unrestored",
+            "Whether a job has ended and the GPU has not been put back.",
+            of_gpus(|row| plain(row.holders.iter().any(|holder| holder.ended))),
+        ),
+        (
+            "gpu_error",
+            "Whether the GPU or its record cannot be read.",
+            of_gpus(|row| plain(matches!(row.state, Condition::Error | Condition::Unseen))),
+        ),
+        (
+            "gpu_power_limit_watts",
+            "The GPU's power limit.",
+            of_gpus(|row| row.power_watts.into_iter().flat_map(plain).collect()),
+        ),
+        (
+            "refusals_total",
+            "Requests refused on this node.",
+            of_node(site.spool.counted(Tally::Refusals)),
+        ),
+        (
+            "faults_total",
+            "Runs that ended in a fault of this node.",
+            of_node(site.spool.counted(Tally::Faults)),
+        ),
+    ];
+    let mut text = String::new();
+    for (name, help, samples) in families {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP gpumode_{name} {help}\n# TYPE gpumode_{name} {kind}");
+        for (labels, value) in samples {
+            let _ = writeln!(text, "gpumode_{name}{} {value}", braces(&labels));
+        }
+    }
+    output::print(text.trim_end());
+    0
+}
+
+fn plain(value: impl Into<u64>) -> Samples {
+    vec![(Labels::new(), value.into())]
+}
+
+/// A lost GPU has only one of the two.
+fn identity(row: &Row) -> Labels {
+    let index = row.index.map(|index| ("gpu", index.to_string()));
+    index.into_iter().chain(row.uuid.as_ref().map(|uuid| ("uuid", uuid.to_string()))).collect()
+}
+
+fn modes(row: &Row) -> Samples {
+    let sample = |mode: Mode| (vec![("mode", mode.to_string())], u64::from(row.mode == Some(mode)));
+    Mode::ALL.into_iter().filter(|_| row.mode.is_some()).map(sample).collect()
+}
+
+/// Not `job`, which is a label of Prometheus's own.
+fn holders(row: &Row) -> Samples {
+    let live = row.holders.iter().filter(|holder| !holder.ended);
+    live.map(|holder| {
+        let user = holder.owner.clone().unwrap_or_default();
+        (
+            vec![
+                ("scheduler", holder.scheduler.clone()),
+                ("job_id", holder.job.to_string()),
+                ("user", user),
+            ],
+            1,
+        )
+    })
+    .collect()
+}
+
+fn braces(labels: &Labels) -> String {
+    let pair = |(name, value): &(&str, String)| {
+        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        format!("{name}=\"{}\"", value.replace(char::is_control, "\u{fffd}"))
+    };
+    let pairs: Vec<String> = labels.iter().map(pair).collect();
+    if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) }
+}

@@ -1,0 +1,135 @@
+//! `gpumode set`, and the changes that `qgpumode` and `qgpureset` make.
+
+use std::str::FromStr;
+
+use super::{exit_status, print_changes};
+use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef};
+use crate::history::Run;
+use crate::mode::Mode;
+use crate::node::{Node, NodeError};
+use crate::report::{Change, Event, Report};
+use crate::setting::{SettingError, State};
+use crate::site::Site;
+use crate::spool::Record;
+use crate::{audit, output};
+
+/// Pin the mode that GPUs have when idle, until --clear or a reboot
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpumode set --gpus 3 --mode prohibited
+  gpumode set --gpus all --mode shared --now
+  gpumode set --gpus 3 --clear")]
+pub struct Args {
+    /// NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
+    #[arg(long, value_name = "LIST")]
+    gpus: GpuList,
+    /// shared, exclusive or prohibited
+    #[arg(long, required_unless_present = "clear", conflicts_with = "clear")]
+    mode: Option<String>,
+    /// Remove the pin: the GPU goes back to idle_mode, or to the mode it had before
+    #[arg(long)]
+    clear: bool,
+    /// Do not wait for a job that holds the GPU to end
+    #[arg(long)]
+    now: bool,
+    /// Print what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+const USAGE: u8 = 2;
+
+pub fn run(args: &Args, site: &Site) -> u8 {
+    let mode = match args.mode.as_deref().map(Mode::from_str).transpose() {
+        Ok(mode) => mode,
+        Err(error) => {
+            output::complain(error);
+            return USAGE;
+        }
+    };
+    if args.mode.as_deref().is_some_and(Mode::is_withdrawn) {
+        output::complain(Mode::WITHDRAWN);
+    }
+    let gpus = &args.gpus.0;
+    let report = match args.dry_run {
+        true => change(site, gpus, true, |node| pin_on(node, gpus, mode, args.now)),
+        false => pin(site, gpus, mode, args.now),
+    };
+    print_changes(&report, args.dry_run);
+    report.all_messages().into_iter().for_each(output::complain);
+    exit_status(&report)
+}
+
+/// With no `mode` it removes the pin. It logs, and prints nothing.
+pub fn pin(site: &Site, gpus: &[GpuRef], mode: Option<Mode>, now: bool) -> Report {
+    let report = change(site, gpus, false, |node| pin_on(node, gpus, mode, now));
+    let action = if mode.is_some() { "set" } else { "clear" };
+    let details = mode
+        .map(|mode| format!("mode={mode}"))
+        .into_iter()
+        .chain(now.then(|| "when=now".to_owned()));
+    log(site, action, &details.collect::<Vec<_>>().join(" "), &report);
+    report
+}
+
+/// It logs, and prints nothing.
+pub fn clear_ecc(site: &Site, gpus: &[GpuRef], counter: EccCounter) -> Report {
+    let report = change(site, gpus, false, |node| {
+        let names = node.machine.expand(gpus)?;
+        names.iter().try_for_each(|name| clear_counts(node, node.machine.find(name)?, counter))
+    });
+    let which =
+        if counter == EccCounter::Volatile { "counts=volatile" } else { "counts=aggregate" };
+    log(site, "ecc-reset", which, &report);
+    report
+}
+
+fn change(
+    site: &Site,
+    gpus: &[GpuRef],
+    dry_run: bool,
+    work: impl FnOnce(&Node) -> Result<(), NodeError>,
+) -> Report {
+    site.with_node(dry_run, |node| {
+        node.send(Event::Assigned(gpus.iter().map(GpuRef::label).collect()));
+        if let Some(error) = &site.config_error {
+            return Err(error.into());
+        }
+        match gpus.iter().find(|name| matches!(name, GpuRef::MigInstance(_))) {
+            Some(instance) => Err(format!("{instance} is a MIG instance; name a whole GPU").into()),
+            None => Ok(work(node)?),
+        }
+    })
+}
+
+fn pin_on(node: &Node, gpus: &[GpuRef], mode: Option<Mode>, now: bool) -> Result<(), NodeError> {
+    node.pin(node.open(gpus, &[])?, mode, now)
+}
+
+fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), NodeError> {
+    const NO_ERRORS: &str = "no ECC errors";
+    if gpu.write(&NO_ERRORS, |device| device.clear_ecc_errors(counter))?.is_none() {
+        let (what, reason) = ("an ECC reset", "it has no ECC, or ECC is off");
+        return Err(SettingError::Lacking { gpu: gpu.uuid, what, reason }.into());
+    }
+    // Corrected ones may be counted again at once.
+    let left = gpu.read("ECC errors", |device| device.ecc_errors(EccKind::Uncorrected, counter))?;
+    if let Some(found @ 1..) = left {
+        let (wanted, found) = (NO_ERRORS.to_owned(), found.to_string());
+        return Err(SettingError::DidNotTake { gpu: gpu.uuid, wanted, found }.into());
+    }
+    let record = Record::new(&gpu, "");
+    node.send(Event::Settled(Change::of(&record, State::default(), State::default(), false)));
+    Ok(())
+}
+
+fn log(site: &Site, action: &str, details: &str, report: &Report) {
+    let run = Run { action, operator: audit::operator(), ..Run::default() };
+    let mut entries = run.entries(report);
+    for entry in entries.iter_mut().filter(|_| !details.is_empty()) {
+        let words: Vec<&str> = [details].into_iter().chain(entry.message.as_deref()).collect();
+        entry.message = Some(words.join(" | "));
+    }
+    audit::log(site, &run, details, report, entries);
+}

@@ -1,0 +1,146 @@
+//! `gpumode step`: what the SPANK plugin runs, as root, when a step starts and when it ends.
+//!
+//! All that the step says of itself may be its user's invention. So it can only choose among the
+//! GPUs that the spool shows its job to hold, and who the job is comes from there too.
+
+use std::error::Error;
+
+use clap::ValueEnum;
+
+use super::prolog::rules;
+use crate::cli::any_bytes;
+use crate::config::OnFault;
+use crate::gpu::{GpuUuid, Inventory};
+use crate::history::Run;
+use crate::job::{Job, JobId};
+use crate::mode::Mode;
+use crate::node::Node;
+use crate::report::{Event, Outcome, Report};
+use crate::request::{Key, Source};
+use crate::scheduler::Kind;
+use crate::site::Site;
+use crate::spool::{Holder, Record};
+use crate::{audit, output, sys, text};
+
+const FAULT: u8 = 1;
+const REFUSED: u8 = 3;
+
+/// Give a Slurm step its own mode, or return to the job's; the SPANK plugin runs this
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpumode step start --job 42 --step 0 --gpus 0,1 --mode shared
+  gpumode step end --job 42 --step 0")]
+pub struct Args {
+    moment: Moment,
+    /// The job's id
+    #[arg(long, value_name = "ID")]
+    job: JobId,
+    /// The step's number
+    #[arg(long, value_name = "N")]
+    step: u32,
+    /// Slurm's numbers for the step's GPUs
+    #[arg(long, value_name = "LIST", default_value = "", value_parser = any_bytes())]
+    gpus: String,
+    /// The step's own mode [default: the job's]
+    #[arg(long, value_parser = any_bytes())]
+    mode: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Moment {
+    Start,
+    End,
+}
+
+pub fn run(args: &Args, site: &Site) -> u8 {
+    // A step that asked for nothing must not fail over this.
+    let fault =
+        if args.mode.is_none() || site.config.on_fault == OnFault::Continue { 0 } else { FAULT };
+    sys::exit_after(site.config.timeout, fault);
+
+    let mut job = Job::new(Kind::Slurm.name(), args.job.clone());
+    let held = site.spool.held_by(|holder| holder.is(&job));
+    if let Some((_, holder)) = held.first() {
+        (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
+        (job.uid, job.gid) = (holder.uid, holder.gid);
+    }
+    let report = match args.moment {
+        _ if held.is_empty() && args.mode.is_none() => return 0,
+        Moment::Start => site.with_node(false, |node| start(args, &job, &held, site, node)),
+        Moment::End => site.with_node(false, |node| {
+            node.end_step(
+                &job,
+                args.step,
+                &uuids(&held, |holder| holder.steps.contains_key(&args.step)),
+            );
+            Ok(())
+        }),
+    };
+    log(args, &job, site, &report);
+    match report.outcome() {
+        Outcome::Done => 0,
+        _ if report.refusal().is_some() => REFUSED,
+        _ => fault,
+    }
+}
+
+fn start<'s>(
+    args: &Args,
+    job: &Job,
+    held: &[(Record, Holder)],
+    site: &'s Site,
+    node: &Node,
+) -> Result<(), Box<dyn Error + 's>> {
+    let numbers: Vec<u32> =
+        text::split_list(&args.gpus).filter_map(|word| word.parse().ok()).collect();
+    // Where the prolog could not tell which GPU has which number, a step is on all of them.
+    let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
+    let Some(source) =
+        args.mode.as_deref().and_then(|mode| Source::of_values("--gpu_cmode", Key::Mode, &[mode]))
+    else {
+        node.begin_step(job, args.step, None, &gpus);
+        return Ok(());
+    };
+    if gpus.is_empty() {
+        // A job with a note has been told why already.
+        let is_told = site.spool.notes().iter().any(|note| note.job == job.id);
+        if !numbers.is_empty() && !is_told && node.machine.may_be_nvidia() {
+            let why =
+                "--gpu_cmode has no effect: gpumode's Prolog has prepared none of this step's GPUs";
+            node.send(Event::Notice(why.to_owned()));
+        }
+        return Ok(());
+    }
+    if let Some(error) = &site.config_error {
+        return Err(error.into());
+    }
+    let has_mps = held.iter().any(|(_, holder)| holder.wants.mps.is_some());
+    match rules(job, node).judge(&[source]).map(|grant| grant.request.mode) {
+        Err(refusal) => node.send(Event::refusal(refusal)),
+        Ok(Some(mode)) if has_mps && mode != Mode::Exclusive => {
+            node.send(Event::refusal(format!("the job's MPS needs exclusive mode, not {mode}")));
+        }
+        Ok(mode) => node.begin_step(job, args.step, mode, &gpus),
+    }
+    Ok(())
+}
+
+fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<GpuUuid> {
+    held.iter()
+        .filter(|(_, holder)| is_chosen(holder))
+        .map(|(record, _)| record.uuid.clone())
+        .collect()
+}
+
+/// A job may run thousands of steps, so one that changes nothing leaves no trace.
+fn log(args: &Args, job: &Job, site: &Site, report: &Report) {
+    if !report.events.is_empty() {
+        let action = if args.moment == Moment::Start { "step-start" } else { "step-end" };
+        let run = Run { action, job: Some(job), step: Some(args.step), ..Run::default() };
+        audit::log(site, &run, "", report, run.entries(report));
+    }
+    // The task prolog tells of overrulings.
+    let for_user = report.refusal().into_iter().chain(report.first_fault()).chain(report.notices());
+    for_user.for_each(output::complain);
+}

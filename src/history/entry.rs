@@ -1,0 +1,150 @@
+//! One line of the history, and how a run's report becomes lines.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::{GpuUuid, PciId};
+use crate::job::Job;
+use crate::meter::Usage;
+use crate::mode::Mode;
+use crate::report::{Departure, Outcome, Report};
+use crate::setting::{self, State};
+use crate::text;
+
+/// Fields may be added without raising it. Raise it when one changes its meaning.
+pub const VERSION: u64 = 1;
+const LONGEST_MESSAGE: usize = 1000;
+const LONGEST_NAME: usize = 256;
+
+/// Its fields are a public interface.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u64,
+    pub time: String,
+    pub action: String,
+    pub scheduler: Option<String>,
+    pub job: Option<String>,
+    pub step: Option<u32>,
+    /// The job's owner, or the operator.
+    pub user: Option<String>,
+    pub gpu: Option<GpuUuid>,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    pub before: Option<Settings>,
+    pub after: Option<Settings>,
+    pub outcome: String,
+    pub message: Option<String>,
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    mode: Option<Mode>,
+    power_watts: Option<u32>,
+    mps: bool,
+}
+
+impl Settings {
+    fn of(state: &State) -> Self {
+        Self { mode: state.mode, power_watts: state.power_watts(), mps: state.mps.is_some() }
+    }
+
+    pub fn label(&self) -> String {
+        setting::label(self.mode, self.power_watts, self.mps)
+    }
+}
+
+/// What ran, and for whom.
+#[derive(Default)]
+pub struct Run<'a> {
+    pub action: &'a str,
+    pub job: Option<&'a Job>,
+    pub step: Option<u32>,
+    pub operator: Option<String>,
+}
+
+impl Run<'_> {
+    /// One for each job and GPU. Trouble that concerns no GPU in particular gets one without.
+    pub fn entries(&self, report: &Report) -> Vec<Entry> {
+        let run = self.entry(report);
+        let mut entries: Vec<Entry> = Vec::new();
+        for change in report.changes() {
+            match entries.last_mut().filter(|entry| entry.gpu.as_ref() == Some(&change.uuid)) {
+                // A rollback.
+                Some(entry) => entry.after = Some(Settings::of(&change.after)),
+                None => entries.push(Entry {
+                    gpu: Some(change.uuid.clone()),
+                    minor: change.minor,
+                    pci: change.pci,
+                    before: Some(Settings::of(&change.before)),
+                    after: Some(Settings::of(&change.after)),
+                    ..run.clone()
+                }),
+            }
+        }
+        let departed: Vec<Entry> =
+            report.departures().map(|left| self.departure(left, &run, &entries)).collect();
+        if !self.is_prolog() {
+            entries.retain(|entry| departed.iter().all(|left| left.gpu != entry.gpu));
+        }
+        let mut entries = [departed, entries].concat();
+        if report.outcome() != Outcome::Done
+            && entries.iter().all(|entry| entry.outcome != run.outcome)
+        {
+            entries.push(run);
+        }
+        entries
+    }
+
+    fn is_prolog(&self) -> bool {
+        self.action == "prolog"
+    }
+
+    fn entry(&self, report: &Report) -> Entry {
+        let messages = Some(report.all_messages().join(" | ")).filter(|text| !text.is_empty());
+        Entry {
+            version: VERSION,
+            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            action: self.action.to_owned(),
+            scheduler: self.job.map(|job| job.scheduler.to_owned()),
+            job: self.job.map(|job| job.id.to_string()),
+            step: self.step,
+            user: name(self.job.map_or(self.operator.as_ref(), |job| job.user.as_ref())),
+            gpu: None,
+            minor: None,
+            pci: None,
+            before: None,
+            after: None,
+            outcome: report.outcome().word().to_owned(),
+            message: messages.map(|text| text::one_line(&text, LONGEST_MESSAGE)),
+            usage: None,
+        }
+    }
+
+    fn departure(&self, left: &Departure, run: &Entry, changes: &[Entry]) -> Entry {
+        let change = changes.iter().find(|entry| entry.gpu.as_ref() == Some(&left.uuid));
+        let mut entry = change.filter(|_| !self.is_prolog()).unwrap_or(run).clone();
+        if self.is_prolog() {
+            entry.action = "takeover".to_owned();
+        }
+        // Each GPU is put back on its own, whatever became of the others.
+        if left.is_restored {
+            entry.outcome = Outcome::Done.word().to_owned();
+        }
+        Entry {
+            scheduler: Some(left.scheduler.clone()),
+            job: Some(left.job.to_string()),
+            user: name(left.owner.as_ref()),
+            gpu: Some(left.uuid.clone()),
+            minor: left.minor,
+            pci: left.pci,
+            usage: Some(left.usage.clone()),
+            ..entry
+        }
+    }
+}
+
+fn name(user: Option<&String>) -> Option<String> {
+    user.map(|user| user.chars().take(LONGEST_NAME).collect())
+}

@@ -1,0 +1,114 @@
+//! What a job used of a GPU, from the driver's counters at its start and its end.
+
+use std::fmt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::{EccCounter, EccKind, Gpu};
+
+/// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Meter {
+    unix_milliseconds: u64,
+    energy_millijoules: Option<u64>,
+    ecc_corrected: Option<u64>,
+    ecc_uncorrected: Option<u64>,
+    /// Another job has held the GPU at the same time.
+    pub shared: bool,
+}
+
+/// Part of the history's format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub seconds: Option<f64>,
+    pub energy_joules: Option<f64>,
+    pub mean_watts: Option<f64>,
+    /// Why there is no energy: `shared`, `restarted`, `late` or `unsupported`.
+    pub unmeasured: Option<String>,
+    pub ecc_corrected: Option<u64>,
+    pub ecc_uncorrected: Option<u64>,
+}
+
+impl Usage {
+    /// The job ended at some unknown time, and the counters have run on.
+    pub fn late() -> Self {
+        Self { unmeasured: Some("late".to_owned()), ..Self::default() }
+    }
+
+    /// Of two GPUs at the same time. If either's energy is unknown, so is the sum.
+    pub fn beside(self, other: Self) -> Self {
+        let add =
+            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        Self {
+            seconds: self.seconds.or(other.seconds),
+            energy_joules: self.energy_joules.zip(other.energy_joules).map(|(a, b)| a + b),
+            mean_watts: self.mean_watts.zip(other.mean_watts).map(|(a, b)| a + b),
+            unmeasured: self.unmeasured.or(other.unmeasured),
+            ecc_corrected: add(self.ecc_corrected, other.ecc_corrected),
+            ecc_uncorrected: add(self.ecc_uncorrected, other.ecc_uncorrected),
+        }
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.energy_joules {
+            Some(joules) => write!(formatter, "{joules:.0} J")?,
+            None => write!(
+                formatter,
+                "energy not measured ({})",
+                self.unmeasured.as_deref().unwrap_or_default()
+            )?,
+        }
+        if let Some(watts) = self.mean_watts {
+            write!(formatter, ", a mean of {watts:.0} W")?;
+        }
+        match (self.ecc_corrected.unwrap_or(0), self.ecc_uncorrected.unwrap_or(0)) {
+            (0, 0) => Ok(()),
+            (corrected, uncorrected) => write!(
+                formatter,
+                "; new ECC errors: {corrected} corrected, {uncorrected} uncorrected"
+            ),
+        }
+    }
+}
+
+impl Meter {
+    pub fn read(gpu: &Gpu) -> Self {
+        // The volatile counts would start again whenever the driver let go of the GPU.
+        let errors = |kind| {
+            gpu.read("ECC errors", |device| device.ecc_errors(kind, EccCounter::Aggregate)).ok()?
+        };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self {
+            unix_milliseconds: now.as_millis() as u64,
+            energy_millijoules: gpu.read("energy", |device| device.energy()).ok().flatten(),
+            ecc_corrected: errors(EccKind::Corrected),
+            ecc_uncorrected: errors(EccKind::Uncorrected),
+            shared: false,
+        }
+    }
+
+    pub fn usage_until(&self, end: &Self) -> Usage {
+        let rise = |start: Option<u64>, end: Option<u64>| end?.checked_sub(start?);
+        let millijoules = match self.energy_millijoules.zip(end.energy_millijoules) {
+            None => Err("unsupported"),
+            Some(_) if self.shared => Err("shared"),
+            Some((start, end)) => end.checked_sub(start).ok_or("restarted"),
+        };
+        let milliseconds = end.unix_milliseconds.checked_sub(self.unix_milliseconds);
+        let watts = millijoules.ok().zip(milliseconds.filter(|time| *time > 0));
+        let thousandth = |number: u64| number as f64 / 1000.0;
+        Usage {
+            seconds: milliseconds.map(thousandth),
+            energy_joules: millijoules.ok().map(thousandth),
+            mean_watts: watts
+                .map(|(energy, time)| (energy as f64 * 10.0 / time as f64).round() / 10.0),
+            unmeasured: millijoules.err().map(str::to_owned),
+            ecc_corrected: rise(self.ecc_corrected, end.ecc_corrected),
+            ecc_uncorrected: rise(self.ecc_uncorrected, end.ecc_uncorrected),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! A daemon's folder. It is root's, so that the user cannot replace the two of theirs inside it.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::{MpsError, processes, unusable};
+use crate::gpu::GpuUuid;
+use crate::job::Job;
+use crate::worker::Deadline;
+use crate::{patience, trust};
+
+pub(super) const PIPE: &str = "pipe";
+pub(super) const LOG: &str = "log";
+/// What the daemon printed while starting.
+pub(super) const SAID: &str = "stderr";
+const PREFIX: &str = "gpumode-mps-";
+/// A socket's whole path must fit in 108 bytes.
+const ID_CHARACTERS: usize = 12;
+const REMOVAL_TIME: Duration = Duration::from_secs(2);
+
+/// The same for a repeated prolog, which must find the daemon that it started.
+pub(super) fn name(job: &Job, uid: u32, gpus: &[GpuUuid]) -> String {
+    let id = job.id.to_string();
+    let gpus: Vec<&str> = gpus.iter().map(GpuUuid::as_str).collect();
+    let mut hasher = DefaultHasher::new();
+    (job.scheduler, &id, uid, gpus).hash(&mut hasher);
+    let start: String =
+        id.chars().take_while(char::is_ascii_alphanumeric).take(ID_CHARACTERS).collect();
+    format!("{PREFIX}{start}-{:016x}", hasher.finish())
+}
+
+/// Returns the file for the daemon's complaints.
+pub(super) fn create(folder: &Path, uid: u32, gid: u32) -> Result<File, MpsError> {
+    trust::exists(folder)?;
+    DirBuilder::new().recursive(true).mode(0o755).create(folder).map_err(unusable(folder))?;
+    trust::exists(folder)?;
+    for private in [PIPE, LOG].map(|name| folder.join(name)) {
+        let made = DirBuilder::new().mode(0o700).create(&private);
+        made.and_then(|()| lchown(&private, Some(uid), Some(gid))).map_err(unusable(&private))?;
+    }
+    let said = folder.join(SAID);
+    File::create_new(&said).map_err(unusable(&said))
+}
+
+/// Follows no link. It cannot fail, since the user decides how long it would take: what is left
+/// stays out of the way, for `recover`.
+pub(super) fn remove(folder: &Path, deadline: Deadline) {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let aside = folder.with_extension(format!("stopped-{}", now.as_nanos()));
+    let doomed = if fs::rename(folder, &aside).is_ok() { aside } else { folder.to_owned() };
+    let removed = patience::within(deadline.share(8, REMOVAL_TIME), || fs::remove_dir_all(doomed));
+    if !matches!(removed, Some(Ok(()))) {
+        log::debug!("{} was not wholly removed: {removed:?}", folder.display());
+    }
+}
+
+/// The daemons' folders in `parent`.
+pub fn list(parent: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
+    ours.map(|entry| entry.path()).filter(|path| trust::exists(path).unwrap_or(false)).collect()
+}
+
+/// For a folder that no record names, as after a reboot. A daemon that still runs keeps it.
+pub fn remove_if_unused(folder: &Path, deadline: Deadline) {
+    let owner = fs::symlink_metadata(folder.join(PIPE)).map(|pipe| pipe.uid());
+    if !owner.is_ok_and(|uid| !processes(folder, uid, deadline).is_empty()) {
+        remove(folder, deadline);
+    }
+}

@@ -1,0 +1,194 @@
+//! One job's `nvidia-cuda-mps-control`, run as NVIDIA's guide describes for a single user.
+//!
+//! The daemon and everything in its folders belong to the user. So nothing there is ever read or
+//! believed, not even its pid file.
+
+pub mod folder;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Mps as Settings;
+use crate::gpu::GpuUuid;
+use crate::job::Job;
+use crate::process::{self, Process};
+use crate::program::{Program, ProgramError};
+use crate::trust::{self, TrustError};
+use crate::worker::{self, Deadline};
+use crate::{accounts, files, patience, sys, text};
+
+pub const CONTROL: &str = "nvidia-cuda-mps-control";
+pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
+/// Only the daemon and its servers are given this one, so it tells them from every other process.
+const LOG_VARIABLE: &str = "CUDA_MPS_LOG_DIRECTORY";
+const START_TIME: Duration = Duration::from_secs(10);
+/// `quit` waits for the daemon's clients, and a job that is over should have none.
+const QUIT_TIME: Duration = Duration::from_secs(3);
+
+/// A job's GPUs are restored side by side, and each leads to the same daemon.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+#[derive(Debug, thiserror::Error)]
+pub enum MpsError {
+    #[error(transparent)]
+    Program(#[from] ProgramError),
+    #[error("refusing it: {0}")]
+    Untrusted(#[from] TrustError),
+    #[error("the job's owner is not known on this node")]
+    NoOwner,
+    #[error("cannot use {}: {source}", .path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("{CONTROL} failed ({status}): {}", text::one_line(.said.trim(), 300))]
+    Failed { status: ExitStatus, said: String },
+    #[error("{CONTROL} did not answer in time")]
+    Silent,
+    #[error("process {pid} of the MPS daemon in {} outlived SIGKILL; check its GPU", .folder.display())]
+    Survives { pid: u32, folder: PathBuf },
+}
+
+fn unusable(path: &Path) -> impl FnOnce(io::Error) -> MpsError {
+    move |source| MpsError::Io { path: path.to_owned(), source }
+}
+
+/// All that it takes to start the daemon, and to find and stop it with no configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Daemon {
+    pub folder: PathBuf,
+    program: PathBuf,
+    uid: u32,
+    gid: u32,
+    pub gpus: Vec<GpuUuid>,
+}
+
+pub fn find_program(settings: &Settings) -> Result<PathBuf, ProgramError> {
+    let program = Program {
+        name: CONTROL,
+        setting: ("mps.program", settings.program.as_deref()),
+        usual_places: ["/usr/bin", "/usr/local/bin"].map(|bin| Path::new(bin).join(CONTROL)).into(),
+        variables: Vec::new(),
+        admins: Vec::new(),
+    };
+    program.find()
+}
+
+impl Daemon {
+    pub fn plan(
+        job: &Job,
+        gpus: Vec<GpuUuid>,
+        settings: &Settings,
+        deadline: Deadline,
+    ) -> Result<Self, MpsError> {
+        let program = find_program(settings)?;
+        let (uid, gid) = accounts::ids_of(job, deadline).ok_or(MpsError::NoOwner)?;
+        let folder = settings.folder.join(folder::name(job, uid, &gpus));
+        Ok(Self { folder, program, uid, gid, gpus })
+    }
+
+    pub fn pipe_folder(&self) -> PathBuf {
+        self.folder.join(folder::PIPE)
+    }
+
+    pub fn has_folder(&self) -> bool {
+        self.folder.exists()
+    }
+
+    /// Does nothing if it already runs.
+    pub fn start(&self, deadline: Deadline) -> Result<(), MpsError> {
+        if self.has_folder() {
+            if !processes(&self.folder, self.uid, deadline).is_empty() {
+                return Ok(());
+            }
+            folder::remove(&self.folder, deadline);
+        }
+        let said = folder::create(&self.folder, self.uid, self.gid)?;
+        let mut command = self.command(&accounts::groups_of(self.uid, self.gid, deadline))?;
+        let gpus: Vec<&str> = self.gpus.iter().map(GpuUuid::as_str).collect();
+        command.arg("-d").env("CUDA_VISIBLE_DEVICES", gpus.join(","));
+        command.env(LOG_VARIABLE, self.folder.join(folder::LOG)).stderr(said);
+
+        let time = deadline.share(3, START_TIME);
+        let status = self.run(command, "", time)?;
+        if !status.success() {
+            let said = files::read_text(&self.folder.join(folder::SAID), 64 * 1024);
+            return Err(MpsError::Failed { status, said: said.unwrap_or_default() });
+        }
+        let answers =
+            || self.tell("get_server_list\n", time / 4).is_ok_and(|status| status.success());
+        if patience::until(time / 2, answers) { Ok(()) } else { Err(MpsError::Silent) }
+    }
+
+    /// Asks it to quit, ends whatever of it is left, and removes its folder.
+    pub fn stop(&self, deadline: Deadline) -> Result<(), MpsError> {
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        // The folder is made first and removed last.
+        if !self.has_folder() {
+            return Ok(());
+        }
+        let time = deadline.share(8, QUIT_TIME);
+        if self.tell("quit\n", time).is_ok_and(|status| status.success()) {
+            let quitting = processes(&self.folder, self.uid, deadline);
+            patience::until(time, || !quitting.iter().any(Process::is_alive));
+        }
+        // Twice, since the daemon may start a server while it is being ended.
+        for _ in 0..2 {
+            let left = processes(&self.folder, self.uid, deadline);
+            if let Some(survivor) = process::end(&left, deadline).first() {
+                return Err(MpsError::Survives { pid: survivor.pid, folder: self.folder.clone() });
+            }
+        }
+        folder::remove(&self.folder, deadline);
+        Ok(())
+    }
+
+    fn tell(&self, line: &str, time: Duration) -> Result<ExitStatus, MpsError> {
+        self.run(self.command(&[])?, line, time)
+    }
+
+    fn command(&self, groups: &[u32]) -> Result<Command, MpsError> {
+        trust::exists(&self.program)?;
+        let mut command = Command::new(&self.program);
+        // The daemon looks for its server on the path.
+        let mut path = self.program.parent().unwrap_or(Path::new("/")).as_os_str().to_owned();
+        path.push(":/usr/bin:/bin");
+        command.env_clear().env("PATH", path).env(PIPE_VARIABLE, self.pipe_folder());
+        command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        sys::run_as(&mut command, self.uid, self.gid, groups);
+        Ok(command)
+    }
+
+    fn run(
+        &self,
+        mut command: Command,
+        input: &str,
+        time: Duration,
+    ) -> Result<ExitStatus, MpsError> {
+        let _waiting = worker::waiting_for(CONTROL);
+        let input = input.to_owned();
+        // Even the spawn can be kept waiting: the user may stop the child before its exec.
+        let ran = patience::within(time + time / 4, move || {
+            let mut child = command.spawn()?;
+            // One short line always fits in the pipe.
+            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+            if !patience::until(time, || !matches!(child.try_wait(), Ok(None))) {
+                child.kill()?;
+                return Ok(None);
+            }
+            child.try_wait()
+        });
+        ran.transpose().map_err(unusable(&self.program))?.flatten().ok_or(MpsError::Silent)
+    }
+}
+
+/// The daemon that uses this folder, and its servers.
+fn processes(folder: &Path, uid: u32, deadline: Deadline) -> Vec<Process> {
+    let log = folder.join(folder::LOG);
+    let is_ours = move |process: &Process| process.has_variable(LOG_VARIABLE, log.as_os_str());
+    // Reading a process's environment waits for its memory, which a stalled mount can hold.
+    let scan = move || Process::of_user(uid).filter(is_ours).collect();
+    patience::within(deadline.share(8, QUIT_TIME), scan).unwrap_or_default()
+}

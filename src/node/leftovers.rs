@@ -1,0 +1,175 @@
+//! Processes that are on a GPU though no job that holds it can own them.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::{Node, NodeError};
+use crate::config::Leftovers;
+use crate::gpu::GpuUuid;
+use crate::job::Job;
+use crate::process::{self, Process};
+use crate::report::Event;
+use crate::setting::Subject;
+use crate::spool::{Holder, Record};
+use crate::{accounts, patience, text};
+
+const NOBODY: u32 = 65534;
+/// A process that was killed with its job can take a moment to let go of a GPU.
+const TIME_TO_FINISH_DYING: Duration = Duration::from_secs(1);
+/// Enough to act on, and few enough for a log line.
+const MOST_NAMED: usize = 8;
+
+struct Leftover {
+    process: Process,
+    gpu: GpuUuid,
+    /// Why it is only named, whatever the site would have done.
+    spared: Option<&'static str>,
+}
+
+impl Node<'_> {
+    /// The GPUs are locked, so no job can start on them meanwhile. `absent` is a job that has no
+    /// processes of its own here, whatever the spool says: one that is just starting or has ended.
+    pub(super) fn deal_with_leftovers<'s, 'm: 's>(
+        &self,
+        subjects: impl Iterator<Item = &'s mut Subject<'m>>,
+        absent: Option<&Job>,
+        action: Leftovers,
+    ) -> Result<(), NodeError> {
+        if action == Leftovers::Ignore {
+            return Ok(());
+        }
+        let mut found: Vec<Leftover> = Vec::new();
+        for subject in subjects {
+            let on_gpu = self.find_leftovers(subject, absent);
+            let is_new =
+                |new: &Leftover| found.iter().all(|old| old.process.pid != new.process.pid);
+            found.extend(on_gpu.into_iter().filter(is_new).collect::<Vec<_>>());
+        }
+        patience::until(self.deadline.share(10, TIME_TO_FINISH_DYING), || {
+            found.retain(|leftover| leftover.process.is_alive());
+            found.iter().all(|leftover| leftover.spared.is_some())
+        });
+
+        let (spared, guilty): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|leftover| leftover.spared.is_some());
+        for leftover in spared.iter().take(MOST_NAMED) {
+            let why = leftover.spared.unwrap_or_default();
+            self.send(Event::Notice(format!(
+                "{}; it is left alone, since {why}",
+                self.describe(leftover)
+            )));
+        }
+        if guilty.is_empty() {
+            return Ok(());
+        }
+        let mut names: Vec<String> =
+            guilty.iter().take(MOST_NAMED).map(|leftover| self.describe(leftover)).collect();
+        names.extend(
+            (guilty.len() > MOST_NAMED)
+                .then(|| format!("so are {} more", guilty.len() - MOST_NAMED)),
+        );
+        let names = names.join("; ");
+        match action {
+            Leftovers::Fail => {
+                return Err(NodeError::Leftover(format!("{names}; end what is left over")));
+            }
+            Leftovers::Kill if !self.dry_run => {
+                let processes: Vec<Process> =
+                    guilty.into_iter().map(|leftover| leftover.process).collect();
+                if let Some(Process { pid, .. }) = process::end(&processes, self.deadline).first() {
+                    return Err(NodeError::Leftover(format!(
+                        "{names}; process {pid} outlived SIGKILL, so reset the GPU"
+                    )));
+                }
+                self.send(Event::Notice(format!("{names}; ended by gpumode")));
+            }
+            _ => self.send(Event::Notice(names)),
+        }
+        Ok(())
+    }
+
+    fn find_leftovers(&self, subject: &mut Subject, absent: Option<&Job>) -> Vec<Leftover> {
+        let mut list = || {
+            let pids =
+                subject.gpu().and_then(|gpu| gpu.read("processes", |device| device.processes()));
+            pids.map_err(|error| self.send(Event::Remark(error.to_string())))
+                .ok()
+                .flatten()
+                .unwrap_or_default()
+        };
+        let mut processes: Vec<Process> = list().into_iter().filter_map(Process::open).collect();
+        if processes.is_empty() {
+            return Vec::new();
+        }
+        // An id may have passed to another process before it was opened. Now it no longer can.
+        let still_listed = list();
+        let record = &subject.record;
+        let users_of_gpu = self.users(record, absent);
+        processes.retain(|process| {
+            still_listed.contains(&process.pid)
+                && !users_of_gpu.contains(&Some(process.uid))
+                && !self.is_exempt(process)
+        });
+        let users_of_node = self.users_of_node(absent);
+        let judge = |process: Process| {
+            let spared = if process.uid < self.config.first_user_uid || process.uid == NOBODY {
+                Some("it is a system account's")
+            } else if users_of_node.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
+                Some("it may belong to a job that is running on this node")
+            } else if !has_device_open(&process, record) {
+                Some("it does not have the GPU open, so its id may once have been another's")
+            } else {
+                None
+            };
+            Leftover { process, gpu: record.uuid.clone(), spared }
+        };
+        processes.into_iter().map(judge).collect()
+    }
+
+    /// The owners of a GPU's jobs. `None` could be anyone.
+    fn users(&self, record: &Record, absent: Option<&Job>) -> Vec<Option<u32>> {
+        let uid = |holder: &Holder| {
+            holder.uid.or_else(|| accounts::uid_of(holder.owner.as_deref()?, self.deadline))
+        };
+        record
+            .live_holders()
+            .filter(|holder| absent.is_none_or(|job| !holder.is(job)))
+            .map(uid)
+            .collect()
+    }
+
+    /// Without device cgroups, a job on one GPU often leaves a stray context on another.
+    fn users_of_node(&self, absent: Option<&Job>) -> Vec<Option<u32>> {
+        let Ok(uuids) = self.records.list() else { return vec![None] };
+        let users = |uuid| match self.records.peek(uuid) {
+            Ok(record) => record.map(|record| self.users(&record, absent)).unwrap_or_default(),
+            Err(_) => vec![None],
+        };
+        uuids.iter().flat_map(users).collect()
+    }
+
+    fn is_exempt(&self, process: &Process) -> bool {
+        let is_its_user =
+            |user: &String| accounts::uid_of(user, self.deadline) == Some(process.uid);
+        let is_its_command = |command: &String| match command.starts_with('/') {
+            true => process.program().is_some_and(|program| program == Path::new(command)),
+            // The kernel keeps 15 bytes of a name.
+            false => *command == process.command || command.get(..15) == Some(&process.command),
+        };
+        self.config.exempt_users.iter().any(is_its_user)
+            || self.config.exempt_commands.iter().any(is_its_command)
+    }
+
+    fn describe(&self, Leftover { process, gpu, .. }: &Leftover) -> String {
+        let user = text::escaped(&accounts::name_of(process.uid, self.deadline));
+        let command = text::quoted(&process.command);
+        format!("process {} ({command}) of user {user} is left over on {gpu}", process.pid)
+    }
+}
+
+/// The driver may list a process that is long gone, or give its id in another PID namespace.
+fn has_device_open(process: &Process, record: &Record) -> bool {
+    let Some(name) = record.minor.map(|minor| format!("nvidia{minor}")) else { return false };
+    // Only a simulated GPU has no device file.
+    !Path::new("/dev").join(&name).exists() || process.has_open(name.as_ref())
+}

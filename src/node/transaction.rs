@@ -1,0 +1,172 @@
+//! Changes several GPUs and their records: all of them, or none.
+
+use std::sync::mpsc;
+use std::thread::{self, Builder, Scope};
+use std::time::Instant;
+
+use super::{Node, NodeError, is_lack};
+use crate::gpu::Gpu;
+use crate::report::{Change, Event};
+use crate::request::Key;
+use crate::setting::{self, Setting, SettingError, State, Subject};
+use crate::spool::{Record, Slot, SpoolError};
+
+/// One locked GPU: what is to become of it, and how to take that back.
+pub struct Part<'a> {
+    pub subject: Subject<'a>,
+    pub slot: Box<dyn Slot + 'a>,
+    pub record_before: Option<Record>,
+    pub before: State,
+    now: State,
+}
+
+/// What differs between a job's hold and an operator's pin.
+pub trait Transaction: Sync {
+    /// The card has no such setting. An error fails the whole transaction.
+    fn lacking(&self, key: Key, why: SettingError) -> Result<(), NodeError>;
+    /// The last chance to fail, once every GPU has its own settings.
+    fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError>;
+    /// The record to leave after a rollback, which `is_undone` unless the driver failed again.
+    fn abandon(&self, part: &Part, is_undone: bool) -> Option<Record>;
+}
+
+impl<'a> Node<'a> {
+    /// Locks a GPU. To hold several, take them in the order of their UUIDs.
+    pub(super) fn begin(&self, gpu: Gpu<'a>, boot_id: &str) -> Result<Part<'a>, NodeError> {
+        let slot = self.records.lock(&gpu.uuid)?;
+        let record_before = match slot.read() {
+            Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
+                self.send(Event::Remark(damage.to_string()));
+                None
+            }
+            record => record?.filter(|record| !record.is_void(boot_id)),
+        };
+        let record = record_before.clone().unwrap_or_else(|| Record::new(&gpu, boot_id));
+        let subject = self.subject(record, Some(gpu));
+        Ok(Part { subject, slot, record_before, before: State::default(), now: State::default() })
+    }
+
+    /// Reads the GPU, and adds to the baseline whatever gpumode has had no say in yet.
+    pub(super) fn take_stock(
+        &self,
+        part: &mut Part,
+        transaction: &dyn Transaction,
+    ) -> Result<(), NodeError> {
+        for setting in setting::ALL {
+            match setting.read(&mut part.subject, &mut part.before) {
+                Err(why) if is_lack(&why) => transaction.lacking(setting.key(), why)?,
+                read => read?,
+            }
+        }
+        part.now = part.before.clone();
+        let baseline = &mut part.subject.record.baseline;
+        *baseline = baseline.clone().or(&part.before).without(Key::Mps);
+        Ok(())
+    }
+
+    /// Puts every record on the spool, before any GPU changes.
+    pub(super) fn write_ahead(
+        &self,
+        parts: &mut [Part],
+        transaction: &dyn Transaction,
+    ) -> Result<(), NodeError> {
+        for stored in 0..parts.len() {
+            if let Err(error) = parts[stored].slot.store(Some(&parts[stored].subject.record)) {
+                parts[..stored].iter().for_each(|part| self.abandon(part, transaction, true));
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Each GPU gets a thread, so that one that hangs does not hold up the others. Failures are
+    /// sent as events at once, since such a one keeps this from ever returning.
+    pub(super) fn commit(&self, parts: Vec<Part<'a>>, transaction: &dyn Transaction) {
+        let expected = parts.len();
+        // The rest of the time is for rolling back.
+        let give_up = Instant::now() + self.deadline.time_left().mul_f32(0.75);
+        let (sender, finished) = mpsc::channel();
+        thread::scope(|scope| {
+            for mut part in parts {
+                let sender = sender.clone();
+                self.spawn(scope, expected, move || {
+                    let mut own = setting::ALL.into_iter().filter(|setting| !setting.spans_gpus());
+                    let applied =
+                        own.try_for_each(|setting| self.advance(setting, &mut part, transaction));
+                    let is_applied = applied.map_err(|error| self.send(error)).is_ok();
+                    drop(sender.send((part, is_applied)));
+                });
+            }
+            drop(sender);
+
+            let in_time =
+                || finished.recv_timeout(give_up.saturating_duration_since(Instant::now()));
+            let (mut parts, applied): (Vec<_>, Vec<_>) =
+                std::iter::from_fn(|| in_time().ok()).unzip();
+            if parts.len() < expected {
+                self.send(NodeError::Late);
+            } else if applied.into_iter().all(|is_applied: bool| is_applied) {
+                match transaction.finish(&mut parts) {
+                    Ok(()) => return parts.iter().for_each(|part| self.report(part)),
+                    Err(error) => self.send(error),
+                }
+            }
+            // A latecomer is rolled back as it arrives.
+            for part in parts.into_iter().chain(finished.iter().map(|(part, _)| part)) {
+                self.spawn(scope, expected, move || self.roll_back(part, transaction));
+            }
+        });
+    }
+
+    pub(super) fn advance(
+        &self,
+        setting: &dyn Setting,
+        part: &mut Part,
+        transaction: &dyn Transaction,
+    ) -> Result<(), NodeError> {
+        let earlier = part.now.clone();
+        let applied = self.apply(setting, &mut part.subject, &mut part.now);
+        if part.now != earlier {
+            self.report(part);
+        }
+        match applied {
+            Err(why) if is_lack(&why) => {
+                let (key, baseline) = (setting.key(), &mut part.subject.record.baseline);
+                if part.now.has_same(key, baseline) {
+                    *baseline = baseline.clone().without(key);
+                }
+                transaction.lacking(key, why)
+            }
+            applied => Ok(applied?),
+        }
+    }
+
+    fn report(&self, part: &Part) {
+        let change = Change::of(&part.subject.record, part.before.clone(), part.now.clone(), false);
+        self.send(Event::Settled(change));
+    }
+
+    fn roll_back(&self, mut part: Part, transaction: &dyn Transaction) {
+        let errors = self.restore(&mut part.subject, &part.before, true);
+        self.abandon(&part, transaction, self.report_all(errors));
+    }
+
+    fn abandon(&self, part: &Part, transaction: &dyn Transaction, is_undone: bool) {
+        if let Err(error) = part.slot.store(transaction.abandon(part, is_undone).as_ref()) {
+            self.send(Event::fault(error));
+        }
+    }
+
+    fn spawn<'scope>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        gpus: usize,
+        work: impl FnOnce() + Send + 'scope,
+    ) {
+        if gpus == 1 {
+            work();
+        } else if let Err(error) = Builder::new().spawn_scoped(scope, work) {
+            self.send(NodeError::Thread(error));
+        }
+    }
+}

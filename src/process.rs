@@ -1,0 +1,114 @@
+//! Other processes, each held by its folder in /proc.
+//!
+//! That descriptor stays with the process that it was opened for. So once it has ended nothing
+//! read or sent here can reach another that was given the same id.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::worker::Deadline;
+use crate::{patience, sys};
+
+const TIME_FOR_A_SIGNAL: Duration = Duration::from_secs(3);
+const LARGEST_ENTRY: u64 = 16 * 1024 * 1024;
+
+pub struct Process {
+    pub pid: u32,
+    /// The real one, which a set-uid program does not change.
+    pub uid: u32,
+    /// As it calls itself. Its arguments may be secret, and are never read.
+    pub command: String,
+    folder: File,
+}
+
+impl Process {
+    /// `None` if it has ended, or is in another PID namespace.
+    pub fn open(pid: u32) -> Option<Self> {
+        let folder = File::open(format!("/proc/{pid}")).ok()?;
+        let mut process = Self { pid, uid: 0, command: String::new(), folder };
+        let status = process.read("status");
+        process.uid = field(&status, "Uid")?.split_whitespace().next()?.parse().ok()?;
+        process.command = field(&status, "Name")?;
+        Some(process).filter(Self::is_alive)
+    }
+
+    pub fn of_user(uid: u32) -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter_map(Self::open).filter(move |process| process.uid == uid)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let status = self.read("status");
+        // A zombie's other threads may still run.
+        field(&status, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+            || field(&status, "Threads").is_some_and(|count| count != "1" && count != "0")
+    }
+
+    pub fn program(&self) -> Option<PathBuf> {
+        fs::read_link(self.path("exe")).ok()
+    }
+
+    pub fn has_variable(&self, name: &str, value: &OsStr) -> bool {
+        let wanted = [name.as_bytes(), b"=", value.as_bytes()].concat();
+        self.read("environ").split(|byte| *byte == 0).any(|entry| entry == wanted)
+    }
+
+    /// By the file's own name, since a container may have it in another folder.
+    pub fn has_open(&self, file_name: &OsStr) -> bool {
+        let descriptors = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
+        let mut files = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+        files.any(|file| file.file_name() == Some(file_name))
+    }
+
+    fn signal(&self, signal: Signal) {
+        let sent = sys::signal_by_descriptor(self.folder.as_fd(), signal);
+        // Before Linux 5.1 only the number will do, so look once more just before using it.
+        if sent.is_err_and(|error| error != Errno::ESRCH)
+            && let Ok(pid @ 1..) = i32::try_from(self.pid)
+            && self.is_alive()
+        {
+            let _ = kill(Pid::from_raw(pid), signal);
+        }
+    }
+
+    fn path(&self, entry: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{entry}", self.folder.as_raw_fd()).into()
+    }
+
+    fn read(&self, entry: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let file = File::open(self.path(entry));
+        let _ = file.and_then(|file| file.take(LARGEST_ENTRY).read_to_end(&mut bytes));
+        bytes
+    }
+}
+
+/// The kernel escapes a newline in a process's name, so no line here can be forged.
+fn field(status: &[u8], name: &str) -> Option<String> {
+    let mut lines = status.split(|byte| *byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"))?;
+    Some(String::from_utf8_lossy(value).into_owned())
+}
+
+/// Sends SIGTERM, and SIGKILL to those that stay. Returns those that outlive both.
+pub fn end(processes: &[Process], deadline: Deadline) -> Vec<&Process> {
+    let mut left: Vec<&Process> = processes.iter().collect();
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        left.iter().for_each(|process| process.signal(signal));
+        patience::until(deadline.share(5, TIME_FOR_A_SIGNAL), || {
+            left.retain(|process| process.is_alive());
+            left.is_empty()
+        });
+    }
+    left
+}

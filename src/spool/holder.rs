@@ -1,0 +1,92 @@
+//! One job's hold on a GPU.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Job, JobId};
+use crate::meter::Meter;
+use crate::mode::Mode;
+use crate::setting::State;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holder {
+    pub scheduler: String,
+    pub job: JobId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader: Option<JobId>,
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    /// With `queue`, for the policy of its steps, whose own environment is the user's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// The scheduler's number for this GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<u32>,
+    pub since: String,
+    /// A path that exists for just as long as the job does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alive_while: Option<PathBuf>,
+    /// Which cluster to ask whether the job is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_conf: Option<PathBuf>,
+    /// What it leaves out is as on an idle GPU.
+    pub wants: State,
+    /// The steps that are running on this GPU, each with its own mode or else the job's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub steps: BTreeMap<u32, Option<Mode>>,
+    /// What an operator has set under the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced_mode: Option<Mode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meter: Option<Meter>,
+    /// The job is over, and stays here only until the GPU has been put back.
+    pub ended: bool,
+    /// It counts as ended only because `alive_while` is gone: no epilog has tried yet.
+    #[serde(skip)]
+    pub has_vanished: bool,
+}
+
+impl Holder {
+    pub fn new(job: &Job, wants: State) -> Self {
+        Self {
+            scheduler: job.scheduler.to_owned(),
+            job: job.id.clone(),
+            leader: job.leader.clone(),
+            owner: job.user.clone(),
+            uid: job.uid,
+            gid: job.gid,
+            queue: job.queue.clone(),
+            number: None,
+            since: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            alive_while: job.alive_while.clone(),
+            slurm_conf: job.slurm_conf.clone(),
+            wants,
+            steps: BTreeMap::new(),
+            forced_mode: None,
+            meter: None,
+            ended: false,
+            has_vanished: false,
+        }
+    }
+
+    pub fn is(&self, job: &Job) -> bool {
+        self.scheduler == job.scheduler && self.job == job.id
+    }
+
+    pub fn is_same_job(&self, other: &Self) -> bool {
+        self.scheduler == other.scheduler && self.job == other.job
+    }
+
+    /// What it would have if it had the GPU to itself.
+    pub fn wish(&self, idle: &State) -> State {
+        let own = self.wants.clone().or(idle);
+        let of_steps = self.steps.values().map(|mode| mode.or(own.mode)).max().flatten();
+        State::of_mode(self.forced_mode.or(of_steps)).or(&own)
+    }
+}

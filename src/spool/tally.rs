@@ -1,0 +1,36 @@
+//! How often each kind of trouble has happened. The spool ends with a reboot, as counters may.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+
+use super::{PUBLIC, Spool};
+
+const TALLIES: &str = "tallies";
+
+#[derive(Clone, Copy)]
+pub enum Tally {
+    Refusals,
+    Faults,
+}
+
+impl Tally {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Refusals => "refusals",
+            Self::Faults => "faults",
+        }
+    }
+}
+
+impl Spool {
+    /// A count is its file's length, so adding to it takes no lock.
+    pub fn count(&self, tally: Tally) -> io::Result<()> {
+        let path = self.subfolder(TALLIES, PUBLIC).map_err(io::Error::other)?.join(tally.name());
+        File::options().append(true).create(true).mode(0o644).open(path)?.write_all(b".")
+    }
+
+    pub fn counted(&self, tally: Tally) -> u64 {
+        self.folder.join(TALLIES).join(tally.name()).metadata().map_or(0, |file| file.len())
+    }
+}

@@ -1,0 +1,131 @@
+//! The node's GPUs beside their records: what `status`, `check` and `metrics` show.
+
+mod row;
+
+use serde::{Deserialize, Serialize};
+
+pub use row::{Condition, HolderRow, Row};
+
+use crate::gpu::{GpuError, GpuUuid, Inventory, Machine};
+use crate::parallel;
+use crate::scheduler::slurm::controller;
+use crate::site::Site;
+use crate::spool::{Holder, SpoolError};
+use crate::worker::Sender;
+
+/// The JSON of `status`. Its fields are a public interface.
+#[derive(Default, Serialize)]
+pub struct Survey {
+    pub gpus: Vec<Row>,
+    pub warnings: Vec<String>,
+    /// What kept it from showing everything.
+    pub errors: Vec<String>,
+    /// The driver failed or hung, so the node may well be at fault.
+    #[serde(skip)]
+    pub has_bad_driver: bool,
+    /// How many GPUs the kernel has, that NVML does not count.
+    #[serde(skip)]
+    pub uncounted: usize,
+    /// Jobs that hold GPUs though their scheduler says that they are over.
+    #[serde(skip)]
+    pub gone: Vec<Holder>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Finding {
+    Boot(String),
+    Gone(Vec<Holder>),
+    Uncounted(usize),
+    Gpu(Row),
+    Error(String),
+}
+
+impl Survey {
+    pub fn take(site: &Site, asks_scheduler: bool) -> Self {
+        if let Some(error) = &site.config_error {
+            return Self { errors: vec![error.to_string()], ..Self::default() };
+        }
+        let (findings, finished) = site.with_machine(|machine, findings| {
+            if let Err(error) = look(site, asks_scheduler, machine, findings) {
+                findings.send(Finding::Error(error.to_string()));
+            }
+        });
+        let mut survey = Self::default();
+        let mut boot_id = None;
+        for finding in findings {
+            match finding {
+                Finding::Boot(id) => boot_id = Some(id),
+                Finding::Gone(holders) => survey.gone = holders,
+                Finding::Uncounted(count) => survey.uncounted = count,
+                Finding::Gpu(row) => survey.gpus.push(row),
+                Finding::Error(error) => survey.errors.push(error),
+            }
+        }
+        survey.gpus.sort_by_key(|row| row.index);
+        survey.errors.extend(finished.err().map(|error| error.to_string()));
+        survey.has_bad_driver = !survey.errors.is_empty();
+        if let Err(error) = survey.add_records(site, boot_id.as_deref()) {
+            survey.errors.push(error.to_string());
+        }
+        survey.gpus.iter_mut().for_each(|row| row.judge(site.config.idle_mode));
+        survey
+    }
+
+    fn add_records(&mut self, site: &Site, boot_id: Option<&str>) -> Result<(), SpoolError> {
+        for uuid in site.spool.list()? {
+            match site.spool.peek(&uuid) {
+                Ok(Some(record)) if boot_id.is_none_or(|id| !record.is_void(id)) => {
+                    self.row_of(uuid).add_record(record, site.config.idle_mode);
+                }
+                Ok(_) => {}
+                Err(error) => self.row_of(uuid).add_bad_record(error),
+            }
+        }
+        for path in site.spool.list_damaged()? {
+            let path = path.display();
+            self.warnings
+                .push(format!("a damaged record was set aside; check its GPU, then delete {path}"));
+        }
+        Ok(())
+    }
+
+    fn row_of(&mut self, uuid: GpuUuid) -> &mut Row {
+        let place =
+            self.gpus.iter().position(|row| row.uuid.as_ref() == Some(&uuid)).unwrap_or_else(
+                || {
+                    self.gpus.push(Row {
+                        uuid: Some(uuid),
+                        state: Condition::Unseen,
+                        ..Row::default()
+                    });
+                    self.gpus.len() - 1
+                },
+            );
+        &mut self.gpus[place]
+    }
+}
+
+fn look(
+    site: &Site,
+    asks_scheduler: bool,
+    machine: &Machine,
+    findings: &Sender<Finding>,
+) -> Result<(), GpuError> {
+    let boot_id = machine.boot_id()?;
+    findings.send(Finding::Boot(boot_id.clone()));
+    if asks_scheduler {
+        let records = site.spool.readable_records().filter(|record| !record.is_void(&boot_id));
+        let holders = records.flat_map(|record| record.holders).filter(|holder| !holder.ended);
+        findings.send(Finding::Gone(controller::gone(holders, &site.config.slurm, site.deadline)));
+    }
+    if machine.is_nvidia()? {
+        findings.send(Finding::Uncounted(if machine.is_confined() {
+            0
+        } else {
+            machine.uncounted()?
+        }));
+        let indexes = Vec::from_iter(0..machine.count()?);
+        parallel::map(&indexes, |index| findings.send(Finding::Gpu(Row::read(machine, *index))));
+    }
+    Ok(())
+}
