@@ -1,0 +1,172 @@
+/*
+ * Adds --gpu_cmode, --gpu-mode, --gpu-power and --gpu-mps to srun, sbatch and salloc.
+ *
+ * It only carries their values: a job's to the Prolog, and a step's to `gpumode step`. It checks
+ * their spelling, since a login node need not have gpumode, and decides nothing else.
+ */
+#include "step.h"
+
+#include <ctype.h>
+#include <slurm/slurm.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+SPANK_PLUGIN(gpu_cmode, 1)
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define MAJOR SLURM_VERSION_MAJOR(SLURM_VERSION_NUMBER)
+#define MINOR SLURM_VERSION_MINOR(SLURM_VERSION_NUMBER)
+
+/* For `gpumode doctor`, which can so tell the release without loading anything. */
+const struct {
+	char name[20], release[6];
+} gpumode_stamp = {
+	{ 'g', 'p', 'u', 'm', 'o', 'd', 'e', '-', 's', 'p', 'a', 'n', 'k', '-', 's', 'l', 'u', 'r', 'm', '-' },
+	{ '0' + MAJOR / 10, '0' + MAJOR % 10, '.', '0' + MINOR / 10, '0' + MINOR % 10, '\0' },
+};
+
+enum key { MODE, POWER, MPS };
+
+/* Slurm gives them to the Prolog with SPANK_ in front. */
+static const char *const VARIABLES[] = { "GPU_CMODE", "GPU_POWER", "GPU_MPS" };
+static char values[COUNT(VARIABLES)][LONGEST_VALUE];
+
+static const char *const MODES[] = { "shared", "default", "normal", "0", "exclusive",
+				     "exclusive_process", "3", "exclusive_thread", "1", "prohibited", "2" };
+static const char *const ANSWERS[] = { "yes", "on", "true", "1", "no", "off", "false", "0" };
+
+static bool is_among(const char *word, const char *const *words, size_t count)
+{
+	while (count--)
+		if (strcmp(word, words[count]) == 0)
+			return true;
+	return false;
+}
+
+static bool is_cap(const char *word)
+{
+	size_t digits = strspn(word, "0123456789");
+	const char *unit = word + digits;
+
+	return digits > 0 && digits <= 6 && atoi(word) > 0 &&
+	       (*unit == '\0' || strcmp(unit, "w") == 0 || strcmp(unit, "%") == 0);
+}
+
+/* As gpumode compares words: case, spaces, quotes and - for _ do not matter. */
+static void fold(const char *typed, char word[LONGEST_VALUE])
+{
+	size_t length = 0;
+
+	for (; *typed && length < LONGEST_VALUE - 1; typed++) {
+		unsigned char letter = (unsigned char)*typed;
+
+		if (!isspace(letter) && !strchr("'\"", letter))
+			word[length++] = letter == '-' ? '_' : isprint(letter) ? (char)tolower(letter) : '?';
+	}
+	word[length] = '\0';
+}
+
+static int take_option(int key, const char *typed, int is_remote)
+{
+	char *word = values[key];
+
+	/* There the values may be anyone's invention, and gpumode judges them. */
+	if (is_remote)
+		return 0;
+	/* An option without a value is passed on to later commands as "(null)". */
+	fold(key == MPS && (!typed || !*typed || strcmp(typed, "(null)") == 0) ? "yes" : typed ? typed : "", word);
+
+	if (key == MODE && !is_among(word, MODES, COUNT(MODES)))
+		slurm_error("--gpu_cmode: \"%s\" is not a GPU mode; use shared, exclusive or prohibited", word);
+	else if (key == POWER && !is_cap(word))
+		slurm_error("--gpu-power: \"%s\" is not a power cap such as 300, 300W or 80%%", word);
+	else if (key == MPS && !is_among(word, ANSWERS, COUNT(ANSWERS)))
+		slurm_error("--gpu-mps: \"%s\" is neither yes nor no", word);
+	else
+		return 0;
+	return -1;
+}
+
+static struct spank_option options[] = {
+	{ "gpu_cmode", "MODE", "Compute mode of the GPUs: shared, exclusive or prohibited", 1, MODE, take_option },
+	{ "gpu-mode", "MODE", "The same as --gpu_cmode", 1, MODE, take_option },
+	{ "gpu-power", "CAP", "Power cap of the job's GPUs, such as 300W or 80%", 1, POWER, take_option },
+	{ "gpu-mps", "yes|no", "Run an MPS daemon for the job's GPUs", 2, MPS, take_option },
+};
+
+/* Registered here, since sbatch and salloc do not read a plugin's table by themselves. */
+int slurm_spank_init(spank_t spank, int argc, char **argv)
+{
+	(void)argc, (void)argv;
+	for (size_t i = 0; i < COUNT(options); i++)
+		spank_option_register(spank, &options[i]);
+	return 0;
+}
+
+static int carry_to_job(spank_t spank)
+{
+	/* A job's commands inherit both spellings of the mode, in no useful order. */
+	static const char *const INHERITED[] = { "_SLURM_SPANK_OPTION_gpu_cmode_gpu_cmode",
+						 "_SLURM_SPANK_OPTION_gpu_cmode_gpu_mode" };
+	bool failed = false;
+
+	for (size_t key = 0; key < COUNT(VARIABLES); key++)
+		if (values[key][0])
+			failed |= spank_job_control_setenv(spank, VARIABLES[key], values[key], 1) != ESPANK_SUCCESS;
+	for (size_t i = 0; i < COUNT(INHERITED) && values[MODE][0]; i++)
+		spank_job_control_setenv(spank, INHERITED[i], values[MODE], 1);
+	if (failed)
+		slurm_error("gpumode: cannot pass the GPU options on to the job");
+	return failed ? -1 : 0;
+}
+
+/* The job's own values must stay as they are: without PrologFlags=Alloc this step may run a Prolog. */
+static int carry_to_step(void)
+{
+	static const char *const OPTIONS[] = { [POWER] = "--gpu-power", [MPS] = "--gpu-mps" };
+
+	for (size_t key = POWER; key <= MPS; key++) {
+		char name[32];
+
+		snprintf(name, sizeof name, "SLURM_SPANK_%s", VARIABLES[key]);
+		const char *of_job = getenv(name);
+
+		if (values[key][0] && (!of_job || strcmp(of_job, values[key]) != 0)) {
+			slurm_error("%s belongs to the whole job: give it to sbatch or salloc", OPTIONS[key]);
+			/* Slurm would go on after an optional plugin's failure. */
+			exit(EXIT_FAILURE);
+		}
+	}
+	return values[MODE][0] ? setenv(STEP_MODE_VARIABLE, values[MODE], 1) : 0;
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
+{
+	switch (spank_context()) {
+	case S_CTX_REMOTE:
+		step_start(spank, argc, argv);
+		return 0;
+	case S_CTX_LOCAL:
+	case S_CTX_ALLOCATOR:
+		unsetenv(STEP_MODE_VARIABLE);
+		return spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID") ? carry_to_step() : carry_to_job(spank);
+	default:
+		return 0;
+	}
+}
+
+int slurm_spank_task_init(spank_t spank, int argc, char **argv)
+{
+	(void)argc, (void)argv;
+	step_tell_task(spank);
+	return 0;
+}
+
+int slurm_spank_exit(spank_t spank, int argc, char **argv)
+{
+	if (spank_remote(spank))
+		step_end(argc, argv);
+	return 0;
+}

@@ -1,0 +1,153 @@
+#include "step.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Slurm's own steps (batch, extern, interactive) have numbers above this. */
+#define LAST_ORDINARY_STEP 0xfffffff0u
+
+/* slurmstepd serves one step, and each task is a fork of it that sees these. */
+static char job_option[32], step_option[32], words[4096];
+static bool has_started, must_stop;
+
+static const char *setting(int argc, char **argv, const char *name)
+{
+	for (int i = 0; i < argc; i++)
+		if (strncmp(argv[i], name, strlen(name)) == 0)
+			return argv[i] + strlen(name);
+	return NULL;
+}
+
+/* With no shell and no environment. Returns an errno, as posix_spawn does. */
+static int spawn(pid_t *child, const char **command, int output)
+{
+	posix_spawn_file_actions_t files;
+	posix_spawnattr_t attributes;
+	sigset_t none;
+	char *environment[] = { NULL };
+
+	posix_spawn_file_actions_init(&files);
+	posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
+	posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	/* slurmstepd blocks signals, and gpumode keeps its deadline by one. */
+	sigemptyset(&none);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+	int error = posix_spawn(child, command[0], &files, &attributes, (char **)command, environment);
+	posix_spawnattr_destroy(&attributes);
+	posix_spawn_file_actions_destroy(&files);
+	return error;
+}
+
+/* Keeps what fits in `words`, and reads the rest so that the writer is never kept waiting. */
+static void collect(int input)
+{
+	char piece[512];
+	size_t kept = 0;
+	ssize_t length;
+
+	while ((length = read(input, piece, sizeof piece)) > 0 || (length < 0 && errno == EINTR))
+		for (ssize_t i = 0; i < length && kept < sizeof words - 1; i++)
+			words[kept++] = piece[i];
+	words[kept] = '\0';
+}
+
+/* Says whether it succeeded. What it printed is in `words`. */
+static bool run_gpumode(int argc, char **argv, const char *moment, const char *gpus, const char *mode)
+{
+	const char *program = setting(argc, argv, "gpumode="), *config = setting(argc, argv, "config=");
+	const char *command[10] = { program ? program : "/usr/bin/gpumode", "step", moment, job_option,
+				    step_option };
+	int count = 5, ends[2], status = -1, error;
+	pid_t child = 0;
+
+	if (config) {
+		command[count++] = "--config";
+		command[count++] = config;
+	}
+	if (gpus)
+		command[count++] = gpus;
+	if (mode)
+		command[count++] = mode;
+
+	if (command[0][0] != '/') {
+		error = ENOENT; /* The working directory may be the user's. */
+	} else if (pipe2(ends, O_CLOEXEC) != 0) {
+		error = errno;
+	} else {
+		error = spawn(&child, command, ends[1]);
+		close(ends[1]);
+		collect(ends[0]);
+		close(ends[0]);
+	}
+	if (error) {
+		snprintf(words, sizeof words, "gpumode: cannot run %s: %s\n", command[0], strerror(error));
+		return false;
+	}
+	while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+		;
+	return status == 0;
+}
+
+/* `option` holds "--name=", and gets the variable's value after that. */
+static bool append_variable(spank_t spank, const char *name, char *option, size_t size)
+{
+	size_t used = strlen(option);
+
+	return spank_getenv(spank, name, option + used, (int)(size - used)) == ESPANK_SUCCESS;
+}
+
+void step_start(spank_t spank, int argc, char **argv)
+{
+	char gpus[4096] = "--gpus=", mode[LONGEST_VALUE + 8] = "--mode=";
+	uint32_t job, step;
+
+	if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
+	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS ||
+	    step > LAST_ORDINARY_STEP || !append_variable(spank, "SLURM_STEP_GPUS", gpus, sizeof gpus))
+		return;
+	snprintf(job_option, sizeof job_option, "--job=%" PRIu32, job);
+	snprintf(step_option, sizeof step_option, "--step=%" PRIu32, step);
+
+	bool has_mode = append_variable(spank, STEP_MODE_VARIABLE, mode, sizeof mode);
+	bool succeeded = run_gpumode(argc, argv, "start", gpus, has_mode ? mode : NULL);
+
+	has_started = true;
+	must_stop = has_mode && !succeeded;
+	if (!has_mode)
+		words[0] = '\0';
+}
+
+/*
+ * Only a task can reach the user. It stops itself, since Slurm ignores an optional plugin's
+ * failure and may drain the node for a required one's.
+ */
+void step_tell_task(spank_t spank)
+{
+	int task = 0;
+
+	spank_get_item(spank, S_TASK_ID, &task);
+	if (words[0] && (task == 0 || must_stop))
+		dprintf(STDERR_FILENO, "%s", words);
+	if (must_stop)
+		_exit(EXIT_FAILURE);
+}
+
+/* After the last task, not the first. A failure here is left to the job's epilog. */
+void step_end(int argc, char **argv)
+{
+	if (has_started && !run_gpumode(argc, argv, "end", NULL, NULL))
+		slurm_info("%s", words);
+}
