@@ -3,6 +3,7 @@
 mod pbs;
 mod slurm;
 mod torque;
+mod verify_node;
 
 use std::fs;
 use std::process::Stdio;
