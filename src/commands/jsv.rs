@@ -1,12 +1,18 @@
 //! `gpumode jsv`
 
 use std::io::{self, Write};
+use std::time::Duration;
+
+use nix::unistd::alarm;
 
 use super::FAILURE;
 use crate::cli::SiteArgs;
-use crate::output;
 use crate::site::Site;
 use crate::submit::jsv::{self, Cell, Conversation, Input, Step};
+use crate::{output, sys};
+
+/// For the answer to be read. A qmaster that is still sending the job would wait for ever.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Be Grid Engine's job submission verifier, for qsub or for the qmaster
 #[derive(clap::Args)]
@@ -44,8 +50,10 @@ fn serve(site: &SiteArgs) -> io::Result<()> {
                 jsv::verify(&job, &Site::open(site).map_err(io::Error::other)?, &mut cell)
             }
         };
-        io::stdout().write_all((answer.join("\n") + "\n").as_bytes())?;
-        io::stdout().flush()?;
+        sys::exit_after(PATIENCE, FAILURE);
+        // Each line in one piece: the qmaster takes whatever has arrived for a whole line.
+        answer.into_iter().try_for_each(|line| io::stdout().write_all((line + "\n").as_bytes()))?;
+        alarm::cancel();
     }
     Ok(())
 }

@@ -6,9 +6,8 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::getppid;
 
@@ -23,7 +22,12 @@ pub struct Input {
 impl Input {
     pub fn open() -> io::Result<Self> {
         let stdin = io::stdin().as_fd().try_clone_to_owned()?;
-        Ok(Self { reader: BufReader::new(stdin.into()), is_qmasters: descends_from_qmaster() })
+        let is_qmasters = descends_from_qmaster();
+        if is_qmasters {
+            // A pipe of one page polls as writable only when it is empty.
+            let _ = fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(1));
+        }
+        Ok(Self { reader: BufReader::new(stdin.into()), is_qmasters })
     }
 
     /// Of a line that is too long for any job, only enough to show that.
@@ -43,7 +47,8 @@ impl Input {
     /// The qmaster sends all of a job before it reads the answer. So once that is read, whatever
     /// was left of the job is here, and ends in the true `BEGIN`. The order of the two looks matters.
     pub fn is_peers_turn(&self) -> bool {
-        !self.is_qmasters || !(answer_is_unread() || self.has_more())
+        let answer_is_read = || is_ready(io::stdout(), PollFlags::POLLOUT);
+        !self.is_qmasters || (answer_is_read() && !self.has_more())
     }
 
     /// Whether the job's `BEGIN` was plainly the user's. Every job has a name.
@@ -52,21 +57,14 @@ impl Input {
     }
 
     fn has_more(&self) -> bool {
-        !self.reader.buffer().is_empty() || is_readable(self.reader.get_ref())
+        !self.reader.buffer().is_empty() || is_ready(self.reader.get_ref(), PollFlags::POLLIN)
     }
 }
 
-/// Opening a pipe by this name gives its other end.
-fn answer_is_unread() -> bool {
-    let pipe =
-        File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open("/proc/self/fd/1");
-    pipe.is_ok_and(|pipe| is_readable(&pipe))
-}
-
-fn is_readable(file: &File) -> bool {
-    let mut watched = [PollFd::new(file.as_fd(), PollFlags::POLLIN)];
+fn is_ready(pipe: impl AsFd, event: PollFlags) -> bool {
+    let mut watched = [PollFd::new(pipe.as_fd(), event)];
     poll(&mut watched, PollTimeout::ZERO).is_ok()
-        && watched[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN))
+        && watched[0].revents().is_some_and(|events| events.contains(event))
 }
 
 /// A shell stands between, and perhaps a site's script.

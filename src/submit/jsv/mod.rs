@@ -21,8 +21,8 @@ use crate::scheduler::gridengine::stamp::{self, Facts};
 use crate::site::Site;
 use crate::{output, text};
 
-/// Grid Engine reads each line of an answer into a buffer of a fixed size.
-const LONGEST_LINE: usize = 8000;
+/// What a pipe takes in one piece. It also fits the fixed buffer that Grid Engine reads into.
+const LONGEST_LINE: usize = 4000;
 
 struct Rejection {
     state: &'static str,

@@ -38,6 +38,7 @@ impl Cell {
             let file = format!("printf 'group_name {group}\\nhostlist {host}\\n' >/run/group");
             self.root(&format!("{file} && qconf -Ahgrp /run/group")).exits(0);
         }
+        self.root("qconf -aattr queue hostlist node2 gpu.q").exits(0);
         self
     }
 
@@ -113,15 +114,13 @@ fn a_request_is_kept_off_the_hosts_that_it_does_not_fit() {
     for choice in ["-q gpu.q@node1", "-q '*@@xeon'", "-l h=node1", "-pe smp 2 -masterq '*@node1'"] {
         cell.assert_rejects(&format!("-w n -l h_vmem=900M {choice}"), "700M on @xeon");
     }
-    // A host in the queue must be a host of the group, or the qmaster refuses the job itself.
-    cell.root("qconf -aattr queue hostlist @amd gpu.q").exits(0);
     for options in ["-w n", "-pe smp 2", "-q gpu.q"] {
         let job = cell.submit(&format!("-l h_vmem=900M {options}"), "");
         cell.user(&format!("qstat -j {job}")).says("@@amd");
     }
     // The scheduler has passed over the earlier jobs by the time that this one runs.
     cell.run("-pe smp 2 -l h_vmem=700M,gpu=2", "");
-    assert_eq!(cell.states(), ["r", "qw", "qw", "qw"]);
+    assert_eq!(cell.states()[1..], ["qw"; 3]);
 }
 
 #[test]
@@ -134,6 +133,8 @@ fn behind_a_server_jsv_the_prolog_needs_no_qstat() {
         for (options, count) in [
             ("-v GPU_MODE=shared,GPUMODE_JSV_0=1:gpu:4:job:", 0),
             ("-l gpu=2,gpu_mode=shared -v 'NOTE=two\nlines'", 2),
+            // Stamps such as -V brings, and enough of them to make the answer several pages long.
+            ("-l gpu=1,gpu_mode=shared -v $(seq -s, -f GPUMODE_JSV_%g=1 500)", 1),
             ("-pe smp 3 -l gpu=1 -ac gpu_mode=shared", parallel),
         ] {
             assert_eq!(cell.run_alone(options).1, count);

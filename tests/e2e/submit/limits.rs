@@ -67,7 +67,7 @@ fn the_users_own_choice_of_hosts_is_narrowed_and_never_widened() {
     }
     let many: Vec<String> = (0..999).map(|number| format!("queue{number}")).collect();
     let answer = asking(&node, &format!("h_vmem=1G;PARAM q_hard {}", many.join(",")));
-    assert_rejected(&answer, "more than 8000 bytes");
+    assert_rejected(&answer, "more than 4000 bytes");
 }
 
 #[test]
