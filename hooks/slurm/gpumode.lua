@@ -168,7 +168,10 @@ local function submit(job_desc, part_list)
         job_desc.prefer = with_mode(field("prefer"), field("features"))
     elseif not field("req_nodes") then
         local preference = preference_of(partitions)
-        job_desc.prefer = preference and both(field("features"), preference) or ""
+        -- Only then: before 22.05 there is no such field, and setting it logs an error.
+        if preference then
+            job_desc.prefer = both(field("features"), preference) or ""
+        end
     end
     return slurm.SUCCESS
 end
@@ -189,9 +192,10 @@ local function modify(job_desc, job_rec)
     if matters and is_refused(field, job_rec, field("partition")) then
         return slurm.ERROR
     end
+    local moves = changes({ "features", "partition" }) and job_rec.job_state % 256 == PENDING
     if given(job_desc.prefer) then
         job_desc.prefer = with_mode(job_desc.prefer, field("features"))
-    elseif not job_desc.prefer and changes({ "features", "partition" }) and job_rec.job_state % 256 == PENDING then
+    elseif moves and not job_desc.prefer then
         -- The preference from submission repeats the old constraints, and Lua cannot read it.
         local preference = preference_of(field("partition"))
         if preference or preference_of(job_rec.partition) then

@@ -266,6 +266,9 @@ fn a_task_of_an_mps_job_gets_its_variables_or_does_not_start() {
     let plain = captured("cgroups-two-gpus", "node1");
     let mut mps = plain.clone();
     mps["job"]["schedselect"] = json!("1:ngpus=2:gpu_mps=yes");
+    // The real binary, for a job that has no daemon.
+    assert_eq!(launch(&node, &mps)["env"], json!({"HOME": "/home/alice"}));
+    assert_accepted(&launch(&node, &mps));
 
     stand_in(r#"echo remark >&2; echo "{\"LIST\": \"a,b\", \"ASKED\": \"$*\"}""#);
     let asked = format!("job-env --job={} --json", mps["job"]["id"].as_str().unwrap());

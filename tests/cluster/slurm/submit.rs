@@ -73,6 +73,30 @@ fn a_bad_request_is_refused_at_submission_with_what_is_allowed() {
 }
 
 #[test]
+#[ignore = "needs root, Slurm, its headers and a C compiler"]
+fn the_plugins_options_are_checked_too() {
+    let prepare = |folder: &Path| {
+        with_module(folder);
+        let plugin = folder.join("gpu_cmode.so");
+        let mut compiler = std::process::Command::new("cc");
+        compiler.args(["-D_GNU_SOURCE", "-fPIC", "-shared", "gpu_cmode.c", "step.c", "-o"]);
+        compiler.arg(&plugin).current_dir(repository("hooks/slurm/spank"));
+        Ran::from(compiler.output().unwrap()).exits(0);
+        write(&folder.join("etc/plugstack.conf"), format!("required {}\n", plugin.display()));
+    };
+    let cluster = Setup { prepare, ..USUAL }.start();
+    let sbatch = |options: &str| cluster.user(&format!("sbatch -H {options} --wrap true"));
+    for (options, why) in [
+        ("--gpu_cmode=prohibited", "gpu_mode may be shared or exclusive"),
+        ("--gpu-power=301", "gpu_power may be 200 to 300 W"),
+        ("--gpu-mps --gpu_cmode=shared", "MPS needs exclusive mode"),
+    ] {
+        sbatch(&format!("--gpus=1 {options}")).exits(1).says(why);
+        sbatch(options).exits(0);
+    }
+}
+
+#[test]
 #[ignore = "needs root and Slurm"]
 fn a_change_is_judged_as_the_job_would_become() {
     let cluster = cluster();
