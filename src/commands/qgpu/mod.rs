@@ -1,0 +1,174 @@
+//! `qgpumode` and `qgpureset`: the binary under Torque's names.
+
+mod args;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{CommandFactory, FromArgMatches};
+
+use super::set;
+use crate::cli::SiteArgs;
+use crate::gpu::{EccCounter, GpuRef};
+use crate::mode::Mode;
+use crate::remote::{self, Host, RemoteError};
+use crate::report::Outcome;
+use crate::site::Site;
+use crate::text;
+use args::{ModeArgs, ResetArgs, Target};
+
+/// As Torque's commands have it, whatever went wrong.
+const FAILURE: u8 = 2;
+const LONGEST_MESSAGE: usize = 1000;
+
+enum Failure {
+    Usage(String),
+    Causes(Vec<String>),
+}
+
+impl Failure {
+    fn of(cause: impl ToString) -> Self {
+        Self::Causes(vec![cause.to_string()])
+    }
+
+    fn illegal(option: &str, why: impl std::fmt::Display) -> Self {
+        Self::Usage(format!("illegal {option} value: {why}"))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Set(Mode),
+    Clear(EccCounter),
+}
+
+/// `None` if the binary was not called by either name.
+pub fn run_if_named() -> Option<u8> {
+    let called = std::env::args_os().next()?;
+    match Path::new(&called).file_name()?.to_str()? {
+        "qgpumode" => Some(run(set_mode)),
+        "qgpureset" => Some(run(clear_counts)),
+        _ => None,
+    }
+}
+
+fn run<A: CommandFactory + FromArgMatches>(act: fn(&str, A) -> Result<(), Failure>) -> u8 {
+    let name = A::command().get_name().to_owned();
+    let work = || parse::<A>()?.map_or(Ok(()), |args| act(&name, args));
+    match std::panic::catch_unwind(work) {
+        Ok(Ok(())) => return 0,
+        Ok(Err(Failure::Causes(causes))) => causes.iter().for_each(|cause| say(&name, cause)),
+        Ok(Err(Failure::Usage(mistake))) => {
+            say(&name, &mistake);
+            let usage = A::command().render_usage().to_string().replacen("Usage", "usage", 1);
+            let _ = writeln!(io::stderr(), "{usage}");
+        }
+        Err(_) => {}
+    }
+    FAILURE
+}
+
+fn say(name: &str, message: &str) {
+    let _ = writeln!(io::stderr(), "{name}: {}", text::one_line(message, LONGEST_MESSAGE));
+}
+
+/// `None` if only the help was wanted.
+fn parse<A: CommandFactory + FromArgMatches>() -> Result<Option<A>, Failure> {
+    let mistake = |error: clap::Error| {
+        let about = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        Failure::Usage(match error.kind() {
+            ErrorKind::MissingRequiredArgument => format!("missing {about}"),
+            ErrorKind::ArgumentConflict => {
+                format!("{about} is repeated, or excludes another option")
+            }
+            kind => format!("{kind}: {}", text::escaped(&about)),
+        })
+    };
+    let matches = match A::command().try_get_matches() {
+        Err(help) if !help.use_stderr() => return Ok(help.print().ok().and(None)),
+        matches => matches.map_err(mistake)?,
+    };
+    if let Some(option) = args::forbidden_after_local(&matches) {
+        return Err(Failure::Usage(format!("--{option} may not follow --local")));
+    }
+    A::from_arg_matches(&matches).map(Some).map_err(mistake)
+}
+
+fn set_mode(name: &str, args: ModeArgs) -> Result<(), Failure> {
+    let mode = args.mode.parse().map_err(|error| Failure::illegal("-m", error))?;
+    carry_out(name, args.target, Action::Set(mode))?;
+    if Mode::is_withdrawn(args.mode.trim()) {
+        say(name, &format!("warning: {}", Mode::WITHDRAWN));
+    }
+    Ok(())
+}
+
+fn clear_counts(name: &str, args: ResetArgs) -> Result<(), Failure> {
+    let counter = match (args.permanent, args.volatile) {
+        (true, false) => EccCounter::Aggregate,
+        (false, true) => EccCounter::Volatile,
+        (true, true) => return Err(Failure::Usage("-p and -v are mutually exclusive".to_owned())),
+        (false, false) => return Err(Failure::Usage("-p or -v is required".to_owned())),
+    };
+    carry_out(name, args.target, Action::Clear(counter))
+}
+
+fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> {
+    let host = target.host.as_deref().map(str::parse::<Host>).transpose();
+    let elsewhere = host.map_err(|e| Failure::illegal("-H", e))?.filter(|host| !host.is_this_one());
+    let gpus = whole_gpus(&target.gpus)?;
+    if elsewhere.is_some() && target.simulate.is_some() {
+        return Err(Failure::Usage("a simulated node is only reached by -H localhost".to_owned()));
+    }
+    let site = SiteArgs { config: target.config, simulate: target.simulate, verbose: false };
+    let site = Site::open(&site).map_err(Failure::of)?;
+    if let Some(error) = &site.config_error {
+        return Err(Failure::of(error));
+    }
+    let report = match (elsewhere, action) {
+        (Some(host), _) => return forward(name, &site, &host, &gpus, action),
+        (None, Action::Set(mode)) => set::pin(&site, &gpus, Some(mode), true),
+        (None, Action::Clear(counter)) => set::clear_ecc(&site, &gpus, counter),
+    };
+    match report.outcome() {
+        Outcome::Done => Ok(()),
+        _ => Err(Failure::Causes(report.all_messages().into_iter().map(str::to_owned).collect())),
+    }
+}
+
+fn whole_gpus(list: &str) -> Result<Vec<GpuRef>, Failure> {
+    let gpus = GpuRef::parse_list(list).map_err(|error| Failure::illegal("-g", error))?;
+    match gpus.iter().find(|gpu| matches!(gpu, GpuRef::MigInstance(_))) {
+        Some(part) => Err(Failure::illegal("-g", format!("{part} is not a whole GPU"))),
+        None if gpus.is_empty() => Err(Failure::illegal("-g", "it names no GPU")),
+        None => Ok(gpus),
+    }
+}
+
+/// The other host gets what was understood, in our spelling, and never what was typed.
+fn forward(
+    name: &str,
+    site: &Site,
+    host: &Host,
+    gpus: &[GpuRef],
+    action: Action,
+) -> Result<(), Failure> {
+    let gpus: Vec<String> = gpus.iter().map(GpuRef::label).collect();
+    let mut arguments = vec!["--local".to_owned(), "-g".to_owned(), gpus.join(",")];
+    match action {
+        Action::Set(mode) => arguments.extend(["-m".to_owned(), mode.to_string()]),
+        Action::Clear(EccCounter::Aggregate) => arguments.push("-p".to_owned()),
+        Action::Clear(EccCounter::Volatile) => arguments.push("-v".to_owned()),
+    }
+    let (said, Err(error)) = remote::run(&site.config.remote, host, name, &arguments) else {
+        return Ok(());
+    };
+    let signature = format!("{name}: ");
+    let own: Vec<&str> = said.iter().filter_map(|line| line.strip_prefix(&signature)).collect();
+    let causes: Vec<String> = match error {
+        RemoteError::Failed(_) if !own.is_empty() => own.into_iter().map(str::to_owned).collect(),
+        error => said.iter().cloned().chain([error.to_string()]).collect(),
+    };
+    Err(Failure::Causes(causes.iter().map(|cause| format!("{host}: {cause}")).collect()))
+}
