@@ -58,17 +58,22 @@ impl Installation {
 
     /// The text of a shipped file, with this site's paths.
     pub fn adapt(&self, name: &str, text: &str) -> String {
-        let takes_only_a_path = name == "slurm/slurm.conf" || name.starts_with("slurm/spank/");
-        let binary = match name {
-            _ if takes_only_a_path => self.program(),
+        let binary = match (name, &self.config) {
+            ("slurm/slurm.conf", _) => self.program(),
+            ("slurm/spank/plugstack.conf", Some(path)) => format!("{} config={path}", self.binary),
+            _ if name.starts_with("slurm/spank/") => self.binary.clone(),
             // It is the one item of a list.
             _ if name.ends_with(".py") => self.command().replace(' ', r#"", ""#),
             _ => self.command(),
         };
+        // A quoted variable's default must stay one word.
+        let as_default = format!("{USUAL_BINARY}}}\"");
+        let default = format!("{}}}\"{}", self.binary, self.options());
         let links = format!("{}/qgpu", self.bin());
         let local = format!("{} --local *", self.options());
         let changes = [
-            (USUAL_BINARY, binary.as_str()),
+            (as_default.as_str(), default.as_str()),
+            (USUAL_BINARY, &binary),
             (USUAL_LINKS, &links),
             (PACKAGED_HOOKS, &self.hooks),
             (" --local *", &local),

@@ -25,6 +25,11 @@ const SLURM: &[File] = embed![
     0o755 "slurm/health-check.sh",
     0o644 "slurm/gpumode.lua",
     0o644 "slurm/job_submit.lua",
+    0o644 "slurm/spank/Makefile",
+    0o644 "slurm/spank/gpu_cmode.c",
+    0o644 "slurm/spank/step.c",
+    0o644 "slurm/spank/step.h",
+    0o644 "slurm/spank/plugstack.conf",
 ];
 
 const PBS: &[File] = embed![
@@ -50,6 +55,8 @@ const GRID_ENGINE: &[File] = embed![
 ];
 
 const EVERY_SCHEDULER: &[File] = embed![
+    0o644 "systemd/gpumode-recover.service",
+    0o644 "nhc/gpumode.nhc",
     0o440 "sudo/gpumode",
 ];
 
@@ -57,7 +64,7 @@ const WITH_CONFIG: File = File {
     name: WRAPPER,
     mode: 0o755,
     text: "#!/bin/sh\n\
-           # For slurm.conf and plugstack.conf, which take a path but no arguments.\n\
+           # For slurm.conf, which takes a path but no arguments.\n\
            exec /usr/bin/gpumode \"$@\"\n",
 };
 

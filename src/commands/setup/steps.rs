@@ -75,11 +75,11 @@ fn slurm_options(steps: &mut Steps, here: &Installation) {
     let slurm = format!("{}/slurm", here.hooks);
     steps.optional(
         "for --gpu_cmode, build the plugin, and again for each release of Slurm",
-        &[format!("make -C {slurm}/spank")],
+        &[format!("make -C {slurm}/spank install")],
     );
     steps.add(
-        "Put it on the login nodes too, and add to plugstack.conf:".to_owned(),
-        &[format!("optional {slurm}/spank/gpu_cmode.so gpumode={}", here.program())],
+        "Do that on every node and login node, and add to plugstack.conf:".to_owned(),
+        &settings(Scheduler::Slurm, "slurm/spank/plugstack.conf", here),
     );
     steps.optional(
         "to refuse bad requests at submission, set JobSubmitPlugins=lua, and on the controller\n\
@@ -185,6 +185,17 @@ fn grid_engine_options(steps: &mut Steps, here: &Installation) {
 
 fn common_options(steps: &mut Steps, here: &Installation) {
     let (binary, bin, hooks) = (&here.binary, here.bin(), &here.hooks);
+    steps.optional(
+        "to bring the GPUs to their idle state at boot, on every GPU node",
+        &[
+            format!("cp -n {hooks}/systemd/gpumode-recover.service /etc/systemd/system/"),
+            "systemctl enable gpumode-recover".to_owned(),
+        ],
+    );
+    steps.optional(
+        "for LBNL Node Health Check, run the first line, and add the second to nhc.conf",
+        &[format!("cp -n {hooks}/nhc/gpumode.nhc /etc/nhc/scripts/"), "* || check_gpumode".into()],
+    );
     steps.optional(
         "for qgpumode and qgpureset, unless the package has made these links",
         &["qgpumode", "qgpureset"].map(|name| format!("ln -s {binary} {bin}/{name}")),

@@ -62,8 +62,7 @@ fn the_instructions_name_only_files_that_are_written() {
         let ran = setup(&node, scheduler).exits(0);
         let words = typed(&ran).flat_map(|line| line.split([' ', '=', ';']));
         let paths = words.map(Path::new).filter(|path| path.starts_with(node.path("hooks")));
-        let paths: Vec<&Path> =
-            paths.filter(|path| !path.iter().any(|part| part == "spank")).collect();
+        let paths: Vec<&Path> = paths.collect();
         assert!(!paths.is_empty() && paths.iter().all(|path| path.exists()), "{paths:?}");
     }
 }
@@ -96,6 +95,19 @@ fn under_slurm_a_configuration_elsewhere_reaches_the_hooks() {
     assert_eq!(node.minors_in(S), [2]);
     hook("Epilog=", "epilog_slurmd").says_nothing();
     node.assert_pristine();
+}
+
+#[test]
+fn the_health_check_and_the_plugin_get_the_configuration_too() {
+    let node = Node::new();
+    let config = node.path("site.toml");
+    setup(&node, "slurm").exits(0).says(&format!("gpumode={BINARY} config={}\n", config.display()));
+    assert!(!read(&node.path("hooks/slurm/spank/step.c")).contains("site.toml"));
+    let check = r#"die() { echo "$2"; }; . hooks/nhc/gpumode.nhc; check_gpumode"#;
+    let check = || run(Command::new("bash").args(["-c", check]).current_dir(&node.folder));
+    check().says_nothing();
+    node.set(0, "state", "lost");
+    check().exits(1).says("lost");
 }
 
 #[test]
