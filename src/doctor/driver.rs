@@ -5,9 +5,17 @@ use super::cards::Card;
 use crate::gpu::{DriverError, GpuError, Inventory, Machine};
 use crate::parallel;
 
-pub fn examine(machine: &Machine, findings: &Findings) {
+pub fn examine(machine: &Machine, expected: Option<usize>, findings: &Findings) {
     if let Err(error) = examine_driver(machine, findings) {
-        findings.error(&error, remedy(&error));
+        return findings.error(&error, remedy(&error));
+    }
+    let found = machine.count().unwrap_or(0) as usize;
+    if let Some(expected) = expected.filter(|expected| found < *expected && !machine.is_confined())
+    {
+        findings.error(
+            format!("expected_gpus is {expected}, but the driver counts {found}"),
+            "look for the others with lspci and dmesg, or mend that setting",
+        );
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 
-use super::node_files::is_trusted;
+use super::permissions::is_trusted;
 use super::script::{Call, Search};
 use super::{Findings, Patient};
 use crate::cli::Command;

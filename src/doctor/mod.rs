@@ -8,6 +8,7 @@ mod gridengine;
 mod hook;
 mod node_files;
 mod pbs;
+mod permissions;
 mod script;
 mod slurm;
 mod torque;
@@ -63,7 +64,9 @@ pub fn examine(site: &mut Site, scope: &Scope) -> Diagnosis {
         node_files::examine(site, findings);
     });
     site.renew_deadline();
-    let cards = &diagnosis.add("Driver", site, driver::examine);
+    let cards = &diagnosis.add("Driver", site, |machine, findings| {
+        driver::examine(machine, site.config.expected_gpus, findings)
+    });
     for specialist in specialists(site, scope, environment) {
         site.renew_deadline();
         let patient = Patient { site, scope, environment, cards };

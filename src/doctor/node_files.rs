@@ -6,10 +6,12 @@ use std::path::Path;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
 
 use super::Findings;
-use crate::config::{ConfigError, OnFault};
+use super::permissions::{check_open_to_users, distrust, is_trusted};
+use crate::config::{ConfigError, Leftovers, Mps, OnFault};
+use crate::program::ProgramError;
 use crate::site::Site;
 use crate::syslog::Syslog;
-use crate::trust::{self, TrustError};
+use crate::{accounts, mps, text, trust};
 
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_RUN: u32 = 0o001;
@@ -22,8 +24,11 @@ pub fn examine(site: &Site, findings: &Findings) {
         findings.ok(format!("gpumode {} is {}", env!("CARGO_PKG_VERSION"), binary.display()));
     }
     examine_spool(site, findings);
+    examine_leftovers(site, findings);
+    examine_history(&site.config.history_file, findings);
+    // A simulated node has neither users nor a log daemon.
     if let Syslog::Socket(socket) = &site.syslog {
-        examine_history(&site.config.history_file, findings);
+        examine_mps(&site.config.mps, findings);
         if !socket.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {
             findings.warning(
                 format!("{} is not a socket, so the causes of faults are lost", socket.display()),
@@ -112,33 +117,43 @@ fn examine_history(file: &Path, findings: &Findings) {
     }
 }
 
-/// Whether only root and `admins` can change what is, or will be, at the path.
-pub fn is_trusted(what: &str, path: &Path, admins: &[u32], findings: &Findings) -> bool {
-    trust::exists_under(path, admins).map_err(|error| distrust(what, &error, findings)).is_ok()
-}
-
-fn distrust(what: &str, error: &TrustError, findings: &Findings) {
-    match error {
-        TrustError::Owner { path, uid } => findings.error(
-            format!("{what} is not safe for root: {} belongs to uid {uid}", path.display()),
-            format!("chown root {}", path.display()),
-        ),
-        TrustError::Writable { path, mode } => findings.error(
-            format!("{what} is not safe for root: {} has mode {mode:o}", path.display()),
-            format!("chmod go-w {}", path.display()),
-        ),
-        TrustError::Io { .. } => {
-            findings.error(format!("{what}: {error}"), "mend the path, or run doctor as root");
+fn examine_mps(settings: &Mps, findings: &Findings) {
+    match mps::find_program(settings) {
+        Ok(program) if program.metadata().is_ok_and(|found| found.mode() & OTHERS_RUN == 0) => {
+            let program = program.display();
+            findings.error(format!("users cannot run {program}"), format!("chmod a+rx {program}"));
         }
+        Ok(program) => findings.ok(format!("MPS is run by {}", program.display())),
+        Err(ProgramError::Untrusted(_, error)) => distrust(mps::CONTROL, &error, findings),
+        Err(error) if settings.program.is_some() => {
+            findings.error(error, "install it with the driver's utilities, or mend mps.program");
+        }
+        Err(_) => findings.note(format!("there is no {}, so jobs get no MPS", mps::CONTROL)),
+    }
+    let folder = &settings.folder;
+    let is_closed =
+        |place: &&Path| place.metadata().is_ok_and(|found| found.mode() & OTHERS_RUN == 0);
+    if is_trusted("mps.folder", folder, &[], findings)
+        && let Some(closed) = folder.ancestors().find(is_closed)
+    {
+        findings.error(
+            format!("users cannot enter {}, so MPS cannot start there", closed.display()),
+            format!("chmod a+x {}, or set mps.folder", closed.display()),
+        );
     }
 }
 
-/// Slurm's task prolog, `status` and the checks at submission run as the user.
-fn check_open_to_users(path: &Path, needed: u32, findings: &Findings) {
-    if path.metadata().is_ok_and(|metadata| metadata.mode() & needed != needed) {
-        findings.error(
-            format!("users cannot read {}, so they are not told of refusals", path.display()),
-            format!("chmod a+rX {}", path.display()),
-        );
+fn examine_leftovers(site: &Site, findings: &Findings) {
+    let config = &site.config;
+    if config.leftovers == Leftovers::Kill {
+        findings.note("processes that outlive their jobs on a GPU are killed");
+    }
+    for name in &config.exempt_users {
+        if accounts::uid_of(name, site.deadline).is_none() {
+            findings.warning(
+                format!("exempt_users has {}, who is not known on this node", text::quoted(name)),
+                "mend the name, or that user's processes count as leftovers",
+            );
+        }
     }
 }

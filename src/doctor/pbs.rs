@@ -138,6 +138,10 @@ fn examine_hook(patient: &Patient, hook: &MomHook, events: &[&str], findings: &F
         let remedy = set(name, &format!("event += '{lacking}'"));
         findings.error(format!("{title} does not run at {lacking}"), remedy);
     }
+    if !name.ends_with("_early") && !has.contains("execjob_launch") {
+        let problem = format!("{title} does not run at execjob_launch, so no job finds its MPS");
+        findings.warning(problem, set(name, "event += execjob_launch"));
+    }
     if !hook.is_enabled() {
         findings.error(format!("{title} is disabled"), set(name, "enabled = true"));
     }

@@ -44,19 +44,19 @@ impl Object {
     }
 }
 
-pub struct Cell {
+pub struct Cell<'a> {
     pub bootstrap_path: PathBuf,
     /// Unless it is root.
     pub admin_user: Option<String>,
-    pub qconf: Program<'static>,
+    pub qconf: Program<'a>,
 }
 
 pub fn bootstrap_path(root: &Path, cell: Option<String>) -> PathBuf {
     root.join(cell.as_deref().unwrap_or("default")).join("common/bootstrap")
 }
 
-impl Cell {
-    pub fn open(patient: &Patient, root: &Path) -> std::io::Result<Self> {
+impl<'a> Cell<'a> {
+    pub fn open(patient: &Patient<'a>, root: &Path) -> std::io::Result<Self> {
         let environment = patient.environment;
         let bootstrap_path = bootstrap_path(root, environment.text("SGE_CELL"));
         let bootstrap = Object::parse(&files::read_text(&bootstrap_path, LARGEST_BOOTSTRAP)?);
@@ -71,7 +71,7 @@ impl Cell {
         let arch = environment.text("SGE_ARCH").unwrap_or_else(|| usual_arch.to_owned());
         let qconf = Program {
             name: "qconf",
-            setting: ("PATH", None),
+            setting: ("gridengine.qconf", patient.site.config.gridengine.qconf.as_deref()),
             usual_places: patient
                 .places("qconf", &[root.join("bin").join(arch), "/usr/bin".into()]),
             variables,

@@ -1,4 +1,4 @@
-//! The two complexes, the host's values for them, and which card each RSMAP id means.
+//! The complexes, the host's values for them, and which card each RSMAP id means.
 
 use super::cell::Object;
 use crate::doctor::{Findings, Patient};
@@ -15,7 +15,7 @@ pub fn examine(
     findings: &Findings,
 ) {
     let settings = &patient.site.config.gridengine;
-    let (gpu, mode) = (&settings.gpu_complex, &settings.mode_complex);
+    let gpu = &settings.gpu_complex;
     let columns = |name| Some(complexes.get(name)?.split(' ').collect::<Vec<_>>());
     let value = |name| [host].into_iter().chain(queues).find_map(|at| at.complex_value(name));
     let give = |value: String| {
@@ -37,17 +37,24 @@ pub fn examine(
         Some(_) => findings.ok(format!("the complex {gpu} counts GPUs")),
     }
     let has_cards = !patient.cards.0.is_empty();
-    match columns(mode).as_deref() {
-        None => findings.warning(format!("there is no complex {mode} to ask with -l"), DEFINE),
-        Some([_, _, relation, ..]) if *relation != "!=" => findings.warning(
-            format!("the complex {mode} has the relation {relation}, so only one mode matches"),
-            "make it != with qconf -mc",
-        ),
-        Some(_) if has_cards && value(mode).is_none() => findings.warning(
-            format!("this host has no value for {mode}, so jobs that ask for a mode avoid it"),
-            give(format!("{mode}=unset")),
-        ),
-        Some(_) => findings.ok(format!("the complex {mode} takes a mode")),
+    for name in [&settings.mode_complex, &settings.power_complex, &settings.mps_complex] {
+        match columns(name).as_deref() {
+            None if *name == settings.mode_complex => {
+                findings.warning(format!("there is no complex {name} to ask with -l"), DEFINE);
+            }
+            None => findings.note(format!("there is no complex {name} to ask with -l")),
+            Some([_, _, relation, ..]) if *relation != "!=" => findings.warning(
+                format!(
+                    "the complex {name} has the relation {relation}, so only one value matches"
+                ),
+                "make it != with qconf -mc",
+            ),
+            Some(_) if has_cards && value(name).is_none() => findings.warning(
+                format!("this host has no value for {name}, so jobs that ask for it run elsewhere"),
+                give(format!("{name}=unset")),
+            ),
+            Some(_) => findings.ok(format!("the complex {name} takes a request")),
+        }
     }
     if !has_cards {
         return;

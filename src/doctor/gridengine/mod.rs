@@ -70,6 +70,12 @@ fn examine_cell(patient: &Patient, cell: &Cell, findings: &Findings) -> Result<(
     }
     check_admin_user(cell, &queues, findings);
     check_qstat(patient, cell, name, findings);
+    if patient.site.config.gridengine.server_jsv && global.get("jsv_url").is_none() {
+        findings.error(
+            "gridengine.server_jsv is true, but the cell has no JSV, so users' own words are believed",
+            "set jsv_url as gpumode setup gridengine says, or remove that setting",
+        );
+    }
     let parameters = of_cell("execd_params").unwrap_or_default().to_lowercase();
     if ["true", "1", "always"].iter().any(|on| parameters.contains(&format!("keep_active={on}"))) {
         findings.warning(

@@ -48,6 +48,6 @@ fn examine_files(patient: &Patient, path: &Path, findings: &Findings) -> Result<
     let release = slurmd.release.map(|release| format!(" for Slurm {release}"));
     findings.ok(format!("read {}{}", path.display(), release.unwrap_or_default()));
     hooks::examine(patient, &conf, &slurmd, findings);
-    spank::examine(&conf, &slurmd, findings);
+    spank::examine(patient, &conf, &slurmd, findings);
     numbers::examine(patient, &conf, &slurmd, findings)
 }

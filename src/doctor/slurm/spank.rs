@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::slurmd::{Release, Slurmd};
-use crate::doctor::node_files::is_trusted;
-use crate::doctor::{Findings, glob};
+use crate::doctor::hook::check_same_installation;
+use crate::doctor::permissions::is_trusted;
+use crate::doctor::{Findings, Patient, glob};
 use crate::files;
 use crate::scheduler::slurm::inspect::SlurmConf;
 
@@ -15,7 +16,7 @@ const MOST_FILES: usize = 256;
 const REBUILD: &str =
     "build it with make against this Slurm's headers, as gpumode setup slurm says";
 
-pub fn examine(conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
+pub fn examine(patient: &Patient, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
     let stack = conf.folder().join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
     let mut lines = read_stack(stack);
     lines.retain(|words| {
@@ -33,7 +34,7 @@ pub fn examine(conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
     for words in &lines {
         if let [need, plugin, arguments @ ..] = &words[..] {
             examine_plugin(Path::new(plugin), slurmd, findings);
-            examine_line(need, arguments, slurmd, findings);
+            examine_line(patient, need, arguments, slurmd, findings);
         }
     }
 }
@@ -91,20 +92,27 @@ fn examine_plugin(name: &Path, slurmd: &Slurmd, findings: &Findings) {
     }
 }
 
-fn examine_line(need: &str, arguments: &[String], slurmd: &Slurmd, findings: &Findings) {
+fn examine_line(
+    patient: &Patient,
+    need: &str,
+    arguments: &[String],
+    slurmd: &Slurmd,
+    findings: &Findings,
+) {
     if need == "required" {
         findings.warning(
             "the SPANK plugin is required, so after an upgrade of Slurm nobody can submit a job",
             "make it optional in plugstack.conf",
         );
     }
-    if let Some(binary) = arguments.iter().find_map(|word| word.strip_prefix("gpumode="))
-        && is_trusted("the SPANK plugin's binary", Path::new(binary), &slurmd.admins, findings)
-        && !Path::new(binary).is_file()
-    {
+    let setting = |key| arguments.iter().find_map(|word| word.strip_prefix(key));
+    let binary = Path::new(setting("gpumode=").unwrap_or("/usr/bin/gpumode"));
+    if !binary.is_absolute() || !binary.is_file() {
         findings.error(
-            format!("plugstack.conf has gpumode={binary}, which is not on this node"),
-            "give the binary's path there",
+            format!("the SPANK plugin runs gpumode={}, which is not there", binary.display()),
+            "give the binary's whole path in plugstack.conf",
         );
+    } else if is_trusted("the SPANK plugin's binary", binary, &slurmd.admins, findings) {
+        check_same_installation("the SPANK plugin", binary, setting("config="), patient, findings);
     }
 }

@@ -34,7 +34,8 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
 
     let save = "qconf -sq gpu.q >queue && qconf -sc >complexes";
     let mend = "qconf -Mq queue && qconf -Mc complexes && \
-                qconf -mattr exechost complex_values gpu=4,gpu_mode=unset node1";
+                qconf -mattr exechost complex_values \
+                gpu=4,gpu_mode=unset,gpu_power=unset,gpu_mps=unset node1";
     cell.root(save).exits(0);
     for (change, status, said) in [
         ("qconf -mattr queue epilog NONE gpu.q@node1", 1, "the epilog of gpu.q is not set"),
@@ -42,7 +43,7 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
         ("sed 's/$job_id/$job_name/' queue >new && qconf -Mq new", 1, "other arguments"),
         ("qconf -mattr exechost complex_values gpu=5 node1", 1, "complex_values gpu=4 node1"),
         ("qconf -rattr exechost complex_values gpu=4 node1", 0, "no value for gpu_mode"),
-        ("sed '/^gpu_mode/s/!=/==/' complexes >new && qconf -Mc new", 0, "only one mode matches"),
+        ("sed '/^gpu_mode/s/!=/==/' complexes >new && qconf -Mc new", 0, "only one value matches"),
     ] {
         cell.root(change).exits(0);
         cell.root("gpumode doctor").exits(status).says(said);
@@ -57,6 +58,8 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
     )
     .exits(0);
     sound();
+    write(&cell.path("n1/config.toml"), "gridengine.server_jsv = true");
+    cell.root("gpumode doctor").exits(1).says("the cell has no JSV");
     cell.root("gpumode doctor --node elsewhere").exits(1).says("not an execution host");
 }
 

@@ -34,6 +34,28 @@ fn doctors_table_has_the_cards_that_jobs_get() {
 }
 
 #[test]
+#[ignore = "needs root, Slurm and its headers"]
+fn the_plugin_builds_as_setup_says_and_doctor_agrees_with_slurm_on_its_release() {
+    let cluster = USUAL.start();
+    let steps = cluster.instructions("slurm");
+    let step = |start| steps.iter().find(|line| line.starts_with(start)).unwrap();
+    let folder = cluster.folder().display().to_string();
+    let line = step("optional ").replace("/usr/local", &format!("{folder}/usr/local"));
+    let make = |more: &str| cluster.root(&format!("{} DESTDIR={folder} {more}", step("make ")));
+    make("").exits(0);
+    write(&cluster.path("etc/plugstack.conf"), line);
+    cluster.user("srun --help").says("--gpu_cmode");
+    doctor(&cluster, "").says("built for Slurm 22.05").says("Errors: 0. Warnings: 0.");
+
+    let other_release = "#include <slurm/slurm.h>\n#include <slurm/spank.h>\n\
+                         #undef SLURM_VERSION_NUMBER\n#define SLURM_VERSION_NUMBER 0x170b00\n";
+    write(&cluster.path("home/other.h"), other_release);
+    make(&format!("CPPFLAGS='-include {folder}/home/other.h'")).exits(0);
+    assert!(!cluster.user("srun --help").stdout.contains("--gpu_cmode"));
+    doctor(&cluster, "").exits(1).says("built for Slurm 23.11, but this is 22.05");
+}
+
+#[test]
 #[ignore = "needs root and Slurm"]
 fn doctor_finds_the_missing_task_prolog_that_lets_a_refused_job_run() {
     let prepare = |folder: &std::path::Path| {

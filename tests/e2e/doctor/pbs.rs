@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::node::*;
 
 const EARLY: &str = "event=execjob_begin,execjob_end,exechost_periodic,execjob_abort\norder=50\n";
-const LATE: &str = "event=execjob_begin\norder=150\n";
+const LATE: &str = "event=execjob_begin,execjob_launch\norder=150\n";
 
 fn installed() -> Node {
     let node = Node::new();

@@ -114,12 +114,17 @@ fn the_plugin_must_be_ours_and_of_this_release() {
         write(&node.path("plugins/gpu_cmode.so"), plugin);
         with(&node, "")
     };
-    let (line, ours) =
-        (format!("optional gpu_cmode.so gpumode={BINARY}"), "\0gpumode-spank-slurm-23.11\0");
+    let (line, ours) = (
+        format!(
+            "optional gpu_cmode.so gpumode={BINARY} config={}",
+            node.path("site.toml").display()
+        ),
+        "\0gpumode-spank-slurm-23.11\0",
+    );
     stacked(&line, ours).exits(0).says("built for Slurm 23.11").says("Warnings: 0.");
     stacked(&line, &ours.replace(".11", ".02")).exits(1).says("23.02, but this is 23.11");
     stacked(&line, "\0ELF").exits(0).says("is not gpumode's");
-    stacked("required gpu_cmode.so", ours).exits(0).says("make it optional");
+    stacked(&line.replace("optional", "required"), ours).exits(0).says("make it optional");
     stacked("optional gpu_cmode.so gpumode=/nowhere", ours).exits(1).says("gpumode=/nowhere");
     stacked("optional /nowhere/gpu_cmode.so", ours).exits(1).says("cannot read the SPANK plugin");
     stacked(&format!("{line}\noptional lua.so gpu_cmode.lua"), ours).exits(1).says("2 plugins");

@@ -1,0 +1,47 @@
+//! What the cluster suite's Son of Grid Engine cannot show, with a script for qconf.
+
+use super::{gpumode, numbers};
+use crate::node::*;
+
+fn doctor(node: &Node, rsmap: &str, words: &str) -> Ran {
+    make_folder(&node.path("default/common"));
+    write(&node.path("default/common/bootstrap"), "admin_user none\n");
+    let entry = |stage| format!("{stage} root@{} {stage} --scheduler gridengine", gpumode(node));
+    let qconf = format!(
+        "case $1 in\n\
+         -sconf) printf '%s\\n' '{}' '{}' ;;\n\
+         -se) printf '%s\\n' 'hostname n1' 'complex_values gpu_mode=unset, \\' '  gpu={rsmap}' ;;\n\
+         -sq) echo qname all.q ;;\n\
+         -sc) printf '%s\\n' 'gpu gpu RSMAP <= YES HOST 0 0' 'gpu_mode gm STRING != YES NO NONE 0' ;;\n\
+         -sh) echo n1 ;;\n\
+         esac",
+        entry("prolog"),
+        entry("epilog")
+    );
+    node.script("qconf", &qconf);
+    node.script("qstat", "");
+    let mut command = node.command(&format!("doctor --node n1 {words}"));
+    run(command.env("SGE_ROOT", &node.folder).env("PATH", &node.folder))
+}
+
+#[test]
+fn each_rsmap_id_is_shown_once_with_its_card() {
+    let node = Node::with_minors(&[2, 3, 0, 1]);
+    let table = |rsmap: &str| numbers(&doctor(&node, rsmap, "--json").exits(0).json());
+    let row = |id: &str, minor| (id.to_owned(), Some(minor));
+    assert_eq!(table("3(gpu0 gpu0 gpu3)"), [row("gpu0", 2), row("gpu3", 1)]);
+    assert_eq!(table("2(1-2)"), [row("1", 3), row("2", 0)]);
+    assert_eq!(table("1(gpu1[cuda_id=1,device=/dev/nvidia3])"), [row("gpu1", 3)]);
+    assert_eq!(table(&format!("1({})", uuid(0))), [row(&uuid(0), 0)]);
+    node.configure("gridengine.gpu_numbers = 'minor'");
+    assert_eq!(table("2(1-2)"), [row("1", 1), row("2", 2)]);
+}
+
+#[test]
+fn an_id_that_names_no_card_is_an_error() {
+    let node = Node::new();
+    doctor(&node, "2(gpu7 tesla)", "")
+        .exits(1)
+        .says("GPU gpu7 is GPU 7, which the driver does not show")
+        .says("\"tesla\" does not name a GPU");
+}
