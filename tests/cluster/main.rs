@@ -8,6 +8,7 @@
 mod support;
 
 mod gridengine;
+mod leftover;
 mod sandbox;
 mod slurm;
 mod ssh;

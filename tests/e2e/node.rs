@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -168,6 +169,22 @@ impl Node {
     }
 }
 
+/// An ordinary user's uid that this process can act as: its own, unless it is root.
+pub fn user_id() -> u32 {
+    Some(nix::unistd::getuid().as_raw()).filter(|uid| *uid != 0).unwrap_or(61000)
+}
+
+pub fn as_user(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.uid(user_id());
+    command
+}
+
+pub fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/status", pid.trim()))
+        .is_ok_and(|status| status.contains("VmSize"))
+}
+
 pub fn run(command: &mut Command) -> Ran {
     command.output().unwrap().into()
 }
@@ -204,6 +221,11 @@ impl SlurmJob<'_> {
             self.variables.push((name, value.as_ref().to_owned()));
         }
         self
+    }
+
+    /// As one of a user whose processes the test can start.
+    pub fn of_real_user(self) -> Self {
+        self.with("SLURM_JOB_UID", user_id().to_string())
     }
 
     pub fn asking(self, mode: &str) -> Self {

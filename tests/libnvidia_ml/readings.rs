@@ -111,8 +111,7 @@ pub extern "C" fn nvmlDeviceClearEccErrorCounts(handle: Handle, counter: c_uint)
     status(|| SIMULATOR.clear_ecc_errors(handle.gpu(), counter == AGGREGATE))
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+unsafe fn list_processes(
     handle: Handle,
     count: &mut c_uint,
     out: *mut Process,
@@ -141,5 +140,15 @@ pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
     out: *mut Process,
 ) -> c_uint {
     // SAFETY: the array is the caller's, passed on.
-    unsafe { nvmlDeviceGetComputeRunningProcesses_v3(handle, count, out) }
+    unsafe { list_processes(handle, count, out) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+    handle: Handle,
+    count: &mut c_uint,
+    out: *mut Process,
+) -> c_uint {
+    // SAFETY: the array is the caller's, passed on.
+    unsafe { list_processes(handle, count, out) }
 }

@@ -40,6 +40,22 @@ pub fn make_folder(path: &Path) {
     chmod(path, 0o755);
 }
 
+/// Installs the stand-in for NVIDIA's MPS daemon.
+pub fn install_mps(folder: &Path) -> PathBuf {
+    let program = folder.join("nvidia-cuda-mps-control");
+    // By another process: a file that this one has open for writing could not be run.
+    let mut install = std::process::Command::new("install");
+    assert!(
+        install
+            .arg(repository("tests/support/mps-control.sh"))
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    program
+}
+
 /// The limit only turns a hang into a failure.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {

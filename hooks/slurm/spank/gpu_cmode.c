@@ -33,9 +33,23 @@ enum key { MODE, POWER, MPS };
 static const char *const VARIABLES[] = { "GPU_CMODE", "GPU_POWER", "GPU_MPS" };
 static char values[COUNT(VARIABLES)][LONGEST_VALUE];
 
+/* Slurm's own names for the two spellings of the mode, and whether it came from one of them. */
+static const char *const MODE_OPTIONS[] = { "_SLURM_SPANK_OPTION_gpu_cmode_gpu_cmode",
+					    "_SLURM_SPANK_OPTION_gpu_cmode_gpu_mode" };
+static bool is_mode_inherited;
+
 static const char *const MODES[] = { "shared", "default", "normal", "0", "exclusive",
 				     "exclusive_process", "3", "exclusive_thread", "1", "prohibited", "2" };
 static const char *const ANSWERS[] = { "yes", "on", "true", "1", "no", "off", "false", "0" };
+
+/* What sbatch or salloc carried to the job that this command runs in. */
+static const char *inherited(const char *name)
+{
+	char variable[64];
+
+	snprintf(variable, sizeof variable, "SLURM_SPANK_%s", name);
+	return getenv(variable);
+}
 
 static bool is_among(const char *word, const char *const *words, size_t count)
 {
@@ -75,8 +89,13 @@ static int take_option(int key, const char *typed, int is_remote)
 	/* There the values may be anyone's invention, and gpumode judges them. */
 	if (is_remote)
 		return 0;
-	/* An option without a value is passed on to later commands as "(null)". */
-	fold(key == MPS && (!typed || !*typed || strcmp(typed, "(null)") == 0) ? "yes" : typed ? typed : "", word);
+	/* Slurm hands over the environment's own string, so this tells it from a typed one. */
+	if (key == MODE)
+		is_mode_inherited = typed == inherited(MODE_OPTIONS[0]) || typed == inherited(MODE_OPTIONS[1]);
+	/* An option without a value is inherited as "(null)". */
+	if (!typed || !*typed || strcmp(typed, "(null)") == 0)
+		typed = key == MPS ? "yes" : "";
+	fold(typed, word);
 
 	if (key == MODE && !is_among(word, MODES, COUNT(MODES)))
 		slurm_error("--gpu_cmode: \"%s\" is not a GPU mode; use shared, exclusive or prohibited", word);
@@ -100,61 +119,72 @@ static struct spank_option options[] = {
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
 	(void)argc, (void)argv;
+	/* A step that is started from another does not take that one's mode. */
+	if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR)
+		unsetenv(STEP_MODE_VARIABLE);
 	for (size_t i = 0; i < COUNT(options); i++)
 		spank_option_register(spank, &options[i]);
 	return 0;
 }
 
-static int carry_to_job(spank_t spank)
+static bool carry(spank_t spank, const char *name, const char *value)
 {
-	/* A job's commands inherit both spellings of the mode, in no useful order. */
-	static const char *const INHERITED[] = { "_SLURM_SPANK_OPTION_gpu_cmode_gpu_cmode",
-						 "_SLURM_SPANK_OPTION_gpu_cmode_gpu_mode" };
-	bool failed = false;
+	return !value || !*value || spank_job_control_setenv(spank, name, value, 1) == ESPANK_SUCCESS;
+}
+
+static bool carry_to_job(spank_t spank)
+{
+	bool is_carried = true;
 
 	for (size_t key = 0; key < COUNT(VARIABLES); key++)
-		if (values[key][0])
-			failed |= spank_job_control_setenv(spank, VARIABLES[key], values[key], 1) != ESPANK_SUCCESS;
-	for (size_t i = 0; i < COUNT(INHERITED) && values[MODE][0]; i++)
-		spank_job_control_setenv(spank, INHERITED[i], values[MODE], 1);
-	if (failed)
-		slurm_error("gpumode: cannot pass the GPU options on to the job");
-	return failed ? -1 : 0;
+		is_carried &= carry(spank, VARIABLES[key], values[key]);
+	/* The job's own commands inherit both spellings, in no useful order. */
+	for (size_t i = 0; i < COUNT(MODE_OPTIONS); i++)
+		is_carried &= carry(spank, MODE_OPTIONS[i], values[MODE]);
+	return is_carried;
 }
 
-/* The job's own values must stay as they are: without PrologFlags=Alloc this step may run a Prolog. */
-static int carry_to_step(void)
+static bool carry_to_step(spank_t spank)
 {
 	static const char *const OPTIONS[] = { [POWER] = "--gpu-power", [MPS] = "--gpu-mps" };
+	const char *earlier = getenv(STEP_MODE_VARIABLE);
+	bool is_carried = true;
 
-	for (size_t key = POWER; key <= MPS; key++) {
-		char name[32];
+	for (size_t key = 0; key < COUNT(VARIABLES); key++) {
+		const char *of_job = inherited(VARIABLES[key]);
 
-		snprintf(name, sizeof name, "SLURM_SPANK_%s", VARIABLES[key]);
-		const char *of_job = getenv(name);
-
-		if (values[key][0] && (!of_job || strcmp(of_job, values[key]) != 0)) {
+		if (key != MODE && values[key][0] && (!of_job || strcmp(of_job, values[key]) != 0)) {
 			slurm_error("%s belongs to the whole job: give it to sbatch or salloc", OPTIONS[key]);
-			/* Slurm would go on after an optional plugin's failure. */
-			exit(EXIT_FAILURE);
+			return false;
 		}
+		/* Without PrologFlags=Alloc a node's first step runs its Prolog, which wants the job's. */
+		is_carried &= carry(spank, VARIABLES[key], of_job);
 	}
-	return values[MODE][0] ? setenv(STEP_MODE_VARIABLE, values[MODE], 1) : 0;
+	if (!values[MODE][0] || is_mode_inherited)
+		return is_carried;
+	if (earlier && strcmp(earlier, values[MODE]) != 0) {
+		slurm_error("the components of one step cannot have different values of --gpu_cmode");
+		return false;
+	}
+	return is_carried && setenv(STEP_MODE_VARIABLE, values[MODE], 1) == 0;
 }
 
+/* In a command, this is called once for each component of a heterogeneous job. */
 int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 {
-	switch (spank_context()) {
-	case S_CTX_REMOTE:
+	spank_context_t context = spank_context();
+
+	if (context == S_CTX_REMOTE)
 		step_start(spank, argc, argv);
+	if (context != S_CTX_LOCAL && context != S_CTX_ALLOCATOR)
 		return 0;
-	case S_CTX_LOCAL:
-	case S_CTX_ALLOCATOR:
-		unsetenv(STEP_MODE_VARIABLE);
-		return spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID") ? carry_to_step() : carry_to_job(spank);
-	default:
-		return 0;
+	if (!(context == S_CTX_LOCAL && getenv("SLURM_JOB_ID") ? carry_to_step(spank) : carry_to_job(spank))) {
+		slurm_error("the GPU options cannot be passed on");
+		/* Slurm would go on after an optional plugin's failure. */
+		exit(EXIT_FAILURE);
 	}
+	memset(values, 0, sizeof values);
+	return 0;
 }
 
 int slurm_spank_task_init(spank_t spank, int argc, char **argv)

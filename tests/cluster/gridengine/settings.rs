@@ -1,1 +1,69 @@
-//! settings
+//! Power caps, MPS, leftover processes and energy, under real jobs.
+
+use super::*;
+use crate::leftover;
+
+fn cell(config: &str) -> Cell {
+    let cell = Cell::usual();
+    let mps = format!("mps.program = {:?}", install_mps(cell.folder()));
+    write(&cell.gpus.folder.join("config.toml"), format!("{config}\n{mps}"));
+    cell
+}
+
+fn printed(cell: &Cell, file: &str) -> String {
+    fs::read_to_string(cell.path(&format!("home/{file}"))).unwrap()
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_power_cap_is_set_and_restored_and_one_out_of_range_stops_only_the_job() {
+    let cell = cell("policy.power_watts = [250, 600]");
+    let id = cell.run("-l gpu=1 -v GPU_POWER=80%", "");
+    assert_eq!(cell.gpus.watts(), [560, 700, 700, 700]);
+    cell.let_finish(&id);
+    cell.assert_settles();
+    assert!(cell.refused("-l gpu=1 -ac gpu_power=30%").contains("gpu_power may be 250 to 600 W"));
+    assert_eq!(cell.gpus.watts(), [700; 4]);
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
+    let cell = cell("");
+    let client = format!("{} client; cat $CUDA_MPS_PIPE_DIRECTORY/../log/control.log", cell.path("nvidia-cuda-mps-control").display());
+    let jobs = [0, 1].map(|_| cell.run("-l gpu=1 -v GPU_MPS=yes,CUDA_MPS_PIPE_DIRECTORY=/tmp", &client));
+    for (file, gpu) in [("job.o1", uuid(2)), ("job.o2", uuid(3))] {
+        assert_eq!(printed(&cell, file), format!("{gpu}\nuid=61000 groups=61000 61001 gpus={gpu}\n"));
+    }
+    let daemons = || cell.root("pgrep -c -f 'mps-control [s]erve'").stdout;
+    cell.let_finish(&jobs[0]);
+    wait_until("one job is left", || cell.states() == ["r"]);
+    assert_eq!(daemons(), "1\n");
+    cell.user("qdel 2").exits(0);
+    cell.assert_settles();
+    assert_eq!((daemons(), cell.root("ls /var/spool/gpumode").stdout), ("0\n".into(), String::new()));
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_leftover_is_named_to_the_job_and_killed() {
+    let cell = cell("leftovers = 'kill'");
+    let pid = leftover::plant(&cell, &cell.gpus, 2, 2);
+    let id = cell.run("-l gpu=1", "");
+    assert!(printed(&cell, "job.e1").contains(&format!("process {pid} (\"sleep\") of user alice is left over")));
+    assert!(!leftover::is_running(&cell, &pid));
+    cell.let_finish(&id);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn the_energy_summary_reaches_the_jobs_output() {
+    let cell = cell("energy_summary = true");
+    let id = cell.run("-l gpu=1", "");
+    cell.gpus.set(0, "energy_millijoules", 4_200_000);
+    cell.let_finish(&id);
+    cell.assert_settles();
+    assert!(printed(&cell, "job.o1").contains(" s: 4200 J, a mean of "));
+    cell.user("gpumode history --job 1 --totals").exits(0).says("4200");
+}

@@ -4,6 +4,9 @@ mod cgroups;
 mod features;
 mod jobs;
 mod setup;
+mod operator;
+mod settings;
+mod spank;
 mod submit;
 mod users;
 
@@ -113,6 +116,12 @@ impl Cluster {
         let job = self.submit(options, first);
         job.await_start();
         job
+    }
+
+    /// Runs shell text as root on n1.
+    pub fn on_n1(&self, text: &str) -> Ran {
+        write(&self.path("on-n1.sh"), text);
+        self.root("nsenter -t $(cat ../run/slurmd-n1.pid) -m env -C $PWD sh ../on-n1.sh")
     }
 
     pub fn node_states(&self) -> Vec<String> {

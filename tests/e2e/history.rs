@@ -1,0 +1,189 @@
+//! The audit log, and `gpumode history`.
+
+use std::fs;
+use std::io::Write;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::node::*;
+
+/// The action and job of each entry shown.
+fn shown(node: &Node, words: &[&str]) -> Vec<String> {
+    let printed = run(node.command("history --json").args(words)).exits(0).stdout;
+    let entries = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    entries.map(|entry| format!("{} {}", entry["action"], entry["job"]).replace('"', "")).collect()
+}
+
+fn fixture() -> String {
+    fs::read_to_string(repository("tests/fixtures/history-v1.jsonl")).unwrap()
+}
+
+#[test]
+fn each_job_and_gpu_gets_an_entry_with_who_what_before_after_and_outcome() {
+    let node = Node::new();
+    node.prolog(1, "0,1", S).exits(0);
+    let entries = node.history();
+    let settings = |mode| json!({"mode": mode, "power_watts": null, "mps": false});
+    let expected = json!({
+        "version": 1, "time": entries[1]["time"], "action": "prolog", "scheduler": "manual", "job": "1",
+        "step": null, "user": "alice", "gpu": uuid(1), "minor": 1, "pci": "00000000:1B:00.0",
+        "before": settings(E), "after": settings(S), "outcome": "done", "message": null, "usage": null,
+    });
+    assert_eq!((entries.len(), &entries[1]), (2, &expected));
+
+    node.prolog(2, "1", "").exits(0);
+    node.prolog(3, "2", "typo").exits(3);
+    node.run("prolog --job 4 --gpus=").exits(0);
+    node.quirk(SET, Some(3), json!({"fail": "unknown"}));
+    node.prolog(5, "2,3", S).exits(1);
+    node.run("set --gpus 2 --mode prohibited").exits(0);
+    node.set(1, "state", "lost");
+    node.run("recover --all").exits(1);
+    let summary = |entry: &Value| {
+        let fields = [
+            &entry["action"],
+            &entry["job"],
+            &entry["minor"],
+            &entry["after"]["mode"],
+            &entry["outcome"],
+        ];
+        fields.map(ToString::to_string).join(" ").replace('"', "")
+    };
+    let expected = [
+        "takeover 1 1 null done",
+        "prolog 2 1 exclusive done",
+        "prolog 3 null null refused",
+        "prolog 5 2 exclusive fault",
+        "set null 2 prohibited done",
+        "recover 1 0 exclusive done",
+        "recover 2 1 null fault",
+    ];
+    assert_eq!(node.history()[2..].iter().map(summary).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn it_filters_by_job_user_gpu_and_time() {
+    let node = Node::with_minors(&[1, 0]);
+    write(&node.path("history.jsonl"), fixture());
+    node.run("prolog --job 7.1 --user bob --gpus 0").exits(0);
+    node.run("prolog --job 71 --user alice --gpus 1").exits(0);
+    let [old, bobs, alices] = ["epilog 42", "prolog 7.1", "prolog 71"];
+    for (words, expected) in [
+        (&[][..], &[old, bobs, alices][..]),
+        (&["--job", "7"], &[bobs]),
+        (&["--user", "alice"], &[old, alices]),
+        (&["--gpu", "0"], &[bobs]),
+        (&["--gpu", "/dev/nvidia0"], &[old, alices]),
+        (&["--gpu", "gpu-a1"], &[bobs]),
+        (&["--gpu", "1b:00.0"], &[alices]),
+        (&["--since", "1h", "--user", "alice"], &[alices]),
+        (&["--until", "2026-01-03"], &[old]),
+        (&["--until", "2026-01-02 03:04"], &[]),
+        (&["--since", "2026-01-02T03:04:05Z", "--job", "42"], &[old]),
+    ] {
+        assert_eq!(shown(&node, words), expected, "{words:?}");
+    }
+    node.run("history --since yesterday").exits(2).says("an age such as 2h");
+    node.run("history --gpu 5").exits(1).says("no such GPU");
+}
+
+#[test]
+fn a_stored_line_of_format_1_opens() {
+    let node = Node::new();
+    write(&node.path("history.jsonl"), fixture());
+    let table = node.run("history").exits(0).stdout;
+    let row: Vec<&str> = table
+        .lines()
+        .nth(1)
+        .unwrap()
+        .split("  ")
+        .map(str::trim)
+        .filter(|cell| !cell.is_empty())
+        .collect();
+    let expected = [
+        "2026-01-02T03:04:05Z",
+        "epilog",
+        "42",
+        "alice",
+        "GPU-a0b2c3d4",
+        "exclusive+300W+mps",
+        "shared+700W",
+        "done",
+        "900000 J, a mean of 250 W",
+    ];
+    assert_eq!(row, expected);
+    assert_eq!(node.run("history --json").stdout, fixture());
+}
+
+#[test]
+fn a_torn_line_costs_only_itself() {
+    let node = Node::new();
+    let newer = fixture().replace("\"version\":1", "\"version\":99");
+    write(
+        &node.path("history.jsonl"),
+        format!("{}{newer}{}\n{}", fixture(), "\0".repeat(200_000), &fixture()[..90]),
+    );
+    node.prolog(1, "0", S).says_nothing();
+    assert_eq!(shown(&node, &[]), ["epilog 42", "prolog 1"]);
+    node.run("history").exits(0).says("left out 3 lines");
+}
+
+#[test]
+fn rotated_and_compressed_copies_are_read_oldest_first() {
+    for suffixes in [[".10", ".2", ".1"], ["-20260101", "-20260108", "-20260115"]] {
+        let node = Node::new();
+        for (job, suffix) in (1..).zip(suffixes) {
+            node.prolog(job, &job.to_string(), S).says_nothing();
+            fs::rename(node.path("history.jsonl"), node.path(&format!("history.jsonl{suffix}")))
+                .unwrap();
+        }
+        run(Command::new("gzip").arg(node.path(&format!("history.jsonl{}", suffixes[0]))))
+            .says_nothing();
+        assert_eq!(shown(&node, &[]).len(), 3);
+        node.prolog(4, "0", S).says_nothing();
+        assert_eq!(shown(&node, &[]), ["prolog 1", "prolog 2", "prolog 3", "prolog 4"]);
+        // As copytruncate does.
+        write(&node.path("history.jsonl"), "");
+        node.epilog(4).says_nothing();
+        assert_eq!(shown(&node, &[])[3..], ["epilog 4"]);
+    }
+}
+
+#[test]
+fn a_history_that_cannot_be_written_fails_no_job() {
+    let node = Node::new();
+    make_folder(&node.path("history.jsonl"));
+    node.prolog(1, "0", S).says_nothing();
+    assert!(node.syslog.lines()[1].contains("cannot write the history"));
+    fs::remove_dir(node.path("history.jsonl")).unwrap();
+    run(Command::new("mkfifo").args(["-m", "644"]).arg(node.path("history.jsonl"))).says_nothing();
+    node.epilog(1).says_nothing();
+    node.assert_pristine();
+}
+
+#[test]
+fn a_history_that_others_could_redirect_is_not_written() {
+    let node = Node::new();
+    make_folder(&node.path("logs"));
+    chmod(&node.path("logs"), 0o777);
+    node.reconfigure("history.jsonl", "logs/history.jsonl");
+    node.prolog(1, "0", S).says_nothing();
+    assert!(
+        node.files_in("logs").is_empty()
+            && node.syslog.lines()[1].contains("can be written by other users")
+    );
+}
+
+#[test]
+fn users_text_stays_text_and_a_closed_pipe_is_no_error() {
+    let node = Node::new();
+    run(node.command("prolog --job 1 --gpus 0").args(["--user", "a\n\u{1b}[2J"])).exits(0);
+    assert_eq!(node.run("history").says(r"a\n\u{1b}[2J").stdout.lines().count(), 2);
+    let mut file = fs::File::options().append(true).open(node.path("history.jsonl")).unwrap();
+    file.write_all(fixture().repeat(2000).as_bytes()).unwrap();
+    for words in ["history", "history --json", "history --totals", "metrics", "check"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        run(node.command(words).stdout(writer)).says_nothing();
+    }
+}

@@ -1,0 +1,191 @@
+//! Processes that outlive their jobs.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+
+use serde_json::json;
+
+use crate::node::*;
+
+/// A user's process on a GPU.
+struct Stray(Child);
+
+impl Stray {
+    fn on(node: &Node, gpus: &[usize], first: &str) -> Self {
+        // As a real one has its GPU's device file open.
+        gpus.iter().for_each(|gpu| write(&node.path(&format!("nvidia{gpu}")), ""));
+        let opens: String = gpus.iter().map(|gpu| format!(" {}<nvidia{gpu}", gpu + 3)).collect();
+        let script = format!("{first} exec {opens}; echo ready; read never");
+        let mut shell = as_user("sh");
+        shell
+            .args(["-c", &script])
+            .current_dir(&node.folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut child = shell.spawn().unwrap();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        gpus.iter().for_each(|gpu| node.set(*gpu, "processes", json!([child.id()])));
+        Self(child)
+    }
+
+    fn ended_by(&mut self) -> Option<i32> {
+        self.0.try_wait().unwrap().and_then(|status| status.signal())
+    }
+
+    fn name(&self) -> String {
+        format!("process {} (\"sh\") of user ", self.0.id())
+    }
+}
+
+impl Drop for Stray {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn node(config: &str) -> Node {
+    let node = Node::new();
+    node.configure(&format!("first_user_uid = {}\n{config}", user_id()));
+    node
+}
+
+#[test]
+fn by_default_it_is_named_in_the_log_and_to_the_job() {
+    let node = node("");
+    let mut stray = Stray::on(&node, &[1], "");
+    node.slurm_job(1, "0").prolog().says_nothing();
+    node.slurm_job(1, "0").epilog().says_nothing();
+    let job = node.slurm_job(2, "1");
+    job.prolog().exits(0);
+    job.task_prolog().exits(0).says(&stray.name()).says(&format!("is left over on {}", uuid(1)));
+    job.epilog().exits(0);
+    let lines = node.syslog.lines();
+    assert!(
+        lines[2..].iter().all(|line| line.contains(&stray.name())) && lines.len() == 4,
+        "{lines:?}"
+    );
+    assert_eq!(stray.ended_by(), None);
+}
+
+#[test]
+fn ignore_does_not_even_look() {
+    let node = node("leftovers = 'Ignore'");
+    let _stray = Stray::on(&node, &[0], "");
+    node.prolog(1, "0", S).says_nothing();
+    assert_eq!(node.calls("nvmlDeviceGetComputeRunningProcesses"), 0);
+}
+
+#[test]
+fn fail_makes_it_a_fault_but_the_gpu_is_still_put_back() {
+    let node = node("leftovers = 'fail'");
+    node.prolog(1, "0", S).says_nothing();
+    let mut stray = Stray::on(&node, &[0], "");
+    node.epilog(1).exits(1).says(&stray.name());
+    node.assert_pristine();
+    node.prolog(2, "0,1", S).exits(1).says(&stray.name());
+    node.assert_pristine();
+    assert_eq!(stray.ended_by(), None);
+}
+
+#[test]
+fn kill_sends_term_and_only_then_kill() {
+    for (first, signal) in [("", 15), ("trap '' TERM;", 9)] {
+        let node = node("leftovers = 'kill'");
+        let mut stray = Stray::on(&node, &[0, 1], first);
+        node.run("prolog --job 1 --gpus 0,1 --dry-run").exits(0).says(&stray.name());
+        assert_eq!(stray.ended_by(), None);
+        node.prolog(1, "0,1", S).exits(0).says(&stray.name()).says("ended by gpumode");
+        assert_eq!(stray.ended_by(), Some(signal));
+
+        let mut stray = Stray::on(&node, &[0, 1], first);
+        node.epilog(1).exits(0).says("ended by gpumode");
+        assert_eq!(stray.ended_by(), Some(signal));
+        node.assert_pristine();
+    }
+}
+
+#[test]
+fn a_process_of_a_job_that_holds_the_gpu_is_no_leftover() {
+    let node = node("leftovers = 'kill'\nshared_gpus = true");
+    let owner = node.slurm_job(1, "0").of_real_user();
+    owner.prolog().says_nothing();
+    let mut process = Stray::on(&node, &[0], "");
+    owner.prolog().says_nothing();
+    let other = node.slurm_job(2, "0").with("SLURM_JOB_UID", "70000");
+    other.prolog().says_nothing();
+    other.epilog().says_nothing();
+    assert_eq!(process.ended_by(), None);
+    owner.epilog().exits(0);
+    assert_eq!(process.ended_by(), Some(15));
+}
+
+#[test]
+fn one_that_may_be_a_running_jobs_is_only_named() {
+    for neighbour in [format!("--user {}", user_id()), String::new()] {
+        let node = node("leftovers = 'kill'");
+        node.run(&format!("prolog --job 1 --gpus 1 {neighbour}")).says_nothing();
+        let mut process = Stray::on(&node, &[0], "");
+        node.prolog(2, "0", S).exits(0).says("may belong to a job that is running");
+        node.epilog(2).exits(0);
+        assert_eq!(process.ended_by(), None);
+    }
+}
+
+#[test]
+fn an_operator_who_releases_a_running_job_does_not_kill_it() {
+    let node = node("leftovers = 'kill'");
+    node.prolog(1, "0", S).says_nothing();
+    let mut process = Stray::on(&node, &[0], "");
+    node.run("recover --all").exits(0).says(&process.name());
+    assert_eq!(process.ended_by(), None);
+}
+
+#[test]
+fn system_accounts_and_exempt_ones_are_never_signalled() {
+    let node = Node::new();
+    let mut process = Stray::on(&node, &[0], "");
+    let (uid, shell) = (user_id(), std::fs::canonicalize("/bin/sh").unwrap());
+    for action in ["kill", "fail"] {
+        node.configure(&format!("leftovers = '{action}'\nfirst_user_uid = {}", uid + 1));
+        node.prolog(1, "0", S).exits(0).says("it is a system account's");
+        node.epilog(1).exits(0);
+        for exemption in [
+            format!("exempt_users = ['{uid}']"),
+            "exempt_commands = ['sh']".into(),
+            format!("exempt_commands = [{shell:?}]"),
+        ] {
+            node.configure(&format!("leftovers = '{action}'\nfirst_user_uid = {uid}\n{exemption}"));
+            node.prolog(1, "0", S).says_nothing();
+            node.epilog(1).says_nothing();
+        }
+    }
+    assert_eq!(process.ended_by(), None);
+}
+
+#[test]
+fn an_id_that_the_driver_stops_listing_is_not_signalled() {
+    const LIST: &str = "nvmlDeviceGetComputeRunningProcesses_v3";
+    let node = node("leftovers = 'kill'");
+    let mut innocent = Stray::on(&node, &[0], "");
+    // The first listing is of a process whose id then passes to the innocent one.
+    node.quirk(LIST, None, json!({"delay_ms": 2000}));
+    let prolog = node.start("prolog --job 1 --gpus 0");
+    wait_until("the processes are being listed", || node.calls(LIST) == 2);
+    node.set(0, "processes", json!([]));
+    finish(prolog).says_nothing();
+    assert_eq!(innocent.ended_by(), None);
+}
+
+#[test]
+fn an_older_driver_or_a_failing_list_is_no_fault() {
+    let node = node("leftovers = 'fail'");
+    let stray = Stray::on(&node, &[0], "");
+    node.quirk("nvmlDeviceGetComputeRunningProcesses_v3", None, json!({"fail": "unknown"}));
+    node.prolog(1, "0", S).exits(0).says("cannot read the processes");
+    node.mend();
+    node.remove_function("nvmlDeviceGetComputeRunningProcesses_v3");
+    node.epilog(1).exits(1).says(&stray.name());
+    node.remove_function("nvmlDeviceGetComputeRunningProcesses_v2");
+    node.prolog(2, "0", S).says_nothing();
+}

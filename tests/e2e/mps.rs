@@ -1,0 +1,249 @@
+//! A job's own MPS daemon, with the stand-in in tests/support.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::node::*;
+
+pub fn node(more: &str) -> Node {
+    let node = Node::new();
+    let (program, folder) = (install_mps(&node.folder), node.path("mps"));
+    node.configure(&format!("{more}\n[mps]\nprogram = {program:?}\nfolder = {folder:?}"));
+    node
+}
+
+pub fn job<'n>(node: &'n Node, id: u32, gpus: &str) -> SlurmJob<'n> {
+    node.slurm_job(id, gpus).of_real_user().with("SLURM_JOB_COMMENT", "gpu_mps=yes")
+}
+
+/// The job's variables after its task prolog.
+fn exported(job: &SlurmJob) -> Vec<(String, String)> {
+    let printed = job.task_prolog().exits(0).stdout;
+    let pairs = printed.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+fn pipe(job: &SlurmJob) -> PathBuf {
+    exported(job).into_iter().find(|(name, _)| name == "CUDA_MPS_PIPE_DIRECTORY").unwrap().1.into()
+}
+
+/// Runs a CUDA program in the job, and returns the GPUs it got.
+fn client(node: &Node, job: &SlurmJob) -> String {
+    run(as_user(node.path("nvidia-cuda-mps-control")).arg("client").envs(exported(job)))
+        .exits(0)
+        .stdout
+}
+
+/// The daemon's and its server's.
+fn pids(pipe: &Path) -> [String; 2] {
+    ["nvidia-cuda-mps-control.pid", "server.pid"]
+        .map(|file| fs::read_to_string(pipe.join(file)).unwrap())
+}
+
+#[track_caller]
+fn assert_gone(node: &Node, pids: &[String]) {
+    assert!(!pids.iter().any(|pid| is_running(pid)), "{pids:?}");
+    assert_eq!(fs::read_dir(node.path("mps")).into_iter().flatten().count(), 0);
+    node.assert_pristine();
+}
+
+#[test]
+fn the_daemon_runs_as_the_owner_on_the_jobs_gpus_with_private_folders() {
+    let node = node("");
+    node.set(2, "mode", S);
+    let job = job(&node, 1, "2,3");
+    job.prolog().says_nothing();
+    assert_eq!(node.modes(), [E; 4]);
+    node.run("status").says("exclusive+mps");
+
+    let pipe = pipe(&job);
+    let log = fs::read_to_string(pipe.with_file_name("log").join("control.log")).unwrap();
+    assert!(log.starts_with(&format!("uid={} ", user_id())), "{log}");
+    assert!(log.ends_with(&format!(" gpus={},{}\n", uuid(2), uuid(3))), "{log}");
+    for folder in [pipe.clone(), pipe.with_file_name("log")].map(|path| path.metadata().unwrap()) {
+        assert_eq!((folder.uid(), folder.mode() & 0o777), (user_id(), 0o700));
+    }
+    assert_eq!(client(&node, &job), format!("{}\n{}\n", uuid(2), uuid(3)));
+
+    let pids = pids(&pipe);
+    job.epilog().says_nothing();
+    assert_eq!(node.modes()[2], S);
+    node.set(2, "mode", E);
+    assert_gone(&node, &pids);
+}
+
+#[test]
+fn a_task_bound_to_one_gpu_keeps_that_one() {
+    let node = node("");
+    job(&node, 1, "1,3").prolog().says_nothing();
+    let task = job(&node, 1, "1,3").with("CUDA_VISIBLE_DEVICES", "3");
+    assert_eq!(client(&node, &task), format!("{}\n", uuid(3)));
+    task.epilog().says_nothing();
+}
+
+#[test]
+fn two_jobs_each_get_their_own_and_an_epilog_stops_only_its_own() {
+    let node = node("");
+    let jobs = [job(&node, 1, "0"), job(&node, 2, "1")];
+    let pids = [0, 1].map(|number| {
+        jobs[number].prolog().says_nothing();
+        assert_eq!(client(&node, &jobs[number]).trim(), uuid(number as u32));
+        pids(&pipe(&jobs[number]))
+    });
+    // The pid file is the user's, and must not be believed.
+    write(&pipe(&jobs[0]).join("nvidia-cuda-mps-control.pid"), &pids[1][0]);
+    jobs[0].epilog().says_nothing();
+    assert_eq!(pids.clone().map(|pids| pids.map(|pid| is_running(&pid))), [[false; 2], [true; 2]]);
+    node.run("recover --job 2").exits(0);
+    assert_gone(&node, &pids.concat());
+}
+
+#[test]
+fn a_repeated_prolog_keeps_the_daemon_and_a_newcomer_stops_it() {
+    let node = node("leftovers = 'fail'");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    client(&node, &job);
+    let pids = pids(&pipe(&job));
+    node.set(0, "processes", json!([pids[1].trim().parse::<u32>().unwrap()]));
+    job.prolog().says_nothing();
+    assert!(pids.iter().all(|pid| is_running(pid)));
+
+    node.prolog(2, "0", "").exits(0).says("job 1 still held");
+    assert!(!pids.iter().any(|pid| is_running(pid)));
+    node.epilog(2).says_nothing();
+    assert_gone(&node, &pids);
+}
+
+#[test]
+fn a_daemon_that_will_not_quit_is_killed_even_if_its_gpu_is_lost() {
+    let node = node("");
+    write(&node.path("mps-is-deaf"), "");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    client(&node, &job);
+    let pids = pids(&pipe(&job));
+    node.set(0, "state", "lost");
+    job.epilog().exits(1).says("lost");
+    node.set(0, "state", "ok");
+    assert!(!pids.iter().any(|pid| is_running(pid)));
+    node.run("recover").exits(0);
+    assert_gone(&node, &pids);
+}
+
+#[test]
+fn removing_the_folders_follows_no_link() {
+    let node = node("");
+    make_folder(&node.path("precious"));
+    write(&node.path("precious/data"), "mine");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    let pipe = pipe(&job);
+    symlink(node.path("precious"), pipe.join("folder")).unwrap();
+    symlink(node.path("precious/data"), pipe.with_file_name("log").join("server.log")).unwrap();
+    job.epilog().says_nothing();
+    assert_gone(&node, &[]);
+    assert_eq!(fs::read_to_string(node.path("precious/data")).unwrap(), "mine");
+}
+
+#[test]
+fn a_daemon_that_does_not_start_stops_the_job_and_not_the_node() {
+    for (quirk, cause) in [
+        ("mps-fails", "Failed to create the control socket"),
+        ("mps-hangs", "did not answer in time"),
+    ] {
+        let node = node("timeout_seconds = 9\npolicy.power_watts = [200, 700]");
+        write(&node.path(quirk), "");
+        node.set(0, "mode", S);
+        let job = job(&node, 1, "0,1").with("SPANK_GPU_POWER", "300");
+        job.prolog().exits(0);
+        job.task_prolog().exits(1).says("request refused: cannot start MPS").says(cause);
+        assert_eq!((node.modes()[0].as_str(), node.watts()), (S, vec![700; 4]));
+        node.set(0, "mode", E);
+        job.epilog().says_nothing();
+        assert_gone(&node, &[]);
+    }
+}
+
+#[test]
+fn what_conflicts_with_mps_is_refused_with_the_reason() {
+    let refusal = |node: &Node, job: SlurmJob, reason: &str| {
+        job.prolog().exits(0);
+        job.task_prolog().exits(1).says(reason);
+        job.epilog().says_nothing();
+        assert_gone(node, &[]);
+    };
+    for (config, reason) in [
+        ("shared_gpus = true", "this node lets jobs share them"),
+        ("policy.allow_mps = false", "MPS is not allowed for this job"),
+        ("policy.allowed_modes = ['shared']", "MPS is not allowed for this job"),
+    ] {
+        let node = node(config);
+        refusal(&node, job(&node, 1, "0"), reason);
+    }
+    let node = node("");
+    refusal(
+        &node,
+        job(&node, 1, "0").with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "0"),
+        "Slurm's gres/mps",
+    );
+    refusal(
+        &node,
+        job(&node, 1, "0").with("SPANK_GPU_CMODE", "shared"),
+        "MPS needs exclusive mode",
+    );
+    node.run("prolog --job 1 --gpus 0 --request gpu_mps=yes").exits(3).says("owner is not known");
+    fs::remove_file(node.path("nvidia-cuda-mps-control")).unwrap();
+    refusal(&node, job(&node, 1, "0"), "set mps.program");
+}
+
+#[test]
+fn no_job_joins_a_gpu_that_has_a_daemon_and_no_step_changes_its_mode() {
+    let node = node("");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    node.run("step start --job 1 --step 0 --gpus 0 --mode shared")
+        .exits(3)
+        .says("needs exclusive mode");
+    node.reconfigure("[mps]", "shared_gpus = true\n[mps]");
+    node.prolog(2, "0", S).exits(3).says("would share").says("with job 1");
+    assert_eq!(client(&node, &job).trim(), uuid(0));
+    job.epilog().says_nothing();
+    assert_gone(&node, &[]);
+}
+
+#[test]
+fn a_job_script_can_fetch_its_variables() {
+    let node = node("");
+    let job = job(&node, 1, "1,2");
+    node.run("job-env --job 1").says_nothing();
+    assert_eq!(node.run("job-env --job 1 --json").json(), json!({}));
+    job.prolog().says_nothing();
+    let script = node.run("job-env --job 1").stdout + "exec \"$0\" client";
+    let ran = run(as_user("sh").args(["-c", &script]).arg(node.path("nvidia-cuda-mps-control")));
+    assert_eq!(ran.exits(0).stdout, format!("{}\n{}\n", uuid(1), uuid(2)));
+    assert_eq!(
+        node.run("job-env --job 1 --json").json()["CUDA_MPS_PIPE_DIRECTORY"],
+        json!(pipe(&job))
+    );
+    job.epilog().says_nothing();
+}
+
+#[test]
+fn recover_removes_the_folders_that_a_reboot_left_and_no_others() {
+    let node = node("");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    for folder in ["mps/gpumode-mps-9-0/pipe", "mps/other"] {
+        make_folder(&node.path(folder));
+    }
+    chmod(&node.path("mps/gpumode-mps-9-0"), 0o755);
+    node.run("recover").exits(0);
+    assert_eq!(client(&node, &job).trim(), uuid(0));
+    fs::remove_dir(node.path("mps/other")).unwrap();
+    job.epilog().says_nothing();
+    assert_gone(&node, &[]);
+}
