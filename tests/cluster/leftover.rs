@@ -9,7 +9,8 @@ use crate::support::*;
 /// open, while the driver lists it on /dev/nvidia`minor`.
 pub fn plant(sandbox: &Sandbox, gpus: &Gpus, minor: u32, opened: u32) -> String {
     // The sandbox's device files cannot be opened, and only the name counts.
-    let start = format!(": >nvidia{opened}; setsid sleep 600 <nvidia{opened} >/dev/null 2>&1 & echo $!");
+    let start =
+        format!(": >nvidia{opened}; setsid sleep 600 <nvidia{opened} >/dev/null 2>&1 & echo $!");
     let pid: u32 = sandbox.user(&start).exits(0).stdout.trim().parse().unwrap();
     wait_until("it runs", || sandbox.root(&format!("cat /proc/{pid}/comm")).stdout == "sleep\n");
     gpus.set(MINORS.iter().position(|other| *other == minor).unwrap(), "processes", json!([pid]));

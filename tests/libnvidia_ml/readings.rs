@@ -111,11 +111,7 @@ pub extern "C" fn nvmlDeviceClearEccErrorCounts(handle: Handle, counter: c_uint)
     status(|| SIMULATOR.clear_ecc_errors(handle.gpu(), counter == AGGREGATE))
 }
 
-unsafe fn list_processes(
-    handle: Handle,
-    count: &mut c_uint,
-    out: *mut Process,
-) -> c_uint {
+unsafe fn list_processes(handle: Handle, count: &mut c_uint, out: *mut Process) -> c_uint {
     let mut pids = Vec::new();
     let call = "nvmlDeviceGetComputeRunningProcesses_v3";
     let code = answer(&mut pids, || Ok(handle.ask(call)?.live_processes()));

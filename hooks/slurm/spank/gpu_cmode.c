@@ -129,7 +129,11 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 
 static bool carry(spank_t spank, const char *name, const char *value)
 {
-	return !value || !*value || spank_job_control_setenv(spank, name, value, 1) == ESPANK_SUCCESS;
+	if (value && *value)
+		return spank_job_control_setenv(spank, name, value, 1) == ESPANK_SUCCESS;
+	/* Or it would be left over from the component before. */
+	spank_job_control_unsetenv(spank, name);
+	return true;
 }
 
 static bool carry_to_job(spank_t spank)

@@ -30,10 +30,17 @@ fn a_power_cap_is_set_and_restored_and_one_out_of_range_stops_only_the_job() {
 #[ignore = "needs root and Grid Engine"]
 fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
     let cell = cell("");
-    let client = format!("{} client; cat $CUDA_MPS_PIPE_DIRECTORY/../log/control.log", cell.path("nvidia-cuda-mps-control").display());
-    let jobs = [0, 1].map(|_| cell.run("-l gpu=1 -v GPU_MPS=yes,CUDA_MPS_PIPE_DIRECTORY=/tmp", &client));
+    let client = format!(
+        "{} client; cat $CUDA_MPS_PIPE_DIRECTORY/../log/control.log",
+        cell.path("nvidia-cuda-mps-control").display()
+    );
+    let jobs =
+        [0, 1].map(|_| cell.run("-l gpu=1 -v GPU_MPS=yes,CUDA_MPS_PIPE_DIRECTORY=/tmp", &client));
     for (file, gpu) in [("job.o1", uuid(2)), ("job.o2", uuid(3))] {
-        assert_eq!(printed(&cell, file), format!("{gpu}\nuid=61000 groups=61000 61001 gpus={gpu}\n"));
+        assert_eq!(
+            printed(&cell, file),
+            format!("{gpu}\nuid=61000 groups=61000 61001 gpus={gpu}\n")
+        );
     }
     let daemons = || cell.root("pgrep -c -f 'mps-control [s]erve'").stdout;
     cell.let_finish(&jobs[0]);
@@ -41,7 +48,10 @@ fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
     assert_eq!(daemons(), "1\n");
     cell.user("qdel 2").exits(0);
     cell.assert_settles();
-    assert_eq!((daemons(), cell.root("ls /var/spool/gpumode").stdout), ("0\n".into(), String::new()));
+    assert_eq!(
+        (daemons(), cell.root("ls /var/spool/gpumode").stdout),
+        ("0\n".into(), String::new())
+    );
 }
 
 #[test]
@@ -50,7 +60,10 @@ fn a_leftover_is_named_to_the_job_and_killed() {
     let cell = cell("leftovers = 'kill'");
     let pid = leftover::plant(&cell, &cell.gpus, 2, 2);
     let id = cell.run("-l gpu=1", "");
-    assert!(printed(&cell, "job.e1").contains(&format!("process {pid} (\"sleep\") of user alice is left over")));
+    assert!(
+        printed(&cell, "job.e1")
+            .contains(&format!("process {pid} (\"sleep\") of user alice is left over"))
+    );
     assert!(!leftover::is_running(&cell, &pid));
     cell.let_finish(&id);
     cell.assert_settles();

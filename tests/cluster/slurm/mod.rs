@@ -3,9 +3,9 @@
 mod cgroups;
 mod features;
 mod jobs;
-mod setup;
 mod operator;
 mod settings;
+mod setup;
 mod spank;
 mod submit;
 mod users;

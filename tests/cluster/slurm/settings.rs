@@ -22,15 +22,23 @@ fn assert_no_daemon(cluster: &Cluster) {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn a_power_cap_is_set_and_restored_and_one_out_of_range_stops_only_the_job() {
-    let cluster = start(WITH_PLUGIN, "policy.power_watts = [250, 600]\npolicy.partition.debug.default_power = 400");
+    let cluster = start(
+        WITH_PLUGIN,
+        "policy.power_watts = [250, 600]\npolicy.partition.debug.default_power = 400",
+    );
     cluster.n1.set(2, "power", json!({"limit": 650}));
-    for (options, watts) in [("--gpu-power=300W", 300), ("--comment=gpu_power=80%", 560), ("-p debug", 400)] {
+    for (options, watts) in
+        [("--gpu-power=300W", 300), ("--comment=gpu_power=80%", 560), ("-p debug", 400)]
+    {
         let job = cluster.start(&format!("-w n1 --gres=gpu:1 {options}"), "srun true || exit");
         assert_eq!(cluster.n1.watts(), [700, 700, watts, 700]);
         job.finish();
         assert_eq!(cluster.n1.watts(), [700, 700, 650, 700]);
     }
-    cluster.user("srun -w n1 --gres=gpu:1 --gpu-power=30% echo ran").exits(1).says("gpu_power may be 250 to 600 W");
+    cluster
+        .user("srun -w n1 --gres=gpu:1 --gpu-power=30% echo ran")
+        .exits(1)
+        .says("gpu_power may be 250 to 600 W");
     cluster.assert_settles();
 }
 
@@ -39,11 +47,16 @@ fn a_power_cap_is_set_and_restored_and_one_out_of_range_stops_only_the_job() {
 fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
     let cluster = start(WITH_PLUGIN, "");
     let first = cluster.start("-w n1 --gres=gpu:1 --comment=gpu_mps=yes", CLIENT);
-    let steps = format!("{CLIENT}; srun -n1 --gres=gpu:1 {CLIENT}; cat $CUDA_MPS_PIPE_DIRECTORY/../log/control.log");
+    let steps = format!(
+        "{CLIENT}; srun -n1 --gres=gpu:1 {CLIENT}; cat $CUDA_MPS_PIPE_DIRECTORY/../log/control.log"
+    );
     let second = cluster.start("-w n1 --gres=gpu:2 --gpu-mps", &steps);
     let [zero, one, two] = [0, 1, 2].map(uuid);
     assert_eq!(first.output(), format!("{zero}\n"));
-    assert_eq!(second.output(), format!("{one}\n{two}\n{one}\nuid=61000 groups=61000 61001 gpus={one},{two}\n"));
+    assert_eq!(
+        second.output(),
+        format!("{one}\n{two}\n{one}\nuid=61000 groups=61000 61001 gpus={one},{two}\n")
+    );
     let daemons = || cluster.root("pgrep -c -f 'mps-control [s]erve'").stdout;
     assert_eq!(daemons(), "2\n");
     first.finish();
@@ -66,9 +79,12 @@ fn mps_is_refused_beside_slurms_own() {
 fn cgroups_renumber_a_task_and_it_still_gets_its_own_gpu_from_mps() {
     let cluster = start(Setup { constrain_devices: true, ..WITH_PLUGIN }, "");
     let neighbour = cluster.start("-w n1 --gres=gpu:1", "");
-    let ran = cluster.user(&format!("srun -w n1 -n2 --gpus-per-task=1 --gpu-mps -l {CLIENT} | sort"));
+    let ran =
+        cluster.user(&format!("srun -w n1 -n2 --gpus-per-task=1 --gpu-mps -l {CLIENT} | sort"));
     assert_eq!(ran.exits(0).stdout, format!("0: {}\n1: {}\n", uuid(1), uuid(2)));
-    let ran = cluster.user("salloc -w n1 --gres=gpu:2 srun --gpu_cmode=shared sh -c 'cat /etc/gpumode/node.json'");
+    let ran = cluster.user(
+        "salloc -w n1 --gres=gpu:2 srun --gpu_cmode=shared sh -c 'cat /etc/gpumode/node.json'",
+    );
     assert_eq!(ran.exits(0).stdout.matches("\"shared\"").count(), 2);
     neighbour.finish();
     assert_no_daemon(&cluster);
@@ -79,7 +95,8 @@ fn cgroups_renumber_a_task_and_it_still_gets_its_own_gpu_from_mps() {
 fn a_leftover_is_named_to_the_job_or_killed_or_drains_the_node() {
     let cluster = start(USUAL, "");
     let job = || cluster.user("srun -w n1 --gres=gpu:1 true");
-    let configure = |action| write(&cluster.n1.folder.join("config.toml"), format!("leftovers = '{action}'"));
+    let configure =
+        |action| write(&cluster.n1.folder.join("config.toml"), format!("leftovers = '{action}'"));
     let pid = leftover::plant(&cluster, &cluster.n1, 0, 0);
     job().exits(0).says(&format!("process {pid} (\"sleep\") of user alice is left over"));
     cluster.assert_settles();

@@ -261,9 +261,17 @@ fn a_job_submitted_from_a_job_may_use_the_other_spelling() {
 #[ignore = "needs root and Slurm"]
 fn each_component_of_a_heterogeneous_job_keeps_its_own_mode() {
     let cluster = start(WITH_PLUGIN);
-    write(&cluster.path("home/both.sh"), "#!/bin/sh\nsrun --het-group=0 ./modes\nsrun --het-group=1 ./modes\n");
-    for (first, second, expected) in [("--gpu_cmode=shared", "--gpu-mode=prohibited", "seee\npeee\n"), ("--gpu_cmode=shared", "", "seee\neeee\n")] {
-        let submit = format!("sbatch -Q -W -o out -w n1 --gres=gpu:1 {first} : -w n2 --gres=gpu:1 {second} both.sh");
+    write(
+        &cluster.path("home/both.sh"),
+        "#!/bin/sh\nsrun --het-group=0 ./modes\nsrun --het-group=1 ./modes\n",
+    );
+    for (first, second, expected) in [
+        ("--gpu_cmode=shared", "--gpu-mode=prohibited", "seee\npeee\n"),
+        ("--gpu_cmode=shared", "", "seee\neeee\n"),
+    ] {
+        let submit = format!(
+            "sbatch -Q -W -o out -w n1 --gres=gpu:1 {first} : -w n2 --gres=gpu:1 {second} both.sh"
+        );
         assert_eq!(cluster.user(&format!("{submit} && cat out")).exits(0).stdout, expected);
         cluster.assert_settles();
     }
