@@ -6,55 +6,57 @@ use crate::job::Job;
 use crate::mode::Mode;
 use crate::parallel;
 use crate::report::Event;
-use crate::setting::State;
-use crate::spool::Holder;
+use crate::setting::{State, Subject};
+use crate::spool::Slot;
 
-impl Node<'_> {
+impl<'a> Node<'a> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
     /// a stricter one cannot take the job's mode from under it.
     pub fn begin_step(&self, job: &Job, step: u32, mode: Option<Mode>, gpus: &[GpuUuid]) {
-        let begun = parallel::map(gpus, |uuid| {
-            let begun = self
-                .revise(uuid, job, mode, |holder| holder.steps.insert(step, mode) != Some(mode));
-            begun.map_err(|error| self.send(error)) == Ok(true)
-        });
-        if begun.contains(&false) {
+        let begin = |uuid: &GpuUuid| self.begin_on(uuid, job, step, mode).map_err(|error| self.send(error));
+        if parallel::map(gpus, begin).into_iter().any(|has_begun| has_begun != Ok(true)) {
             self.end_step(job, step, gpus);
         }
     }
 
     pub fn end_step(&self, job: &Job, step: u32, gpus: &[GpuUuid]) {
-        parallel::map(gpus, |uuid| {
-            let ended = self.revise(uuid, job, None, |holder| holder.steps.remove(&step).is_some());
-            ended.map_err(|error| self.send(error))
-        });
+        parallel::map(gpus, |uuid| self.end_on(uuid, job, step).map_err(|error| self.send(error)));
     }
 
-    /// `edit` says whether it changed anything, and the result whether the GPU followed. The
-    /// driver is left asleep unless the target moves.
-    fn revise(
-        &self,
-        uuid: &GpuUuid,
-        job: &Job,
-        wanted: Option<Mode>,
-        edit: impl FnOnce(&mut Holder) -> bool,
-    ) -> Result<bool, NodeError> {
-        let (slot, boot_id) = (self.records.lock(uuid)?, self.machine.boot_id()?);
-        let Some(record) = slot.read()?.filter(|record| !record.is_void(&boot_id)) else {
-            return Ok(true);
-        };
-        let mut subject = self.subject(record, None);
+    /// Says whether the GPU followed. The driver is left asleep unless there is need of it.
+    fn begin_on(&self, uuid: &GpuUuid, job: &Job, step: u32, mode: Option<Mode>) -> Result<bool, NodeError> {
+        let slot = self.records.lock(uuid)?;
+        let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(true) };
         let earlier = self.target(&subject);
-        let own = subject.record.holders.iter_mut().find(|holder| holder.is(job) && !holder.ended);
-        let Some(own) = own else { return Ok(true) };
-        if !edit(own) {
-            return Ok(true);
-        }
-        let own = own.clone();
+        // A signal for the step may have cut the first try short.
+        let is_retry = subject.record.holders[own].steps.insert(step, mode).is_some();
         slot.store(Some(&subject.record))?;
-        let wanted = State::of_mode(wanted);
-        let notices = subject.record.overrulings(&own, &wanted, self.config.idle_mode);
+        let (record, wanted) = (&subject.record, State::of_mode(mode));
+        let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
         notices.into_iter().for_each(|notice| self.send(Event::Overruled(notice)));
-        Ok(self.target(&subject) == earlier || self.put_back(&mut subject))
+        Ok((self.target(&subject) == earlier && !is_retry) || self.put_back(&mut subject))
+    }
+
+    /// The step leaves the record last, so that a second try still finds it.
+    fn end_on(&self, uuid: &GpuUuid, job: &Job, step: u32) -> Result<(), NodeError> {
+        let slot = self.records.lock(uuid)?;
+        let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(()) };
+        let earlier = self.target(&subject);
+        if subject.record.holders[own].steps.remove(&step).is_some() {
+            if self.target(&subject) != earlier {
+                self.put_back(&mut subject);
+            }
+            slot.store(Some(&subject.record))?;
+        }
+        Ok(())
+    }
+
+    /// The GPU, and the job's place among its holders.
+    fn held(&self, slot: &dyn Slot, job: &Job) -> Result<Option<(Subject<'a>, usize)>, NodeError> {
+        let boot_id = self.machine.boot_id()?;
+        Ok(slot.read()?.filter(|record| !record.is_void(&boot_id)).and_then(|record| {
+            let own = record.holders.iter().position(|holder| holder.is(job) && !holder.ended)?;
+            Some((self.subject(record, None), own))
+        }))
     }
 }

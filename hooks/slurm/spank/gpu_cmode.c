@@ -129,11 +129,7 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 
 static bool carry(spank_t spank, const char *name, const char *value)
 {
-	if (value && *value)
-		return spank_job_control_setenv(spank, name, value, 1) == ESPANK_SUCCESS;
-	/* Or it would be left over from the component before. */
-	spank_job_control_unsetenv(spank, name);
-	return true;
+	return !value || !*value || spank_job_control_setenv(spank, name, value, 1) == ESPANK_SUCCESS;
 }
 
 static bool carry_to_job(spank_t spank)

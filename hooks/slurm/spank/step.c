@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdbool.h>
@@ -14,6 +15,10 @@
 
 /* Slurm's own steps (batch, extern, interactive) have numbers above this. */
 #define LAST_ORDINARY_STEP 0xfffffff0u
+
+/* A signal for the step also reaches slurmstepd's other children, and scancel sends several. */
+#define MOST_TRIES 5
+#define POLL_MILLISECONDS 100
 
 /* slurmstepd serves one step, and each task is a fork of it that sees these. */
 static char job_option[32], step_option[32], words[4096];
@@ -51,27 +56,59 @@ static int spawn(pid_t *child, const char **command, int output)
 	return error;
 }
 
-/* Keeps what fits in `words`, and reads the rest so that the writer is never kept waiting. */
-static void collect(int input)
+/* Keeps what fits in `words`, and reads the rest so that the child is never kept waiting. */
+static void collect(int input, pid_t child)
 {
 	char piece[512];
 	size_t kept = 0;
-	ssize_t length;
 
-	while ((length = read(input, piece, sizeof piece)) > 0 || (length < 0 && errno == EINTR))
-		for (ssize_t i = 0; i < length && kept < sizeof words - 1; i++)
-			words[kept++] = piece[i];
+	for (ssize_t length = 1; length > 0 || (length < 0 && errno == EINTR);) {
+		struct pollfd waiting = { .fd = input, .events = POLLIN };
+		siginfo_t stop = { 0 };
+
+		if (poll(&waiting, 1, POLL_MILLISECONDS) > 0) {
+			length = read(input, piece, sizeof piece);
+			for (ssize_t i = 0; i < length && kept < sizeof words - 1; i++)
+				words[kept++] = piece[i];
+		} else if (waitid(P_PID, (id_t)child, &stop, WSTOPPED | WNOHANG) == 0 && stop.si_pid) {
+			/* Stopped, it would keep a GPU's lock from other jobs. */
+			kill(child, SIGKILL);
+		}
+	}
 	words[kept] = '\0';
 }
 
-/* Says whether it succeeded. What it printed is in `words`. */
+/* Returns its wait status. What it printed is in `words`. */
+static int run_once(const char **command)
+{
+	int ends[2], status = W_EXITCODE(EXIT_FAILURE, 0), error;
+	pid_t child = 0;
+
+	if (command[0][0] != '/') {
+		error = ENOENT; /* The working directory may be the user's. */
+	} else if (pipe2(ends, O_CLOEXEC) != 0) {
+		error = errno;
+	} else {
+		error = spawn(&child, command, ends[1]);
+		close(ends[1]);
+		if (!error)
+			collect(ends[0], child);
+		close(ends[0]);
+	}
+	if (error)
+		snprintf(words, sizeof words, "gpumode: cannot run %s: %s\n", command[0], strerror(error));
+	while (!error && waitpid(child, &status, 0) < 0 && errno == EINTR)
+		;
+	return status;
+}
+
+/* Says whether it succeeded. */
 static bool run_gpumode(int argc, char **argv, const char *moment, const char *gpus, const char *mode)
 {
 	const char *program = setting(argc, argv, "gpumode="), *config = setting(argc, argv, "config=");
 	const char *command[10] = { program ? program : "/usr/bin/gpumode", "step", moment, job_option,
 				    step_option };
-	int count = 5, ends[2], status = -1, error;
-	pid_t child = 0;
+	int count = 5, tries = 0, status;
 
 	if (config) {
 		command[count++] = "--config";
@@ -82,22 +119,9 @@ static bool run_gpumode(int argc, char **argv, const char *moment, const char *g
 	if (mode)
 		command[count++] = mode;
 
-	if (command[0][0] != '/') {
-		error = ENOENT; /* The working directory may be the user's. */
-	} else if (pipe2(ends, O_CLOEXEC) != 0) {
-		error = errno;
-	} else {
-		error = spawn(&child, command, ends[1]);
-		close(ends[1]);
-		collect(ends[0]);
-		close(ends[0]);
-	}
-	if (error) {
-		snprintf(words, sizeof words, "gpumode: cannot run %s: %s\n", command[0], strerror(error));
-		return false;
-	}
-	while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-		;
+	do
+		status = run_once(command);
+	while (WIFSIGNALED(status) && ++tries < MOST_TRIES);
 	return status == 0;
 }
 

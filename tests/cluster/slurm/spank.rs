@@ -267,7 +267,7 @@ fn each_component_of_a_heterogeneous_job_keeps_its_own_mode() {
     );
     for (first, second, expected) in [
         ("--gpu_cmode=shared", "--gpu-mode=prohibited", "seee\npeee\n"),
-        ("--gpu_cmode=shared", "", "seee\neeee\n"),
+        ("", "--gpu_cmode=shared", "eeee\nseee\n"),
     ] {
         let submit = format!(
             "sbatch -Q -W -o out -w n1 --gres=gpu:1 {first} : -w n2 --gres=gpu:1 {second} both.sh"
@@ -275,4 +275,25 @@ fn each_component_of_a_heterogeneous_job_keeps_its_own_mode() {
         assert_eq!(cluster.user(&format!("{submit} && cat out")).exits(0).stdout, expected);
         cluster.assert_settles();
     }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_steps_hook_that_is_killed_or_stopped_with_the_step_is_run_again() {
+    let cluster = start(WITH_PLUGIN);
+    write(&cluster.n1.folder.join("config.toml"), "timeout_seconds = 600");
+    let job = cluster.start("-w n1 --gres=gpu:1", "for step in 0 1; do srun --gpu_cmode=shared ./wait $step; done &");
+    for (step, signal) in [("0", "KILL"), ("1", "STOP")] {
+        cluster.await_start(step);
+        let sets = cluster.n1.calls(SET);
+        cluster.n1.quirk(SET, None, "hang");
+        cluster.let_finish(step);
+        wait_until("the step's end hangs", || cluster.n1.calls(SET) > sets);
+        cluster.n1.mend();
+        cluster.root(&format!("kill -{signal} $(pgrep -o -f 'gpumode [s]tep end')")).exits(0);
+        wait_until("it has been run again", || cluster.syslog.lines().iter().any(|line| line.contains("step-end")));
+    }
+    assert_eq!(cluster.n1.modes(), [E; 4]);
+    job.finish();
+    cluster.assert_settles();
 }
