@@ -12,6 +12,11 @@ impl Environment {
         Self(std::env::vars_os().collect())
     }
 
+    /// For working out what a hook would make of it.
+    pub fn imagined(variables: impl IntoIterator<Item = (&'static str, OsString)>) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value)).collect())
+    }
+
     /// The value as text, with bytes that are not UTF-8 replaced. Empty counts as unset.
     pub fn text(&self, name: &str) -> Option<String> {
         self.raw(name).map(|value| value.to_string_lossy().into_owned())

@@ -89,6 +89,11 @@ impl Policy {
         self.group.keys().map(|name| name.get_ref().clone()).collect()
     }
 
+    /// The partitions and queues that have rules of their own.
+    pub fn queues(&self) -> impl Iterator<Item = &String> {
+        self.partition.keys().chain(self.queue.keys())
+    }
+
     /// The rules for one job. Key by key, its user's beat its groups', which beat its queue's.
     pub fn rules_for(&self, job: &Job, own_groups: &[String]) -> Rules {
         let mut groups: Vec<_> =

@@ -32,8 +32,6 @@ pub struct Args {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
-    #[arg(long = doctor::REHEARSAL, hide = true)]
-    rehearsal: bool,
 }
 
 pub fn run(args: &Args, site_args: &SiteArgs) -> u8 {
@@ -44,10 +42,6 @@ pub fn run(args: &Args, site_args: &SiteArgs) -> u8 {
             return FAILURE;
         }
     };
-    if args.rehearsal {
-        doctor::rehearse(&site);
-        return 0;
-    }
     let scope = Scope {
         scheduler: args.scheduler,
         home: args.home.as_deref(),

@@ -80,22 +80,28 @@ struct Reading {
     card: Card,
     is_persistent: Option<bool>,
     /// Why it cannot take a mode.
-    modeless: Option<GpuError>,
+    modeless: Option<String>,
 }
 
 fn read(machine: &Machine, index: u32) -> Result<Reading, GpuError> {
     let gpu = machine.at(index)?;
-    let modeless = match gpu.mode() {
-        Err(error @ GpuError::Modeless { .. }) => Some(error),
-        mode => mode.map(|_| None)?,
+    let mig = gpu.is_in_mig_mode()?;
+    let reason = match mig {
+        true => Some("it is in MIG mode"),
+        false => gpu
+            .read("mode", |device| device.mode())?
+            .is_none()
+            .then_some("the card or its driver does not support it"),
     };
+    let modeless =
+        reason.map(|reason| format!("{} cannot take a compute mode: {reason}", gpu.uuid));
     let card = Card {
         index: Some(index),
         minor: gpu.minor,
         pci: gpu.pci,
         uuid: Some(gpu.uuid.clone()),
         name: gpu.name(),
-        mig: gpu.is_in_mig_mode()?,
+        mig,
     };
     let is_persistent = gpu.read("persistence mode", |device| device.is_persistent())?;
     Ok(Reading { card, is_persistent, modeless })

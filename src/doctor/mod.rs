@@ -16,13 +16,13 @@ mod torque;
 use std::path::{Path, PathBuf};
 
 pub use findings::Diagnosis;
-pub use slurm::{REHEARSAL, rehearse};
 
 use cards::Cards;
 use findings::Findings;
 
 use crate::cli::SiteArgs;
 use crate::environment::Environment;
+use crate::gpu::Machine;
 use crate::scheduler::Kind;
 use crate::site::Site;
 
@@ -40,6 +40,7 @@ struct Patient<'a> {
     scope: &'a Scope<'a>,
     environment: &'a Environment,
     cards: &'a Cards,
+    machine: &'a Machine,
 }
 
 struct Specialist {
@@ -69,8 +70,8 @@ pub fn examine(site: &mut Site, scope: &Scope) -> Diagnosis {
     });
     for specialist in specialists(site, scope, environment) {
         site.renew_deadline();
-        let patient = Patient { site, scope, environment, cards };
-        diagnosis.add(specialist.title, site, |_, findings| {
+        diagnosis.add(specialist.title, site, |machine, findings| {
+            let patient = Patient { site, scope, environment, cards, machine };
             let home = scope.home.and_then(|home| std::path::absolute(home).ok());
             match home.or_else(|| (specialist.locate)(site, environment)) {
                 Some(home) => (specialist.examine)(&patient, &home, findings),

@@ -11,6 +11,7 @@ use super::{Findings, Patient, Specialist, glob};
 use crate::environment::Environment;
 use crate::files;
 use crate::scheduler::Kind;
+use crate::scheduler::pbs::variable;
 use crate::site::Site;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
@@ -25,7 +26,7 @@ pub const SPECIALIST: Specialist =
 
 fn locate(site: &Site, environment: &Environment) -> Option<PathBuf> {
     let conf = read(&environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into()));
-    let home = value(&conf, "PBS_MOM_HOME").or_else(|| value(&conf, "PBS_HOME"));
+    let home = variable(&conf, "PBS_MOM_HOME").or_else(|| variable(&conf, "PBS_HOME"));
     site.config.pbs.home.clone().or(home.map(PathBuf::from))
 }
 
@@ -49,7 +50,7 @@ impl MomHook {
 
     /// PBS leaves out an attribute that has its default.
     fn number(&self, name: &str, default: u64) -> u64 {
-        value(&self.attributes, name).and_then(|text| text.parse().ok()).unwrap_or(default)
+        variable(&self.attributes, name).and_then(|text| text.parse().ok()).unwrap_or(default)
     }
 
     fn order(&self) -> u64 {
@@ -57,7 +58,7 @@ impl MomHook {
     }
 
     fn is_enabled(&self) -> bool {
-        value(&self.attributes, "enabled") != Some("false")
+        variable(&self.attributes, "enabled") != Some("false")
     }
 
     /// What it runs: as its configuration says, or else its script.
@@ -131,7 +132,7 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
 
 fn examine_hook(patient: &Patient, hook: &MomHook, events: &[&str], findings: &Findings) {
     let (name, title) = (&hook.name, format!("hook {}", hook.name));
-    let has = value(&hook.attributes, "event").unwrap_or_default();
+    let has = variable(&hook.attributes, "event").unwrap_or_default();
     let lacking = events.iter().filter(|event| !has.split(',').any(|other| other == **event));
     let lacking = lacking.copied().collect::<Vec<_>>().join(",");
     if !lacking.is_empty() {
@@ -172,11 +173,4 @@ fn set(hook: &str, change: &str) -> String {
 
 fn read(path: &Path) -> String {
     files::read_text(path, LARGEST_FILE).unwrap_or_default()
-}
-
-/// The last value in a file of `name=value` lines, unless that is empty.
-fn value<'t>(text: &'t str, name: &str) -> Option<&'t str> {
-    let mut values =
-        text.lines().filter_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
-    values.next_back().map(|value| value.trim().trim_matches('"')).filter(|value| !value.is_empty())
 }

@@ -8,8 +8,7 @@ use super::{Findings, Patient, Specialist};
 use crate::config::Numbering;
 use crate::environment::Environment;
 use crate::files;
-use crate::program::Program;
-use crate::scheduler::Kind;
+use crate::scheduler::{Kind, torque};
 use crate::site::Site;
 
 const SCRIPTS: [(&str, &str); 4] = [
@@ -18,7 +17,6 @@ const SCRIPTS: [(&str, &str); 4] = [
     ("prologue.parallel", "prolog"),
     ("epilogue.parallel", "epilog"),
 ];
-const USUAL_QSTATS: [&str; 3] = ["/usr/local/bin/qstat", "/usr/bin/qstat", "/opt/torque/bin/qstat"];
 const LARGEST_FILE: u64 = 1024 * 1024;
 
 pub const SPECIALIST: Specialist =
@@ -50,14 +48,7 @@ fn examine(patient: &Patient, home: &Path, findings: &Findings) {
         ),
         None => findings.ok("the mom sets no mode, so GPUs get back the one that they had"),
     }
-    let qstat = Program {
-        name: "qstat",
-        setting: ("torque.qstat", config.torque.qstat.as_deref()),
-        usual_places: USUAL_QSTATS.map(PathBuf::from).to_vec(),
-        variables: Vec::new(),
-        admins: Vec::new(),
-    };
-    if let Err(error) = qstat.find() {
+    if let Err(error) = torque::qstat(&config.torque).find() {
         findings.error(
             format!("GPU jobs on several hosts will be requeued: {error}"),
             "install Torque's qstat on this node, where only root can change it",

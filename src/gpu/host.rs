@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::{Driver, DriverError, Hardware, library, nvml};
+use super::{Driver, DriverError, Hardware, KernelCard, library, nvml, procfs};
 
 const NVIDIA_VENDOR: &str = "0x10de";
 /// Display controllers. NVIDIA also makes bridges and switches.
@@ -42,6 +42,10 @@ impl Hardware for Host {
         let bound =
             entries("/sys/bus/pci/drivers/nvidia").filter(|entry| entry.join("vendor").exists());
         bound.count().min(device_files().count())
+    }
+
+    fn kernel_cards(&self) -> Vec<KernelCard> {
+        procfs::read(Path::new("/proc/driver/nvidia"))
     }
 
     fn hides_gpus(&self) -> bool {

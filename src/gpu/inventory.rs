@@ -13,7 +13,12 @@ pub trait Inventory {
     fn is_confined(&self) -> bool;
     /// NVML has lost count of a GPU, so that those after it have moved up.
     fn has_uncounted_gpu(&self) -> Result<bool, GpuError>;
-    /// Every GPU, in NVML's order.
+    /// Their minor numbers in ascending order, if it is plain without opening any that the GPUs
+    /// are all of one model, and whole.
+    fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError>;
+    /// How many NVML counts.
+    fn gpu_count(&self) -> Result<usize, GpuError>;
+    /// Every GPU, in NVML's order. It wakes them all.
     fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError>;
 }
 
@@ -40,6 +45,19 @@ impl Inventory for Machine {
 
     fn has_uncounted_gpu(&self) -> Result<bool, GpuError> {
         Ok(self.uncounted()? > 0)
+    }
+
+    fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError> {
+        let cards = self.kernel_cards();
+        let are_alike =
+            cards.iter().all(|card| card.model == cards[0].model && !card.has_mig_instances);
+        let mut minors: Vec<u32> = cards.iter().map(|card| card.minor).collect();
+        minors.sort_unstable();
+        Ok((are_alike && !cards.is_empty() && cards.len() == self.gpu_count()?).then_some(minors))
+    }
+
+    fn gpu_count(&self) -> Result<usize, GpuError> {
+        Ok(self.count()? as usize)
     }
 
     fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError> {

@@ -2,17 +2,24 @@
 
 use std::sync::OnceLock;
 
-use super::{Device, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, Hardware, PciId};
+use super::{
+    Device, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, Hardware, KernelCard, PciId,
+};
 use crate::worker;
 
 pub struct Machine {
     pub(super) hardware: Box<dyn Hardware>,
     driver: OnceLock<Result<Box<dyn Driver>, DriverError>>,
+    kernel_cards: OnceLock<Vec<KernelCard>>,
 }
 
 impl Machine {
     pub fn new(hardware: impl Hardware + 'static) -> Self {
-        Self { hardware: Box::new(hardware), driver: OnceLock::new() }
+        Self {
+            hardware: Box::new(hardware),
+            driver: OnceLock::new(),
+            kernel_cards: OnceLock::new(),
+        }
     }
 
     pub fn boot_id(&self) -> Result<String, GpuError> {
@@ -55,7 +62,14 @@ impl Machine {
             GpuRef::Index(_) | GpuRef::All | GpuRef::MigInstance(_) => {
                 return Err(not_opened(name, DriverError::NotFound));
             }
-            GpuRef::Minor(minor) => self.search(name, *minor, |gpu| gpu.minor == Some(*minor))?,
+            GpuRef::Minor(minor) => {
+                let pci = self
+                    .kernel_cards()
+                    .iter()
+                    .find(|card| card.minor == *minor)
+                    .map(|card| card.pci);
+                self.at_or_search(name, pci, *minor, |gpu| gpu.minor == Some(*minor))?
+            }
             GpuRef::Pci(pci) => self.open(name, |driver| driver.by_pci(*pci))?,
             GpuRef::Uuid(start) => self.by_uuid(start)?,
         };
@@ -66,12 +80,14 @@ impl Machine {
     /// Opens a GPU from its record. NVML's own look-up by UUID wakes every GPU and fails if any
     /// is lost; one by PCI id concerns only the GPU in question.
     pub fn reopen(&self, uuid: &GpuUuid, pci: Option<PciId>) -> Result<Gpu<'_>, GpuError> {
-        let name = GpuRef::Uuid(uuid.clone());
-        match pci.map(|pci| self.open(&name, |driver| driver.by_pci(pci))) {
-            Some(Ok(gpu)) if gpu.uuid == *uuid => Ok(gpu),
-            Some(Err(error @ GpuError::Open { cause: DriverError::Lost, .. })) => Err(error),
-            _ => self.search(&name, 0, |gpu| gpu.uuid == *uuid),
-        }
+        self.at_or_search(&GpuRef::Uuid(uuid.clone()), pci, 0, |gpu| gpu.uuid == *uuid)
+    }
+
+    pub(super) fn kernel_cards(&self) -> &[KernelCard] {
+        self.kernel_cards.get_or_init(|| {
+            let _waiting = worker::waiting_for("the NVIDIA driver");
+            self.hardware.kernel_cards()
+        })
     }
 
     pub fn at(&self, index: u32) -> Result<Gpu<'_>, GpuError> {
@@ -80,14 +96,34 @@ impl Machine {
 
     fn by_uuid(&self, start: &GpuUuid) -> Result<Gpu<'_>, GpuError> {
         let is_match = |gpu: &Gpu| gpu.uuid.starts_with(start);
-        let gpu = self.search(&GpuRef::Uuid(start.clone()), 0, is_match)?;
-        if gpu.uuid.as_str().len() > start.as_str().len() {
+        let cards = self.kernel_cards();
+        let may_match =
+            |card: &&KernelCard| card.uuid.as_ref().is_none_or(|uuid| uuid.starts_with(start));
+        let pci =
+            cards.iter().filter(may_match).find(|card| card.uuid.is_some()).map(|card| card.pci);
+        let gpu = self.at_or_search(&GpuRef::Uuid(start.clone()), pci, 0, is_match)?;
+        let is_only_one = pci.is_some() && cards.iter().filter(may_match).count() == 1;
+        if gpu.uuid.as_str().len() > start.as_str().len() && !is_only_one {
             let mut all = (0..self.count()?).filter_map(|index| self.at(index).ok());
             if all.any(|other| is_match(&other) && other.uuid != gpu.uuid) {
                 return Err(GpuError::Ambiguous(start.clone()));
             }
         }
         Ok(gpu)
+    }
+
+    fn at_or_search(
+        &self,
+        name: &GpuRef,
+        pci: Option<PciId>,
+        likeliest: u32,
+        is_match: impl Fn(&Gpu) -> bool,
+    ) -> Result<Gpu<'_>, GpuError> {
+        match pci.map(|pci| self.open(name, |driver| driver.by_pci(pci))) {
+            Some(Ok(gpu)) if is_match(&gpu) => Ok(gpu),
+            Some(Err(error @ GpuError::Open { cause: DriverError::Lost, .. })) => Err(error),
+            _ => self.search(name, likeliest, is_match),
+        }
     }
 
     /// Tries the likeliest index first, since each GPU opened may take seconds to wake. Other

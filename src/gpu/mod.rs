@@ -7,6 +7,7 @@ mod library;
 mod machine;
 mod nvml;
 mod open;
+mod procfs;
 mod simulator;
 
 pub use host::Host;
@@ -14,6 +15,7 @@ pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
 pub use inventory::Inventory;
 pub use machine::Machine;
 pub use open::{Card, Gpu, GpuError};
+pub use procfs::KernelCard;
 pub use simulator::{SimulatedNode, SimulatorError};
 
 use crate::mode::Mode;
@@ -26,6 +28,8 @@ pub trait Hardware: Sync {
     fn has_driver_library(&self) -> bool;
     /// How many GPUs the kernel has given to NVIDIA's driver and shows to this process.
     fn gpus_in_kernel(&self) -> usize;
+    /// Empty if the kernel does not say.
+    fn kernel_cards(&self) -> Vec<KernelCard>;
     /// Whether a device cgroup keeps this process from some of the GPUs.
     fn hides_gpus(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;

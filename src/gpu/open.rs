@@ -17,8 +17,6 @@ pub enum GpuError {
     Read { what: &'static str, gpu: GpuUuid, cause: DriverError },
     #[error("cannot set {gpu} to {value}: {cause}")]
     Write { gpu: GpuUuid, value: String, cause: DriverError },
-    #[error("{gpu} cannot take a compute mode: {reason}")]
-    Modeless { gpu: GpuUuid, reason: &'static str },
     #[error("cannot read the boot id: {0}")]
     BootId(io::Error),
 }
@@ -90,15 +88,6 @@ impl<'m> Gpu<'m> {
 
     pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {
         Ok(self.read("MIG mode", |device| device.mig_enabled())? == Some(true))
-    }
-
-    pub fn mode(&self) -> Result<crate::mode::Mode, GpuError> {
-        let modeless = |reason| GpuError::Modeless { gpu: self.uuid.clone(), reason };
-        if self.is_in_mig_mode()? {
-            return Err(modeless("it is in MIG mode"));
-        }
-        self.read("mode", |device| device.mode())?
-            .ok_or_else(|| modeless("the card or its driver does not support it"))
     }
 
     pub(super) fn card(&self) -> Result<Card, GpuError> {

@@ -13,7 +13,8 @@ impl<'a> Node<'a> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
     /// a stricter one cannot take the job's mode from under it.
     pub fn begin_step(&self, job: &Job, step: u32, mode: Option<Mode>, gpus: &[GpuUuid]) {
-        let begin = |uuid: &GpuUuid| self.begin_on(uuid, job, step, mode).map_err(|error| self.send(error));
+        let begin =
+            |uuid: &GpuUuid| self.begin_on(uuid, job, step, mode).map_err(|error| self.send(error));
         if parallel::map(gpus, begin).into_iter().any(|has_begun| has_begun != Ok(true)) {
             self.end_step(job, step, gpus);
         }
@@ -24,7 +25,13 @@ impl<'a> Node<'a> {
     }
 
     /// Says whether the GPU followed. The driver is left asleep unless there is need of it.
-    fn begin_on(&self, uuid: &GpuUuid, job: &Job, step: u32, mode: Option<Mode>) -> Result<bool, NodeError> {
+    fn begin_on(
+        &self,
+        uuid: &GpuUuid,
+        job: &Job,
+        step: u32,
+        mode: Option<Mode>,
+    ) -> Result<bool, NodeError> {
         let slot = self.records.lock(uuid)?;
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(true) };
         let earlier = self.target(&subject);

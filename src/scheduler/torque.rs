@@ -81,15 +81,9 @@ impl Torque<'_> {
 
     /// The other hosts have no such file, and must ask the server for `HOST-gpu/N+...`.
     fn exec_gpus(&self, settings: &Settings, host: &str) -> Result<Vec<String>, SchedulerError> {
-        let qstat = Program {
-            name: "qstat",
-            setting: ("torque.qstat", settings.qstat.as_deref()),
-            usual_places: USUAL_QSTATS.map(PathBuf::from).to_vec(),
-            variables: Vec::new(),
-            admins: Vec::new(),
-        };
-        let listing =
-            qstat.ask(&["-f", self.argument(1, 1).unwrap_or_default()])?.replace("\n\t", "");
+        let listing = qstat(settings)
+            .ask(&["-f", self.argument(1, 1).unwrap_or_default()])?
+            .replace("\n\t", "");
         let mut hosts =
             attribute(&listing, "exec_host")?.split('+').filter_map(|item| item.split('/').next());
         if !hosts.any(|other| is_same_host(other, host)) {
@@ -197,6 +191,16 @@ pub fn requests(other: Option<&str>, nodes: &str) -> (Vec<Source>, Vec<String>) 
 
 pub fn has_gpus(nodes: &str) -> bool {
     !words_after_gpus(nodes).is_empty()
+}
+
+pub fn qstat(settings: &Settings) -> Program<'_> {
+    Program {
+        name: "qstat",
+        setting: ("torque.qstat", settings.qstat.as_deref()),
+        usual_places: USUAL_QSTATS.map(PathBuf::from).to_vec(),
+        variables: Vec::new(),
+        admins: Vec::new(),
+    }
 }
 
 /// The words of a `nodes` request from each `gpus=N` on. Before that a word is a node's property.

@@ -6,23 +6,19 @@ pub mod jsv;
 pub mod slurm;
 pub mod torque;
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{User, getuid};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::job::Job;
 use crate::policy::{Grant, Refusal};
 use crate::request::Source;
 use crate::site::Site;
 use crate::worker::{self, Deadline};
-use crate::{files, groups, text};
+use crate::{groups, text};
 
 /// For the name service. A scheduler's server is waiting, and does little else meanwhile.
 const PATIENCE: Duration = Duration::from_secs(2);
-const LARGEST_CONFIG: u64 = 1024 * 1024;
 
 /// Who submits a job, and where to.
 #[derive(Default)]
@@ -73,8 +69,8 @@ impl Submission {
         };
         if self.queues.is_empty() {
             return judge_in(None).or_else(|refusal| {
-                let queues = queues_with_rules(site);
-                let grants = queues.iter().find_map(|queue| judge_in(Some(queue)).ok());
+                let grants =
+                    site.config.policy.queues().find_map(|queue| judge_in(Some(queue)).ok());
                 grants.ok_or_else(|| SubmitError::refused(refusal))
             });
         }
@@ -112,20 +108,4 @@ fn own_groups(site: &Site, job: &Job) -> Result<Vec<String>, SubmitError> {
     });
     let silence = "the name service did not say which groups the user is in";
     answers.pop().flatten().ok_or_else(|| SubmitError::unchecked(silence))
-}
-
-fn queues_with_rules(site: &Site) -> Vec<String> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Tables {
-        partition: BTreeMap<String, IgnoredAny>,
-        queue: BTreeMap<String, IgnoredAny>,
-    }
-    #[derive(Default, Deserialize)]
-    struct File {
-        policy: Tables,
-    }
-    let text = files::read_text(&site.config_path, LARGEST_CONFIG).unwrap_or_default();
-    let File { policy } = toml::from_str(&text).unwrap_or_default();
-    policy.partition.into_keys().chain(policy.queue.into_keys()).collect()
 }

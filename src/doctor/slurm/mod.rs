@@ -7,8 +7,6 @@ mod spank;
 
 use std::path::{Path, PathBuf};
 
-pub use numbers::{REHEARSAL, rehearse};
-
 use super::{Findings, Patient, Specialist};
 use crate::environment::Environment;
 use crate::scheduler::Kind;

@@ -1,9 +1,4 @@
 //! Which card each of Slurm's GPU numbers means.
-//!
-//! The adapter takes all that it knows from a hook's environment. So a second gpumode is started
-//! in the environment that slurmd would make, and says what its prolog would conclude.
-
-use std::process::Command;
 
 use super::slurmd::{Release, Slurmd};
 use crate::config::GpuOrder;
@@ -11,27 +6,9 @@ use crate::doctor::{Findings, Patient};
 use crate::environment::Environment;
 use crate::gpu::GpuRef;
 use crate::scheduler::slurm::inspect::{self, ConfError, SlurmConf};
-use crate::site::Site;
-use crate::{output, text, worker};
+use crate::text;
 
-/// The hidden option of `doctor` that makes it that second gpumode.
-pub const REHEARSAL: &str = "rehearse-slurm-prolog";
 const FIRST_WITH_START_TIME: Release = Release(23, 2);
-
-/// Each GPU's label, which a MIG instance lacks, or what the prolog would fail with.
-type Answer = Result<Vec<Option<String>>, String>;
-
-pub fn rehearse(site: &Site) {
-    let environment = Environment::capture();
-    let (mut answers, finished) = site.with_machine::<Answer>(|machine, answers| {
-        let label = |name: &GpuRef| (!matches!(name, GpuRef::MigInstance(_))).then(|| name.label());
-        let names = inspect::job_gpus(&environment, &site.config.slurm.gpu_order, machine);
-        answers
-            .send(names.map(|names| names.iter().map(label).collect()).map_err(|e| e.to_string()));
-    });
-    answers.extend(finished.err().map(|error| Err(error.to_string())));
-    output::print(serde_json::to_string(&answers.first()).unwrap_or_default());
-}
 
 pub fn examine(
     patient: &Patient,
@@ -126,32 +103,22 @@ struct Rehearsal<'a> {
 }
 
 impl Rehearsal<'_> {
-    /// The GPUs of a job that has these numbers.
+    /// The GPUs of a job that has these numbers, in the environment that slurmd would make.
     fn ask(&self, numbers: &str) -> Result<Vec<GpuRef>, String> {
-        let mut command = Command::new("/proc/self/exe");
-        command.args(["doctor", &format!("--{REHEARSAL}")]);
-        let site = self.patient.scope.site_args;
-        for (option, path) in [("--config", &site.config), ("--simulate", &site.simulate)] {
-            command.args(path.iter().flat_map(|path| [option.as_ref(), path.as_os_str()]));
-        }
-        command
-            .env("SLURM_CONF", &self.conf.path)
-            .env("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default())
-            .env("SLURMD_NODENAME", self.node)
-            .env("SLURM_JOB_GPUS", numbers);
+        let mut variables = vec![
+            ("SLURM_CONF", self.conf.path.clone().into()),
+            ("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default().into()),
+            ("SLURMD_NODENAME", self.node.into()),
+            ("SLURM_JOB_GPUS", numbers.into()),
+        ];
         if self.slurmd.release.is_none_or(|release| release >= FIRST_WITH_START_TIME) {
-            command.env("SLURM_JOB_START_TIME", "1");
+            variables.push(("SLURM_JOB_START_TIME", "1".into()));
         }
         if self.slurmd.has_nvml() == Some(false) {
-            command.env("ROCR_VISIBLE_DEVICES", numbers);
+            variables.push(("ROCR_VISIBLE_DEVICES", numbers.into()));
         }
-        let _waiting = worker::waiting_for("the NVIDIA driver");
-        let printed = command.output().map_err(|error| error.to_string())?.stdout;
-        let answer: Answer = serde_json::from_slice(&printed).map_err(|error| error.to_string())?;
-        let name = |label: Option<String>| {
-            let whole = label.and_then(|label| GpuRef::parse_list(&label).ok()?.pop());
-            whole.unwrap_or(GpuRef::MigInstance(String::new()))
-        };
-        Ok(answer?.into_iter().map(name).collect())
+        let (order, machine) = (&self.patient.site.config.slurm.gpu_order, self.patient.machine);
+        inspect::job_gpus(&Environment::imagined(variables), order, machine)
+            .map_err(|error| error.to_string())
     }
 }

@@ -11,7 +11,9 @@ use serde_json::json;
 
 use model::{Card, CardState, ComputeMode, DRIVER_VERSION, Failure, Node, STATE_FILE, Simulator};
 
-use super::{Device, Driver, DriverError, EccCounter, EccKind, Hardware, PciId, PowerRange};
+use super::{
+    Device, Driver, DriverError, EccCounter, EccKind, Hardware, KernelCard, PciId, PowerRange,
+};
 use crate::mode::Mode;
 use crate::trust::{self, TrustError};
 
@@ -77,6 +79,23 @@ impl Hardware for SimulatedNode {
 
     fn gpus_in_kernel(&self) -> usize {
         self.0.load().map_or(0, |node| node.gpus.len())
+    }
+
+    fn kernel_cards(&self) -> Vec<KernelCard> {
+        let card = |card: Card| {
+            Some(KernelCard {
+                pci: card.pci.parse().ok()?,
+                minor: card.minor,
+                uuid: card.uuid.try_into().ok(),
+                model: card.name,
+                has_mig_instances: !card.mig.is_empty(),
+            })
+        };
+        self.0
+            .load()
+            .ok()
+            .and_then(|node| node.gpus.into_iter().map(card).collect())
+            .unwrap_or_default()
     }
 
     fn hides_gpus(&self) -> bool {

@@ -138,7 +138,7 @@ fn read_trusted(path: &Path) -> Result<Option<String>, PbsError> {
 }
 
 /// The last value in a file of `NAME=value` lines, unless that is empty.
-fn variable<'t>(text: &'t str, name: &str) -> Option<&'t str> {
+pub fn variable<'t>(text: &'t str, name: &str) -> Option<&'t str> {
     let value =
         text.lines().rev().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))?;
     Some(value.trim().trim_matches('"')).filter(|value| !value.is_empty())

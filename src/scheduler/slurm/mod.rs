@@ -3,6 +3,7 @@
 mod autodetect;
 mod conf_file;
 pub mod controller;
+mod devices;
 mod gres;
 mod hostlist;
 pub mod inspect;

@@ -282,7 +282,10 @@ fn each_component_of_a_heterogeneous_job_keeps_its_own_mode() {
 fn a_steps_hook_that_is_killed_or_stopped_with_the_step_is_run_again() {
     let cluster = start(WITH_PLUGIN);
     write(&cluster.n1.folder.join("config.toml"), "timeout_seconds = 600");
-    let job = cluster.start("-w n1 --gres=gpu:1", "for step in 0 1; do srun --gpu_cmode=shared ./wait $step; done &");
+    let job = cluster.start(
+        "-w n1 --gres=gpu:1",
+        "for step in 0 1; do srun --gpu_cmode=shared ./wait $step; done &",
+    );
     for (step, signal) in [("0", "KILL"), ("1", "STOP")] {
         cluster.await_start(step);
         let sets = cluster.n1.calls(SET);
@@ -291,7 +294,9 @@ fn a_steps_hook_that_is_killed_or_stopped_with_the_step_is_run_again() {
         wait_until("the step's end hangs", || cluster.n1.calls(SET) > sets);
         cluster.n1.mend();
         cluster.root(&format!("kill -{signal} $(pgrep -o -f 'gpumode [s]tep end')")).exits(0);
-        wait_until("it has been run again", || cluster.syslog.lines().iter().any(|line| line.contains("step-end")));
+        wait_until("it has been run again", || {
+            cluster.syslog.lines().iter().any(|line| line.contains("step-end"))
+        });
     }
     assert_eq!(cluster.n1.modes(), [E; 4]);
     job.finish();

@@ -1,0 +1,68 @@
+//! What the kernel module says of each GPU. Reading it wakes none, which NVML would.
+
+use std::fs;
+use std::path::Path;
+
+use super::{GpuUuid, PciId};
+
+/// Only ever a hint: the GPU that it leads to is checked through NVML.
+pub struct KernelCard {
+    pub pci: PciId,
+    pub minor: u32,
+    /// Unknown until the GPU is first used.
+    pub uuid: Option<GpuUuid>,
+    pub model: String,
+    pub has_mig_instances: bool,
+}
+
+/// Every GPU under `/proc/driver/nvidia`, or none if any cannot be made out.
+pub fn read(folder: &Path) -> Vec<KernelCard> {
+    let card = |gpu: fs::DirEntry| {
+        let text = fs::read_to_string(gpu.path().join("information")).ok()?;
+        let field = |name: &str| {
+            text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+        };
+        let minor = field("Device Minor")?.parse().ok()?;
+        let instances = fs::read_dir(folder.join(format!("capabilities/gpu{minor}/mig")));
+        Some(KernelCard {
+            pci: gpu.file_name().to_str()?.parse().ok()?,
+            minor,
+            uuid: field("GPU UUID").and_then(|uuid| uuid.to_owned().try_into().ok()),
+            model: field("Model")?.to_owned(),
+            has_mig_instances: instances.is_ok_and(|mut instances| instances.next().is_some()),
+        })
+    };
+    let gpus = fs::read_dir(folder.join("gpus")).into_iter().flatten().flatten();
+    gpus.map(card).collect::<Option<_>>().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_padded_lines_are_read_and_a_uuid_may_be_missing() {
+        let folder = tempfile::tempdir().unwrap();
+        for (pci, minor, uuid) in
+            [("0000:3b:00.0", 1, "GPU-b27e"), ("0000:17:00.0", 0, "GPU-????????")]
+        {
+            let gpu = folder.path().join("gpus").join(pci);
+            fs::create_dir_all(&gpu).unwrap();
+            let text = format!(
+                "Model: \t\t NVIDIA H100\nIRQ:   \t\t 9\nGPU UUID: \t {uuid}\nDevice Minor: \t {minor}\n"
+            );
+            fs::write(gpu.join("information"), text).unwrap();
+        }
+        fs::create_dir_all(folder.path().join("capabilities/gpu1/mig/gi2")).unwrap();
+        let mut cards = read(folder.path());
+        cards.sort_by_key(|card| card.minor);
+        let shown = cards.iter().map(|card| {
+            format!("{} {} {:?} {}", card.pci, card.model, card.uuid, card.has_mig_instances)
+        });
+        let expected = [
+            "00000000:17:00.0 NVIDIA H100 None false",
+            "00000000:3B:00.0 NVIDIA H100 Some(GpuUuid(\"GPU-b27e\")) true",
+        ];
+        assert_eq!(shown.collect::<Vec<_>>(), expected);
+    }
+}

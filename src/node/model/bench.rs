@@ -1,0 +1,252 @@
+//! GPUs and a spool in memory, on which anything can be made to fail at any point.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::gpu::{
+    Device, Driver, DriverError, EccCounter, EccKind, GpuUuid, Hardware, KernelCard, PciId,
+    PowerRange,
+};
+use crate::mode::Mode;
+use crate::spool::{Record, Records, Slot, SpoolError};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub mode: Mode,
+    pub watts: u32,
+}
+
+pub const FACTORY: Settings = Settings { mode: Mode::Shared, watts: 700 };
+
+/// Counts one GPU's driver calls and spool writes, so that threads cannot make a seed unrepeatable.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Fuse {
+    #[default]
+    Sound,
+    /// After so many, nothing more happens: the process was killed.
+    Kill(u32),
+    /// After so many, one fails.
+    Glitch(u32),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Disk {
+    #[default]
+    Sound,
+    Full,
+    ReadOnly,
+}
+
+pub struct Card {
+    pub settings: Settings,
+    pub is_lost: bool,
+    pub fuse: Fuse,
+}
+
+#[derive(Default)]
+pub struct Inner {
+    pub cards: Vec<Card>,
+    pub boots: u32,
+    pub disk: Disk,
+    /// As JSON, so that the format is under test too.
+    pub records: BTreeMap<usize, Vec<u8>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Bench(Arc<Mutex<Inner>>);
+
+pub fn uuid(gpu: usize) -> GpuUuid {
+    format!("GPU-{gpu}").try_into().unwrap()
+}
+
+fn place(uuid: &GpuUuid) -> usize {
+    uuid.as_str()["GPU-".len()..].parse().unwrap()
+}
+
+impl Bench {
+    pub fn get(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().unwrap()
+    }
+}
+
+impl Fuse {
+    fn lets_through(&mut self) -> bool {
+        let (next, passes) = match *self {
+            Self::Sound => (Self::Sound, true),
+            Self::Kill(0) => (Self::Kill(0), false),
+            Self::Glitch(0) => (Self::Sound, false),
+            Self::Kill(left) => (Self::Kill(left - 1), true),
+            Self::Glitch(left) => (Self::Glitch(left - 1), true),
+        };
+        *self = next;
+        passes
+    }
+}
+
+impl Hardware for Bench {
+    fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
+        Ok(Box::new(self.clone()))
+    }
+    fn has_nvidia_gpu(&self) -> bool {
+        true
+    }
+    fn has_driver_library(&self) -> bool {
+        true
+    }
+    fn gpus_in_kernel(&self) -> usize {
+        self.get().cards.len()
+    }
+    fn kernel_cards(&self) -> Vec<KernelCard> {
+        Vec::new()
+    }
+    fn hides_gpus(&self) -> bool {
+        false
+    }
+    fn boot_id(&self) -> io::Result<String> {
+        Ok(self.get().boots.to_string())
+    }
+}
+
+impl Driver for Bench {
+    fn version(&self) -> Result<String, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn count(&self) -> Result<u32, DriverError> {
+        Ok(self.get().cards.len() as u32)
+    }
+
+    fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError> {
+        let handle = Handle { bench: self, gpu: index as usize };
+        handle.call(|_| ())?;
+        Ok(Box::new(handle))
+    }
+
+    fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError> {
+        let bus = pci.to_string().split(':').nth(1).unwrap().parse().unwrap();
+        match self.by_index(bus) {
+            // Anything else would start a search, through the other GPUs' fuses.
+            Err(_) => Err(DriverError::Lost),
+            device => device,
+        }
+    }
+}
+
+struct Handle<'b> {
+    bench: &'b Bench,
+    gpu: usize,
+}
+
+impl Handle<'_> {
+    fn call<T>(&self, act: impl FnOnce(&mut Settings) -> T) -> Result<T, DriverError> {
+        let card = &mut self.bench.get().cards[self.gpu];
+        match card.fuse.lets_through() {
+            _ if card.is_lost => Err(DriverError::Lost),
+            true => Ok(act(&mut card.settings)),
+            false => Err(DriverError::Other("cut short".to_owned())),
+        }
+    }
+}
+
+impl Device for Handle<'_> {
+    fn uuid(&self) -> Result<String, DriverError> {
+        Ok(uuid(self.gpu).to_string())
+    }
+    fn pci(&self) -> Result<String, DriverError> {
+        Ok(format!("0:{}:0.0", self.gpu))
+    }
+    fn minor(&self) -> Result<u32, DriverError> {
+        Ok(self.gpu as u32)
+    }
+    fn name(&self) -> Result<String, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn mig_enabled(&self) -> Result<bool, DriverError> {
+        Ok(false)
+    }
+    fn mig_instances(&self) -> Result<Vec<String>, DriverError> {
+        Ok(Vec::new())
+    }
+    fn mode(&self) -> Result<Mode, DriverError> {
+        self.call(|settings| settings.mode)
+    }
+    fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError> {
+        self.call(|settings| settings.mode = mode)
+    }
+    fn memory_bytes(&self) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn is_persistent(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn power_limit(&self) -> Result<u32, DriverError> {
+        self.call(|settings| settings.watts * 1000)
+    }
+    fn power_range(&self) -> Result<PowerRange, DriverError> {
+        self.call(|_| PowerRange { least: 100_000, most: 700_000, default: 700_000 })
+    }
+    fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError> {
+        self.call(|settings| settings.watts = milliwatts / 1000)
+    }
+    fn energy(&self) -> Result<u64, DriverError> {
+        Ok(0)
+    }
+    fn ecc_errors(&self, _: EccKind, _: EccCounter) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn clear_ecc_errors(&mut self, _: EccCounter) -> Result<(), DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn processes(&self) -> Result<Vec<u32>, DriverError> {
+        Ok(Vec::new())
+    }
+}
+
+impl Records for Bench {
+    fn list(&self) -> Result<Vec<GpuUuid>, SpoolError> {
+        Ok(self.get().records.keys().copied().map(uuid).collect())
+    }
+    fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError> {
+        Handle { bench: self, gpu: place(uuid) }.read()
+    }
+
+    /// Runs never overlap here. Real processes test the locks.
+    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn Slot + '_>, SpoolError> {
+        Ok(Box::new(Handle { bench: self, gpu: place(uuid) }))
+    }
+    fn lock_allocation(&self) -> Result<Option<File>, SpoolError> {
+        Ok(None)
+    }
+    fn has_lost_record_of(&self, _: &GpuUuid) -> bool {
+        false
+    }
+}
+
+impl Slot for Handle<'_> {
+    fn read(&self) -> Result<Option<Record>, SpoolError> {
+        Ok(self
+            .bench
+            .get()
+            .records
+            .get(&self.gpu)
+            .map(|json| serde_json::from_slice(json).unwrap()))
+    }
+
+    fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
+        let mut bench = self.bench.get();
+        let has_room = bench.disk == Disk::Sound || (bench.disk == Disk::Full && record.is_none());
+        if !(bench.cards[self.gpu].fuse.lets_through() && has_room) {
+            let source = io::Error::other("cut short");
+            return Err(SpoolError::Io { action: "write", path: "the bench".into(), source });
+        }
+        match record {
+            Some(record) => bench.records.insert(self.gpu, serde_json::to_vec(record).unwrap()),
+            None => bench.records.remove(&self.gpu),
+        };
+        Ok(())
+    }
+}

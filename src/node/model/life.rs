@@ -1,0 +1,319 @@
+//! One node's life.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::bench::{Bench, Card, Disk, FACTORY, Fuse, Settings, uuid};
+use super::oracle::{Job, Oracle};
+use crate::cap::Cap;
+use crate::config::Config;
+use crate::gpu::{GpuRef, GpuUuid, Machine};
+use crate::mode::Mode;
+use crate::node::{Leavers, Node, NodeError, Terms};
+use crate::policy::Grant;
+use crate::report::Event;
+use crate::setting::Order;
+use crate::spool::{Holder, Records};
+use crate::worker::Deadline;
+
+const EVENTS: usize = 120;
+
+pub struct Life {
+    pub oracle: Oracle,
+    pub diary: Vec<String>,
+    rng: Rng,
+    bench: Bench,
+    config: Config,
+}
+
+impl Life {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let natural: Vec<Settings> =
+            (0..rng.usize(1..=4)).map(|_| any_settings(&mut rng)).collect();
+        let bench = Bench::default();
+        bench.get().cards = natural
+            .iter()
+            .map(|&settings| Card { settings, is_lost: false, fuse: Fuse::Sound })
+            .collect();
+        let (shared, idle_mode) = (rng.u8(..3) == 0, any_wish(&mut rng).filter(|_| rng.bool()));
+        let diary = vec![format!("shared {shared}, idle_mode {idle_mode:?}, {natural:?}")];
+        let oracle = Oracle {
+            shared,
+            idle_mode,
+            pins: vec![None; natural.len()],
+            natural,
+            jobs: Vec::new(),
+        };
+        Self { oracle, diary, rng, bench, config: Config { idle_mode, ..Config::default() } }
+    }
+
+    pub fn live(&mut self) {
+        for _ in 0..EVENTS {
+            match self.rng.u8(..100) {
+                0..32 => self.submit(),
+                32..58 => self.finish(),
+                58..62 => self.any_job(true).into_iter().for_each(|job| self.prolog(job)),
+                62..70 => self.any_job(false).into_iter().for_each(|job| self.epilog(job)),
+                70..82 => self.any_job(true).into_iter().for_each(|job| self.step(job)),
+                82..87 => self.set(),
+                87..91 => drop(self.recover(true)),
+                _ => self.mishap(),
+            }
+            self.oracle.assert_jobs_are_served(&self.settings());
+        }
+        self.wind_up();
+    }
+
+    /// Every job ends without its epilog, the node is mended, and `recover` runs once.
+    fn wind_up(&mut self) {
+        self.oracle.jobs.iter_mut().for_each(|job| job.is_running = false);
+        self.bench.get().disk = Disk::Sound;
+        self.bench.get().cards.iter_mut().for_each(|card| card.is_lost = false);
+        assert!(self.recover(false));
+        let gpus = self.all_gpus();
+        let idle = |oracle: &Oracle| gpus.iter().map(|gpu| oracle.idle(*gpu)).collect::<Vec<_>>();
+        assert_eq!(self.settings(), idle(&self.oracle), "a GPU is stranded");
+        let pinned: Vec<GpuUuid> = gpus
+            .iter()
+            .filter(|gpu| self.oracle.pins[**gpu].is_some())
+            .map(|gpu| uuid(*gpu))
+            .collect();
+        assert_eq!(self.bench.list().unwrap(), pinned, "only pins may stay on the spool");
+
+        assert!(self.run("clear".into(), &gpus, false, |node| node.pin(
+            node.open(&names(&gpus), &[])?,
+            None,
+            false
+        )));
+        self.oracle.pins.fill(None);
+        assert_eq!((self.settings(), self.bench.list().unwrap()), (idle(&self.oracle), Vec::new()));
+    }
+
+    fn submit(&mut self) {
+        let mut gpus = self.all_gpus();
+        gpus.retain(|gpu| {
+            self.oracle.running_on(*gpu).count() < if self.oracle.shared { 3 } else { 1 }
+        });
+        self.rng.shuffle(&mut gpus);
+        gpus.truncate(self.rng.usize(1..=3));
+        if !gpus.is_empty() {
+            let (mode, watts) =
+                (any_wish(&mut self.rng), self.rng.bool().then(|| self.rng.u32(2..=7) * 100));
+            let (due, steps) = Default::default();
+            self.oracle.jobs.push(Job {
+                gpus,
+                mode,
+                watts,
+                due,
+                steps,
+                is_running: false,
+                has_run: false,
+                is_disturbed: false,
+            });
+            self.prolog(self.oracle.jobs.len() - 1);
+        }
+    }
+
+    fn prolog(&mut self, job: usize) {
+        let Job { gpus, mode, watts, .. } = &self.oracle.jobs[job];
+        let (gpus, shared) = (gpus.clone(), self.oracle.shared);
+        let grant = Grant { mode: *mode, power: watts.map(Cap::Watts), ..Grant::default() };
+        let title = format!("prolog {job}: {mode:?}, {watts:?} W");
+        let order = Order { grant: &grant, daemon: None };
+        let terms =
+            Terms { order, shared, keeps_mode: false, reserves: false, outlasts_faults: false };
+        match self.run(title, &gpus, true, |node| {
+            node.hold(&identity(job), &terms, node.open(&names(&gpus), &[])?)
+        }) {
+            true => self.oracle.start(job),
+            false => self.oracle.jobs[job].is_running = false,
+        }
+    }
+
+    fn finish(&mut self) {
+        let Some(job) = self.any_job(true) else { return };
+        self.oracle.jobs[job].is_running = false;
+        self.diary.push(format!("job {job} ends"));
+        if self.rng.u8(..5) > 0 {
+            self.epilog(job);
+        }
+    }
+
+    fn epilog(&mut self, job: usize) {
+        let gpus = self.oracle.jobs[job].gpus.clone();
+        self.run(format!("epilog {job}"), &gpus, true, |node| {
+            node.release(&Leavers::Job(&identity(job)))
+        });
+    }
+
+    fn step(&mut self, job: usize) {
+        let (step, mode, id) = (self.rng.u32(..3), any_wish(&mut self.rng), identity(job));
+        let gpus = self.oracle.jobs[job].gpus.clone();
+        let uuids: Vec<GpuUuid> = gpus.iter().copied().map(uuid).collect();
+        let is_ending = self.oracle.jobs[job].steps.remove(&step).is_some();
+        let is_done = self.run(
+            format!("step {job}.{step}: {mode:?}, ending {is_ending}"),
+            &gpus,
+            true,
+            |node| {
+                if is_ending {
+                    node.end_step(&id, step, &uuids)
+                } else {
+                    node.begin_step(&id, step, mode, &uuids)
+                }
+                Ok(())
+            },
+        );
+        let job = &mut self.oracle.jobs[job];
+        job.steps.extend((!is_ending).then_some((step, mode)));
+        job.is_disturbed |= !is_done;
+    }
+
+    fn set(&mut self) {
+        let (gpu, mode, now) = (
+            self.rng.usize(..self.oracle.pins.len()),
+            any_wish(&mut self.rng),
+            self.rng.u8(..4) == 0,
+        );
+        let title = format!("set {mode:?}, now {now}");
+        let is_done = self
+            .run(title, &[gpu], true, |node| node.pin(node.open(&names(&[gpu]), &[])?, mode, now));
+        // One that failed may have got as far as the spool, or not.
+        let boot_id = self.bench.get().boots.to_string();
+        let stored =
+            self.bench.peek(&uuid(gpu)).unwrap().filter(|record| !record.is_void(&boot_id));
+        let pin = stored.and_then(|record| record.pinned_mode);
+        assert!(pin == mode || (!is_done && pin == self.oracle.pins[gpu]));
+        self.oracle.pins[gpu] = pin;
+        for job in self.oracle.jobs.iter_mut().filter(|job| now && job.gpus.contains(&gpu)) {
+            job.is_disturbed = true;
+        }
+    }
+
+    /// The scheduler says which jobs are over, as Slurm's controller does.
+    fn recover(&mut self, may_fail: bool) -> bool {
+        let records = self
+            .bench
+            .list()
+            .unwrap()
+            .into_iter()
+            .filter_map(|uuid| self.bench.peek(&uuid).unwrap());
+        let is_over = |holder: &Holder| {
+            !self.oracle.jobs[holder.job.to_string().parse::<usize>().unwrap()].is_running
+        };
+        let mut gone: Vec<Holder> =
+            records.flat_map(|record| record.holders).filter(is_over).collect();
+        if may_fail && self.rng.bool() {
+            gone.clear();
+        }
+        let title = format!("recover, with {} gone", gone.len());
+        self.run(title, &self.all_gpus(), may_fail, |node| {
+            node.release(&Leavers::Stale(&gone)).and_then(|()| node.settle_idle_gpus())
+        })
+    }
+
+    fn mishap(&mut self) {
+        let gpu = self.rng.usize(..self.oracle.pins.len());
+        let mut bench = self.bench.get();
+        bench.cards.iter_mut().for_each(|card| card.is_lost = false);
+        bench.disk = Disk::Sound;
+        match self.rng.u8(..14) {
+            0 => bench.cards[gpu].is_lost = true,
+            1 => bench.disk = Disk::Full,
+            2 => bench.disk = Disk::ReadOnly,
+            3 => {
+                bench.boots += 1;
+                bench.cards.iter_mut().for_each(|card| card.settings = FACTORY);
+                self.oracle.reboot();
+            }
+            // With nvidia-smi, on a GPU in which gpumode has no say.
+            4..8 if !bench.records.contains_key(&gpu) => {
+                self.oracle.natural[gpu] = any_settings(&mut self.rng);
+                bench.cards[gpu].settings = self.oracle.natural[gpu];
+            }
+            _ => {}
+        }
+        let lost = bench.cards[gpu].is_lost;
+        self.diary.push(format!(
+            "GPU {gpu} lost {lost}, disk {:?}, boot {}, {:?}",
+            bench.disk, bench.boots, self.oracle.natural
+        ));
+    }
+
+    /// One process, which may change `own` GPUs and no others. Says whether it succeeded.
+    fn run(
+        &mut self,
+        title: String,
+        own: &[usize],
+        may_fail: bool,
+        work: impl FnOnce(&Node) -> Result<(), NodeError>,
+    ) -> bool {
+        let trouble = if may_fail { self.rng.u8(..8) } else { u8::MAX };
+        let mut fuses = Vec::new();
+        for card in &mut self.bench.get().cards {
+            card.fuse = match trouble {
+                0 => Fuse::Kill(self.rng.u32(..14)),
+                1 if self.rng.bool() => Fuse::Glitch(self.rng.u32(..14)),
+                _ => Fuse::Sound,
+            };
+            fuses.push(card.fuse);
+        }
+        let (before, has_failed) = (self.settings(), AtomicBool::new(false));
+        let node = Node {
+            machine: &Machine::new(self.bench.clone()),
+            records: &self.bench,
+            config: &self.config,
+            dry_run: false,
+            deadline: Deadline::after(Instant::now(), Duration::from_secs(3600)),
+            events: &|event| {
+                has_failed.fetch_or(matches!(event, Event::Fault(_)), Ordering::SeqCst);
+            },
+        };
+        let is_done = work(&node).is_ok() && !has_failed.load(Ordering::SeqCst);
+        let after = self.settings();
+        self.diary.push(format!("{title} on {own:?} with {fuses:?}: done {is_done}, {after:?}"));
+        for gpu in self.all_gpus().into_iter().filter(|gpu| !own.contains(gpu)) {
+            assert_eq!(after[gpu], before[gpu], "GPU {gpu} was not this run's to change");
+        }
+        is_done
+    }
+
+    /// One that is running, or else one of the last few that are over.
+    fn any_job(&mut self, is_running: bool) -> Option<usize> {
+        let jobs = self
+            .oracle
+            .jobs
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, job)| job.is_running == is_running);
+        self.rng.choice(jobs.map(|(place, _)| place).take(6).collect::<Vec<_>>())
+    }
+
+    fn all_gpus(&self) -> Vec<usize> {
+        (0..self.oracle.pins.len()).collect()
+    }
+
+    fn settings(&self) -> Vec<Settings> {
+        self.bench.get().cards.iter().map(|card| card.settings).collect()
+    }
+}
+
+fn identity(job: usize) -> crate::job::Job {
+    crate::job::Job::new("model", job.to_string().parse().unwrap())
+}
+
+fn names(gpus: &[usize]) -> Vec<GpuRef> {
+    gpus.iter().map(|gpu| GpuRef::Index(*gpu as u32)).collect()
+}
+
+fn any_wish(rng: &mut Rng) -> Option<Mode> {
+    Mode::ALL.get(rng.usize(..4)).copied()
+}
+
+fn any_settings(rng: &mut Rng) -> Settings {
+    Settings { mode: Mode::ALL[rng.usize(..3)], watts: rng.u32(4..=7) * 100 }
+}
