@@ -22,9 +22,8 @@ build_binary() {
         "$venv/bin/pip" install --quiet "${ZIG_TOOLS[@]}"
         echo "${ZIG_TOOLS[*]}" >"$venv/installed"
     fi
-    # Built for speed it is over 4 MB. Panic messages would name the builder's home.
-    PATH=$venv/bin:$PATH CARGO_PROFILE_RELEASE_OPT_LEVEL=s \
-        CARGO_ENCODED_RUSTFLAGS="--remap-path-prefix=$CRATES=crates" \
+    # Panic messages would name the builder's home.
+    PATH=$venv/bin:$PATH CARGO_ENCODED_RUSTFLAGS="--remap-path-prefix=$CRATES=crates" \
         cargo zigbuild --locked --release --bin gpumode --target "$TRIPLE.$GLIBC"
 }
 

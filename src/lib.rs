@@ -5,6 +5,8 @@
 //! and the fuzzer can share the code. docs/architecture.md is the map of the modules.
 
 mod accounts;
+#[cfg(test)]
+mod arbitrary;
 mod audit;
 mod cap;
 mod cli;
@@ -15,6 +17,9 @@ mod doctor;
 mod environment;
 mod facts;
 mod files;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod gpu;
 mod groups;
 mod history;

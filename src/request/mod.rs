@@ -1,5 +1,6 @@
 //! The one grammar in which every scheduler's users ask for a GPU state.
 
+use std::fmt;
 use std::str::FromStr;
 
 use crate::cap::{BadCap, Cap};
@@ -227,6 +228,18 @@ impl Request {
             self.notices.push(Mode::WITHDRAWN.to_owned());
         }
         choose(Key::Mode, &mut self.mode, mode)
+    }
+}
+
+/// In the grammar that it was read in, and without a space.
+impl fmt::Display for Request {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = [
+            self.mode.map(|mode| format!("gpu_mode={mode}")),
+            self.power.map(|cap| format!("gpu_power={cap}")),
+            self.mps.map(|mps| format!("gpu_mps={mps}")),
+        ];
+        formatter.write_str(&Vec::from_iter(words.into_iter().flatten()).join(";"))
     }
 }
 

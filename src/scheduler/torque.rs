@@ -232,9 +232,9 @@ fn attribute<'t>(listing: &'t str, name: &'static str) -> Result<&'t str, Schedu
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arbitrary;
     use crate::cap::Cap;
     use crate::request::Request;
-    use crate::submit::arbitrary;
 
     fn other_in(resources: &str) -> Option<Request> {
         let arguments = ["1", "alice", "users", "job", resources].map(str::to_owned).to_vec();
@@ -273,6 +273,6 @@ mod tests {
             );
             assert!(has_gpus(&text) || requests(None, &text).0.is_empty());
         }
-        arbitrary::assert_refused_quickly("other=x", 65 * 1024, |text| other_in(text).is_none());
+        arbitrary::assert_refused_past("other=x", 65 * 1024, |text| other_in(text).is_none());
     }
 }

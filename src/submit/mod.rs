@@ -1,7 +1,5 @@
 //! Checks at submission. They need no GPU and no root, and the node checks again.
 
-#[cfg(test)]
-pub mod arbitrary;
 pub mod jsv;
 pub mod slurm;
 pub mod torque;

@@ -102,8 +102,8 @@ fn words(directive: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arbitrary;
     use crate::request::Request;
-    use crate::submit::arbitrary;
 
     fn options(script: &str) -> Options {
         let mut options = Options::default();
@@ -165,7 +165,7 @@ mod tests {
     fn only_the_header_of_a_script_has_a_limit() {
         for piece in ["#\n", "#PBS \\\n", "#é"] {
             let is_refused = |script: &str| directives(script, "#PBS").is_err();
-            arbitrary::assert_refused_quickly(piece, LONGEST_HEADER, is_refused);
+            arbitrary::assert_refused_past(piece, LONGEST_HEADER, is_refused);
         }
         let script = format!("#PBS -q a\n{}", "date\n".repeat(LONGEST_HEADER));
         assert_eq!(options(&script).queue.unwrap(), "a");

@@ -14,6 +14,7 @@ mod features;
 mod field_cases;
 mod gridengine;
 mod history;
+mod kills;
 mod leftovers;
 mod lifecycle;
 mod logging;

@@ -288,3 +288,21 @@ fn where_autodetect_finds_no_nvidia_gpu_nothing_is_a_fault() {
     job.simulated_prolog().says_nothing();
     job.hook("epilog_slurmd", &format!("--simulate {}", node.folder.display())).says_nothing();
 }
+
+#[test]
+fn a_job_on_one_gpu_opens_no_other_where_the_kernel_can_identify_it() {
+    for (slurm_conf, gres_conf, visible, minor) in [
+        ("", "Name=gpu File=/dev/nvidia[0-3]", "1", 1),
+        ("NodeName=n1 Gres=gpu:a100:4", "AutoDetect=nvml", "1", 3),
+        ("", "AutoDetect=nvidia", "1", 1),
+        ("", "AutoDetect=nvml", &uuid(0), 0),
+    ] {
+        let node = shuffled(slurm_conf, gres_conf);
+        let job = node.slurm_job(1, "1").with("CUDA_VISIBLE_DEVICES", visible).asking(S);
+        job.simulated_prolog().says_nothing();
+        assert_eq!(node.minors_in(S), [minor], "{gres_conf}");
+        job.hook("epilog_slurmd", &format!("--simulate {}", node.folder.display())).says_nothing();
+        assert_eq!(node.calls("nvmlDeviceGetHandle"), 2, "{gres_conf}");
+        node.assert_pristine();
+    }
+}

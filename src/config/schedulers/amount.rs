@@ -87,7 +87,7 @@ impl<'de> Deserialize<'de> for Amount {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::submit::arbitrary;
+    use crate::arbitrary;
 
     fn value(word: &str) -> Option<f64> {
         word.parse().ok().map(|amount: Amount| amount.value)
@@ -120,6 +120,6 @@ mod tests {
     #[test]
     fn a_long_word_is_refused_unread() {
         assert!(value(&"1".repeat(LONGEST)).is_some());
-        arbitrary::assert_refused_quickly("1", LONGEST, |word| value(word).is_none());
+        arbitrary::assert_refused_past("1", LONGEST, |word| value(word).is_none());
     }
 }

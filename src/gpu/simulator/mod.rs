@@ -99,7 +99,9 @@ impl Hardware for SimulatedNode {
     }
 
     fn hides_gpus(&self) -> bool {
-        self.0.load().is_ok_and(|node| node.gpus.iter().any(|card| card.state == CardState::Hidden))
+        self.0.load().is_ok_and(|node| {
+            node.gpus.iter().any(|card| matches!(card.state, CardState::Hidden | CardState::Denied))
+        })
     }
 
     fn boot_id(&self) -> io::Result<String> {

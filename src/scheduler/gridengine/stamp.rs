@@ -28,14 +28,8 @@ pub fn write(job: &str, facts: Option<&Facts>) -> (String, String) {
     let Some(Facts { complex, count, is_per_slot, request }) = facts else {
         return (name, job.to_owned());
     };
-    let words = [
-        request.mode.map(|mode| format!("gpu_mode={mode}")),
-        request.power.map(|cap| format!("gpu_power={cap}")),
-        request.mps.map(|mps| format!("gpu_mps={mps}")),
-    ];
-    let words: Vec<String> = words.into_iter().flatten().collect();
     let per = if *is_per_slot { "slot" } else { "job" };
-    (name, format!("{job}:{complex}:{count}:{per}:{}", words.join(";")))
+    (name, format!("{job}:{complex}:{count}:{per}:{request}"))
 }
 
 /// `None` in any doubt.

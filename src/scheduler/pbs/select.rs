@@ -52,10 +52,10 @@ pub fn split_unquoted(text: &str, separator: char) -> Vec<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arbitrary;
     use crate::cap::Cap;
     use crate::mode::Mode;
     use crate::request::Request;
-    use crate::submit::arbitrary;
 
     #[test]
     fn each_term_with_gpus_reads_back() {
@@ -97,6 +97,6 @@ mod tests {
 
     #[test]
     fn a_long_statement_is_refused_unread() {
-        arbitrary::assert_refused_quickly("ngpus=1+", MOST_BYTES, |text| gpu_terms(text).is_err());
+        arbitrary::assert_refused_past("ngpus=1+", MOST_BYTES, |text| gpu_terms(text).is_err());
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::gres::MOST_GPUS;
 use super::hostlist::BadList;
 use crate::{files, text};
 
@@ -23,6 +24,8 @@ pub enum Mistake {
     NotAPair(String),
     #[error("{} is not a count", text::quoted(.0))]
     NotACount(String),
+    #[error("it gives the node more than {MOST_GPUS} GPUs")]
+    TooManyGpus,
     #[error(transparent)]
     List(#[from] BadList),
     #[error("Include is nested more than {DEEPEST_INCLUDE} deep")]
@@ -33,7 +36,7 @@ pub enum Mistake {
 pub struct Line<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Line<'a> {
-    fn parse(mut text: &'a str) -> Result<Self, Mistake> {
+    pub fn parse(mut text: &'a str) -> Result<Self, Mistake> {
         let mut pairs = Vec::new();
         while !text.is_empty() {
             let (key, rest) = text
@@ -109,7 +112,7 @@ impl Reader<'_> {
 }
 
 /// Drops comments, joins lines that end in a backslash, and numbers each by where it starts.
-fn logical_lines(file: &str) -> Vec<(usize, String)> {
+pub fn logical_lines(file: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continued = false;
     for (number, physical) in (1..).zip(file.lines()) {

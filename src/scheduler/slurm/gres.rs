@@ -6,7 +6,7 @@ use super::conf_file::{ConfError, Line, Mistake, Reader};
 use super::hostlist::Hostlist;
 
 /// More GPUs than any node has, so that a wild count costs nothing.
-const MOST_GPUS: usize = 4096;
+pub const MOST_GPUS: usize = 4096;
 /// The resources through which Slurm gives one GPU to several jobs.
 const SHARED: [&str; 2] = ["shard", "mps"];
 
@@ -89,7 +89,7 @@ impl Declared {
     }
 
     /// Reads `name[:type][:no_consume][:count],...`.
-    fn parse(gres: &str) -> Result<Self, Mistake> {
+    pub fn parse(gres: &str) -> Result<Self, Mistake> {
         let mut declared = Self::default();
         for item in gres.split(',') {
             let without_sockets = item.split('(').next().unwrap_or(item);
@@ -105,6 +105,9 @@ impl Declared {
             match declared.gpus.iter_mut().find(|(other, _)| *other == kind) {
                 Some((_, total)) => *total += count,
                 None => declared.gpus.push((kind, count)),
+            }
+            if declared.count() > MOST_GPUS {
+                return Err(Mistake::TooManyGpus);
             }
         }
         Ok(declared)
@@ -135,7 +138,7 @@ impl Described {
         self.gpus.windows(2).any(|pair| pair[0].kind != pair[1].kind)
     }
 
-    fn take(&mut self, line: &Line, node: &str) -> Result<(), Mistake> {
+    pub fn take(&mut self, line: &Line, node: &str) -> Result<(), Mistake> {
         let autodetect = line.get("AutoDetect").map(parse_autodetect);
         let name = line.get("Name").map(str::to_lowercase);
         match line.get("NodeName") {
@@ -163,7 +166,7 @@ impl Described {
             Some(name) if SHARED.contains(&name) => self.shares = true,
             _ => {}
         }
-        Ok(())
+        if self.gpus.len() > MOST_GPUS { Err(Mistake::TooManyGpus) } else { Ok(()) }
     }
 }
 

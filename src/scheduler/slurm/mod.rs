@@ -4,6 +4,8 @@ mod autodetect;
 mod conf_file;
 pub mod controller;
 mod devices;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gres;
 mod hostlist;
 pub mod inspect;

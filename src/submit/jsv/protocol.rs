@@ -129,7 +129,7 @@ impl Conversation {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::submit::arbitrary;
+    use crate::arbitrary;
 
     fn jobs(text: &str) -> Vec<Described> {
         let mut conversation = Conversation::default();
@@ -176,7 +176,7 @@ mod tests {
     #[test]
     fn a_long_description_is_refused_and_the_next_is_read() {
         let line = format!("ENV ADD A {}\n", "x".repeat(100_000));
-        arbitrary::assert_refused_quickly(&line, MOST_BYTES, |lines| {
+        arbitrary::assert_refused_past(&line, MOST_BYTES, |lines| {
             let jobs = jobs(&format!("START\n{lines}BEGIN\nSTART\nBEGIN"));
             jobs.iter().map(|job| job.flaw).eq([Some(Flaw::TooLong), None])
         });

@@ -2,6 +2,7 @@
 
 mod submit;
 
+mod load;
 mod load_sensor;
 
 mod setup;

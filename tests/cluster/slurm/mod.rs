@@ -3,6 +3,7 @@
 mod cgroups;
 mod features;
 mod jobs;
+mod load;
 mod operator;
 mod settings;
 mod setup;

@@ -10,21 +10,16 @@ const MODES: &str =
     "gpumode status | grep /dev/ | sort -k2 | awk '{printf \"%.1s\", $6} END {print \"\"}'";
 
 pub fn install_plugin(folder: &Path) {
-    make_folder(&folder.join("plugin"));
-    Command::new("cp")
-        .arg("-r")
-        .arg(repository("hooks/slurm/spank"))
-        .arg(folder.join("plugin"))
-        .status()
-        .unwrap();
+    let mut setup = Command::new(folder.join("gpumode"));
+    Ran::from(setup.args(["setup", "slurm", "--dir"]).arg(folder.join("plugin")).output().unwrap())
+        .exits(0);
     let mut make = Command::new("make");
     make.arg("-C").arg(folder.join("plugin/spank")).args(["install", "CFLAGS=-Werror"]);
     Ran::from(make.arg(format!("PLUGIN_DIR={}", folder.display())).output().unwrap()).exits(0);
     let conf = fs::read_to_string(folder.join("plugin/spank/plugstack.conf")).unwrap();
     write(
         &folder.join("etc/plugstack.conf"),
-        conf.replace("/usr/local/lib/slurm", folder.to_str().unwrap())
-            .replace("/usr/bin", folder.to_str().unwrap()),
+        conf.replace("/usr/local/lib/slurm", folder.to_str().unwrap()),
     );
 }
 

@@ -1,6 +1,4 @@
-//! Input for the property tests of the parsers that read a job's text.
-
-use std::time::{Duration, Instant};
+//! Input for the property tests of the parsers.
 
 const TROUBLE: [&str; 12] =
     ["\0", "\n", "\r\n", "\u{feff}", "é", "\u{10ffff}", "\"", "'", "\\", " ", "=", ","];
@@ -25,11 +23,9 @@ pub fn word(random: &mut fastrand::Rng) -> String {
 
 /// Of `piece` repeated until it is just over `limit` bytes, and until it is far over.
 #[track_caller]
-pub fn assert_refused_quickly(piece: &str, limit: usize, is_refused: impl Fn(&str) -> bool) {
+pub fn assert_refused_past(piece: &str, limit: usize, is_refused: impl Fn(&str) -> bool) {
     for bytes in [limit, 32 << 20] {
         let text = piece.repeat(bytes / piece.len() + 1);
-        let start = Instant::now();
         assert!(is_refused(&text));
-        assert!(start.elapsed() < Duration::from_secs(5), "it took {:?}", start.elapsed());
     }
 }

@@ -1,0 +1,263 @@
+//! `cargo bench`: gpumode beside the least that a hook could do, on the same simulated library.
+//!
+//! It needs no root. GPUMODE chooses another binary than the one just built, such as the release.
+
+#[allow(dead_code, reason = "this uses a part of it")]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use serde_json::json;
+use support::*;
+
+const ALL: &str = "0,1,2,3,4,5,6,7";
+const HISTORY_LINES: usize = 1_000_000;
+/// As sites write one around nvidia-smi.
+const SHELL_PROLOG: &str =
+    r#"IFS=,; for gpu in $SLURM_JOB_GPUS; do "$0" "$1" "$2" "$gpu" || exit; done"#;
+
+struct Bench {
+    gpus: Gpus,
+    syslog: Syslog,
+    binary: PathBuf,
+}
+
+fn main() {
+    succeed(Command::new(env!("CARGO")).args([
+        "build",
+        "--quiet",
+        "--release",
+        "--example",
+        "nvidia_ml",
+    ]));
+    // In memory, as /run is.
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let bench = Bench::new(folder.path());
+
+    println!("Medians of runs taken in turn.\n");
+    bench.gpus.quirk(INIT, None, json!({"delay_ms": 100}));
+    bench.against_the_floor("a driver that takes 100 ms to start", 15, 1.05);
+    bench.gpus.mend();
+    bench.against_the_floor("a driver that answers at once", 300, 3.0);
+    bench.without_gpus();
+    bench.gpus_opened();
+    bench.beside_a_long_history();
+    bench.past_the_limits();
+    println!(
+        "the binary: {} bytes (target: at most 4,000,000)",
+        bench.binary.metadata().unwrap().len()
+    );
+}
+
+impl Bench {
+    fn new(folder: &Path) -> Self {
+        let gpus = Gpus::create(folder, &[0, 1, 2, 3, 4, 5, 6, 7], E);
+        let shown = folder.display();
+        let config = format!(
+            "spool_dir = '{shown}/spool'\nnvml_library = '{shown}/{LIBRARY}'\n\
+             syslog_socket = '{shown}/log'\nhistory_file = '{shown}/history.jsonl'\n"
+        );
+        write(&folder.join("config.toml"), config);
+        write(&folder.join("slurm.conf"), "NodeName=n1 Gres=gpu:8\n");
+        write(&folder.join("gres.conf"), "Name=gpu File=/dev/nvidia[0-7]\n");
+        for program in ["floor", "peak"] {
+            let source = repository(&format!("benches/{program}.c"));
+            succeed(
+                Command::new("cc")
+                    .args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"])
+                    .arg(tool(program))
+                    .arg(source)
+                    .arg("-ldl"),
+            );
+        }
+        let binary = std::env::var_os("GPUMODE")
+            .map_or(BINARY.into(), |path| fs::canonicalize(path).unwrap());
+        Self { gpus, syslog: Syslog::listen(&folder.join("log")), binary }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.gpus.folder.join(name)
+    }
+
+    /// Any program, in a Slurm hook's environment.
+    fn as_hook(&self, program: impl AsRef<OsStr>, stage: &str, gpus: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("SLURM_SCRIPT_CONTEXT", format!("{stage}_slurmd"));
+        command.envs([
+            ("SLURM_JOB_ID", "1"),
+            ("SLURM_JOB_USER", "alice"),
+            ("SLURMD_NODENAME", "n1"),
+        ]);
+        command
+            .env("SLURM_CONF", self.path("slurm.conf"))
+            .env("SLURM_JOB_COMMENT", "gpu_mode=shared");
+        command.envs((!gpus.is_empty()).then_some(("SLURM_JOB_GPUS", gpus))).stdout(Stdio::null());
+        command
+    }
+
+    fn job(&self, gpus: &str) -> Vec<Command> {
+        let hook = |stage| {
+            let mut hook = self.as_hook(&self.binary, stage, gpus);
+            hook.arg("--config").arg(self.path("config.toml"));
+            hook
+        };
+        vec![hook("prolog"), hook("epilog")]
+    }
+
+    /// The median milliseconds of each contender.
+    fn race<const N: usize>(&self, rounds: usize, mut contenders: [Vec<Command>; N]) -> [f64; N] {
+        let mut times = [(); N].map(|()| Vec::new());
+        for _ in 0..rounds {
+            for (commands, times) in contenders.iter_mut().zip(&mut times) {
+                let start = Instant::now();
+                commands.iter_mut().for_each(succeed);
+                times.push(start.elapsed().as_secs_f64() * 1000.0);
+                self.syslog.lines();
+            }
+        }
+        times.map(|mut times| *times.select_nth_unstable_by(rounds / 2, f64::total_cmp).1)
+    }
+
+    fn against_the_floor(&self, driver: &str, rounds: usize, target: f64) {
+        let both_ways = |program: &Path, words: &dyn Fn(&mut Command, &str)| {
+            let one_way = |mode| {
+                let mut command = self.as_hook(program, "prolog", ALL);
+                words(&mut command, mode);
+                command
+            };
+            vec![one_way("0"), one_way("3")]
+        };
+        let library = self.path(LIBRARY);
+        let floor = both_ways(&tool("floor"), &|floor, mode| {
+            floor.arg(&library).arg(mode).args(ALL.split(','));
+        });
+        let shell = both_ways(Path::new("/bin/sh"), &|shell, mode| {
+            shell.args(["-c", SHELL_PROLOG]).arg(tool("floor")).arg(&library).arg(mode);
+        });
+        let [floor, ours, shell] = self.race(rounds, [floor, self.job(ALL), shell]);
+        println!("prolog + epilog, 8 GPUs, {driver}:");
+        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms, shell prolog {shell:.2} ms");
+        println!(
+            "  gpumode is {:.3} x the floor (target: at most {target}), the shell {:.2} x",
+            ours / floor,
+            shell / floor
+        );
+    }
+
+    fn without_gpus(&self) {
+        let calls = self.gpus.calls("");
+        let nothing = ["prolog", "epilog"].map(|stage| self.as_hook("/bin/true", stage, "")).into();
+        let [nothing, ours] = self.race(1000, [nothing, self.job("")]);
+        println!("prolog + epilog of a job without GPUs:");
+        println!(
+            "  /bin/true twice {nothing:.2} ms, gpumode {ours:.2} ms: {:.2} x (target: at most 2)",
+            ours / nothing
+        );
+        println!("  calls into NVML: {}", self.gpus.calls("") - calls);
+    }
+
+    /// Through the built-in simulator, which stands in for /proc/driver/nvidia too.
+    fn gpus_opened(&self) {
+        println!(
+            "GPUs opened for a 1-GPU job, on a node whose minor numbers are not in NVML's order:"
+        );
+        for (gres, visible) in [
+            ("Name=gpu File=/dev/nvidia[0-7]", "5"),
+            ("AutoDetect=nvml", "5"),
+            ("AutoDetect=nvidia", "5"),
+            ("AutoDetect=nvml", &uuid(5)),
+        ] {
+            let folder = tempfile::tempdir_in(&self.gpus.folder).unwrap();
+            let gpus = Gpus::create(folder.path(), &[4, 5, 6, 7, 0, 1, 2, 3], E);
+            write(&folder.path().join("gres.conf"), gres);
+            for mut hook in self.job("5") {
+                hook.env("SLURM_CONF", folder.path().join("slurm.conf"))
+                    .env("CUDA_VISIBLE_DEVICES", visible);
+                succeed(hook.arg("--simulate").arg(folder.path()));
+            }
+            let opened =
+                (0..8).filter(|gpu| gpus.calls(&format!("nvmlDeviceGetUUID {gpu}")) > 0).count();
+            println!("  {gres}, named as {visible:.12}: {opened}");
+        }
+    }
+
+    fn peak_kib(&self, command: &Command) -> String {
+        let mut peak = Command::new(tool("peak"));
+        peak.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let ran =
+            Ran::from(peak.arg(command.get_program()).args(command.get_args()).output().unwrap());
+        ran.exits(0).stdout.trim().to_owned()
+    }
+
+    fn beside_a_long_history(&self) {
+        let peaks: Vec<String> = self.job(ALL).iter().map(|hook| self.peak_kib(hook)).collect();
+        println!(
+            "peak memory of the prolog and the epilog: {} KiB (target: at most 10 MB)",
+            peaks.join(" and ")
+        );
+
+        let config = fs::read_to_string(self.path("config.toml")).unwrap();
+        write(&self.path("long.toml"), config.replace("history.jsonl", "long.jsonl"));
+        let line = fs::read(repository("tests/fixtures/history-v1.jsonl")).unwrap();
+        write(&self.path("long.jsonl"), "");
+        let mut file =
+            BufWriter::new(fs::File::options().append(true).open(self.path("long.jsonl")).unwrap());
+        (0..HISTORY_LINES).for_each(|_| file.write_all(&line).unwrap());
+        drop(file);
+        let with = |config: &str, mut command: Command| {
+            command.arg("--config").arg(self.path(config));
+            command
+        };
+        let long = ["prolog", "epilog"]
+            .map(|stage| with("long.toml", self.as_hook(&self.binary, stage, ALL)));
+        let [short, long] = self.race(200, [self.job(ALL), long.into()]);
+        println!(
+            "prolog + epilog beside a short history {short:.2} ms, and one of {HISTORY_LINES} lines {long:.2} ms"
+        );
+        for config in ["config.toml", "long.toml"] {
+            let (mut history, start) = (with(config, Command::new(&self.binary)), Instant::now());
+            let peak = self.peak_kib(history.arg("history"));
+            let which = if config == "long.toml" { "long" } else { "short" };
+            println!(
+                "  `history` prints the {which} one in {:.2} s and {peak} KiB",
+                start.elapsed().as_secs_f64()
+            );
+        }
+    }
+
+    fn past_the_limits(&self) {
+        let (long, huge) = ("gpu_mode=shared ".repeat(8000), self.path("huge.toml"));
+        write(&huge, "# a comment\n".repeat(3_000_000));
+        println!("refusing input that is past its limit:");
+        for (what, words) in [
+            ("a request of 128 KB", &["validate", "--request", &long][..]),
+            ("a list of 4,000,000,000 GPUs", &["set", "--clear", "--gpus", "0-4000000000"]),
+            ("a configuration of 36 MB", &["status", "--config", huge.to_str().unwrap()]),
+        ] {
+            let start = Instant::now();
+            let ran = Command::new(&self.binary)
+                .args(words)
+                .arg("--simulate")
+                .arg(&self.gpus.folder)
+                .output()
+                .unwrap();
+            assert!(!ran.status.success());
+            println!("  {what}: {:.1} ms", start.elapsed().as_secs_f64() * 1000.0);
+        }
+    }
+}
+
+/// Not in the node's folder, where programs may not be allowed to run.
+fn tool(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+fn succeed(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?}");
+}

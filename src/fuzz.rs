@@ -1,0 +1,147 @@
+//! What must hold of each parser for any text at all. A seeded test runs these, and so does
+//! cargo-fuzz.
+
+use crate::config::schedulers::Amount;
+use crate::gpu::GpuRef;
+use crate::request::{Key, Request, Source, Syntax};
+use crate::scheduler::gridengine::stamp;
+use crate::scheduler::pbs::select;
+use crate::scheduler::slurm;
+use crate::scheduler::torque;
+use crate::submit::jsv::{Conversation, Step};
+use crate::submit::slurm::SlurmJob;
+use crate::submit::torque::{Options, directives};
+
+pub struct Parser {
+    pub name: &'static str,
+    pub check: fn(&str),
+    /// What its input is made of, with a bar between.
+    pub pieces: &'static str,
+}
+
+pub const PARSERS: [Parser; 6] = [
+    Parser {
+        name: "request",
+        check: request,
+        pieces: "gpu_mode=|GPU-CMODE =|gpu_power=|gpu_mps=|shared|3|80%|yes|; |gpu_exclusive|&|\u{201c}",
+    },
+    Parser {
+        name: "gpu-list",
+        check: gpu_list,
+        pieces: "0|3|-|,|/dev/nvidia|[|]|GPU-a1|MIG-|3b:00.0|all|4294967295",
+    },
+    Parser {
+        name: "gres-conf",
+        check: slurm::fuzz::check,
+        pieces: "\nName=gpu| File=/dev/nvidia|[0-3]|[1,0|NodeName=n|1| Type=a| Count=|99| MultipleFiles=|#| AutoDetect=nvml| Gres=gpu:|a:2",
+    },
+    Parser {
+        name: "select",
+        check: select,
+        pieces: "+|2:|ngpus=1|:gpu_mode=|shared|:gpu_power=300|:ncpus=4",
+    },
+    Parser {
+        name: "torque",
+        check: torque,
+        pieces: "\n#PBS |-l |nodes=1|:gpus=2|:shared|+|other=|gpu_mode=|exclusive|-q |\\\n",
+    },
+    Parser {
+        name: "jsv",
+        check: jsv,
+        pieces: "START\n|BEGIN\n|PARAM l_hard |gpu=1|,h_vmem=|1.5G|\nPARAM ac |\nENV ADD |GPUMODE_JSV_1=1:gpu:2:slot:",
+    },
+];
+
+/// What is accepted can be written out and read back, and what is not is told in one short line.
+fn assert_reads_back(sources: &[Source]) {
+    match Request::read(sources) {
+        Ok(request) => {
+            let again =
+                Request::read(&[Source::new("again", Syntax::Request, request.to_string())])
+                    .unwrap();
+            assert_eq!(
+                (again.mode, again.power, again.mps),
+                (request.mode, request.power, request.mps)
+            );
+            request.notices.iter().for_each(|notice| assert_harmless(notice));
+        }
+        Err(error) => assert_harmless(&error.to_string()),
+    }
+}
+
+fn assert_harmless(message: &str) {
+    assert!(message.len() < 400 && !message.contains(char::is_control), "{message:?}");
+}
+
+fn request(text: &str) {
+    let values = Key::ALL.map(Syntax::Values);
+    for syntax in [Syntax::Request, Syntax::FreeText, Syntax::Features].into_iter().chain(values) {
+        assert_reads_back(&[Source::new("here", syntax, text)]);
+    }
+    let mode = |text: String| {
+        Request::read(&[Source::new("", Syntax::FreeText, text)]).ok().map(|request| request.mode)
+    };
+    assert_eq!(mode(text.to_ascii_uppercase()), mode(text.to_ascii_lowercase()));
+    let _ = SlurmJob::parse(text);
+}
+
+fn gpu_list(text: &str) {
+    match GpuRef::parse_list(text) {
+        Ok(gpus) => {
+            assert!(gpus.len() <= 1024);
+            for gpu in gpus.into_iter().filter(|gpu| !matches!(gpu, GpuRef::MigInstance(_))) {
+                assert_eq!(GpuRef::parse_list(&gpu.label()).unwrap(), [gpu]);
+            }
+        }
+        Err(error) => assert_harmless(&error.to_string()),
+    }
+}
+
+fn select(text: &str) {
+    assert_eq!(select::split_unquoted(text, '+').join("+"), text);
+    assert_reads_back(&select::requests(&select::gpu_terms(text).unwrap_or_default()));
+}
+
+fn torque(text: &str) {
+    assert_reads_back(&torque::requests(Some(text), text).0);
+    let mut options = Options::default();
+    directives(text, "#PBS").unwrap_or_default().iter().for_each(|words| options.read(words));
+    assert_reads_back(&options.requests().unwrap_or_default());
+}
+
+fn jsv(text: &str) {
+    let mut conversation = Conversation::default();
+    for line in text.split('\n') {
+        match conversation.hear(line) {
+            Step::Start => drop(conversation.start()),
+            Step::Verify(job) => {
+                for (name, value) in
+                    [job.resources("l_hard"), job.context(), job.variables()].concat()
+                {
+                    assert!(!name.contains('\n') && !value.contains('\n'));
+                    let _ = value.parse::<Amount>();
+                }
+            }
+            Step::Listen | Step::Quit => {}
+        }
+    }
+    if let Some(description) = stamp::read(text, "1", "gpu", 2) {
+        assert_reads_back(&description.requests);
+    }
+}
+
+#[test]
+fn every_parser_holds_up_under_seeded_text() {
+    for Parser { name, check, pieces } in PARSERS {
+        let pieces: Vec<&str> = pieces.split('|').collect();
+        let corpus =
+            std::env::var_os("FUZZ_CORPUS").map(|folder| std::path::Path::new(&folder).join(name));
+        for (number, text) in crate::arbitrary::texts(&pieces, 12).enumerate() {
+            assert!(std::panic::catch_unwind(|| check(&text)).is_ok(), "{name}: {text:?}");
+            if let Some(folder) = corpus.as_ref().filter(|_| number < 300) {
+                std::fs::create_dir_all(folder).unwrap();
+                std::fs::write(folder.join(number.to_string()), text).unwrap();
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+#!/bin/bash
+# Shows that the model test can fail: it breaks a copy of the core in one way after another, and
+# the test must catch each.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+copy=$PWD/target/mutants/source
+export CARGO_TARGET_DIR=$PWD/target/mutants
+
+# mutant WHAT FILE SOUND_TEXT BROKEN_TEXT
+mutant() {
+    local file=$copy/$2 sound log=$CARGO_TARGET_DIR/log
+    sound=$(cat "$file")
+    [[ $sound == *"$3"* ]] || { echo "$2 no longer has: $3" >&2 && exit 1; }
+    echo "${sound/"$3"/"$4"}" >"$file"
+    cargo test --locked --manifest-path "$copy/Cargo.toml" --lib node::model >"$log" 2>&1 || true
+    echo "$sound" >"$file"
+    grep -q 'To repeat it' "$log" || { tail -20 "$log" && echo "NOT CAUGHT: $1" && exit 1; } >&2
+    echo "caught at $(grep -o 'MODEL_SEED=[0-9]*' "$log"): $1"
+}
+
+rm -rf "$copy"
+mkdir -p "$copy"
+cp -r Cargo.toml Cargo.lock src hooks packaging tests examples "$copy"
+
+mutant "a newcomer takes what it finds for the baseline" src/node/transaction.rs \
+    'baseline.clone().or(&part.before)' 'part.before.clone().or(baseline)'
+mutant "GPUs change before their records are written" src/node/hold.rs \
+    'self.write_ahead(&mut parts, &hold)?;' ''
+mutant "a late epilog releases whoever holds the GPU" src/node/release.rs \
+    'job.scheduler == scheduler && job.id == *id' 'job.scheduler == scheduler'
+mutant "a record is dropped though its restore failed" src/node/release.rs \
+    'if is_restored {' 'if true {'
+mutant "a record outlives a reboot" src/spool/record.rs \
+    'self.boot_id != boot_id' 'boot_id.is_empty()'
+mutant "a job lowers the cap of one that shares its GPU" src/setting/state.rs \
+    'power_milliwatts.max(' 'power_milliwatts.min('
+mutant "a pin takes effect under a job" src/spool/record.rs \
+    'holder.wants.mode.or(idle.mode)' 'holder.wants.mode'
