@@ -25,7 +25,7 @@ pub struct Usage {
     pub seconds: Option<f64>,
     pub energy_joules: Option<f64>,
     pub mean_watts: Option<f64>,
-    /// Why there is no energy: `shared`, `restarted`, `late` or `unsupported`.
+    /// Why there is no energy: `shared`, `restarted`, `not persistent`, `late` or `unsupported`.
     pub unmeasured: Option<String>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
@@ -91,11 +91,13 @@ impl Meter {
         }
     }
 
-    pub fn usage_until(&self, end: &Self) -> Usage {
+    pub fn usage_until(&self, end: &Self, is_persistent: bool) -> Usage {
         let rise = |start: Option<u64>, end: Option<u64>| end?.checked_sub(start?);
         let millijoules = match self.energy_millijoules.zip(end.energy_millijoules) {
             None => Err("unsupported"),
             Some(_) if self.shared => Err("shared"),
+            // The driver may have let go of the GPU, and the counter have passed its start again.
+            Some(_) if !is_persistent => Err("not persistent"),
             Some((start, end)) => end.checked_sub(start).ok_or("restarted"),
         };
         let milliseconds = end.unix_milliseconds.checked_sub(self.unix_milliseconds);

@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use crate::worker::Deadline;
 use crate::{patience, sys};
 
-const TIME_FOR_A_SIGNAL: Duration = Duration::from_secs(3);
+const TIME_TO_TIDY_UP: Duration = Duration::from_secs(3);
 const LARGEST_ENTRY: u64 = 16 * 1024 * 1024;
 
 pub struct Process {
@@ -103,9 +103,12 @@ fn field(status: &[u8], name: &str) -> Option<String> {
 /// Sends SIGTERM, and SIGKILL to those that stay. Returns those that outlive both.
 pub fn end(processes: &[Process], deadline: Deadline) -> Vec<&Process> {
     let mut left: Vec<&Process> = processes.iter().collect();
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+    // A killed process can take many seconds to give back its pinned memory.
+    for (signal, parts, most) in
+        [(Signal::SIGTERM, 5, TIME_TO_TIDY_UP), (Signal::SIGKILL, 2, Duration::MAX)]
+    {
         left.iter().for_each(|process| process.signal(signal));
-        patience::until(deadline.share(5, TIME_FOR_A_SIGNAL), || {
+        patience::until(deadline.share(parts, most), || {
             left.retain(|process| process.is_alive());
             left.is_empty()
         });

@@ -118,12 +118,13 @@ pub struct Departure {
     pub scheduler: String,
     pub job: JobId,
     pub owner: Option<String>,
-    pub usage: Usage,
+    /// `None` if an earlier run has reported it.
+    pub usage: Option<Usage>,
     pub is_restored: bool,
 }
 
 impl Departure {
-    pub fn of(record: &Record, holder: &Holder, usage: Usage, is_restored: bool) -> Self {
+    pub fn of(record: &Record, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
         let Holder { scheduler, job, owner, .. } = holder.clone();
         let (uuid, minor, pci) = (record.uuid.clone(), record.minor, record.pci);
         Self { uuid, minor, pci, scheduler, job, owner, usage, is_restored }

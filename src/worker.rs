@@ -11,7 +11,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -23,6 +23,9 @@ use crate::sys;
 
 /// Of the time limit, this much is kept for reporting.
 const RESERVE: Duration = Duration::from_millis(200);
+
+/// How long a child with a full pipe may have to wait.
+const NAP: Duration = Duration::from_millis(10);
 
 /// The pipe to the parent. Set only in the child.
 static PARENT: OnceLock<Mutex<PipeWriter>> = OnceLock::new();
@@ -114,20 +117,18 @@ pub fn run<R, E: Serialize + DeserializeOwned>(
 
 /// Reads until the child closes the pipe or time runs out.
 fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
+    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     let mut received = Vec::new();
-    let mut buffer = [0; 4096];
-    while !deadline.time_left().is_zero() {
-        let timeout = PollTimeout::try_from(deadline.time_left()).unwrap_or(PollTimeout::MAX);
-        match poll(&mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)], timeout) {
-            Ok(0) | Err(Errno::EINTR) => continue,
-            ready => ready?,
-        };
-        match reader.read(&mut buffer)? {
-            0 => break,
-            length => received.extend_from_slice(&buffer[..length]),
+    loop {
+        // Only the pipe's closing wakes this process. Waking for each message would slow the child.
+        let nap = PollTimeout::try_from(deadline.time_left().min(NAP)).unwrap_or(PollTimeout::ZERO);
+        let _ = poll(&mut [PollFd::new(reader.as_fd(), PollFlags::empty())], nap);
+        match reader.read_to_end(&mut received) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            Err(_) if !deadline.time_left().is_zero() => {}
+            _ => return Ok(received),
         }
     }
-    Ok(received)
 }
 
 /// How the child ended, or `StillAlive` if it had to be killed. That is never waited for.

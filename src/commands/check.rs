@@ -56,10 +56,15 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
     let mut found = problems(&survey, expected);
 
     // A false alarm would take the node out of service, so it has to be seen twice, at rest.
-    found.retain(|problem| !problem.may_pass.as_ref().is_some_and(|gpu| site.spool.is_locked(gpu)));
+    found.retain(|problem| {
+        !problem.may_pass.as_ref().is_some_and(|gpu| site.spool.is_in_use(gpu, site.config.timeout))
+    });
     if found.iter().any(|problem| problem.may_pass.is_some()) && !survey.has_bad_driver {
-        let again = problems(&Survey::take(&site, true), expected);
-        found.retain(|problem| problem.may_pass.is_none() || again.contains(problem));
+        let second = Survey::take(&site, true);
+        let again = problems(&second, expected);
+        found.retain(|problem| {
+            problem.may_pass.is_none() || second.has_bad_driver || again.contains(problem)
+        });
     }
     found.sort_by_key(|problem| std::cmp::Reverse(problem.level));
     let Some(gravest) = found.first() else {
@@ -149,6 +154,11 @@ fn problems_of(row: &Row, survey: &Survey) -> Vec<Problem> {
                 Level::Warning,
                 format!("job {job} is gone but holds {gpu}, so run gpumode recover"),
             ));
+        } else if holder.ended && row.state == Condition::Mig {
+            let text = format!(
+                "{gpu} went into MIG mode under job {job}, so run gpumode recover once it is out of it"
+            );
+            problems.push(passing(Level::Warning, text));
         } else if holder.ended {
             problems.push(passing(
                 Level::Critical,

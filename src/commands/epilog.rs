@@ -37,8 +37,10 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
 
 /// What the job's GPUs used, in one line. `None` if it had none.
 pub fn energy_summary(report: &Report) -> Option<String> {
-    let usage =
-        report.departures().map(|departure| departure.usage.clone()).reduce(Usage::beside)?;
+    let usage = report
+        .departures()
+        .filter_map(|departure| departure.usage.clone())
+        .reduce(Usage::beside)?;
     let gpus = text::counted(report.departures().count(), "GPU");
     Some(format!("{gpus} for {:.0} s: {usage}", usage.seconds?))
 }

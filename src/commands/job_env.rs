@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use super::FAILURE;
 use crate::environment::Environment;
 use crate::job::JobId;
 use crate::mps::PIPE_VARIABLE;
@@ -29,7 +30,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
-    let variables = variables(&site.spool.held_by(|holder| holder.job == args.job), environment);
+    let held = site.spool.held_by(|holder| holder.job == args.job);
+    let Ok(variables) = variables(&held, environment).map_err(output::complain) else {
+        return FAILURE;
+    };
     if args.json {
         output::print(serde_json::to_string(&variables).unwrap_or_default());
         return 0;
@@ -40,33 +44,52 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
     0
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("this task runs without MPS: no one daemon serves all of its GPUs")]
+pub struct NotServed;
+
 /// A client numbers GPUs within its daemon's set, so the node's numbers would be the wrong ones,
 /// or none. UUIDs mean the same to both.
 pub fn variables(
     held: &[(Record, Holder)],
     environment: &Environment,
-) -> BTreeMap<&'static str, String> {
-    let Some(daemon) = held.iter().find_map(|(_, holder)| holder.wants.mps.as_ref()) else {
-        return BTreeMap::new();
+) -> Result<BTreeMap<&'static str, String>, NotServed> {
+    if held.iter().all(|(_, holder)| holder.wants.mps.is_none()) {
+        return Ok(BTreeMap::new());
+    }
+    let own = own_gpus(held, environment).ok_or(NotServed)?;
+    let mut daemons: Vec<_> = own.iter().map(|(_, holder)| holder.wants.mps.as_ref()).collect();
+    daemons.dedup();
+    let daemon = match daemons[..] {
+        [] | [None] => return Ok(BTreeMap::new()),
+        [Some(daemon)] => daemon,
+        _ => return Err(NotServed),
     };
-    let served =
-        daemon.gpus.iter().filter_map(|uuid| held.iter().find(|(record, _)| record.uuid == *uuid));
-    let reachable: Vec<_> =
-        served.filter(|(record, _)| !record.minor.is_some_and(is_barred)).collect();
+    let uuids: Vec<&str> = own.iter().map(|(record, _)| record.uuid.as_str()).collect();
+    let pipe = daemon.pipe_folder().to_string_lossy().into_owned();
+    Ok(BTreeMap::from([(PIPE_VARIABLE, pipe), (VISIBLE, uuids.join(","))]))
+}
 
-    // A task may have been bound to some of the job's GPUs, and stays so.
+/// A task may have been bound to some of the job's GPUs, and stays so.
+fn own_gpus<'h>(
+    held: &'h [(Record, Holder)],
+    environment: &Environment,
+) -> Option<Vec<&'h (Record, Holder)>> {
+    let mut reachable: Vec<_> =
+        held.iter().filter(|(record, _)| !record.minor.is_some_and(is_barred)).collect();
+    reachable.sort_by_key(|(_, holder)| holder.number);
+    let Some(list) = environment.text(VISIBLE) else { return Some(reachable) };
     let is_renumbered = (0..=u32::from(u8::MAX)).any(is_barred);
     let find = |name: &str| match name.parse::<u32>() {
         Ok(place) if is_renumbered => reachable.get(place as usize).copied(),
         Ok(number) => reachable.iter().copied().find(|(_, holder)| holder.number == Some(number)),
         Err(_) => reachable.iter().copied().find(|(record, _)| record.uuid.as_str() == name),
     };
-    let own =
-        environment.text(VISIBLE).and_then(|list| text::split_list(&list).map(find).collect());
-    let uuids: Vec<&str> =
-        own.unwrap_or(reachable).into_iter().map(|(record, _)| record.uuid.as_str()).collect();
-    let pipe = daemon.pipe_folder().to_string_lossy().into_owned();
-    BTreeMap::from([(PIPE_VARIABLE, pipe), (VISIBLE, uuids.join(","))])
+    let bound: Option<Vec<_>> = text::split_list(&list).map(find).collect();
+    // Only Slurm's numbers are on record, and only Slurm binds tasks.
+    bound.or_else(|| {
+        reachable.iter().all(|(_, holder)| holder.number.is_none()).then_some(reachable)
+    })
 }
 
 /// By a device cgroup, within which the GPUs count from 0.

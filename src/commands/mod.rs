@@ -71,7 +71,7 @@ fn exit_status(report: &Report) -> u8 {
 fn print_changes(report: &Report, dry_run: bool) {
     let changes = report.changes();
     if changes.is_empty() {
-        if report.outcome() == Outcome::Done {
+        if report.outcome() == Outcome::Done && report.all_messages().is_empty() {
             output::print("Nothing to do.");
         }
         return;

@@ -54,7 +54,7 @@ impl<'s> Prolog<'_, 's> {
             self.send(Event::Notice(notice.clone()));
         }
         if let Err(Failure(event)) = self.hold(&claim, &claim.gpus, &grant) {
-            self.send(event);
+            self.send(*event);
             self.hold_those_that_answer(&claim);
         }
         Ok(())
@@ -131,16 +131,16 @@ impl<'s> Prolog<'_, 's> {
         let daemon = self.daemon(grant, &chosen, shared)?;
         if !self.node.dry_run {
             self.export(&chosen, &instances, daemon.as_ref())
-                .map_err(|error| Failure(Event::fault(error)))?;
+                .map_err(|error| Failure::from(Event::fault(error)))?;
         }
-        let reserves = matches!(gpus, Gpus::AnyFree { .. });
+
         let runs_regardless = self.site.config.on_fault == OnFault::Continue;
         let terms = Terms {
             order: Order { grant, daemon: daemon.as_ref() },
             shared,
             keeps_mode: claim.mode_is_preset,
-            reserves,
-            outlasts_faults: (reserves && runs_regardless) || self.must_undo_preset(claim),
+            reserves: matches!(gpus, Gpus::AnyFree { .. }),
+            outlasts_faults: runs_regardless || self.must_undo_preset(claim),
         };
         Ok(self.node.hold(self.job, &terms, chosen)?)
     }
@@ -155,7 +155,7 @@ impl<'s> Prolog<'_, 's> {
             return Ok(None);
         }
         let refuse =
-            |why: &dyn Display| Failure(Event::refusal(format!("cannot start MPS: {why}")));
+            |why: &dyn Display| Failure::from(Event::refusal(format!("cannot start MPS: {why}")));
         if shared {
             return Err(refuse(
                 &"it needs the GPUs to itself, and this node lets jobs share them \
@@ -189,11 +189,17 @@ impl<'s> Prolog<'_, 's> {
 }
 
 /// A refusal, a shortage or a fault.
-struct Failure(Event);
+struct Failure(Box<Event>);
+
+impl From<Event> for Failure {
+    fn from(event: Event) -> Self {
+        Self(Box::new(event))
+    }
+}
 
 impl From<NodeError> for Failure {
     fn from(error: NodeError) -> Self {
-        Self(error.into())
+        Event::from(error).into()
     }
 }
 

@@ -55,8 +55,8 @@ enum Moment {
 
 pub fn run(args: &Args, site: &Site) -> u8 {
     // A step that asked for nothing must not fail over this.
-    let fault =
-        if args.mode.is_none() || site.config.on_fault == OnFault::Continue { 0 } else { FAULT };
+    let asks_nothing = args.moment == Moment::Start && args.mode.is_none();
+    let fault = if asks_nothing || site.config.on_fault == OnFault::Continue { 0 } else { FAULT };
     sys::exit_after(site.config.timeout, fault);
 
     let mut job = Job::new(Kind::Slurm.name(), args.job.clone());

@@ -47,7 +47,8 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     }
     let held =
         site.spool.held_by(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
-    if environment.number("SLURM_LOCALID").unwrap_or(0) == 0 {
+    let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
+    if is_first {
         notes.iter().flat_map(|note| &note.tidings.notices).for_each(|notice| tell(notice));
         if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), environment) {
             tell(&notice);
@@ -65,8 +66,18 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
             }
         }
     }
-    for (name, value) in job_env::variables(&held, environment) {
-        output::print(format!("export {name}={value}"));
+    match job_env::variables(&held, environment) {
+        Ok(variables) => variables
+            .iter()
+            .for_each(|(name, value)| output::print(format!("export {name}={value}"))),
+        Err(error) if is_first => tell(&error.to_string()),
+        Err(_) => {}
+    }
+    let mut daemons = held.iter().filter_map(|(_, holder)| holder.wants.mps.as_ref());
+    if is_first && daemons.next().is_some_and(|daemon| !daemon.answers(site.deadline)) {
+        tell(
+            "the job's MPS daemon does not answer, so only one process at a time can use each GPU",
+        );
     }
     Some(false)
 }

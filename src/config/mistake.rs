@@ -24,7 +24,7 @@ pub fn explain(file: &str, error: &toml::de::Error) -> String {
 }
 
 /// Looks in every table, since a good key in the wrong table is a common slip. Of equals, the one
-/// in the table that the file opened last wins.
+/// in the table that the file opened last wins, and then the one in none.
 fn nearest(key: &str, before: &str, error: &toml::de::Error) -> String {
     let mut known = known_keys();
     // The keys of a table that lies deeper.
@@ -36,7 +36,7 @@ fn nearest(key: &str, before: &str, error: &toml::de::Error) -> String {
     let key = key.to_lowercase();
     let merit = |known: &str| {
         let (table, name) = known.rsplit_once('.').unwrap_or(("", known));
-        (strsim::jaro_winkler(name, &key), before.rfind(&format!("[{table}")))
+        (strsim::jaro_winkler(name, &key), before.rfind(&format!("[{table}")), table.is_empty())
     };
     let best =
         known.into_iter().max_by(|a, b| merit(a).partial_cmp(&merit(b)).unwrap_or(Ordering::Equal));

@@ -107,6 +107,8 @@ pub enum DriverError {
     NoPermission,
     #[error("the GPU is lost (it has fallen off the bus, or needs a reset)")]
     Lost,
+    #[error("the driver does not accept that value")]
+    BadValue,
     #[error("no such GPU on this node")]
     NotFound,
     #[error("{0}")]

@@ -156,6 +156,7 @@ impl From<NvmlError> for DriverError {
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_)
             | NvmlError::UnexpectedVariant(DEPRECATED) => Self::NotSupported,
+            NvmlError::InvalidArg => Self::BadValue,
             NvmlError::NoPermission => Self::NoPermission,
             NvmlError::GpuLost | NvmlError::ResetRequired => Self::Lost,
             NvmlError::NotFound | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => Self::NotFound,

@@ -139,7 +139,7 @@ impl Run<'_> {
             gpu: Some(left.uuid.clone()),
             minor: left.minor,
             pci: left.pci,
-            usage: Some(left.usage.clone()),
+            usage: left.usage.clone(),
             ..entry
         }
     }

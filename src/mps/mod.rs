@@ -117,9 +117,16 @@ impl Daemon {
             let said = files::read_text(&self.folder.join(folder::SAID), 64 * 1024);
             return Err(MpsError::Failed { status, said: said.unwrap_or_default() });
         }
-        let answers =
-            || self.tell("get_server_list\n", time / 4).is_ok_and(|status| status.success());
-        if patience::until(time / 2, answers) { Ok(()) } else { Err(MpsError::Silent) }
+        if patience::until(time / 2, || self.answers(deadline)) {
+            Ok(())
+        } else {
+            Err(MpsError::Silent)
+        }
+    }
+
+    pub fn answers(&self, deadline: Deadline) -> bool {
+        self.tell("get_server_list\n", deadline.share(8, QUIT_TIME))
+            .is_ok_and(|status| status.success())
     }
 
     /// Asks it to quit, ends whatever of it is left, and removes its folder.

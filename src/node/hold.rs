@@ -2,7 +2,7 @@
 
 use super::choose::Chosen;
 use super::transaction::{Part, Transaction};
-use super::{Node, NodeError, is_lack};
+use super::{Node, NodeError};
 use crate::job::Job;
 use crate::meter::{Meter, Usage};
 use crate::report::{Departure, Event};
@@ -51,13 +51,16 @@ impl Hold<'_> {
         let mut wants = State::default();
         for setting in setting::ALL {
             match setting.wish(&mut part.subject, &self.terms.order, &mut wants) {
-                Err(why) if is_lack(&why) => self.lacking(setting.key(), why)?,
-                wished => wished?,
+                Ok(warning) => {
+                    warning.into_iter().for_each(|warning| self.mention(setting.key(), warning))
+                }
+                Err(error) => self.excuse(setting.key(), error)?,
             }
         }
         let meter = Some(Meter::read(part.subject.gpu()?));
-        let holder = Holder { number, meter, ..Holder::new(self.job, wants) };
-        part.subject.record.admit(holder, self.terms.shared);
+        let holder =
+            Holder { number, meter, shares: self.terms.shared, ..Holder::new(self.job, wants) };
+        part.subject.record.admit(holder);
         refuse_shared_mps(&part.subject.record)?;
         self.node.take_stock(part, self)?;
         if let Some(own) = part.subject.record.holders.last_mut().filter(|_| self.terms.keeps_mode)
@@ -67,12 +70,24 @@ impl Hold<'_> {
         Ok(())
     }
 
+    fn mention(&self, key: Key, what: impl ToString) {
+        self.node.send(Event::skipped(what, self.terms.order.grant.request.has(key)));
+    }
+
     /// Drops the jobs that this one has taken the GPU from, and says what there is to say.
     fn conclude(&self, part: &Part) -> Result<(), NodeError> {
         let (node, record) = (self.node, &part.subject.record);
         for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
             node.send(Event::Remark(format!("job {} still held {}", holder.job, record.uuid)));
-            node.send(Event::Left(Departure::of(record, holder, Usage::late(), true)));
+            let mut earlier = part.record_before.iter().flat_map(|record| &record.holders);
+            let is_known =
+                earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_seen_off());
+            node.send(Event::Left(Departure::of(
+                record,
+                holder,
+                (!is_known).then(Usage::late),
+                true,
+            )));
         }
         if let Some(own) = record.holders.last() {
             let notices = record.overrulings(own, &own.wants, node.config.idle_mode);
@@ -90,8 +105,16 @@ impl Hold<'_> {
 }
 
 impl Transaction for Hold<'_> {
-    fn lacking(&self, key: Key, why: SettingError) -> Result<(), NodeError> {
-        self.node.send(Event::skipped(why, self.terms.order.grant.request.has(key)));
+    fn excuse(&self, key: Key, error: SettingError) -> Result<(), NodeError> {
+        // A user must not be able to drain a node by choosing a number that its cards dislike.
+        let is_users_number = key == Key::Power && self.terms.order.grant.request.has(key);
+        match error {
+            error if error.is_lack() => self.mention(key, error),
+            error if error.is_rejection() && is_users_number => {
+                return Err(SettingError::Refused(error.to_string()).into());
+            }
+            error => return Err(error.into()),
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use super::choose::Chosen;
 use super::transaction::{Part, Transaction};
-use super::{Node, NodeError, in_mig_mode, is_lack};
+use super::{Node, NodeError, in_mig_mode};
 use crate::gpu::Inventory;
 use crate::mode::Mode;
 use crate::parallel;
@@ -15,8 +15,8 @@ struct Pin;
 
 impl Transaction for Pin {
     /// An operator who names a GPU wants to know that it did not change.
-    fn lacking(&self, _: Key, why: SettingError) -> Result<(), NodeError> {
-        Err(why.into())
+    fn excuse(&self, _: Key, error: SettingError) -> Result<(), NodeError> {
+        Err(error.into())
     }
 
     fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError> {
@@ -96,7 +96,7 @@ impl<'a> Node<'a> {
         let mut now = State::default();
         for setting in setting::ALL {
             match setting.read(&mut subject, &mut now) {
-                Err(why) if is_lack(&why) => {}
+                Err(why) if why.is_lack() => {}
                 read => read?,
             }
         }

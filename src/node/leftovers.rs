@@ -104,18 +104,28 @@ impl Node<'_> {
         // An id may have passed to another process before it was opened. Now it no longer can.
         let still_listed = list();
         let record = &subject.record;
-        let users_of_gpu = self.users(record, absent);
+        let users_of_gpu = self.users(record, record, absent);
         processes.retain(|process| {
             still_listed.contains(&process.pid)
                 && !users_of_gpu.contains(&Some(process.uid))
                 && !self.is_exempt(process)
         });
-        let users_of_node = self.users_of_node(absent);
+        let users_of_node = self.users_of_node(record, absent);
+        // A job may be running here without a holder: one from before gpumode, for instance.
+        let is_shared = record.holders.iter().any(|holder| holder.shares);
+        let leavers: Vec<_> = record
+            .holders
+            .iter()
+            .filter(|holder| holder.ended)
+            .map(|holder| self.owner(holder))
+            .collect();
         let judge = |process: Process| {
             let spared = if process.uid < self.config.first_user_uid || process.uid == NOBODY {
                 Some("it is a system account's")
             } else if users_of_node.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
                 Some("it may belong to a job that is running on this node")
+            } else if is_shared && !leavers.contains(&Some(process.uid)) {
+                Some("the GPU is shared, and no job of that user has just left it")
             } else if !has_device_open(&process, record) {
                 Some("it does not have the GPU open, so its id may once have been another's")
             } else {
@@ -126,23 +136,32 @@ impl Node<'_> {
         processes.into_iter().map(judge).collect()
     }
 
-    /// The owners of a GPU's jobs. `None` could be anyone.
-    fn users(&self, record: &Record, absent: Option<&Job>) -> Vec<Option<u32>> {
-        let uid = |holder: &Holder| {
-            holder.uid.or_else(|| accounts::uid_of(holder.owner.as_deref()?, self.deadline))
+    /// `None` could be anyone.
+    fn owner(&self, holder: &Holder) -> Option<u32> {
+        holder.uid.or_else(|| accounts::uid_of(holder.owner.as_deref()?, self.deadline))
+    }
+
+    /// The owners of the jobs that hold a GPU, but for those that `here` shows to be over.
+    fn users(&self, record: &Record, here: &Record, absent: Option<&Job>) -> Vec<Option<u32>> {
+        let is_over = |holder: &Holder| {
+            let mut own = here.holders.iter().filter(|other| other.is_same_job(holder)).peekable();
+            absent.is_some_and(|job| holder.is(job))
+                || (own.peek().is_some() && own.all(|own| own.ended))
         };
         record
             .live_holders()
-            .filter(|holder| absent.is_none_or(|job| !holder.is(job)))
-            .map(uid)
+            .filter(|holder| !is_over(holder))
+            .map(|holder| self.owner(holder))
             .collect()
     }
 
     /// Without device cgroups, a job on one GPU often leaves a stray context on another.
-    fn users_of_node(&self, absent: Option<&Job>) -> Vec<Option<u32>> {
+    fn users_of_node(&self, here: &Record, absent: Option<&Job>) -> Vec<Option<u32>> {
         let Ok(uuids) = self.records.list() else { return vec![None] };
         let users = |uuid| match self.records.peek(uuid) {
-            Ok(record) => record.map(|record| self.users(&record, absent)).unwrap_or_default(),
+            Ok(record) => {
+                record.map(|record| self.users(&record, here, absent)).unwrap_or_default()
+            }
             Err(_) => vec![None],
         };
         uuids.iter().flat_map(users).collect()

@@ -60,6 +60,12 @@ pub struct Node<'a> {
     pub events: &'a (dyn Fn(Event) + Sync),
 }
 
+struct Restored {
+    errors: Vec<SettingError>,
+    /// Settings that the card turned out not to have, with no harm done.
+    lacks: Vec<SettingError>,
+}
+
 impl<'a> Node<'a> {
     pub fn send(&self, event: impl Into<Event>) {
         (self.events)(event.into());
@@ -90,41 +96,39 @@ impl<'a> Node<'a> {
 
     /// Takes the GPU from whatever state it is in to `target`. One setting's failure does not
     /// keep the others from being tried.
-    fn restore(&self, subject: &mut Subject, target: &State, undoes: bool) -> Vec<SettingError> {
+    fn restore(&self, subject: &mut Subject, target: &State, undoes: bool) -> Restored {
         let (mut before, mut now) = (State::default(), State::default());
-        let mut errors = Vec::new();
+        let (mut errors, mut lacks) = (Vec::new(), Vec::new());
         for setting in setting::ALL.into_iter().rev() {
             let restored = setting.read(subject, &mut now).and_then(|()| {
                 before = std::mem::take(&mut before).or(&now);
                 if self.dry_run { Ok(()) } else { setting.restore(subject, &mut now, target) }
             });
-            let key = setting.key();
-            // One that the card will not take is no loss while the card is as it was found.
-            let is_as_found = now.has_same(key, &subject.record.baseline);
-            errors.extend(restored.err().filter(|error| !(is_lack(error) && is_as_found)));
+            match restored {
+                Err(lack) if subject.forget_if_lacking(setting.key(), &lack, &now) => {
+                    lacks.push(lack)
+                }
+                restored => errors.extend(restored.err()),
+            }
         }
         let after = if self.dry_run { target.clone() } else { now };
         if before != after || (errors.is_empty() && !undoes) {
             self.send(Event::Settled(Change::of(&subject.record, before, after, undoes)));
         }
-        errors
+        Restored { errors, lacks }
     }
 
     /// Reports each error, and says whether there was none.
     fn report_all(&self, errors: Vec<SettingError>) -> bool {
         let is_clean = errors.is_empty();
         for error in errors {
-            match is_lack(&error) {
+            match error.is_lack() {
                 true => self.send(Event::Remark(format!("{error}; its record is kept"))),
                 false => self.send(Event::fault(error)),
             }
         }
         is_clean
     }
-}
-
-fn is_lack(error: &SettingError) -> bool {
-    matches!(error, SettingError::Lacking { .. })
 }
 
 pub fn in_mig_mode(gpu: GpuUuid) -> SettingError {

@@ -129,7 +129,7 @@ impl Node<'_> {
     /// Says whether the GPU is now in its target state.
     pub(super) fn put_back(&self, subject: &mut Subject) -> bool {
         let target = self.target(subject);
-        let mut errors = self.restore(subject, &target, false);
+        let mut errors = self.restore(subject, &target, false).errors;
         // MIG mode would explain any error, and is no fault of the node.
         if !errors.is_empty()
             && subject.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false))
@@ -141,14 +141,19 @@ impl Node<'_> {
 
     /// Reports each job that has left, with what it used. Only its own epilog can know that.
     fn see_off(&self, subject: &mut Subject, found: &Record, is_epilog: bool, is_restored: bool) {
-        let now = is_epilog.then(|| subject.gpu().ok().map(|gpu| Meter::read(gpu))).flatten();
+        let gpu = is_epilog.then(|| subject.gpu().ok()).flatten();
+        let now = gpu.as_ref().map(|gpu| Meter::read(gpu));
+        let persistence = gpu
+            .and_then(|gpu| gpu.read("persistence mode", |device| device.is_persistent()).ok()?);
+        let is_persistent = persistence != Some(false);
         let record = &subject.record;
         for (holder, earlier) in
             record.holders.iter().zip(&found.holders).filter(|(holder, _)| holder.ended)
         {
             let usage = match holder.meter.as_ref().zip(now.as_ref()) {
-                Some((start, end)) if !earlier.ended => start.usage_until(end),
-                _ => Usage::late(),
+                _ if earlier.was_seen_off() => None,
+                Some((start, end)) if !earlier.ended => Some(start.usage_until(end, is_persistent)),
+                _ => Some(Usage::late()),
             };
             self.send(Event::Left(Departure::of(record, holder, usage, is_restored)));
         }

@@ -1,6 +1,6 @@
 //! A job's steps, each of which may want a mode of its own while it runs.
 
-use super::{Node, NodeError};
+use super::{Node, NodeError, Restored};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
 use crate::mode::Mode;
@@ -36,12 +36,22 @@ impl<'a> Node<'a> {
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(true) };
         let earlier = self.target(&subject);
         // A signal for the step may have cut the first try short.
-        let is_retry = subject.record.holders[own].steps.insert(step, mode).is_some();
+        let holder = &mut subject.record.holders[own];
+        let is_in_doubt = holder.steps.insert(step, mode).is_some() || holder.is_unsettled;
         slot.store(Some(&subject.record))?;
         let (record, wanted) = (&subject.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
         notices.into_iter().for_each(|notice| self.send(Event::Overruled(notice)));
-        Ok((self.target(&subject) == earlier && !is_retry) || self.put_back(&mut subject))
+        let target = self.target(&subject);
+        if target == earlier && !is_in_doubt {
+            return Ok(true);
+        }
+        let Restored { errors, lacks } = self.restore(&mut subject, &target, false);
+        if !lacks.is_empty() {
+            slot.store(Some(&subject.record))?;
+        }
+        lacks.iter().for_each(|lack| self.send(Event::skipped(lack, mode.is_some())));
+        Ok(self.report_all(errors))
     }
 
     /// The step leaves the record last, so that a second try still finds it.
@@ -50,8 +60,8 @@ impl<'a> Node<'a> {
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(()) };
         let earlier = self.target(&subject);
         if subject.record.holders[own].steps.remove(&step).is_some() {
-            if self.target(&subject) != earlier {
-                self.put_back(&mut subject);
+            if self.target(&subject) != earlier || subject.record.holders[own].is_unsettled {
+                subject.record.holders[own].is_unsettled = !self.put_back(&mut subject);
             }
             slot.store(Some(&subject.record))?;
         }

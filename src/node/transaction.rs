@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread::{self, Builder, Scope};
 use std::time::Instant;
 
-use super::{Node, NodeError, is_lack};
+use super::{Node, NodeError};
 use crate::gpu::Gpu;
 use crate::report::{Change, Event};
 use crate::request::Key;
@@ -22,8 +22,8 @@ pub struct Part<'a> {
 
 /// What differs between a job's hold and an operator's pin.
 pub trait Transaction: Sync {
-    /// The card has no such setting. An error fails the whole transaction.
-    fn lacking(&self, key: Key, why: SettingError) -> Result<(), NodeError>;
+    /// A setting went wrong on one GPU. Unless this excuses it, the whole transaction fails.
+    fn excuse(&self, key: Key, error: SettingError) -> Result<(), NodeError>;
     /// The last chance to fail, once every GPU has its own settings.
     fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError>;
     /// The record to leave after a rollback, which `is_undone` unless the driver failed again.
@@ -53,10 +53,8 @@ impl<'a> Node<'a> {
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         for setting in setting::ALL {
-            match setting.read(&mut part.subject, &mut part.before) {
-                Err(why) if is_lack(&why) => transaction.lacking(setting.key(), why)?,
-                read => read?,
-            }
+            let read = setting.read(&mut part.subject, &mut part.before);
+            read.or_else(|error| transaction.excuse(setting.key(), error))?;
         }
         part.now = part.before.clone();
         let baseline = &mut part.subject.record.baseline;
@@ -129,16 +127,10 @@ impl<'a> Node<'a> {
         if part.now != earlier {
             self.report(part);
         }
-        match applied {
-            Err(why) if is_lack(&why) => {
-                let (key, baseline) = (setting.key(), &mut part.subject.record.baseline);
-                if part.now.has_same(key, baseline) {
-                    *baseline = baseline.clone().without(key);
-                }
-                transaction.lacking(key, why)
-            }
-            applied => Ok(applied?),
-        }
+        applied.or_else(|error| {
+            part.subject.forget_if_lacking(setting.key(), &error, &part.now);
+            transaction.excuse(setting.key(), error)
+        })
     }
 
     fn report(&self, part: &Part) {
@@ -147,7 +139,7 @@ impl<'a> Node<'a> {
     }
 
     fn roll_back(&self, mut part: Part, transaction: &dyn Transaction) {
-        let errors = self.restore(&mut part.subject, &part.before, true);
+        let errors = self.restore(&mut part.subject, &part.before, true).errors;
         self.abandon(&part, transaction, self.report_all(errors));
     }
 

@@ -7,7 +7,7 @@ mod state;
 
 pub use state::{State, label};
 
-use crate::gpu::{Gpu, GpuError, GpuUuid, Machine};
+use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid, Machine};
 use crate::mps::{Daemon, MpsError};
 use crate::policy::Grant;
 use crate::request::Key;
@@ -21,13 +21,13 @@ pub const ALL: [&dyn Setting; 3] = [&mode::ComputeMode, &power::PowerCap, &mps::
 pub trait Setting: Sync {
     fn key(&self) -> Key;
 
-    /// Turns what the policy granted into a value for this card.
+    /// Turns what the policy granted into a value for this card, and returns any warning about it.
     fn wish(
         &self,
         subject: &mut Subject,
         order: &Order,
         wants: &mut State,
-    ) -> Result<(), SettingError>;
+    ) -> Result<Option<String>, SettingError>;
 
     /// Notes what the GPU has now, if its record has any use for that.
     fn read(&self, subject: &mut Subject, now: &mut State) -> Result<(), SettingError>;
@@ -78,6 +78,22 @@ pub enum SettingError {
     Refused(String),
 }
 
+impl SettingError {
+    pub fn is_lack(&self) -> bool {
+        matches!(self, Self::Lacking { .. })
+    }
+
+    /// The driver works, and will not have this value.
+    pub fn is_rejection(&self) -> bool {
+        use DriverError::{BadValue, NoPermission};
+        matches!(
+            self,
+            Self::DidNotTake { .. }
+                | Self::Gpu(GpuError::Write { cause: BadValue | NoPermission, .. })
+        )
+    }
+}
+
 /// A GPU and its record. The GPU is opened only if something needs it.
 pub struct Subject<'m> {
     pub record: Record,
@@ -104,6 +120,17 @@ impl<'m> Subject<'m> {
         // Records of format 1 lack it.
         self.record.minor = gpu.minor;
         Ok(self.gpu.insert(gpu))
+    }
+
+    /// A setting that the card will not take is no loss while the card is as it was found, and
+    /// is then left alone. Says whether that is so.
+    pub fn forget_if_lacking(&mut self, key: Key, error: &SettingError, now: &State) -> bool {
+        let baseline = &mut self.record.baseline;
+        let is_no_loss = error.is_lack() && now.has_same(key, baseline);
+        if is_no_loss {
+            *baseline = baseline.clone().without(key);
+        }
+        is_no_loss
     }
 
     fn lacks(&self, what: &'static str) -> SettingError {

@@ -13,9 +13,14 @@ impl Setting for ComputeMode {
         Key::Mode
     }
 
-    fn wish(&self, _: &mut Subject, order: &Order, wants: &mut State) -> Result<(), SettingError> {
+    fn wish(
+        &self,
+        _: &mut Subject,
+        order: &Order,
+        wants: &mut State,
+    ) -> Result<Option<String>, SettingError> {
         wants.mode = order.grant.mode;
-        Ok(())
+        Ok(None)
     }
 
     /// Always, since even a job that asks for nothing may find or leave another mode.

@@ -10,9 +10,14 @@ impl Setting for Mps {
         Key::Mps
     }
 
-    fn wish(&self, _: &mut Subject, order: &Order, wants: &mut State) -> Result<(), SettingError> {
+    fn wish(
+        &self,
+        _: &mut Subject,
+        order: &Order,
+        wants: &mut State,
+    ) -> Result<Option<String>, SettingError> {
         wants.mps = order.daemon.cloned();
-        Ok(())
+        Ok(None)
     }
 
     fn read(&self, subject: &mut Subject, now: &mut State) -> Result<(), SettingError> {

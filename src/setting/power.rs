@@ -1,6 +1,8 @@
 //! The power cap.
 
 use super::{Order, Setting, SettingError, State, Subject};
+use crate::gpu::{GpuUuid, PowerRange};
+use crate::policy::Watts;
 use crate::request::Key;
 
 const WHAT: &str = "a power cap";
@@ -17,32 +19,20 @@ impl Setting for PowerCap {
         subject: &mut Subject,
         order: &Order,
         wants: &mut State,
-    ) -> Result<(), SettingError> {
-        let Some(cap) = order.grant.power else { return Ok(()) };
+    ) -> Result<Option<String>, SettingError> {
+        let Some(cap) = order.grant.power else { return Ok(None) };
         let card = subject.gpu()?.read("power range", |device| device.power_range())?;
         let card = card.ok_or_else(|| subject.lacks(WHAT))?;
-        let wanted = cap.milliwatts(card.default);
-        let Some(site) = order.grant.power_watts else {
+        let (wanted, gpu) = (cap.milliwatts(card.default), subject.gpu()?);
+        wants.power_milliwatts = Some(match order.grant.power_watts {
+            Some(site) => check_range(wanted / 1000, site, card, &gpu.uuid).map(|()| wanted)?,
             // A site's default serves cards of every size, and must cost no user their job.
-            wants.power_milliwatts = Some(wanted.max(card.least).min(card.most));
-            return Ok(());
-        };
-        let (card_least, card_most) = (card.least.div_ceil(1000), card.most / 1000);
-        let (least, most) = (site.least.max(card_least), site.most.min(card_most));
-        let watts = wanted / 1000;
-        if !(least..=most).contains(&watts) {
-            let accepted = match least <= most {
-                true => format!("gpu_power may be {least} to {most} W"),
-                false => "no cap suits both".to_owned(),
-            };
-            return Err(SettingError::Refused(format!(
-                "a power cap of {watts} W is out of range: the site allows {} to {} W, and {} \
-                 takes {card_least} to {card_most} W; {accepted}",
-                site.least, site.most, subject.record.uuid
-            )));
-        }
-        wants.power_milliwatts = Some(wanted);
-        Ok(())
+            None => wanted.max(card.least).min(card.most),
+        });
+        let is_persistent = gpu.read("persistence mode", |device| device.is_persistent())?;
+        Ok((is_persistent == Some(false)).then(|| {
+            format!("the power cap of {} may not last, since its persistence mode is off", gpu.uuid)
+        }))
     }
 
     /// Only once a job wants a cap. Until then the limit is the administrator's alone.
@@ -70,6 +60,28 @@ impl Setting for PowerCap {
             Err(subject.did_not_take(watts(wanted), watts(found)))
         }
     }
+}
+
+fn check_range(
+    watts: u32,
+    site: Watts,
+    card: PowerRange,
+    gpu: &GpuUuid,
+) -> Result<(), SettingError> {
+    let (card_least, card_most) = (card.least.div_ceil(1000), card.most / 1000);
+    let (least, most) = (site.least.max(card_least), site.most.min(card_most));
+    if (least..=most).contains(&watts) {
+        return Ok(());
+    }
+    let accepted = match least <= most {
+        true => format!("gpu_power may be {least} to {most} W"),
+        false => "no cap suits both".to_owned(),
+    };
+    Err(SettingError::Refused(format!(
+        "a power cap of {watts} W is out of range: the site allows {} to {} W, and {gpu} takes \
+         {card_least} to {card_most} W; {accepted}",
+        site.least, site.most
+    )))
 }
 
 fn read(subject: &mut Subject) -> Result<u32, SettingError> {

@@ -35,11 +35,17 @@ pub struct Holder {
     /// Which cluster to ask whether the job is over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_conf: Option<PathBuf>,
+    /// The scheduler may give the GPU to other jobs at the same time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares: bool,
     /// What it leaves out is as on an idle GPU.
     pub wants: State,
     /// The steps that are running on this GPU, each with its own mode or else the job's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub steps: BTreeMap<u32, Option<Mode>>,
+    /// A step could not be undone, so the next must look at the GPU for itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unsettled: bool,
     /// What an operator has set under the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced_mode: Option<Mode>,
@@ -68,6 +74,8 @@ impl Holder {
             slurm_conf: job.slurm_conf.clone(),
             wants,
             steps: BTreeMap::new(),
+            shares: false,
+            is_unsettled: false,
             forced_mode: None,
             meter: None,
             ended: false,
@@ -81,6 +89,11 @@ impl Holder {
 
     pub fn is_same_job(&self, other: &Self) -> bool {
         self.scheduler == other.scheduler && self.job == other.job
+    }
+
+    /// An earlier run has marked it as over, and has reported that.
+    pub fn was_seen_off(&self) -> bool {
+        self.ended && !self.has_vanished
     }
 
     /// What it would have if it had the GPU to itself.

@@ -10,6 +10,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -134,10 +135,17 @@ impl Spool {
         Ok(Some(record))
     }
 
-    /// Whether a run is at work on the GPU. Only root can tell.
-    pub fn is_locked(&self, uuid: &GpuUuid) -> bool {
-        let lock = File::open(self.folder.join(LOCKS).join(uuid.as_str()));
-        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    /// Whether a run is at work on the GPU. Only root can tell for sure, and anyone else goes by
+    /// whether its record is younger than the longest run.
+    pub fn is_in_use(&self, uuid: &GpuUuid, longest_run: Duration) -> bool {
+        match File::open(self.folder.join(LOCKS).join(uuid.as_str())) {
+            Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)),
+            Err(_) => {
+                let written =
+                    self.record_path(uuid).metadata().and_then(|record| record.modified());
+                written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < longest_run))
+            }
+        }
     }
 
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {

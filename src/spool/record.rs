@@ -74,9 +74,12 @@ impl Record {
 
     /// Adds a holder. Unless the GPU is shared, or a job is known to be alive, its going to a
     /// newcomer proves that job over.
-    pub fn admit(&mut self, newcomer: Holder, shared: bool) {
+    pub fn admit(&mut self, mut newcomer: Holder) {
+        let own = self.live_holders().find(|holder| holder.is_same_job(&newcomer));
+        // A repeated prolog must not start the count again.
+        newcomer.meter = own.and_then(|own| own.meter.clone()).or(newcomer.meter);
         self.end(|holder| {
-            holder.is_same_job(&newcomer) || !(shared || holder.alive_while.is_some())
+            holder.is_same_job(&newcomer) || !(newcomer.shares || holder.alive_while.is_some())
         });
         self.holders.push(newcomer);
         if self.live_holders().count() > 1 {

@@ -71,6 +71,11 @@ fn each_kind_of_trouble_has_its_level() {
         node.epilog(1).exits(1);
     };
     finds(&failed_restore, 2, "was not put back after job 1");
+    let split = |node: &Node| {
+        node.set(0, "mig", ["7g.40gb"].as_slice());
+        node.epilog(1).exits(0).says("its record is kept");
+    };
+    finds(&split, 1, "went into MIG mode under job 1");
     let job_gone = |node: &Node| {
         let mut record = node.record(0);
         record["holders"][0]["alive_while"] = json!(node.path("1.1"));

@@ -63,6 +63,11 @@ fn what_cannot_be_known_is_marked_not_guessed() {
     node.run("recover --job 2").exits(0);
     assert_marked("late");
 
+    node.set(1, "persistence", false);
+    node.prolog(6, "1", "").says_nothing();
+    node.epilog(6).says_nothing();
+    assert_marked("not persistent");
+
     node.configure("shared_gpus = true");
     [3, 4].into_iter().for_each(|job| node.prolog(job, "0", "").says_nothing());
     for job in [4, 3] {
@@ -102,4 +107,21 @@ fn the_history_totals_by_user() {
     let table = node.run("history --totals").exits(0).stdout;
     let row: Vec<&str> = table.lines().nth(1).unwrap().split_whitespace().collect();
     assert_eq!(row, ["alice", "1", "0.00", "2000", "0.001", "0", "0", "0"]);
+}
+
+#[test]
+fn repeated_hooks_count_a_job_once_and_whole() {
+    let node = Node::new();
+    node.prolog(1, "0", S).says_nothing();
+    node.set(0, "energy_millijoules", 5_000_000);
+    node.prolog(1, "0", S).says_nothing();
+    node.quirk(SET, None, "ignore");
+    node.epilog(1).exits(1);
+    node.mend();
+    node.epilog(1).says_nothing();
+    let total = node.run("history --totals --json").json();
+    assert_eq!(
+        [&total["jobs"], &total["energy_joules"], &total["unmeasured"]],
+        [&json!(1), &json!(5000.0), &json!(0)]
+    );
 }

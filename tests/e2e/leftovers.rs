@@ -189,3 +189,22 @@ fn an_older_driver_or_a_failing_list_is_no_fault() {
     node.remove_function("nvmlDeviceGetComputeRunningProcesses_v2");
     node.prolog(2, "0", S).says_nothing();
 }
+
+#[test]
+fn on_a_shared_gpu_a_job_that_is_not_on_record_keeps_its_processes() {
+    let node = node("leftovers = 'kill'\nshared_gpus = true");
+    let mut process = Stray::on(&node, &[0], "");
+    let other = node.slurm_job(2, "0").with("SLURM_JOB_UID", "70000");
+    other.prolog().exits(0).says("the GPU is shared");
+    other.epilog().exits(0);
+    assert_eq!(process.ended_by(), None);
+}
+
+#[test]
+fn a_takeover_ends_what_the_old_job_left_though_it_still_holds_another_gpu() {
+    let node = node("leftovers = 'kill'");
+    node.slurm_job(1, "0,1").of_real_user().prolog().says_nothing();
+    let mut stray = Stray::on(&node, &[0], "");
+    node.prolog(2, "0", E).exits(0).says("ended by gpumode");
+    assert_eq!(stray.ended_by(), Some(15));
+}

@@ -247,3 +247,35 @@ fn recover_removes_the_folders_that_a_reboot_left_and_no_others() {
     job.epilog().says_nothing();
     assert_gone(&node, &[]);
 }
+
+#[test]
+fn a_task_is_never_moved_to_a_gpu_that_it_was_not_given() {
+    let node = node("");
+    let plain = node.slurm_job(1, "0").with("SLURM_HET_JOB_ID", "1");
+    let with_mps = job(&node, 2, "1").with("SLURM_HET_JOB_ID", "1");
+    [&plain, &with_mps].into_iter().for_each(|component| component.prolog().says_nothing());
+    // Every task of a heterogeneous step sees the first component's id.
+    node.slurm_job(1, "0").task_prolog().says_nothing();
+    assert_eq!(client(&node, &node.slurm_job(1, "1")).trim(), uuid(1));
+    for gpus in ["0,1", "1,3"] {
+        node.slurm_job(1, gpus).task_prolog().exits(0).says("runs without MPS");
+        assert_eq!(exported(&node.slurm_job(1, gpus)), []);
+    }
+    with_mps.epilog().says_nothing();
+}
+
+#[test]
+fn a_task_is_told_if_the_daemon_has_died() {
+    let node = node("");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    write(&node.path("quit"), "quit\n");
+    let mut control = as_user(node.path("nvidia-cuda-mps-control"));
+    run(control.envs(exported(&job)).stdin(fs::File::open(node.path("quit")).unwrap()))
+        .says_nothing();
+    wait_until("the task is told", || {
+        job.task_prolog().exits(0).stdout.contains("daemon does not answer")
+    });
+    job.epilog().says_nothing();
+    assert_gone(&node, &[]);
+}

@@ -113,12 +113,16 @@ fn after_a_missed_epilog_the_cap_does_not_become_the_baseline() {
 
 #[test]
 fn if_the_cap_fails_on_one_gpu_every_setting_is_rolled_back() {
-    for (effect, cause) in
-        [(json!({"fail": "unknown"}), "to 300 W: NVML"), (json!("ignore"), "reads back as 700 W")]
-    {
+    // A number that the driver merely dislikes is no fault of the node's.
+    for (effect, status, cause) in [
+        (json!({"fail": "unknown"}), 1, "to 300 W: NVML"),
+        (json!({"fail": "invalid_argument"}), 3, "does not accept that value"),
+        (json!({"fail": "no_permission"}), 3, "no permission"),
+        (json!("ignore"), 3, "reads back as 700 W"),
+    ] {
         let node = node();
         node.quirk(SET_POWER, Some(2), effect);
-        ask(&node, 1, "all", "gpu_mode=shared,gpu_power=300").exits(1).says(cause);
+        ask(&node, 1, "all", "gpu_mode=shared,gpu_power=300").exits(status).says(cause);
         assert_eq!(node.calls(SET), 8);
         node.assert_pristine();
     }
@@ -153,4 +157,12 @@ fn a_card_without_power_limits_gives_a_notice() {
         node.epilog(1).says_nothing();
         node.assert_pristine();
     }
+}
+
+#[test]
+fn without_persistence_mode_the_job_is_told_that_its_cap_may_not_last() {
+    let node = node();
+    node.set(0, "persistence", false);
+    ask(&node, 1, "0", "gpu_power=300").exits(0).says("may not last");
+    assert_eq!(node.watts()[0], 300);
 }

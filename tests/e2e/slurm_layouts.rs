@@ -306,3 +306,12 @@ fn a_job_on_one_gpu_opens_no_other_where_the_kernel_can_identify_it() {
         node.assert_pristine();
     }
 }
+
+#[test]
+fn a_file_that_might_declare_shards_and_cannot_be_read_makes_gpus_count_as_shared() {
+    let node = shuffled("Include missing.conf", "");
+    node.configure("slurm.gpu_order = 'minor'");
+    node.slurm_job(1, "0").asking(S).prolog().says_nothing();
+    node.slurm_job(2, "0").asking(P).prolog().exits(0).says("job 1 shares it");
+    assert_eq!(node.minors_in(S), [0]);
+}

@@ -71,3 +71,24 @@ fn a_step_that_fails_on_one_gpu_is_undone_and_one_that_never_ends_goes_with_its_
     end(&node, 2);
     node.assert_pristine();
 }
+
+#[test]
+fn after_an_end_that_failed_the_next_step_looks_for_itself() {
+    let node = Node::new();
+    node.slurm_job(1, "0").prolog().says_nothing();
+    start(&node, 0, "0", S).says_nothing();
+    node.quirk(SET, None, "ignore");
+    node.run("step end --job 1 --step 0").exits(1).says("reads back as shared");
+    node.mend();
+    start(&node, 1, "0", E).says_nothing();
+    assert_eq!(node.modes()[0], E);
+}
+
+#[test]
+fn a_mode_that_the_card_cannot_take_gives_a_notice() {
+    let node = Node::new();
+    node.slurm_job(1, "0").prolog().says_nothing();
+    node.remove_function(SET);
+    start(&node, 0, "0", S).exits(0).says("cannot take a compute mode");
+    node.run("check").exits(0);
+}

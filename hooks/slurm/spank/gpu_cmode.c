@@ -134,8 +134,14 @@ static bool carry(spank_t spank, const char *name, const char *value)
 
 static bool carry_to_job(spank_t spank)
 {
+	static int components;
 	bool is_carried = true;
 
+	/* srun --jobid looks like a new job from here, but is a step whose Prolog has already run. */
+	if (++components == 1 && spank_context() == S_CTX_LOCAL && values[MODE][0])
+		setenv(STEP_MODE_VARIABLE, values[MODE], 1);
+	else
+		unsetenv(STEP_MODE_VARIABLE);
 	for (size_t key = 0; key < COUNT(VARIABLES); key++)
 		is_carried &= carry(spank, VARIABLES[key], values[key]);
 	/* The job's own commands inherit both spellings, in no useful order. */

@@ -238,9 +238,8 @@ impl From<Failure> for DriverError {
             Failure::DriverNotLoaded => Self::NotLoaded,
             Failure::GpuLost => Self::Lost,
             Failure::VersionMismatch => Self::VersionMismatch,
-            Failure::InvalidArgument | Failure::Unknown => {
-                Self::Other(format!("NVML: {failure:?}"))
-            }
+            Failure::InvalidArgument => Self::BadValue,
+            Failure::Unknown => Self::Other(format!("NVML: {failure:?}")),
         }
     }
 }

@@ -67,8 +67,9 @@ pub fn claim(
     let described = read(environment, |reader, _, name| Described::read(reader, name));
     // Nothing marks a shard job, and the controller may put shards on other GPUs than gres.conf
     // names. So on a node that has any, every job's GPUs count as shared.
-    let shared = declared.as_ref().is_ok_and(|declared| declared.shares)
-        || described.as_ref().is_ok_and(|described| described.shares)
+    // So they do if a file that might say so cannot be read: a takeover would harm a live job.
+    let shared = declared.as_ref().map_or_else(may_hide_shards, |declared| declared.shares)
+        || described.as_ref().map_or_else(may_hide_shards, |described| described.shares)
         || environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
 
     // Of a job with GPUs of several types, the hooks are told only the last type's.
@@ -104,6 +105,16 @@ pub fn claim(
         false => Vec::new(),
     };
     Ok(Claim { gpus: Gpus::named(gpus), numbers, shared, partial_view, ..Claim::default() })
+}
+
+fn may_hide_shards(error: &LayoutError) -> bool {
+    match error {
+        LayoutError::Unset(_) => false,
+        LayoutError::Conf(ConfError::Unreadable { path, .. }) => {
+            path.exists() || !path.ends_with("gres.conf")
+        }
+        _ => true,
+    }
 }
 
 fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {

@@ -14,9 +14,9 @@ pub fn install_plugin(folder: &Path) {
     Ran::from(setup.args(["setup", "slurm", "--dir"]).arg(folder.join("plugin")).output().unwrap())
         .exits(0);
     let mut make = Command::new("make");
-    make.arg("-C").arg(folder.join("plugin/spank")).args(["install", "CFLAGS=-Werror"]);
+    make.arg("-C").arg(folder.join("plugin/slurm/spank")).args(["install", "CFLAGS=-Werror"]);
     Ran::from(make.arg(format!("PLUGIN_DIR={}", folder.display())).output().unwrap()).exits(0);
-    let conf = fs::read_to_string(folder.join("plugin/spank/plugstack.conf")).unwrap();
+    let conf = fs::read_to_string(folder.join("plugin/slurm/spank/plugstack.conf")).unwrap();
     write(
         &folder.join("etc/plugstack.conf"),
         conf.replace("/usr/local/lib/slurm", folder.to_str().unwrap()),
@@ -237,6 +237,8 @@ fn a_step_cannot_reach_another_jobs_gpu_and_a_cancelled_one_is_undone() {
     assert_eq!((cluster.n1.minors_in(P), cluster.n1.minors_in(S)), (vec![0], vec![1]));
     cluster.user(&format!("scancel {}.0", job.id)).exits(0);
     wait_until("the job's own mode is back", || cluster.n1.minors_in(S).is_empty());
+    let from_outside = cluster.user(&format!("srun --jobid={} --gpu_cmode=shared ./modes", job.id));
+    assert_eq!(from_outside.exits(0).stdout, "psee\n");
     [neighbour, job].iter().for_each(Job::finish);
     cluster.assert_settles();
 }
