@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use super::Scheduler;
 use super::installation::Installation;
 use super::shipped::settings;
+use crate::config::DEFAULT_PATH;
 
 #[derive(Default)]
 struct Steps {
@@ -38,8 +39,7 @@ pub fn text(scheduler: Scheduler, here: &Installation, has_files: bool) -> Strin
     if needs_files && !has_files {
         steps.needed("Write the hook files", &write_files);
     }
-    let mut paths = vec![here.binary.clone()];
-    paths.extend(here.config.clone());
+    let mut paths = needs(here);
     if scheduler == Scheduler::Slurm && here.config.is_some() {
         paths.push(here.program());
     }
@@ -62,6 +62,12 @@ pub fn text(scheduler: Scheduler, here: &Installation, has_files: bool) -> Strin
 
 type Part = fn(&mut Steps, &Installation);
 
+/// What any host needs that runs gpumode. Without the configuration it would apply no policy.
+fn needs(here: &Installation) -> Vec<String> {
+    let usual = || format!("{DEFAULT_PATH}, if you use one");
+    vec![here.binary.clone(), here.config.clone().unwrap_or_else(usual)]
+}
+
 fn slurm(steps: &mut Steps, here: &Installation) {
     let what = format!(
         "Add to slurm.conf (to keep hooks of your own, adapt the scripts in {}/slurm)",
@@ -82,15 +88,28 @@ fn slurm_options(steps: &mut Steps, here: &Installation) {
         &settings(Scheduler::Slurm, "slurm/spank/plugstack.conf", here),
     );
     steps.optional(
-        "to refuse bad requests at submission, set JobSubmitPlugins=lua, and on the controller\n\
-         (if it has a job_submit.lua, add the calls from ours to that)",
+        "to refuse bad requests at submission, see that the controller has",
+        &needs(here),
+    );
+    steps.add(
+        "Run these there (if it has a job_submit.lua, add the calls from ours to that), add lua\n\
+         to JobSubmitPlugins in slurm.conf, and restart slurmctld:"
+            .to_owned(),
         &[
             format!("install -m 644 {slurm}/gpumode.lua /etc/slurm/"),
             format!("cp -n {slurm}/job_submit.lua /etc/slurm/"),
         ],
     );
     steps.optional(
-        "to keep each node's GPU features true, add to slurm.conf",
+        "to keep each node's GPU features true, see that every node has",
+        &[format!("{slurm}/health-check.sh")],
+    );
+    steps.add(
+        format!(
+            "Then add to slurm.conf (this replaces a HealthCheckProgram of your own, such as NHC:\n\
+             to keep that, have it run {} features --apply instead):",
+            here.command()
+        ),
         &[format!("HealthCheckProgram={slurm}/health-check.sh"), "HealthCheckInterval=300".into()],
     );
 }
@@ -105,8 +124,9 @@ fn pbs(steps: &mut Steps, here: &Installation) {
          cgroup.devices.enabled in the configuration of the stock hook, and run",
         &["qmgr -c 'set hook pbs_cgroups enabled = true'".to_owned()],
     );
+    steps.needed("See that the server has these too", &needs(here));
     steps.needed(
-        "On the server, which needs the binary too, import the hooks as root",
+        "On the server, import the hooks as root",
         &[format!("cd {}/pbs && qmgr < install.qmgr", here.hooks)],
     );
 }
@@ -119,7 +139,7 @@ fn torque(steps: &mut Steps, here: &Installation) {
          a prologue, and first, without exec, in an epilogue)",
         &scripts.map(copy),
     );
-    let config = here.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH);
+    let config = here.config.as_deref().unwrap_or(DEFAULT_PATH);
     steps.needed(
         &format!(
             "Start {config} with the mode of an idle GPU (or, if the mom was built without\n\
@@ -130,9 +150,14 @@ fn torque(steps: &mut Steps, here: &Installation) {
 }
 
 fn torque_options(steps: &mut Steps, here: &Installation) {
+    let filter = format!("{}/torque/submit-filter", here.hooks);
     steps.optional(
-        "to refuse bad requests at submission, add to torque.cfg on every submit host",
-        &[format!("SUBMITFILTER {}/torque/submit-filter", here.hooks)],
+        "to refuse bad requests at submission, see that every submit host has",
+        &[needs(here), vec![filter.clone()]].concat(),
+    );
+    steps.add(
+        "Then add to torque.cfg there (this replaces a filter of your own):".to_owned(),
+        &[format!("SUBMITFILTER {filter}")],
     );
 }
 
@@ -169,17 +194,30 @@ fn grid_engine(steps: &mut Steps, here: &Installation) {
 
 fn grid_engine_options(steps: &mut Steps, here: &Installation) {
     let hooks = &here.hooks;
+    let (jsv, sensor) = (format!("{hooks}/gridengine/jsv"), format!("{hooks}/sensor/load-sensor"));
     steps.optional(
-        "to refuse bad requests at submission, set with qconf -mconf",
-        &[format!("jsv_url {hooks}/gridengine/jsv")],
+        "to refuse bad requests at submission, see that the qmaster's host and its shadows have",
+        &[needs(here), vec![jsv.clone()]].concat(),
+    );
+    steps.add(
+        "Then set with qconf -mconf (a cell has one server JSV, so this replaces your own):".into(),
+        &[format!("jsv_url {jsv}")],
+    );
+    steps.add(
+        "With gridengine.slot_limits, give each queue the same limits with qconf -mq QUEUE. They\n\
+         hold a job that requests nothing, as after qsub -clear. For example:"
+            .to_owned(),
+        &["h_vmem INFINITY,[@amd=1G],[@xeon=700M]".to_owned()],
     );
     steps.optional(
-        "to have each host report its GPUs, run the first line, and set the second with\n\
-         qconf -mconf HOST",
-        &[
-            add_complexes(&format!("{hooks}/sensor/complexes")),
-            format!("load_sensor {hooks}/sensor/load-sensor"),
-        ],
+        "to have each host report its GPUs, see that every execution host has",
+        std::slice::from_ref(&sensor),
+    );
+    steps.add(
+        "Then run the first line, and set the second with qconf -mconf HOST (it replaces a\n\
+         load_sensor of your own, also the cell's: to keep that, name both, with a comma between):"
+            .to_owned(),
+        &[add_complexes(&format!("{hooks}/sensor/complexes")), format!("load_sensor {sensor}")],
     );
 }
 

@@ -68,6 +68,25 @@ fn the_instructions_name_only_files_that_are_written() {
 }
 
 #[test]
+fn the_instructions_say_which_host_needs_what_and_what_a_line_replaces() {
+    let node = Node::new();
+    let both = format!(":\n\n    {BINARY}\n    {}\n", node.path("site.toml").display());
+    let script = |name: &str| format!("has:\n\n    {}\n", node.path("hooks").join(name).display());
+    setup(&node, "slurm")
+        .says(&format!("the controller has{both}"))
+        .says("restart slurmctld")
+        .says(&format!("every node {}", script("slurm/health-check.sh")))
+        .says("replaces a HealthCheckProgram of your own, such as NHC");
+    setup(&node, "gridengine")
+        .says(&format!("the qmaster's host and its shadows have{both}"))
+        .says("one server JSV, so this replaces your own")
+        .says(&format!("every execution host {}", script("sensor/load-sensor")))
+        .says("load_sensor of your own");
+    setup(&node, "pbs").says(&format!("the server has these too{both}"));
+    setup(&node, "torque").says(&format!("every submit host has{both}"));
+}
+
+#[test]
 fn without_dir_it_only_prints_and_has_the_real_path() {
     let node = Node::new();
     symlink(BINARY, node.path("link")).unwrap();
