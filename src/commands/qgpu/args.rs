@@ -66,13 +66,13 @@ pub struct Target {
     #[arg(short, value_name = "gpuid", value_parser = any_bytes())]
     pub gpus: String,
     /// For sudo: act on this host, and take no -H, and no --config or --simulate after this
-    #[arg(long, hide = true)]
+    #[arg(long)]
     pub local: bool,
     /// Read this configuration instead of /etc/gpumode/config.toml
     #[arg(long, value_name = "FILE", display_order = 100)]
     pub config: Option<PathBuf>,
     /// Work on a simulated node, with its spool and log, in this folder
-    #[arg(long, value_name = "DIR", hide = true)]
+    #[arg(long, value_name = "DIR", display_order = 101)]
     pub simulate: Option<PathBuf>,
 }
 

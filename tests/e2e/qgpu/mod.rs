@@ -76,8 +76,8 @@ fn a_bad_command_line_exits_2_with_the_usage() {
         assert_fails(call(&node, words).says("usage: qgpu"), cause);
     }
     assert_eq!(node.calls(""), 0);
-    call(&node, "qgpumode --help").exits(0).says("Examples:");
-    call(&node, "qgpureset --help").exits(0).says("Examples:");
+    call(&node, "qgpumode --help").exits(0).says("Examples:").says("--simulate <DIR>");
+    call(&node, "qgpureset --help").exits(0).says("Examples:").says("For sudo");
 }
 
 #[test]
