@@ -31,6 +31,8 @@ pub enum Trouble {
     Fault(String),
     #[error("a GPU is lost: the kernel has more than NVML counts")]
     Uncounted,
+    #[error("expected_gpus is {expected}, but the driver shows {found}")]
+    TooFew { expected: usize, found: usize },
     #[error("no answer from {0} in the time allowed")]
     Hung(String),
     /// Says nothing of the node, only of where gpumode was run.
@@ -72,6 +74,11 @@ impl Survey {
                 Finding::Unheld(uuid) => survey.unheld.push(uuid),
                 Finding::Trouble(trouble) => drop(survey.trouble.get_or_insert(trouble)),
             }
+        }
+        let (expected, found) = (site.config.expected_gpus.unwrap_or(0), survey.gpus.len());
+        // A card that was gone at boot is missing from the kernel's count as well.
+        if found < expected {
+            survey.trouble.get_or_insert(Trouble::TooFew { expected, found });
         }
         survey
     }

@@ -56,7 +56,8 @@ fn what_is_already_so_in_any_order_is_neither_written_nor_logged() {
 
 #[test]
 fn any_fault_of_a_gpu_or_the_driver_withdraws_our_features_and_leaves_the_weight() {
-    let faults: [fn(&Node); 5] = [
+    let faults: [fn(&Node); 6] = [
+        |node| node.reconfigure("features.weight", "expected_gpus = 5\nfeatures.weight"),
         |node| node.set(1, "state", "lost"),
         |node| node.set(3, "state", "vanished"),
         |node| node.quirk(INIT, None, serde_json::json!({"fail": "driver_not_loaded"})),

@@ -113,6 +113,21 @@ fn a_fault_withdraws_the_facts_and_is_logged_once() {
 }
 
 #[test]
+fn fewer_gpus_than_expected_are_a_fault() {
+    for (minors, is_whole) in [(&[][..], false), (&[0, 1, 2], false), (&[0, 1, 2, 3], true)] {
+        let node = Node::with_minors(minors);
+        node.configure("expected_gpus = 4");
+        let (healthy, count) = (u8::from(is_whole), minors.len());
+        Sensor::start(&node).reports(&format!("gpu_healthy:{healthy} gpu_count:{count}"));
+        for words in ["features", "features --weight", "features --slurm-conf"] {
+            let ran = node.run(words).exits(i32::from(!is_whole));
+            assert_eq!(ran.stdout.is_empty(), !is_whole);
+            assert_eq!(ran.stderr.contains("expected_gpus is 4"), !is_whole);
+        }
+    }
+}
+
+#[test]
 fn it_outlasts_a_hung_driver_and_leaves_no_worker_behind() {
     let node = Node::new();
     node.configure("timeout_seconds = 1");
