@@ -11,10 +11,13 @@ local gpumode = {
 local REFUSED = 3
 -- The controller does nothing else meanwhile.
 local PATIENCE_SECONDS = 5
+-- After a failure, or a binary that hangs would cost that for every job.
+local PAUSE_SECONDS = 60
 local PREFERENCES_SECONDS = 60
 local PENDING = 0
 local TRES_FIELDS = { "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }
-local TEXT_FIELDS = { "comment", "extra", "features", "prefer" }
+local TEXT_FIELDS = { "comment", "extra" }
+local FEATURE_FIELDS = { "features", "prefer" }
 local SPANK_FIELDS = { GPU_CMODE = "mode", GPU_POWER = "power", GPU_MPS = "mps" }
 local MODE_FEATURES = { gpu_shared = true, gpu_exclusive = true, gpu_prohibited = true }
 
@@ -22,18 +25,40 @@ local function given(text)
     return text ~= "" and text or nil
 end
 
--- Returns the binary's status and words. In Lua 5.1 only the shell can tell the status.
+local function is_within(seconds, since)
+    return since and math.abs(os.time() - since) < seconds
+end
+
+-- The first mode that an expression names, as it is spelt there.
+local function mode_in(features)
+    for feature in (features or ""):gmatch("[^%s&|,*()%[%]]+") do
+        if MODE_FEATURES[feature:lower():gsub("-", "_")] then
+            return feature
+        end
+    end
+end
+
+local failed_at
+
+-- Returns the binary's status and words, or nothing. In Lua 5.1 only the shell can tell the status.
 local function validate(options)
+    if is_within(PAUSE_SECONDS, failed_at) then
+        return
+    end
     local line = "timeout -s KILL %d %s validate %s 2>&1; echo $?"
     local pipe = assert(io.popen(line:format(PATIENCE_SECONDS, gpumode.command, options)))
     local printed = pipe:read("*a")
     pipe:close()
     local words, status = printed:match("^(.-)\n?(%d+)\n$")
     status = tonumber(status)
-    if status ~= 0 and status ~= REFUSED then
-        error(("%s failed (%s): %s"):format(gpumode.command, tostring(status), words or ""), 0)
+    if status == 0 or status == REFUSED then
+        return status, words
     end
-    return status, words
+    failed_at = os.time()
+    slurm.log_error(
+        "gpumode: the job is accepted unchecked, as are all for %d s: %s failed (%s): %s",
+        PAUSE_SECONDS, gpumode.command, tostring(status), words or ""
+    )
 end
 
 -- The job's text goes through a file, so that the shell never sees it.
@@ -73,6 +98,10 @@ local function requests_of(field)
         local text = field(name)
         found[name] = text and text:lower():find("gpu", 1, true) and text or nil
     end
+    -- Both, since a preference without a mode hides that of the constraints.
+    if mode_in(field("features")) or mode_in(field("prefer")) then
+        found.features, found.prefer = field("features"), field("prefer")
+    end
     -- This table counts from 0.
     for _, variable in pairs(field("spank_job_env") or {}) do
         local name, value = variable:gsub("^SPANK_", ""):match("^([^=]*)=(.+)$")
@@ -92,7 +121,7 @@ local function is_refused(field, owner, partitions)
     fields.user, fields.gid = owner.user_name, ("%.0f"):format(owner.group_id)
     fields.partition, fields.shares = partitions, shares and "yes" or nil
     local status, words = validate_job(fields)
-    if words ~= "" then
+    if given(words) then
         slurm.log_user("%s", words)
     end
     return status == REFUSED
@@ -102,13 +131,13 @@ local preferences, preferences_read = {}, nil
 
 -- That of the first of the partitions to have one.
 local function preference_of(partitions)
-    if not preferences_read or math.abs(os.time() - preferences_read) >= PREFERENCES_SECONDS then
-        -- First, so that a broken binary is not run for every job.
-        preferences_read = os.time()
+    if not is_within(PREFERENCES_SECONDS, preferences_read) then
         local _, lines = validate("--preferences")
-        preferences = {}
-        for partition, features in lines:gmatch("(%S+) (%S+)") do
-            preferences[partition] = features
+        if lines then
+            preferences, preferences_read = {}, os.time()
+            for partition, features in lines:gmatch("(%S+) (%S+)") do
+                preferences[partition] = features
+            end
         end
     end
     for partition in (partitions or ""):gmatch("[^,]+") do
@@ -134,18 +163,18 @@ local function both(constraints, preference)
     if not (constraints and preference) then
         return constraints or preference
     end
+    local ours, theirs = mode_in(constraints), mode_in(preference)
+    if ours and theirs and ours ~= theirs then
+        return nil
+    end
     local left, right = operand(constraints), operand(preference)
     return left and right and left .. "&" .. right or nil
 end
 
--- A user's own preference would hide the mode in their constraints from the node.
+-- A user's own preference would hide the mode in their constraints from the node. Where the mode
+-- cannot be added, the binary refuses the job unless it names one in another place.
 local function with_mode(prefer, constraints)
-    for feature in (constraints or ""):gmatch("[^&|,*()%[%]]+") do
-        if MODE_FEATURES[feature] and not prefer:find(feature, 1, true) then
-            return both(prefer, feature) or prefer
-        end
-    end
-    return prefer
+    return not mode_in(prefer) and both(prefer, mode_in(constraints)) or prefer
 end
 
 local function default_partition(part_list)
@@ -160,13 +189,18 @@ local function submit(job_desc, part_list)
     local function field(name)
         return given(job_desc[name])
     end
-    local partitions = field("partition") or default_partition(part_list)
-    if is_refused(field, job_desc, partitions) then
-        return slurm.ERROR
+    local partitions = field("partition")
+    -- Slurm gives a job its reservation's partition only later.
+    if not partitions and not field("reservation") then
+        partitions = default_partition(part_list)
     end
     if field("prefer") then
         job_desc.prefer = with_mode(field("prefer"), field("features"))
-    elseif not field("req_nodes") then
+    end
+    if is_refused(field, job_desc, partitions) then
+        return slurm.ERROR
+    end
+    if not field("prefer") and not field("req_nodes") then
         local preference = preference_of(partitions)
         -- Only then: before 22.05 there is no such field, and setting it logs an error.
         if preference then
@@ -188,18 +222,27 @@ local function modify(job_desc, job_rec)
             end
         end
     end
-    local matters = changes(TEXT_FIELDS) or changes(TRES_FIELDS) or job_desc.partition
-    if matters and is_refused(field, job_rec, field("partition")) then
+    if given(job_desc.prefer) then
+        job_desc.prefer = with_mode(job_desc.prefer, field("features"))
+    end
+    local matters = changes(TEXT_FIELDS) or changes(FEATURE_FIELDS) or changes(TRES_FIELDS)
+    if (matters or job_desc.partition) and is_refused(field, job_rec, field("partition")) then
         return slurm.ERROR
     end
     local moves = changes({ "features", "partition" }) and job_rec.job_state % 256 == PENDING
-    if given(job_desc.prefer) then
-        job_desc.prefer = with_mode(job_desc.prefer, field("features"))
-    elseif moves and not job_desc.prefer then
-        -- The preference from submission repeats the old constraints, and Lua cannot read it.
+    if moves and not job_desc.prefer then
+        -- The preference from submission repeats the old constraints or their mode, or would hide
+        -- the new mode, and Lua cannot read it.
         local preference = preference_of(field("partition"))
-        if preference or preference_of(job_rec.partition) then
+        local has_mode = job_desc.features
+            and (mode_in(job_desc.features) or mode_in(job_rec.features))
+        if has_mode or preference or preference_of(job_rec.partition) then
             job_desc.prefer = both(field("features"), preference) or field("features") or ""
+            -- Slurm takes Lua's "" for no change, so only the user can clear it.
+            if has_mode and not given(job_desc.prefer) and gpus_of(field) then
+                slurm.log_user("gpumode: request refused: to drop the mode, give Prefer= too")
+                return slurm.ERROR
+            end
         end
     end
     return slurm.SUCCESS

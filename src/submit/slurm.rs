@@ -49,6 +49,15 @@ impl<'t> SlurmJob<'t> {
         };
         let views = ["prefer", "features"].map(|hidden| self.sources_without(hidden));
         let grants = submission.judge(site, &views)?;
+        if let [constrained, preferred] = &grants[..]
+            && self.field("prefer").is_some()
+            && let (Some(mode), None) = (constrained.request.mode, preferred.request.mode)
+        {
+            return Err(SubmitError::Refused(format!(
+                "this --prefer would hide gpu_{mode} in --constraint from the node; name \
+                 gpu_{mode} in --prefer too, or give --comment=gpu_mode={mode}"
+            )));
+        }
         if self.field("shares").is_some() && grants.iter().any(|grant| grant.mps) {
             return Err(SubmitError::refused(
                 "MPS needs whole GPUs, and gres/mps and gres/shard share them; ask for --gres=gpu",

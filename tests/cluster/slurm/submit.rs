@@ -23,9 +23,8 @@ fn with_module(folder: &Path) {
         PartitionName=A Nodes=n1,n2\nPartitionName=B Nodes=n1,n2\n";
     write(&etc.join("site.conf"), conf + more);
     for name in ["gpumode.lua", "job_submit.lua"] {
-        let text = fs::read_to_string(repository(&format!("hooks/slurm/{name}"))).unwrap();
-        let text = text.replace("/etc/slurm", etc.to_str().unwrap());
-        write(&etc.join(name), text.replace("/usr/bin", folder.to_str().unwrap()));
+        let text = fs::read_to_string(folder.join("hooks/slurm").join(name)).unwrap();
+        write(&etc.join(name), text.replace("/etc/slurm", etc.to_str().unwrap()));
     }
     for node in ["n1", "n2"] {
         write(&folder.join(node).join("config.toml"), CONFIG);
@@ -67,9 +66,65 @@ fn a_bad_request_is_refused_at_submission_with_what_is_allowed() {
 
     write(&cluster.path("n1/config.toml"), "broken");
     sbatch("--gpus=1 --comment=gpu_mode=typo").exits(0);
-    fs::remove_file(cluster.path("gpumode")).unwrap();
-    sbatch("--gpus=1 --comment=gpu_mode=typo").exits(0);
     cluster.root("cat ../log/slurmctld.log").says("the job is accepted unchecked");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn without_the_binary_jobs_are_accepted_and_it_is_tried_once() {
+    let cluster = cluster();
+    fs::remove_file(cluster.path("gpumode")).unwrap();
+    for _ in 0..3 {
+        cluster.user("sbatch -H --gpus=1 --comment=gpu_mode=typo --wrap true").exits(0);
+    }
+    assert_eq!(cluster.root("grep -c 'accepted unchecked' ../log/slurmctld.log").stdout, "1\n");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_reservations_job_is_not_judged_by_the_default_partition() {
+    let cluster = cluster();
+    let reserve = "scontrol create reservation ReservationName=night StartTime=now Duration=60";
+    cluster.root(&format!("{reserve} Users=alice PartitionName=debug Nodes=n1")).exits(0);
+    let job = cluster.start("--reservation=night --gpus=1 -C gpu_prohibited", "");
+    cluster.root(&format!("squeue -h -j {} -o %P", job.id)).says("debug");
+    assert_eq!(cluster.n1.minors_in(P).len(), 1);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_users_preference_never_hides_or_contradicts_the_mode() {
+    let cluster = cluster();
+    let runs_in = |job: Job, mode| {
+        job.await_start();
+        assert_eq!(cluster.n1.minors_in(mode).len() + cluster.n2.minors_in(mode).len(), 1);
+        job.finish();
+        cluster.assert_settles();
+    };
+    for prefer in ["(a100&left)|right", "[left|right]", "left*1"] {
+        let options = format!("--gpus=1 -C gpu_shared --prefer='{prefer}'");
+        let ran = cluster.user(&format!("sbatch -H {options} --wrap true")).exits(1);
+        ran.says("name gpu_shared in --prefer too, or give --comment=gpu_mode=shared");
+        runs_in(cluster.submit(&format!("{options} --comment=gpu_mode=shared"), ""), S);
+    }
+    runs_in(cluster.submit("--gpus=1 --prefer=gpu_shared -C gpu_exclusive", ""), S);
+
+    for (before, after) in [("gpu_exclusive", "gpu_shared"), ("a100", "gpu_shared")] {
+        let job = cluster.submit(&format!("-H --gpus=1 --prefer=left -C {before}"), "");
+        let update = format!("scontrol update JobId={}", job.id);
+        cluster.user(&format!("{update} Features={after} 'Prefer=[left|right]'")).exits(1);
+        cluster.user(&format!("{update} Features={after} && scontrol release {}", job.id)).exits(0);
+        runs_in(job, S);
+    }
+    for after in ["gpu_exclusive", "a100", " Prefer="] {
+        let job = cluster.submit("-H --gpus=1 --prefer=left -C gpu_shared", "");
+        cluster.user(&format!("scontrol update JobId={} Features=", job.id)).exits(1);
+        let update = format!("scontrol update JobId={} Features={after}", job.id);
+        cluster.user(&format!("{update} && scontrol release {}", job.id)).exits(0);
+        job.await_start();
+        assert_eq!([cluster.n1.modes(), cluster.n2.modes()], [[E; 4]; 2], "{after}");
+        job.finish();
+    }
 }
 
 #[test]

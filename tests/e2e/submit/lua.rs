@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::*;
 
-/// Submits `times` jobs with these fields, and prints what was logged and decided.
+/// Submits `times` jobs with these fields, one a second by Lua's clock, and prints what was logged and decided.
 fn submit(node: &Node, fields: &str, times: u32) -> Ran {
     let logged =
         node.script("logged", &format!("echo $* >>$0.log; exec {} \"$@\"", command_text(node)));
@@ -15,7 +15,8 @@ fn submit(node: &Node, fields: &str, times: u32) -> Ran {
         slurm = {{ SUCCESS = 0, ERROR = -1, log_user = log, log_error = log }}
         local gpumode = dofile('{}')
         gpumode.command = '{}'
-        for _ = 1, {times} do
+        for turn = 1, {times} do
+            os.time = function() return turn end
             local job = {{ user_name = 'alice', group_id = 61000, {fields} }}
             local status = gpumode.submit(job, {{ main = {{ flag_default = 1 }} }})
             print('status=' .. status .. ' prefer=' .. (job.prefer or '') .. ';')
@@ -52,9 +53,17 @@ fn extra_the_plugins_values_and_later_spellings_of_gres_are_seen() {
 #[test]
 #[ignore = "needs Lua"]
 fn jobs_that_ask_for_nothing_start_no_process_of_their_own() {
-    for fields in ["comment = 'gpu_mode=typo'", "comment = 'run 7', tres_per_node = 'gres:gpu:1'"] {
+    for fields in [
+        "comment = 'gpu_mode=typo'",
+        "comment = 'run 7', tres_per_node = 'gres:gpu:1'",
+        "features = 'gpu_model_a100*1&gpu_shared_fs', tres_per_node = 'gres:gpu:1'",
+    ] {
+        let prefer = if fields.contains("features") { "" } else { "ib" };
         let node = site("slurm.prefer.main = 'ib'");
-        assert_eq!(submit(&node, fields, 20).stdout, "status=0 prefer=ib;\n".repeat(20));
+        assert_eq!(
+            submit(&node, fields, 20).stdout,
+            format!("status=0 prefer={prefer};\n").repeat(20)
+        );
         assert_eq!(
             fs::read_to_string(node.path("logged.log")).unwrap(),
             "validate --preferences\n"
@@ -65,7 +74,8 @@ fn jobs_that_ask_for_nothing_start_no_process_of_their_own() {
 #[test]
 #[ignore = "needs Lua"]
 fn a_preference_keeps_the_meaning_of_the_constraints_or_is_left_out() {
-    let node = site("slurm.prefer = { main = ['ib', 'ssd'], either = 'x | y' }");
+    let node =
+        site("slurm.prefer = { main = ['ib', 'ssd'], either = 'x | y', moded = 'gpu_exclusive' }");
     for (fields, prefer) in [
         ("features = 'a|b'", "(a|b)&ib&ssd"),
         ("features = '(a|b)&c', partition = 'none,either,main'", "(a|b)&c&(x|y)"),
@@ -75,7 +85,21 @@ fn a_preference_keeps_the_meaning_of_the_constraints_or_is_left_out() {
         ("req_nodes = 'n1'", ""),
         ("features = 'a', prefer = 'own'", "own"),
         ("features = 'a&gpu_shared', prefer = 'b|c'", "(b|c)&gpu_shared"),
+        ("features = 'GPU-Shared', prefer = 'gpu_shared_fs'", "gpu_shared_fs&GPU-Shared"),
+        ("features = 'gpu_shared', prefer = 'gpu_exclusive'", "gpu_exclusive"),
+        ("features = 'gpu_shared', partition = 'moded'", ""),
+        ("reservation = 'night'", ""),
     ] {
         assert_eq!(submit(&node, fields, 1).stdout, format!("status=0 prefer={prefer};\n"));
     }
+}
+
+#[test]
+#[ignore = "needs Lua"]
+fn after_a_failure_the_binary_rests_for_a_minute_and_modes_are_still_repeated() {
+    let node = site("broken");
+    let fields = "features = 'gpu_shared', prefer = 'a', tres_per_job = 'gres:gpu:1'";
+    let ran = submit(&node, fields, 61).says("accepted unchecked");
+    assert_eq!(ran.stdout.matches("status=0 prefer=a&gpu_shared;").count(), 61);
+    assert_eq!(fs::read_to_string(node.path("logged.log")).unwrap().lines().count(), 2);
 }
