@@ -38,6 +38,9 @@ pub fn run(_args: &Args, site: &SiteArgs) -> u8 {
 fn serve(site: &SiteArgs) -> io::Result<()> {
     let mut input = Input::open()?;
     let (mut conversation, mut cell) = (Conversation::default(), Cell::default());
+    if input.is_qmasters {
+        cell.prepare(&Site::open(site).map_err(io::Error::other)?.config.gridengine);
+    }
     while let Some(line) = input.line()? {
         let answer = match conversation.hear(&line) {
             Step::Listen => continue,

@@ -3,7 +3,9 @@
 //! So this adapter has no `Environment`. It learns everything from its arguments, the job's
 //! shepherd, and qstat or the server JSV's stamp.
 
+pub mod ancestry;
 mod job_xml;
+pub mod qconf;
 pub mod requests;
 mod shepherd;
 pub mod stamp;
@@ -12,8 +14,6 @@ use std::io;
 use std::path::PathBuf;
 
 use nix::unistd::{Uid, User};
-
-pub use shepherd::CELL_VARIABLES;
 
 use job_xml::{Description, Share};
 use shepherd::Shepherd;

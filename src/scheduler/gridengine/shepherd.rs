@@ -12,9 +12,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
-use nix::unistd::getppid;
 
 use super::GridEngineError;
+use super::ancestry::{Ancestor, ancestors};
 use crate::files;
 use crate::scheduler::is_same_host;
 
@@ -40,23 +40,13 @@ pub struct Placement {
 impl Shepherd {
     /// The nearest ancestor that is one, since a site's script may stand between.
     pub fn find() -> Option<Self> {
-        let mut process = PathBuf::from(format!("/proc/{}", getppid()));
-        loop {
-            let program = fs::read_link(process.join("exe")).unwrap_or_default();
+        let (process, program) = ancestors().find_map(|Ancestor { process, .. }| {
+            let program = fs::read_link(process.join("exe")).ok()?;
             // After an upgrade the name ends in " (deleted)".
-            if program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sge_shepherd"))
-            {
-                return Some(Self {
-                    folder: fs::read_link(process.join("cwd")).ok()?,
-                    process,
-                    program,
-                });
-            }
-            let status = fs::read(process.join("status")).ok()?;
-            let status = String::from_utf8_lossy(&status);
-            let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
-            process.set_file_name(parent.trim());
-        }
+            let is_one = program.file_name()?.as_bytes().starts_with(b"sge_shepherd");
+            is_one.then_some((process, program))
+        })?;
+        Some(Self { folder: fs::read_link(process.join("cwd")).ok()?, process, program })
     }
 
     /// `JOB.TASK`

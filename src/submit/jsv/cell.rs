@@ -1,114 +1,169 @@
 //! What `qconf` says of the cell: its complexes, and the hosts in a group.
+//!
+//! The qmaster cannot answer `qconf` while each of its threads is waiting for a JSV. So a question
+//! runs on by itself, and a later job collects the answer.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::config::GridEngine as Settings;
 use crate::config::schedulers::HostGroup;
 use crate::environment::Environment;
-use crate::program::Program;
-use crate::scheduler::gridengine::CELL_VARIABLES;
-use crate::worker::{self, Deadline};
+use crate::program::Running;
+use crate::scheduler::gridengine::qconf::{self, Complex};
 
-/// For all the questions about one job. The qmaster gives a JSV ten seconds, and cannot answer
-/// while each of its threads is waiting for one.
-const PATIENCE: Duration = Duration::from_secs(4);
-const KEPT_FOR: Duration = Duration::from_secs(60);
-const SILENCE_KEPT_FOR: Duration = Duration::from_secs(10);
+/// For all the questions about one job. It is enough when another thread of the qmaster is free.
+const SERVERS_PATIENCE: Duration = Duration::from_millis(500);
+/// Here only qsub waits, for ten seconds, and there is no later job.
+const CLIENTS_PATIENCE: Duration = Duration::from_secs(4);
+/// After a failure the question rests this long, and after a wait in vain all waiting does.
+const PAUSE: Duration = Duration::from_secs(10);
+const RENEWED_AFTER: Duration = Duration::from_secs(60);
+/// An idle cell's answer can be of any age, and is then worth waiting to renew.
+const DOUBTED_AFTER: Duration = Duration::from_secs(600);
+const GIVEN_UP_AFTER: Duration = Duration::from_secs(60);
 /// Users can name any number of groups.
-const MOST_ANSWERS: usize = 1000;
+const MOST_QUESTIONS: usize = 1000;
+const MOST_RUNNING: usize = 64;
+const COMPLEXES: &str = "-sc";
 
-/// Earlier answers, each with the time until which it holds.
-#[derive(Default)]
-pub struct Cell(BTreeMap<String, (Instant, Option<String>)>);
-
-pub struct Complex {
-    pub name: String,
-    pub shortcut: String,
-    pub is_rsmap: bool,
-    pub counting: Counting,
+#[derive(Debug, thiserror::Error)]
+pub enum Unknown {
+    #[error("qconf has not answered yet; try again")]
+    NotYet,
+    #[error("{0}")]
+    Failed(String),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Counting {
-    PerSlot,
-    /// For the job, or for each of its hosts.
-    Once,
-    NotConsumable,
+#[derive(Default)]
+pub struct Cell {
+    /// By qconf's arguments.
+    questions: BTreeMap<String, Question>,
+    waited_in_vain: Option<Instant>,
+}
+
+/// Each time is that of the asking, since the answer may lie uncollected for long.
+#[derive(Default)]
+struct Question {
+    running: Option<(Instant, Running)>,
+    answer: Option<(Instant, String)>,
+    failure: Option<(Instant, String)>,
+}
+
+fn is_within<T>(dated: &Option<(Instant, T)>, age: Duration) -> bool {
+    dated.as_ref().is_some_and(|(asked, _)| asked.elapsed() < age)
+}
+
+impl Question {
+    fn collect(&mut self, until: Instant) {
+        let Some((asked, mut running)) = self.running.take() else { return };
+        match running.answer(until) {
+            Ok(Some(printed)) => (self.answer, self.failure) = (Some((asked, printed)), None),
+            Ok(None) if asked.elapsed() < GIVEN_UP_AFTER => self.running = Some((asked, running)),
+            Ok(None) => {}
+            Err(error) => self.failure = Some((asked, error.to_string())),
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        self.running.is_none()
+            && !is_within(&self.answer, RENEWED_AFTER)
+            && !is_within(&self.failure, PAUSE)
+    }
+}
+
+fn about(group: &HostGroup) -> String {
+    format!("-shgrp_resolved {}", group.as_str())
+}
+
+impl Cell {
+    /// Collects what has been answered, and starts to ask what jobs will need. It never waits.
+    pub fn prepare(&mut self, settings: &Settings) {
+        self.questions.values_mut().for_each(|question| question.collect(Instant::now()));
+        if self.questions.len() > MOST_QUESTIONS {
+            self.questions.retain(|_, kept| kept.answer.is_some() || kept.running.is_some());
+        }
+        if settings.server_jsv || !settings.slot_limits.is_empty() {
+            self.start(COMPLEXES, settings);
+        }
+        for group in settings.slot_limits.keys() {
+            self.start(&about(group), settings);
+        }
+    }
+
+    /// Only if it is due.
+    fn start(&mut self, arguments: &str, settings: &Settings) {
+        let running = self.questions.values().filter(|other| other.running.is_some()).count();
+        let question = self.questions.entry(arguments.to_owned()).or_default();
+        if !question.is_due() || running >= MOST_RUNNING {
+            return;
+        }
+        // It is the qmaster's, or that of the user whom this runs as.
+        let environment = Environment::capture();
+        let qconf = qconf::program(settings, &environment, environment.path("SGE_ROOT").as_deref());
+        match qconf.start(&arguments.split(' ').collect::<Vec<_>>()) {
+            Ok(running) => question.running = Some((Instant::now(), running)),
+            Err(error) => question.failure = Some((Instant::now(), error.to_string())),
+        }
+    }
 }
 
 /// The cell, for as long as one job is being verified.
 pub struct Inquiry<'a> {
     cell: &'a mut Cell,
     settings: &'a Settings,
-    deadline: Deadline,
+    /// `None` if this job waits for nothing.
+    until: Option<Instant>,
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn new(cell: &'a mut Cell, settings: &'a Settings) -> Self {
-        if cell.0.len() > MOST_ANSWERS {
-            cell.0.clear();
+    pub fn new(cell: &'a mut Cell, settings: &'a Settings, is_at_server: bool) -> Self {
+        if is_at_server {
+            cell.prepare(settings);
         }
-        Self { cell, settings, deadline: Deadline::after(Instant::now(), PATIENCE) }
+        let patience = if is_at_server { SERVERS_PATIENCE } else { CLIENTS_PATIENCE };
+        let may_wait = cell.waited_in_vain.is_none_or(|then| then.elapsed() >= PAUSE);
+        Self { cell, settings, until: may_wait.then(|| Instant::now() + patience) }
     }
 
-    /// None if the qmaster does not say.
-    pub fn complexes(&mut self) -> Vec<Complex> {
-        let complex = |line: &str| {
-            let words: Vec<&str> = line.split_whitespace().collect();
-            let [name, shortcut, kind, _, _, consumable, ..] = words[..] else { return None };
-            let counting = match consumable {
-                "YES" => Counting::PerSlot,
-                "JOB" | "HOST" => Counting::Once,
-                _ => Counting::NotConsumable,
-            };
-            let (name, shortcut) = (name.to_owned(), shortcut.to_owned());
-            Some(Complex { name, shortcut, is_rsmap: kind == "RSMAP", counting })
-        };
-        let table = self.ask(&["-sc"]).unwrap_or_default();
-        table.lines().filter(|line| !line.starts_with('#')).filter_map(complex).collect()
+    pub fn complexes(&mut self) -> Result<Vec<Complex>, Unknown> {
+        self.ask(COMPLEXES).map(qconf::complexes)
     }
 
-    pub fn hosts_in(&mut self, group: &HostGroup) -> Option<Vec<String>> {
-        let hosts = self.ask(&["-shgrp_resolved", group.as_str()])?;
-        Some(hosts.split_whitespace().map(str::to_owned).collect())
+    pub fn hosts_in(&mut self, group: &HostGroup) -> Result<Vec<String>, Unknown> {
+        Ok(self.ask(&about(group))?.split_whitespace().map(str::to_owned).collect())
     }
 
     /// An old answer is better than none.
-    fn ask(&mut self, arguments: &[&str]) -> Option<String> {
-        let (until, answer) =
-            self.cell.0.entry(arguments.join(" ")).or_insert((Instant::now(), None));
-        if Instant::now() >= *until && !self.deadline.time_left().is_zero() {
-            let (mut answers, _) =
-                worker::run(self.deadline, qconf(self.settings), |qconf, answers| {
-                    match qconf.ask(arguments) {
-                        Ok(printed) => answers.send(printed),
-                        Err(error) => log::debug!("{error}"),
-                    }
-                });
-            *until = Instant::now() + if answers.is_empty() { SILENCE_KEPT_FOR } else { KEPT_FOR };
-            *answer = answers.pop().or(answer.take());
+    fn ask(&mut self, arguments: &str) -> Result<&str, Unknown> {
+        self.cell.start(arguments, self.settings);
+        let question = self.cell.questions.get_mut(arguments).ok_or(Unknown::NotYet)?;
+        let until = self.until.filter(|_| !is_within(&question.answer, DOUBTED_AFTER));
+        question.collect(until.unwrap_or_else(Instant::now));
+        if until.is_some() && question.running.is_some() {
+            self.cell.waited_in_vain = Some(Instant::now());
         }
-        answer.clone()
+        match question {
+            Question { answer: Some((_, printed)), .. } => Ok(printed),
+            Question { running: None, failure: Some((_, why)), .. } => {
+                Err(Unknown::Failed(why.clone()))
+            }
+            _ => Err(Unknown::NotYet),
+        }
     }
 }
 
-/// The environment is the qmaster's, or that of the user whom this runs as.
-fn qconf(settings: &Settings) -> Program<'_> {
-    let environment = Environment::capture();
-    let root = environment.path("SGE_ROOT");
-    let folder =
-        root.as_ref().and_then(|root| Some(root.join("bin").join(environment.path("SGE_ARCH")?)));
-    let owner = |root: &Path| Some(root.metadata().ok()?.uid());
-    let variable = |name: &str| Some((name.into(), environment.path(name)?.into()));
-    let folders = folder.into_iter().chain([PathBuf::from("/usr/bin")]);
-    Program {
-        name: "qconf",
-        setting: ("gridengine.qconf", settings.qconf.as_deref()),
-        usual_places: folders.map(|folder| folder.join("qconf")).collect(),
-        variables: CELL_VARIABLES.into_iter().filter_map(variable).collect(),
-        admins: root.as_deref().and_then(owner).into_iter().collect(),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expired_answer_serves_until_its_renewal_is_collected() {
+        let settings = Settings { qconf: Some("/bin/sleep".into()), ..Settings::default() };
+        let answer = Some((Instant::now() - RENEWED_AFTER, "old".to_owned()));
+        let mut cell = Cell::default();
+        cell.questions.insert("600".to_owned(), Question { answer, ..Question::default() });
+        assert_eq!(Inquiry::new(&mut cell, &settings, true).ask("600").unwrap(), "old");
+        assert!(cell.questions["600"].running.is_some() && cell.waited_in_vain.is_none());
     }
 }

@@ -3,26 +3,26 @@
 //! One JSV serves job after job. If a job's argument could make it answer twice, the qmaster would
 //! take the second answer for the next user's job.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::unistd::getppid;
 
 use super::protocol::{Described, MOST_BYTES};
+use crate::scheduler::gridengine::ancestry::ancestors;
 
 pub struct Input {
     reader: BufReader<File>,
     /// Anyone else may send a whole transcript at once, and has only themselves to fool.
-    is_qmasters: bool,
+    pub is_qmasters: bool,
 }
 
 impl Input {
     pub fn open() -> io::Result<Self> {
         let stdin = io::stdin().as_fd().try_clone_to_owned()?;
-        let is_qmasters = descends_from_qmaster();
+        let is_qmasters = ancestors().any(|ancestor| ancestor.name == "sge_qmaster");
         if is_qmasters {
             // A pipe of one page polls as writable only when it is empty.
             let _ = fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(1));
@@ -65,19 +65,4 @@ fn is_ready(pipe: impl AsFd, event: PollFlags) -> bool {
     let mut watched = [PollFd::new(pipe.as_fd(), event)];
     poll(&mut watched, PollTimeout::ZERO).is_ok()
         && watched[0].revents().is_some_and(|events| events.contains(event))
-}
-
-/// A shell stands between, and perhaps a site's script.
-fn descends_from_qmaster() -> bool {
-    let mut process = getppid().to_string();
-    while let Ok(status) = fs::read(format!("/proc/{process}/status")) {
-        let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        match (field("Name:"), field("PPid:")) {
-            (Some("sge_qmaster"), _) => return true,
-            (_, Some(parent)) => process = parent.to_owned(),
-            (_, None) => break,
-        }
-    }
-    false
 }

@@ -1,9 +1,10 @@
 //! Limits for each slot, by kind of host.
 
 use super::Rejection;
-use super::cell::{Complex, Counting};
 use super::protocol::Described;
+use crate::config::GridEngine as Settings;
 use crate::config::schedulers::{Amount, HostGroup, SlotLimits};
+use crate::scheduler::gridengine::qconf::{Complex, Counting};
 use crate::text;
 
 /// How a job's requests compare with the limits.
@@ -24,7 +25,7 @@ pub fn fit<'s>(
     hard: &[(&str, &str)],
     complexes: &[Complex],
 ) -> Result<Fit<'s>, Rejection> {
-    let slots: u32 = job.parameter("pe_min").and_then(|slots| slots.parse().ok()).unwrap_or(1);
+    let slots = fewest_slots(job);
     let mut fit = Fit::default();
     let mut excesses = Vec::new();
     for (name, written) in hard {
@@ -55,4 +56,28 @@ pub fn fit<'s>(
     fit.roomy = limits.keys().filter(|group| !fit.tight.contains(group)).collect();
     fit.excess = excesses.join("; ");
     Ok(fit)
+}
+
+/// Whether the complexes could change how the job fits: one that counts once is spread over its
+/// slots, and a name may be the shortcut of a limited one.
+pub fn depends_on_complexes(settings: &Settings, job: &Described, hard: &[(&str, &str)]) -> bool {
+    let limits = &settings.slot_limits;
+    let ours = [
+        &settings.gpu_complex,
+        &settings.mode_complex,
+        &settings.power_complex,
+        &settings.mps_complex,
+    ];
+    let is_full = |name: &str| {
+        name == "hostname"
+            || ours.iter().any(|complex| *complex == name)
+            || limits.values().any(|limits| limits.contains_key(name))
+    };
+    let is_over = || fit(limits, job, hard, &[]).is_ok_and(|fit| !fit.tight.is_empty());
+    !limits.is_empty()
+        && (hard.iter().any(|(name, _)| !is_full(name)) || (fewest_slots(job) > 1 && is_over()))
+}
+
+fn fewest_slots(job: &Described) -> u32 {
+    job.parameter("pe_min").and_then(|slots| slots.parse().ok()).unwrap_or(1)
 }

@@ -3,6 +3,7 @@
 mod cell;
 mod input;
 mod limits;
+mod patterns;
 pub mod protocol;
 mod resources;
 mod steer;
@@ -11,11 +12,12 @@ pub use cell::Cell;
 pub use input::Input;
 pub use protocol::{Conversation, Step};
 
-use cell::{Complex, Counting, Inquiry};
+use cell::Inquiry;
 use protocol::{Described, Flaw};
 
 use super::{Submission, SubmitError};
 use crate::request::Request;
+use crate::scheduler::gridengine::qconf::{Complex, Counting};
 use crate::scheduler::gridengine::requests::{Pairs, Places};
 use crate::scheduler::gridengine::stamp::{self, Facts};
 use crate::site::Site;
@@ -55,7 +57,7 @@ pub fn imitation() -> Vec<String> {
 
 /// The lines of the answer.
 pub fn verify(job: &Described, site: &Site, cell: &mut Cell) -> Vec<String> {
-    let cell = Inquiry::new(cell, &site.config.gridengine);
+    let cell = Inquiry::new(cell, &site.config.gridengine, job.is_at_server());
     let verifier = Verifier { job, site, cell, remarks: Vec::new(), changes: Vec::new() };
     verifier.answer().unwrap_or_else(Rejection::answer)
 }
@@ -72,6 +74,9 @@ impl Verifier<'_> {
     fn answer(mut self) -> Result<Vec<String>, Rejection> {
         if let Some(flaw) = self.job.flaw {
             return Err(Rejection::new(flaw));
+        }
+        if !resources::can_be_sent_back(self.job) {
+            return Err(Rejection::new(Flaw::Imitation));
         }
         match &self.site.config_error {
             Some(error) => {
@@ -97,7 +102,7 @@ impl Verifier<'_> {
         let asks_for_gpus = hard.iter().any(|(name, _)| *name == settings.gpu_complex);
         let is_binding = has_limits || (spares_qstat && asks_for_gpus);
         let complexes =
-            if is_binding && !hard.is_empty() { self.cell.complexes() } else { Vec::new() };
+            if is_binding && !hard.is_empty() { self.complexes(&hard)? } else { Vec::new() };
         resources::spell_out(&mut hard, &complexes);
 
         let count = resources::gpu_count(&hard, &settings.gpu_complex)?;
@@ -126,6 +131,17 @@ impl Verifier<'_> {
             request,
         }));
         Ok(())
+    }
+
+    /// Empty if they are not known, and only the stamp would gain by them.
+    fn complexes(&mut self, hard: &Pairs) -> Result<Vec<Complex>, Rejection> {
+        self.cell.complexes().or_else(|unknown| {
+            if limits::depends_on_complexes(&self.site.config.gridengine, self.job, hard) {
+                let why = format!("the limits for a slot depend on the complexes, and {unknown}");
+                return Err(Rejection::for_now(why));
+            }
+            Ok(Vec::new())
+        })
     }
 
     /// `None` if it cannot be judged here.

@@ -1,9 +1,9 @@
 //! What a job's hard `-l` list and its queues say.
 
 use super::Rejection;
-use super::cell::Complex;
 use super::protocol::Described;
 use crate::config::schedulers::Amount;
+use crate::scheduler::gridengine::qconf::Complex;
 use crate::scheduler::gridengine::requests::Pairs;
 use crate::text;
 
@@ -50,4 +50,12 @@ pub fn list(resources: &Pairs) -> String {
 /// Whether an edition of Grid Engine might read the job's requests otherwise.
 pub fn is_in_doubt(job: &Described) -> bool {
     job.has_scoped_requests() || job.items("l_hard").any(|item| item.contains(['"', '\'', '\\']))
+}
+
+/// Only an imitation can fail this. At a line that it cannot parse the qmaster stops reading, and
+/// takes the rest of the answer for that to the next job.
+pub fn can_be_sent_back(job: &Described) -> bool {
+    let is_count = |slots: &str| slots.parse::<u32>().is_ok_and(|count| count.to_string() == slots);
+    job.resources("l_hard").iter().all(|(name, _)| !name.is_empty())
+        && ["pe_min", "pe_max"].iter().all(|name| job.parameter(name).is_none_or(is_count))
 }

@@ -1,15 +1,14 @@
 //! Narrows a job's queues to the hosts whose limits it fits.
 
 use super::Rejection;
-use super::cell::Inquiry;
+use super::cell::{Inquiry, Unknown};
 use super::limits::Fit;
+use super::patterns::{ACCEPTED, matching};
 use super::protocol::Described;
 use crate::config::schedulers::HostGroup;
 use crate::text;
 
 const MOST_QUEUES: usize = 1000;
-/// Longer than any host's name.
-const LONGEST_PATTERN: usize = 1024;
 
 /// The job's new `q_hard` and `masterq`.
 pub struct Steering {
@@ -20,10 +19,9 @@ pub struct Steering {
 /// The hosts where the job may run.
 struct Room<'f> {
     fit: &'f Fit<'f>,
+    hosts: Vec<String>,
     /// The same, as briefly as Grid Engine can be told: by group where all of one will do.
     places: Vec<String>,
-    /// `None` if the qmaster does not say. The groups are then taken not to overlap.
-    hosts: Option<Vec<String>>,
 }
 
 pub fn steer(
@@ -32,7 +30,7 @@ pub fn steer(
     fit: &Fit,
     cell: &mut Inquiry,
 ) -> Result<Steering, Rejection> {
-    let room = Room::find(fit, cell);
+    let room = Room::find(fit, cell)?;
     if room.places.is_empty() {
         return Err(Rejection::new(&fit.excess));
     }
@@ -46,8 +44,8 @@ pub fn steer(
     let master_queues = narrow("masterq", "-masterq", None)?;
     // The scheduler obeys this as well, so the job would only wait for ever.
     let hostname = hard.iter().find(|(name, _)| *name == "hostname");
-    if let (Some((_, pattern)), Some(hosts)) = (hostname, &room.hosts)
-        && matching(pattern, hosts).is_some_and(|hosts| hosts.is_empty())
+    if let Some((_, pattern)) = hostname
+        && matching(pattern, &room.hosts).is_some_and(|hosts| hosts.is_empty())
     {
         return Err(room.none_in("-l hostname"));
     }
@@ -55,16 +53,14 @@ pub fn steer(
 }
 
 impl<'f> Room<'f> {
-    fn find(fit: &'f Fit, cell: &mut Inquiry) -> Self {
-        let mut members = |groups: &[&HostGroup]| -> Option<Vec<Vec<String>>> {
-            groups.iter().map(|group| cell.hosts_in(group)).collect()
+    fn find(fit: &'f Fit, cell: &mut Inquiry) -> Result<Self, Rejection> {
+        let mut members = |groups: &[&HostGroup]| -> Result<Vec<Vec<String>>, Rejection> {
+            let ask = |group| cell.hosts_in(group).map_err(|why| not_known(fit, group, &why));
+            groups.iter().copied().map(ask).collect()
         };
         let names = fit.roomy.iter().map(|group| group.as_str().to_owned());
-        let Some((roomy, tight)) =
-            members(&fit.roomy).and_then(|roomy| Some((roomy, members(&fit.tight)?.concat())))
-        else {
-            return Self { fit, places: names.collect(), hosts: None };
-        };
+        let roomy = members(&fit.roomy)?;
+        let tight = if roomy.is_empty() { Vec::new() } else { members(&fit.tight)?.concat() };
         let (mut places, mut hosts) = (Vec::new(), Vec::new());
         for (name, all) in names.zip(roomy) {
             let free: Vec<String> =
@@ -76,7 +72,7 @@ impl<'f> Room<'f> {
             }
             hosts.extend(free);
         }
-        Self { fit, places, hosts: Some(hosts) }
+        Ok(Self { fit, hosts, places })
     }
 
     /// Each of `named` is `QUEUE`, `QUEUE@HOST` or `QUEUE@@GROUP`.
@@ -118,23 +114,21 @@ impl<'f> Room<'f> {
         } else if self.fit.tight.iter().any(|group| group.as_str() == place) {
             return Ok(Vec::new());
         }
-        let hosts = self.hosts.as_ref().ok_or_else(|| {
-            Rejection::for_now(format!(
-                "{}; and qconf does not say which hosts those are",
-                self.fit.excess
-            ))
-        })?;
         let found = match HostGroup::try_from(place.to_owned()) {
-            Ok(group) => cell.hosts_in(&group).map(|mut members| {
-                members.retain(|host| hosts.contains(host));
-                members
-            }),
-            Err(_) => matching(place, hosts),
+            Ok(group) => match cell.hosts_in(&group) {
+                Ok(members) => {
+                    Some(members.into_iter().filter(|host| self.hosts.contains(host)).collect())
+                }
+                // It has answered for the site's groups, so there is no such group.
+                Err(Unknown::Failed(_)) => None,
+                Err(unknown) => return Err(not_known(self.fit, &group, &unknown)),
+            },
+            Err(_) => matching(place, &self.hosts),
         };
         found.ok_or_else(|| {
             let (excess, place) = (&self.fit.excess, text::quoted(place));
             Rejection::new(format!(
-                "{excess}; and it is not clear which hosts {place} in {option} means"
+                "{excess}; and it is not clear which hosts {place} in {option} means: {ACCEPTED}"
             ))
         })
     }
@@ -145,33 +139,10 @@ impl<'f> Room<'f> {
     }
 }
 
-/// The hosts that a pattern names. `None` if it has more syntax than `*`, `?` and `|`.
-fn matching(pattern: &str, hosts: &[String]) -> Option<Vec<String>> {
-    let is_plain = pattern.len() <= LONGEST_PATTERN
-        && pattern.chars().all(|c| c.is_ascii_alphanumeric() || "._-*?|".contains(c));
-    let is_named = |host: &&String| {
-        let short = host.split('.').next().unwrap_or(host);
-        pattern.split('|').any(|one| {
-            // A cell that ignores domains knows its hosts by their short names.
-            let bare = one.split('.').next().filter(|_| short == *host).unwrap_or(one);
-            matches(bare, host) || matches(one, short)
-        })
-    };
-    is_plain.then(|| hosts.iter().filter(is_named).cloned().collect())
-}
-
-fn matches(pattern: &str, host: &str) -> bool {
-    // Whether the pattern so far matches each length of the name's beginning.
-    let mut reached: Vec<bool> = (0..=host.len()).map(|length| length == 0).collect();
-    for wanted in pattern.bytes() {
-        let before = reached.clone();
-        reached[0] &= wanted == b'*';
-        for (at, byte) in host.bytes().enumerate() {
-            reached[at + 1] = match wanted {
-                b'*' => before[at + 1] || reached[at],
-                _ => before[at] && (wanted == b'?' || wanted.eq_ignore_ascii_case(&byte)),
-            };
-        }
-    }
-    reached[host.len()]
+/// Groups may overlap, so nothing can be said of one without the hosts of all.
+fn not_known(fit: &Fit, group: &HostGroup, unknown: &Unknown) -> Rejection {
+    let (excess, group) = (&fit.excess, text::quoted(group.as_str()));
+    Rejection::for_now(format!(
+        "{excess}; the hosts of {group} decide where it fits, and {unknown}"
+    ))
 }

@@ -98,6 +98,12 @@ fn a_request_over_every_limit_is_refused_and_one_within_some_runs_there() {
         cell.assert_rejects(&format!("{options} -l gpu=3"), "1 on @amd, 2 on @xeon");
     }
     cell.assert_rejects("-l h_vmem=1G -q gpu.q@node2", "it fits @amd, which -q leaves out");
+    for queue in ["gpu.q@node[12]", "gpu.q@!node2"] {
+        cell.assert_rejects(
+            &format!("-l h_vmem=1G -q '{queue}'"),
+            "no other pattern than *, ? and |",
+        );
+    }
     for options in ["", "-pe smp 4 -masterq gpu.q", "-q gpu.q@node1", "-l h=node1"] {
         let id = cell.run(&format!("-l h_vmem=1G,gpu=1 {options}"), "ulimit -v >~/limit");
         let slots = if options.contains("-pe") { 4 } else { 1 };
@@ -121,6 +127,39 @@ fn a_request_is_kept_off_the_hosts_that_it_does_not_fit() {
     // The scheduler has passed over the earlier jobs by the time that this one runs.
     cell.run("-pe smp 2 -l h_vmem=700M,gpu=2", "");
     assert_eq!(cell.states()[1..], ["qw"; 3]);
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn the_queues_own_limit_holds_a_job_that_clears_its_defaults() {
+    let cell = Cell::with_jsv(|text| text, LIMITS).with_kinds("@xeon", "@amd").at_server();
+    write(&cell.path("root/default/common/sge_request"), "-l h_vmem=500M\n");
+    let limit_of = |options: &str| {
+        cell.write_job("job", "ulimit -v >~/limit");
+        cell.user(&format!("qsub {options} ~/job.sh")).exits(0);
+        cell.await_start("job");
+        cell.user("cat limit").stdout.trim().to_owned()
+    };
+    assert_eq!([limit_of(""), limit_of("-clear")], ["512000", "unlimited"]);
+    let steps = cell.instructions("gridengine");
+    let line = steps.iter().find(|line| line.starts_with("h_vmem")).unwrap();
+    cell.root(&format!("qconf -sq gpu.q | sed 's/^h_vmem.*/{line}/' >new && qconf -Mq new"))
+        .exits(0);
+    assert_eq!([limit_of("-clear"), limit_of("-clear -pe smp 2")], ["716800", "1433600"]);
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn cold_jsvs_on_every_thread_never_refuse_a_good_job_for_good() {
+    let per_job: fn(String) -> String = |text| text.replace("YES          YES", "YES          JOB");
+    let cell = Cell::with_jsv(per_job, LIMITS).with_kinds("@amd", "@xeon").at_server();
+    let qsub = "qsub -h -b y -pe smp 4 -l gpu=4 true";
+    let loops =
+        format!("for _ in 1 2 3 4; do for _ in $(seq 20); do {qsub} 2>&1; done & done; wait");
+    let printed = cell.user(&loops).stdout;
+    let count = |words| printed.matches(words).count();
+    assert_eq!(count("has been submitted") + count("try again"), 80, "{printed}");
+    wait_until("it is accepted", || cell.user(qsub).status == Some(0));
 }
 
 #[test]
@@ -173,6 +212,8 @@ fn imitating_the_protocol_gains_no_gpu_and_spoils_no_other_job() {
         "PARAM l_hard arch=*|x\tgpu=4",
         "PARAM l_hard gpu=4,=",
         "PARAM l_hard gpu=4,arch=",
+        "PARAM l_hard gpu=4,arch=\"",
+        "PARAM l_hard gpu=4,arch==,\"\"",
         "PARAM N x\nPARAM l_hard gpu=4\nBEGIN",
     ] {
         // Either it is refused, or Grid Engine will count the GPUs against it.
@@ -180,8 +221,12 @@ fn imitating_the_protocol_gains_no_gpu_and_spoils_no_other_job() {
         if ran.status == Some(0) {
             let listing = cell.user(&format!("qstat -j {}", ran.stdout.trim())).stdout;
             let requests = listing.lines().find(|line| line.starts_with("hard resource_list"));
-            let mut requests = requests.expect(lines).split([' ', ',']);
+            let mut requests = requests.expect(&listing).split([' ', ',']);
             assert!(requests.any(|request| request == "gpu=4"), "{listing}");
+        }
+        // No part of that answer is left over, for either of the qmaster's threads.
+        for _ in 0..4 {
+            cell.assert_rejects("-l gpu=1,gpu_mode=typo", "is not a GPU mode");
         }
     }
     for _ in 0..10 {

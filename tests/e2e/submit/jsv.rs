@@ -103,7 +103,12 @@ fn the_server_stamps_every_job_but_only_with_what_is_certain() {
 #[test]
 fn a_description_that_a_newline_has_garbled_is_refused() {
     let node = site("");
-    for lines in ["PARAM CMDARG0 x;PARAM USER bob", "PARAM l_hard arch=a;b,gpu=1"] {
+    for lines in [
+        "PARAM CMDARG0 x;PARAM USER bob",
+        "PARAM l_hard arch=a;b,gpu=1",
+        "PARAM l_hard gpu=4,=",
+        "PARAM pe_max x",
+    ] {
         assert_rejected(&verify(&node, "server", lines), "a newline");
     }
     assert_eq!(verify(&node, "client", "PARAM CMDARG0 a;b;QUIT"), ["RESULT STATE ACCEPT"]);

@@ -1,6 +1,8 @@
 //! The JSV's limits for each slot, by kind of host.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
 
 use super::jsv::{assert_rejected, cell, verify};
 use super::*;
@@ -62,6 +64,9 @@ fn the_users_own_choice_of_hosts_is_narrowed_and_never_widened() {
         (";PARAM masterq a.q@x1", "which -masterq leaves out"),
         (",hostname=x*", "which -l hostname leaves out"),
         (";PARAM q_hard a.q@@x*", "not clear which hosts \"@x*\""),
+        (";PARAM q_hard a.q@a[12]", "no other pattern than *, ? and |, or one existing @group"),
+        (";PARAM q_hard a.q@!x1", "no other pattern than *, ? and |"),
+        (";PARAM q_hard a.q@@none", "one existing @group"),
     ] {
         assert_rejected(&asking(&node, &format!("h_vmem=1G{choice}")), why);
     }
@@ -78,14 +83,46 @@ fn a_host_in_two_groups_has_the_limits_of_both() {
 }
 
 #[test]
-fn without_qconf_only_a_job_that_names_hosts_must_wait() {
+fn without_qconf_a_job_must_wait_if_the_answer_could_change_its_verdict() {
     let node = cell(LIMITS);
-    node.script("qconf", "exit 1");
-    assert_steered(&asking(&node, "h_vmem=1G"), "*@@amd", "");
+    node.script("qconf", "echo denied >&2; exit 1");
+    assert_eq!(asking(&node, "h_vmem=700M,gpu=1;PARAM pe_min 4"), ["RESULT STATE ACCEPT"]);
     assert_rejected(&asking(&node, "h_vmem=2G"), "1G on @amd");
-    assert!(
-        asking(&node, "h_vmem=1G;PARAM q_hard *@a1")[0].starts_with("RESULT STATE REJECT_WAIT")
-    );
+    for resources in ["h_vmem=1G", "card=4;PARAM pe_min 4", "g=3"] {
+        let answer = asking(&node, resources).concat();
+        assert!(answer.starts_with("RESULT STATE REJECT_WAIT") && answer.ends_with("denied"));
+    }
+}
+
+#[test]
+fn the_server_answers_while_qconf_is_silent_and_collects_its_answer_later() {
+    let node = cell(&format!("{LIMITS}'@rack'.h_rt = '1:00:00'"));
+    let (qconf, gate) = (fs::read_to_string(node.path("qconf")).unwrap(), node.path("gate"));
+    let (gate_text, folder) = (gate.display(), node.folder.display());
+    let wait = format!("while [ -d {folder} ] && [ ! -e {gate_text} ]; do sleep 0.1; done");
+    node.script("qconf", &format!("{wait}\n{qconf}"));
+    let mut jsv = node.command("jsv").stdin(Stdio::piped()).spawn().unwrap();
+    let mut answers = BufReader::new(jsv.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut ask = |resources: &str| {
+        let job = format!("START\nPARAM CONTEXT server\nPARAM l_hard {resources}\nBEGIN\n");
+        jsv.stdin.as_mut().unwrap().write_all(job.as_bytes()).unwrap();
+        let mut answer = String::new();
+        while !answer.contains("RESULT") {
+            answer += &(answers.next().unwrap() + "\n");
+        }
+        answer
+    };
+    let (spread, overlapping) = ("card=4\nPARAM pe_min 4", "h_rt=3601,h_vmem=1G");
+    for resources in [spread, overlapping] {
+        assert!(ask(resources).contains("REJECT_WAIT"), "{resources}");
+    }
+    assert!(ask("h_vmem=700M").contains("CORRECT"));
+    write(&gate, "");
+    wait_until("it knows the complexes", || ask(spread).contains("CORRECT"));
+    wait_until("it knows the groups", || ask(overlapping).contains("q_hard *@a1.site\n"));
+    assert_eq!(fs::read_to_string(node.path("qconf.log")).unwrap().lines().count(), 4);
+    drop(jsv.stdin.take());
+    assert!(jsv.wait().unwrap().success());
 }
 
 #[test]

@@ -1,9 +1,15 @@
-//! Runs another program, such as a scheduler's. Only the worker does, so the deadline applies.
+//! Runs another program, such as a scheduler's. Only the worker waits for one, so the deadline
+//! applies.
+
+mod running;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Output, Stdio};
+
+pub use running::Running;
 
 use crate::trust::{self, TrustError};
 use crate::{text, worker};
@@ -41,37 +47,22 @@ impl Program<'_> {
         let path = self.find()?;
         let _waiting = worker::waiting_for(path.display());
         let io_error = |source| ProgramError::Io { path: path.clone(), source };
-        let mut child = Command::new(&path)
-            .args(arguments)
-            .env_clear()
-            .envs(self.variables.clone())
-            .env("PATH", "/usr/bin:/bin")
-            .current_dir("/")
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .map_err(io_error)?;
+        let mut child = command(&path, arguments, &self.variables).spawn().map_err(io_error)?;
         let mut printed = Vec::new();
         if let Some(stdout) = child.stdout.take() {
             stdout.take(MOST_OUTPUT + 1).read_to_end(&mut printed).map_err(io_error)?;
         }
         let ended = child.wait_with_output().map_err(io_error)?;
-        if printed.len() as u64 > MOST_OUTPUT {
-            return Err(ProgramError::TooLong);
+        conclude(path, Output { stdout: printed, ..ended })
+    }
+
+    /// The same without waiting, so it needs no worker.
+    pub fn start(&self, arguments: &[&str]) -> Result<Running, ProgramError> {
+        let path = self.find()?;
+        match command(&path, arguments, &self.variables).process_group(0).spawn() {
+            Ok(child) => Ok(Running::new(path, child)),
+            Err(source) => Err(ProgramError::Io { path, source }),
         }
-        if !ended.status.success() {
-            let said = String::from_utf8_lossy(if ended.stderr.is_empty() {
-                &printed
-            } else {
-                &ended.stderr
-            });
-            return Err(ProgramError::Failed {
-                path,
-                status: ended.status,
-                said: said.into_owned(),
-            });
-        }
-        Ok(String::from_utf8_lossy(&printed).into_owned())
     }
 
     /// Its path, if only those who are trusted can change what is there.
@@ -88,4 +79,30 @@ impl Program<'_> {
         }
         Err(ProgramError::Missing { name: self.name, key })
     }
+}
+
+fn command(path: &Path, arguments: &[&str], variables: &[(OsString, OsString)]) -> Command {
+    let mut command = Command::new(path);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(variables.iter().cloned())
+        .env("PATH", "/usr/bin:/bin")
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+fn conclude(path: PathBuf, ended: Output) -> Result<String, ProgramError> {
+    let Output { status, stdout, stderr } = ended;
+    if stdout.len() as u64 > MOST_OUTPUT {
+        return Err(ProgramError::TooLong);
+    }
+    if !status.success() {
+        let said = String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });
+        return Err(ProgramError::Failed { path, status, said: said.into_owned() });
+    }
+    Ok(String::from_utf8_lossy(&stdout).into_owned())
 }

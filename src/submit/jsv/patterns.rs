@@ -1,0 +1,38 @@
+//! Grid Engine's patterns for hosts, as far as they are read here.
+
+/// Longer than any host's name.
+const LONGEST_PATTERN: usize = 1024;
+/// For a user who wrote something else.
+pub const ACCEPTED: &str =
+    "name hosts, with no other pattern than *, ? and |, or one existing @group";
+
+/// The hosts that a pattern names. `None` if it has more syntax than `*`, `?` and `|`.
+pub fn matching(pattern: &str, hosts: &[String]) -> Option<Vec<String>> {
+    let is_plain = pattern.len() <= LONGEST_PATTERN
+        && pattern.chars().all(|c| c.is_ascii_alphanumeric() || "._-*?|".contains(c));
+    let is_named = |host: &&String| {
+        let short = host.split('.').next().unwrap_or(host);
+        pattern.split('|').any(|one| {
+            // A cell that ignores domains knows its hosts by their short names.
+            let bare = one.split('.').next().filter(|_| short == *host).unwrap_or(one);
+            matches(bare, host) || matches(one, short)
+        })
+    };
+    is_plain.then(|| hosts.iter().filter(is_named).cloned().collect())
+}
+
+fn matches(pattern: &str, host: &str) -> bool {
+    // Whether the pattern so far matches each length of the name's beginning.
+    let mut reached: Vec<bool> = (0..=host.len()).map(|length| length == 0).collect();
+    for wanted in pattern.bytes() {
+        let before = reached.clone();
+        reached[0] &= wanted == b'*';
+        for (at, byte) in host.bytes().enumerate() {
+            reached[at + 1] = match wanted {
+                b'*' => before[at + 1] || reached[at],
+                _ => before[at] && (wanted == b'?' || wanted.eq_ignore_ascii_case(&byte)),
+            };
+        }
+    }
+    reached[host.len()]
+}
