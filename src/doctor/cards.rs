@@ -16,8 +16,13 @@ pub struct Card {
     pub mig: bool,
 }
 
-/// In NVML's order. Empty if the driver could not show them as a hook would see them.
-pub struct Cards(pub Vec<Card>);
+#[derive(Default)]
+pub struct Cards {
+    /// In NVML's order. Empty if the driver could not show them as a hook would see them.
+    pub shown: Vec<Card>,
+    /// It is certain that the node has none.
+    pub are_absent: bool,
+}
 
 impl Card {
     fn answers_to(&self, name: &GpuRef) -> bool {
@@ -36,7 +41,7 @@ impl Card {
 
 impl Cards {
     pub fn named<'c>(&'c self, name: &'c GpuRef) -> impl Iterator<Item = &'c Card> {
-        self.0.iter().filter(|card| card.answers_to(name))
+        self.shown.iter().filter(|card| card.answers_to(name))
     }
 
     /// Adds the row for what a scheduler calls `number`, and its adapter `name`. `source` is where
@@ -61,7 +66,7 @@ impl Cards {
 
     /// The table for a scheduler that numbers all the cards in one way.
     pub fn show_all(&self, numbering: Numbering, findings: &Findings) {
-        let numbers = self.0.iter().flat_map(|card| [card.index, card.minor]).flatten();
+        let numbers = self.shown.iter().flat_map(|card| [card.index, card.minor]).flatten();
         let mut numbers: Vec<u32> = numbers.collect();
         numbers.sort_unstable();
         numbers.dedup();

@@ -25,6 +25,7 @@ fn examine_driver(machine: &Machine, findings: &Findings) -> Result<(), GpuError
             "this node has no NVIDIA GPU, so the hooks do nothing here; if it should have one, \
              check lspci, the driver and nvml_library",
         );
+        findings.no_cards();
         return Ok(());
     }
     let indexes: Vec<u32> = (0..machine.count()?).collect();

@@ -56,6 +56,7 @@ enum Message {
     Finding(Finding),
     Numbered(Numbered),
     Card(Card),
+    NoCards,
 }
 
 /// Where an examination reports. A problem cannot be reported without its remedy.
@@ -90,6 +91,10 @@ impl Findings<'_> {
         self.0.send(Message::Card(card));
     }
 
+    pub fn no_cards(&self) {
+        self.0.send(Message::NoCards);
+    }
+
     fn send(&self, level: Level, text: String, remedy: Option<String>) {
         self.0.send(Message::Finding(Finding { level, text, remedy }));
     }
@@ -106,13 +111,14 @@ impl Diagnosis {
         let (messages, finished) =
             site.with_machine(|machine, sender| examine(machine, &Findings(sender)));
         let mut part = Part { title, findings: Vec::new(), gpus: Vec::new() };
-        let mut cards = Vec::new();
+        let mut cards = Cards::default();
         for message in messages {
             match message {
                 Message::Finding(finding) if part.has(&finding) => {}
                 Message::Finding(finding) => part.findings.push(finding),
                 Message::Numbered(row) => part.gpus.push(row),
-                Message::Card(card) => cards.push(card),
+                Message::Card(card) => cards.shown.push(card),
+                Message::NoCards => cards.are_absent = true,
             }
         }
         if let Err(error) = &finished {
@@ -125,7 +131,7 @@ impl Diagnosis {
         self.errors += count(Level::Error);
         self.warnings += count(Level::Warning);
         self.parts.push(part);
-        Cards(if finished.is_ok() { cards } else { Vec::new() })
+        if finished.is_ok() { cards } else { Cards::default() }
     }
 
     pub(super) fn parts(&self) -> usize {

@@ -31,7 +31,7 @@ impl Call {
         self.arguments[place].split_once('=').map(|(_, value)| value).or(next)
     }
 
-    fn command(&self) -> Option<&str> {
+    pub fn command(&self) -> Option<&str> {
         self.arguments.iter().map(String::as_str).find(|word| Command::has_subcommand(word))
     }
 }

@@ -121,7 +121,7 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
     if devices.is_some_and(|enabled| *enabled != false) {
         findings.ok("pbs_cgroups names each job's GPUs, by UUID or else by the numbers below");
         patient.cards.show_all(crate::config::Numbering::Minor, findings);
-    } else if !patient.cards.0.is_empty() {
+    } else if !patient.cards.shown.is_empty() {
         findings.warning(
             "pbs_cgroups does not assign devices, so only a vnode's gpu_id, as below, names a GPU",
             "enable that hook and its cgroup.devices, unless each GPU is a vnode with a gpu_id",

@@ -7,6 +7,7 @@ use nix::unistd::User;
 use crate::doctor::Patient;
 use crate::files;
 use crate::program::{Program, ProgramError};
+use crate::scheduler::gridengine::qconf;
 
 const LARGEST_BOOTSTRAP: u64 = 1024 * 1024;
 
@@ -63,20 +64,9 @@ impl<'a> Cell<'a> {
         let admin_user = bootstrap.get("admin_user").filter(|name| *name != "root");
         let admin = admin_user.and_then(|name| User::from_name(name).ok()?);
 
-        let mut variables = vec![("SGE_ROOT".into(), root.into())];
-        for name in ["SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"] {
-            variables.extend(environment.path(name).map(|value| (name.into(), value.into())));
-        }
-        let usual_arch = if cfg!(target_arch = "aarch64") { "lx-arm64" } else { "lx-amd64" };
-        let arch = environment.text("SGE_ARCH").unwrap_or_else(|| usual_arch.to_owned());
-        let qconf = Program {
-            name: "qconf",
-            setting: ("gridengine.qconf", patient.site.config.gridengine.qconf.as_deref()),
-            usual_places: patient
-                .places("qconf", &[root.join("bin").join(arch), "/usr/bin".into()]),
-            variables,
-            admins: admin.map(|user| user.uid.as_raw()).into_iter().collect(),
-        };
+        let mut qconf = qconf::program(&patient.site.config.gridengine, environment, Some(root));
+        qconf.usual_places.splice(..0, patient.places("qconf", &[]));
+        qconf.admins.extend(admin.map(|user| user.uid.as_raw()));
         Ok(Self { bootstrap_path, admin_user: admin_user.map(str::to_owned), qconf })
     }
 

@@ -3,32 +3,32 @@
 use super::cell::Object;
 use crate::doctor::{Findings, Patient};
 use crate::gpu::GpuRef;
+use crate::scheduler::gridengine::qconf::{Complex, Counting};
 
 const DEFINE: &str = "define it as gpumode setup gridengine says, or give its name in [gridengine]";
 
-/// `complexes` has a line for each: shortcut, type, relation, requestable, consumable, default.
 pub fn examine(
     patient: &Patient,
-    complexes: &Object,
+    complexes: &[Complex],
     host: &Object,
     queues: &[Object],
     findings: &Findings,
 ) {
     let settings = &patient.site.config.gridengine;
     let gpu = &settings.gpu_complex;
-    let columns = |name| Some(complexes.get(name)?.split(' ').collect::<Vec<_>>());
+    let complex = |name: &str| complexes.iter().find(|complex| complex.name == name);
     let value = |name| [host].into_iter().chain(queues).find_map(|at| at.complex_value(name));
     let give = |value: String| {
         let host = host.get("hostname").unwrap_or("HOST");
         format!("qconf -mattr exechost complex_values {value} {host}")
     };
-    match columns(gpu).as_deref() {
+    match complex(gpu) {
         None => findings.error(format!("there is no complex {gpu}"), DEFINE),
-        Some([_, _, _, _, "NO", ..]) => findings.error(
+        Some(Complex { counting: Counting::NotConsumable, .. }) => findings.error(
             format!("the complex {gpu} is not consumable, so GPUs are handed out many times"),
             "make it so with qconf -mc",
         ),
-        Some([_, _, _, _, _, default, ..]) if default.parse().is_ok_and(|n: f64| n > 0.0) => {
+        Some(Complex { default, .. }) if default.parse().is_ok_and(|n: f64| n > 0.0) => {
             findings.warning(
                 format!("the complex {gpu} has a default of {default}, which gpumode cannot see"),
                 "make it 0 with qconf -mc",
@@ -36,14 +36,14 @@ pub fn examine(
         }
         Some(_) => findings.ok(format!("the complex {gpu} counts GPUs")),
     }
-    let has_cards = !patient.cards.0.is_empty();
+    let has_cards = !patient.cards.shown.is_empty();
     for name in [&settings.mode_complex, &settings.power_complex, &settings.mps_complex] {
-        match columns(name).as_deref() {
+        match complex(name) {
             None if *name == settings.mode_complex => {
                 findings.warning(format!("there is no complex {name} to ask with -l"), DEFINE);
             }
             None => findings.note(format!("there is no complex {name} to ask with -l")),
-            Some([_, _, relation, ..]) if *relation != "!=" => findings.warning(
+            Some(Complex { relation, .. }) if relation != "!=" => findings.warning(
                 format!(
                     "the complex {name} has the relation {relation}, so only one value matches"
                 ),

@@ -2,14 +2,16 @@
 
 mod cell;
 mod complexes;
+mod entries;
+mod jsv;
 
 use std::path::{Path, PathBuf};
 
-use super::hook::Hook;
 use super::{Findings, Patient, Specialist};
 use crate::environment::Environment;
 use crate::program::{Program, ProgramError};
 use crate::scheduler::Kind;
+use crate::scheduler::gridengine::qconf;
 use crate::site::Site;
 use crate::text;
 use cell::{Cell, Object};
@@ -58,23 +60,27 @@ fn examine_cell(patient: &Patient, cell: &Cell, findings: &Findings) -> Result<(
     let mut queues = cell.queues_on(name);
     let gpu_complex = &patient.site.config.gridengine.gpu_complex;
     queues.retain(|queue| queue.complex_value(gpu_complex) != Some("0"));
-    if queues.is_empty() {
+    let has_gpus = !patient.cards.are_absent;
+    if has_gpus && queues.is_empty() {
         findings.warning(format!("no queue runs GPU jobs on {name}"), "add it to one's hostlist");
     }
+    let mut is_hooked = has_gpus;
     for queue in &queues {
         for stage in ["prolog", "epilog"] {
             // A queue's own replaces the cell's.
             let entry = queue.get(stage).or(of_cell(stage));
-            examine_entry(patient, cell, queue, stage, entry, findings);
+            if has_gpus || entry.is_some_and(entries::runs_gpumode) {
+                entries::examine(patient, cell, queue, stage, entry, findings);
+                is_hooked = true;
+            }
         }
     }
-    check_admin_user(cell, &queues, findings);
-    check_qstat(patient, cell, name, findings);
-    if patient.site.config.gridengine.server_jsv && global.get("jsv_url").is_none() {
-        findings.error(
-            "gridengine.server_jsv is true, but the cell has no JSV, so users' own words are believed",
-            "set jsv_url as gpumode setup gridengine says, or remove that setting",
-        );
+    if is_hooked {
+        check_admin_user(cell, &queues, findings);
+        check_qstat(patient, cell, name, findings);
+    }
+    if patient.site.config.gridengine.server_jsv {
+        jsv::examine(cell, &global, findings);
     }
     let parameters = of_cell("execd_params").unwrap_or_default().to_lowercase();
     if ["true", "1", "always"].iter().any(|on| parameters.contains(&format!("keep_active={on}"))) {
@@ -83,54 +89,9 @@ fn examine_cell(patient: &Patient, cell: &Cell, findings: &Findings) -> Result<(
             "remove it with qconf -mconf",
         );
     }
-    complexes::examine(patient, &cell.show(&["-sc"])?, &host, &queues, findings);
+    let complexes = qconf::complexes(&cell.qconf.ask(&["-sc"])?);
+    complexes::examine(patient, &complexes, &host, &queues, findings);
     Ok(())
-}
-
-fn examine_entry(
-    patient: &Patient,
-    cell: &Cell,
-    queue: &Object,
-    stage: &'static str,
-    entry: Option<&str>,
-    findings: &Findings,
-) {
-    let queue = queue.get("qname").unwrap_or_default();
-    let title = format!("the {stage} of {queue}");
-    let remedy = format!(
-        "set it as gpumode setup gridengine says, or keep GPU jobs out with complex_values {}=0",
-        patient.site.config.gridengine.gpu_complex
-    );
-    let admins = &cell.qconf.admins;
-    let hook = Hook { title, scheduler: Kind::GridEngine, command: stage, admins, remedy };
-    let Some(entry) = entry else { return hook.report_missing("is not set", findings) };
-    let (user, command) =
-        entry.split_once('@').filter(|(user, _)| !user.contains('/')).unwrap_or(("", entry));
-    let words = command.split_whitespace().map(str::to_owned).collect();
-    let Some(call) = hook.examine(&[words], patient, findings) else { return };
-    let title = &hook.title;
-    if user != "root" {
-        findings.error(format!("{title} does not run as root"), "start the entry with root@");
-    }
-    let ids: Vec<&String> = call.arguments.iter().skip_while(|word| *word != "--").collect();
-    if call.through.is_empty() && ids.len() > 1 && ids[1..] != ["$job_id", "$ja_task_id"] {
-        findings.error(
-            format!("{title} gives gpumode other arguments than it takes"),
-            "end the entry with -- $job_id $ja_task_id",
-        );
-    }
-    if call.option("--scheduler").is_none() {
-        findings.warning(
-            format!("{title} leaves the scheduler to be guessed from the job's own variables"),
-            "add --scheduler gridengine",
-        );
-    }
-    if !call.through.is_empty() && !command.contains("env -i") {
-        findings.warning(
-            format!("{title} is a script, which root runs with variables that the user chose"),
-            "put a statically linked env -i in front of it",
-        );
-    }
 }
 
 fn check_admin_user(cell: &Cell, queues: &[Object], findings: &Findings) {

@@ -16,7 +16,7 @@ pub fn examine(
     slurmd: &Slurmd,
     findings: &Findings,
 ) -> Result<(), ConfError> {
-    let cards = &patient.cards.0;
+    let cards = &patient.cards.shown;
     if cards.is_empty() {
         return Ok(());
     }

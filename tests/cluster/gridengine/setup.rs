@@ -65,6 +65,38 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
+fn doctor_believes_only_our_jsv_and_lets_a_queue_without_gpus_go_without_a_prolog() {
+    let cell = Cell::start("root", |text| text);
+    cell.root(
+        "qconf -sq | sed 's/^qname.*/qname cpu.q/; s/^hostlist.*/hostlist node1/' | \
+         sed 's/^pe_list.*/pe_list NONE/' >new && qconf -Aq new",
+    )
+    .exits(0);
+    cell.root("gpumode doctor").exits(1).says("the prolog of cpu.q is not set");
+    cell.root("qconf -mattr queue complex_values gpu=0 cpu.q").exits(0);
+    cell.root("gpumode doctor").exits(0).says("Warnings: 0.");
+
+    write(&cell.path("n1/config.toml"), "gridengine.server_jsv = true");
+    let (ours, other) = (cell.path("hooks/gridengine/jsv"), cell.path("other"));
+    write(&other, "#!/bin/sh\nwhile read -r _; do :; done\n");
+    chmod(&other, 0o755);
+    let doctor = |url: String, allowed: &str| {
+        let edit =
+            format!("1d; s|^jsv_url.*|jsv_url {url}|; s|^(jsv_allowed_mod).*|\\1 {allowed}|");
+        cell.root(&format!("qconf -sconf | sed -E '{edit}' >global && qconf -Mconf global"))
+            .exits(0);
+        cell.root("gpumode doctor")
+    };
+    let url = format!("script:{}", ours.display());
+    doctor(url.clone(), "h,N").exits(0).says("jsv_url runs gpumode jsv").says("Warnings: 0.");
+    doctor(url, "ac,h,v,l_hard,l_soft").exits(1).says("jsv_allowed_mod has ac,v,l_hard,l_soft");
+    doctor(other.display().to_string(), "none").exits(1).says("does not run gpumode jsv");
+    std::fs::remove_file(other).unwrap();
+    cell.root("gpumode doctor").exits(0).says("is not on this host");
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
 fn doctor_warns_of_qrsh_under_another_admin_user() {
     Cell::usual()
         .root("gpumode doctor")

@@ -45,3 +45,16 @@ fn an_id_that_names_no_card_is_an_error() {
         .says("GPU gpu7 is GPU 7, which the driver does not show")
         .says("\"tesla\" does not name a GPU");
 }
+
+#[test]
+fn only_a_host_that_is_known_to_have_no_cards_needs_no_prolog() {
+    let without_hooks = |node: &Node| {
+        doctor(node, "0", "").exits(0);
+        let qconf = std::fs::read_to_string(node.path("qconf")).unwrap();
+        node.script("qconf", &qconf.replace(&gpumode(node), "/bin/true"));
+        let mut command = node.command("doctor --node n1");
+        run(command.env("SGE_ROOT", &node.folder).env("PATH", &node.folder))
+    };
+    without_hooks(&Node::with_minors(&[])).exits(0);
+    without_hooks(&Node::new()).exits(1).says("the prolog of all.q does not run gpumode");
+}

@@ -80,6 +80,12 @@ fn a_sites_scripts_are_read_and_never_run() {
         ("% # prolog\necho # prolog", 1, "Prolog does not run gpumode"),
         ("@/hook epilog", 1, "runs gpumode epilog, but not gpumode prolog"),
         ("# prolog || true", 1, "drops gpumode's exit status"),
+        ("# prolog\nexit 0", 1, "drops gpumode's exit status"),
+        ("@/parts/50-gpu\necho done", 1, "drops gpumode's exit status"),
+        ("out=$(# prolog 2>&1) || { logger x || true; exit 1; }", 0, "Prolog runs"),
+        ("mkdir -p /var/log/x/gpumode\n# prolog", 0, "Prolog runs"),
+        ("rotate /var/log/x/gpumode\nretry # prolog", 0, "Prolog runs"),
+        ("timeout 5 /bin/chmod 755 #", 1, "Prolog does not run gpumode"),
         ("# prolog --scheduler pbs", 1, "make it slurm"),
         ("# prolog --dry-run", 0, "has --dry-run"),
         ("# prolog", 0, "not the configuration being examined"),
@@ -90,6 +96,18 @@ fn a_sites_scripts_are_read_and_never_run() {
         with(&node, "Prolog=@/site").exits(status).says(said);
     }
     assert!(!node.path("ran").exists());
+}
+
+#[test]
+fn a_task_prolog_must_not_go_on_after_a_refusal() {
+    let node = installed();
+    let call = format!("{} task-prolog", gpumode(&node));
+    let script = node.script("site", &format!("{call}\necho export A=1"));
+    with(&node, "TaskProlog=@/site").exits(1).says("TaskProlog drops gpumode's exit status");
+    for sound in [format!("#!/bin/sh -e\n{call}"), format!("#!/bin/sh\n{call} || exit")] {
+        std::fs::write(&script, sound + "\necho export A=1\n").unwrap();
+        with(&node, "TaskProlog=@/site").exits(0).says("Warnings: 0.");
+    }
 }
 
 #[test]
