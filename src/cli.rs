@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
@@ -29,6 +29,21 @@ pub struct Cli {
     pub command: Option<Command>,
 }
 
+impl Cli {
+    /// Slurm's own command lines, which run twice for every job. Starting the parser would be a
+    /// good part of what a job without GPUs costs.
+    pub fn without_command() -> Option<Self> {
+        let config = match &Vec::from_iter(std::env::args_os().skip(1))[..] {
+            [] => None,
+            [option, path] if option == "--config" && Path::new(path).is_absolute() => {
+                Some(path.into())
+            }
+            _ => return None,
+        };
+        Some(Self { site: SiteArgs { config, simulate: None, verbose: false }, command: None })
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct SiteArgs {
@@ -43,7 +58,9 @@ pub struct SiteArgs {
     pub verbose: bool,
 }
 
+// Deferred, so that a job without GPUs does not pay for describing every command.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Record the state of a job's GPUs, and give them the mode it asked for
     #[command(after_help = "\
@@ -91,19 +108,43 @@ Example:
   gpumode sweep --scheduler pbs -- 17.head 18[2].head")]
     Sweep(SweepArgs),
 
+    /// Pin the mode that GPUs have when idle, until --clear or a reboot
     Set(commands::set::Args),
+
+    /// Print one line on the node's health, and exit as a Nagios plugin does
     Check(commands::check::Args),
+
+    /// Show what was changed on this node, for whom, and what their jobs used
     History(commands::history::Args),
+
+    /// Print Prometheus text, for node_exporter's textfile collector
     Metrics(commands::metrics::Args),
+
+    /// Print the variables that a job needs to use its MPS daemon, if it has one
     JobEnv(commands::job_env::Args),
+
+    /// Give a Slurm step its own mode, or return to the job's; the SPANK plugin runs this
     Step(commands::step::Args),
 
+    /// Check a request against the site's policy, with no GPU and no root
     Validate(commands::validate::Args),
+
+    /// Be Grid Engine's job submission verifier, for qsub or for the qmaster
     Jsv(commands::jsv::Args),
+
+    /// Be Torque's submit filter: copy a job's script, and refuse a bad GPU request
     SubmitFilter(commands::submit_filter::Args),
+
+    /// Print the node's GPUs as Slurm features, or make them its active features
     Features(commands::features::Args),
+
+    /// Report the host's GPUs to Grid Engine, as a load sensor
     LoadSensor(commands::load_sensor::Args),
+
+    /// Examine this node's installation, and say how to mend what is wrong
     Doctor(commands::doctor::Args),
+
+    /// Print how to wire gpumode into a scheduler, and write the hook files for it
     Setup(commands::setup::Args),
 }
 

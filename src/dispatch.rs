@@ -28,7 +28,7 @@ pub fn run() -> u8 {
         return status;
     }
     let environment = Environment::capture();
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::without_command().map_or_else(Cli::try_parse, Ok) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -75,6 +75,9 @@ pub fn run() -> u8 {
 }
 
 fn start_logging(verbose: bool, filters: Option<String>) {
+    if !verbose && filters.is_none() {
+        return;
+    }
     env_logger::Builder::new()
         .filter_level(if verbose { LevelFilter::Debug } else { LevelFilter::Off })
         .parse_filters(&filters.unwrap_or_default())

@@ -1,23 +1,57 @@
-//! Does the same slow thing to several GPUs at once.
+//! Does the same thing to several GPUs, side by side as soon as one is slow.
+//!
+//! A GPU that has been idle takes seconds to wake, and one that hangs must not hold up the others.
+//! But with a driver that answers at once, a thread for each would cost more than the work.
 
-use std::panic::resume_unwind;
-use std::thread::{self, Builder};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
+use std::thread::{self, Builder, Scope};
+use std::time::Duration;
 
-/// Like `map`, with a thread for each item. A GPU that has been idle takes seconds to wake, and
-/// eight in a row would use up the deadline.
+/// How long items may wait for their turn before each gets a thread.
+const PATIENCE: Duration = Duration::from_millis(5);
+
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    if let [only] = items {
-        return vec![work(only)];
+    let (sender, results) = mpsc::channel();
+    let send = |(place, item)| drop(sender.send((place, work(item))));
+    thread::scope(|scope| start(scope, items.iter().enumerate().collect(), send));
+    let mut results: Vec<(usize, R)> = results.try_iter().collect();
+    results.sort_by_key(|(place, _)| *place);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Returns once work has begun on every item. A single item is done there and then.
+pub fn start<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    items: Vec<T>,
+    work: impl Fn(T) + Send + Sync + 'scope,
+) {
+    if items.len() < 2 {
+        return items.into_iter().for_each(work);
     }
-    let work = &work;
-    thread::scope(|scope| {
-        let spawn = |item| Builder::new().spawn_scoped(scope, move || work(item));
-        let threads: Vec<_> = items.iter().map(spawn).collect();
-        let results = threads.into_iter().zip(items).map(|(thread, item)| match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            // A job's memory limit may leave no room for a stack.
-            Err(_) => work(item),
-        });
-        results.collect()
-    })
+    let shared = Arc::new((Mutex::new(items.into_iter()), Condvar::new(), work));
+    let own = shared.clone();
+    let drain = move || {
+        let (queue, emptied, work) = &*own;
+        let next = || {
+            let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+            if queue.len() == 1 {
+                emptied.notify_one();
+            }
+            queue.next()
+        };
+        std::iter::from_fn(next).for_each(work);
+    };
+    let add_thread = || {
+        // A job's memory limit may leave no room for a stack.
+        if Builder::new().spawn_scoped(scope, drain.clone()).is_err() {
+            drain();
+        }
+    };
+
+    add_thread();
+    let (queue, emptied, _) = &*shared;
+    let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+    let waited = emptied.wait_timeout_while(queue, PATIENCE, |queue| queue.len() > 0);
+    let left = waited.unwrap_or_else(PoisonError::into_inner).0.len();
+    (0..left).for_each(|_| add_thread());
 }

@@ -95,6 +95,12 @@ fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
     unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     // SAFETY: there is one thread, and Rust keeps no pointer into the environment.
     unsafe { libc::clearenv() };
+    // A heap for each thread takes time to make, and 64 MB of a job's address space.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number, while there is one thread.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
 
     let null = File::options().read(true).write(true).open("/dev/null")?;
     unistd::dup2_stdin(&null)?;

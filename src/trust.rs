@@ -4,6 +4,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::unistd::{Gid, Group, User, geteuid};
@@ -36,14 +37,34 @@ pub fn exists(path: &Path) -> Result<bool, TrustError> {
 /// The same, trusting also a scheduler's administrative accounts, which can run anything as root.
 pub fn exists_under(path: &Path, admins: &[u32]) -> Result<bool, TrustError> {
     let absolute = std::path::absolute(path).map_err(io_error(path))?;
-    let mut walk = Walk { place: PathBuf::new(), links: 0, admins };
-    if !walk.follow(&absolute)? {
-        return Ok(false);
+    Walk { place: PathBuf::new(), links: 0, admins }.reach(&absolute)
+}
+
+/// A folder that is checked until it is found to exist, and from then on only what is in it.
+pub struct Folder {
+    path: PathBuf,
+    resolved: OnceLock<PathBuf>,
+}
+
+impl Folder {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), resolved: OnceLock::new() }
     }
-    // A sticky folder may be on the way, but may not be the destination.
-    match files::if_present(fs::metadata(&walk.place)).map_err(io_error(&walk.place))? {
-        Some(metadata) => refuse_writable(&walk.place, &metadata).map(|()| true),
-        None => Ok(false),
+
+    /// As [`exists`], which it comes to for a path that is not in the folder.
+    pub fn has(&self, path: &Path) -> Result<bool, TrustError> {
+        let Ok(inner) = path.strip_prefix(&self.path) else { return exists(path) };
+        let place = match self.resolved.get() {
+            Some(place) => place,
+            None => {
+                let mut walk = Walk { place: PathBuf::new(), links: 0, admins: &[] };
+                if !walk.reach(&std::path::absolute(&self.path).map_err(io_error(&self.path))?)? {
+                    return Ok(false);
+                }
+                self.resolved.get_or_init(|| walk.place)
+            }
+        };
+        Walk { place: place.clone(), links: 0, admins: &[] }.reach(inner)
     }
 }
 
@@ -55,6 +76,17 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
+    fn reach(&mut self, path: &Path) -> Result<bool, TrustError> {
+        if !self.follow(path)? {
+            return Ok(false);
+        }
+        // A sticky folder may be on the way, but may not be the destination.
+        match files::if_present(fs::metadata(&self.place)).map_err(io_error(&self.place))? {
+            Some(metadata) => refuse_writable(&self.place, &metadata).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
     fn follow(&mut self, path: &Path) -> Result<bool, TrustError> {
         for component in path.components() {
             match component {

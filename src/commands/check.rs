@@ -9,7 +9,6 @@ use crate::{output, text};
 pub const UNKNOWN: u8 = 3;
 const LONGEST_LINE: usize = 2000;
 
-/// Print one line on the node's health, and exit as a Nagios plugin does
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status: 0 OK, 1 WARNING, 2 CRITICAL, 3 UNKNOWN

@@ -17,7 +17,6 @@ const HEADINGS: [&str; 9] =
 /// Fixed, since measuring the columns would mean holding every row.
 const WIDTHS: [usize; 9] = [20, 10, 10, 10, 12, 14, 14, 8, 0];
 
-/// Show what was changed on this node, for whom, and what their jobs used
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

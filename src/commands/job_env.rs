@@ -15,7 +15,6 @@ use crate::{output, text};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
-/// Print the variables that a job needs to use its MPS daemon, if it has one
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example, in a Torque job's script:

@@ -8,7 +8,6 @@ use crate::site::Site;
 use crate::spool::Tally;
 use crate::survey::{Condition, Row, Survey};
 
-/// Print Prometheus text, for node_exporter's textfile collector
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example, for cron:

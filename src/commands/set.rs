@@ -13,7 +13,6 @@ use crate::site::Site;
 use crate::spool::Record;
 use crate::{audit, output};
 
-/// Pin the mode that GPUs have when idle, until --clear or a reboot
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

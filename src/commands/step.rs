@@ -25,7 +25,6 @@ use crate::{audit, output, sys, text};
 const FAULT: u8 = 1;
 const REFUSED: u8 = 3;
 
-/// Give a Slurm step its own mode, or return to the job's; the SPANK plugin runs this
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

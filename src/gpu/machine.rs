@@ -11,6 +11,7 @@ pub struct Machine {
     pub(super) hardware: Box<dyn Hardware>,
     driver: OnceLock<Result<Box<dyn Driver>, DriverError>>,
     kernel_cards: OnceLock<Vec<KernelCard>>,
+    count: OnceLock<Result<u32, DriverError>>,
 }
 
 impl Machine {
@@ -19,6 +20,7 @@ impl Machine {
             hardware: Box::new(hardware),
             driver: OnceLock::new(),
             kernel_cards: OnceLock::new(),
+            count: OnceLock::new(),
         }
     }
 
@@ -28,8 +30,11 @@ impl Machine {
 
     pub fn count(&self) -> Result<u32, GpuError> {
         let driver = self.driver()?;
-        let _waiting = worker::waiting_for("the NVIDIA driver");
-        driver.count().map_err(GpuError::Driver)
+        let count = self.count.get_or_init(|| {
+            let _waiting = worker::waiting_for("the NVIDIA driver");
+            driver.count()
+        });
+        count.clone().map_err(GpuError::Driver)
     }
 
     /// How many more GPUs the kernel has.

@@ -10,8 +10,6 @@ mod release;
 mod steps;
 mod transaction;
 
-use std::io;
-
 pub use choose::Chosen;
 pub use hold::Terms;
 pub use release::Leavers;
@@ -31,8 +29,7 @@ pub enum NodeError {
     Setting(#[from] SettingError),
     #[error(transparent)]
     Spool(#[from] SpoolError),
-    #[error("cannot start a thread: {0}")]
-    Thread(io::Error),
+
     #[error("the driver did not answer in time for every GPU")]
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]

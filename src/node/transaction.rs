@@ -1,11 +1,12 @@
 //! Changes several GPUs and their records: all of them, or none.
 
 use std::sync::mpsc;
-use std::thread::{self, Builder, Scope};
+use std::thread;
 use std::time::Instant;
 
 use super::{Node, NodeError};
 use crate::gpu::Gpu;
+use crate::parallel;
 use crate::report::{Change, Event};
 use crate::request::Key;
 use crate::setting::{self, Setting, SettingError, State, Subject};
@@ -77,25 +78,20 @@ impl<'a> Node<'a> {
         Ok(())
     }
 
-    /// Each GPU gets a thread, so that one that hangs does not hold up the others. Failures are
-    /// sent as events at once, since such a one keeps this from ever returning.
+    /// Failures are sent as events at once, since a GPU that hangs keeps this from ever returning.
     pub(super) fn commit(&self, parts: Vec<Part<'a>>, transaction: &dyn Transaction) {
         let expected = parts.len();
         // The rest of the time is for rolling back.
         let give_up = Instant::now() + self.deadline.time_left().mul_f32(0.75);
         let (sender, finished) = mpsc::channel();
         thread::scope(|scope| {
-            for mut part in parts {
-                let sender = sender.clone();
-                self.spawn(scope, expected, move || {
-                    let mut own = setting::ALL.into_iter().filter(|setting| !setting.spans_gpus());
-                    let applied =
-                        own.try_for_each(|setting| self.advance(setting, &mut part, transaction));
-                    let is_applied = applied.map_err(|error| self.send(error)).is_ok();
-                    drop(sender.send((part, is_applied)));
-                });
-            }
-            drop(sender);
+            parallel::start(scope, parts, move |mut part| {
+                let mut own = setting::ALL.into_iter().filter(|setting| !setting.spans_gpus());
+                let applied =
+                    own.try_for_each(|setting| self.advance(setting, &mut part, transaction));
+                let is_applied = applied.map_err(|error| self.send(error)).is_ok();
+                drop(sender.send((part, is_applied)));
+            });
 
             let in_time =
                 || finished.recv_timeout(give_up.saturating_duration_since(Instant::now()));
@@ -109,10 +105,9 @@ impl<'a> Node<'a> {
                     Err(error) => self.send(error),
                 }
             }
+            parallel::start(scope, parts, |part| self.roll_back(part, transaction));
             // A latecomer is rolled back as it arrives.
-            for part in parts.into_iter().chain(finished.iter().map(|(part, _)| part)) {
-                self.spawn(scope, expected, move || self.roll_back(part, transaction));
-            }
+            finished.iter().for_each(|(part, _)| self.roll_back(part, transaction));
         });
     }
 
@@ -146,19 +141,6 @@ impl<'a> Node<'a> {
     fn abandon(&self, part: &Part, transaction: &dyn Transaction, is_undone: bool) {
         if let Err(error) = part.slot.store(transaction.abandon(part, is_undone).as_ref()) {
             self.send(Event::fault(error));
-        }
-    }
-
-    fn spawn<'scope>(
-        &self,
-        scope: &'scope Scope<'scope, '_>,
-        gpus: usize,
-        work: impl FnOnce() + Send + 'scope,
-    ) {
-        if gpus == 1 {
-            work();
-        } else if let Err(error) = Builder::new().spawn_scoped(scope, work) {
-            self.send(NodeError::Thread(error));
         }
     }
 }

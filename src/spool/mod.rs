@@ -60,11 +60,12 @@ fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolE
 
 pub struct Spool {
     pub folder: PathBuf,
+    trusted: trust::Folder,
 }
 
 impl Spool {
     pub fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned() }
+        Self { folder: folder.to_owned(), trusted: trust::Folder::new(folder) }
     }
 
     /// The GPUs that have a record.
@@ -104,7 +105,7 @@ impl Spool {
             path: path.clone(),
             cause: cause.to_string(),
         };
-        if !trust::exists(&path)? {
+        if !self.trusted.has(&path)? {
             return Ok(None);
         }
         let bytes = match if_present(files::read(&path, LARGEST_FILE)) {
@@ -115,12 +116,15 @@ impl Spool {
             }
             Err(error) => return Err(cannot("read", &path)(error)),
         };
-        let Versioned { version } =
-            serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        let record = serde_json::from_slice::<Record>(&bytes);
+        let version = match &record {
+            Ok(record) => record.version,
+            Err(_) => serde_json::from_slice(&bytes).map_or(0, |Versioned { version }| version),
+        };
         if version > record::VERSION {
             return Err(SpoolError::Newer { path, version });
         }
-        let mut record: Record = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        let mut record = record.map_err(|error| damaged(&error))?;
         if record.uuid != *uuid {
             return Err(damaged(&"it describes another GPU"));
         }
@@ -165,6 +169,9 @@ impl Spool {
 
     fn subfolder(&self, name: &str, mode: u32) -> Result<PathBuf, SpoolError> {
         let subfolder = self.folder.join(name);
+        if self.trusted.has(&subfolder)? {
+            return Ok(subfolder);
+        }
         for (folder, mode) in [(&self.folder, PUBLIC), (&subfolder, mode)] {
             if !trust::exists(folder)? {
                 let made = DirBuilder::new().recursive(true).mode(mode).create(folder);

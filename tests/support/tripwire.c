@@ -1,7 +1,7 @@
 /*
  * Preloaded into gpumode, this kills it with SIGKILL just before its Nth step, N being TRIPWIRE.
  *
- * A step is each driver call, seen by the simulator's opening its call log, each change of a
+ * A step is each driver call, seen by its line in the simulator's call log, each change of a
  * simulated GPU, and each part of a write to the spool or the history. When it trips it makes
  * the file TRIPPED.
  */
@@ -47,6 +47,13 @@ int open64(const char *path, int flags, ...)
 	if (flags & O_CREAT && !strstr(path, "/node."))
 		step();
 	return REAL(open64)(path, flags, mode);
+}
+
+ssize_t write(int file, const void *bytes, size_t length)
+{
+	if (length > 4 && memcmp(bytes, "nvml", 4) == 0)
+		step();
+	return REAL(write)(file, bytes, length);
 }
 
 int fdatasync(int file)

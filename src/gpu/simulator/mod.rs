@@ -44,7 +44,8 @@ impl SimulatedNode {
                 four_gpus().and_then(|node| simulator.save(&node)).map_err(unusable)?;
             }
         }
-        simulator.load().map_err(unusable)?;
+        // Not `load`, whose open file the worker process would close.
+        simulator.read().map_err(unusable)?;
         Ok(Self(simulator))
     }
 }
@@ -94,7 +95,7 @@ impl Hardware for SimulatedNode {
         self.0
             .load()
             .ok()
-            .and_then(|node| node.gpus.into_iter().map(card).collect())
+            .and_then(|node| node.gpus.iter().cloned().map(card).collect())
             .unwrap_or_default()
     }
 
@@ -105,7 +106,7 @@ impl Hardware for SimulatedNode {
     }
 
     fn boot_id(&self) -> io::Result<String> {
-        Ok(self.0.load()?.boot_id)
+        Ok(self.0.load()?.boot_id.clone())
     }
 }
 

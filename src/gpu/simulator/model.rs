@@ -3,9 +3,11 @@
 //! This file is built twice: into gpumode for `--simulate`, and into the `libnvidia-ml.so.1`
 //! that the tests load. So it uses nothing else of the crate, and speaks in NVML's numbers.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -40,7 +42,7 @@ pub enum ComputeMode {
     Exclusive = 3,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Node {
     #[serde(default)]
@@ -133,7 +135,7 @@ pub enum CardState {
 }
 
 /// Misbehaviour of one NVML function, for one GPU (by its place in `gpus`) or for all.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Quirk {
     call: String,
@@ -185,8 +187,28 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    pub fn load(&self) -> io::Result<Node> {
-        Ok(serde_json::from_slice(&fs::read(self.folder.join(STATE_FILE))?)?)
+    /// Reads it only if it has changed, so that a call costs about what a system call does.
+    pub fn load(&self) -> io::Result<Arc<Node>> {
+        /// The file stays open, so that no newer one can have its inode.
+        static LAST: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
+        type Stamp = (u64, u64, i64, i64);
+        let stamp = |file: Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+
+        let now = stamp(self.folder.join(STATE_FILE).metadata()?);
+        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, _, node)) = last.as_ref().filter(|(_, read, _)| *read == now) {
+            return Ok(node.clone());
+        }
+        let (file, node) = self.read()?;
+        let (read, node) = (stamp(file.metadata()?), Arc::new(node));
+        *last = Some((file, read, node.clone()));
+        Ok(node)
+    }
+
+    pub fn read(&self) -> io::Result<(File, Node)> {
+        let file = File::open(self.folder.join(STATE_FILE))?;
+        let node = serde_json::from_str(&io::read_to_string(&file)?)?;
+        Ok((file, node))
     }
 
     pub fn save(&self, node: &Node) -> io::Result<()> {
@@ -203,11 +225,14 @@ impl Simulator {
     }
 
     /// Logs one call, and plays its quirks.
-    pub fn call(&self, call: &str, gpu: Option<usize>) -> Result<Node, Failure> {
+    pub fn call(&self, call: &str, gpu: Option<usize>) -> Result<Arc<Node>, Failure> {
         let line = gpu.map_or_else(|| format!("{call}\n"), |gpu| format!("{call} {gpu}\n"));
         // Users who may only read the folder still get answers.
-        let log = File::options().create(true).append(true).open(self.folder.join(CALL_LOG));
-        let _ = log.and_then(|mut log| log.write_all(line.as_bytes()));
+        static LOG: OnceLock<io::Result<File>> = OnceLock::new();
+        let open = || File::options().create(true).append(true).open(self.folder.join(CALL_LOG));
+        if let Ok(mut log) = LOG.get_or_init(open).as_ref() {
+            let _ = log.write_all(line.as_bytes());
+        }
 
         let node = self.load().map_err(|_| Failure::Unknown)?;
         for effect in node.effects(call, gpu) {
@@ -228,7 +253,7 @@ impl Simulator {
     /// A call about one GPU.
     pub fn ask(&self, call: &str, gpu: usize) -> Result<Card, Failure> {
         let node = self.call(call, Some(gpu))?;
-        let card = node.gpus.into_iter().nth(gpu).ok_or(Failure::InvalidArgument)?;
+        let card = node.gpus.get(gpu).cloned().ok_or(Failure::InvalidArgument)?;
         match card.state {
             CardState::Ok => Ok(card),
             CardState::Lost | CardState::Vanished => Err(Failure::GpuLost),
@@ -298,7 +323,7 @@ impl Simulator {
         check(&self.ask(call, gpu)?)?;
         // Only those who may write the folder can take its lock, as only root may set a real GPU.
         let _lock = self.lock().map_err(|_| Failure::NoPermission)?;
-        let mut node = self.load().map_err(|_| Failure::Unknown)?;
+        let mut node = Node::clone(&*self.load().map_err(|_| Failure::Unknown)?);
         if !node.effects(call, Some(gpu)).contains(&Effect::Ignore) {
             edit(node.gpus.get_mut(gpu).ok_or(Failure::InvalidArgument)?);
         }
@@ -306,11 +331,11 @@ impl Simulator {
     }
 
     /// The GPUs that NVML gives an index, each with its place in the file.
-    fn numbered(&self, node: Node) -> Vec<(usize, Card)> {
+    fn numbered(&self, node: Arc<Node>) -> Vec<(usize, Card)> {
         let is_counted = |card: &Card| {
             !matches!(card.state, CardState::Hidden | CardState::Vanished)
                 && !(self.is_hidden)(card.minor)
         };
-        node.gpus.into_iter().enumerate().filter(|(_, card)| is_counted(card)).collect()
+        node.gpus.iter().cloned().enumerate().filter(|(_, card)| is_counted(card)).collect()
     }
 }
