@@ -20,7 +20,7 @@ mutant() {
 
 rm -rf "$copy"
 mkdir -p "$copy"
-cp -r Cargo.toml Cargo.lock src hooks packaging tests examples "$copy"
+cp -r Cargo.toml Cargo.lock benches docs examples hooks packaging src tests "$copy"
 
 mutant "a newcomer takes what it finds for the baseline" src/node/transaction.rs \
     'baseline.clone().or(&part.before)' 'part.before.clone().or(baseline)'

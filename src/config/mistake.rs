@@ -44,7 +44,7 @@ fn nearest(key: &str, before: &str, error: &toml::de::Error) -> String {
 }
 
 /// Asks the parser itself, so that no list can fall behind it.
-pub fn known_keys() -> Vec<String> {
+fn known_keys() -> Vec<String> {
     let prefixes = TABLES.map(|table| format!("{table}."));
     let mut keys = Vec::new();
     for prefix in [String::new()].iter().chain(&prefixes) {
@@ -59,4 +59,21 @@ pub fn known_keys() -> Vec<String> {
 fn expected(error: &toml::de::Error) -> impl Iterator<Item = &str> {
     let (_, list) = error.message().rsplit_once("`, expected ").unwrap_or_default();
     list.split('`').skip(1).step_by(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_is_in_the_reference_and_the_template() {
+        let (reference, template) = (include_str!("../../docs/configuration.md"), include_str!("../../packaging/config.toml"));
+        let keys = known_keys();
+        assert!(keys.iter().any(|key| key == "remote.ssh"));
+        for key in keys.iter().filter(|key| !TABLES.contains(&key.as_str()) && *key != "policy.queue") {
+            let name = key.rsplit('.').next().unwrap();
+            assert!(reference.contains(&format!("`{key}`")) || reference.contains(&format!("[{key}.")), "{key}");
+            assert!(template.contains(&format!("#{name} = ")) || template.contains(&format!("#[{key}")), "{key}");
+        }
+    }
 }

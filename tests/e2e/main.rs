@@ -37,3 +37,4 @@ mod steps;
 mod submit;
 mod torque;
 mod trust;
+mod manual;
