@@ -42,7 +42,7 @@ fn main() {
 
     println!("Medians of runs taken in turn.\n");
     bench.gpus.quirk(INIT, None, json!({"delay_ms": 100}));
-    bench.against_the_floor("a driver that takes 100 ms to start", 15, 1.05);
+    bench.against_the_floor("a driver that takes 100 ms to start", 25, 1.05);
     bench.gpus.mend();
     bench.against_the_floor("a driver that answers at once", 300, 3.0);
     bench.without_gpus();
@@ -76,8 +76,9 @@ impl Bench {
                     .arg("-ldl"),
             );
         }
-        let binary = std::env::var_os("GPUMODE")
-            .map_or(BINARY.into(), |path| fs::canonicalize(path).unwrap());
+        // A copy, as an installed one is. The linker's own file takes more page faults to start.
+        let binary = tool("gpumode");
+        fs::copy(std::env::var_os("GPUMODE").unwrap_or(BINARY.into()), &binary).unwrap();
         Self { gpus, syslog: Syslog::listen(&folder.join("log")), binary }
     }
 

@@ -56,5 +56,6 @@ step "Job 102 ends, and the node is as it began"
 gpumode epilog --job 102 --user bob
 show_node
 
-step "What went to syslog"
-cat "$node/syslog"
+step "The health check, and the history"
+gpumode check
+gpumode history

@@ -10,7 +10,7 @@ use crate::commands;
 use crate::job::JobId;
 use crate::scheduler::Kind;
 
-/// Gives each batch job its NVIDIA GPUs in the compute mode it asked for, and puts them back.
+/// Gives each batch job its NVIDIA GPUs as it asked for them, and puts them back.
 ///
 /// With no command, under Slurm, it is the prolog, epilog or task prolog that Slurm is running.
 #[derive(Parser)]
@@ -62,7 +62,7 @@ pub struct SiteArgs {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Record the state of a job's GPUs, and give them the mode it asked for
+    /// Record the state of a job's GPUs, and give them what it asked for
     #[command(after_help = "\
 Examples:
   gpumode prolog --scheduler slurm

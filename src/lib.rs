@@ -1,5 +1,5 @@
-//! `gpumode` gives each batch job its NVIDIA GPUs in the compute mode it asked for, and puts
-//! them back afterwards.
+//! `gpumode` gives each batch job its NVIDIA GPUs as it asked for them, and puts them back
+//! afterwards.
 //!
 //! The interface is the command line: this library exists only so that the binary, the manuals
 //! and the fuzzer can share the code. docs/architecture.md is the map of the modules.

@@ -15,7 +15,6 @@ use crate::site::Site;
 use crate::syslog::Severity;
 use crate::worker::Deadline;
 
-/// Print the node's GPUs as Slurm features, or make them its active features
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(after_help = "\

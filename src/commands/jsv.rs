@@ -14,7 +14,6 @@ use crate::{output, sys};
 /// For the answer to be read. A qmaster that is still sending the job would wait for ever.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Be Grid Engine's job submission verifier, for qsub or for the qmaster
 #[derive(clap::Args)]
 #[command(after_help = "\
 It speaks the JSV protocol on standard input and output. Grid Engine cannot pass it an argument, so

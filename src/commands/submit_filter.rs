@@ -13,7 +13,6 @@ use crate::submit::{self, Submission, SubmitError};
 /// qsub reports this one as the site's decision, and any other as a broken filter.
 const REFUSED: u8 = 255;
 
-/// Be Torque's submit filter: copy a job's script, and refuse a bad GPU request
 #[derive(clap::Args)]
 #[command(after_help = "\
 It exits with 255 if the request is refused. A job that it cannot check is let through.

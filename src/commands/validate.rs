@@ -15,7 +15,6 @@ use crate::{output, sys};
 const REFUSED: u8 = 3;
 const HOOKS: &str = "For the submission hooks";
 
-/// Check a request against the site's policy, with no GPU and no root
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("what").required(true).multiple(true),

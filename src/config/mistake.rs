@@ -67,13 +67,24 @@ mod tests {
 
     #[test]
     fn every_key_is_in_the_reference_and_the_template() {
-        let (reference, template) = (include_str!("../../docs/configuration.md"), include_str!("../../packaging/config.toml"));
+        let (reference, template) = (
+            include_str!("../../docs/configuration.md"),
+            include_str!("../../packaging/config.toml"),
+        );
         let keys = known_keys();
         assert!(keys.iter().any(|key| key == "remote.ssh"));
-        for key in keys.iter().filter(|key| !TABLES.contains(&key.as_str()) && *key != "policy.queue") {
+        for key in
+            keys.iter().filter(|key| !TABLES.contains(&key.as_str()) && *key != "policy.queue")
+        {
             let name = key.rsplit('.').next().unwrap();
-            assert!(reference.contains(&format!("`{key}`")) || reference.contains(&format!("[{key}.")), "{key}");
-            assert!(template.contains(&format!("#{name} = ")) || template.contains(&format!("#[{key}")), "{key}");
+            assert!(
+                reference.contains(&format!("`{key}`")) || reference.contains(&format!("[{key}.")),
+                "{key}"
+            );
+            assert!(
+                template.contains(&format!("#{name} = ")) || template.contains(&format!("#[{key}")),
+                "{key}"
+            );
         }
     }
 }

@@ -7,8 +7,12 @@ use crate::node::*;
 
 fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let within = |path: PathBuf| if path.is_dir() { files_in(&path, extension) } else { vec![path] };
-    paths.flat_map(within).filter(|path| path.extension().is_some_and(|own| own == extension)).collect()
+    let within =
+        |path: PathBuf| if path.is_dir() { files_in(&path, extension) } else { vec![path] };
+    paths
+        .flat_map(within)
+        .filter(|path| path.extension().is_some_and(|own| own == extension))
+        .collect()
 }
 
 fn read(path: impl AsRef<Path>) -> String {
@@ -18,7 +22,11 @@ fn read(path: impl AsRef<Path>) -> String {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let anchor = |heading: &str| {
-        let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        let kept = heading
+            .trim_start_matches('#')
+            .trim()
+            .chars()
+            .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
     for page in [files_in(&repository("docs"), "md"), vec![repository("README.md")]].concat() {
@@ -28,7 +36,9 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             assert!(target.exists(), "{link} in {page:?}");
-            let has_heading = || read(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            let has_heading = || {
+                read(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
             assert!(heading.is_empty() || has_heading(), "{link} in {page:?}");
         }
     }
@@ -36,9 +46,11 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn every_test_that_the_security_page_names_exists() {
-    let sources = ["src", "tests"].into_iter().flat_map(|folder| files_in(&repository(folder), "rs"));
+    let sources =
+        ["src", "tests"].into_iter().flat_map(|folder| files_in(&repository(folder), "rs"));
     let (code, page): (String, _) = (sources.map(read).collect(), read("docs/security.md"));
-    let cells = page.lines().filter(|line| line.starts_with('|')).filter_map(|row| row.split('|').nth(2));
+    let cells =
+        page.lines().filter(|line| line.starts_with('|')).filter_map(|row| row.split('|').nth(2));
     let names: Vec<&str> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
     assert!(names.len() > 30);
     names.iter().for_each(|name| assert!(code.contains(&format!("fn {name}()")), "{name}"));
@@ -48,8 +60,13 @@ fn every_test_that_the_security_page_names_exists() {
 fn every_command_has_a_summary_examples_and_a_place_in_the_manual() {
     let (node, manual) = (Node::new(), read("docs/commands.md"));
     let help = node.run("--help").exits(0).stdout;
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands: Vec<_> = listed.map(|line| line.trim().split_once(' ').expect("a summary").0).collect();
+    let listed = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    let commands: Vec<_> =
+        listed.map(|line| line.trim().split_once(' ').expect("a summary").0).collect();
     assert!(commands.contains(&"doctor"));
     for command in commands.into_iter().filter(|command| *command != "help") {
         node.run(&format!("{command} --help")).exits(0).says("Example");
