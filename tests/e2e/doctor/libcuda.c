@@ -5,13 +5,15 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#define UNUSED __attribute__((unused))
+
 enum { SUCCESS = 0, DEVICE_UNAVAILABLE = 46, UNKNOWN = 999 };
 
-int cuInit(unsigned flags) { return chdir(getenv("NODE")) ? UNKNOWN : SUCCESS; }
+int cuInit(UNUSED unsigned flags) { return chdir(getenv("NODE")) ? UNKNOWN : SUCCESS; }
 
-int cuDeviceGet(int *device, int ordinal) { return getenv("CUDA_VISIBLE_DEVICES") ? SUCCESS : UNKNOWN; }
+int cuDeviceGet(UNUSED int *device, UNUSED int ordinal) { return getenv("CUDA_VISIBLE_DEVICES") ? SUCCESS : UNKNOWN; }
 
-int cuCtxCreate_v2(void **context, unsigned flags, int device)
+int cuCtxCreate_v2(UNUSED void **context, UNUSED unsigned flags, UNUSED int device)
 {
     if (getenv("CONTEXT_RESULT"))
         return atoi(getenv("CONTEXT_RESULT"));
