@@ -56,6 +56,11 @@ def job_request(job: Any) -> str:
     return ",".join(f"{name}={value}" for name, value in values if value)
 
 
+def wants_mps(job: Any) -> bool:
+    asked = f"{text(job.schedselect)}:{job_request(job)}"
+    return re.search(r"(?i)gpu_mps=(?!(no|off|false|0)\b)", asked) is not None
+
+
 def gpumode(arguments: List[str], stdin: str = "") -> Tuple[int, str, bytes]:
     """Runs the binary, which keeps its own deadline. Returns its status, words and output."""
     try:
@@ -104,6 +109,14 @@ def run_for_job(command: str, job: Any, more: List[str], ids: Dict[str, str]) ->
     return status, words
 
 
+def is_whole(event: Any) -> bool:
+    """PBS stops filling in an event after a job with text that is not UTF-8, such as a variable.
+
+    The job then lacks that attribute, and the event has no vnode_list and no env.
+    """
+    return hasattr(event, "vnode_list")
+
+
 def take_offline(event: Any, reason: str) -> None:
     # The list has other hosts' vnodes too.
     local = local_vnodes(event.job)
@@ -123,12 +136,20 @@ def begin(event: Any) -> None:
     if is_early:
         more.append("--judge-only")
     status, words = run_for_job("prolog", job, more, {} if is_early else gpu_ids(job))
+    if status == DONE and is_early and wants_mps(job) and not is_whole(event):
+        # At launch PBS would ignore even a rejection, and start the task without its variables.
+        status, words = REFUSED, "gpumode: request refused: MPS needs a job whose text is all UTF-8"
+        pbs.logjobmsg(job.id, words)
     if status == REFUSED:
         # For `qstat -xf`: the job gets no output files, and the server overwrites its comment.
-        job.Variable_List["GPUMODE_REFUSAL"] = re.sub(r"[\\,'\"]", "", words)
+        if job.Variable_List is not None:
+            job.Variable_List["GPUMODE_REFUSAL"] = re.sub(r"[\\,'\"]", "", words)
         job.delete()
         event.reject(words)
     elif status != DONE:
+        if not is_whole(event):
+            # The hook's fail_action then takes the host offline.
+            raise RuntimeError(words)
         take_offline(event, words)
         event.reject(words)
 
@@ -136,7 +157,7 @@ def begin(event: Any) -> None:
 def launch(event: Any) -> None:
     job = event.job
     # This runs for every task, and only MPS needs variables.
-    if "gpu_mps" not in (text(job.schedselect) + job_request(job)).lower():
+    if not wants_mps(job):
         return
     status, words, printed = gpumode(["job-env", f"--job={job.id}", "--json"])
     if status != DONE:
@@ -151,7 +172,7 @@ def launch(event: Any) -> None:
 def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
     status, words = run_for_job("epilog", event.job, [], {})
-    if status != DONE:
+    if status != DONE and is_whole(event):
         take_offline(event, words)
 
 

@@ -279,3 +279,26 @@ fn a_task_of_an_mps_job_gets_its_variables_or_does_not_start() {
     assert_eq!(launch(&node, &mps)["rejected"], "no spool");
     assert_accepted(&launch(&node, &plain));
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_variable_that_is_not_utf8_takes_no_sound_host_offline() {
+    let node = mom("node1");
+    let mut event = captured("cgroups-two-gpus", "node1");
+    event["not_utf8"] = json!(["Variable_List"]);
+    for (request, cause) in [("gpu_mode=typo", "is not a GPU mode"), ("gpu_mps=On", "UTF-8")] {
+        event["job"]["schedselect"] = json!(format!("1:ngpus=2:{request}"));
+        let result = run_hook(&node, "gpumode_early", &event);
+        assert_eq!((&result["deleted"], &result["raised"]), (&json!(true), &json!(null)));
+        assert!(result["rejected"].as_str().unwrap().contains(cause), "{result}");
+    }
+
+    event["job"]["schedselect"] = json!("1:ngpus=2:gpu_mps=no:gpu_mode=shared");
+    assert_accepted(&begin(&node, &event));
+    assert_accepted(&launch(&node, &event));
+    assert_eq!(node.minors_in(S), [1, 2]);
+
+    node.set(0, "state", "lost");
+    assert!(begin(&node, &event)["raised"].as_str().unwrap().contains("the GPU is lost"));
+    assert_accepted(&end(&node, "execjob_end", &event));
+}

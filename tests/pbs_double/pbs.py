@@ -54,6 +54,11 @@ class _Resources:
         return name in self._defined
 
 
+def _decoded(attribute, value):
+    """An attribute that is not UTF-8 is left unset."""
+    return None if attribute in _given.get("not_utf8", []) else value
+
+
 class _Job:
     def __init__(self, job):
         self.id = job["id"]
@@ -65,7 +70,7 @@ class _Job:
         self.exec_vnode = _Text(job["exec_vnode"])
         # On a mom these two are None whatever the job asked for.
         self.Resource_List = _Resources({"select": None, "ngpus": None, **_given["resources"]})
-        self.Variable_List = dict(_given["variables"])
+        self.Variable_List = _decoded("Variable_List", dict(_given["variables"]))
 
     def delete(self):
         _result["deleted"] = True
@@ -78,7 +83,11 @@ class _QueuedJob:
         self.euser = job.get("euser")
         self.queue = None if job["queue"] is None else _Text(job["queue"])
         self.Resource_List = _Resources({"select": None, "ngpus": None, **job["resources"]})
-        self.Variable_List = {}
+        is_qsub = not job.get("by_api")
+        self.Checkpoint = _Text("u") if is_qsub else None
+        self.Variable_List = _decoded("Variable_List", {}) if is_qsub else None
+        self.executable = job.get("executable")
+        self.Submit_arguments = _decoded("Submit_arguments", self.executable)
 
 
 class _Queue:
@@ -108,10 +117,13 @@ class _Event:
     def __init__(self):
         self.type = globals()[_given["event"].upper()]
         self.hook_name = _given["hook"]
-        # Other hosts' too, and without their gpu_id.
-        self.vnode_list = {name: _Vnode({"gpu_id": None}) for name in _given.get("vnode_list", [])}
-        if self.type == EXECJOB_LAUNCH:
-            self.env = dict(_given["env"])
+        # PBS gives up on the rest of an event whose job it could not decode.
+        if not _given.get("not_utf8"):
+            # Other hosts' too, and without their gpu_id.
+            names = _given.get("vnode_list", [])
+            self.vnode_list = {name: _Vnode({"gpu_id": None}) for name in names}
+            if self.type == EXECJOB_LAUNCH:
+                self.env = dict(_given["env"])
         if self.type == MODIFYJOB:
             self.job_o = _QueuedJob(_given["job_o"])
         if self.type == EXECHOST_PERIODIC:
@@ -169,7 +181,10 @@ try:
     exec(compile(_source, "<embedded code object>", "exec"), {"__name__": "builtins"})  # noqa: S102
 except SystemExit:
     pass
-_vnodes = _event.vnode_list.items()
+except RuntimeError as _error:
+    # PBS rejects, and applies the hook's fail_action. Any other exception fails the test.
+    _result["rejected"] = _result["raised"] = str(_error)
+_vnodes = getattr(_event, "vnode_list", {}).items()
 _result["offline"] = {name: each.comment for name, each in _vnodes if each.state == ND_OFFLINE}
 _result["variables"] = _event.job.Variable_List if hasattr(_event, "job") else None
 _result["env"] = getattr(_event, "env", None)
