@@ -6,13 +6,14 @@ accepted, since the node checks again.
 
 import json
 import subprocess
-from typing import Any, List
+from typing import Any, Dict, List
 
 import pbs  # type: ignore[import-not-found]
 
 DONE = 0
 REFUSED = 3
 SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
+RESOURCES = SETTINGS + ("select", "ngpus")
 # As in the mom hook, so that both judge the same text.
 LONGEST_REQUEST = 256
 # More than the binary accepts, and short enough for a command line.
@@ -25,16 +26,30 @@ def text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def resource(jobs: List[Any], name: str) -> str:
-    """From the first that has it. One that the site has not defined raises."""
-    for job in jobs:
+def resources(job: Any) -> Dict[str, str]:
+    """Those that are set. One that qalter unsets is "", and one that is not defined raises."""
+    found = {}
+    for name in RESOURCES:
         try:
             value = job.Resource_List[name]
         except (AttributeError, KeyError):
             continue
         if value is not None:
-            return text(value)
-    return ""
+            found[name] = text(value)
+    return found
+
+
+def altered(old: Dict[str, str], changes: Dict[str, str]) -> Dict[str, str]:
+    """For a job that gave no select, PBS makes one from its chunk resources, at each change."""
+    copied = {name for name in SETTINGS if name in old and f"{name}=" in old.get("select", "")}
+    if "select" in changes:
+        # They stay in the list, but no longer reach the mom.
+        stale = copied
+    elif "ngpus" in changes or copied.intersection(changes):
+        stale = {"select"}
+    else:
+        stale = set()
+    return {**{name: old[name] for name in old if name not in stale}, **changes}
 
 
 def queue_options(job: Any) -> List[str]:
@@ -45,14 +60,14 @@ def queue_options(job: Any) -> List[str]:
     return [] if queue is None or queue.queue_type == pbs.QTYPE_ROUTE else [f"--queue={name}"]
 
 
-def request_options(jobs: List[Any]) -> List[str]:
+def request_options(asked: Dict[str, str]) -> List[str]:
     """None if there is nothing to check, so that most jobs start no process."""
-    values = [(name, resource(jobs, name)[:LONGEST_REQUEST]) for name in SETTINGS]
+    values = [(name, asked.get(name, "")[:LONGEST_REQUEST]) for name in SETTINGS]
     request = ",".join(f"{name}={value}" for name, value in values if value)
     options = [f"--request={request}"] if request else []
-    select = resource(jobs, "select")
+    select = asked.get("select")
     if not select:
-        return options if resource(jobs, "ngpus").lstrip("0") else []
+        return options if asked.get("ngpus", "").lstrip("0") else []
     if "ngpus" in select.lower() and (request or "gpu_" in select.lower()):
         return options + [f"--select={select}"]
     return []
@@ -75,16 +90,31 @@ def validate(options: List[str]) -> "subprocess.CompletedProcess[bytes]":
     )
 
 
+def lost_text(job: Any) -> str:
+    """PBS makes a new job from what its hooks saw, and they see nothing that it cannot decode."""
+    # qsub always sets Checkpoint. A program that calls pbs_submit may really send no variables.
+    if job.Checkpoint is None:
+        return ""
+    if job.Variable_List is None:
+        return "variables"
+    return "arguments" if job.executable is not None and job.Submit_arguments is None else ""
+
+
 def check(event: Any) -> None:
-    # In modifyjob, event.job holds only what changes.
-    jobs = [event.job, event.job_o] if event.type == pbs.MODIFYJOB else [event.job]
-    if not any(resource(jobs[:1], name) for name in SETTINGS + ("select", "ngpus")):
-        return
-    options = request_options(jobs)
+    job = event.job
+    lost = lost_text(job) if event.type == pbs.QUEUEJOB else ""
+    if lost:
+        event.reject(f"gpumode: one of the job's {lost} is not UTF-8, so PBS would drop them all")
+    asked = resources(job)
+    if asked and event.type == pbs.MODIFYJOB:
+        # There event.job holds only what changes.
+        job = event.job_o
+        asked = altered(resources(job), asked)
+    options = request_options(asked)
     if not options:
         return
-    user = text(jobs[-1].euser) or text(event.requestor)
-    ran = validate([f"--user={user}"] + queue_options(jobs[-1]) + options)
+    user = text(job.euser) or text(event.requestor)
+    ran = validate([f"--user={user}"] + queue_options(job) + options)
     words = "; ".join(ran.stdout.decode("ascii", "replace").splitlines())
     if ran.returncode == REFUSED:
         event.reject(words)

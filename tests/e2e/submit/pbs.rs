@@ -80,3 +80,45 @@ fn without_a_verdict_the_job_is_accepted_and_the_log_says_so() {
         assert_eq!(qsub(&node, "", json!({"select": "1:ngpus=1"}))["log"], json!([]));
     }
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn qalter_is_not_judged_by_a_select_that_pbs_will_make_anew() {
+    let node = server();
+    // As the server holds jobs that gave no select.
+    let capped = json!({"select": "1:gpu_power=250:ngpus=1", "ngpus": "1", "gpu_power": "250"});
+    let typo = json!({"select": "1:gpu_mode=typo:ncpus=1", "gpu_mode": "typo"});
+    for (resources, changes, why) in [
+        (&capped, json!({"gpu_power": "9"}), Some("200 to 300 W")),
+        (&capped, json!({"gpu_power": "300"}), None),
+        (&capped, json!({"gpu_power": "", "gpu_mode": "typo"}), Some("not a GPU mode")),
+        (&capped, json!({"ngpus": "0", "gpu_mode": "typo"}), None),
+        (&typo, json!({"ngpus": "1"}), Some("not a GPU mode")),
+        (&typo, json!({"ngpus": "1", "gpu_mode": ""}), None),
+        (&typo, json!({"select": "1:ngpus=1"}), None),
+    ] {
+        let old = json!({"euser": "alice", "queue": "workq", "resources": resources});
+        let job = json!({"queue": null, "resources": changes});
+        let event = json!({"event": "modifyjob", "requestor": "alice", "job": job, "job_o": old});
+        let result = run_hook(&node, "gpumode_submit", &event);
+        assert_verdict(&result, why);
+        assert_eq!(result["log"], json!([]));
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_job_is_refused_rather_than_run_without_text_that_pbs_cannot_decode() {
+    let node = server();
+    for (not_utf8, by_api, why) in [
+        (&["Variable_List"][..], false, Some("variables is not UTF-8")),
+        (&["Submit_arguments"], false, Some("arguments is not UTF-8")),
+        (&[], false, None),
+        (&[], true, None),
+    ] {
+        let job = json!({"queue": "", "resources": {}, "executable": "echo", "by_api": by_api});
+        let event =
+            json!({"event": "queuejob", "requestor": "alice", "job": job, "not_utf8": not_utf8});
+        assert_verdict(&run_hook(&node, "gpumode_submit", &event), why);
+    }
+}
