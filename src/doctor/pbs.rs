@@ -1,5 +1,6 @@
 //! PBS's hooks, from the copies that the server has sent to this node's mom.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -122,12 +123,28 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
         findings.ok("pbs_cgroups names each job's GPUs, by UUID or else by the numbers below");
         patient.cards.show_all(crate::config::Numbering::Minor, findings);
     } else if !patient.cards.shown.is_empty() {
-        findings.warning(
-            "pbs_cgroups does not assign devices, so only a vnode's gpu_id, as below, names a GPU",
-            "enable that hook and its cgroup.devices, unless each GPU is a vnode with a gpu_id",
-        );
+        if count_gpu_ids(&folder.with_file_name("config.d")) >= patient.cards.shown.len() {
+            findings.ok("the mom's vnodes have a gpu_id for each GPU, numbered as below");
+        } else {
+            findings.warning(
+                "pbs_cgroups does not assign devices, so only a vnode's gpu_id, as below, names a GPU",
+                "enable that hook and its cgroup.devices, unless each GPU is a vnode with a gpu_id",
+            );
+        }
         patient.cards.show_all(patient.site.config.pbs.gpu_numbers, findings);
     }
+}
+
+/// The different values in the mom's vnode definitions. Only the server has those set with qmgr.
+fn count_gpu_ids(folder: &Path) -> usize {
+    let files: Vec<String> =
+        glob::expand(&folder.join("*")).iter().map(|path| read(path)).collect();
+    let lines = files.iter().flat_map(|text| text.lines());
+    let ids = lines.filter_map(|line| {
+        let (name, id) = line.split('#').next()?.split_once('=')?;
+        name.trim_end().ends_with("resources_available.gpu_id").then(|| id.trim())
+    });
+    ids.collect::<BTreeSet<_>>().len()
 }
 
 fn examine_hook(patient: &Patient, hook: &MomHook, events: &[&str], findings: &Findings) {

@@ -56,3 +56,20 @@ fn each_slip_in_the_hooks_is_found() {
         doctor(&node).exits(status).says(said);
     }
 }
+
+#[test]
+fn a_vnode_for_each_gpu_needs_no_cgroups_hook() {
+    for (last, said) in [
+        ("n[3]: resources_available.gpu_id = gpu3", "Warnings: 0."),
+        ("n[3]: resources_available.gpu_id = gpu2", "only a vnode's gpu_id"),
+        ("# n[3]: resources_available.gpu_id = gpu3", "only a vnode's gpu_id"),
+    ] {
+        let node = installed();
+        put(&node, "pbs_cgroups.HK", "enabled=false");
+        make_folder(&node.path("mom_priv/config.d"));
+        let first = [0, 1, 2].map(|n| format!("n[{n}]: resources_available.gpu_id = gpu{n}\n"));
+        let definitions = format!("$configversion 2\n{}{last}\n", first.concat());
+        write(&node.path("mom_priv/config.d/gpus"), definitions);
+        doctor(&node).exits(0).says(said);
+    }
+}
