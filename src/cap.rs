@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer};
 
 use crate::text;
 
@@ -60,16 +60,6 @@ impl fmt::Display for Cap {
 
 impl<'de> Deserialize<'de> for Cap {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected a power cap, such as 300 or \"80%\"")]
-        enum Written {
-            Word(String),
-            Number(i64),
-        }
-        let word = match Written::deserialize(deserializer)? {
-            Written::Word(word) => word,
-            Written::Number(number) => number.to_string(),
-        };
-        word.parse().map_err(de::Error::custom)
+        text::word_or_number(deserializer, r#"a power cap, such as 300 or "80%""#)
     }
 }

@@ -7,6 +7,9 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
+/// The extension of a file that is still being written.
+pub const DRAFT: &str = "draft";
+
 /// Reads a regular file of at most `most_bytes`. A FIFO or a device is an error, not a wait.
 pub fn read(path: &Path, most_bytes: u64) -> io::Result<Vec<u8>> {
     let file = OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
@@ -37,7 +40,7 @@ pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
 pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
     let mut bytes = serde_json::to_vec_pretty(value)?;
     bytes.push(b'\n');
-    let draft = path.with_extension("draft");
+    let draft = path.with_extension(DRAFT);
     let write = || {
         let mut file =
             OpenOptions::new().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;

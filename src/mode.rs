@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::text;
 
@@ -62,16 +62,6 @@ impl fmt::Display for Mode {
 
 impl<'de> Deserialize<'de> for Mode {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected a GPU mode, such as \"shared\"")]
-        enum Written {
-            Word(String),
-            Number(i64),
-        }
-        let word = match Written::deserialize(deserializer)? {
-            Written::Word(word) => word,
-            Written::Number(number) => number.to_string(),
-        };
-        word.parse().map_err(de::Error::custom)
+        text::word_or_number(deserializer, r#"a GPU mode, such as "shared""#)
     }
 }

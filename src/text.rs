@@ -1,5 +1,10 @@
 //! Small helpers for text, above all for keeping users' text harmless in logs and tables.
 
+use std::fmt::Display;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, de};
+
 /// The most bytes of one piece of a user's text that are ever shown, after escaping.
 const SHOWN_BYTES: usize = 64;
 
@@ -34,6 +39,24 @@ fn escape(text: &str, most_bytes: usize, left_alone: &[char]) -> String {
         }
     }
     shown
+}
+
+/// Reads a setting that people write with quotes or without, such as `"shared"` or `3`.
+pub fn word_or_number<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+    expected: &str,
+) -> Result<T, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Written {
+        Word(String),
+        Number(i64),
+    }
+    match Written::deserialize(deserializer) {
+        Ok(Written::Word(word)) => word.parse().map_err(de::Error::custom),
+        Ok(Written::Number(number)) => number.to_string().parse().map_err(de::Error::custom),
+        Err(_) => Err(de::Error::custom(format!("expected {expected}"))),
+    }
 }
 
 /// Lists choices as a sentence does: `a, b or c`.

@@ -41,6 +41,7 @@ fn recover(args: &RecoverArgs, site: &Site, node: &Node) -> Result<(), NodeError
     }
     node.settle_idle_gpus()?;
     if !node.dry_run {
+        site.spool.remove_drafts();
         remove_stray_mps_folders(site, node);
     }
     Ok(())

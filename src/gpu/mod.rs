@@ -109,7 +109,7 @@ pub enum DriverError {
     Lost,
     #[error("the driver does not accept that value")]
     BadValue,
-    #[error("no such GPU on this node")]
+    #[error("no such GPU on this node (gpumode status lists them)")]
     NotFound,
     #[error("{0}")]
     Other(String),

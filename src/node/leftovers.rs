@@ -120,7 +120,7 @@ impl Node<'_> {
             .map(|holder| self.owner(holder))
             .collect();
         let judge = |process: Process| {
-            let spared = if process.uid < self.config.first_user_uid || process.uid == NOBODY {
+            let spared = if self.is_systems(process.uid) {
                 Some("it is a system account's")
             } else if users_of_node.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
                 Some("it may belong to a job that is running on this node")
@@ -165,6 +165,11 @@ impl Node<'_> {
             Err(_) => vec![None],
         };
         uuids.iter().flat_map(users).collect()
+    }
+
+    fn is_systems(&self, uid: u32) -> bool {
+        let first = self.config.first_user_uid;
+        uid < first || (uid == NOBODY && first != NOBODY)
     }
 
     fn is_exempt(&self, process: &Process) -> bool {

@@ -34,7 +34,7 @@ impl<'a> Node<'a> {
     ) -> Result<bool, NodeError> {
         let slot = self.records.lock(uuid)?;
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(true) };
-        let earlier = self.target(&subject);
+        let earlier = self.wish(&subject, own);
         // A signal for the step may have cut the first try short.
         let holder = &mut subject.record.holders[own];
         let is_in_doubt = holder.steps.insert(step, mode).is_some() || holder.is_unsettled;
@@ -42,10 +42,10 @@ impl<'a> Node<'a> {
         let (record, wanted) = (&subject.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
         notices.into_iter().for_each(|notice| self.send(Event::Overruled(notice)));
-        let target = self.target(&subject);
-        if target == earlier && !is_in_doubt {
+        if self.wish(&subject, own) == earlier && !is_in_doubt {
             return Ok(true);
         }
+        let target = self.target(&subject);
         let Restored { errors, lacks } = self.restore(&mut subject, &target, false);
         if !lacks.is_empty() {
             slot.store(Some(&subject.record))?;
@@ -58,14 +58,20 @@ impl<'a> Node<'a> {
     fn end_on(&self, uuid: &GpuUuid, job: &Job, step: u32) -> Result<(), NodeError> {
         let slot = self.records.lock(uuid)?;
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(()) };
-        let earlier = self.target(&subject);
+        let earlier = self.wish(&subject, own);
         if subject.record.holders[own].steps.remove(&step).is_some() {
-            if self.target(&subject) != earlier || subject.record.holders[own].is_unsettled {
+            if self.wish(&subject, own) != earlier || subject.record.holders[own].is_unsettled {
                 subject.record.holders[own].is_unsettled = !self.put_back(&mut subject);
             }
             slot.store(Some(&subject.record))?;
         }
         Ok(())
+    }
+
+    /// The job's own, not the GPU's target: that may be another's, whose prolog was killed before
+    /// the GPU followed.
+    fn wish(&self, subject: &Subject, own: usize) -> State {
+        subject.record.holders[own].wish(&subject.record.idle(self.config.idle_mode))
     }
 
     /// The GPU, and the job's place among its holders.

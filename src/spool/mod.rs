@@ -36,7 +36,7 @@ const PRIVATE: u32 = 0o700;
 pub enum SpoolError {
     #[error("refusing the spool: {0}")]
     Untrusted(#[from] TrustError),
-    #[error("cannot {action} {}: {source}", .path.display())]
+    #[error("cannot {action} {}: {source}{}", .path.display(), remedy(.source))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("the record {} is damaged ({cause})", .path.display())]
     Damaged { path: PathBuf, cause: String },
@@ -52,6 +52,14 @@ pub enum SpoolError {
         record::VERSION
     )]
     Newer { path: PathBuf, version: u64 },
+}
+
+fn remedy(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => "; run this as root",
+        io::ErrorKind::StorageFull => "; make room there, and run gpumode recover",
+        _ => "",
+    }
 }
 
 fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolError {
@@ -70,8 +78,7 @@ impl Spool {
 
     /// The GPUs that have a record.
     pub fn list(&self) -> Result<Vec<GpuUuid>, SpoolError> {
-        let uuid = |path: &PathBuf| path.file_stem()?.to_str()?.to_owned().try_into().ok();
-        Ok(json_files(&self.folder)?.iter().filter_map(uuid).collect())
+        Ok(json_files(&self.folder)?.iter().filter_map(|path| gpu_of(path)).collect())
     }
 
     /// For callers that must not fail: what cannot be read or trusted is left out.
@@ -86,6 +93,17 @@ impl Spool {
             Some((record, holder))
         };
         self.readable_records().filter_map(with_holder).collect()
+    }
+
+    /// A run that is killed while it writes a record leaves its draft, which nothing reads.
+    pub fn remove_drafts(&self) {
+        let paths =
+            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for draft in paths.filter(|path| path.extension().is_some_and(|end| end == files::DRAFT)) {
+            if let Some(Ok(_lock)) = gpu_of(&draft).map(|uuid| self.take_lock(uuid.as_str())) {
+                let _ = fs::remove_file(draft);
+            }
+        }
     }
 
     /// The damaged records that have been set aside.
@@ -182,6 +200,10 @@ impl Spool {
         }
         Ok(subfolder)
     }
+}
+
+fn gpu_of(path: &Path) -> Option<GpuUuid> {
+    path.file_stem()?.to_str()?.to_owned().try_into().ok()
 }
 
 fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {

@@ -27,10 +27,12 @@ fn at_every_step(node: &Node, before: impl Fn(), victim: impl Fn() -> Command, a
         let calls = node.calls("") - calls;
         eprintln!("after a kill at step {step}");
         after();
-        // A half-written draft is never read, and the GPU's next record replaces it.
-        let drafts =
-            node.files_in("spool").into_iter().filter(|path| path.extension().unwrap() == "draft");
-        drafts.for_each(|draft| fs::remove_file(draft).unwrap());
+        if node.files_in("spool").iter().any(|path| path.extension().unwrap() == "draft") {
+            assert!(
+                !node.run("recover").exits(0).stdout.contains("GPU-"),
+                "only a draft was to be left"
+            );
+        }
         node.assert_pristine();
         if fs::remove_file(&tripped).is_err() {
             ran.exits(0);

@@ -92,3 +92,15 @@ fn a_mode_that_the_card_cannot_take_gives_a_notice() {
     start(&node, 0, "0", S).exits(0).says("cannot take a compute mode");
     node.run("check").exits(0);
 }
+
+#[test]
+fn a_step_does_not_rely_on_a_sharing_job_whose_prolog_was_killed() {
+    let node = Node::new();
+    node.configure("shared_gpus = true");
+    node.slurm_job(1, "0").asking(P).prolog().says_nothing();
+    node.quirk(SET, None, "crash");
+    node.prolog(2, "0", S).exits(1);
+    node.mend();
+    start(&node, 0, "0", E).says_nothing();
+    assert_ne!(node.modes()[0], P);
+}

@@ -17,7 +17,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
-    let (wanted, first) = (setting("MODEL_JOBS", 10_000), setting("MODEL_SEED", 0));
+    let (wanted, first) = (setting("MODEL_JOBS", 20_000), setting("MODEL_SEED", 0));
     let (mut jobs, mut started, mut seed) = (0, 0, first);
     while jobs < wanted {
         let mut life = Life::new(seed);
