@@ -33,13 +33,13 @@ pub(super) fn name(job: &Job, uid: u32, gpus: &[GpuUuid]) -> String {
 }
 
 /// Returns the file for the daemon's complaints.
-pub(super) fn create(folder: &Path, uid: u32, gid: u32) -> Result<File, MpsError> {
+pub(super) fn create(folder: &Path, uid: u32) -> Result<File, MpsError> {
     trust::exists(folder)?;
     DirBuilder::new().recursive(true).mode(0o755).create(folder).map_err(unusable(folder))?;
     trust::exists(folder)?;
     for private in [PIPE, LOG].map(|name| folder.join(name)) {
         let made = DirBuilder::new().mode(0o700).create(&private);
-        made.and_then(|()| lchown(&private, Some(uid), Some(gid))).map_err(unusable(&private))?;
+        made.and_then(|()| lchown(&private, Some(uid), None)).map_err(unusable(&private))?;
     }
     let said = folder.join(SAID);
     File::create_new(&said).map_err(unusable(&said))

@@ -100,12 +100,12 @@ impl Daemon {
     /// Does nothing if it already runs.
     pub fn start(&self, deadline: Deadline) -> Result<(), MpsError> {
         if self.has_folder() {
-            if !processes(&self.folder, self.uid, deadline).is_empty() {
+            if self.answers(deadline) || !processes(&self.folder, self.uid, deadline).is_empty() {
                 return Ok(());
             }
             folder::remove(&self.folder, deadline);
         }
-        let said = folder::create(&self.folder, self.uid, self.gid)?;
+        let said = folder::create(&self.folder, self.uid)?;
         let mut command = self.command(&accounts::groups_of(self.uid, self.gid, deadline))?;
         let gpus: Vec<&str> = self.gpus.iter().map(GpuUuid::as_str).collect();
         command.arg("-d").env("CUDA_VISIBLE_DEVICES", gpus.join(","));

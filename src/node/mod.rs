@@ -29,7 +29,6 @@ pub enum NodeError {
     Setting(#[from] SettingError),
     #[error(transparent)]
     Spool(#[from] SpoolError),
-
     #[error("the driver did not answer in time for every GPU")]
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]

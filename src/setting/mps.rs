@@ -21,10 +21,13 @@ impl Setting for Mps {
     }
 
     fn read(&self, subject: &mut Subject, now: &mut State) -> Result<(), SettingError> {
-        // One daemon serves several GPUs, so another's restore may have got to it first.
-        now.mps = subject.record.holders.iter().find_map(|holder| {
-            holder.wants.mps.clone().filter(|daemon| holder.ended || daemon.has_folder())
-        });
+        let daemons = |ended| {
+            let holders = subject.record.holders.iter().filter(move |holder| holder.ended == ended);
+            holders.filter_map(|holder| holder.wants.mps.as_ref())
+        };
+        // An ended job's counts even if it is gone: another GPU's restore may have got there first.
+        now.mps =
+            daemons(false).find(|daemon| daemon.has_folder()).or(daemons(true).next()).cloned();
         Ok(())
     }
 

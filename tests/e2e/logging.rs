@@ -48,7 +48,7 @@ fn each_run_logs_its_job_user_gpus_and_change_or_cause() {
     node.prolog(9, "4", S);
     expect(
         "<27>",
-        "prolog scheduler=manual job=9 user=alice outcome=fault gpus=4 | cannot open GPU 4: no such GPU on this node",
+        "prolog scheduler=manual job=9 user=alice outcome=fault gpus=4 | cannot open GPU 4: no such GPU on this node (gpumode status lists them)",
     );
     node.run("epilog --bogus");
     expect("<27>", "epilog outcome=fault gpus=none | bad command line: unexpected argument found");

@@ -279,3 +279,21 @@ fn a_task_is_told_if_the_daemon_has_died() {
     job.epilog().says_nothing();
     assert_gone(&node, &[]);
 }
+
+#[test]
+fn a_set_that_is_rolled_back_spares_the_running_jobs_daemon() {
+    let node = node("");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    // As if the prolog had been unable to drop the job that it took the GPU from.
+    let mut record = node.record(0);
+    let mut old = record["holders"][0].clone();
+    (old["job"], old["ended"], old["wants"]["mps"]["folder"]) =
+        (json!("0"), json!(true), json!(node.path("gone")));
+    record["holders"].as_array_mut().unwrap().insert(0, old);
+    write(&node.record_path(0), record.to_string());
+    node.quirk(SET, None, "ignore");
+    node.run("set --gpus 0 --mode shared --now").exits(1);
+    assert_eq!(client(&node, &job).trim(), uuid(0));
+    job.epilog().says_nothing();
+}
