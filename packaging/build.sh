@@ -72,6 +72,8 @@ stage_docs() {
     for file in README.md LICENSE-* packaging/config.toml; do put "$file" "$docs/$file"; done
     put_folder docs "$docs/docs"
     put_folder examples "$docs/examples"
+    put_folder tests/fixtures "$docs/tests/fixtures"
+    put tests/support/mps-control.sh "$docs/tests/support/mps-control.sh"
     ln -s ../../gpumode/hooks "$TREE/$docs/hooks"
     print_licences >"$TREE/$docs/copyright"
 }

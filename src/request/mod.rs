@@ -32,7 +32,7 @@ impl Key {
         }
     }
 
-    fn of(folded: &str) -> Option<Self> {
+    pub fn of(folded: &str) -> Option<Self> {
         let is_named = |key: &Self| match key {
             Self::Mode => MODE_KEYS.contains(&folded),
             key => key.name() == folded,

@@ -1,6 +1,7 @@
 //! The four places where a Grid Engine job may ask for something.
 
 use crate::config::GridEngine as Settings;
+use crate::mode::fold;
 use crate::request::{Key, Source};
 
 /// Names and values.
@@ -27,7 +28,7 @@ impl Places<'_> {
                 (&self.variables, format!("-v {}", key.name().to_uppercase())),
                 (&self.context, format!("-ac {}", key.name())),
             ] {
-                let ours = pairs.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key.name()));
+                let ours = pairs.iter().filter(|(name, _)| Key::of(&fold(name)) == Some(key));
                 let values = ours.map(|(_, value)| *value).filter(|value| !value.is_empty());
                 sources.extend(Source::of_values(place, key, &values.collect::<Vec<_>>()));
             }

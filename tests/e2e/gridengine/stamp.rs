@@ -54,6 +54,8 @@ fn power_and_mps_arrive_by_complex_variable_and_context() {
         (resource("watts", "250", 0), String::new(), "a power cap of 250W"),
         (resource("gpu_mps", "yes", 0), String::new(), "MPS is not allowed"),
         (String::new(), variable("JB_env_list", "GPU_POWER", "80%"), "a power cap of 80%"),
+        (String::new(), variable("JB_env_list", "GPU_CMODE", "x"), "not a GPU mode"),
+        (String::new(), variable("JB_context", "gpu-mode", "x"), "not a GPU mode"),
         (String::new(), variable("JB_context", "gpu_mps", "x"), "-ac gpu_mps: \"x\""),
     ] {
         let resources = resource("gpu", "1", 1) + &resources;
