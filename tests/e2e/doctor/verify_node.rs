@@ -26,7 +26,9 @@ fn node() -> Node {
 }
 
 fn verify(node: &Node, gpu: &str) -> Command {
-    let mut command = Command::new(repository("examples/verify-node.sh"));
+    // A shell cannot trap a signal that it inherits as ignored, as SIGHUP is under nohup.
+    let mut command = Command::new("/usr/bin/env");
+    command.arg("--default-signal").arg(repository("examples/verify-node.sh"));
     command.args([gpu, "--config"]).arg(node.path("site.toml")).stdout(Stdio::piped());
     command.env("PATH", format!("{}:/usr/bin:/bin", node.folder.display()));
     command.env("GPUMODE", BINARY).env("NODE", &node.folder).env("UUID", uuid(0));
@@ -81,7 +83,9 @@ fn nvidia_smi_restores_what_gpumode_cannot() {
 fn a_signal_puts_the_gpu_back() {
     for signal in [Signal::SIGTERM, Signal::SIGHUP] {
         let node = node();
-        let waits = r#": >"$NODE/probing"; while [ -e "$NODE/probing" ]; do sleep 0.05; done"#;
+        // Only the first probe waits, so that a missed signal fails the test and does not hang it.
+        let waits = r#"cd "$NODE"; mkdir probed || exit
+            : >probing; while [ -e probing ]; do sleep 0.05; done"#;
         let child = verify(&node, "0").env("PYTHON", node.script("python", waits)).spawn().unwrap();
         wait_until("the first mode is tried", || node.path("probing").exists());
         assert_eq!(node.modes(), [S]);
