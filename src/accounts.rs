@@ -1,9 +1,9 @@
-//! Users' names and ids. The name service may be remote, so no answer is waited for long.
+//! Users' names and ids. The name service may be remote, so no hook waits long for it.
 
 use std::ffi::CString;
 use std::time::Duration;
 
-use nix::unistd::{Gid, Uid, User, getgrouplist};
+use nix::unistd::{Gid, Uid, User, getgrouplist, getuid};
 
 use crate::job::Job;
 use crate::patience;
@@ -35,6 +35,11 @@ pub fn uid_of(name: &str, deadline: Deadline) -> Option<u32> {
 /// The number will do if there is no name.
 pub fn name_of(uid: u32, deadline: Deadline) -> String {
     by_uid(uid, deadline).map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Whoever runs this command. No hook asks, so it needs no deadline.
+pub fn caller() -> Option<String> {
+    Some(User::from_uid(getuid()).ok()??.name)
 }
 
 /// The uid and gid of a job's owner.

@@ -1,13 +1,13 @@
 //! What a run leaves behind: a line in syslog, entries in the history, and a tally of trouble.
 
-use nix::unistd::{User, getuid};
+use nix::unistd::getuid;
 
 use crate::history::{self, Entry, Run};
 use crate::report::{Outcome, Report};
 use crate::site::Site;
 use crate::spool::Tally;
 use crate::syslog::Severity;
-use crate::{output, text};
+use crate::{accounts, output, text};
 
 /// None of it can fail the run. `details` are more words for the log line.
 pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<Entry>) {
@@ -28,7 +28,7 @@ pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<
 /// Who is at the keyboard. It is for the record, and decides nothing.
 pub fn operator() -> Option<String> {
     let through_sudo = std::env::var("SUDO_USER").ok().filter(|_| getuid().is_root());
-    through_sudo.or_else(|| Some(User::from_uid(getuid()).ok()??.name))
+    through_sudo.or_else(accounts::caller)
 }
 
 fn subject(run: &Run, details: &str) -> String {

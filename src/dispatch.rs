@@ -7,14 +7,12 @@ use log::LevelFilter;
 use nix::sys::stat::{Mode, umask};
 
 use crate::cli::{Cli, Command, HookArgs, SiteArgs};
-use crate::commands::{self, hook, on_site, recover, status, sweep, task_prolog};
+use crate::commands::{self, USAGE, hook, on_site, recover, status, sweep, task_prolog};
 use crate::environment::Environment;
 use crate::scheduler::slurm::Context;
 use crate::scheduler::{Kind, Stage};
 
 use crate::{limits, output, sys, worker};
-
-const USAGE: u8 = 2;
 
 pub fn run() -> u8 {
     limits::lift();
@@ -67,9 +65,13 @@ pub fn run() -> u8 {
         Command::Validate(args) => commands::validate::run(&args, &cli.site),
         Command::Jsv(args) => commands::jsv::run(&args, &cli.site),
         Command::SubmitFilter(args) => commands::submit_filter::run(&args, &cli.site),
-        Command::Features(args) => commands::features::run(&args, &cli.site),
+        Command::Features(args) => {
+            on_site(&cli.site, |site| commands::features::run(&args, &cli.site, site))
+        }
         Command::LoadSensor(args) => commands::load_sensor::run(&args, &cli.site),
-        Command::Doctor(args) => commands::doctor::run(&args, &cli.site),
+        Command::Doctor(args) => {
+            on_site(&cli.site, |site| commands::doctor::run(&args, &cli.site, site))
+        }
         Command::Setup(args) => commands::setup::run(&args, &cli.site),
     }
 }

@@ -27,6 +27,10 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+pub fn device_file(minor: Option<u32>) -> String {
+    or_dash(minor.map(|minor| format!("/dev/nvidia{minor}")))
+}
+
 /// Aligned columns, in colour only on a terminal. Cells must already be escaped.
 pub struct Table {
     text: String,

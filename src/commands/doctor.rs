@@ -34,21 +34,14 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args, site_args: &SiteArgs) -> u8 {
-    let mut site = match Site::open(site_args) {
-        Ok(site) => site,
-        Err(error) => {
-            output::complain(error);
-            return FAILURE;
-        }
-    };
+pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
     let scope = Scope {
         scheduler: args.scheduler,
         home: args.home.as_deref(),
         node: args.node.as_deref(),
         site_args,
     };
-    let diagnosis = doctor::examine(&mut site, &scope);
+    let diagnosis = doctor::examine(site, &scope);
     if args.json {
         output::print(serde_json::to_string_pretty(&diagnosis).unwrap_or_default());
     } else {

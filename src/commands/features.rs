@@ -54,15 +54,14 @@ enum Step {
     Failed(String),
 }
 
-pub fn run(args: &Args, site_args: &SiteArgs) -> u8 {
-    let Ok(mut site) = Site::open(site_args).map_err(output::complain) else { return FAILURE };
+pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
     let done = match site.config_error.take() {
         Some(error) => Err(error.into()),
-        None if !args.apply => print(args, &site),
+        None if !args.apply => print(args, site),
         None if site_args.simulate.is_some() && site.config.features.scontrol.is_none() => {
             Err(Simulated.into())
         }
-        None => apply(args, &mut site),
+        None => apply(args, site),
     };
     let Err(error) = done else { return 0 };
     if args.apply && !args.dry_run {

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, access};
-
 use super::FAILURE;
 use crate::environment::Environment;
 use crate::job::JobId;
 use crate::mps::PIPE_VARIABLE;
 use crate::site::Site;
 use crate::spool::{Holder, Record};
-use crate::{output, text};
+use crate::{gpu, output, text};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -93,5 +90,5 @@ fn own_gpus<'h>(
 
 /// By a device cgroup, within which the GPUs count from 0.
 fn is_barred(minor: u32) -> bool {
-    access(format!("/dev/nvidia{minor}").as_str(), AccessFlags::R_OK) == Err(Errno::EPERM)
+    gpu::is_barred(format!("/dev/nvidia{minor}").as_ref())
 }

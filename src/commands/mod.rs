@@ -28,16 +28,17 @@ use crate::audit;
 use crate::cli::SiteArgs;
 use crate::history::Run;
 use crate::node::{Leavers, Node, NodeError};
-use crate::output::{self, Table, or_dash};
+use crate::output::{self, Table, device_file, or_dash};
 use crate::report::{Outcome, Report};
 use crate::site::Site;
 
 pub const FAILURE: u8 = 1;
+pub const USAGE: u8 = 2;
 
 /// Runs `command` on the site, or says why there is none.
-pub fn on_site(site: &SiteArgs, command: impl FnOnce(&Site) -> u8) -> u8 {
+pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
     match Site::open(site) {
-        Ok(site) => command(&site),
+        Ok(mut site) => command(&mut site),
         Err(error) => {
             output::complain(error);
             FAILURE
@@ -90,8 +91,4 @@ fn print_changes(report: &Report, dry_run: bool) {
         table.add(Style::new(), &cells);
     }
     table.print();
-}
-
-fn device_file(minor: Option<u32>) -> String {
-    or_dash(minor.map(|minor| format!("/dev/nvidia{minor}")))
 }

@@ -34,8 +34,7 @@ fn recover(args: &RecoverArgs, site: &Site, node: &Node) -> Result<(), NodeError
         release(site, node, &Leavers::All)?;
     } else {
         let boot_id = node.machine.boot_id()?;
-        let records = site.spool.readable_records().filter(|record| !record.is_void(&boot_id));
-        let holders = records.flat_map(|record| record.holders).filter(|holder| !holder.ended);
+        let holders = site.spool.live_holders(&boot_id);
         let gone = controller::gone(holders, &site.config.slurm, node.deadline);
         release(site, node, &Leavers::Stale(&gone))?;
     }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{exit_status, print_changes};
+use super::{USAGE, exit_status, print_changes};
 use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef};
 use crate::history::Run;
 use crate::mode::Mode;
@@ -36,8 +36,6 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 }
-
-const USAGE: u8 = 2;
 
 pub fn run(args: &Args, site: &Site) -> u8 {
     let mode = match args.mode.as_deref().map(Mode::from_str).transpose() {

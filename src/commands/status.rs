@@ -2,8 +2,8 @@
 
 use anstyle::{AnsiColor, Style};
 
-use super::{FAILURE, device_file};
-use crate::output::{self, Table, or_dash};
+use super::FAILURE;
+use crate::output::{self, Table, device_file, or_dash};
 use crate::site::Site;
 use crate::survey::{Condition, HolderRow, Row, Survey};
 use crate::{setting, text};

@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 use super::FAILURE;
 use crate::cli::{SiteArgs, any_bytes};
 use crate::environment::Environment;
-use crate::output;
 use crate::site::Site;
 use crate::submit::torque::{self, LONGEST_HEADER, Options};
 use crate::submit::{self, Submission, SubmitError};
+use crate::{accounts, output};
 
 /// qsub reports this one as the site's decision, and any other as a broken filter.
 const REFUSED: u8 = 255;
@@ -71,7 +71,7 @@ fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), Subm
     let site = Site::open(site).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
     let grants =
-        Submission { user: submit::caller(), gid: None, queues }.judge(&site, &[sources])?;
+        Submission { user: accounts::caller(), gid: None, queues }.judge(&site, &[sources])?;
     submit::notices(&grants).into_iter().for_each(output::complain);
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::scheduler::pbs::select;
 use crate::site::Site;
 use crate::submit::slurm::{self, SlurmJob};
 use crate::submit::{self, Submission, SubmitError};
-use crate::{output, sys};
+use crate::{accounts, output, sys};
 
 const REFUSED: u8 = 3;
 const HOOKS: &str = "For the submission hooks";
@@ -84,7 +84,7 @@ fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
             terms.into_iter().map(sources).collect()
         }
     };
-    let user = args.user.clone().or_else(submit::caller);
+    let user = args.user.clone().or_else(accounts::caller);
     Submission { user, gid: None, queues: args.queue.clone() }.judge(site, &parts)
 }
 

@@ -31,9 +31,7 @@ impl Card {
             GpuRef::Index(index) => self.index == Some(*index),
             GpuRef::Minor(minor) => self.minor == Some(*minor),
             GpuRef::Pci(pci) => self.pci == Some(*pci),
-            GpuRef::Uuid(start) => self.uuid.as_ref().is_some_and(|uuid| {
-                uuid.as_str().to_lowercase().starts_with(&start.as_str().to_lowercase())
-            }),
+            GpuRef::Uuid(start) => self.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(start)),
             GpuRef::MigInstance(_) => false,
         }
     }

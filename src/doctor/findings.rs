@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cards::{Card, Cards};
 use crate::gpu::Machine;
-use crate::output::{self, Table, or_dash};
+use crate::output::{self, Table, device_file, or_dash};
 use crate::site::Site;
 use crate::text;
 use crate::worker::Sender;
@@ -173,7 +173,7 @@ impl Part {
                 let cells = [
                     format!("  {}", text::escaped(number)),
                     or_dash(card.index),
-                    or_dash(card.minor.map(|minor| format!("/dev/nvidia{minor}"))),
+                    device_file(card.minor),
                     or_dash(card.pci),
                     or_dash(card.uuid.as_ref()),
                     or_dash(card.name.as_deref().map(text::escaped)),

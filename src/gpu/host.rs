@@ -49,8 +49,7 @@ impl Hardware for Host {
     }
 
     fn hides_gpus(&self) -> bool {
-        // Only a device cgroup answers EPERM. Unlike open, access does not wake the GPU.
-        device_files().any(|file| access(&file, AccessFlags::R_OK) == Err(Errno::EPERM))
+        device_files().any(|file| is_barred(&file))
     }
 
     fn boot_id(&self) -> io::Result<String> {
@@ -65,4 +64,9 @@ fn device_files() -> impl Iterator<Item = PathBuf> {
 
 fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Only a device cgroup answers EPERM. Unlike open, access does not wake the GPU.
+pub fn is_barred(device_file: &Path) -> bool {
+    access(device_file, AccessFlags::R_OK) == Err(Errno::EPERM)
 }

@@ -10,7 +10,7 @@ mod open;
 mod procfs;
 mod simulator;
 
-pub use host::Host;
+pub use host::{Host, is_barred};
 pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
 pub use inventory::Inventory;
 pub use machine::Machine;

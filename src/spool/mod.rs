@@ -86,6 +86,12 @@ impl Spool {
         self.list().unwrap_or_default().into_iter().filter_map(|uuid| self.peek(&uuid).ok()?)
     }
 
+    /// Of all the readable records of this boot.
+    pub fn live_holders(&self, boot_id: &str) -> impl Iterator<Item = Holder> {
+        let records = self.readable_records().filter(|record| !record.is_void(boot_id));
+        records.flat_map(|record| record.holders).filter(|holder| !holder.ended)
+    }
+
     /// The readable records in which a chosen job is live, each with that holder.
     pub fn held_by(&self, is_chosen: impl Fn(&Holder) -> bool) -> Vec<(Record, Holder)> {
         let with_holder = |record: Record| {

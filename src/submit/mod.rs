@@ -6,8 +6,6 @@ pub mod torque;
 
 use std::time::{Duration, Instant};
 
-use nix::unistd::{User, getuid};
-
 use crate::job::Job;
 use crate::policy::{Grant, Refusal};
 use crate::request::Source;
@@ -89,10 +87,6 @@ pub fn notices(grants: &[Grant]) -> Vec<&String> {
     notices.sort();
     notices.dedup();
     notices
-}
-
-pub fn caller() -> Option<String> {
-    Some(User::from_uid(getuid()).ok()??.name)
 }
 
 /// In a worker, since the look-up may leave a thread behind and a JSV lives on.

@@ -114,8 +114,7 @@ fn look(
     let boot_id = machine.boot_id()?;
     findings.send(Finding::Boot(boot_id.clone()));
     if asks_scheduler {
-        let records = site.spool.readable_records().filter(|record| !record.is_void(&boot_id));
-        let holders = records.flat_map(|record| record.holders).filter(|holder| !holder.ended);
+        let holders = site.spool.live_holders(&boot_id);
         findings.send(Finding::Gone(controller::gone(holders, &site.config.slurm, site.deadline)));
     }
     if machine.is_nvidia()? {
