@@ -5,8 +5,8 @@
 #   SCRIPT DIR root CMD...     run CMD in it as root
 #   SCRIPT DIR user CMD...     run CMD in it as the unprivileged user alice
 #
-# A cluster lives in its own mount, network, UTS and PID namespaces: only loopback exists, the
-# host's /dev and /etc stay as they are, and ending one process ends everything.
+# A cluster lives in its own mount, network, UTS, cgroup and PID namespaces: only loopback exists,
+# the host's /dev and /etc stay as they are, and ending one process ends everything.
 #
 # DIR, whose parents all users can enter, holds the binary, a folder n1 that is the first node's
 # /etc/gpumode, and syslog.socket, to which /dev/log leads.
@@ -23,6 +23,7 @@ make_private_etc() {
     mount -t tmpfs -o mode=755 etc "$DIR/private-etc"
     cp -a /etc/. "$DIR/private-etc"
     mount --move "$DIR/private-etc" /etc
+    echo "127.0.0.1 localhost" >>/etc/hosts
     echo "alice:x:$ALICE:$ALICE::$DIR/home:/bin/sh" >>/etc/passwd
     printf 'alice:x:%s:\nphysics:x:%s:alice\n' "$ALICE" "$((ALICE + 1))" >>/etc/group
     mkdir -p /etc/gpumode
@@ -73,15 +74,15 @@ run() {
     umask 022
     mkdir "$DIR"/{log,run,home}
     chown "$ALICE:$ALICE" "$DIR/home"
-    echo $$ >"$DIR/run/script.pid"
-    "${CLEAN_ENV[@]}" unshare --mount --net --uts --pid --fork --kill-child --mount-proc \
-        bash "$0" "$DIR" init
+    echo $BASHPID >"$DIR/run/script.pid"
+    "${CLEAN_ENV[@]}" unshare --mount --net --uts --cgroup --pid --fork --kill-child \
+        --mount-proc bash "$0" "$DIR" init
 }
 
 enter() {
     local unshare
     unshare=$(pgrep -P "$(cat "$DIR/run/script.pid")")
-    exec nsenter -t "$(pgrep -P "$unshare")" -m -n -u -p "${CLEAN_ENV[@]}" env -C "$DIR/home" "$@"
+    exec nsenter -t "$(pgrep -P "$unshare")" -m -n -u -C -p "${CLEAN_ENV[@]}" env -C "$DIR/home" "$@"
 }
 
 dispatch() {

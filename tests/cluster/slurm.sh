@@ -4,12 +4,17 @@
 #
 #   slurm.sh DIR n1|n2 CMD...    run CMD as alice on one node
 #
-# DIR also holds n2, etc/gres.conf, and etc/site.conf: the rest of slurm.conf, with the nodes, the
-# hooks, and AuthInfo for munge/socket.
+# DIR also holds n2, etc/gres.conf, etc/cgroup.conf, and etc/site.conf: the rest of slurm.conf, with
+# the nodes, the hooks, and AuthInfo for munge/socket.
+#
+# slurmd moves, freezes and kills processes by cgroup, and a PID namespace does not confine that. So
+# a cluster never sees the host's cgroups. A cluster that uses cgroups gets new ones as its roots.
 set -eu
 DIR=$1
 shift
 VARIABLES=("SLURM_CONF=$DIR/etc/slurm.conf")
+CONTROLLERS=()
+if grep -q task/cgroup "$DIR/etc/site.conf"; then CONTROLLERS=(devices freezer); fi
 # shellcheck source=tests/cluster/sandbox.sh
 . "$(dirname "$0")/sandbox.sh"
 
@@ -37,7 +42,6 @@ Include site.conf
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=debug Nodes=ALL State=UP
 CONF
-    printf 'CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n' >"$DIR/etc/cgroup.conf"
 }
 
 # Each node has its own /etc/gpumode and state.
@@ -49,6 +53,8 @@ start_node() {
 }
 
 start_daemons() {
+    mount -t tmpfs -o mode=755 cgroups /sys/fs/cgroup
+    mount_cgroups /sys/fs/cgroup
     hostname localhost
     # getaddrinfo(AI_ADDRCONFIG) wants some IPv4 address other than 127.0.0.1.
     ip addr add 127.0.0.2/8 dev lo
@@ -63,14 +69,37 @@ start_daemons() {
     done
 }
 
-remove_cgroups() {
-    if grep -q task/cgroup "$DIR/etc/site.conf"; then
-        find /sys/fs/cgroup/{devices,freezer}/slurm_n[12] -depth -type d -delete
-    fi
+# Each mount shows the root of the caller's cgroup namespace.
+mount_cgroups() {
+    for controller in "${CONTROLLERS[@]}"; do
+        mkdir "$1/$controller"
+        mount -t cgroup -o "$controller" cgroup "$1/$controller"
+    done
+}
+
+# Runs in a mount namespace of its own. The cluster's cgroup namespace is rooted where run starts.
+run_in_new_cgroups() {
+    local parents=/sys/fs/cgroup controller
+    mount -t tmpfs -o mode=700 cgroups "$parents"
+    mount_cgroups "$parents"
+    CGROUPS=()
+    trap 'find "${CGROUPS[@]}" -depth -type d -delete' EXIT
+    for controller in "${CONTROLLERS[@]}"; do
+        CGROUPS+=("$(mktemp -d "$parents/$controller/gpumode-test.XXXXXX")")
+        chmod 755 "${CGROUPS[-1]}"
+    done
+    (
+        for cgroup in "${CGROUPS[@]}"; do echo 0 >"$cgroup/cgroup.procs"; done
+        run
+    )
 }
 
 case ${1:-} in
-run) trap remove_cgroups EXIT ;;
+run) [ ${#CONTROLLERS[@]} = 0 ] || exec unshare --mount --cgroup bash "$0" "$DIR" run-in-new-cgroups ;;
+run-in-new-cgroups)
+    run_in_new_cgroups
+    exit
+    ;;
 start-node) start_node "$2" ;;
 n1 | n2) enter nsenter -t "$(cat "$DIR/run/slurmd-$1.pid")" -m "${AS_ALICE[@]}" "${@:2}" ;;
 esac

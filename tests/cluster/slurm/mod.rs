@@ -11,14 +11,31 @@ mod spank;
 mod submit;
 mod users;
 
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Deref;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::json;
 
 use crate::sandbox::{MINORS, Sandbox};
 use crate::support::*;
+
+/// The Slurm under test, such as `(24, 11)`.
+///
+/// A test that needs a later release has `since_24_11` or the like in its name, or in its module's
+/// name. on-slurm.sh then lists the test as skipped on an earlier release.
+pub fn release() -> (u32, u32) {
+    let printed = Ran::from(Command::new("slurmd").arg("-V").output().unwrap()).exits(0).stdout;
+    let mut numbers = printed.split([' ', '.']).filter_map(|word| word.parse().ok());
+    (numbers.next().unwrap(), numbers.next().unwrap())
+}
+
+/// As Slurm writes it, such as `22.05`.
+pub fn release_name() -> String {
+    let (year, month) = release();
+    format!("{year}.{month:02}")
+}
 
 #[derive(Clone, Copy)]
 pub struct Setup {
@@ -41,6 +58,13 @@ pub const USUAL: Setup = Setup {
 };
 
 impl Setup {
+    fn cgroup_conf(&self) -> &'static str {
+        match self.constrain_devices || release() < (23, 11) {
+            true => "CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n",
+            false => "CgroupPlugin=disabled\n",
+        }
+    }
+
     fn site_conf(&self, sandbox: &Sandbox) -> String {
         let mut conf = sandbox.shipped("slurm/slurm.conf");
         for (node, port) in [("n1", 16818), ("n2", 16819)] {
@@ -68,25 +92,18 @@ pub struct Cluster {
     pub n1: Gpus,
     pub n2: Gpus,
     sandbox: Sandbox,
-    /// The cgroup trees are the host's, so only one cluster may use them at a time.
-    _cgroups: Option<File>,
 }
 
 impl Setup {
     pub fn start(self) -> Cluster {
         let mut sandbox = Sandbox::new("slurm.sh");
-        let cgroups = self.constrain_devices.then(|| {
-            assert!(Path::new("/sys/fs/cgroup/devices").exists(), "this test needs cgroup v1");
-            let lock = File::create("/run/gpumode-test-cgroups.lock").unwrap();
-            lock.lock().unwrap();
-            lock
-        });
+        write(&sandbox.path("etc/cgroup.conf"), self.cgroup_conf());
         write(&sandbox.path("etc/site.conf"), self.site_conf(&sandbox));
         write(&sandbox.path("etc/gres.conf"), format!("{}\n", self.gres_conf));
         let [n1, n2] = ["n1", "n2"].map(|node| sandbox.add_node(node));
         (self.prepare)(sandbox.folder());
         sandbox.boot();
-        let cluster = Cluster { n1, n2, sandbox, _cgroups: cgroups };
+        let cluster = Cluster { n1, n2, sandbox };
         wait_until("both nodes are idle", || cluster.node_states() == ["idle", "idle"]);
         cluster
     }

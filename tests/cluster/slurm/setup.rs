@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Cluster, Setup, USUAL};
+use super::{Cluster, Setup, USUAL, release_name};
 use crate::support::*;
 
 fn doctor(cluster: &Cluster, words: &str) -> Ran {
@@ -15,7 +15,10 @@ fn doctors_table_has_the_cards_that_jobs_get() {
     // Debian's slurmd has no NVML, and so keeps this order.
     let gres_conf = "AutoDetect=nvml\nName=gpu File=/dev/nvidia[3,1,0,2]";
     let cluster = Setup { gres_conf, ..USUAL }.start();
-    doctor(&cluster, "").exits(0).says("for Slurm 22.05").says("Errors: 0. Warnings: 0.");
+    doctor(&cluster, "")
+        .exits(0)
+        .says(&format!("for Slurm {}", release_name()))
+        .says("Errors: 0. Warnings: 0.");
     cluster.root("gpumode doctor").exits(0).says("this host is several nodes");
 
     let table = doctor(&cluster, "--json").json()["parts"][2]["gpus"].take();
@@ -45,14 +48,18 @@ fn the_plugin_builds_as_setup_says_and_doctor_agrees_with_slurm_on_its_release()
     make("").exits(0);
     write(&cluster.path("etc/plugstack.conf"), line);
     cluster.user("srun --help").says("--gpu_cmode");
-    doctor(&cluster, "").says("built for Slurm 22.05").says("Errors: 0. Warnings: 0.");
+    doctor(&cluster, "")
+        .says(&format!("built for Slurm {}", release_name()))
+        .says("Errors: 0. Warnings: 0.");
 
     let other_release = "#include <slurm/slurm.h>\n#include <slurm/spank.h>\n\
                          #undef SLURM_VERSION_NUMBER\n#define SLURM_VERSION_NUMBER 0x170b00\n";
     write(&cluster.path("home/other.h"), other_release);
     make(&format!("CPPFLAGS='-include {folder}/home/other.h'")).exits(0);
     assert!(!cluster.user("srun --help").stdout.contains("--gpu_cmode"));
-    doctor(&cluster, "").exits(1).says("built for Slurm 23.11, but this is 22.05");
+    doctor(&cluster, "")
+        .exits(1)
+        .says(&format!("built for Slurm 23.11, but this is {}", release_name()));
 }
 
 #[test]
