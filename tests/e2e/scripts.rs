@@ -1,21 +1,60 @@
 //! The scripts that ship with gpumode.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use crate::node::*;
 
-/// Runs one of hooks/slurm for a job on GPU 0, with a site's script that exits as told.
-fn run_hook(node: &Node, hook: &str, mode: &str, site_status: i32) -> Ran {
+fn write_script(node: &Node, name: &str, words: &str, status: i32) {
+    node.script(name, &format!("echo {words}; exit {status}"));
+}
+
+/// Runs one of hooks/slurm for a job on GPU 0. The site's own scripts are in the node's folder.
+fn run_shipped(node: &Node, hook: &str, mode: &str) -> Ran {
     let gpumode = format!("'{BINARY}' --config '{}'", node.path("site.toml").display());
-    let site = format!("sh -c 'echo site script ran; exit {site_status}'");
     let script = fs::read_to_string(repository(&format!("hooks/slurm/{hook}.sh"))).unwrap();
     let script = script
         .replace("/usr/bin/gpumode", &gpumode)
-        .replace(&format!("/etc/slurm/site-{hook}"), &site);
+        .replace("/etc/slurm", &format!("'{}'", node.folder.display()));
     run(Command::new("/bin/sh")
         .args(["-c", &script])
         .envs(node.slurm_job(1, "0").asking(mode).variables))
+}
+
+/// The same, with a site's script that exits as told.
+fn run_hook(node: &Node, hook: &str, mode: &str, site_status: i32) -> Ran {
+    write_script(node, &format!("site-{hook}"), "site script ran", site_status);
+    run_shipped(node, hook, mode)
+}
+
+#[test]
+fn a_site_script_may_be_absent_but_a_broken_link_to_one_is_an_error() {
+    let node = Node::new();
+    for (hook, mode) in [("prolog", S), ("task-prolog", S), ("epilog", E)] {
+        run_shipped(&node, hook, S).says_nothing();
+        assert_eq!(node.modes()[0], mode);
+        symlink("gone", node.path(&format!("site-{hook}"))).unwrap();
+        run_shipped(&node, hook, S).exits(127).says(&format!("site-{hook}"));
+    }
+    node.assert_pristine();
+}
+
+#[test]
+fn a_folder_of_site_scripts_runs_in_slurms_order_and_no_epilog_skips_another() {
+    let node = Node::new();
+    for (hook, status) in [("prolog", 0), ("epilog", 7)] {
+        make_folder(&node.path(&format!("site-{hook}")));
+        run_shipped(&node, hook, S).says_nothing();
+        write_script(&node, &format!("site-{hook}/10 first"), "10", 0);
+        write_script(&node, &format!("site-{hook}/20-second"), "20", status);
+    }
+    assert_eq!(run_shipped(&node, "prolog", S).exits(0).stdout, "20\n10\n");
+    node.set(0, "state", "lost");
+    assert_eq!(run_shipped(&node, "epilog", S).exits(7).says("lost").stdout, "20\n10\n");
+    node.set(0, "state", "ok");
+    run_shipped(&node, "epilog", S).exits(7);
+    node.assert_pristine();
 }
 
 #[test]

@@ -69,16 +69,21 @@ fn needs(here: &Installation) -> Vec<String> {
 }
 
 fn slurm(steps: &mut Steps, here: &Installation) {
-    let what = format!(
-        "Add to slurm.conf (to keep hooks of your own, adapt the scripts in {}/slurm)",
-        here.hooks
-    );
-    steps.needed(&what, &settings(Scheduler::Slurm, "slurm/slurm.conf", here));
+    let what = "Add to slurm.conf (to keep hooks of your own, see below)";
+    steps.needed(what, &settings(Scheduler::Slurm, "slurm/slurm.conf", here));
     steps.needed("Have Slurm read it", &["scontrol reconfigure".to_owned()]);
 }
 
 fn slurm_options(steps: &mut Steps, here: &Installation) {
     let slurm = format!("{}/slurm", here.hooks);
+    steps.optional(
+        "to keep hooks of your own, link each on every node as /etc/slurm/site-prolog,\n\
+         site-epilog or site-task-prolog (the first two may be folders, such as epilog.d). Do not\n\
+         put gpumode into such a folder: Slurm stops at the first script that fails. In slurm.conf,\n\
+         name these instead",
+        &[("Prolog", "prolog"), ("Epilog", "epilog"), ("TaskProlog", "task-prolog")]
+            .map(|(key, script)| format!("{key}={slurm}/{script}.sh")),
+    );
     steps.optional(
         "for --gpu_cmode, build the plugin, and again for each release of Slurm",
         &[format!("make -C {slurm}/spank install")],

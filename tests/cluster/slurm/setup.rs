@@ -80,3 +80,38 @@ fn doctor_finds_the_missing_task_prolog_that_lets_a_refused_job_run() {
     wait_until("slurmd has the line", || cluster.user(refused).status == Some(1));
     cluster.assert_settles();
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn wired_as_setup_says_neither_a_lost_gpu_nor_a_sites_epilog_skips_the_other() {
+    let cluster = USUAL.start();
+    let steps = cluster.instructions("slurm");
+    let lines =
+        steps.iter().filter(|line| line.ends_with("log.sh")).map(|line| format!("{line}\n"));
+    let conf = fs::read_to_string(cluster.path("etc/site.conf")).unwrap();
+    let conf = conf.replace(&cluster.shipped("slurm/slurm.conf"), &lines.collect::<String>());
+    write(&cluster.path("etc/site.conf"), conf);
+    cluster.root("scontrol reconfigure").exits(0);
+    let site_task_prolog =
+        "mkdir -p /etc/slurm && ln -s /usr/bin/false /etc/slurm/site-task-prolog";
+    cluster.root(site_task_prolog).exits(0);
+    for node in ["n1", "n2"] {
+        let job = format!("srun -w {node} true");
+        wait_until("slurmd has the lines", || cluster.user(&job).status == Some(1));
+    }
+    cluster.root("rm /etc/slurm/site-task-prolog").exits(0);
+    cluster.user("srun -N2 --gres=gpu:1 --comment=gpu_mode=shared true").says_nothing();
+    cluster.assert_settles();
+
+    let log = cluster.path("home/site.log");
+    write(&cluster.path("etc/ran"), format!("#!/bin/sh\necho $SLURMD_NODENAME >>{log:?}\n"));
+    write(&cluster.path("etc/fails"), "#!/bin/sh\n[ $SLURMD_NODENAME = n1 ]\n");
+    cluster.root("install -D -t /etc/slurm/epilog.d ../etc/ran ../etc/fails").exits(0);
+    cluster.root("ln -s epilog.d /etc/slurm/site-epilog").exits(0);
+    let job = cluster.start("-N2 --gres=gpu:1 --comment=gpu_mode=shared", "srun true");
+    cluster.n1.set(2, "state", "lost");
+    cluster.let_finish(&job.id);
+    wait_until("both nodes are drained", || cluster.node_states() == ["drain", "drain"]);
+    assert_eq!(cluster.root("sort site.log").stdout, "n1\nn2\n");
+    assert_eq!(cluster.n2.modes(), [E; 4]);
+}
