@@ -17,6 +17,12 @@ impl Environment {
         Self(variables.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }
 
+    pub fn without(&self, name: &str) -> Self {
+        let mut variables = self.0.clone();
+        variables.remove(OsStr::new(name));
+        Self(variables)
+    }
+
     /// The value as text, with bytes that are not UTF-8 replaced. Empty counts as unset.
     pub fn text(&self, name: &str) -> Option<String> {
         self.raw(name).map(|value| value.to_string_lossy().into_owned())

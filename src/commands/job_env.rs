@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::FAILURE;
 use crate::environment::Environment;
 use crate::job::JobId;
-use crate::mps::PIPE_VARIABLE;
+use crate::mps::{self, PIPE_VARIABLE};
 use crate::site::Site;
 use crate::spool::{Holder, Record};
 use crate::{gpu, output, text};
 
-const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -34,15 +34,27 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
         output::print(serde_json::to_string(&variables).unwrap_or_default());
         return 0;
     }
+    if variables.is_empty() && has_daemons_pipe(environment) {
+        output::print(format!("unset {PIPE_VARIABLE}"));
+    }
     for (name, value) in variables {
         output::print(format!("export {name}='{}'", value.replace('\'', r"'\''")));
     }
     0
 }
 
+/// A job inherits this variable from the job that submitted it. A user's own folder does not count.
+pub fn has_daemons_pipe(environment: &Environment) -> bool {
+    environment.path(PIPE_VARIABLE).is_some_and(|path| mps::folder::is_pipe_folder(&path))
+}
+
 #[derive(Debug, thiserror::Error)]
-#[error("this task runs without MPS: no one daemon serves all of its GPUs")]
-pub struct NotServed;
+pub enum NotServed {
+    #[error("this task runs without MPS: no one daemon serves all of its GPUs")]
+    OtherGpus,
+    #[error("request refused: cannot use MPS: {}", mps::PRIVATE_MEMORY)]
+    PrivateMemory,
+}
 
 /// A client numbers GPUs within its daemon's set, so the node's numbers would be the wrong ones,
 /// or none. UUIDs mean the same to both.
@@ -53,13 +65,18 @@ pub fn variables(
     if held.iter().all(|(_, holder)| holder.wants.mps.is_none()) {
         return Ok(BTreeMap::new());
     }
-    let own = own_gpus(held, environment).ok_or(NotServed)?;
+    let own = own_gpus(held, environment).ok_or(NotServed::OtherGpus)?;
     let mut daemons: Vec<_> = own.iter().map(|(_, holder)| holder.wants.mps.as_ref()).collect();
     daemons.dedup();
+    // A component of a heterogeneous job may not have asked for MPS.
+    let job_has_daemon = |(_, own): &&(Record, Holder)| {
+        held.iter().any(|(_, holder)| holder.is_same_job(own) && holder.wants.mps.is_some())
+    };
     let daemon = match daemons[..] {
-        [] | [None] => return Ok(BTreeMap::new()),
-        [Some(daemon)] => daemon,
-        _ => return Err(NotServed),
+        [] | [None] if !own.iter().any(job_has_daemon) => return Ok(BTreeMap::new()),
+        [Some(daemon)] if daemon.shares_memory_with_caller() => daemon,
+        [Some(_)] => return Err(NotServed::PrivateMemory),
+        _ => return Err(NotServed::OtherGpus),
     };
     let uuids: Vec<&str> = own.iter().map(|(record, _)| record.uuid.as_str()).collect();
     let pipe = daemon.pipe_folder().to_string_lossy().into_owned();

@@ -8,16 +8,23 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::unistd::getuid;
 
-use super::{FAILURE, job_env};
+use super::FAILURE;
+use super::job_env::{self, NotServed, VISIBLE};
 use crate::cli::SiteArgs;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::job::JobId;
+use crate::mps::PIPE_VARIABLE;
 use crate::scheduler::Kind;
+use crate::scheduler::slurm::task::Task;
 use crate::setting::State;
 use crate::site::Site;
-use crate::spool::Tidings;
+use crate::spool::{Holder, Record, Tidings};
 use crate::{output, sys, text};
+
+/// A copy of the UUIDs that were exported with a daemon's pipe. A job that inherits them can so
+/// tell them from UUIDs that Slurm or its user has set.
+const EXPORTED_UUIDS: &str = "GPUMODE_MPS_DEVICES";
 
 pub fn run(site: &SiteArgs, environment: &Environment) -> u8 {
     // No problem of its own may fail a job.
@@ -48,14 +55,15 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     let held =
         site.spool.held_by(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
     let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
+    let task = Task::of(environment);
     if is_first {
         notes.iter().flat_map(|note| &note.tidings.notices).for_each(|notice| tell(notice));
-        if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), environment) {
+        if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), &held, &task) {
             tell(&notice);
         }
         // From the records, since a job that came later may be the cause.
         for (record, holder) in &held {
-            let step = environment.number("SLURM_STEP_ID").and_then(|step| holder.steps.get(&step));
+            let step = task.step.and_then(|step| holder.steps.get(&step));
             let wanted = State::of_mode(step.copied().flatten()).or(&holder.wants);
             // Another step's mode is nothing to a step that does not use this GPU.
             if step.is_some() || holder.steps.is_empty() {
@@ -66,12 +74,13 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
             }
         }
     }
-    match job_env::variables(&held, environment) {
-        Ok(variables) => variables
-            .iter()
-            .for_each(|(name, value)| output::print(format!("export {name}={value}"))),
-        Err(error) if is_first => tell(&error.to_string()),
-        Err(_) => {}
+    match set_variables(&held, environment) {
+        Err(refusal @ NotServed::PrivateMemory) => {
+            tell(&refusal.to_string());
+            return Some(true);
+        }
+        Err(notice) if is_first => tell(&notice.to_string()),
+        _ => {}
     }
     let mut daemons = held.iter().filter_map(|(_, holder)| holder.wants.mps.as_ref());
     if is_first && daemons.next().is_some_and(|daemon| !daemon.answers(site.deadline)) {
@@ -82,19 +91,43 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     Some(false)
 }
 
+/// Gives the task the variables of its own MPS daemon, and takes away those of any other.
+fn set_variables(held: &[(Record, Holder)], environment: &Environment) -> Result<(), NotServed> {
+    let is_held = |uuid: &str| held.iter().any(|(record, _)| record.uuid.as_str() == uuid);
+    let has_others_uuids = environment.text(EXPORTED_UUIDS).is_some_and(|uuids| {
+        environment.text(VISIBLE).as_ref() == Some(&uuids) && !text::split_list(&uuids).all(is_held)
+    });
+    let inherited = [
+        (PIPE_VARIABLE, job_env::has_daemons_pipe(environment)),
+        (VISIBLE, has_others_uuids),
+        (EXPORTED_UUIDS, environment.has(EXPORTED_UUIDS)),
+    ];
+    for (name, _) in inherited.into_iter().filter(|(_, is_inherited)| *is_inherited) {
+        output::print(format!("unset {name}"));
+    }
+    let mut variables = match has_others_uuids {
+        true => job_env::variables(held, &environment.without(VISIBLE))?,
+        false => job_env::variables(held, environment)?,
+    };
+    variables.extend(variables.get(VISIBLE).map(|uuids| (EXPORTED_UUIDS, uuids.clone())));
+    variables.iter().for_each(|(name, value)| output::print(format!("export {name}={value}")));
+    Ok(())
+}
+
 /// Unlike the prolog, a task is told of all its GPUs, whatever their types.
 fn unprepared<'t>(
     tidings: impl Iterator<Item = &'t Tidings>,
-    environment: &Environment,
+    held: &[(Record, Holder)],
+    task: &Task,
 ) -> Option<String> {
-    let prepared: Vec<u32> =
+    let mut prepared: Vec<u32> =
         tidings.flat_map(|tidings| tidings.prepared_gpus.iter().flatten()).copied().collect();
-    // In a step, SLURM_JOB_GPUS is whatever the batch script's node had.
-    let variable =
-        if environment.has("SLURM_STEP_ID") { "SLURM_STEP_GPUS" } else { "SLURM_JOB_GPUS" };
-    let own = environment.text(variable).filter(|_| !prepared.is_empty())?;
-    let is_missed = |number: &&str| number.parse().is_ok_and(|number| !prepared.contains(&number));
-    let missed: Vec<&str> = text::split_list(&own).filter(is_missed).collect();
+    if prepared.is_empty() {
+        return None;
+    }
+    prepared.extend(held.iter().filter_map(|(_, holder)| holder.number));
+    let missed = task.gpus.iter().filter(|number| !prepared.contains(number));
+    let missed: Vec<String> = missed.map(u32::to_string).collect();
     (!missed.is_empty()).then(|| {
         format!(
             "the mode of GPU {} was not set: Slurm tells a prolog of only one of a job's GPU types",

@@ -57,6 +57,12 @@ pub(super) fn remove(folder: &Path, deadline: Deadline) {
     }
 }
 
+/// Whether gpumode named this pipe folder, on whichever node and for whichever job.
+pub fn is_pipe_folder(path: &Path) -> bool {
+    let name = path.parent().and_then(Path::file_name).unwrap_or_default();
+    path.ends_with(PIPE) && name.to_string_lossy().starts_with(PREFIX)
+}
+
 /// The daemons' folders in `parent`.
 pub fn list(parent: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();

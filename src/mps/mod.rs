@@ -6,6 +6,7 @@
 pub mod folder;
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
@@ -26,6 +27,8 @@ pub const CONTROL: &str = "nvidia-cuda-mps-control";
 pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 /// Only the daemon and its servers are given this one, so it tells them from every other process.
 const LOG_VARIABLE: &str = "CUDA_MPS_LOG_DIRECTORY";
+pub const PRIVATE_MEMORY: &str = "the job has a /dev/shm of its own on this node, and a client needs \
+    the same one as its daemon; leave gpu_mps out, or start nvidia-cuda-mps-control in the job";
 const START_TIME: Duration = Duration::from_secs(10);
 /// `quit` waits for the daemon's clients, and a job that is over should have none.
 const QUIT_TIME: Duration = Duration::from_secs(3);
@@ -63,6 +66,13 @@ pub struct Daemon {
     uid: u32,
     gid: u32,
     pub gpus: Vec<GpuUuid>,
+    /// The device and inode of the /dev/shm that it is started with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shared_memory: Option<(u64, u64)>,
+}
+
+fn own_shared_memory() -> Option<(u64, u64)> {
+    Path::new("/dev/shm").metadata().ok().map(|folder| (folder.dev(), folder.ino()))
 }
 
 pub fn find_program(settings: &Settings) -> Result<PathBuf, ProgramError> {
@@ -86,7 +96,7 @@ impl Daemon {
         let program = find_program(settings)?;
         let (uid, gid) = accounts::ids_of(job, deadline).ok_or(MpsError::NoOwner)?;
         let folder = settings.folder.join(folder::name(job, uid, &gpus));
-        Ok(Self { folder, program, uid, gid, gpus })
+        Ok(Self { folder, program, uid, gid, gpus, shared_memory: own_shared_memory() })
     }
 
     pub fn pipe_folder(&self) -> PathBuf {
@@ -95,6 +105,11 @@ impl Daemon {
 
     pub fn has_folder(&self) -> bool {
         self.folder.exists()
+    }
+
+    /// A client reaches its server through /dev/shm, so both must have the same one.
+    pub fn shares_memory_with_caller(&self) -> bool {
+        self.shared_memory.is_none() || self.shared_memory == own_shared_memory()
     }
 
     /// Does nothing if it already runs.

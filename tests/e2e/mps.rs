@@ -297,3 +297,33 @@ fn a_set_that_is_rolled_back_spares_the_running_jobs_daemon() {
     assert_eq!(client(&node, &job).trim(), uuid(0));
     job.epilog().says_nothing();
 }
+
+#[test]
+fn a_job_keeps_nothing_of_the_daemon_of_the_job_that_submitted_it() {
+    let node = node("");
+    let parent = job(&node, 1, "0");
+    parent.prolog().says_nothing();
+    let inherited = exported(&parent);
+    let inheriting = |mut child: SlurmJob<'_>| {
+        child.prolog().exits(0);
+        for name in ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_VISIBLE_DEVICES", "GPUMODE_MPS_DEVICES"] {
+            child = child.with(name, &inherited.iter().find(|pair| pair.0 == name).unwrap().1);
+        }
+        child.task_prolog().exits(0).stdout
+    };
+    // Slurm leaves CUDA_VISIBLE_DEVICES as it is under Flags=no_gpu_env.
+    let unset =
+        "unset CUDA_MPS_PIPE_DIRECTORY\nunset CUDA_VISIBLE_DEVICES\nunset GPUMODE_MPS_DEVICES\n";
+    assert_eq!(inheriting(node.slurm_job(2, "")), unset);
+    let with_mps = inheriting(job(&node, 3, "1"));
+    assert!(with_mps.contains(&format!("export CUDA_VISIBLE_DEVICES={}\n", uuid(1))), "{with_mps}");
+
+    let by_hand = run(node.command("job-env --job 2").envs(inherited.clone()));
+    assert_eq!(by_hand.stdout, "unset CUDA_MPS_PIPE_DIRECTORY\n");
+    let own = node.slurm_job(2, "").with("CUDA_MPS_PIPE_DIRECTORY", "/tmp/mine/pipe");
+    own.with("CUDA_VISIBLE_DEVICES", uuid(0)).task_prolog().says_nothing();
+    node.epilog(3).says_nothing();
+    parent.epilog().says_nothing();
+    // With Flags=env_uuid, Slurm gives a later job on the same GPU the very same list.
+    assert!(!inheriting(node.slurm_job(4, "0")).contains("CUDA_VISIBLE_DEVICES"));
+}

@@ -34,8 +34,8 @@ static const char *const VARIABLES[] = { "GPU_CMODE", "GPU_POWER", "GPU_MPS" };
 static char values[COUNT(VARIABLES)][LONGEST_VALUE];
 
 /* Slurm's own names for the two spellings of the mode, and whether it came from one of them. */
-static const char *const MODE_OPTIONS[] = { "_SLURM_SPANK_OPTION_gpu_cmode_gpu_cmode",
-					    "_SLURM_SPANK_OPTION_gpu_cmode_gpu_mode" };
+#define SLURMS_NAME(option) "_SLURM_SPANK_OPTION_gpu_cmode_" option
+static const char *const MODE_OPTIONS[] = { SLURMS_NAME("gpu_cmode"), SLURMS_NAME("gpu_mode") };
 static bool is_mode_inherited;
 
 static const char *const MODES[] = { "shared", "default", "normal", "0", "exclusive",
@@ -49,6 +49,39 @@ static const char *inherited(const char *name)
 
 	snprintf(variable, sizeof variable, "SLURM_SPANK_%s", name);
 	return getenv(variable);
+}
+
+/* srun has already copied such a variable for the Prolog by the time a plugin starts. */
+static void forget(spank_t spank, const char *name)
+{
+	char variable[64];
+
+	snprintf(variable, sizeof variable, "SLURM_SPANK_%s", name);
+	unsetenv(variable);
+	spank_job_control_unsetenv(spank, name);
+}
+
+/*
+ * Slurm would take the options of the job that this command runs in for the new job's. An option
+ * that a user has put into the environment comes without one of VARIABLES, and stays.
+ */
+static void forget_parents_options(spank_t spank)
+{
+	if (inherited(VARIABLES[MODE]))
+		for (size_t i = 0; i < COUNT(MODE_OPTIONS); i++)
+			forget(spank, MODE_OPTIONS[i]);
+	if (inherited(VARIABLES[POWER]))
+		forget(spank, SLURMS_NAME("gpu_power"));
+	if (inherited(VARIABLES[MPS]))
+		forget(spank, SLURMS_NAME("gpu_mps"));
+	for (size_t key = 0; key < COUNT(VARIABLES); key++)
+		forget(spank, VARIABLES[key]);
+}
+
+/* Whether this is an srun within a job. Every other command makes a new job. */
+static bool starts_step(void)
+{
+	return spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID");
 }
 
 static bool is_among(const char *word, const char *const *words, size_t count)
@@ -119,9 +152,12 @@ static struct spank_option options[] = {
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
 	(void)argc, (void)argv;
-	/* A step that is started from another does not take that one's mode. */
-	if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR)
+	if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR) {
+		/* A step that is started from another does not take that one's mode. */
 		unsetenv(STEP_MODE_VARIABLE);
+		if (!starts_step())
+			forget_parents_options(spank);
+	}
 	for (size_t i = 0; i < COUNT(options); i++)
 		spank_option_register(spank, &options[i]);
 	return 0;
@@ -184,7 +220,7 @@ int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 		step_start(spank, argc, argv);
 	if (context != S_CTX_LOCAL && context != S_CTX_ALLOCATOR)
 		return 0;
-	if (!(context == S_CTX_LOCAL && getenv("SLURM_JOB_ID") ? carry_to_step(spank) : carry_to_job(spank))) {
+	if (!(starts_step() ? carry_to_step(spank) : carry_to_job(spank))) {
 		slurm_error("the GPU options cannot be passed on");
 		/* Slurm would go on after an optional plugin's failure. */
 		exit(EXIT_FAILURE);

@@ -10,6 +10,7 @@ mod gres;
 mod hostlist;
 pub mod inspect;
 mod layout;
+pub mod task;
 
 pub use layout::LayoutError;
 

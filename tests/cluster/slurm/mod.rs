@@ -4,6 +4,7 @@ mod cgroups;
 mod features;
 mod jobs;
 mod load;
+mod nested;
 mod operator;
 mod settings;
 mod setup;

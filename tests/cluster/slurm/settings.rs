@@ -4,9 +4,9 @@ use super::spank::WITH_PLUGIN;
 use super::*;
 use crate::leftover;
 
-const CLIENT: &str = "nvidia-cuda-mps-control client";
+pub const CLIENT: &str = "nvidia-cuda-mps-control client";
 
-fn start(setup: Setup, config: &str) -> Cluster {
+pub fn start(setup: Setup, config: &str) -> Cluster {
     let cluster = setup.start();
     let mps = format!("mps.program = {:?}", install_mps(cluster.folder()));
     write(&cluster.n1.folder.join("config.toml"), format!("{config}\n{mps}"));
@@ -14,7 +14,7 @@ fn start(setup: Setup, config: &str) -> Cluster {
 }
 
 #[track_caller]
-fn assert_no_daemon(cluster: &Cluster) {
+pub fn assert_no_daemon(cluster: &Cluster) {
     cluster.assert_settles();
     assert_eq!(cluster.on_n1("ls /var/spool/gpumode; pgrep -r R,S -u alice -a").stdout, "");
 }

@@ -24,7 +24,11 @@ pub fn install_plugin(folder: &Path) {
 }
 
 fn start(setup: Setup) -> Cluster {
-    let cluster = setup.start();
+    with_helpers(setup.start())
+}
+
+/// Puts the scripts `modes` and `wait` into the user's home.
+pub fn with_helpers(cluster: Cluster) -> Cluster {
     write(&cluster.path("home/modes"), format!("#!/bin/sh\n{MODES}\n"));
     // A task that waits to be let go.
     write(

@@ -1,0 +1,44 @@
+//! What a task's environment says of the task itself.
+//!
+//! A job inherits the variables of the job or step that submitted it, and Slurm replaces only those
+//! that it sets for the new one. So a batch script may have a SLURM_STEP_ID that is not its own.
+
+use std::fs;
+
+use crate::environment::Environment;
+use crate::scheduler::gridengine::ancestry::{Ancestor, ancestors};
+use crate::text;
+
+/// Slurm's own steps, such as salloc's interactive one, have numbers above this.
+const LAST_ORDINARY_STEP: u32 = 0xffff_fff0;
+
+pub struct Task {
+    /// `None` for a batch script or an interactive shell, which have all of the job's GPUs.
+    pub step: Option<u32>,
+    /// Slurm's numbers for the GPUs of the step, or else of the job, whatever their types.
+    pub gpus: Vec<u32>,
+}
+
+impl Task {
+    pub fn of(environment: &Environment) -> Self {
+        let step = environment.number("SLURM_STEP_ID");
+        let step = step.filter(|step| *step <= LAST_ORDINARY_STEP && !is_batch_script(environment));
+        let variable = if step.is_some() { "SLURM_STEP_GPUS" } else { "SLURM_JOB_GPUS" };
+        Self { step, gpus: numbers(&environment.text(variable).unwrap_or_default()) }
+    }
+}
+
+/// The numbers in a list such as `0,2`.
+pub fn numbers(list: &str) -> Vec<u32> {
+    text::split_list(list).filter_map(|word| word.parse().ok()).collect()
+}
+
+/// The slurmstepd of a batch script has a title such as `slurmstepd: [42.batch]`.
+fn is_batch_script(environment: &Environment) -> bool {
+    let title = |ancestor: Ancestor| {
+        let arguments = fs::read_to_string(ancestor.process.join("cmdline")).ok()?;
+        Some(arguments.strip_prefix("slurmstepd: [")?.to_owned())
+    };
+    let batch = format!("{}.batch", environment.text("SLURM_JOB_ID").unwrap_or_default());
+    ancestors().find_map(title).is_some_and(|title| title.starts_with(&batch))
+}
