@@ -12,6 +12,10 @@ impl Environment {
         Self(std::env::vars_os().collect())
     }
 
+    pub fn of(variables: Vec<(String, String)>) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
     /// For working out what a hook would make of it.
     pub fn imagined(variables: impl IntoIterator<Item = (&'static str, OsString)>) -> Self {
         Self(variables.into_iter().map(|(name, value)| (name.into(), value)).collect())

@@ -35,16 +35,20 @@ pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Writes a world-readable JSON file by rename, so that a reader or a kill never leaves half of
-/// it. The caller makes sure that it is the only writer.
+/// Writes a world-readable JSON file, as [`replace`] does.
 pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
     let mut bytes = serde_json::to_vec_pretty(value)?;
     bytes.push(b'\n');
-    let draft = path.with_extension(DRAFT);
+    replace(path, &bytes, 0o644)
+}
+
+/// Writes a file by rename, so that no reader, other writer or kill ever leaves half of it.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let draft = path.with_extension(format!("{}.{DRAFT}", std::process::id()));
     let write = || {
         let mut file =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
-        file.write_all(&bytes)?;
+            OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+        file.write_all(bytes)?;
         file.sync_data()?;
         fs::rename(&draft, path)
     };

@@ -49,11 +49,50 @@ impl fmt::Display for JobId {
     }
 }
 
+/// One run of a job. A requeued job keeps its id, so only this tells its runs apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// When the scheduler started the run, in seconds since 1970.
+    pub started: Option<u64>,
+    /// A number that rises with each run of one job.
+    pub serial: Option<u64>,
+}
+
+impl Run {
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether this is certainly an earlier run of a job than `other`, a run of the same job.
+    pub fn is_before(&self, other: &Self) -> bool {
+        match self.started.zip(other.started).filter(|(own, other)| own != other) {
+            Some((own, other)) => own < other,
+            None => self.serial.zip(other.serial).is_some_and(|(own, other)| own < other),
+        }
+    }
+
+    /// Whether this run certainly began before `other`, which may be a run of any job.
+    pub fn started_before(&self, other: &Self) -> bool {
+        self.started.zip(other.started).is_some_and(|(own, other)| own < other)
+    }
+}
+
+/// What a scheduler needs to know to tell whether a job is still on this node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobOnNode {
+    pub id: JobId,
+    /// The configuration file of the job's cluster.
+    pub cluster: PathBuf,
+    /// The scheduler's name for this node.
+    pub node_name: Option<String>,
+}
+
 #[derive(Debug)]
 pub struct Job {
     /// Part of the job's identity: two schedulers on one node may use the same id.
     pub scheduler: &'static str,
     pub id: JobId,
+    pub run: Run,
     /// The first component of a heterogeneous job, whose id the tasks of all components see.
     pub leader: Option<JobId>,
     pub user: Option<String>,
@@ -64,6 +103,8 @@ pub struct Job {
     /// A path that the scheduler removes when the job is over.
     pub alive_while: Option<PathBuf>,
     pub slurm_conf: Option<PathBuf>,
+    /// The scheduler's name for this node.
+    pub node_name: Option<String>,
 }
 
 impl Job {
@@ -71,6 +112,7 @@ impl Job {
         Self {
             scheduler,
             id,
+            run: Run::default(),
             leader: None,
             user: None,
             uid: None,
@@ -78,6 +120,13 @@ impl Job {
             queue: None,
             alive_while: None,
             slurm_conf: None,
+            node_name: None,
         }
+    }
+
+    /// `None` if the job's scheduler cannot be asked about it.
+    pub fn on_node(&self) -> Option<JobOnNode> {
+        let (id, node_name) = (self.id.clone(), self.node_name.clone());
+        Some(JobOnNode { id, cluster: self.slurm_conf.clone()?, node_name })
     }
 }

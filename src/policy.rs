@@ -1,6 +1,7 @@
 //! What a site lets each job ask for, and what a job gets when it asks for nothing.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -60,6 +61,14 @@ pub struct Grant {
     /// Where `power` must lie, if it is the user's own wish. Only a card can tell of a percentage.
     pub power_watts: Option<Watts>,
     pub mps: bool,
+}
+
+/// As a request that asks for all of it, site defaults included.
+impl fmt::Display for Grant {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mode, power, mps) = (self.mode, self.power, self.mps.then_some(true));
+        Request { mode, power, mps, notices: Vec::new() }.fmt(formatter)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -134,6 +143,10 @@ impl Policy {
 impl Rules {
     pub fn allowed_modes(&self) -> &[Mode] {
         self.allowed_modes.as_deref().unwrap_or(&Mode::ALL)
+    }
+
+    pub fn has_default(&self) -> bool {
+        self.default_mode.is_some() || self.default_power.is_some()
     }
 
     pub fn judge(&self, sources: &[Source]) -> Result<Grant, Refusal> {

@@ -65,9 +65,19 @@ impl Process {
 
     /// By the file's own name, since a container may have it in another folder.
     pub fn has_open(&self, file_name: &OsStr) -> bool {
+        self.open_files().any(|file| file.file_name() == Some(file_name))
+    }
+
+    /// Whether it has the device file of any NVIDIA GPU open.
+    pub fn holds_gpu(&self) -> bool {
+        let minor =
+            |file: PathBuf| file.file_name()?.to_str()?.strip_prefix("nvidia")?.parse::<u32>().ok();
+        self.open_files().any(|file| minor(file).is_some())
+    }
+
+    fn open_files(&self) -> impl Iterator<Item = PathBuf> {
         let descriptors = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
-        let mut files = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
-        files.any(|file| file.file_name() == Some(file_name))
+        descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
     }
 
     fn signal(&self, signal: Signal) {

@@ -42,6 +42,8 @@ impl Outcome {
 pub enum Event {
     /// The scheduler's names for the job's GPUs.
     Assigned(Vec<String>),
+    /// The scheduler's adapter has answered, so any delay from now on is the driver's or the spool's.
+    Claimed,
     /// See `Claim::partial_view`.
     PartialView(Vec<u32>),
     Settled(Change),
@@ -52,6 +54,8 @@ pub enum Event {
     Overruled(String),
     /// For the administrator.
     Remark(String),
+    /// For the administrator too: gpumode cannot work out the job's GPUs, so it changed nothing.
+    Doubt(String),
     Refusal(String),
     Shortage(String),
     Fault(String),
@@ -73,10 +77,15 @@ impl Event {
 
     fn message(&self) -> Option<&str> {
         match self {
-            Self::Assigned(_) | Self::PartialView(_) | Self::Settled(_) | Self::Left(_) => None,
+            Self::Assigned(_)
+            | Self::Claimed
+            | Self::PartialView(_)
+            | Self::Settled(_)
+            | Self::Left(_) => None,
             Self::Notice(text)
             | Self::Overruled(text)
             | Self::Remark(text)
+            | Self::Doubt(text)
             | Self::Refusal(text)
             | Self::Shortage(text)
             | Self::Fault(text) => Some(text),
@@ -169,6 +178,14 @@ impl Report {
 
     pub fn refusal(&self) -> Option<&str> {
         self.messages(|event| matches!(event, Event::Refusal(_))).next()
+    }
+
+    pub fn concerns_gpus(&self) -> bool {
+        self.events.iter().any(|event| !matches!(event, Event::Claimed))
+    }
+
+    pub fn doubt(&self) -> Option<&str> {
+        self.messages(|event| matches!(event, Event::Doubt(_))).next()
     }
 
     pub fn notices(&self) -> impl Iterator<Item = &str> {

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::cli::SiteArgs;
 use crate::config::{self, Config, ConfigError, Mps};
-use crate::gpu::{Host, Machine, SimulatedNode, SimulatorError};
+use crate::gpu::{Host, Inventory, Machine, SimulatedNode, SimulatorError};
 use crate::mps;
 use crate::node::Node;
 use crate::report::{Event, Report};
@@ -19,8 +19,9 @@ use crate::syslog::Syslog;
 use crate::worker::{self, Deadline, Sender, WorkerError};
 
 pub struct Site {
-    /// If `config_error` is set, only what could be salvaged.
+    /// If `config_error` is set, this stands in for the file.
     pub config: Config,
+    config_text: String,
     pub config_error: Option<ConfigError>,
     pub spool: Spool,
     pub syslog: Syslog,
@@ -38,7 +39,20 @@ impl Site {
             None => PathBuf::from(config::DEFAULT_PATH),
         };
         let config_path = args.config.clone().unwrap_or(usual_config);
-        let (mut config, config_error) = Config::load(&config_path, args.config.is_some());
+        let mut config_text = String::new();
+        let parsed = config::read(&config_path, args.config.is_some()).and_then(|text| {
+            config_text = text;
+            Config::parse(&config_text, &config_path)
+        });
+        let last_good = |essentials: &Config| {
+            let mut spools = spools_with_copy(args.simulate.as_deref(), essentials, &config_path);
+            let text = spools.find_map(|spool| spool.last_good_config(&config_path))?;
+            Config::parse(&text, &config_path).ok()
+        };
+        let (mut config, config_error) = match parsed {
+            Ok(config) => (config, None),
+            Err(error) => (Config::stand_in(&config_text, &error, last_good), Some(error)),
+        };
         // Whatever the configuration says, a simulation stays in its folder.
         let (spool, syslog) = match &args.simulate {
             Some(folder) => {
@@ -51,7 +65,60 @@ impl Site {
             None => (Spool::at(&config.spool_dir), Syslog::Socket(config.syslog_socket.clone())),
         };
         let deadline = Deadline::after(start, config.timeout);
-        Ok(Self { config, config_error, spool, syslog, simulated, deadline, config_path })
+        Ok(Self {
+            config,
+            config_text,
+            config_error,
+            spool,
+            syslog,
+            simulated,
+            deadline,
+            config_path,
+        })
+    }
+
+    /// Keeps the configuration for the day when the file has a mistake. Failing to is no fault.
+    pub fn keep_good_config(&self) {
+        if self.config.mistake.is_some() {
+            return;
+        }
+        let simulation = self.simulated.as_ref().and(self.spool.folder.parent());
+        for spool in spools_with_copy(simulation, &self.config, &self.config_path) {
+            if let Err(error) = spool.keep_good_config(&self.config_path, &self.config_text) {
+                log::debug!("the configuration was not kept: {error}");
+            }
+        }
+    }
+
+    /// The mistake in the configuration, if it leaves no policy to go by.
+    pub fn policy_doubt(&self) -> Option<&str> {
+        self.config.policy_doubt()
+    }
+
+    /// What to tell a job that has GPUs, though the spool has neither a record nor a note of it.
+    pub fn unprepared_notice(&self) -> Option<String> {
+        self.may_be_nvidia().then(|| {
+            "this job's GPUs may not be as it asked or as the site's defaults say, since no prolog \
+             has recorded them; Slurm can skip the prolog after a requeue, so submit the job again \
+             if they matter"
+                .to_owned()
+        })
+    }
+
+    /// It does not start the driver, so it needs no worker.
+    pub fn may_be_nvidia(&self) -> bool {
+        self.machine().may_be_nvidia()
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.machine().is_confined()
+    }
+
+    fn machine(&self) -> Machine {
+        match &self.simulated {
+            Some(node) => Machine::new(node.clone()),
+            None => Machine::new(Host { nvml_library: self.config.nvml_library.clone() }),
+        }
     }
 
     /// Starts the clock again, for a command that answers one request after another.
@@ -71,11 +138,7 @@ impl Site {
         &self,
         work: impl FnOnce(&Machine, &Sender<E>),
     ) -> (Vec<E>, Result<(), WorkerError>) {
-        let machine = match &self.simulated {
-            Some(node) => Machine::new(node.clone()),
-            None => Machine::new(Host { nvml_library: self.config.nvml_library.clone() }),
-        };
-        worker::run(self.deadline, machine, work)
+        worker::run(self.deadline, self.machine(), work)
     }
 
     /// The same, for work that changes GPUs and the spool.
@@ -84,23 +147,43 @@ impl Site {
         dry_run: bool,
         work: impl FnOnce(&Node) -> Result<(), Box<dyn Error + 'e>>,
     ) -> Report {
+        let (mut report, finished) = self.try_with_node(dry_run, |node| {
+            work(node).unwrap_or_else(|fault| node.send(Event::fault(fault)));
+        });
+        report.events.extend(finished.err().map(Event::fault));
+        report
+    }
+
+    /// The same, but the caller decides what it means that the worker did not finish.
+    pub fn try_with_node(
+        &self,
+        dry_run: bool,
+        work: impl FnOnce(&Node),
+    ) -> (Report, Result<(), WorkerError>) {
         let (events, finished) = self.with_machine(|machine, events| {
-            let node = Node {
+            work(&Node {
                 machine,
                 records: &Files { spool: &self.spool, dry_run },
                 config: &self.config,
                 dry_run,
                 deadline: self.deadline,
                 events: &|event| events.send(event),
-            };
-            if let Err(fault) = work(&node) {
-                events.send(Event::fault(fault));
-            }
+            });
         });
-        let mut report = Report { events };
-        if let Err(fault) = finished {
-            report.fail(fault);
-        }
-        report
+        (Report { events }, finished)
     }
+}
+
+/// The spools that have a copy of the last good configuration. A site that has moved its spool also
+/// gets a copy in the usual place, since the mistake may be in the very line that moves it.
+fn spools_with_copy(
+    simulation: Option<&Path>,
+    config: &Config,
+    config_path: &Path,
+) -> impl Iterator<Item = Spool> + use<> {
+    let own = simulation.map_or_else(|| config.spool_dir.clone(), |folder| folder.join("spool"));
+    let usual = Path::new(config::DEFAULT_SPOOL);
+    let is_moved =
+        simulation.is_none() && own != usual && config_path == Path::new(config::DEFAULT_PATH);
+    [Spool::at(&own)].into_iter().chain(is_moved.then(|| Spool::at(usual)))
 }

@@ -27,6 +27,9 @@ const RESERVE: Duration = Duration::from_millis(200);
 /// How long a child with a full pipe may have to wait.
 const NAP: Duration = Duration::from_millis(10);
 
+/// What a delay is blamed on when the worker had named nothing that it was waiting for.
+const SYSTEM: &str = "the system";
+
 /// The pipe to the parent. Set only in the child.
 static PARENT: OnceLock<Mutex<PipeWriter>> = OnceLock::new();
 
@@ -61,6 +64,13 @@ pub enum WorkerError {
     Failed(String),
     #[error("cannot run a worker process: {0}")]
     Io(#[from] io::Error),
+}
+
+impl WorkerError {
+    /// Whether time ran out while the worker was waiting for neither the driver nor a lock.
+    pub fn is_stall(&self) -> bool {
+        matches!(self, Self::TimedOut { awaited, .. } if awaited == SYSTEM)
+    }
 }
 
 fn by(signal: Option<Signal>) -> String {
@@ -170,7 +180,7 @@ fn conclude<E: DeserializeOwned>(
             Message::Done => return Ok(()),
         }
     }
-    let awaited = if awaited.is_empty() { "the system".to_owned() } else { awaited.join(", ") };
+    let awaited = if awaited.is_empty() { SYSTEM.to_owned() } else { awaited.join(", ") };
     Err(match (failure, status) {
         (Some(cause), _) => WorkerError::Failed(cause),
         (_, Ok(WaitStatus::StillAlive)) => WorkerError::TimedOut { awaited, limit: deadline.limit },

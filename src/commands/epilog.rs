@@ -1,38 +1,50 @@
 //! `gpumode epilog`
 
-use super::release;
+use super::neighbours;
+use crate::gpu::Inventory;
 use crate::job::Job;
 use crate::meter::Usage;
-use crate::node::Leavers;
+use crate::node::{Leavers, Node};
 use crate::report::{Event, Report};
 use crate::scheduler::{Claim, Gpus, Scheduler};
 use crate::site::Site;
 use crate::text;
 
 pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
-    let leavers = Leavers::Job(job);
     // The spool has the last word on what a job holds. But a job without GPUs must not fail
     // over someone else's record, or over the configuration.
+    let leavers = Leavers::Job { job, ended: &[] };
     let holds_any = || site.spool.readable_records().any(|record| leavers.hold(&record));
     if !scheduler.may_have_gpus() && !holds_any() {
         return Report::default();
     }
     site.with_node(dry_run, |node| {
-        // Restoring comes first, whatever else is wrong.
-        let released = release(site, node, &leavers).err().map(Event::fault);
-        let faults: Vec<Event> =
-            site.config_error.iter().map(Event::fault).chain(released).collect();
-        let has_no_nvidia_gpus = || {
-            matches!(
-                scheduler.claim(&site.config, node.machine),
-                Ok(Claim { gpus: Gpus::None, .. })
-            )
-        };
-        if !faults.is_empty() && !has_no_nvidia_gpus() {
-            faults.into_iter().for_each(|fault| node.send(fault));
+        put_back(node, scheduler, job);
+        if scheduler.needs_notes() && !dry_run {
+            // A note that stays behind harms no job: the next prolog with this id replaces it.
+            let removed = site.spool.remove_own_note(job);
+            removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
         }
         Ok(())
     })
+}
+
+/// The epilog's work on the node. Restoring comes first, whatever else is wrong.
+pub fn put_back(node: &Node, scheduler: &dyn Scheduler, job: &Job) {
+    let ended = neighbours::ended_beside(job, node, scheduler);
+    let mut events =
+        Vec::from_iter(node.release(&Leavers::Job { job, ended: &ended }).err().map(Event::fault));
+    events.extend(match node.config.fatal_mistake() {
+        Some(mistake) => Some(Event::fault(mistake)),
+        None => node.config.mistake.as_ref().map(|mistake| Event::Remark(mistake.to_string())),
+    });
+    let has_no_nvidia_gpus = || {
+        matches!(scheduler.claim(node.config, node.machine), Ok(Claim { gpus: Gpus::None, .. }))
+            || matches!(node.machine.is_nvidia(), Ok(false))
+    };
+    if !events.is_empty() && !has_no_nvidia_gpus() {
+        events.into_iter().for_each(|event| node.send(event));
+    }
 }
 
 /// What the job's GPUs used, in one line. `None` if it had none.

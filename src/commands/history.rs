@@ -49,10 +49,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, site: &Site) -> u8 {
-    let gpus = match &site.config_error {
-        Some(error) => Err(error.to_string()),
-        None => args.gpu.as_ref().map(|list| without_indexes(&list.0, site)).transpose(),
-    };
+    if let Some(mistake) = site.config.fatal_mistake() {
+        output::complain(mistake);
+        return FAILURE;
+    }
+    site.config.mistake.iter().for_each(output::complain);
+    let gpus = args.gpu.as_ref().map(|list| without_indexes(&list.0, site)).transpose();
     let Ok(gpus) = gpus.map_err(output::complain) else { return FAILURE };
     let (since, until) = (args.since.as_ref(), args.until.as_ref());
     let filter =

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{announce, epilog, print_changes, prolog};
+use super::{announce, doubt, epilog, print_changes, prolog};
 use crate::cli::{HookArgs, SiteArgs};
 use crate::config::{Config, OnFault};
 use crate::environment::Environment;
@@ -44,7 +44,10 @@ impl Hook<'_> {
         let mut report = match (&job, self.stage) {
             (Ok(job), Stage::Prolog) => prolog::run(self.scheduler, job, site, self.dry_run),
             (Ok(job), Stage::Epilog) => epilog::run(self.scheduler, job, site, self.dry_run),
-            (Err(error), _) => Report { events: vec![Event::fault(error)] },
+            (Err(error), _) if self.scheduler.fails_on_usage() => {
+                Report { events: vec![Event::fault(error)] }
+            }
+            (Err(error), _) => Report { events: vec![doubt::event(error, &site.config)] },
         };
         if report.outcome() == Outcome::Fault {
             report.events.extend(self.scheduler.users_share_in_faults().map(Event::Notice));
@@ -63,6 +66,13 @@ impl Hook<'_> {
         }
         let run = Run { action: &self.stage.to_string(), job: job.as_ref().ok(), ..Run::default() };
         announce(site, &run, "", &report, self.dry_run);
+        // A job without NVIDIA GPUs has nothing to report, and pays for neither of these.
+        if !self.dry_run && report.concerns_gpus() {
+            site.keep_good_config();
+            if self.stage == Stage::Prolog || job.is_err() {
+                doubt::record(&report, self.scheduler, job.is_ok(), site);
+            }
+        }
         if self.stage == Stage::Epilog && site.config.energy_summary {
             epilog::energy_summary(&report).map(output::signed).into_iter().for_each(output::print);
         }

@@ -41,7 +41,7 @@ fn serve(args: &Args, site_args: &SiteArgs) -> Result<(), Box<dyn Error>> {
     while await_request()? {
         // It lives as long as the daemon, so each report gets its own configuration and deadline.
         let site = Site::open(site_args)?;
-        let survey = match (&site.config_error, &last.trouble) {
+        let survey = match (site.config.fatal_mistake(), &last.trouble) {
             // No job with GPUs would get past its prolog.
             (Some(error), _) => Survey::failed(Trouble::Fault(error.to_string())),
             // Each further worker would get stuck as well, and they would pile up.

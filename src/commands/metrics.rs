@@ -20,7 +20,7 @@ type Samples = Vec<(Labels, u64)>;
 /// Succeeds even when the node cannot be read, so that the bad news replaces the last good file.
 pub fn run(_: &Args, site: &Site) -> u8 {
     let survey = Survey::take(site, false);
-    survey.errors.iter().for_each(output::complain);
+    survey.errors.iter().chain(&survey.warnings).for_each(output::complain);
     let of_node = |value: u64| vec![(Labels::new(), value)];
     let of_gpus = |samples: fn(&Row) -> Samples| -> Samples {
         let labelled = |row| {
@@ -34,7 +34,12 @@ pub fn run(_: &Args, site: &Site) -> u8 {
         (
             "up",
             "Whether the driver, the spool and the configuration could be read.",
-            of_node(survey.errors.is_empty().into()),
+            of_node((survey.errors.is_empty() && site.config.mistake.is_none()).into()),
+        ),
+        (
+            "doubt",
+            "Whether prologs cannot work out jobs' GPUs or the site's policy.",
+            of_node((survey.doubt.is_some() || site.policy_doubt().is_some()).into()),
         ),
         ("gpu_mode", "1 for the compute mode that the GPU is in.", of_gpus(modes)),
         ("gpu_holder", "1 for each job that holds the GPU.", of_gpus(holders)),

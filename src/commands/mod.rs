@@ -2,7 +2,8 @@
 
 pub mod check;
 pub mod doctor;
-mod epilog;
+mod doubt;
+pub mod epilog;
 pub mod features;
 pub mod history;
 pub mod hook;
@@ -10,7 +11,9 @@ pub mod job_env;
 pub mod jsv;
 pub mod load_sensor;
 pub mod metrics;
-mod prolog;
+mod neighbours;
+mod note;
+pub mod prolog;
 pub mod qgpu;
 pub mod recover;
 pub mod set;

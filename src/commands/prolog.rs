@@ -1,8 +1,8 @@
 //! `gpumode prolog`
 
-use std::error::Error;
 use std::fmt::Display;
 
+use super::{doubt, neighbours, note};
 use crate::config::OnFault;
 use crate::gpu::{GpuRef, Inventory};
 use crate::groups;
@@ -11,31 +11,52 @@ use crate::mps::{Daemon, PIPE_VARIABLE};
 use crate::node::{Chosen, Node, NodeError, Terms, in_mig_mode};
 use crate::policy::{Grant, Rules};
 use crate::report::{Event, Report};
+use crate::request::Source;
 use crate::scheduler::{Claim, Gpus, Scheduler, SchedulerError};
 use crate::setting::Order;
 use crate::site::Site;
-use crate::spool::Tidings;
 
 pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
+    let keeps_notes = scheduler.needs_notes() && !dry_run;
     if !scheduler.may_have_gpus() {
+        // Ids are used again, and an earlier job's refusal must not stop this one.
+        let _ = keeps_notes.then(|| site.spool.remove_own_note(job));
         return Report::default();
     }
-    let mut report = site.with_node(dry_run, |node| Prolog { node, scheduler, job, site }.run());
-    if scheduler.needs_notes() && !dry_run {
-        leave_note(&mut report, job, site);
+    let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, scheduler, job));
+    let has_claim = report.events.iter().any(|event| matches!(event, Event::Claimed));
+    match finished {
+        // The scheduler's files may be on a file server that has stalled.
+        Err(error) if error.is_stall() && !has_claim => {
+            let (cause, config) =
+                (format!("cannot tell which GPUs are the job's: {error}"), &site.config);
+            let requests = scheduler.known_requests(config);
+            report.events.push(doubt::event(&cause, config));
+            report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
+        }
+        finished => report.events.extend(finished.err().map(Event::fault)),
+    }
+    if keeps_notes {
+        note::leave(&mut report, job, site);
     }
     report
 }
 
-struct Prolog<'a, 's> {
+/// The prolog's work on the node.
+pub fn prepare(node: &Node, scheduler: &dyn Scheduler, job: &Job) {
+    if let Err(Failure(event)) = (Prolog { node, scheduler, job }).run() {
+        node.send(*event);
+    }
+}
+
+struct Prolog<'a> {
     node: &'a Node<'a>,
     scheduler: &'a dyn Scheduler,
     job: &'a Job,
-    site: &'s Site,
 }
 
-impl<'s> Prolog<'_, 's> {
-    fn run(&self) -> Result<(), Box<dyn Error + 's>> {
+impl Prolog<'_> {
+    fn run(&self) -> Result<(), Failure> {
         let Some(claim) = self.claim()? else { return Ok(()) };
         if let Gpus::Named(names) = &claim.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
@@ -78,35 +99,67 @@ impl<'s> Prolog<'_, 's> {
     }
 
     /// `None` if there is no more to do.
-    fn claim(&self) -> Result<Option<Claim>, Box<dyn Error + 's>> {
-        // An error here counts only once the node turns out to be NVIDIA's.
-        let claim = self.scheduler.claim(&self.site.config, self.node.machine);
-        if let Ok(Claim { gpus: Gpus::None, .. }) = claim {
+    fn claim(&self) -> Result<Option<Claim>, Failure> {
+        let (config, machine) = (self.node.config, self.node.machine);
+        let claim = self.scheduler.claim(config, machine);
+        self.send(Event::Claimed);
+        // Nothing can fail before the job is known to have GPUs, and the node to be NVIDIA's.
+        let is_served = match &claim {
+            Ok(Claim { gpus: Gpus::None, .. }) => false,
+            Ok(Claim { gpus: Gpus::NotHere, .. }) => true,
+            Err(error) if !error.concerns_gpus() => !matches!(machine.is_nvidia(), Ok(false)),
+            _ => machine.is_nvidia().map_err(NodeError::from)?,
+        };
+        if !is_served {
             return Ok(None);
         }
-        if let Some(error) = &self.site.config_error {
-            return Err(error.into());
+        if let Some(mistake) = config.fatal_mistake() {
+            return Err(Event::fault(mistake).into());
         }
-        match claim {
-            Ok(claim @ Claim { gpus: Gpus::NotHere, .. }) => Ok(Some(claim)),
-            _ if !self.node.machine.is_nvidia()? => Ok(None),
-            Err(SchedulerError::UsersDoing(why)) => {
-                self.send(Event::refusal(why));
-                Ok(None)
+        config.mistake.iter().for_each(|mistake| self.send(Event::Remark(mistake.to_string())));
+        match (claim, config.policy_doubt()) {
+            (Ok(claim), Some(mistake)) => self.tell_job(mistake, Some(&claim.requests)),
+            (Ok(Claim { gpus: Gpus::Unnamed(why), requests, .. }), None) => {
+                self.send(doubt::event(&why, config));
+                self.tell_job(&why, Some(&requests));
             }
-            claim => Ok(Some(claim?)),
+            (Ok(claim), None) => return Ok(Some(claim)),
+            (Err(error), _) => self.sort_out(error)?,
         }
+        Ok(None)
+    }
+
+    /// Makes a refusal, a fault or doubt of the adapter's error.
+    fn sort_out(&self, error: SchedulerError) -> Result<(), Failure> {
+        let (config, machine, cause) = (self.node.config, self.node.machine, error.to_string());
+        let lacks_gpu =
+            || !machine.is_confined() && matches!(machine.has_uncounted_gpu(), Ok(true));
+        match error {
+            SchedulerError::UsersDoing(_) => return Err(Event::refusal(cause).into()),
+            _ if error.is_fault() || self.scheduler.fails_on_usage() => {
+                return Err(Event::fault(cause).into());
+            }
+            _ if error.concerns_gpus() && lacks_gpu() => {
+                let cause =
+                    format!("NVML counts fewer GPUs than the kernel, so check nvidia-smi; {cause}");
+                return Err(Event::fault(cause).into());
+            }
+            _ => self.send(doubt::event(&cause, config)),
+        }
+        self.tell_job(&cause, self.scheduler.known_requests(config).as_deref());
+        Ok(())
+    }
+
+    fn tell_job(&self, cause: &str, requests: Option<&[Source]>) {
+        let events = doubt::for_job(cause, requests, self.job, self.node.config);
+        events.into_iter().for_each(|event| self.send(event));
     }
 
     fn hold(&self, claim: &Claim, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
         let has_asked = !grant.request.is_empty();
         let mut instances = Vec::new();
         let chosen = match gpus {
-            Gpus::None | Gpus::NotHere => return Ok(()),
-            Gpus::Unnamed(why) => {
-                self.send(if has_asked { Event::refusal(why) } else { Event::Remark(why.clone()) });
-                return Ok(());
-            }
+            Gpus::None | Gpus::NotHere | Gpus::Unnamed(_) => return Ok(()),
             Gpus::Named(names) => {
                 instances
                     .extend(names.iter().filter(|name| matches!(name, GpuRef::MigInstance(_))));
@@ -127,20 +180,24 @@ impl<'s> Prolog<'_, 's> {
         if let Some(numbers) = claim.partial_view.clone().filter(|_| has_wishes) {
             self.send(Event::PartialView(numbers));
         }
-        let shared = claim.shared || self.site.config.shared_gpus;
+        let shared = claim.shared || self.node.config.shared_gpus;
+        let ended =
+            neighbours::ended_before(self.job, &chosen.uuids(), shared, self.node, self.scheduler)?;
         let daemon = self.daemon(grant, &chosen, shared)?;
         if !self.node.dry_run {
             self.export(&chosen, &instances, daemon.as_ref())
                 .map_err(|error| Failure::from(Event::fault(error)))?;
         }
 
-        let runs_regardless = self.site.config.on_fault == OnFault::Continue;
+        let runs_regardless = self.node.config.on_fault == OnFault::Continue;
         let terms = Terms {
             order: Order { grant, daemon: daemon.as_ref() },
             shared,
             keeps_mode: claim.mode_is_preset,
             reserves: matches!(gpus, Gpus::AnyFree { .. }),
             outlasts_faults: runs_regardless || self.must_undo_preset(claim),
+            may_take_over: true,
+            ended: &ended,
         };
         Ok(self.node.hold(self.job, &terms, chosen)?)
     }
@@ -162,8 +219,11 @@ impl<'s> Prolog<'_, 's> {
                 (through Slurm's gres/mps or shard, or shared_gpus); leave gpu_mps out",
             ));
         }
+        if let Some(obstacle) = self.scheduler.mps_obstacle() {
+            return Err(refuse(&obstacle));
+        }
         let planned =
-            Daemon::plan(self.job, chosen.uuids(), &self.site.config.mps, self.node.deadline);
+            Daemon::plan(self.job, chosen.uuids(), &self.node.config.mps, self.node.deadline);
         planned.map(Some).map_err(|error| refuse(&error))
     }
 
@@ -209,27 +269,4 @@ pub fn rules(job: &Job, node: &Node) -> Rules {
     let groups = groups::of(job, policy.groups(), node.deadline.time_left() / 4);
     let groups = groups.map_err(|error| node.send(Event::Remark(error.to_string())));
     policy.rules_for(job, &groups.unwrap_or_default())
-}
-
-fn leave_note(report: &mut Report, job: &Job, site: &Site) {
-    let mut notices: Vec<String> = report.notices().map(str::to_owned).collect();
-    // Read only under `on_fault = "continue"`: otherwise the job does not start.
-    notices.extend(report.first_fault().map(|fault| {
-        format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
-    }));
-    let refusal = report.refusal().map(str::to_owned);
-    let tidings = Tidings { refusal, notices, prepared_gpus: report.partial_view().cloned() };
-    let (is_refusal, is_empty) = (tidings.refusal.is_some(), tidings.is_empty());
-    match site.spool.leave_note(job, tidings) {
-        _ if is_empty => {}
-        // Nothing else would stop the job.
-        Err(error) if is_refusal => report.fail(error),
-        Err(error) => report.events.push(Event::Remark(error.to_string())),
-        Ok(()) => report.events.extend(site.closed_to_users().map(|path| {
-            Event::Remark(format!(
-                "users cannot read {}, so this may not reach the job",
-                path.display()
-            ))
-        })),
-    }
 }

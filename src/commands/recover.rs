@@ -6,14 +6,18 @@ use super::{announce, exit_status, print_changes, release};
 use crate::cli::RecoverArgs;
 use crate::history::Run;
 use crate::node::{Leavers, Node, NodeError};
+use crate::report::Event;
 use crate::scheduler::slurm::controller;
 use crate::site::Site;
 use crate::{audit, mps};
 
 pub fn run(args: &RecoverArgs, site: &Site) -> u8 {
     let mut report = site.with_node(args.dry_run, |node| Ok(recover(args, site, node)?));
-    if let Some(error) = &site.config_error {
-        report.fail(error);
+    match site.config.fatal_mistake() {
+        Some(mistake) => report.fail(mistake),
+        None => report
+            .events
+            .extend(site.config.mistake.iter().map(|mistake| Event::Remark(mistake.to_string()))),
     }
     let whose = match &args.job {
         Some(id) => format!("job={id}"),
@@ -41,6 +45,10 @@ fn recover(args: &RecoverArgs, site: &Site, node: &Node) -> Result<(), NodeError
     node.settle_idle_gpus()?;
     if !node.dry_run {
         site.spool.remove_drafts();
+        // `check` cannot test this kind again, so an operator who has mended the cause ends it.
+        if site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty()) {
+            site.spool.store_doubt(None)?;
+        }
         remove_stray_mps_folders(site, node);
     }
     Ok(())

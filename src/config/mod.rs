@@ -4,6 +4,7 @@ pub mod features;
 mod mistake;
 pub mod remote;
 pub mod schedulers;
+mod stand_in;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 pub use schedulers::{GpuOrder, GridEngine, Numbering, Pbs, Slurm, Torque};
+pub use stand_in::Mistake;
 
 use crate::files;
 use crate::mode::Mode;
@@ -19,6 +21,7 @@ use crate::policy::Policy;
 use crate::trust::{self, TrustError};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
+pub const DEFAULT_SPOOL: &str = "/run/gpumode";
 const TABLES: [&str; 8] =
     ["policy", "slurm", "gridengine", "pbs", "torque", "mps", "features", "remote"];
 const MOST_BYTES: u64 = 1024 * 1024;
@@ -39,6 +42,8 @@ pub struct Config {
     pub shared_gpus: bool,
     #[serde(deserialize_with = "any_case")]
     pub on_fault: OnFault,
+    #[serde(deserialize_with = "any_case")]
+    pub on_doubt: OnFault,
     #[serde(deserialize_with = "absolute_path")]
     pub history_file: PathBuf,
     /// The epilog tells the job what its GPUs used.
@@ -60,18 +65,22 @@ pub struct Config {
     pub torque: Torque,
     pub features: features::Features,
     pub remote: remote::Remote,
+    /// Set if the file has a mistake, and this configuration stands in for it.
+    #[serde(skip)]
+    pub mistake: Option<Mistake>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
-            spool_dir: "/run/gpumode".into(),
+            spool_dir: DEFAULT_SPOOL.into(),
             nvml_library: "libnvidia-ml.so.1".into(),
             syslog_socket: "/dev/log".into(),
             timeout: Duration::from_secs(20),
             idle_mode: None,
             shared_gpus: false,
             on_fault: OnFault::Fail,
+            on_doubt: OnFault::Continue,
             history_file: "/var/log/gpumode/history.jsonl".into(),
             energy_summary: false,
             leftovers: Leftovers::Warn,
@@ -87,6 +96,7 @@ impl Default for Config {
             torque: Torque::default(),
             features: features::Features::default(),
             remote: remote::Remote::default(),
+            mistake: None,
         }
     }
 }
@@ -130,54 +140,31 @@ pub enum ConfigError {
     Untrusted(#[from] TrustError),
     #[error("cannot read the configuration {}: {source}", .path.display())]
     Unreadable { path: PathBuf, source: io::Error },
+    #[error("the configuration {} is not plain text ({source}); save it as UTF-8", .path.display())]
+    NotText { path: PathBuf, source: std::string::FromUtf8Error },
     #[error("{} {mistake}", .path.display())]
     Invalid { path: PathBuf, mistake: String },
 }
 
 impl Config {
-    /// Reads the file. With an error come the settings that could be salvaged, since a slip in
-    /// the policy must not hide the spool from the epilogs of running jobs.
-    pub fn load(path: &Path, must_exist: bool) -> (Self, Option<ConfigError>) {
-        let text = match read(path, must_exist) {
-            Ok(text) => text,
-            Err(error) => return (Self::default(), Some(error)),
-        };
-        match toml::from_str(&text) {
-            Ok(config) => (config, None),
-            Err(error) => {
-                let mistake = mistake::explain(&text, &error);
-                (Self::salvage(&text), Some(ConfigError::Invalid { path: path.into(), mistake }))
-            }
-        }
-    }
-
-    /// Keeps each line that is good, given the good ones before it. The policy is left out: it
-    /// may be long, and is never applied in part.
-    fn salvage(text: &str) -> Self {
-        let mut config = Self::default();
-        let mut kept = String::new();
-        let mut in_policy = false;
-        let lines = text.lines().map(str::trim).filter(|line| {
-            in_policy = line.strip_prefix('[').map_or(in_policy, |table| table.contains("policy"));
-            !(in_policy || line.is_empty() || line.starts_with('#') || line.starts_with("policy"))
-        });
-        for line in lines {
-            let longer = format!("{kept}{line}\n");
-            if let Ok(parsed) = toml::from_str(&longer) {
-                (config, kept) = (parsed, longer);
-            }
-        }
-        config
+    /// `path` is only for the error.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        toml::from_str(text).map_err(|error| ConfigError::Invalid {
+            path: path.into(),
+            mistake: mistake::explain(text, &error),
+        })
     }
 }
 
-fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
+/// The text of a configuration file. A file that need not exist, and does not, is empty.
+pub fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
     let unreadable = |source| ConfigError::Unreadable { path: path.to_owned(), source };
-    match trust::exists(path)? {
-        true => files::read_text(path, MOST_BYTES).map_err(unreadable),
-        false if must_exist => Err(unreadable(nix::errno::Errno::ENOENT.into())),
-        false => Ok(String::new()),
-    }
+    let bytes = match trust::exists(path)? {
+        true => files::read(path, MOST_BYTES).map_err(unreadable)?,
+        false if must_exist => return Err(unreadable(nix::errno::Errno::ENOENT.into())),
+        false => Vec::new(),
+    };
+    String::from_utf8(bytes).map_err(|source| ConfigError::NotText { path: path.into(), source })
 }
 
 /// A hook's working directory may be a user's choice, so no path may depend on it.

@@ -43,7 +43,10 @@ fn examine_configuration(site: &Site, findings: &Findings) {
     match &site.config_error {
         Some(ConfigError::Untrusted(error)) => distrust("the configuration", error, findings),
         Some(error) => {
-            findings.error(error, "mend the file: until then every job with GPUs is a fault");
+            findings.error(
+                error,
+                "mend the file: until then hooks use the last good one, if they have one",
+            );
         }
         None if site.config_path.exists() => findings.ok(format!("{path} is valid")),
         None => findings.ok(format!("there is no {path}, so the defaults apply")),

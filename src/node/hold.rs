@@ -20,6 +20,10 @@ pub struct Terms<'a> {
     pub reserves: bool,
     /// After a rollback the job stays a holder, until its epilog.
     pub outlasts_faults: bool,
+    /// If not, the job is refused where another holds a GPU that is not shared.
+    pub may_take_over: bool,
+    /// Holders whose jobs the scheduler reports as ended.
+    pub ended: &'a [Holder],
 }
 
 struct Hold<'a> {
@@ -29,6 +33,19 @@ struct Hold<'a> {
 }
 
 impl<'a> Node<'a> {
+    /// The live holders of other jobs on the GPUs that `is_wanted` picks, the oldest first.
+    pub fn other_holders(&self, job: &Job, is_wanted: impl Fn(&Record) -> bool) -> Vec<Holder> {
+        let uuids = self.records.list().unwrap_or_default();
+        let records = uuids.iter().filter_map(|uuid| self.records.peek(uuid).ok()?);
+        let mut holders: Vec<Holder> = records
+            .filter(is_wanted)
+            .flat_map(|record| record.holders)
+            .filter(|holder| !holder.ended && !holder.is(job) && holder.scheduler == job.scheduler)
+            .collect();
+        holders.sort_by(|a, b| a.since.cmp(&b.since));
+        holders
+    }
+
     pub fn hold(&self, job: &Job, terms: &Terms, mut chosen: Chosen<'a>) -> Result<(), NodeError> {
         let hold = Hold { node: self, job, terms };
         let boot_id = self.machine.boot_id()?;
@@ -58,16 +75,43 @@ impl Hold<'_> {
             }
         }
         let meter = Some(Meter::read(part.subject.gpu()?));
-        let holder =
-            Holder { number, meter, shares: self.terms.shared, ..Holder::new(self.job, wants) };
-        part.subject.record.admit(holder);
+        let holder = Holder {
+            number,
+            meter,
+            shares: self.terms.shared,
+            granted: Some(self.terms.order.grant.to_string()).filter(|text| !text.is_empty()),
+            ..Holder::new(self.job, wants)
+        };
+        let record = &mut part.subject.record;
+        record.end(|holder| self.terms.ended.iter().any(|ended| ended.is_same_hold(holder)));
+        self.check_turn(record, &holder)?;
+        record.admit(holder);
         refuse_shared_mps(&part.subject.record)?;
         self.node.take_stock(part, self)?;
+        let uuid = &part.subject.record.uuid;
+        if self.node.records.has_lost_record_of(uuid) {
+            self.node.send(Event::Notice(format!(
+                "{uuid} may still have an earlier job's mode ({}) and power cap, since its record \
+                 was damaged; ask an administrator to check it",
+                State::of_mode(part.before.mode)
+            )));
+        }
         if let Some(own) = part.subject.record.holders.last_mut().filter(|_| self.terms.keeps_mode)
         {
             own.wants.mode = own.wants.mode.or(part.before.mode);
         }
         Ok(())
+    }
+
+    /// An older job never takes a GPU from a newer one.
+    fn check_turn(&self, record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
+        let is_in_the_way = |holder: &&Holder| {
+            !self.terms.may_take_over && !holder.is_same_job(newcomer) && !newcomer.shares
+        };
+        match record.newer_holder(newcomer).or_else(|| record.live_holders().find(is_in_the_way)) {
+            Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
+            None => Ok(()),
+        }
     }
 
     fn mention(&self, key: Key, what: impl ToString) {

@@ -39,7 +39,8 @@ impl Node<'_> {
             return Ok(());
         }
         let mut found: Vec<Leftover> = Vec::new();
-        for subject in subjects {
+        let mut subjects: Vec<_> = subjects.collect();
+        for subject in &mut subjects {
             let on_gpu = self.find_leftovers(subject, absent);
             let is_new =
                 |new: &Leftover| found.iter().all(|old| old.process.pid != new.process.pid);
@@ -76,7 +77,17 @@ impl Node<'_> {
             Leftovers::Kill if !self.dry_run => {
                 let processes: Vec<Process> =
                     guilty.into_iter().map(|leftover| leftover.process).collect();
-                if let Some(Process { pid, .. }) = process::end(&processes, self.deadline).first() {
+                let survivors = process::end(&processes, self.deadline);
+                // A process can be stuck on anything, such as a file system that its user controls.
+                let on_gpus: Vec<u32> = match survivors.is_empty() {
+                    true => Vec::new(),
+                    false => {
+                        subjects.into_iter().flat_map(|subject| self.pids_on(subject)).collect()
+                    }
+                };
+                if let Some(Process { pid, .. }) =
+                    survivors.iter().find(|left| on_gpus.contains(&left.pid))
+                {
                     return Err(NodeError::Leftover(format!(
                         "{names}; process {pid} outlived SIGKILL, so reset the GPU"
                     )));
@@ -88,21 +99,20 @@ impl Node<'_> {
         Ok(())
     }
 
+    fn pids_on(&self, subject: &mut Subject) -> Vec<u32> {
+        let pids = subject.gpu().and_then(|gpu| gpu.read("processes", |device| device.processes()));
+        let pids = pids.map_err(|error| self.send(Event::Remark(error.to_string())));
+        pids.ok().flatten().unwrap_or_default()
+    }
+
     fn find_leftovers(&self, subject: &mut Subject, absent: Option<&Job>) -> Vec<Leftover> {
-        let mut list = || {
-            let pids =
-                subject.gpu().and_then(|gpu| gpu.read("processes", |device| device.processes()));
-            pids.map_err(|error| self.send(Event::Remark(error.to_string())))
-                .ok()
-                .flatten()
-                .unwrap_or_default()
-        };
-        let mut processes: Vec<Process> = list().into_iter().filter_map(Process::open).collect();
+        let mut processes: Vec<Process> =
+            self.pids_on(subject).into_iter().filter_map(Process::open).collect();
         if processes.is_empty() {
             return Vec::new();
         }
         // An id may have passed to another process before it was opened. Now it no longer can.
-        let still_listed = list();
+        let still_listed = self.pids_on(subject);
         let record = &subject.record;
         let users_of_gpu = self.users(record, record, absent);
         processes.retain(|process| {
@@ -119,11 +129,17 @@ impl Node<'_> {
             .filter(|holder| holder.ended)
             .map(|holder| self.owner(holder))
             .collect();
+        let displaced: Vec<Option<u32>> = (record.holders.iter())
+            .flat_map(|holder| &holder.displaced_owners)
+            .map(|owner| accounts::uid_of(owner.as_deref()?, self.deadline))
+            .collect();
         let judge = |process: Process| {
             let spared = if self.is_systems(process.uid) {
                 Some("it is a system account's")
             } else if users_of_node.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
                 Some("it may belong to a job that is running on this node")
+            } else if displaced.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
+                Some("its job lost the GPU to another, and nothing shows that its job is over")
             } else if is_shared && !leavers.contains(&Some(process.uid)) {
                 Some("the GPU is shared, and no job of that user has just left it")
             } else if !has_device_open(&process, record) {

@@ -16,6 +16,7 @@ pub use release::Leavers;
 
 use crate::config::Config;
 use crate::gpu::{Gpu, GpuError, GpuUuid, Machine};
+use crate::job::JobId;
 use crate::report::{Change, Event};
 use crate::setting::{self, Setting, SettingError, State, Subject};
 use crate::spool::{Record, Records, SpoolError};
@@ -33,6 +34,8 @@ pub enum NodeError {
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]
     Shortage { wanted: usize, free: usize },
+    #[error("this job's GPUs have since been given to job {by}, so they are left as they are")]
+    Taken { by: JobId },
     #[error("{0}")]
     Leftover(String),
 }
@@ -41,6 +44,7 @@ impl From<NodeError> for Event {
     fn from(error: NodeError) -> Self {
         match error {
             NodeError::Setting(SettingError::Refused(why)) => Self::refusal(why),
+            NodeError::Taken { .. } => Self::refusal(error),
             NodeError::Shortage { .. } => Self::Shortage(error.to_string()),
             error => Self::fault(error),
         }

@@ -14,7 +14,11 @@ use crate::spool::{Holder, Record};
 
 /// Which jobs are over.
 pub enum Leavers<'a> {
-    Job(&'a Job),
+    /// A job in its epilog. With it go `ended`: holders of its GPUs that the scheduler reports as ended.
+    Job {
+        job: &'a Job,
+        ended: &'a [Holder],
+    },
     /// Under whichever scheduler.
     WithId(&'a JobId),
     /// Those that the spool already shows to be, and these, which their scheduler has.
@@ -31,7 +35,7 @@ pub enum Leavers<'a> {
 impl Leavers<'_> {
     pub fn include(&self, scheduler: &str, id: &JobId) -> bool {
         match self {
-            Self::Job(job) => job.scheduler == scheduler && job.id == *id,
+            Self::Job { job, .. } => job.scheduler == scheduler && job.id == *id,
             Self::WithId(wanted) => *wanted == id,
             Self::Stale(gone) => {
                 gone.iter().any(|gone| gone.scheduler == scheduler && gone.job == *id)
@@ -47,10 +51,9 @@ impl Leavers<'_> {
 
     fn include_holder(&self, holder: &Holder) -> bool {
         match self {
-            // A job that was requeued since is another holder.
-            Self::Stale(gone) => {
-                gone.iter().any(|gone| gone.is_same_job(holder) && gone.since == holder.since)
-            }
+            // The epilog of a requeued job's first run may come after the second run's prolog.
+            Self::Job { job, .. } if job.run.is_before(&holder.run) && holder.is(job) => false,
+            Self::Stale(gone) => gone.iter().any(|gone| gone.is_same_hold(holder)),
             Self::Unlisted { scheduler, running, begun_before } => {
                 let began = humantime::parse_rfc3339(&holder.since);
                 holder.scheduler == *scheduler
@@ -59,6 +62,14 @@ impl Leavers<'_> {
             }
             _ => self.include(&holder.scheduler, &holder.job),
         }
+    }
+
+    fn job(&self) -> Option<&Job> {
+        if let Self::Job { job, .. } = self { Some(job) } else { None }
+    }
+
+    fn take_along(&self, holder: &Holder) -> bool {
+        matches!(self, Self::Job { ended, .. } if ended.iter().any(|ended| ended.is_same_hold(holder)))
     }
 
     fn concern(&self, record: &Record, boot_id: &str) -> bool {
@@ -71,13 +82,23 @@ impl Node<'_> {
     /// Tries every GPU, and reports each failure as an event.
     pub fn release(&self, leavers: &Leavers) -> Result<(), NodeError> {
         let boot_id = &self.machine.boot_id()?;
-        let mut uuids = self.records.list()?;
-        // Looking first spares waiting for the locks of other jobs' GPUs. A record that cannot
-        // be read may be anyone's.
-        uuids.retain(|uuid| match self.records.peek(uuid) {
-            Ok(record) => record.is_some_and(|record| leavers.concern(&record, boot_id)),
-            Err(_) => true,
-        });
+        // Looking first spares waiting for the locks of other jobs' GPUs.
+        let (mut uuids, mut unreadable) = (Vec::new(), Vec::new());
+        for uuid in self.records.list()? {
+            match self.records.peek(&uuid) {
+                Ok(Some(record)) if leavers.concern(&record, boot_id) => uuids.push(uuid),
+                Ok(_) => {}
+                Err(_) => unreadable.push(uuid),
+            }
+        }
+        // Without a list of its holders, an unreadable record may be that of any job that has no other.
+        let has_no_other = uuids.is_empty();
+        let may_be_own = |uuid: &GpuUuid| {
+            leavers
+                .job()
+                .is_none_or(|job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other))
+        };
+        uuids.extend(unreadable.into_iter().filter(may_be_own));
         // Side by side, so that one that hangs does not hold up the others.
         parallel::map(&uuids, |uuid| {
             if let Err(error) = self.release_gpu(uuid, leavers, boot_id) {
@@ -105,7 +126,7 @@ impl Node<'_> {
             return Ok(slot.store(None)?);
         }
         let mut subject = self.subject(found.clone(), None);
-        subject.record.end(|holder| leavers.include_holder(holder));
+        subject.record.end(|holder| leavers.include_holder(holder) || leavers.take_along(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
         let _ = slot.store(Some(&subject.record));
@@ -114,16 +135,14 @@ impl Node<'_> {
         if is_restored {
             slot.store(subject.record.clone().settled().as_ref())?;
         }
-        let is_epilog = matches!(leavers, Leavers::Job(_));
-        self.see_off(&mut subject, &found, is_epilog, is_restored);
+        let job = leavers.job();
+        self.see_off(&mut subject, &found, job, is_restored);
         // An operator may release a job that still runs, and that must not cost it its processes.
-        let action = if is_epilog {
-            self.config.leftovers
-        } else {
-            self.config.leftovers.min(Leftovers::Warn)
+        let action = match job {
+            Some(_) => self.config.leftovers,
+            None => self.config.leftovers.min(Leftovers::Warn),
         };
-        let leaver = if let Leavers::Job(job) = leavers { Some(*job) } else { None };
-        self.deal_with_leftovers([&mut subject].into_iter().filter(|_| is_restored), leaver, action)
+        self.deal_with_leftovers([&mut subject].into_iter().filter(|_| is_restored), job, action)
     }
 
     /// Says whether the GPU is now in its target state.
@@ -140,8 +159,8 @@ impl Node<'_> {
     }
 
     /// Reports each job that has left, with what it used. Only its own epilog can know that.
-    fn see_off(&self, subject: &mut Subject, found: &Record, is_epilog: bool, is_restored: bool) {
-        let gpu = is_epilog.then(|| subject.gpu().ok()).flatten();
+    fn see_off(&self, subject: &mut Subject, found: &Record, job: Option<&Job>, is_restored: bool) {
+        let gpu = job.and_then(|_| subject.gpu().ok());
         let now = gpu.as_ref().map(|gpu| Meter::read(gpu));
         let persistence = gpu
             .and_then(|gpu| gpu.read("persistence mode", |device| device.is_persistent()).ok()?);
@@ -152,7 +171,9 @@ impl Node<'_> {
         {
             let usage = match holder.meter.as_ref().zip(now.as_ref()) {
                 _ if earlier.was_seen_off() => None,
-                Some((start, end)) if !earlier.ended => Some(start.usage_until(end, is_persistent)),
+                Some((start, end)) if !earlier.ended && job.is_some_and(|job| holder.is(job)) => {
+                    Some(start.usage_until(end, is_persistent))
+                }
                 _ => Some(Usage::late()),
             };
             self.send(Event::Left(Departure::of(record, holder, usage, is_restored)));

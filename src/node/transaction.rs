@@ -75,6 +75,7 @@ impl<'a> Node<'a> {
                 return Err(error.into());
             }
         }
+        parts.iter().for_each(|part| part.slot.list_holders(&part.subject.record));
         Ok(())
     }
 
@@ -139,7 +140,9 @@ impl<'a> Node<'a> {
     }
 
     fn abandon(&self, part: &Part, transaction: &dyn Transaction, is_undone: bool) {
-        if let Err(error) = part.slot.store(transaction.abandon(part, is_undone).as_ref()) {
+        let record = transaction.abandon(part, is_undone);
+        record.iter().for_each(|record| part.slot.list_holders(record));
+        if let Err(error) = part.slot.store(record.as_ref()) {
             self.send(Event::fault(error));
         }
     }

@@ -21,6 +21,10 @@ impl Scheduler for Manual<'_> {
         self.args.gpus.as_ref().is_none_or(|list| !list.trim().is_empty())
     }
 
+    fn fails_on_usage(&self) -> bool {
+        true
+    }
+
     fn claim(&self, _: &Config, _: &dyn Inventory) -> Result<Claim, SchedulerError> {
         let no_list = "no GPUs named: give --gpus LIST, or --gpus '' for a job without any";
         let list =

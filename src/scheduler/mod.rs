@@ -13,10 +13,11 @@ use crate::cli::HookArgs;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::gpu::{BadGpuName, GpuRef, Inventory};
-use crate::job::{BadJobId, Job};
+use crate::job::{BadJobId, Job, JobOnNode};
 use crate::program;
 use crate::report::Outcome;
 use crate::request::Source;
+use crate::worker::Deadline;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
@@ -42,7 +43,35 @@ pub trait Scheduler {
         true
     }
 
+    /// An error is doubt, unless it is the user's doing or [`SchedulerError::is_fault`].
     fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError>;
+
+    /// What the job is known to ask for when `claim` has failed. `None` if even that is unknown.
+    fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
+        None
+    }
+
+    /// The variables with which `check` can repeat a failed `claim`, to see whether it still fails.
+    fn claim_variables(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// Those of `jobs` that are certainly no longer on this node. A hook asks only when it finds
+    /// other jobs on its own GPUs.
+    fn ended_jobs(&self, _jobs: Vec<JobOnNode>, _: &Config, _: Deadline) -> Vec<JobOnNode> {
+        Vec::new()
+    }
+
+    /// Why this job could not reach an MPS daemon that its prolog starts.
+    fn mps_obstacle(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether a mistake in the command line fails the run. It does only where a person reads the
+    /// exit status, since a scheduler would take the node out of service.
+    fn fails_on_usage(&self) -> bool {
+        false
+    }
 
     /// Sets a variable for the job, where a prolog can.
     fn export(&self, _name: &str, _value: &str) -> Result<(), SchedulerError> {
@@ -111,7 +140,7 @@ impl Gpus {
 pub enum SchedulerError {
     #[error("{0}")]
     Usage(String),
-    /// The only one that is not the node's fault.
+    /// The job's own text is the cause, so the job is refused.
     #[error("{0}")]
     UsersDoing(String),
     #[error(transparent)]
@@ -130,6 +159,22 @@ pub enum SchedulerError {
     Pbs(#[from] pbs::PbsError),
     #[error("cannot tell which GPUs are the job's: {0}")]
     Torque(#[from] torque::TorqueError),
+}
+
+impl SchedulerError {
+    /// Whether the cause is trouble in the hardware or the driver.
+    pub fn is_fault(&self) -> bool {
+        match self {
+            Self::Numbering(error) => error.is_fault(),
+            Self::Slurm(error) => error.is_fault(),
+            _ => false,
+        }
+    }
+
+    /// Whether the job certainly has GPUs, and only their names are unknown.
+    pub fn concerns_gpus(&self) -> bool {
+        matches!(self, Self::Numbering(_) | Self::Slurm(_) | Self::GpuName(_))
+    }
 }
 
 impl From<program::ProgramError> for SchedulerError {

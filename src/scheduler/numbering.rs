@@ -15,6 +15,17 @@ pub enum NumberingError {
         "a device cgroup hides some GPUs and renumbers the rest; name them by PCI id, UUID or device file"
     )]
     Confined,
+    #[error("the job's device cgroup shows {seen} of its {count} GPUs; check nvidia-smi")]
+    TooFew { seen: usize, count: usize },
+    #[error("a GPU that may be the job's does not answer: {0}")]
+    Unanswering(String),
+}
+
+impl NumberingError {
+    /// Whether the cause is trouble in the hardware or the driver.
+    pub fn is_fault(&self) -> bool {
+        !matches!(self, Self::Confined)
+    }
 }
 
 impl Numbering {
@@ -61,17 +72,23 @@ pub fn within_cgroup(
     cards: &[Result<Card, GpuError>],
     count: usize,
 ) -> Result<Vec<GpuRef>, NumberingError> {
-    let reachable = cards.iter().filter(|card| !card.as_ref().is_err_and(GpuError::is_denial));
-    // One that does not answer may be the job's.
-    let reachable: Option<Vec<&Card>> = reachable.map(|card| card.as_ref().ok()).collect();
-    let (whole, split): (Vec<&Card>, Vec<&Card>) = reachable
-        .ok_or(NumberingError::Confined)?
-        .into_iter()
-        .partition(|card| card.mig_instances.is_empty());
+    let (whole, split): (Vec<&Card>, Vec<&Card>) =
+        reachable(cards)?.into_iter().partition(|card| card.mig_instances.is_empty());
     let cards = match whole.len() {
         seen if seen == count => whole,
         0 if !split.is_empty() => split,
+        seen if seen < count && split.is_empty() => {
+            return Err(NumberingError::TooFew { seen, count });
+        }
         _ => return Err(NumberingError::Confined),
     };
     Ok(cards.iter().map(|card| GpuRef::Minor(card.minor)).collect())
+}
+
+/// The cards that this process's device cgroup lets it open.
+pub fn reachable(cards: &[Result<Card, GpuError>]) -> Result<Vec<&Card>, NumberingError> {
+    let allowed = cards.iter().filter(|card| !card.as_ref().is_err_and(GpuError::is_denial));
+    allowed
+        .map(|card| card.as_ref().map_err(|error| NumberingError::Unanswering(error.to_string())))
+        .collect()
 }

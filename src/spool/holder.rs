@@ -1,12 +1,12 @@
 //! One job's hold on a GPU.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, JobId};
+use crate::job::{Job, JobId, JobOnNode, Run};
 use crate::meter::Meter;
 use crate::mode::Mode;
 use crate::setting::State;
@@ -15,6 +15,8 @@ use crate::setting::State;
 pub struct Holder {
     pub scheduler: String,
     pub job: JobId,
+    #[serde(default, skip_serializing_if = "Run::is_unknown")]
+    pub run: Run,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leader: Option<JobId>,
     pub owner: Option<String>,
@@ -35,6 +37,16 @@ pub struct Holder {
     /// Which cluster to ask whether the job is over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_conf: Option<PathBuf>,
+    /// The scheduler's name for this node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
+    /// What the policy granted, written as a request. GPUs that join the job later get the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted: Option<String>,
+    /// The owners, by uid or name, of jobs that this job took the GPU from with no proof that they
+    /// were over. Their processes are never signalled.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub displaced_owners: BTreeSet<Option<String>>,
     /// The scheduler may give the GPU to other jobs at the same time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares: bool,
@@ -63,6 +75,7 @@ impl Holder {
         Self {
             scheduler: job.scheduler.to_owned(),
             job: job.id.clone(),
+            run: job.run,
             leader: job.leader.clone(),
             owner: job.user.clone(),
             uid: job.uid,
@@ -72,6 +85,9 @@ impl Holder {
             since: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             alive_while: job.alive_while.clone(),
             slurm_conf: job.slurm_conf.clone(),
+            node_name: job.node_name.clone(),
+            granted: None,
+            displaced_owners: BTreeSet::new(),
             wants,
             steps: BTreeMap::new(),
             shares: false,
@@ -89,6 +105,28 @@ impl Holder {
 
     pub fn is_same_job(&self, other: &Self) -> bool {
         self.scheduler == other.scheduler && self.job == other.job
+    }
+
+    /// `None` if the job's scheduler cannot be asked about it.
+    pub fn on_node(&self) -> Option<JobOnNode> {
+        let (id, node_name) = (self.job.clone(), self.node_name.clone());
+        Some(JobOnNode { id, cluster: self.slurm_conf.clone()?, node_name })
+    }
+
+    /// Whether this is the same hold as `other`. A job that was requeued since has another.
+    pub fn is_same_hold(&self, other: &Self) -> bool {
+        self.is_same_job(other) && self.since == other.since && self.run == other.run
+    }
+
+    /// A scheduler gives a GPU that is not shared to one job at a time, so a new job takes it over.
+    /// A job whose `alive_while` still exists is known to be running, and stays.
+    pub fn displaces(&self, other: &Self) -> bool {
+        !self.shares && other.alive_while.is_none()
+    }
+
+    /// The owner's uid if it is known, and else the owner's name.
+    pub fn account(&self) -> Option<String> {
+        self.uid.map(|uid| uid.to_string()).or_else(|| self.owner.clone())
     }
 
     /// An earlier run has marked it as over, and has reported that.

@@ -1,6 +1,8 @@
 //! The spool: a record for each GPU in use, and the locks that guard them.
 
+mod doubt;
 mod holder;
+mod last_good;
 mod note;
 mod record;
 mod records;
@@ -14,6 +16,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use doubt::Doubt;
 pub use holder::Holder;
 pub use note::Tidings;
 pub use record::Record;
@@ -114,7 +117,8 @@ impl Spool {
 
     /// The damaged records that have been set aside.
     pub fn list_damaged(&self) -> Result<Vec<PathBuf>, SpoolError> {
-        json_files(&self.folder.join(DAMAGED))
+        let folder = self.folder.join(DAMAGED);
+        if folder.exists() { json_files(&folder) } else { Ok(Vec::new()) }
     }
 
     /// Reads a record without its lock, so it may be out of date by the time it is used. Holders
@@ -179,9 +183,12 @@ impl Spool {
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {
         // Lock files are never removed: a waiter would end up locking a file that is gone.
         let path = self.subfolder(LOCKS, PRIVATE)?.join(name);
-        // Opened for reading if it can be, so that a read-only spool does not stop a restore.
-        let create = |_| File::options().append(true).create(true).mode(0o600).open(&path);
-        let file = File::open(&path).or_else(create).map_err(cannot("open", &path))?;
+        let created =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
+        // A read-only spool must not stop a restore.
+        let file = created
+            .or_else(|error| File::open(&path).map_err(|_| error))
+            .map_err(cannot("open", &path))?;
         let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
         file.lock().map_err(cannot("lock", &path))?;
         Ok(file)
@@ -209,7 +216,7 @@ impl Spool {
 }
 
 fn gpu_of(path: &Path) -> Option<GpuUuid> {
-    path.file_stem()?.to_str()?.to_owned().try_into().ok()
+    path.file_name()?.to_str()?.split('.').next()?.to_owned().try_into().ok()
 }
 
 fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {

@@ -1,28 +1,34 @@
 //! What a prolog has to tell a job's owner, kept until a hook that can reach them runs.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, json_files, store};
-use crate::job::{Job, JobId};
-use crate::{files, trust};
+use crate::files;
+use crate::job::{Job, JobId, Run};
 
 const NOTES: &str = "notes";
 const VERSION: u64 = 1;
+/// What an empty note stands for.
+const UNWRITTEN_REFUSAL: &str =
+    "request refused; the node's spool is full, so only its system log has the reason";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Note {
     version: u64,
     pub scheduler: String,
     pub job: JobId,
+    #[serde(default, skip_serializing_if = "Run::is_unknown")]
+    pub run: Run,
     pub leader: Option<JobId>,
     pub uid: Option<u32>,
     #[serde(flatten)]
     pub tidings: Tidings,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Tidings {
     /// Why the job may not run.
     pub refusal: Option<String>,
@@ -39,36 +45,76 @@ impl Tidings {
 }
 
 impl Spool {
-    /// Replaces whatever an earlier run of the job left. With nothing to tell there is no note.
+    /// Replaces whatever an earlier run of the job left.
     pub fn leave_note(&self, job: &Job, tidings: Tidings) -> Result<(), SpoolError> {
-        if tidings.is_empty() {
-            return self.remove_note(job.scheduler, &job.id);
+        let path = self.note_path(job.scheduler, &job.id);
+        if self.has_note_of_later_run(job) {
+            return Ok(());
         }
         let note = Note {
             version: VERSION,
             scheduler: job.scheduler.to_owned(),
             job: job.id.clone(),
+            run: job.run,
             leader: job.leader.clone(),
             uid: job.uid,
             tidings,
         };
         self.subfolder(NOTES, PUBLIC)?;
-        store(&self.note_path(job.scheduler, &job.id), Some(&note))
+        store(&path, Some(&note)).inspect_err(|_| {
+            // An empty file needs no room, and still stops the job.
+            let _ = match note.tidings.refusal {
+                Some(_) => File::create(&path).map(drop),
+                None => std::fs::remove_file(&path),
+            };
+        })
+    }
+
+    /// Removes the note of this run of the job, or of an earlier run.
+    pub fn remove_own_note(&self, job: &Job) -> Result<(), SpoolError> {
+        if self.has_note_of_later_run(job) {
+            return Ok(());
+        }
+        self.remove_note(job.scheduler, &job.id)
     }
 
     pub fn remove_note(&self, scheduler: &str, job: &JobId) -> Result<(), SpoolError> {
         let path = self.note_path(scheduler, job);
-        if trust::exists(&path)? { store(&path, None::<&Note>) } else { Ok(()) }
+        // Most jobs have no note, and the first test is the cheaper way to see that.
+        if path.exists() && self.trusted.has(&path)? { store(&path, None::<&Note>) } else { Ok(()) }
     }
 
     /// Every note that can be read and trusted.
     pub fn notes(&self) -> Vec<Note> {
-        let read = |path: &PathBuf| {
-            trust::exists(path).ok()?;
-            let note: Note = serde_json::from_slice(&files::read(path, LARGEST_FILE).ok()?).ok()?;
-            (*path == self.note_path(&note.scheduler, &note.job)).then_some(note)
-        };
-        json_files(&self.folder.join(NOTES)).unwrap_or_default().iter().filter_map(read).collect()
+        let paths = json_files(&self.folder.join(NOTES)).unwrap_or_default();
+        paths.iter().filter_map(|path| self.read_note(path)).collect()
+    }
+
+    fn has_note_of_later_run(&self, job: &Job) -> bool {
+        let note = || self.read_note(&self.note_path(job.scheduler, &job.id));
+        !job.run.is_unknown() && note().is_some_and(|note| job.run.is_before(&note.run))
+    }
+
+    fn read_note(&self, path: &Path) -> Option<Note> {
+        let bytes = files::read(path, LARGEST_FILE).ok()?;
+        self.trusted.has(path).ok()?;
+        if bytes.is_empty() {
+            let (scheduler, job) = path.file_stem()?.to_str()?.split_once('.')?;
+            return Some(Note {
+                version: VERSION,
+                scheduler: scheduler.to_owned(),
+                job: job.parse().ok()?,
+                run: Run::default(),
+                leader: None,
+                uid: None,
+                tidings: Tidings {
+                    refusal: Some(UNWRITTEN_REFUSAL.to_owned()),
+                    ..Tidings::default()
+                },
+            });
+        }
+        let note: Note = serde_json::from_slice(&bytes).ok()?;
+        (path == self.note_path(&note.scheduler, &note.job)).then_some(note)
     }
 
     fn note_path(&self, scheduler: &str, job: &JobId) -> PathBuf {

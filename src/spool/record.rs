@@ -72,15 +72,28 @@ impl Record {
         is_empty || self.holders.iter().any(|holder| holder.ended)
     }
 
-    /// Adds a holder. Unless the GPU is shared, or a job is known to be alive, its going to a
-    /// newcomer proves that job over.
+    /// The holder that came after `newcomer`, whose prolog must therefore be late.
+    pub fn newer_holder(&self, newcomer: &Holder) -> Option<&Holder> {
+        self.live_holders().find(|holder| match holder.is_same_job(newcomer) {
+            true => newcomer.run.is_before(&holder.run),
+            false => newcomer.displaces(holder) && newcomer.run.started_before(&holder.run),
+        })
+    }
+
+    /// Adds a holder, and ends those that it displaces.
     pub fn admit(&mut self, mut newcomer: Holder) {
-        let own = self.live_holders().find(|holder| holder.is_same_job(&newcomer));
-        // A repeated prolog must not start the count again.
-        newcomer.meter = own.and_then(|own| own.meter.clone()).or(newcomer.meter);
-        self.end(|holder| {
-            holder.is_same_job(&newcomer) || !(newcomer.shares || holder.alive_while.is_some())
-        });
+        for holder in self.live_holders() {
+            if holder.is_same_job(&newcomer) && !holder.run.is_before(&newcomer.run) {
+                // A repeated prolog must not start the count again.
+                newcomer.meter = holder.meter.clone().or(newcomer.meter);
+                newcomer.displaced_owners.extend(holder.displaced_owners.clone());
+            } else if newcomer.displaces(holder) && !holder.run.started_before(&newcomer.run) {
+                // The newcomer's prolog may be the late one, and this job may still be running.
+                newcomer.displaced_owners.extend(holder.displaced_owners.clone());
+                newcomer.displaced_owners.insert(holder.account());
+            }
+        }
+        self.end(|holder| holder.is_same_job(&newcomer) || newcomer.displaces(holder));
         self.holders.push(newcomer);
         if self.live_holders().count() > 1 {
             let live = self.holders.iter_mut().filter(|holder| !holder.ended);

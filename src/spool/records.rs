@@ -1,11 +1,14 @@
 //! The records as the core sees them, so that a dry run and the model test can stand in for the files.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::record::VERSION;
-use super::{DAMAGED, PUBLIC, Record, Spool, SpoolError, cannot, store};
+use super::{DAMAGED, LARGEST_FILE, LOCKS, PUBLIC, Record, Spool, SpoolError, cannot, store};
+use crate::files;
 use crate::gpu::GpuUuid;
+use crate::job::Job;
 
 pub trait Records: Sync {
     /// The GPUs that have a record.
@@ -18,6 +21,10 @@ pub trait Records: Sync {
     fn lock_allocation(&self) -> Result<Option<File>, SpoolError>;
     /// A damaged one was set aside, and nobody has looked into it yet.
     fn has_lost_record_of(&self, uuid: &GpuUuid) -> bool;
+    /// Whether the job is on the GPU's list of holders. `None` if there is no list.
+    fn lists_as_holder(&self, _uuid: &GpuUuid, _job: &Job) -> Option<bool> {
+        None
+    }
 }
 
 /// The only way to change a record. It holds the GPU's lock until it is dropped.
@@ -26,6 +33,9 @@ pub trait Slot: Send {
     fn read(&self) -> Result<Option<Record>, SpoolError>;
     /// Replaces the record, or with `None` removes it.
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError>;
+    /// Lists the holders apart from the record, so that a record that becomes unreadable fails only
+    /// their epilogs.
+    fn list_holders(&self, _record: &Record) {}
 }
 
 /// In a dry run it takes no lock, and what is stored goes nowhere.
@@ -60,6 +70,13 @@ impl Records for Files<'_> {
             .filter_map(|path| path.file_name()?.to_str())
             .any(|name| name.starts_with(&start))
     }
+
+    fn lists_as_holder(&self, uuid: &GpuUuid, job: &Job) -> Option<bool> {
+        let list = files::read(&self.spool.folder.join(LOCKS).join(uuid.as_str()), LARGEST_FILE);
+        let list = String::from_utf8(list.ok()?).ok()?;
+        let own = format!("{}.{}", job.scheduler, job.id);
+        Some(list.lines().next()?.split(' ').any(|holder| holder == own))
+    }
 }
 
 struct FileSlot<'s> {
@@ -88,5 +105,13 @@ impl Slot for FileSlot<'_> {
             Some(_) => store(&self.spool.record_path(&self.uuid), record),
             None => Ok(()),
         }
+    }
+
+    /// The list is the first line of the lock file, which is open anyway.
+    fn list_holders(&self, record: &Record) {
+        let holders =
+            record.live_holders().map(|holder| format!("{}.{}", holder.scheduler, holder.job));
+        let line = Vec::from_iter(holders).join(" ") + "\n";
+        let _ = self.lock.as_ref().map(|lock| lock.write_all_at(line.as_bytes(), 0));
     }
 }

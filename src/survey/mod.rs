@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 
 pub use row::{Condition, HolderRow, Row};
 
+use crate::environment::Environment;
 use crate::gpu::{GpuError, GpuUuid, Inventory, Machine};
 use crate::parallel;
-use crate::scheduler::slurm::controller;
+use crate::scheduler::Scheduler;
+use crate::scheduler::slurm::{Slurm, controller};
 use crate::site::Site;
-use crate::spool::{Holder, SpoolError};
+use crate::spool::{Doubt, Holder, SpoolError};
 use crate::worker::Sender;
 
 /// The JSON of `status`. Its fields are a public interface.
@@ -29,6 +31,9 @@ pub struct Survey {
     /// Jobs that hold GPUs though their scheduler says that they are over.
     #[serde(skip)]
     pub gone: Vec<Holder>,
+    /// Why prologs cannot work out jobs' GPUs. It is among the warnings too.
+    #[serde(skip)]
+    pub doubt: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,15 +41,13 @@ enum Finding {
     Boot(String),
     Gone(Vec<Holder>),
     Uncounted(usize),
+    Doubt(String),
     Gpu(Row),
     Error(String),
 }
 
 impl Survey {
     pub fn take(site: &Site, asks_scheduler: bool) -> Self {
-        if let Some(error) = &site.config_error {
-            return Self { errors: vec![error.to_string()], ..Self::default() };
-        }
         let (findings, finished) = site.with_machine(|machine, findings| {
             if let Err(error) = look(site, asks_scheduler, machine, findings) {
                 findings.send(Finding::Error(error.to_string()));
@@ -57,6 +60,7 @@ impl Survey {
                 Finding::Boot(id) => boot_id = Some(id),
                 Finding::Gone(holders) => survey.gone = holders,
                 Finding::Uncounted(count) => survey.uncounted = count,
+                Finding::Doubt(cause) => survey.doubt = Some(cause),
                 Finding::Gpu(row) => survey.gpus.push(row),
                 Finding::Error(error) => survey.errors.push(error),
             }
@@ -66,6 +70,13 @@ impl Survey {
         survey.has_bad_driver = !survey.errors.is_empty();
         if let Err(error) = survey.add_records(site, boot_id.as_deref()) {
             survey.errors.push(error.to_string());
+        }
+        survey.warnings.extend(
+            survey.doubt.iter().map(|cause| format!("jobs' GPUs are left as they are: {cause}")),
+        );
+        match site.config.fatal_mistake() {
+            Some(mistake) => survey.errors.push(mistake.to_owned()),
+            None => survey.warnings.extend(site.config.mistake.iter().map(ToString::to_string)),
         }
         survey.gpus.iter_mut().for_each(|row| row.judge(site.config.idle_mode));
         survey
@@ -126,5 +137,17 @@ fn look(
         let indexes = Vec::from_iter(0..machine.count()?);
         parallel::map(&indexes, |index| findings.send(Finding::Gpu(Row::read(machine, *index))));
     }
+    lasting_doubt(site, machine).into_iter().for_each(|cause| findings.send(Finding::Doubt(cause)));
     Ok(())
+}
+
+/// The doubt that a hook last had, unless the same question now has an answer.
+fn lasting_doubt(site: &Site, machine: &Machine) -> Option<String> {
+    let Doubt { cause, variables } = site.spool.doubt()?;
+    if variables.is_empty() {
+        return Some(cause);
+    }
+    let environment = Environment::of(variables);
+    let (config, slurm) = (&site.config, Slurm { environment: &environment });
+    slurm.claim(config, machine).err().map(|error| error.to_string())
 }

@@ -70,7 +70,8 @@ fn set_up(args: &Args, site: &SiteArgs) -> Result<(), SetupError> {
     if let Err(error) = trust::exists(installation.binary.as_ref()) {
         output::complain(format!("root should not run this copy of the binary: {error}"));
     }
-    if let Some((_, Some(error))) = site.config.as_deref().map(|path| Config::load(path, true)) {
+    let load = |path| Config::parse(&crate::config::read(path, true)?, path);
+    if let Some(Err(error)) = site.config.as_deref().map(load) {
         output::complain(format!("mend this before you wire the hooks in: {error}"));
     }
     if args.dir.is_some() {

@@ -123,8 +123,15 @@ impl Life {
         let grant = Grant { mode: *mode, power: watts.map(Cap::Watts), ..Grant::default() };
         let title = format!("prolog {job}: {mode:?}, {watts:?} W");
         let order = Order { grant: &grant, daemon: None };
-        let terms =
-            Terms { order, shared, keeps_mode: false, reserves: false, outlasts_faults: false };
+        let terms = Terms {
+            order,
+            shared,
+            keeps_mode: false,
+            reserves: false,
+            outlasts_faults: false,
+            may_take_over: true,
+            ended: &[],
+        };
         match self.run(title, &gpus, true, |node| {
             node.hold(&identity(job), &terms, node.open(&names(&gpus), &[])?)
         }) {
@@ -145,7 +152,7 @@ impl Life {
     fn epilog(&mut self, job: usize) {
         let gpus = self.oracle.jobs[job].gpus.clone();
         self.run(format!("epilog {job}"), &gpus, true, |node| {
-            node.release(&Leavers::Job(&identity(job)))
+            node.release(&Leavers::Job { job: &identity(job), ended: &[] })
         });
     }
 

@@ -1,20 +1,27 @@
-//! Asks the controller which jobs are over. Only an operator's command does, and never a hook.
+//! Asks the controller which jobs are no longer on this node.
 
 use std::path::Path;
 use std::time::Duration;
 
 use nix::unistd::geteuid;
 
+use super::hostlist::Hostlist;
 use crate::config::Slurm as Settings;
-use crate::job::JobId;
+use crate::job::JobOnNode;
 use crate::program::{Program, ProgramError};
 use crate::spool::Holder;
 use crate::worker::Deadline;
 use crate::{parallel, patience};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
-/// Not COMPLETING, whose epilog is still to come, nor PENDING, which may start at any moment.
-const FINAL_STATES: [&str; 9] = [
+/// The states of a job that has no node. A job that has had a prolog is pending again only after a
+/// requeue.
+const STATES_WITHOUT_NODES: [&str; 14] = [
+    "PENDING",
+    "REQUEUED",
+    "REQUEUE_FED",
+    "REQUEUE_HOLD",
+    "SPECIAL_EXIT",
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -26,47 +33,53 @@ const FINAL_STATES: [&str; 9] = [
     "TIMEOUT",
 ];
 
-/// Those of `holders` that the controller says are over. No answer proves nothing.
+/// Those of `holders` whose jobs the controller reports as ended.
 pub fn gone(
     holders: impl Iterator<Item = Holder>,
     settings: &Settings,
     deadline: Deadline,
 ) -> Vec<Holder> {
+    let mut holders: Vec<Holder> = holders.collect();
+    let mut jobs: Vec<JobOnNode> = Vec::new();
+    for job in holders.iter().filter_map(Holder::on_node) {
+        jobs.extend(Some(job).filter(|job| !jobs.contains(job)));
+    }
+    let ended = ended(jobs, settings, deadline);
+    holders.retain(|holder| holder.on_node().is_some_and(|job| ended.contains(&job)));
+    holders
+}
+
+/// Those of `jobs` that are over, requeued, or running on other nodes. No answer proves nothing.
+pub fn ended(jobs: Vec<JobOnNode>, settings: &Settings, deadline: Deadline) -> Vec<JobOnNode> {
     // PrivateData makes other users' jobs look unknown to anyone but root.
     if settings.spare_controller || !geteuid().is_root() {
         return Vec::new();
     }
-    let mut holders: Vec<Holder> = holders.filter(|holder| holder.slurm_conf.is_some()).collect();
-    let mut jobs: Vec<(JobId, _)> = Vec::new();
-    for job in holders.iter().map(|holder| (holder.job.clone(), holder.slurm_conf.clone())) {
-        jobs.extend(Some(job).filter(|job| !jobs.contains(job)));
-    }
     let time = deadline.share(3, TIME_TO_ANSWER);
-    let over = parallel::map(&jobs, |job| {
-        let ((id, conf), squeue) = (job.clone(), settings.squeue.clone());
-        let ask = move || conf.is_some_and(|conf| is_over(&id, &conf, squeue.as_deref()));
-        (patience::within(time, ask) == Some(true)).then(|| job.clone())
+    let answers = parallel::map(&jobs, |job| {
+        let (job, squeue) = (job.clone(), settings.squeue.clone());
+        patience::within(time, move || has_ended(&job, squeue.as_deref()).then_some(job))
     });
-    holders.retain(|holder| over.contains(&Some((holder.job.clone(), holder.slurm_conf.clone()))));
-    holders
+    answers.into_iter().flatten().flatten().collect()
 }
 
-fn is_over(id: &JobId, slurm_conf: &Path, squeue: Option<&Path>) -> bool {
+fn has_ended(job: &JobOnNode, squeue: Option<&Path>) -> bool {
+    let id = &job.id;
     let squeue = Program {
         name: "squeue",
         setting: ("slurm.squeue", squeue),
         usual_places: vec!["/usr/bin/squeue".into(), "/usr/local/bin/squeue".into()],
         // The job's own cluster: any other would not know it.
-        variables: vec![("SLURM_CONF".into(), slurm_conf.into())],
+        variables: vec![("SLURM_CONF".into(), job.cluster.clone().into())],
         admins: Vec::new(),
     };
     // For a single id the controller sends that job alone, not its whole queue.
     let jobs = format!("--jobs={id}");
-    match squeue.ask(&["--noheader", "--all", "--states=all", "--format=%A %T", &jobs]) {
+    match squeue.ask(&["--noheader", "--all", "--states=all", "--format=%A %T %N", &jobs]) {
         Ok(listing) => {
             let own = format!("{id} ");
             let mut states = listing.lines().filter_map(|line| line.strip_prefix(&own)).peekable();
-            states.peek().is_some() && states.all(|state| FINAL_STATES.contains(&state.trim()))
+            states.peek().is_some() && states.all(|state| is_off_node(job, state))
         }
         Err(ProgramError::Failed { said, .. }) if said.contains("Invalid job id specified") => true,
         Err(error) => {
@@ -74,4 +87,14 @@ fn is_over(id: &JobId, slurm_conf: &Path, squeue: Option<&Path>) -> bool {
             false
         }
     }
+}
+
+/// `state_and_nodes` is such as `RUNNING gpu[01-04]`. A COMPLETING job lists the nodes whose epilogs
+/// are still to end.
+fn is_off_node(job: &JobOnNode, state_and_nodes: &str) -> bool {
+    let (state, nodes) = state_and_nodes.split_once(' ').unwrap_or((state_and_nodes, ""));
+    let is_elsewhere = |node: &str| {
+        !nodes.trim().is_empty() && Hostlist::parse(nodes).is_ok_and(|nodes| !nodes.contains(node))
+    };
+    STATES_WITHOUT_NODES.contains(&state) || job.node_name.as_deref().is_some_and(is_elsewhere)
 }

@@ -15,6 +15,18 @@ use crate::scheduler::numbering::{NumberingError, check_indexes};
 use crate::scheduler::{Claim, Gpus};
 use crate::text;
 
+/// Every variable of a hook that has a say in which cards are the job's.
+pub const VARIABLES: [&str; 9] = [
+    "SLURM_CONF",
+    "SLURM_CLUSTER_NAME",
+    "SLURMD_NODENAME",
+    "SLURM_JOB_GPUS",
+    "SLURM_JOB_START_TIME",
+    "SLURM_JOB_SLUID",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+    "ROCR_VISIBLE_DEVICES",
+];
 const REMEDY: &str = "list the cards by PCI id or UUID in slurm.gpu_order";
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +54,17 @@ pub enum LayoutError {
         "gres.conf's order differs from AutoDetect's, and nothing shows which slurmd follows; {REMEDY}"
     )]
     TwoOrders,
+}
+
+impl LayoutError {
+    /// Whether the cause is trouble in the hardware or the driver.
+    pub fn is_fault(&self) -> bool {
+        match self {
+            Self::Gpu(_) => true,
+            Self::Numbering(error) => error.is_fault(),
+            _ => false,
+        }
+    }
 }
 
 /// One of the job's GPUs, as the environment has it.

@@ -1,4 +1,4 @@
-//! Slurm, which says everything through a hook's environment. The controller is never asked.
+//! Slurm, which says everything through a hook's environment.
 
 mod autodetect;
 mod conf_file;
@@ -10,6 +10,7 @@ mod gres;
 mod hostlist;
 pub mod inspect;
 mod layout;
+mod live_jobs;
 pub mod task;
 
 pub use layout::LayoutError;
@@ -18,10 +19,10 @@ use super::{Claim, Kind, Scheduler, SchedulerError, Stage};
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::gpu::Inventory;
-use crate::job::Job;
-
+use crate::job::{Job, JobOnNode, Run};
 use crate::report::Outcome;
 use crate::request::{Key, Source, Syntax};
+use crate::worker::Deadline;
 
 /// Where requests arrive, strongest first, and what users know each place as.
 const REQUESTS: [(&str, &str, Syntax); 6] = [
@@ -52,6 +53,22 @@ impl Context {
     }
 }
 
+/// The run that a hook or a task belongs to. Slurm gives the start time from 23.02 on, and the
+/// SLUID from 25.11 on.
+pub fn run_of(environment: &Environment) -> Run {
+    // A SLUID is an `s` and a number in Crockford's base 32. A requeue gives a higher one.
+    let number = |sluid: String| {
+        sluid.strip_prefix('s')?.chars().try_fold(0u64, |number, digit| {
+            let digit = "0123456789ABCDEFGHJKMNPQRSTVWXYZ".find(digit)?;
+            number.checked_mul(32)?.checked_add(digit as u64)
+        })
+    };
+    Run {
+        started: environment.text("SLURM_JOB_START_TIME").and_then(|time| time.parse().ok()),
+        serial: environment.text("SLURM_JOB_SLUID").and_then(number),
+    }
+}
+
 pub struct Slurm<'a> {
     pub environment: &'a Environment,
 }
@@ -65,6 +82,8 @@ impl Scheduler for Slurm<'_> {
             SchedulerError::Usage("SLURM_JOB_ID is not set: this is not a Slurm hook".to_owned())
         })?;
         Ok(Job {
+            run: run_of(environment),
+            node_name: environment.text("SLURMD_NODENAME"),
             leader: environment.text("SLURM_HET_JOB_ID").and_then(|id| id.parse().ok()),
             user: environment.text("SLURM_JOB_USER"),
             uid: environment.number("SLURM_JOB_UID"),
@@ -80,11 +99,29 @@ impl Scheduler for Slurm<'_> {
     }
 
     fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
+        let requests = self.known_requests(config).unwrap_or_default();
+        Ok(Claim { requests, ..layout::claim(self.environment, &config.slurm.gpu_order, node)? })
+    }
+
+    fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {
         let source = |(variable, name, syntax)| {
             Some(Source::new(name, syntax, self.environment.text(variable)?))
         };
-        let requests = REQUESTS.into_iter().filter_map(source).collect();
-        Ok(Claim { requests, ..layout::claim(self.environment, &config.slurm.gpu_order, node)? })
+        Some(REQUESTS.into_iter().filter_map(source).collect())
+    }
+
+    fn claim_variables(&self) -> Vec<(String, String)> {
+        let with_value = |name: &str| Some((name.to_owned(), self.environment.text(name)?));
+        layout::VARIABLES.into_iter().filter_map(with_value).collect()
+    }
+
+    fn ended_jobs(
+        &self,
+        jobs: Vec<JobOnNode>,
+        config: &Config,
+        deadline: Deadline,
+    ) -> Vec<JobOnNode> {
+        controller::ended(live_jobs::worth_asking_about(jobs), &config.slurm, deadline)
     }
 
     fn needs_notes(&self) -> bool {

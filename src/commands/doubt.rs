@@ -1,0 +1,57 @@
+//! What a hook does when it cannot work out the job's GPUs or the site's policy.
+//!
+//! Doubt is no fault of the node. Nothing changes, a job that asked for something is refused, and
+//! any other job runs.
+
+use crate::config::{Config, OnFault};
+use crate::job::Job;
+use crate::report::{Event, Report};
+use crate::request::{Request, Source};
+use crate::scheduler::Scheduler;
+use crate::site::Site;
+use crate::spool::Doubt;
+
+/// What follows for the node.
+pub fn event(cause: &str, config: &Config) -> Event {
+    match config.on_doubt {
+        OnFault::Fail => Event::fault(cause),
+        OnFault::Continue => Event::Doubt(cause.to_owned()),
+    }
+}
+
+/// What follows for the job. `requests` is `None` if it is unknown what the job asked for.
+pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Config) -> Vec<Event> {
+    if config.on_doubt == OnFault::Fail {
+        return Vec::new();
+    }
+    let notices = match requests.map(Request::read) {
+        Some(Ok(request)) if request.is_empty() => request.notices,
+        Some(_) => return vec![Event::refusal(cause)],
+        None => {
+            vec![format!("any GPUs of this job are left as they are, whatever it asked: {cause}")]
+        }
+    };
+    // The name service is not asked, so the default of any group counts.
+    let rules = config.policy.rules_for(job, &config.policy.groups());
+    let may_miss_default = rules.has_default() || config.policy_doubt().is_some();
+    let missed = (may_miss_default && requests.is_some()).then(|| {
+        format!("this job's GPUs are left as they are, without any site default: {cause}")
+    });
+    notices.into_iter().chain(missed).map(Event::Notice).collect()
+}
+
+/// Keeps the run's doubt for `check`, or drops an earlier one that the run has disproved.
+pub fn record(report: &Report, scheduler: &dyn Scheduler, has_job: bool, site: &Site) {
+    let _ = if let Some(cause) = report.doubt() {
+        // `check` runs outside the job's cgroup, where it would not meet the same doubt.
+        let can_repeat = has_job && !site.is_confined();
+        let variables = if can_repeat { scheduler.claim_variables() } else { Vec::new() };
+        site.spool.store_doubt(Some(&Doubt { cause: cause.to_owned(), variables }))
+    } else if !report.changes().is_empty()
+        && site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty())
+    {
+        site.spool.store_doubt(None)
+    } else {
+        Ok(())
+    };
+}

@@ -1,0 +1,34 @@
+//! The note in which a Slurm prolog leaves its words for the task prolog.
+
+use crate::job::Job;
+use crate::report::{Event, Report};
+use crate::setting::State;
+use crate::site::Site;
+use crate::spool::Tidings;
+
+/// A job with NVIDIA GPUs is left with a record or a note, even an empty note. So its task prolog
+/// can tell when no prolog has run.
+pub fn leave(report: &mut Report, job: &Job, site: &Site) {
+    let mut notices: Vec<String> = report.notices().map(str::to_owned).collect();
+    // Read only under `on_fault = "continue"`: otherwise the job does not start.
+    notices.extend(report.first_fault().map(|fault| {
+        format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
+    }));
+    let refusal = report.refusal().map(str::to_owned);
+    let tidings = Tidings { refusal, notices, prepared_gpus: report.partial_view().cloned() };
+    let (is_refusal, is_empty) = (tidings.refusal.is_some(), tidings.is_empty());
+    let has_record = report.changes().iter().any(|change| change.after != State::default());
+    let stored = match is_empty && (has_record || !site.may_be_nvidia()) {
+        true => site.spool.remove_own_note(job),
+        false => site.spool.leave_note(job, tidings),
+    };
+    match stored {
+        _ if is_empty => {}
+        Err(error) if is_refusal => report.fail(error),
+        Err(error) => report.events.push(Event::Remark(error.to_string())),
+        Ok(()) => report.events.extend(site.closed_to_users().map(|path| {
+            let path = path.display();
+            Event::Remark(format!("users cannot read {path}, so this may not reach the job"))
+        })),
+    }
+}

@@ -1,0 +1,89 @@
+//! The configuration that applies while the file has a mistake.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use toml::de::DeTable;
+
+use super::{Config, ConfigError, Leftovers, OnFault};
+
+/// The keys that are taken from a file with a mistake. They say where the spool and the driver
+/// are and how a hook ends, so that an epilog can still restore. None of them is policy.
+const ESSENTIAL_KEYS: [&str; 7] = [
+    "spool_dir",
+    "nvml_library",
+    "syslog_socket",
+    "history_file",
+    "timeout_seconds",
+    "on_fault",
+    "on_doubt",
+];
+
+#[derive(Debug)]
+pub struct Mistake {
+    pub cause: String,
+    /// The last good configuration is in force. Without it the site's policy is unknown.
+    pub has_last_good: bool,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let effect = match self.has_last_good {
+            true => "the last good configuration applies until this is mended",
+            false => "no job's GPUs are changed until this is mended",
+        };
+        write!(formatter, "{}; {effect}", self.cause)
+    }
+}
+
+impl Config {
+    /// What to use in place of `text`, which has `error`. `last_good` is given the essential keys,
+    /// which say where the spool is, and returns the configuration that is kept there.
+    pub fn stand_in(
+        text: &str,
+        error: &ConfigError,
+        last_good: impl FnOnce(&Self) -> Option<Self>,
+    ) -> Self {
+        let essentials = essential_keys(text);
+        let last_good = last_good(&essentials);
+        let has_last_good = last_good.is_some();
+        let fails = essentials.on_doubt == OnFault::Fail;
+        let mut config = last_good.unwrap_or(essentials);
+        config.mistake = Some(Mistake { cause: error.to_string(), has_last_good });
+        if fails {
+            config.on_doubt = OnFault::Fail;
+        }
+        // The edit that went wrong may have been meant to exempt a process.
+        if config.leftovers == Leftovers::Kill {
+            config.leftovers = Leftovers::Warn;
+        }
+        config
+    }
+
+    /// The mistake in the file, if the site wants it to be a fault.
+    pub fn fatal_mistake(&self) -> Option<&str> {
+        let mistake = self.mistake.as_ref().filter(|_| self.on_doubt == OnFault::Fail)?;
+        Some(&mistake.cause)
+    }
+
+    /// The mistake in the file, if it leaves no policy to go by.
+    pub fn policy_doubt(&self) -> Option<&str> {
+        let mistake = self.mistake.as_ref().filter(|mistake| !mistake.has_last_good);
+        self.fatal_mistake().or(mistake.map(|mistake| mistake.cause.as_str()))
+    }
+}
+
+/// Each essential key whose own value is good, and the defaults for the rest.
+fn essential_keys(text: &str) -> Config {
+    let (file, _errors) = DeTable::parse_recoverable(text);
+    let only = |keys: &[&str]| {
+        let mut table = file.clone();
+        let is_wanted = |key: &str| keys.contains(&key);
+        let entries = std::mem::take(table.get_mut()).into_iter();
+        table.get_mut().extend(entries.filter(|(key, _)| is_wanted(key.get_ref())));
+        Config::deserialize(table.into_deserializer()).ok()
+    };
+    let good: Vec<&str> = ESSENTIAL_KEYS.into_iter().filter(|key| only(&[key]).is_some()).collect();
+    only(&good).unwrap_or_default()
+}

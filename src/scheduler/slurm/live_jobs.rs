@@ -1,0 +1,35 @@
+//! Which jobs slurmd shows to be running on this node, with no word from the controller.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::inspect::SlurmConf;
+use crate::job::JobOnNode;
+
+/// Jobs that start together on one GPU have no steps yet. This keeps each of their hooks from
+/// asking the controller about all of the others.
+const MOST_QUESTIONS: usize = 3;
+
+/// The first few of `jobs` that have no step on this node. Such a job may be over, but it may also
+/// be in its prolog or between two steps, so only the controller can tell.
+pub fn worth_asking_about(mut jobs: Vec<JobOnNode>) -> Vec<JobOnNode> {
+    let Some(first) = jobs.first().cloned() else { return jobs };
+    let Some(files) = files_in_slurmds_spool(&first) else { return Vec::new() };
+    jobs.retain(|job| {
+        // Each slurmstepd listens on a socket called NODE_JOB.STEP.
+        let part_of_socket = format!("_{}.", job.id);
+        job.cluster == first.cluster && !files.iter().any(|name| name.contains(&part_of_socket))
+    });
+    jobs.truncate(MOST_QUESTIONS);
+    jobs
+}
+
+fn files_in_slurmds_spool(job: &JobOnNode) -> Option<Vec<String>> {
+    let conf = SlurmConf::read(&job.cluster).ok()?;
+    let host = nix::unistd::gethostname().ok()?.into_string().ok()?;
+    let folder = conf.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
+    let folder = folder.replace("%n", job.node_name.as_deref()?);
+    let folder = PathBuf::from(folder.replace("%h", host.split('.').next()?));
+    let files = fs::read_dir(folder).ok()?.flatten();
+    Some(files.map(|file| file.file_name().to_string_lossy().into_owned()).collect())
+}

@@ -1,0 +1,36 @@
+//! The last doubt that a hook had about a job's GPUs, kept so that `check` can warn of it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, store};
+use crate::files;
+
+const DOUBTS: &str = "doubts";
+
+#[derive(Serialize, Deserialize)]
+pub struct Doubt {
+    pub cause: String,
+    /// The hook's variables, with which the doubt can be tested again. Without them the doubt lasts
+    /// until a prolog works out a job's GPUs.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Spool {
+    pub fn doubt(&self) -> Option<Doubt> {
+        let path = self.doubt_path();
+        self.trusted.has(&path).ok().filter(|exists| *exists)?;
+        serde_json::from_slice(&files::read(&path, LARGEST_FILE).ok()?).ok()
+    }
+
+    /// Replaces the doubt, or with `None` removes it.
+    pub fn store_doubt(&self, doubt: Option<&Doubt>) -> Result<(), SpoolError> {
+        self.subfolder(DOUBTS, PUBLIC)?;
+        store(&self.doubt_path(), doubt)
+    }
+
+    fn doubt_path(&self) -> PathBuf {
+        self.folder.join(DOUBTS).join("last.json")
+    }
+}

@@ -1,0 +1,35 @@
+//! A copy of the last configuration that a hook found to be good.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, cannot};
+use crate::files;
+
+const CONFIGURATIONS: &str = "configurations";
+
+impl Spool {
+    /// The text that the file at `source` had when it was last good.
+    pub fn last_good_config(&self, source: &Path) -> Option<String> {
+        let path = self.copy_of(source);
+        self.trusted.has(&path).ok().filter(|exists| *exists)?;
+        String::from_utf8(files::read(&path, LARGEST_FILE).ok()?).ok()
+    }
+
+    pub fn keep_good_config(&self, source: &Path, text: &str) -> Result<(), SpoolError> {
+        if self.last_good_config(source).as_deref() == Some(text) {
+            return Ok(());
+        }
+        self.subfolder(CONFIGURATIONS, PUBLIC)?;
+        // The copy is no more public than the file.
+        let mode = source.metadata().map_or(0o644, |file| file.mode() & 0o644);
+        let path = self.copy_of(source);
+        files::replace(&path, text.as_bytes(), mode).map_err(cannot("write", &path))
+    }
+
+    /// Two schedulers may share a spool and have a file each, so a copy is named after its source.
+    fn copy_of(&self, source: &Path) -> PathBuf {
+        let source = std::path::absolute(source).unwrap_or_else(|_| source.to_owned());
+        self.folder.join(CONFIGURATIONS).join(source.to_string_lossy().replace('/', "%"))
+    }
+}
