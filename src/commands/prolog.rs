@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::{doubt, neighbours, note};
 use crate::config::OnFault;
-use crate::gpu::{GpuRef, Inventory};
+use crate::gpu::{GpuError, GpuRef, Inventory};
 use crate::groups;
 use crate::job::Job;
 use crate::mps::{Daemon, PIPE_VARIABLE};
@@ -163,7 +163,15 @@ impl Prolog<'_> {
             Gpus::Named(names) => {
                 instances
                     .extend(names.iter().filter(|name| matches!(name, GpuRef::MigInstance(_))));
-                self.node.open(names, &claim.numbers)?
+                match self.node.open(names, &claim.numbers) {
+                    Err(NodeError::Gpu(error)) if self.is_misnamed(&error, claim) => {
+                        let cause = format!("the site's list of cards is out of date: {error}");
+                        self.send(doubt::event(&cause, self.node.config));
+                        self.tell_job(&cause, Some(&claim.requests));
+                        return Ok(());
+                    }
+                    chosen => chosen?,
+                }
             }
             Gpus::AnyFree { count, among } => self.node.allocate(self.job, *count, among)?,
         };
@@ -200,6 +208,15 @@ impl Prolog<'_> {
             ended: &ended,
         };
         Ok(self.node.hold(self.job, &terms, chosen)?)
+    }
+
+    /// A listed card is not missing if the node has as many cards as the list. It was replaced.
+    fn is_misnamed(&self, error: &GpuError, claim: &Claim) -> bool {
+        let machine = self.node.machine;
+        let has_all = |listed: usize| {
+            machine.gpu_count().is_ok_and(|count| count >= listed.max(machine.gpus_in_kernel()))
+        };
+        error.is_unknown_name() && claim.listed_cards.is_some_and(has_all)
     }
 
     fn daemon(

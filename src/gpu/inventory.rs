@@ -16,6 +16,10 @@ pub trait Inventory {
     /// Their minor numbers in ascending order, if it is plain without opening any that the GPUs
     /// are all of one model, and whole.
     fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError>;
+    /// How many the kernel has, even those that a device cgroup hides. 0 if it does not say.
+    fn gpus_in_kernel(&self) -> usize;
+    /// The minor number of the GPU at an NVML index.
+    fn minor_at(&self, index: u32) -> Result<Option<u32>, GpuError>;
     /// How many NVML counts.
     fn gpu_count(&self) -> Result<usize, GpuError>;
     /// Every GPU, in NVML's order. It wakes them all.
@@ -54,6 +58,14 @@ impl Inventory for Machine {
         let mut minors: Vec<u32> = cards.iter().map(|card| card.minor).collect();
         minors.sort_unstable();
         Ok((are_alike && !cards.is_empty() && cards.len() == self.gpu_count()?).then_some(minors))
+    }
+
+    fn gpus_in_kernel(&self) -> usize {
+        self.hardware.gpus_in_kernel()
+    }
+
+    fn minor_at(&self, index: u32) -> Result<Option<u32>, GpuError> {
+        Ok(self.at(index)?.minor)
     }
 
     fn gpu_count(&self) -> Result<usize, GpuError> {

@@ -22,6 +22,11 @@ pub enum GpuError {
 }
 
 impl GpuError {
+    /// The driver works, and no one GPU has this name.
+    pub fn is_unknown_name(&self) -> bool {
+        matches!(self, Self::Open { cause: DriverError::NotFound, .. } | Self::Ambiguous(_))
+    }
+
     /// Some drivers leave a GPU that a device cgroup hides out of their count, and others answer so.
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Open { cause: DriverError::NoPermission, .. })

@@ -112,6 +112,8 @@ pub struct Claim {
     pub mode_is_preset: bool,
     /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.
     pub partial_view: Option<Vec<u32>>,
+    /// If the names come from a list of the node's cards that the site wrote, how long that is.
+    pub listed_cards: Option<usize>,
 }
 
 #[derive(Default)]

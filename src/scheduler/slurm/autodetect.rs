@@ -35,6 +35,30 @@ impl Unit {
         }
     }
 
+    /// Some releases work out an instance's memory for themselves, and call NVML's `3g.40gb`
+    /// `3g.39gb`. No two profiles of a card are that close, so the configuration's figure is taken.
+    fn round_memory(&mut self, entries: &[Entry]) {
+        let Some((start, rest)) = self.kind.rsplit_once("g.") else { return };
+        let Some((Ok(gigabytes), end)) =
+            rest.split_once("gb").map(|(size, end)| (size.parse::<i64>(), end))
+        else {
+            return;
+        };
+        let slices = start.rsplit('_').next().unwrap_or(start);
+        let is_configured = |size: &i64| {
+            let profile = format!("{slices}g.{size}gb");
+            entries
+                .iter()
+                .filter_map(|entry| entry.kind.as_ref())
+                .any(|kind| kind.contains(&profile))
+        };
+        if let Some(size) =
+            [0, -1, 1, -2, 2].map(|error| gigabytes + error).into_iter().find(is_configured)
+        {
+            self.kind = format!("{start}g.{size}gb{end}");
+        }
+    }
+
     fn fits(&self, entry: &Entry) -> bool {
         entry.kind.as_ref().is_none_or(|kind| *kind == self.kind)
             && entry.device.as_ref().is_none_or(|device| *device == self.device())
@@ -47,10 +71,16 @@ pub struct Detected {
     pub is_complete: bool,
 }
 
+/// How many things slurmd could hand out.
+pub fn count_units(cards: &[&Card]) -> usize {
+    cards.iter().map(|card| card.mig_instances.len().max(1)).sum()
+}
+
 /// `cards` are in NVML's order. Without entries, all of them count. `None` if an entry finds no
 /// card: the node is then not as slurmd saw it.
 pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Detected> {
     let mut units = units(cards, ranking);
+    units.iter_mut().filter(|unit| unit.is_instance).for_each(|unit| unit.round_memory(entries));
     shorten_kinds(&mut units, entries);
     units.sort_by_key(|unit| unit.minor);
 

@@ -75,7 +75,7 @@ impl Reader<'_> {
     pub fn read(
         &self,
         path: &Path,
-        is_wanted: fn(&str) -> bool,
+        is_wanted: &dyn Fn(&str) -> bool,
         mut visit: impl FnMut(&Line) -> Result<(), Mistake>,
     ) -> Result<(), ConfError> {
         self.read_nested(path, 0, &mut |text| {
@@ -109,6 +109,10 @@ impl Reader<'_> {
         }
         Ok(())
     }
+}
+
+pub fn starts_with_key(text: &str, key: &str) -> bool {
+    text.split('=').next().is_some_and(|first| first.trim().eq_ignore_ascii_case(key))
 }
 
 /// Drops comments, joins lines that end in a backslash, and numbers each by where it starts.

@@ -5,90 +5,172 @@ use super::gres::{AutoDetect, Device, Entry, NodeGres};
 use super::layout::{Granted, LayoutError, pick};
 use crate::environment::Environment;
 use crate::gpu::{Card, GpuError, GpuRef, Inventory};
-use crate::scheduler::numbering::within_cgroup;
+use crate::scheduler::numbering::{reachable, within_cgroup};
 
-/// The cards at `positions` in that list.
-pub fn from_gres(
-    gres: NodeGres,
-    granted: &[Granted],
-    positions: &[u32],
-    environment: &Environment,
-    node: &dyn Inventory,
-) -> Result<Vec<GpuRef>, LayoutError> {
-    // 23.02 added this variable, and 23.02.7 moved MIG instances to the end.
-    let before_23_02 = !environment.has("SLURM_JOB_START_TIME");
-    let ranking = match gres.autodetect {
-        AutoDetect::OtherVendor => return Ok(Vec::new()),
-        AutoDetect::Off => return name_devices(&gres.files(), positions),
-        AutoDetect::Nvidia => Ranking::None,
-        AutoDetect::Nvml if before_23_02 => Ranking::NvmlWithMigAmong,
-        AutoDetect::Nvml => Ranking::Nvml,
-    };
-    // One AutoDetect line often serves a whole cluster, other vendors' nodes included.
-    let is_other_vendors = |entry: &Entry| entry.device == Some(Device::OtherVendor);
-    if (!gres.entries.is_empty() && gres.entries.iter().all(is_other_vendors))
-        || !node.is_nvidia()?
-    {
-        return Ok(Vec::new());
-    }
+/// Under WSL this one file stands for every GPU.
+const WSL_DEVICE: &str = "/dev/dxg";
 
-    // A slurmd built without NVML, as Debian's is, shrugs at AutoDetect and keeps gres.conf's
-    // order. That shows in the variables, unless Flags choose them: only a GPU that was not
-    // detected gets every vendor's.
-    let may_be_undetected = gres.has_flags || environment.has("ROCR_VISIBLE_DEVICES");
-    let files = Some(gres.files()).filter(|files| {
-        may_be_undetected && !files.is_empty() && files.len() == gres.entries.len()
-    });
-    if let Some(minors) = node.identical_gpus()?.filter(|_| !node.is_confined())
-        && is_whole_list(&gres.entries, minors.len())
-        && !(files.is_some() && gres.has_flags)
-    {
-        let in_file_order = || minors.iter().map(|&minor| Device::Whole { minor }).collect();
-        return match files.or_else(|| (ranking == Ranking::None).then(in_file_order)) {
-            Some(devices) => name_devices(&devices, positions),
-            None => pick(
-                &Vec::from_iter((0..).map(GpuRef::Index).take(minors.len())),
-                positions,
-                "gres.conf",
-            ),
-        };
-    }
+/// The question of which cards are at `positions` in slurmd's list.
+pub struct Lookup<'a> {
+    pub gres: NodeGres,
+    pub granted: &'a [Granted],
+    /// Those of `granted` that came without a UUID.
+    pub positions: &'a [u32],
+    /// The node has shards, which come without a UUID even where they are on a MIG instance.
+    pub is_shared: bool,
+    pub environment: &'a Environment,
+    pub node: &'a dyn Inventory,
+}
 
-    let survey = node.survey()?;
-    if node.is_confined() || survey.iter().any(|card| card.as_ref().is_err_and(GpuError::is_denial))
-    {
-        return Ok(within_cgroup(&survey, positions.len())?);
-    }
-    if node.has_uncounted_gpu()? {
-        return Err(LayoutError::Changed);
-    }
-
-    let cards: Option<Vec<&Card>> = survey.iter().map(|card| card.as_ref().ok()).collect();
-    let Some(cards) = cards else {
-        return match files {
-            Some(_) if gres.has_flags => Err(LayoutError::Changed),
-            Some(files) => name_devices(&files, positions),
-            None => despite_lost_gpu(&survey, &gres.entries, ranking, positions),
-        };
-    };
-    let detected = autodetect::list(&gres.entries, &cards, ranking).ok_or(LayoutError::Changed)?;
-    let devices = match files {
-        Some(files) if detected.is_complete && !gres.has_flags => {
-            return name_devices(&files, positions);
+impl Lookup<'_> {
+    pub fn cards(&self) -> Result<Vec<GpuRef>, LayoutError> {
+        let (entries, node) = (&self.gres.entries, self.node);
+        let is_other_vendors = |entry: &Entry| entry.device == Some(Device::OtherVendor);
+        // One AutoDetect line often serves a whole cluster, other vendors' nodes included.
+        if !entries.is_empty() && entries.iter().all(is_other_vendors) {
+            return Ok(Vec::new());
         }
-        Some(files) if files != detected.devices => return Err(LayoutError::TwoOrders),
-        _ => detected.devices,
-    };
-    // Slurm names every MIG instance, so where it names any GPU the list can be checked.
-    let disagrees = |gpu: &Granted| {
-        let is_instance =
-            matches!(devices.get(gpu.position as usize), Some(Device::MigInstance { .. }));
-        is_instance != matches!(gpu.name, Some(GpuRef::MigInstance(_)))
-    };
-    if environment.has("CUDA_VISIBLE_DEVICES") && granted.iter().any(disagrees) {
-        return Err(LayoutError::Changed);
+        if self.gres.files() == [Device::Unknown(WSL_DEVICE.to_owned())]
+            && node.is_nvidia()?
+            && node.gpu_count()? == 1
+        {
+            return pick(&[GpuRef::Index(0)], self.positions, "gres.conf");
+        }
+        // 23.02 added this variable, and 23.02.7 moved MIG instances to the end.
+        let by_nvml = match self.environment.has("SLURM_JOB_START_TIME") {
+            true => Ranking::Nvml,
+            false => Ranking::NvmlWithMigAmong,
+        };
+        let cards = match self.gres.autodetect {
+            AutoDetect::OtherVendor => Ok(Vec::new()),
+            AutoDetect::Off => return self.in_files(&self.gres.files()),
+            _ if !node.is_nvidia()? => Ok(Vec::new()),
+            AutoDetect::Nvidia => self.detected(Ranking::None),
+            AutoDetect::Nvml => self.detected(by_nvml),
+            AutoDetect::Full => self.detected_either_way(by_nvml),
+        };
+        match cards {
+            // With no count in the files, the job's own number shows how many slurmd found.
+            Err(LayoutError::Beyond { position, known, .. }) if entries.is_empty() => {
+                Err(LayoutError::TooFew { found: known, counted: position as usize + 1 })
+            }
+            cards => cards,
+        }
     }
-    name_devices(&devices, positions)
+
+    /// The cards of a slurmd that goes by the files in gres.conf.
+    fn in_files(&self, files: &[Device]) -> Result<Vec<GpuRef>, LayoutError> {
+        if self.gres.lacks_type_order {
+            return Err(LayoutError::NoTypeOrder);
+        }
+        name_devices(files, self.positions)
+    }
+
+    /// Nothing shows which plugin `AutoDetect=full` has used, so the two must give the same cards.
+    fn detected_either_way(&self, by_nvml: Ranking) -> Result<Vec<GpuRef>, LayoutError> {
+        let with_nvml = self.detected(by_nvml)?;
+        let without = match self.detected(Ranking::None) {
+            // The configuration has MIG instances, which only NVML can have found.
+            Err(LayoutError::Changed) => return Ok(with_nvml),
+            cards => cards?,
+        };
+        let by_minor = |name: &GpuRef| match name {
+            GpuRef::Index(index) => Ok(self.node.minor_at(*index)?.map(GpuRef::Minor)),
+            name => Ok(Some(name.clone())),
+        };
+        let cards: Result<Option<Vec<GpuRef>>, GpuError> = with_nvml.iter().map(by_minor).collect();
+        cards?.filter(|cards| *cards == without).ok_or(LayoutError::TwoPlugins)
+    }
+
+    fn detected(&self, ranking: Ranking) -> Result<Vec<GpuRef>, LayoutError> {
+        let (entries, positions, node) = (&self.gres.entries, self.positions, self.node);
+        // A slurmd built without NVML, as Debian's is, ignores AutoDetect and keeps gres.conf's
+        // order. Only such a slurmd sets every vendor's variable. That sign is missing where Flags
+        // choose the variables, and for a job of Slurm's own `mps`.
+        let has_no_sign =
+            self.gres.has_flags || self.environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+        let may_be_undetected = has_no_sign || self.environment.has("ROCR_VISIBLE_DEVICES");
+        let files = Some(self.gres.files())
+            .filter(|files| may_be_undetected && !files.is_empty() && files.len() == entries.len());
+
+        if let Some(minors) = node.identical_gpus()?.filter(|_| !node.is_confined())
+            && is_whole_list(entries, minors.len())
+            && !(files.is_some() && has_no_sign)
+        {
+            let by_file: Vec<Device> =
+                minors.iter().map(|&minor| Device::Whole { minor }).collect();
+            let by_index = Vec::from_iter((0..).map(GpuRef::Index).take(minors.len()));
+            return match files {
+                Some(files) => self.in_files(&files),
+                None if ranking == Ranking::None => name_devices(&by_file, positions),
+                None => pick(&by_index, positions, "gres.conf"),
+            };
+        }
+
+        let survey = node.survey()?;
+        let has_denial = survey.iter().any(|card| card.as_ref().is_err_and(GpuError::is_denial));
+        if node.is_confined() || has_denial {
+            return self.inside_cgroup(&survey, has_denial);
+        }
+        if let uncounted @ 1.. = node.gpus_in_kernel().saturating_sub(survey.len()) {
+            return Err(LayoutError::TooFew {
+                found: survey.len(),
+                counted: survey.len() + uncounted,
+            });
+        }
+        let cards = match (reachable(&survey), files.as_ref().filter(|_| !has_no_sign)) {
+            (Ok(cards), _) => cards,
+            (Err(_), Some(files)) => return self.in_files(files),
+            (Err(_), None) if files.is_none() && keeps_indexes(&survey, entries, ranking) => {
+                return Ok(positions.iter().copied().map(GpuRef::Index).collect());
+            }
+            (Err(lost), None) => return Err(lost.into()),
+        };
+        let Some(detected) = autodetect::list(entries, &cards, ranking) else {
+            let (found, counted) = (autodetect::count_units(&cards), entries.len());
+            return Err(if found < counted {
+                LayoutError::TooFew { found, counted }
+            } else {
+                LayoutError::Changed
+            });
+        };
+        let names = name_devices(&detected.devices, positions)?;
+        match files.map(|files| self.in_files(&files)).transpose()? {
+            Some(in_files) if detected.is_complete && !has_no_sign => Ok(in_files),
+            Some(in_files) if in_files != names => Err(LayoutError::TwoOrders),
+            _ if self.contradicts_slurms_names(&detected.devices) => Err(LayoutError::Changed),
+            _ => Ok(names),
+        }
+    }
+
+    fn inside_cgroup(
+        &self,
+        survey: &[Result<Card, GpuError>],
+        has_denial: bool,
+    ) -> Result<Vec<GpuRef>, LayoutError> {
+        // A hook hears of only one type of the job's GPUs. But if Slurm manages every card of the
+        // node, all that the cgroup lets through are the job's.
+        let on_node = self.node.gpus_in_kernel().max(if has_denial { survey.len() } else { 0 });
+        let is_all_managed = on_node > 0
+            && on_node == self.gres.entries.len()
+            && is_whole_list(&self.gres.entries, on_node);
+        let count = match self.gres.has_types && is_all_managed {
+            true => reachable(survey)?.len().max(self.positions.len()),
+            false => self.positions.len(),
+        };
+        Ok(within_cgroup(survey, count)?)
+    }
+
+    /// Slurm gives the UUID of each MIG instance, so those show whether the list is right.
+    fn contradicts_slurms_names(&self, devices: &[Device]) -> bool {
+        let contradicts = |gpu: &Granted| {
+            let is_instance =
+                matches!(devices.get(gpu.position as usize), Some(Device::MigInstance { .. }));
+            let is_shard = self.is_shared && gpu.name.is_none();
+            !is_shard && is_instance != matches!(gpu.name, Some(GpuRef::MigInstance(_)))
+        };
+        self.environment.has("CUDA_VISIBLE_DEVICES") && self.granted.iter().any(contradicts)
+    }
 }
 
 fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, LayoutError> {
@@ -108,17 +190,9 @@ fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, La
 
 /// A lost GPU has no name or minor number to match, but keeps its index. That is enough if
 /// slurmd's list is simply all of NVML's.
-fn despite_lost_gpu(
-    survey: &[Result<Card, GpuError>],
-    entries: &[Entry],
-    ranking: Ranking,
-    positions: &[u32],
-) -> Result<Vec<GpuRef>, LayoutError> {
+fn keeps_indexes(survey: &[Result<Card, GpuError>], entries: &[Entry], ranking: Ranking) -> bool {
     let has_mig = survey.iter().flatten().any(|card| !card.mig_instances.is_empty());
-    if ranking == Ranking::None || has_mig || !is_whole_list(entries, survey.len()) {
-        return Err(LayoutError::Changed);
-    }
-    Ok(positions.iter().copied().map(GpuRef::Index).collect())
+    ranking != Ranking::None && !has_mig && is_whole_list(entries, survey.len())
 }
 
 /// Whether the configuration takes all of so many GPUs, and none in parts.

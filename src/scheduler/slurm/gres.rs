@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::conf_file::{ConfError, Line, Mistake, Reader};
+use super::conf_file::{ConfError, Line, Mistake, Reader, starts_with_key};
 use super::hostlist::Hostlist;
 
 /// More GPUs than any node has, so that a wild count costs nothing.
@@ -39,6 +39,8 @@ pub enum AutoDetect {
     Nvml,
     /// Reads /proc, and so knows neither NVML's order nor MIG.
     Nvidia,
+    /// As `Nvml` if slurmd can use NVML, and else as `Nvidia`.
+    Full,
     OtherVendor,
 }
 
@@ -48,6 +50,9 @@ pub struct NodeGres {
     pub entries: Vec<Entry>,
     /// Some GPU's line has `Flags`, which choose the variables that hooks get.
     pub has_flags: bool,
+    pub has_types: bool,
+    /// gres.conf has several types, and the `Gres=` that orders them is not in slurm.conf.
+    pub lacks_type_order: bool,
 }
 
 /// The node's `Gres=` in slurm.conf.
@@ -71,21 +76,28 @@ pub struct Described {
 
 impl Declared {
     pub fn read(reader: &Reader, slurm_conf: &Path, node: &str) -> Result<Self, ConfError> {
-        let is_node_line =
-            |text: &str| text.get(..8).is_some_and(|key| key.eq_ignore_ascii_case("NodeName"));
-        let mut declared = Self::default();
+        let mut declared = None;
         let mut inherited = String::new();
-        reader.read(slurm_conf, is_node_line, |line| {
-            let names = line.get("NodeName").unwrap_or_default();
-            let gres = line.get("Gres").unwrap_or(&inherited).to_owned();
-            if names.eq_ignore_ascii_case("DEFAULT") {
-                inherited = gres;
-            } else if Hostlist::parse(names)?.contains(node) {
-                declared = Self::parse(&gres.to_lowercase())?;
+        let mut cluster_has_shares = false;
+        let is_wanted = |text: &str| {
+            let is_default =
+                node_names(text).is_some_and(|names| names.eq_ignore_ascii_case("DEFAULT"));
+            is_default || names_node(text, node) == Some(true) || starts_with_key(text, "GresTypes")
+        };
+        reader.read(slurm_conf, &is_wanted, |line| {
+            let gres = line.get("Gres").unwrap_or(&inherited).to_lowercase();
+            match (line.get("NodeName"), line.get("GresTypes")) {
+                (Some(names), _) if names.eq_ignore_ascii_case("DEFAULT") => inherited = gres,
+                (Some(_), _) => declared = Some(Self::parse(&gres)?),
+                (None, types) => {
+                    let types = types.unwrap_or_default().to_lowercase();
+                    cluster_has_shares = types.split(',').any(|name| SHARED.contains(&name));
+                }
             }
             Ok(())
         })?;
-        Ok(declared)
+        // A dynamic node's `Gres=` is on slurmd's command line, and may have shards too.
+        Ok(declared.unwrap_or(Self { gpus: Vec::new(), shares: cluster_has_shares }))
     }
 
     /// Reads `name[:type][:no_consume][:count],...`.
@@ -128,10 +140,15 @@ impl Described {
         let mut described = Self::default();
         reader.read(
             &reader.folder.join("gres.conf"),
-            |_| true,
+            &|text| names_node(text, node) != Some(false),
             |line| described.take(line, node),
         )?;
         Ok(described)
+    }
+
+    /// What slurmd assumes for a dynamic node without a gres.conf.
+    pub fn detecting_all() -> Self {
+        Self { common_autodetect: AutoDetect::Full, ..Self::default() }
     }
 
     pub fn has_types(&self) -> bool {
@@ -142,7 +159,7 @@ impl Described {
         let autodetect = line.get("AutoDetect").map(parse_autodetect);
         let name = line.get("Name").map(str::to_lowercase);
         match line.get("NodeName") {
-            Some(names) if !Hostlist::parse(names)?.contains(node) => return Ok(()),
+            Some(names) if !includes(names, node) => return Ok(()),
             Some(_) => self.own_autodetect = autodetect.or(self.own_autodetect),
             // Slurm ignores an AutoDetect after a Name, unless there is a NodeName.
             None if name.is_none() => {
@@ -170,6 +187,23 @@ impl Described {
     }
 }
 
+/// The list after the `NodeName=` that starts a line.
+fn node_names(text: &str) -> Option<&str> {
+    let (_, rest) = text.split_once('=').filter(|_| starts_with_key(text, "NodeName"))?;
+    Some(rest.split_whitespace().next()?.trim_matches('"'))
+}
+
+/// Whether a line that starts with `NodeName=` is this node's. Other nodes' lines are not parsed, so
+/// their mistakes do not matter here.
+fn names_node(text: &str, node: &str) -> Option<bool> {
+    node_names(text).map(|names| includes(names, node))
+}
+
+/// slurmd passes over a line whose list is malformed.
+fn includes(names: &str, node: &str) -> bool {
+    Hostlist::parse(names).is_ok_and(|names| names.contains(node))
+}
+
 /// slurmd goes through the types in slurm.conf's order, and takes for each as many of gres.conf's
 /// GPUs as slurm.conf counts. So gres.conf's own order holds only within a type.
 pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
@@ -184,7 +218,13 @@ pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
             entries.push(Entry { kind: kind.clone(), device });
         }
     }
-    NodeGres { autodetect, entries, has_flags: described.has_flags }
+    NodeGres {
+        autodetect,
+        entries,
+        has_flags: described.has_flags,
+        has_types: declared.has_types() || described.has_types(),
+        lacks_type_order: declared.gpus.is_empty() && described.has_types(),
+    }
 }
 
 impl NodeGres {
@@ -199,13 +239,18 @@ fn parse_count(count: &str) -> Result<usize, Mistake> {
     parsed.ok_or_else(|| Mistake::NotACount(count.to_owned()))
 }
 
+/// Slurm looks for each word anywhere in the value, in this order.
 fn parse_autodetect(value: &str) -> AutoDetect {
-    match value.to_lowercase().as_str() {
-        "nvml" | "full" => AutoDetect::Nvml,
-        "nvidia" => AutoDetect::Nvidia,
-        "rsmi" | "oneapi" | "nrt" => AutoDetect::OtherVendor,
-        _ => AutoDetect::Off,
-    }
+    let words = [
+        ("nvml", AutoDetect::Nvml),
+        ("rsmi", AutoDetect::OtherVendor),
+        ("oneapi", AutoDetect::OtherVendor),
+        ("nrt", AutoDetect::OtherVendor),
+        ("nvidia", AutoDetect::Nvidia),
+        ("full", AutoDetect::Full),
+    ];
+    let value = value.to_lowercase();
+    words.into_iter().find(|(word, _)| value.contains(word)).map_or(AutoDetect::Off, |(_, it)| it)
 }
 
 /// One device for each `File`, or one for all of `MultipleFiles`.
@@ -227,7 +272,7 @@ fn classify(files: &[String]) -> Device {
         |file: &String| Path::new(file).file_name()?.to_str()?.strip_prefix("nvidia")?.parse().ok();
     let minors: Vec<u32> = files.iter().filter_map(minor).collect();
     let is_other_vendors = |file: &String| {
-        ["/dev/dri/", "/dev/kfd", "/dev/accel", "/dev/neuron"]
+        ["/dev/dri/", "/dev/kfd", "/dev/accel", "/dev/neuron", "/dev/hl"]
             .iter()
             .any(|start| file.starts_with(start))
     };

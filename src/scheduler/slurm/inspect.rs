@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 pub use super::conf_file::ConfError;
 
-use super::conf_file::{Line, Mistake, Reader};
+use super::conf_file::{Line, Mistake, Reader, starts_with_key};
 use super::gres::{self, AutoDetect, Declared, Described};
 use super::hostlist::Hostlist;
 use super::{LayoutError, layout};
@@ -40,8 +40,8 @@ impl SlurmConf {
 
     fn read_settings(&mut self) -> Result<(), ConfError> {
         let mut settings = Vec::new();
-        let is_setting = |text: &str| !ENTITIES.iter().any(|key| starts_with(text, key));
-        let read = self.reader().read(&self.path, is_setting, |line| {
+        let is_setting = |text: &str| !ENTITIES.iter().any(|key| starts_with_key(text, key));
+        let read = self.reader().read(&self.path, &is_setting, |line| {
             settings.extend(line.pairs().map(|(key, value)| (key.to_owned(), value.to_owned())));
             Ok(())
         });
@@ -68,7 +68,9 @@ impl SlurmConf {
         let short = host.split('.').next().unwrap_or(host);
         let (mut named, mut hosted) = (Vec::new(), Vec::new());
         let visit = |line: &Line| -> Result<(), Mistake> {
-            let names = Hostlist::parse(line.get("NodeName").unwrap_or_default())?;
+            let Ok(names) = Hostlist::parse(line.get("NodeName").unwrap_or_default()) else {
+                return Ok(());
+            };
             named.extend([host, short].into_iter().find(|name| names.contains(name)));
             let hosts = Hostlist::parse(line.get("NodeHostname").unwrap_or_default())?;
             if hosts.contains(host) || hosts.contains(short) {
@@ -78,7 +80,7 @@ impl SlurmConf {
             }
             Ok(())
         };
-        self.reader().read(&self.path, |text| starts_with(text, "nodename"), visit)?;
+        self.reader().read(&self.path, &|text| starts_with_key(text, "nodename"), visit)?;
         Ok(named.first().map_or(hosted, |name| vec![name.to_string()]))
     }
 
@@ -93,7 +95,7 @@ impl SlurmConf {
         let merged = gres::merge(&declared, &described);
         Ok(NodeGpus {
             count: merged.entries.len(),
-            is_detected: merged.autodetect == AutoDetect::Nvml,
+            is_detected: matches!(merged.autodetect, AutoDetect::Nvml | AutoDetect::Full),
             is_shared: declared.shares || described.shares,
         })
     }
@@ -102,10 +104,6 @@ impl SlurmConf {
         let cluster = self.get("ClusterName").unwrap_or_default().to_owned();
         Reader { folder: self.folder(), cluster }
     }
-}
-
-fn starts_with(text: &str, key: &str) -> bool {
-    text.split('=').next().is_some_and(|first| first.trim().eq_ignore_ascii_case(key))
 }
 
 /// The GPUs that a prolog with this environment would take for the job's.

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use super::conf_file::{ConfError, Reader};
-use super::devices::from_gres;
+use super::devices::Lookup;
 use super::gres::{self, Declared, Described};
 use crate::config::GpuOrder;
 use crate::environment::Environment;
@@ -48,6 +48,21 @@ pub enum LayoutError {
          and restart slurmd if they have changed, or {REMEDY}"
     )]
     Changed,
+    #[error(
+        "the GPUs that answer are not those that Slurm was configured with: there are {found} of \
+         {counted}; check nvidia-smi"
+    )]
+    TooFew { found: usize, counted: usize },
+    #[error(
+        "gres.conf has several types of GPU, and slurm.conf has no Gres= for this node that orders \
+         them; {REMEDY}"
+    )]
+    NoTypeOrder,
+    #[error(
+        "AutoDetect=full numbers these cards differently with NVML and without, and nothing shows \
+         which slurmd used; write AutoDetect=nvml or nvidia, or {REMEDY}"
+    )]
+    TwoPlugins,
     #[error(transparent)]
     Numbering(#[from] NumberingError),
     #[error(
@@ -60,7 +75,7 @@ impl LayoutError {
     /// Whether the cause is trouble in the hardware or the driver.
     pub fn is_fault(&self) -> bool {
         match self {
-            Self::Gpu(_) => true,
+            Self::Gpu(_) | Self::TooFew { .. } => true,
             Self::Numbering(error) => error.is_fault(),
             _ => false,
         }
@@ -98,7 +113,6 @@ pub fn claim(
     // Of a job with GPUs of several types, the hooks are told only the last type's.
     let has_types = declared.as_ref().is_ok_and(Declared::has_types)
         || described.as_ref().is_ok_and(Described::has_types);
-    let partial_view = has_types.then(|| granted.iter().map(|gpu| gpu.position).collect());
 
     let mut gpus: Vec<GpuRef> = granted.iter().filter_map(|gpu| gpu.name.clone()).collect();
     let unnamed = granted.iter().filter(|gpu| gpu.name.is_none());
@@ -115,8 +129,16 @@ pub fn claim(
                 by_index(pick(list, &positions, "slurm.gpu_order")?, expected, node)?
             }
             GpuOrder::Auto => {
-                let gres = gres::merge(&declared?, &described?);
-                from_gres(gres, &granted, &positions, environment, node)?
+                let declared = declared?;
+                let described = match described {
+                    Err(error) if is_dynamic_node(&error, &declared, environment, node)? => {
+                        Described::detecting_all()
+                    }
+                    described => described?,
+                };
+                let gres = gres::merge(&declared, &described);
+                let (granted, positions) = (&granted[..], &positions[..]);
+                Lookup { gres, granted, positions, is_shared: shared, environment, node }.cards()?
             }
         });
     }
@@ -127,7 +149,29 @@ pub fn claim(
         true => gpus.iter().cloned().zip(named.chain(positions)).collect(),
         false => Vec::new(),
     };
-    Ok(Claim { gpus: Gpus::named(gpus), numbers, shared, partial_view, ..Claim::default() })
+    // The job's cgroup may have shown the other types too.
+    let is_partial = has_types && gpus.len() <= granted.len();
+    let partial_view = is_partial.then(|| granted.iter().map(|gpu| gpu.position).collect());
+    let listed_cards = if let GpuOrder::Listed(list) = order { Some(list.len()) } else { None };
+    let gpus = Gpus::named(gpus);
+    Ok(Claim { gpus, numbers, shared, partial_view, listed_cards, ..Claim::default() })
+}
+
+/// A dynamic node of 26.05 needs no gres.conf, and detects its GPUs. Its own `Gres=` may leave some
+/// cards out by type, so they must all be of one model.
+fn is_dynamic_node(
+    gres_conf_error: &LayoutError,
+    declared: &Declared,
+    environment: &Environment,
+    node: &dyn Inventory,
+) -> Result<bool, GpuError> {
+    let has_no_files = matches!(gres_conf_error, LayoutError::Conf(_))
+        && !may_hide_shards(gres_conf_error)
+        && declared.count() == 0;
+    Ok(has_no_files
+        && environment.has("SLURM_JOB_SLUID")
+        && node.is_nvidia()?
+        && node.identical_gpus()?.is_some())
 }
 
 fn may_hide_shards(error: &LayoutError) -> bool {
@@ -191,8 +235,9 @@ fn by_index(
         let units = |card: &Result<Card, _>| {
             card.as_ref().map_or(1, |card| card.mig_instances.len().max(1))
         };
-        if node.survey()?.iter().map(units).sum::<usize>() < expected {
-            return Err(LayoutError::Changed);
+        let found = node.survey()?.iter().map(units).sum();
+        if found < expected {
+            return Err(LayoutError::TooFew { found, counted: expected });
         }
     }
     Ok(names)
