@@ -42,9 +42,10 @@ pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()
     replace(path, &bytes, 0o644)
 }
 
-/// Writes a file by rename, so that no reader, other writer or kill ever leaves half of it.
+/// Writes a file by rename, so that a reader or a kill never leaves half of it. The caller makes
+/// sure that it is the only writer.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let draft = path.with_extension(format!("{}.{DRAFT}", std::process::id()));
+    let draft = path.with_extension(DRAFT);
     let write = || {
         let mut file =
             OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;

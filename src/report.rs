@@ -225,9 +225,10 @@ impl Report {
     /// Everything there is to say, causes first, and each thing once.
     pub fn all_messages(&self) -> Vec<&str> {
         let is_cause = |event: &Event| matches!(event, Event::Fault(_) | Event::Refusal(_));
-        let mut messages = Vec::new();
+        let mut messages: Vec<&str> = Vec::new();
         for message in self.messages(is_cause).chain(self.messages(|event| !is_cause(event))) {
-            if !messages.contains(&message) {
+            // A refusal may end in the very words of a doubt.
+            if !messages.iter().any(|earlier| earlier.ends_with(message)) {
                 messages.push(message);
             }
         }

@@ -36,3 +36,9 @@ mutant "a job lowers the cap of one that shares its GPU" src/setting/state.rs \
     'power_milliwatts.max(' 'power_milliwatts.min('
 mutant "a pin takes effect under a job" src/spool/record.rs \
     'holder.wants.mode.or(idle.mode)' 'holder.wants.mode'
+mutant "a late prolog takes the GPU from a newer job" src/spool/record.rs \
+    'newcomer.displaces(holder) && newcomer.run.started_before(&holder.run)' 'false'
+mutant "the epilog of an earlier run releases a later run" src/node/release.rs \
+    'job.run.is_before(&holder.run) &&' 'false &&'
+mutant "doubt fails the hook" src/commands/doubt.rs \
+    'Event::Doubt(cause.to_owned())' 'Event::fault(cause)'

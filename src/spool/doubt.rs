@@ -27,7 +27,7 @@ impl Spool {
     /// Replaces the doubt, or with `None` removes it.
     pub fn store_doubt(&self, doubt: Option<&Doubt>) -> Result<(), SpoolError> {
         self.subfolder(DOUBTS, PUBLIC)?;
-        store(&self.doubt_path(), doubt)
+        self.unless_being_written(DOUBTS, || store(&self.doubt_path(), doubt))
     }
 
     fn doubt_path(&self) -> PathBuf {

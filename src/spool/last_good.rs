@@ -24,7 +24,8 @@ impl Spool {
         // The copy is no more public than the file.
         let mode = source.metadata().map_or(0o644, |file| file.mode() & 0o644);
         let path = self.copy_of(source);
-        files::replace(&path, text.as_bytes(), mode).map_err(cannot("write", &path))
+        let write = || files::replace(&path, text.as_bytes(), mode).map_err(cannot("write", &path));
+        self.unless_being_written(CONFIGURATIONS, write)
     }
 
     /// Two schedulers may share a spool and have a file each, so a copy is named after its source.

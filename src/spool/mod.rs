@@ -181,17 +181,30 @@ impl Spool {
     }
 
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {
+        let (file, path) = self.open_lock(name)?;
+        let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
+        file.lock().map_err(cannot("lock", &path))?;
+        Ok(file)
+    }
+
+    /// Runs `write`, unless another run is writing the same thing at this moment.
+    fn unless_being_written(
+        &self,
+        name: &str,
+        write: impl FnOnce() -> Result<(), SpoolError>,
+    ) -> Result<(), SpoolError> {
+        let (lock, _) = self.open_lock(name)?;
+        if lock.try_lock().is_ok() { write() } else { Ok(()) }
+    }
+
+    fn open_lock(&self, name: &str) -> Result<(File, PathBuf), SpoolError> {
         // Lock files are never removed: a waiter would end up locking a file that is gone.
         let path = self.subfolder(LOCKS, PRIVATE)?.join(name);
         let created =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
         // A read-only spool must not stop a restore.
-        let file = created
-            .or_else(|error| File::open(&path).map_err(|_| error))
-            .map_err(cannot("open", &path))?;
-        let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
-        file.lock().map_err(cannot("lock", &path))?;
-        Ok(file)
+        let opened = created.or_else(|error| File::open(&path).map_err(|_| error));
+        Ok((opened.map_err(cannot("open", &path))?, path))
     }
 
     fn record_path(&self, uuid: &GpuUuid) -> PathBuf {
@@ -216,7 +229,7 @@ impl Spool {
 }
 
 fn gpu_of(path: &Path) -> Option<GpuUuid> {
-    path.file_name()?.to_str()?.split('.').next()?.to_owned().try_into().ok()
+    path.file_stem()?.to_str()?.to_owned().try_into().ok()
 }
 
 fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {

@@ -69,6 +69,11 @@ impl Bench {
     pub fn get(&self) -> MutexGuard<'_, Inner> {
         self.0.lock().unwrap()
     }
+
+    pub fn is_well(&self) -> bool {
+        let bench = self.get();
+        bench.disk == Disk::Sound && bench.cards.iter().all(|card| !card.is_lost)
+    }
 }
 
 impl Fuse {

@@ -1,20 +1,20 @@
 //! One node's life.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::adapter::Adapter;
 use super::bench::{Bench, Card, Disk, FACTORY, Fuse, Settings, uuid};
+use super::config_file::{ConfigFile, MISTAKES};
 use super::oracle::{Job, Oracle};
-use crate::cap::Cap;
-use crate::config::Config;
+use crate::commands::{epilog, prolog};
 use crate::gpu::{GpuRef, GpuUuid, Machine};
+use crate::job::Run;
 use crate::mode::Mode;
-use crate::node::{Leavers, Node, NodeError, Terms};
-use crate::policy::Grant;
-use crate::report::Event;
-use crate::setting::Order;
+use crate::node::{Leavers, Node, NodeError};
+use crate::report::{Event, Outcome, Report};
 use crate::spool::{Holder, Records};
 use crate::worker::Deadline;
 
@@ -25,7 +25,9 @@ pub struct Life {
     pub diary: Vec<String>,
     rng: Rng,
     bench: Bench,
-    config: Config,
+    file: ConfigFile,
+    /// The scheduler tells hooks when each run began. If not, only its controller knows the order.
+    has_start_times: bool,
 }
 
 impl Life {
@@ -47,19 +49,27 @@ impl Life {
             natural,
             jobs: Vec::new(),
         };
-        Self { oracle, diary, rng, bench, config: Config { idle_mode, ..Config::default() } }
+        let has_start_times = rng.u8(..4) > 0;
+        Self { oracle, diary, rng, bench, file: ConfigFile::new(idle_mode), has_start_times }
     }
 
     pub fn live(&mut self) {
         for _ in 0..EVENTS {
             match self.rng.u8(..100) {
-                0..32 => self.submit(),
-                32..58 => self.finish(),
-                58..62 => self.any_job(true).into_iter().for_each(|job| self.prolog(job)),
+                0..27 => self.submit(None),
+                27..31 => self.requeue(),
+                31..55 => self.finish(),
+                55..58 => self.any_job(true).into_iter().for_each(|job| self.prolog(job)),
+                58..62 => self.any_job(false).into_iter().for_each(|job| self.late_prolog(job)),
                 62..70 => self.any_job(false).into_iter().for_each(|job| self.epilog(job)),
                 70..82 => self.any_job(true).into_iter().for_each(|job| self.step(job)),
-                82..87 => self.set(),
+                82..87 if self.file.config.mistake.is_none() => self.set(),
+                82..87 => self.edit_config(None),
                 87..91 => drop(self.recover(true)),
+                91..93 => {
+                    let mistake = self.rng.choice(MISTAKES);
+                    self.edit_config(mistake);
+                }
                 _ => self.mishap(),
             }
             self.oracle.assert_jobs_are_served(&self.settings());
@@ -70,6 +80,7 @@ impl Life {
     /// Every job ends without its epilog, the node is mended, and `recover` runs once.
     fn wind_up(&mut self) {
         self.oracle.jobs.iter_mut().for_each(|job| job.is_running = false);
+        self.edit_config(None);
         self.bench.get().disk = Disk::Sound;
         self.bench.get().cards.iter_mut().for_each(|card| card.is_lost = false);
         assert!(self.recover(false));
@@ -92,7 +103,20 @@ impl Life {
         assert_eq!((self.settings(), self.bench.list().unwrap()), (idle(&self.oracle), Vec::new()));
     }
 
-    fn submit(&mut self) {
+    fn edit_config(&mut self, mistake: Option<&'static str>) {
+        self.diary.push(format!("the configuration has the mistake {mistake:?}"));
+        self.file.edit(mistake);
+    }
+
+    /// A running job starts again, and its first run's epilog comes later or never.
+    fn requeue(&mut self) {
+        if let Some(job) = self.any_job(true).filter(|_| self.has_start_times) {
+            self.oracle.jobs[job].is_running = false;
+            self.submit(Some(self.oracle.jobs[job].id));
+        }
+    }
+
+    fn submit(&mut self, requeued_id: Option<usize>) {
         let mut gpus = self.all_gpus();
         gpus.retain(|gpu| {
             self.oracle.running_on(*gpu).count() < if self.oracle.shared { 3 } else { 1 }
@@ -104,6 +128,7 @@ impl Life {
                 (any_wish(&mut self.rng), self.rng.bool().then(|| self.rng.u32(2..=7) * 100));
             let (due, steps) = Default::default();
             self.oracle.jobs.push(Job {
+                id: requeued_id.unwrap_or(self.oracle.jobs.len()),
                 gpus,
                 mode,
                 watts,
@@ -118,26 +143,33 @@ impl Life {
     }
 
     fn prolog(&mut self, job: usize) {
-        let Job { gpus, mode, watts, .. } = &self.oracle.jobs[job];
-        let (gpus, shared) = (gpus.clone(), self.oracle.shared);
-        let grant = Grant { mode: *mode, power: watts.map(Cap::Watts), ..Grant::default() };
-        let title = format!("prolog {job}: {mode:?}, {watts:?} W");
-        let order = Order { grant: &grant, daemon: None };
-        let terms = Terms {
-            order,
-            shared,
-            keeps_mode: false,
-            reserves: false,
-            outlasts_faults: false,
-            may_take_over: true,
-            ended: &[],
-        };
-        match self.run(title, &gpus, true, |node| {
-            node.hold(&identity(job), &terms, node.open(&names(&gpus), &[])?)
-        }) {
-            true => self.oracle.start(job),
-            false => self.oracle.jobs[job].is_running = false,
+        let is_garbled = self.rng.u8(..20) == 0;
+        let is_in_doubt = is_garbled || self.file.leaves_doubt();
+        self.oracle.jobs[job].is_running = true;
+        let outcome = self.run_prolog(job, is_garbled, is_in_doubt);
+        let Job { mode, watts, .. } = &self.oracle.jobs[job];
+        let is_due_refusal = is_in_doubt && (mode.is_some() || watts.is_some());
+        assert!(outcome == Outcome::Fault || (outcome == Outcome::Refused) == is_due_refusal);
+        match outcome {
+            Outcome::Done => self.oracle.start(job),
+            _ => self.oracle.jobs[job].is_running = false,
         }
+        self.oracle.jobs[job].is_disturbed |= is_in_doubt;
+    }
+
+    /// The prolog of a job that is already over, and whose GPUs may be another's by now.
+    fn late_prolog(&mut self, job: usize) {
+        self.run_prolog(job, false, self.file.leaves_doubt());
+    }
+
+    fn run_prolog(&mut self, job: usize, is_garbled: bool, is_in_doubt: bool) -> Outcome {
+        let (id, mut adapter) = (self.identity(job), self.adapter(job));
+        adapter.gpus.take_if(|_| is_garbled);
+        let title =
+            format!("prolog {job} of id {}: {}, in doubt {is_in_doubt}", id.id, adapter.request);
+        let own = if is_in_doubt { Vec::new() } else { self.oracle.jobs[job].gpus.clone() };
+        self.file.after_hook();
+        self.outcome_of(title, &own, true, |node| prolog::prepare(node, &adapter, &id))
     }
 
     fn finish(&mut self) {
@@ -150,14 +182,41 @@ impl Life {
     }
 
     fn epilog(&mut self, job: usize) {
-        let gpus = self.oracle.jobs[job].gpus.clone();
-        self.run(format!("epilog {job}"), &gpus, true, |node| {
-            node.release(&Leavers::Job { job: &identity(job), ended: &[] })
+        let (id, adapter, gpus) =
+            (self.identity(job), self.adapter(job), self.oracle.gpus_of_id(job));
+        self.file.after_hook();
+        self.outcome_of(format!("epilog {job}"), &gpus, true, |node| {
+            epilog::put_back(node, &adapter, &id)
         });
     }
 
+    fn identity(&self, job: usize) -> crate::job::Job {
+        let start = self.has_start_times.then_some(job as u64);
+        crate::job::Job {
+            run: Run { started: start, serial: None },
+            slurm_conf: Some("model".into()),
+            ..crate::job::Job::new("model", self.oracle.jobs[job].id.to_string().parse().unwrap())
+        }
+    }
+
+    fn adapter(&mut self, job: usize) -> Adapter {
+        let Job { gpus, mode, watts, .. } = &self.oracle.jobs[job];
+        let words = [
+            mode.map(|mode| format!("gpu_mode={mode}")),
+            watts.map(|watts| format!("gpu_power={watts}")),
+        ];
+        let running = self.oracle.jobs.iter().filter(|job| job.is_running);
+        let running = running.map(|job| job.id.to_string().parse().unwrap()).collect();
+        Adapter {
+            gpus: Some(names(gpus)),
+            request: Vec::from_iter(words.into_iter().flatten()).join(" "),
+            shared: self.oracle.shared,
+            running: (!self.has_start_times || self.rng.bool()).then_some(running),
+        }
+    }
+
     fn step(&mut self, job: usize) {
-        let (step, mode, id) = (self.rng.u32(..3), any_wish(&mut self.rng), identity(job));
+        let (step, mode, id) = (self.rng.u32(..3), any_wish(&mut self.rng), self.identity(job));
         let gpus = self.oracle.jobs[job].gpus.clone();
         let uuids: Vec<GpuUuid> = gpus.iter().copied().map(uuid).collect();
         let is_ending = self.oracle.jobs[job].steps.remove(&step).is_some();
@@ -209,7 +268,8 @@ impl Life {
             .into_iter()
             .filter_map(|uuid| self.bench.peek(&uuid).unwrap());
         let is_over = |holder: &Holder| {
-            !self.oracle.jobs[holder.job.to_string().parse::<usize>().unwrap()].is_running
+            let id = holder.job.to_string().parse().unwrap();
+            !self.oracle.jobs[holder.run.started.unwrap_or(id) as usize].is_running
         };
         let mut gone: Vec<Holder> =
             records.flat_map(|record| record.holders).filter(is_over).collect();
@@ -235,6 +295,7 @@ impl Life {
                 bench.boots += 1;
                 bench.cards.iter_mut().for_each(|card| card.settings = FACTORY);
                 self.oracle.reboot();
+                self.file.after_reboot();
             }
             // With nvidia-smi, on a GPU in which gpumode has no say.
             4..8 if !bench.records.contains_key(&gpu) => {
@@ -258,6 +319,17 @@ impl Life {
         may_fail: bool,
         work: impl FnOnce(&Node) -> Result<(), NodeError>,
     ) -> bool {
+        let work = |node: &Node| work(node).unwrap_or_else(|error| node.send(error));
+        self.outcome_of(title, own, may_fail, work) == Outcome::Done
+    }
+
+    fn outcome_of(
+        &mut self,
+        title: String,
+        own: &[usize],
+        may_fail: bool,
+        work: impl FnOnce(&Node),
+    ) -> Outcome {
         let trouble = if may_fail { self.rng.u8(..8) } else { u8::MAX };
         let mut fuses = Vec::new();
         for card in &mut self.bench.get().cards {
@@ -268,24 +340,26 @@ impl Life {
             };
             fuses.push(card.fuse);
         }
-        let (before, has_failed) = (self.settings(), AtomicBool::new(false));
+        let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
         let node = Node {
             machine: &Machine::new(self.bench.clone()),
             records: &self.bench,
-            config: &self.config,
+            config: &self.file.config,
             dry_run: false,
             deadline: Deadline::after(Instant::now(), Duration::from_secs(3600)),
-            events: &|event| {
-                has_failed.fetch_or(matches!(event, Event::Fault(_)), Ordering::SeqCst);
-            },
+            events: &|event| events.lock().unwrap().push(event),
         };
-        let is_done = work(&node).is_ok() && !has_failed.load(Ordering::SeqCst);
-        let after = self.settings();
-        self.diary.push(format!("{title} on {own:?} with {fuses:?}: done {is_done}, {after:?}"));
+        work(&node);
+        let (report, after) = (Report { events: events.into_inner().unwrap() }, self.settings());
+        let outcome = report.outcome();
+        self.diary.push(format!("{title} on {own:?} with {fuses:?}: {outcome:?}, {after:?}"));
+        if trouble > 1 && self.bench.is_well() {
+            assert_eq!(report.first_fault(), None, "a run failed on a node that is well");
+        }
         for gpu in self.all_gpus().into_iter().filter(|gpu| !own.contains(gpu)) {
             assert_eq!(after[gpu], before[gpu], "GPU {gpu} was not this run's to change");
         }
-        is_done
+        outcome
     }
 
     /// One that is running, or else one of the last few that are over.
@@ -307,10 +381,6 @@ impl Life {
     fn settings(&self) -> Vec<Settings> {
         self.bench.get().cards.iter().map(|card| card.settings).collect()
     }
-}
-
-fn identity(job: usize) -> crate::job::Job {
-    crate::job::Job::new("model", job.to_string().parse().unwrap())
 }
 
 fn names(gpus: &[usize]) -> Vec<GpuRef> {

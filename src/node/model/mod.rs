@@ -1,9 +1,12 @@
 //! A seeded test of the core against a model of what its users are owed.
 //!
-//! Each seed is one node's life: random hooks, steps and operator's commands, with kills, failures
-//! and reboots among them. docs/testing.md has the commands.
+//! Each seed is one node's life: random hooks, steps and operator's commands, with kills, failures,
+//! reboots, requeues, late hooks and mistakes in the configuration among them.
+//! docs/testing.md has the commands.
 
+mod adapter;
 mod bench;
+mod config_file;
 mod life;
 mod oracle;
 

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use super::bench::{FACTORY, Settings};
 use crate::mode::Mode;
 
+/// One run of a job.
 pub struct Job {
+    /// A requeued job has the id of its first run.
+    pub id: usize,
     pub gpus: Vec<usize>,
     pub mode: Option<Mode>,
     pub watts: Option<u32>,
@@ -14,7 +17,7 @@ pub struct Job {
     /// For each of `gpus`: what it asked for, or else what the GPU had when idle.
     pub due: Vec<Settings>,
     pub steps: BTreeMap<u32, Option<Mode>>,
-    /// Its own step was cut short, or an operator stepped in, so what it has may not be its due.
+    /// Its prolog was in doubt, its step was cut short, or an operator stepped in, so what it has may not be its due.
     pub is_disturbed: bool,
 }
 
@@ -43,6 +46,12 @@ impl Oracle {
 
     pub fn running_on(&self, gpu: usize) -> impl Iterator<Item = &Job> {
         self.jobs.iter().filter(move |job| job.is_running && job.gpus.contains(&gpu))
+    }
+
+    /// The GPUs of every run of the same job.
+    pub fn gpus_of_id(&self, job: usize) -> Vec<usize> {
+        let runs = self.jobs.iter().filter(|run| run.id == self.jobs[job].id);
+        runs.flat_map(|run| run.gpus.clone()).collect()
     }
 
     pub fn start(&mut self, job: usize) {
