@@ -65,7 +65,8 @@ fn each_kind_of_trouble_has_its_level() {
         2,
         "different versions",
     );
-    finds(&|node| node.configure("idel_mode = 1"), 3, "unknown key");
+    finds(&|node| node.configure("idel_mode = 1"), 1, "unknown key");
+    finds(&|node| node.configure("on_doubt = 'fail'\nidel_mode = 1"), 3, "unknown key");
     let failed_restore = |node: &Node| {
         node.quirk(SET, None, "ignore");
         node.epilog(1).exits(1);

@@ -83,6 +83,9 @@ fn a_usage_error_exits_2_except_in_a_hook() {
         node.run(words).exits(1);
     }
     let job = node.slurm_job(1, "0");
+    job.hook("prolog_slurmd", "--bogus").exits(0).says("bad command line");
+    node.run("check").exits(1).says("bad command line");
+    node.configure("on_doubt = 'fail'");
     job.hook("prolog_slurmd", "--bogus").exits(1);
     job.hook("prolog_task", "--bogus").exits(0);
     // A job inherits the task prolog's context.

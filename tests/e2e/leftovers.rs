@@ -203,8 +203,40 @@ fn on_a_shared_gpu_a_job_that_is_not_on_record_keeps_its_processes() {
 #[test]
 fn a_takeover_ends_what_the_old_job_left_though_it_still_holds_another_gpu() {
     let node = node("leftovers = 'kill'");
-    node.slurm_job(1, "0,1").of_real_user().prolog().says_nothing();
+    node.slurm_job(1, "0,1")
+        .of_real_user()
+        .with("SLURM_JOB_START_TIME", "1")
+        .prolog()
+        .says_nothing();
     let mut stray = Stray::on(&node, &[0], "");
-    node.prolog(2, "0", E).exits(0).says("ended by gpumode");
+    let newer = node.slurm_job(2, "0").with("SLURM_JOB_UID", "62000");
+    newer.with("SLURM_JOB_START_TIME", "2").prolog().exits(0).says("ended by gpumode");
     assert_eq!(stray.ended_by(), Some(15));
+}
+
+#[test]
+fn a_takeover_alone_never_justifies_a_signal() {
+    let node = node("leftovers = 'kill'");
+    node.slurm_job(2, "0").of_real_user().prolog().says_nothing();
+    let mut process = Stray::on(&node, &[0], "");
+    let late = node.slurm_job(1, "0").with("SLURM_JOB_UID", "62000");
+    for ran in [late.prolog(), late.prolog(), late.epilog()] {
+        ran.exits(0).says("nothing shows that its job is over");
+    }
+    assert_eq!(process.ended_by(), None);
+}
+
+#[test]
+fn nothing_is_signalled_while_the_configuration_has_a_mistake() {
+    let exemptions =
+        format!("leftovers = 'kill'\nexempt_users = [\n  'monitor',\n  '{}',\n]", user_id());
+    for good in [&*exemptions, "leftovers = 'kill'"] {
+        let node = node(good);
+        node.prolog(1, "0", S).says_nothing();
+        let mut process = Stray::on(&node, &[0], "");
+        node.configure(&format!("first_user_uid = {}\n{exemptions}\ntypo = 1", user_id()));
+        node.epilog(1).exits(0);
+        node.prolog(2, "0", S).exits(0);
+        assert_eq!(process.ended_by(), None);
+    }
 }

@@ -267,6 +267,21 @@ impl SlurmJob<'_> {
         minors
     }
 
+    /// For this reason the job must be refused if it asks for a mode, and run if it does not.
+    #[track_caller]
+    pub fn is_in_doubt_of(self, cause: &str) {
+        let sets = self.node.calls(SET);
+        self.prolog().exits(0).says(cause);
+        self.task_prolog().says_nothing();
+        self.epilog().exits(0);
+        let job = self.asking(S);
+        job.prolog().exits(0);
+        job.task_prolog().exits(1).says("request refused").says(cause);
+        job.epilog().exits(0);
+        assert_eq!(job.node.calls(SET), sets);
+        job.node.assert_pristine();
+    }
+
     /// The prolog must fail for this reason, and change nothing.
     #[track_caller]
     pub fn faults_with(self, cause: &str) {

@@ -175,7 +175,7 @@ fn a_script_can_name_the_hook_itself() {
     job.hook("", "epilog --scheduler slurm").says_nothing();
     node.assert_pristine();
     job.hook("", "prolog --scheduler slurm --gpus 3")
-        .exits(1)
+        .exits(0)
         .says("--gpus is for --scheduler manual");
 }
 
@@ -183,8 +183,8 @@ fn a_script_can_name_the_hook_itself() {
 fn slurms_names_in_a_grid_engine_hook_are_not_believed() {
     let node = Node::new();
     let forged = node.slurm_job(1, "0").asking(S).with("SGE_JOB_SPOOL_DIR", "/spool");
-    forged.prolog().exits(1);
-    forged.hook("", "prolog").exits(1).says("no sge_shepherd");
+    forged.prolog().exits(0).says("no sge_shepherd");
+    forged.hook("", "prolog").exits(0).says("no sge_shepherd");
     assert_eq!(node.calls(""), 0);
 }
 

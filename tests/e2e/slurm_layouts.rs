@@ -121,7 +121,7 @@ fn a_site_can_give_the_order_itself() {
         node.configure(&format!("[slurm]\ngpu_order = {gpu_order}"));
         assert_eq!(order(&node, 4), minors, "{gpu_order}");
     }
-    node.slurm_job(1, "4").faults_with("slurm.gpu_order gives this node only 4");
+    node.slurm_job(1, "4").is_in_doubt_of("slurm.gpu_order gives this node only 4");
 }
 
 #[test]
@@ -139,7 +139,6 @@ fn when_the_list_is_in_doubt_nothing_changes() {
             "Slurm gave it GPU 2, but gres.conf gives this node only 2",
         ),
         ("NodeName=n2 Name=gpu File=/dev/nvidia[0-3]", "0", "only 0"),
-        ("Name=gpu File=/dev/nvidia[0,7]", "0,1", "/dev/nvidia7: no such GPU"),
         ("Name=gpu File=/dev/gpu0", "0", "\"/dev/gpu0\", which is no /dev/nvidiaN"),
         ("\nName=gpu File=/dev/nvidia[0-3", "0", "gres.conf line 2"),
         ("Name gpu", "0", "is not of the form Key=value"),
@@ -147,11 +146,11 @@ fn when_the_list_is_in_doubt_nothing_changes() {
         ("Include absent.conf", "0", "absent.conf: No such file"),
         ("Name=gpu File=/dev/nvidia[0-3]", "all", "is not a list of numbers"),
     ] {
-        shuffled("", gres_conf).slurm_job(1, gpus).faults_with(cause);
+        shuffled("", gres_conf).slurm_job(1, gpus).is_in_doubt_of(cause);
     }
     let node = Node::new();
     fs::remove_file(node.path("gres.conf")).unwrap();
-    node.slurm_job(1, "0").faults_with("gres.conf: No such file");
+    node.slurm_job(1, "0").is_in_doubt_of("gres.conf: No such file");
 }
 
 #[test]
@@ -199,7 +198,7 @@ fn detected_mig_instances_come_last_or_among_the_others_by_release() {
     assert_eq!(new("2,3", "").cards(), [1]);
     assert_eq!(old("0,3", &older_form).cards(), [0]);
     assert_eq!(old("0", "MIG-5c89852c").cards(), [0; 0]);
-    new("0,2", "MIG-5c89852c,2").faults_with("not those that Slurm was configured with");
+    new("0,2", "MIG-5c89852c,2").is_in_doubt_of("not those that Slurm was configured with");
 }
 
 #[test]
@@ -221,7 +220,7 @@ fn inside_the_jobs_cgroup_an_nvml_index_is_never_taken_at_its_word() {
         [0, 2].into_iter().for_each(|index| node.set(index, "state", state));
         // Only the built-in simulator can pretend to the kernel's side of a cgroup.
         let prolog = |gpus| node.slurm_job(1, gpus).asking(S).simulated_prolog();
-        prolog("1").exits(1).says("a device cgroup hides some GPUs");
+        prolog("1").exits(0).says("refused").says("a device cgroup hides some GPUs");
         assert_eq!(node.calls(SET), 0);
         prolog("1,3").says_nothing();
         assert_eq!(node.minors_in(S), [1, 3]);
@@ -253,7 +252,7 @@ fn jobs_add_up_only_on_nodes_that_have_shards_or_mps() {
 fn with_flags_nothing_shows_whether_slurmd_can_detect_so_the_orders_must_agree() {
     let gres_conf =
         |files| format!("AutoDetect=nvml\nName=gpu File=/dev/nvidia{files} Flags=nvidia_gpu_env");
-    shuffled("", &gres_conf("[0-3]")).slurm_job(1, "0").faults_with("nothing shows which");
+    shuffled("", &gres_conf("[0-3]")).slurm_job(1, "0").is_in_doubt_of("nothing shows which");
     assert_eq!(order(&shuffled("", &gres_conf("[2,3,0,1]")), 4), [2, 3, 0, 1]);
 }
 
@@ -274,7 +273,7 @@ fn inside_a_cgroup_an_unmanaged_card_does_not_stand_in_for_a_lost_one() {
     for (index, state) in [(0, "lost"), (2, "denied"), (3, "denied")] {
         node.set(index, "state", state);
     }
-    node.slurm_job(1, "0").faults_with("a device cgroup hides some GPUs");
+    node.slurm_job(1, "0").faults_with("may be the job's does not answer");
 }
 
 #[test]

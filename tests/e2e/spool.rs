@@ -126,7 +126,7 @@ fn a_damaged_record_is_set_aside_and_reported() {
     let node = Node::new();
     let anothers = fs::read(repository("tests/fixtures/record-v1.json")).unwrap();
     let damages = [&b"{\"version\": 1, \"uu"[..], b"", b"\xff\0", b"{\"version\": 1}", &anothers];
-    let commands = [("prolog --job 2 --gpus 1", 0), ("epilog --job 1", 1), ("recover", 1)];
+    let commands = [("prolog --job 2 --gpus 1", 0), ("epilog --job 2", 1), ("recover", 1)];
     node.prolog(1, "1", S).exits(0);
     for (damage, (words, status)) in damages.iter().zip(commands.iter().cycle()) {
         write(&node.record_path(1), damage);
@@ -177,4 +177,30 @@ fn a_spool_that_takes_no_writes_stops_a_change_but_not_a_restore() {
     assert_eq!(node.calls(SET), 1);
     node.epilog(1).says_nothing();
     node.assert_pristine();
+}
+
+#[test]
+fn a_damaged_record_fails_only_its_own_epilog_and_no_job_inherits_its_state_untold() {
+    for damage in ["{", r#"{"version": 99}"#] {
+        let node = Node::new();
+        node.configure("policy.power_watts = [200, 700]");
+        let (first, second) = (node.slurm_job(1, "0").asking(S), node.slurm_job(2, "1,2"));
+        let second = second.with("SLURM_JOB_COMMENT", "gpu_mode=shared gpu_power=300");
+        first.prolog().says_nothing();
+        second.prolog().says_nothing();
+        write(&node.record_path(1), damage);
+
+        first.epilog().says_nothing();
+        node.slurm_job(9, "3").epilog().says_nothing();
+        second.epilog().exits(1).says(&uuid(1));
+        assert_eq!((node.minors_in(S), node.watts()), (vec![1], vec![700, 300, 700, 700]));
+        if damage == "{" {
+            for id in [3, 4] {
+                let heir = node.slurm_job(id, "1");
+                heir.prolog().exits(0);
+                heir.task_prolog().exits(0).says("an earlier job's mode (shared) and power cap");
+                heir.epilog().says_nothing();
+            }
+        }
+    }
 }

@@ -12,7 +12,7 @@ const WORDS: &str = "prolog --job 1 --gpus 0 --request shared";
 fn a_configuration_that_others_can_write_is_refused() {
     let node = Node::new();
     chmod(&node.path("site.toml"), 0o646);
-    node.simulate(WORDS).exits(1).says("site.toml can be written by other users (mode 646)");
+    node.simulate(WORDS).exits(3).says("site.toml can be written by other users (mode 646)");
     node.assert_pristine();
 }
 

@@ -109,6 +109,8 @@ fn a_fault_withdraws_the_facts_and_is_logged_once() {
     assert!(log.len() == 2 && log[0].contains("lost") && log[1].contains("recovered"), "{log:?}");
 
     node.configure("typo = 1");
+    sensor.reports("gpu_healthy:1 gpu_count:4");
+    node.configure("on_doubt = 'fail'\ntypo = 1");
     sensor.reports("gpu_healthy:0 gpu_count:0 gpu_free:0");
 }
 

@@ -1,0 +1,93 @@
+//! What hooks and commands do while the configuration has a mistake.
+
+use std::fs;
+
+use crate::node::*;
+
+const MISTAKES: [&str; 4] =
+    ["energy_sumary = true", "[policy]\nallowed = []", "idle_mode = ", "exempt_users = [\n'a"];
+const POLICY: &str = "policy.default_mode = 'prohibited'\npolicy.allowed_modes = ['shared']";
+
+#[test]
+fn jobs_run_under_the_last_good_policy() {
+    for mistake in MISTAKES {
+        let node = Node::new();
+        node.configure(POLICY);
+        node.prolog(1, "0", S).says_nothing();
+        node.configure(mistake);
+        node.prolog(2, "1", "").exits(0).says("the last good configuration applies");
+        node.prolog(3, "2", E).exits(3).says("gpu_mode may be shared");
+        assert_eq!(node.modes(), [S, P, E, E], "{mistake}");
+        [1, 2].into_iter().for_each(|job| drop(node.epilog(job).exits(0).says("site.toml line")));
+        node.assert_pristine();
+
+        node.configure("");
+        node.prolog(4, "0", "").says_nothing();
+        node.configure(mistake);
+        node.prolog(5, "1", P).exits(0);
+        assert_eq!(node.modes(), [E, P, E, E], "the newer good one applies");
+    }
+}
+
+#[test]
+fn without_a_last_good_one_nothing_changes_but_running_jobs_are_restored() {
+    for mistake in MISTAKES {
+        let node = Node::new();
+        node.prolog(1, "0", S).says_nothing();
+        fs::remove_dir_all(node.path("spool/configurations")).unwrap();
+        node.configure(mistake);
+        let (asking, content) = (node.slurm_job(2, "1").asking(S), node.slurm_job(3, "2"));
+        asking.prolog().exits(0);
+        asking.task_prolog().exits(1).says("request refused").says("site.toml line");
+        content.prolog().exits(0);
+        content.task_prolog().exits(0).says("without any site default");
+        assert_eq!(node.modes(), [S, E, E, E]);
+        for ran in [node.epilog(1), asking.epilog(), content.epilog()] {
+            ran.exits(0);
+        }
+        node.assert_pristine();
+    }
+}
+
+#[test]
+fn commands_still_work_and_say_so_and_on_doubt_makes_them_fail() {
+    for (on_doubt, status, check) in [("continue", 0, 1), ("fail", 1, 3)] {
+        let node = Node::new();
+        node.prolog(1, "0", S).says_nothing();
+        node.prolog(2, "1", S).says_nothing();
+        node.configure(&format!("on_doubt = '{on_doubt}'\nenergy_sumary = true"));
+        node.run("status").exits(status).says("energy_sumary").says("1 (alice)");
+        node.run("check").exits(check).says("energy_sumary");
+        node.run("metrics")
+            .exits(0)
+            .says("energy_sumary")
+            .says("gpumode_up 0")
+            .says("job_id=\"1\"");
+        let history = node.run("history").exits(status).says("energy_sumary");
+        assert_eq!(history.stdout.contains("prolog"), status == 0);
+        node.prolog(3, "2", S).exits(status);
+        node.epilog(2).exits(status);
+        node.run("recover --all").exits(status).says("energy_sumary");
+        node.assert_pristine();
+    }
+}
+
+#[test]
+fn nothing_fails_on_a_node_without_nvidia_cards() {
+    for on_doubt in ["continue", "fail"] {
+        for gres_conf in [Some("Name=gpu File=/dev/hl[0-3]"), Some("Name=gpu File=/dev/npu0"), None]
+        {
+            let node = Node::with_minors(&[]);
+            match gres_conf {
+                Some(text) => node.slurm_files("", text),
+                None => fs::remove_file(node.path("gres.conf")).unwrap(),
+            }
+            node.configure(&format!("on_doubt = '{on_doubt}'\nenergy_sumary = true"));
+            let job = node.slurm_job(1, "0").asking(S);
+            for context in ["prolog_slurmd", "prolog_task", "epilog_slurmd"] {
+                job.hook(context, &format!("--simulate {}", node.folder.display())).says_nothing();
+            }
+            assert!(!node.path("spool").exists());
+        }
+    }
+}
