@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, store};
+use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, store, unless_being_written};
 use crate::files;
 
 const DOUBTS: &str = "doubts";
@@ -27,7 +27,8 @@ impl Spool {
     /// Replaces the doubt, or with `None` removes it.
     pub fn store_doubt(&self, doubt: Option<&Doubt>) -> Result<(), SpoolError> {
         self.subfolder(DOUBTS, PUBLIC)?;
-        self.unless_being_written(DOUBTS, || store(&self.doubt_path(), doubt))
+        let path = self.doubt_path();
+        unless_being_written(&path, || store(&path, doubt))
     }
 
     fn doubt_path(&self) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, cannot};
+use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, cannot, unless_being_written};
 use crate::files;
 
 const CONFIGURATIONS: &str = "configurations";
@@ -25,7 +25,7 @@ impl Spool {
         let mode = source.metadata().map_or(0o644, |file| file.mode() & 0o644);
         let path = self.copy_of(source);
         let write = || files::replace(&path, text.as_bytes(), mode).map_err(cannot("write", &path));
-        self.unless_being_written(CONFIGURATIONS, write)
+        unless_being_written(&path, write)
     }
 
     /// Two schedulers may share a spool and have a file each, so a copy is named after its source.

@@ -181,30 +181,11 @@ impl Spool {
     }
 
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {
-        let (file, path) = self.open_lock(name)?;
+        let path = self.subfolder(LOCKS, PRIVATE)?.join(name);
+        let file = open_lock(&path)?;
         let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
         file.lock().map_err(cannot("lock", &path))?;
         Ok(file)
-    }
-
-    /// Runs `write`, unless another run is writing the same thing at this moment.
-    fn unless_being_written(
-        &self,
-        name: &str,
-        write: impl FnOnce() -> Result<(), SpoolError>,
-    ) -> Result<(), SpoolError> {
-        let (lock, _) = self.open_lock(name)?;
-        if lock.try_lock().is_ok() { write() } else { Ok(()) }
-    }
-
-    fn open_lock(&self, name: &str) -> Result<(File, PathBuf), SpoolError> {
-        // Lock files are never removed: a waiter would end up locking a file that is gone.
-        let path = self.subfolder(LOCKS, PRIVATE)?.join(name);
-        let created =
-            File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
-        // A read-only spool must not stop a restore.
-        let opened = created.or_else(|error| File::open(&path).map_err(|_| error));
-        Ok((opened.map_err(cannot("open", &path))?, path))
     }
 
     fn record_path(&self, uuid: &GpuUuid) -> PathBuf {
@@ -226,6 +207,22 @@ impl Spool {
         }
         Ok(subfolder)
     }
+}
+
+/// Lock files are never removed: a waiter would end up locking a file that is gone.
+fn open_lock(path: &Path) -> Result<File, SpoolError> {
+    let created = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
+    // A read-only spool must not stop a restore.
+    created.or_else(|error| File::open(path).map_err(|_| error)).map_err(cannot("open", path))
+}
+
+/// Runs `write`, unless another run is writing `path` at this moment.
+fn unless_being_written(
+    path: &Path,
+    write: impl FnOnce() -> Result<(), SpoolError>,
+) -> Result<(), SpoolError> {
+    let lock = open_lock(&path.with_extension("lock"))?;
+    if lock.try_lock().is_ok() { write() } else { Ok(()) }
 }
 
 fn gpu_of(path: &Path) -> Option<GpuUuid> {
