@@ -5,10 +5,13 @@ use crate::config::GpuOrder;
 use crate::doctor::{Findings, Patient};
 use crate::environment::Environment;
 use crate::gpu::GpuRef;
+use crate::scheduler::slurm::LayoutError;
 use crate::scheduler::slurm::inspect::{self, ConfError, SlurmConf};
 use crate::text;
 
 const FIRST_WITH_START_TIME: Release = Release(23, 2);
+const FIRST_WITH_SLUID: Release = Release(25, 11);
+const FIRST_TO_DETECT_WITHOUT_GRES_CONF: Release = Release(26, 5);
 
 pub fn examine(
     patient: &Patient,
@@ -22,10 +25,13 @@ pub fn examine(
     }
     let Some(node) = node_name(patient, conf, findings)? else { return Ok(()) };
     let gpus = conf.gpus_of(&node)?;
+    let detects_unasked = slurmd.release >= Some(FIRST_TO_DETECT_WITHOUT_GRES_CONF)
+        && conf.nodes_called(&node)?.is_empty()
+        && !conf.folder().join("gres.conf").exists();
     let count = match &patient.site.config.slurm.gpu_order {
         _ if gpus.count > 0 => gpus.count,
         GpuOrder::Listed(list) => list.len(),
-        GpuOrder::Auto if !gpus.is_detected => 0,
+        GpuOrder::Auto if !gpus.is_detected && !detects_unasked => 0,
         _ => cards.len(),
     };
     let node_shown = text::escaped(&node);
@@ -57,6 +63,16 @@ pub fn examine(
                 if let Some(name) = name {
                     patient.cards.show(number, &name, "gres.conf and slurm.gpu_order", findings);
                 }
+            }
+        }
+        // These releases give the hooks a UUID for each whole GPU that slurmd has detected.
+        Err(cause) if detects_unasked || matches!(cause, LayoutError::TwoPlugins) => {
+            findings.ok(format!("node {node_shown} has {count} GPUs, which Slurm names by UUID"));
+            let problem = "a shard or mps job gets only a number, so its requests are refused";
+            let remedy = "write AutoDetect=nvml or nvidia in gres.conf, or set slurm.gpu_order";
+            match gpus.is_shared {
+                true => findings.warning(problem, remedy),
+                false => findings.note(problem),
             }
         }
         Err(cause) => findings.error(
@@ -104,7 +120,7 @@ struct Rehearsal<'a> {
 
 impl Rehearsal<'_> {
     /// The GPUs of a job that has these numbers, in the environment that slurmd would make.
-    fn ask(&self, numbers: &str) -> Result<Vec<GpuRef>, String> {
+    fn ask(&self, numbers: &str) -> Result<Vec<GpuRef>, LayoutError> {
         let mut variables = vec![
             ("SLURM_CONF", self.conf.path.clone().into()),
             ("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default().into()),
@@ -114,11 +130,13 @@ impl Rehearsal<'_> {
         if self.slurmd.release.is_none_or(|release| release >= FIRST_WITH_START_TIME) {
             variables.push(("SLURM_JOB_START_TIME", "1".into()));
         }
+        if self.slurmd.release >= Some(FIRST_WITH_SLUID) {
+            variables.push(("SLURM_JOB_SLUID", "s0".into()));
+        }
         if self.slurmd.has_nvml() == Some(false) {
             variables.push(("ROCR_VISIBLE_DEVICES", numbers.into()));
         }
         let (order, machine) = (&self.patient.site.config.slurm.gpu_order, self.patient.machine);
         inspect::job_gpus(&Environment::imagined(variables), order, machine)
-            .map_err(|error| error.to_string())
     }
 }
