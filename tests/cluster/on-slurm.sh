@@ -35,6 +35,8 @@ tests=()
 for name in $matching; do
     if [[ $name =~ since_([0-9]+)_([0-9]+) && $release < ${BASH_REMATCH[1]}.${BASH_REMATCH[2]} ]]; then
         echo "SKIPPED on Slurm $release, which is too old: $name"
+    elif [[ $name =~ before_([0-9]+)_([0-9]+) && ! $release < ${BASH_REMATCH[1]}.${BASH_REMATCH[2]} ]]; then
+        echo "SKIPPED on Slurm $release, which is too new: $name"
     elif [[ $name == *cgroups* ]] && ! grep -q :devices: /proc/self/cgroup; then
         echo "SKIPPED without cgroup v1: $name"
     else

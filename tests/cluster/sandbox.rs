@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -11,8 +13,32 @@ use crate::support::*;
 /// NVML's order on every node, so that taking a number for the wrong kind picks the wrong card.
 pub const MINORS: [u32; 4] = [2, 3, 0, 1];
 
+/// Reads the socket all the time, because a daemon that logs to a full socket blocks.
+pub struct SystemLog(Arc<Mutex<(Syslog, Vec<String>)>>);
+
+impl SystemLog {
+    fn listen(path: &Path) -> Self {
+        let shared = Arc::new(Mutex::new((Syslog::listen(path), Vec::new())));
+        let weak = Arc::downgrade(&shared);
+        std::thread::spawn(move || {
+            while let Some(shared) = weak.upgrade() {
+                std::thread::sleep(Duration::from_millis(50));
+                let (socket, lines) = &mut *shared.lock().unwrap();
+                lines.extend(socket.lines());
+            }
+        });
+        Self(shared)
+    }
+
+    /// gpumode's lines since the last call.
+    pub fn lines(&self) -> Vec<String> {
+        let (socket, lines) = &mut *self.0.lock().unwrap();
+        lines.drain(..).chain(socket.lines()).collect()
+    }
+}
+
 pub struct Sandbox {
-    pub syslog: Syslog,
+    pub syslog: SystemLog,
     script: &'static str,
     running: Option<Child>,
     folder: TempDir,
@@ -23,7 +49,7 @@ impl Sandbox {
         assert!(nix::unistd::geteuid().is_root(), "the cluster suites need root");
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
         chmod(folder.path(), 0o755);
-        let syslog = Syslog::listen(&folder.path().join("syslog.socket"));
+        let syslog = SystemLog::listen(&folder.path().join("syslog.socket"));
         let sandbox = Self { syslog, script, running: None, folder };
         make_folder(&sandbox.path("etc"));
         // In a process of its own, or another test's fork could keep the copy open and busy.

@@ -5,7 +5,8 @@
 #   slurm.sh DIR n1|n2 CMD...    run CMD as alice on one node
 #
 # DIR also holds n2, etc/gres.conf, etc/cgroup.conf, and etc/site.conf: the rest of slurm.conf, with
-# the nodes, the hooks, and AuthInfo for munge/socket.
+# the nodes, the hooks, and AuthInfo for munge/socket. A node with a file etc/NODE.dynamic registers
+# itself with the settings in that file. A folder named kernel stands in for /proc/driver and /sys/bus.
 #
 # slurmd moves, freezes and kills processes by cgroup, and a PID namespace does not confine that. So
 # a cluster never sees the host's cgroups. A cluster that uses cgroups gets new ones as its roots.
@@ -49,13 +50,25 @@ start_node() {
     mount --bind "$DIR/$1" /etc/gpumode
     make_private_state
     mkdir "$DIR/run/spool-$1"
-    exec slurmd -D -N "$1"
+    local dynamic=()
+    [ ! -e "$DIR/etc/$1.dynamic" ] || dynamic=(-Z --conf "$(cat "$DIR/etc/$1.dynamic")")
+    # Debian's slurmd 24.11 cannot start under AutoDetect=nvml if it finds NVML but not the plugin
+    # from contrib. These empty files hide the simulated NVML from slurmd, and not from its hooks.
+    mkdir /run/no-nvml
+    touch /run/no-nvml/libnvidia-ml.so{,.1}
+    LD_LIBRARY_PATH=/run/no-nvml exec slurmd -D -N "$1" "${dynamic[@]}"
 }
 
 start_daemons() {
     mount -t tmpfs -o mode=755 cgroups /sys/fs/cgroup
     mount_cgroups /sys/fs/cgroup
+    if [ -d "$DIR/kernel" ]; then
+        mount --bind "$DIR/kernel/proc/driver" /proc/driver
+        mount --bind "$DIR/kernel/sys/bus" /sys/bus
+    fi
     hostname localhost
+    # For sbatch --export, slurmd gets the user's login environment through su.
+    echo 'alice:*:20000:0:99999:7:::' >>/etc/shadow
     # getaddrinfo(AI_ADDRCONFIG) wants some IPv4 address other than 127.0.0.1.
     ip addr add 127.0.0.2/8 dev lo
     mkdir "$DIR"/{state,munge}

@@ -1,4 +1,4 @@
-//! Replays the environments that Slurm 22.05 gave its hooks, in tests/captures/slurm.
+//! Replays the environments that Slurm gave its hooks, in tests/captures/slurm.
 
 use std::fs;
 
@@ -9,6 +9,26 @@ const REFUSED: &str = "refused";
 
 /// Each scenario with a prolog: the minor numbers of the job's GPUs, and what it asked for.
 const SCENARIOS: &[(&str, &[u32], &str)] = &[
+    ("24.11-autodetect-nvidia", &[1], S),
+    ("24.11-autodetect-nvidia-shard", &[1], S),
+    ("24.11-extra", &[0, 1], S),
+    ("24.11-private-shm", &[0], S),
+    ("24.11-requeue", &[0], S),
+    ("24.11-requeue-run2", &[0], P),
+    ("24.11-runinjob", &[1], S),
+    ("24.11-runinjob-two-types-files", &[2], S),
+    ("26.05-autodetect-full", &[1], S),
+    ("26.05-autodetect-full-shard", &[1], REFUSED),
+    ("26.05-autodetect-nvidia", &[1], S),
+    ("26.05-autodetect-nvidia-shard", &[1], S),
+    ("26.05-dynamic", &[1], S),
+    ("26.05-dynamic-shard", &[1], REFUSED),
+    ("26.05-extra", &[0, 1], S),
+    ("26.05-private-shm", &[0], S),
+    ("26.05-requeue", &[0], S),
+    ("26.05-requeue-run2", &[0], P),
+    ("26.05-runinjob", &[1], S),
+    ("26.05-runinjob-two-types-files", &[2], S),
     ("api-spank-unvalidated", &[0], REFUSED),
     ("cgroup-sbatch-1gpu-index2", &[2], NOTHING),
     ("gres-file2to3-1gpu", &[2], NOTHING),
@@ -87,7 +107,32 @@ const SCENARIOS: &[(&str, &[u32], &str)] = &[
     ("srun-mps", &[0], NOTHING),
 ];
 
+/// The captures whose names begin with a release come from tests/cluster.
+fn node_of_the_cluster_suite(scenario: &str) -> Node {
+    let node = Node::with_minors(&[2, 3, 0, 1]);
+    let two_types =
+        "Name=gpu Type=a100 File=/dev/nvidia[0-1,3]\nName=gpu Type=t4 File=/dev/nvidia2";
+    let (gres, gres_conf) = match scenario.split_once('-').unwrap().1 {
+        "autodetect-full" => ("gpu:a100:4", "AutoDetect=full"),
+        "autodetect-full-shard" => ("gpu:a100:4,shard:8", "AutoDetect=full"),
+        "autodetect-nvidia" => ("gpu:a100:4", "AutoDetect=nvidia"),
+        "autodetect-nvidia-shard" => ("gpu:a100:4,shard:8", "AutoDetect=nvidia"),
+        "runinjob" => ("gpu:4", "Name=gpu File=/dev/nvidia[3,1,0,2]"),
+        "runinjob-two-types-files" => ("gpu:a100:3,gpu:t4:1", two_types),
+        "dynamic" | "dynamic-shard" => {
+            fs::remove_file(node.path("gres.conf")).unwrap();
+            return node;
+        }
+        _ => ("gpu:4", "Name=gpu File=/dev/nvidia[0-3]"),
+    };
+    node.slurm_files(&format!("NodeName=n[1-2] Gres={gres}"), gres_conf);
+    node
+}
+
 fn node_for(scenario: &str) -> Node {
+    if scenario.starts_with('2') {
+        return node_of_the_cluster_suite(scenario);
+    }
     let node = Node::with_minors(&[5, 3, 4, 0, 2, 1]);
     let (gres, gres_conf) = if scenario.starts_with("gres-file2to3") {
         ("gpu:2", "Name=gpu File=/dev/nvidia[2-3]")
@@ -129,7 +174,8 @@ fn every_prolog_sets_its_own_gpus_and_its_epilog_puts_them_back() {
         let node = node_for(scenario);
         // Every job must show: so no GPU starts in the mode that it is to get.
         let baseline = if asked == E { S } else { E };
-        (0..6).for_each(|index| node.set(index, "mode", baseline));
+        let cards = node.modes().len();
+        (0..cards).for_each(|index| node.set(index, "mode", baseline));
         node.configure("policy.default_mode = 'prohibited'");
         let (mode, minors) = match asked {
             NOTHING => (P, minors),
@@ -141,7 +187,7 @@ fn every_prolog_sets_its_own_gpus_and_its_epilog_puts_them_back() {
         assert_eq!(prolog.stderr.contains("refused"), asked == REFUSED, "{scenario}");
         assert_eq!((&*node.minors_in(mode), node.calls(SET)), (minors, minors.len()), "{scenario}");
         replay(&node, scenario, "epilog").says_nothing();
-        assert_eq!(node.modes(), [baseline; 6], "{scenario}");
+        assert_eq!(node.modes(), vec![baseline; cards], "{scenario}");
         assert!(
             node.files_in("spool").is_empty() && node.files_in("spool/notes").is_empty(),
             "{scenario}"
@@ -178,5 +224,30 @@ fn two_shard_jobs_hold_one_gpu_together() {
     {
         replay(&node, &format!("sbatch-shard-job{job}"), hook).says_nothing();
         assert_eq!(node.minors_in(S), shared);
+    }
+}
+
+#[test]
+fn the_first_epilog_of_a_requeued_job_leaves_its_second_run_alone() {
+    for release in ["24.11", "26.05"] {
+        let [first, second] = ["requeue", "requeue-run2"].map(|run| format!("{release}-{run}"));
+        let node = node_for(&first);
+        replay(&node, &first, "prolog").exits(0);
+        replay(&node, &second, "prolog").exits(0);
+        replay(&node, &first, "epilog").exits(0);
+        assert_eq!(node.minors_in(P), [0], "{release}");
+        replay(&node, &second, "taskprolog").says_nothing();
+        replay(&node, &second, "epilog").says_nothing();
+        assert_eq!(node.modes(), [E; 4], "{release}");
+    }
+}
+
+/// Slurm 26.05 gives a batch script `SLURM_STEP_ID=-5`, where earlier releases give it none.
+#[test]
+fn a_batch_script_hears_of_the_gpu_type_that_its_prolog_was_not_told_of() {
+    for scenario in ["24.11-runinjob-two-types-files", "26.05-runinjob-two-types-files"] {
+        let node = node_for(scenario);
+        replay(&node, scenario, "prolog").exits(0);
+        replay(&node, scenario, "taskprolog").exits(0).says("the mode of GPU 2 was not set");
     }
 }

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use super::*;
 
-const CONSTRAINED: Setup = Setup { constrain_devices: true, ..USUAL };
-const OPENABLE: &str = r#"for n in 0 1 2 3; do if [ -r /dev/nvidia$n ]; then echo $n; fi; done"#;
+pub const CONSTRAINED: Setup = Setup { constrain_devices: true, ..USUAL };
+pub const OPENABLE: &str =
+    r#"for n in 0 1 2 3; do if [ -r /dev/nvidia$n ]; then echo $n; fi; done"#;
 
 /// Fills n1 with one-GPU jobs, and returns their cards in the order in which Slurm gave them out.
-fn cards_given(cluster: &Cluster, count: usize) -> Vec<u32> {
+pub fn cards_given(cluster: &Cluster, count: usize) -> Vec<u32> {
     let mut cards = Vec::new();
     for _ in 0..count {
         let before = cluster.n1.minors_in(S);
@@ -32,7 +33,7 @@ fn cards_given(cluster: &Cluster, count: usize) -> Vec<u32> {
 
 /// Debian's slurmd has no NVML, but takes what it would have detected from this file, and then
 /// merges and sorts it as usual.
-fn detect_gpus(folder: &Path) {
+pub fn detect_gpus(folder: &Path) {
     let line = |(index, minor): (usize, &u32)| {
         let links: Vec<&str> =
             (0..4).map(|other| if other == index { "-1" } else { "0" }).collect();
@@ -102,7 +103,7 @@ fn a_mig_instance_is_skipped_and_the_gpu_after_it_is_found() {
     assert_eq!(cards_given(&cluster, 3), [1, 2, 3]);
 }
 
-/// Slurm 22.05 has no `PrologFlags=RunInJob`. This has its effect: the hooks join a device
+/// Slurm 22.05 has no `PrologFlags=RunInJob`. This has its effect on every release: the hooks join a device
 /// cgroup that bars every GPU but the job's.
 fn run_hooks_in_a_cgroup(folder: &Path) {
     detect_gpus(folder);

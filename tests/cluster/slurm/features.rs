@@ -37,10 +37,10 @@ impl Cluster {
     }
 
     /// As the controller counts them.
-    fn node_updates(&self) -> String {
+    fn node_updates(&self) -> Option<String> {
         let statistics = self.root("sdiag").exits(0).stdout;
-        let line = statistics.lines().find(|line| line.contains("REQUEST_UPDATE_NODE")).unwrap();
-        line.split_whitespace().find(|word| word.starts_with("count:")).unwrap().to_owned()
+        let line = statistics.lines().find(|line| line.contains("REQUEST_UPDATE_NODE"))?;
+        line.split_whitespace().find(|word| word.starts_with("count:")).map(Into::into)
     }
 }
 

@@ -100,28 +100,6 @@ fn each_array_task_holds_its_own_gpu() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
-fn a_requeued_job_is_restored_and_prepared_again_and_scancel_restores() {
-    // A requeued job waits for its credential to expire. Hurrying it with StartTime=now instead
-    // can make slurmd take the second run for the first, and skip its Prolog.
-    let cluster = Setup { credential_seconds: 10, ..USUAL }.start();
-    let job = cluster.start("-w n1 --gres=gpu:1 --comment=gpu_mode=shared", "");
-    // The epilog will see this new comment, and a higher restart count.
-    cluster
-        .user("scontrol update job=1 comment=gpu_mode=prohibited && scontrol requeuehold 1")
-        .exits(0);
-    wait_until("it is pending again", || cluster.root("squeue -h -o %T").stdout == "PENDING\n");
-    assert_eq!(cluster.n1.modes(), [E; 4]);
-
-    cluster.root("scontrol release 1").exits(0);
-    job.await_start();
-    assert_eq!(cluster.n1.minors_in(P), [0]);
-    cluster.user("scancel 1").exits(0);
-    assert_eq!(job.await_end(), "CANCELLED");
-    cluster.assert_settles();
-}
-
-#[test]
-#[ignore = "needs root and Slurm"]
 fn a_job_cancelled_during_its_prolog_is_restored() {
     let cluster = USUAL.start();
     // Holding the simulator's lock keeps the prolog inside the driver.
@@ -257,7 +235,10 @@ fn a_job_with_two_gpu_types_hears_that_slurm_hid_one_from_the_prolog() {
         "{}",
         job.output()
     );
-    let of_any_type = cluster.user("srun -N2 --gres=gpu:3 --comment=gpu_mode=shared true").exits(0);
-    assert_eq!(of_any_type.stdout, "");
+    // Later releases split a request without a type by type too.
+    let of_any_type = cluster.start("-w n1 --gres=gpu:3 --comment=gpu_mode=shared", "");
+    let is_told = of_any_type.output().contains("was not set");
+    assert_eq!(is_told, cluster.n1.minors_in(S) != [0, 1, 2], "{}", of_any_type.output());
+    of_any_type.finish();
     cluster.assert_settles();
 }

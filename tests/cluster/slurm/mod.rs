@@ -1,16 +1,21 @@
 //! A Slurm cluster of two nodes, and its jobs.
 
 mod cgroups;
+mod detection;
 mod features;
 mod jobs;
 mod load;
+mod mistakes;
 mod nested;
 mod operator;
+mod recording;
+mod requeue;
 mod settings;
 mod setup;
 mod spank;
 mod submit;
 mod users;
+mod wiring;
 
 use std::fs;
 use std::ops::Deref;
@@ -25,7 +30,8 @@ use crate::support::*;
 /// The Slurm under test, such as `(24, 11)`.
 ///
 /// A test that needs a later release has `since_24_11` or the like in its name, or in its module's
-/// name. on-slurm.sh then lists the test as skipped on an earlier release.
+/// name. on-slurm.sh then lists the test as skipped on an earlier release. `before_26_05` is the
+/// reverse.
 pub fn release() -> (u32, u32) {
     let printed = Ran::from(Command::new("slurmd").arg("-V").output().unwrap()).exits(0).stdout;
     let mut numbers = printed.split([' ', '.']).filter_map(|word| word.parse().ok());
@@ -41,10 +47,17 @@ pub fn release_name() -> String {
 #[derive(Clone, Copy)]
 pub struct Setup {
     pub gres: &'static str,
+    /// If empty, there is no such file.
     pub gres_conf: &'static str,
     pub prolog_flags: &'static str,
     pub constrain_devices: bool,
     pub credential_seconds: u32,
+    /// More lines for slurm.conf.
+    pub more_conf: &'static str,
+    /// slurm.conf names no node, and each slurmd registers itself.
+    pub dynamic_nodes: bool,
+    /// The hooks' environments are kept, for `Job::environments`.
+    pub record_hooks: bool,
     /// Runs before the cluster starts, in its folder.
     pub prepare: fn(&Path),
 }
@@ -55,6 +68,9 @@ pub const USUAL: Setup = Setup {
     prolog_flags: "Alloc",
     constrain_devices: false,
     credential_seconds: 120,
+    more_conf: "",
+    dynamic_nodes: false,
+    record_hooks: false,
     prepare: |_| {},
 };
 
@@ -68,14 +84,27 @@ impl Setup {
 
     fn site_conf(&self, sandbox: &Sandbox) -> String {
         let mut conf = sandbox.shipped("slurm/slurm.conf");
+        if self.record_hooks {
+            conf = recording::wrap_hooks(sandbox);
+        }
         for (node, port) in [("n1", 16818), ("n2", 16819)] {
             let features = "a100,gpu_shared,gpu_exclusive,gpu_prohibited";
             let address = format!("NodeHostname=localhost NodeAddr=127.0.0.1 Port={port}");
-            conf += &format!("NodeName={node} {address} Gres={} Features={features}\n", self.gres);
+            let gres = if self.gres.is_empty() { "" } else { &format!("Gres={}", self.gres) };
+            if self.dynamic_nodes {
+                let settings = format!("Port={port} CPUs=8 {gres} Features={features}");
+                write(&sandbox.path(&format!("etc/{node}.dynamic")), settings);
+            } else {
+                conf += &format!("NodeName={node} {address} {gres} Features={features}\n");
+            }
         }
+        if self.dynamic_nodes {
+            conf += "MaxNodeCount=2\n";
+        }
+        conf += &format!("{}\n", self.more_conf);
         // Only those in use: on 22.05, loading shard or mps garbles MultipleFiles lines.
         let mut kinds = vec!["gpu", "shard", "mps"];
-        kinds.retain(|kind| self.gres.contains(kind));
+        kinds.retain(|kind| *kind == "gpu" || self.gres.contains(kind));
         conf += &format!("GresTypes={}\n", kinds.join(","));
         let (folder, seconds) = (sandbox.folder().display(), self.credential_seconds);
         conf += &format!("AuthInfo=socket={folder}/munge/socket,cred_expire={seconds}\n");
@@ -89,6 +118,17 @@ impl Setup {
     }
 }
 
+/// For `Setup::prepare`: rewrites the part of slurm.conf that has the nodes and the hooks.
+pub fn edit_site_conf(folder: &Path, change: impl FnOnce(String) -> String) {
+    let path = folder.join("etc/site.conf");
+    write(&path, change(fs::read_to_string(&path).unwrap()));
+}
+
+pub fn write_script(path: &Path, body: &str) {
+    write(path, format!("#!/bin/sh\n{body}\n"));
+    chmod(path, 0o755);
+}
+
 pub struct Cluster {
     pub n1: Gpus,
     pub n2: Gpus,
@@ -100,7 +140,9 @@ impl Setup {
         let mut sandbox = Sandbox::new("slurm.sh");
         write(&sandbox.path("etc/cgroup.conf"), self.cgroup_conf());
         write(&sandbox.path("etc/site.conf"), self.site_conf(&sandbox));
-        write(&sandbox.path("etc/gres.conf"), format!("{}\n", self.gres_conf));
+        if !self.gres_conf.is_empty() {
+            write(&sandbox.path("etc/gres.conf"), format!("{}\n", self.gres_conf));
+        }
         let [n1, n2] = ["n1", "n2"].map(|node| sandbox.add_node(node));
         (self.prepare)(sandbox.folder());
         sandbox.boot();
@@ -174,6 +216,15 @@ pub struct Job<'c> {
 impl Job<'_> {
     pub fn await_start(&self) {
         self.cluster.await_start(&self.id);
+    }
+
+    /// Whether it has started, and was not stopped first.
+    pub fn await_start_or_end(&self) -> bool {
+        let started = self.cluster.path(&format!("home/started-{}", self.id));
+        let is_queued =
+            || !self.cluster.root(&format!("squeue -h -j {}", self.id)).stdout.is_empty();
+        wait_until("the job has started or ended", || started.exists() || !is_queued());
+        fs::remove_file(started).is_ok()
     }
 
     /// Lets it end, and waits for its epilogs.

@@ -160,9 +160,26 @@ fn a_change_is_judged_as_the_job_would_become() {
     for change in ["Comment=gpu_mode=typo", "Partition=debug", "Comment= Features=gpu_prohibited"] {
         update(change).exits(1);
     }
-    update("Partition=debug Comment=gpu_mode=prohibited").exits(0);
+    update("Comment= Features=gpu_shared").exits(0);
     cluster.user(&format!("scontrol release {}", job.id)).exits(0);
-    assert_eq!((node_of(&job), cluster.n1.minors_in(P).len()), ("n1".to_owned(), 1));
+    assert_eq!((node_of(&job), cluster.n1.minors_in(S).len()), ("n1".to_owned(), 1));
+}
+
+/// Without slurmdbd, Slurm 26.05 fails every change of partition, with or without the module.
+#[test]
+#[ignore = "needs root and Slurm"]
+fn before_26_05_a_job_that_changes_partition_gets_the_new_policy_and_preference() {
+    let cluster = cluster();
+    for (submitted, change, node, gpus) in [
+        ("--comment=gpu_mode=shared", "debug Comment=gpu_mode=prohibited", "n1", &cluster.n1),
+        ("-p A -C gpu_shared", "B Features=gpu_prohibited", "n2", &cluster.n2),
+    ] {
+        let job = cluster.submit(&format!("-H --gpus=1 {submitted}"), "");
+        let update = format!("scontrol update JobId={} Partition={change}", job.id);
+        cluster.user(&format!("{update} && scontrol release {}", job.id)).exits(0);
+        assert_eq!((node_of(&job), gpus.minors_in(P).len()), (node.to_owned(), 1));
+        job.finish();
+    }
 }
 
 #[test]
@@ -191,7 +208,6 @@ fn a_preference_never_overrides_what_the_user_asks_for() {
         ("-p B -C left", "n1"),
         ("-p B -x n2", "n1"),
         ("-p B -w n1", "n1"),
-        ("-p B -N2", "n[1-2]"),
         ("-p B --prefer=left", "n1"),
     ] {
         let job = cluster.submit(options, "");
@@ -201,9 +217,17 @@ fn a_preference_never_overrides_what_the_user_asks_for() {
     let job = cluster.start("-p A --gpus=1 --prefer=right -C gpu_shared", "");
     assert_eq!(cluster.n2.minors_in(S).len(), 1);
     job.finish();
+}
 
-    let job = cluster.submit("-H -p A --gpus=1 -C gpu_shared", "");
-    let update = format!("scontrol update JobId={} Partition=B Features=gpu_prohibited", job.id);
-    cluster.user(&format!("{update} && scontrol release {}", job.id)).exits(0);
-    assert_eq!((node_of(&job), cluster.n2.minors_in(P).len()), ("n2".to_owned(), 1));
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_job_that_needs_more_than_the_preferred_nodes_runs() {
+    let cluster = cluster();
+    // Once a job has run, the main scheduler and not backfill is the first to try the next.
+    cluster.user("srun -p B true").exits(0);
+    for options in ["-N2", "-n12", "--gpus=6"] {
+        let job = cluster.submit(&format!("-p B {options}"), "");
+        assert_eq!(node_of(&job), "n[1-2]", "{options}");
+        job.finish();
+    }
 }
