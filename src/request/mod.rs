@@ -1,7 +1,11 @@
 //! The one grammar in which every scheduler's users ask for a GPU state.
 
+mod near_miss;
+
 use std::fmt;
 use std::str::FromStr;
+
+use near_miss::{NearMiss, nearest_key};
 
 use crate::cap::{BadCap, Cap};
 use crate::mode::{Mode, fold};
@@ -42,6 +46,7 @@ impl Key {
 }
 
 /// One place where a user may have written a request.
+#[derive(Clone)]
 pub struct Source {
     /// What the user knows it as, such as `--comment`.
     name: String,
@@ -72,6 +77,8 @@ pub enum Syntax {
     FreeText,
     /// An expression over node features, of which `gpu_shared` and its like are ours.
     Features,
+    /// One `name=value` whose name is no key. It asks for nothing, but may be a misspelt request.
+    Unrelated,
 }
 
 #[derive(Debug, Default)]
@@ -94,8 +101,8 @@ pub struct BadRequest {
 enum Mistake {
     #[error("{} is not a GPU mode", text::quoted(.0))]
     UnknownMode(String),
-    #[error("{} is not a setting that gpumode knows", text::quoted(.0))]
-    UnknownKey(String),
+    #[error("{} is not a setting that gpumode knows (the nearest is {})", text::quoted(.0), .1.name())]
+    UnknownKey(String, Key),
     #[error(transparent)]
     BadCap(#[from] BadCap),
     #[error("{} is neither yes nor no", text::quoted(.0))]
@@ -112,8 +119,8 @@ impl BadRequest {
         match self.mistake {
             Mistake::BadCap(_) => Key::Power,
             Mistake::NotYesOrNo(_) => Key::Mps,
-            Mistake::Contradiction(key, ..) => key,
-            Mistake::UnknownMode(_) | Mistake::UnknownKey(_) | Mistake::TooLong => Key::Mode,
+            Mistake::Contradiction(key, ..) | Mistake::UnknownKey(_, key) => key,
+            Mistake::UnknownMode(_) | Mistake::TooLong => Key::Mode,
         }
     }
 }
@@ -159,12 +166,15 @@ impl Request {
             Syntax::Request if Mode::from_str(&text).is_ok() => request.ask_mode(text.trim())?,
             Syntax::Request | Syntax::FreeText => request.read_words(&text, source.syntax)?,
             Syntax::Features => request.read_features(&text)?,
+            Syntax::Unrelated => {
+                request.notices.extend(NearMiss::find(&text).as_ref().map(NearMiss::notice))
+            }
         }
         Ok(request)
     }
 
     fn read_words(&mut self, text: &str, syntax: Syntax) -> Result<(), Mistake> {
-        let mut ignored = None;
+        let (mut ignored, mut near_misses) = (None, Vec::<NearMiss>::new());
         for clause in text.split([',', ';']) {
             let mut rest = clause.trim_start();
             while !rest.is_empty() {
@@ -174,20 +184,23 @@ impl Request {
                         after_value
                     }
                     Some((key, ..)) if syntax == Syntax::Request && key.starts_with("gpu_") => {
-                        return Err(Mistake::UnknownKey(key));
+                        let meant = nearest_key(&key);
+                        return Err(Mistake::UnknownKey(key, meant));
                     }
-                    other => {
-                        let near_miss =
-                            other.is_some_and(|(key, value, _)| resembles_ours(&key, value));
-                        if near_miss || syntax == Syntax::Request {
-                            ignored.get_or_insert(word);
+                    _ => {
+                        match NearMiss::find(rest) {
+                            Some(miss) if near_misses.iter().any(|seen| seen.key == miss.key) => {}
+                            Some(miss) => near_misses.push(miss),
+                            None if syntax == Syntax::Request => ignored = ignored.or(Some(word)),
+                            None => {}
                         }
                         after_word
                     }
                 };
             }
         }
-        self.notices.extend(ignored.map(|word| {
+        self.notices.extend(near_misses.iter().map(NearMiss::notice));
+        self.notices.extend(ignored.filter(|_| near_misses.is_empty()).map(|word| {
             format!("{} was ignored; a request looks like gpu_mode=shared", text::quoted(word))
         }));
         Ok(())
@@ -213,11 +226,11 @@ impl Request {
         match key {
             Key::Mode => self.ask_mode(value),
             Key::Power => choose(key, &mut self.power, value.parse()?),
-            Key::Mps => match fold(value).as_str() {
-                "yes" | "on" | "true" | "1" => choose(key, &mut self.mps, true),
-                "no" | "off" | "false" | "0" => choose(key, &mut self.mps, false),
-                _ => Err(Mistake::NotYesOrNo(value.to_owned())),
-            },
+            Key::Mps => {
+                let is_on =
+                    yes_or_no(value).ok_or_else(|| Mistake::NotYesOrNo(value.to_owned()))?;
+                choose(key, &mut self.mps, is_on)
+            }
         }
     }
 
@@ -270,16 +283,12 @@ fn assignment(text: &str) -> Option<(String, &str, &str)> {
     Some((fold(key.trim_start_matches('-')), value, rest))
 }
 
-/// Whether this looks like a misspelt request. `gpu_model=a100` does not.
-fn resembles_ours(key: &str, value: &str) -> bool {
-    let is_punctuation = |c: char| !c.is_alphanumeric();
-    let key = key.trim_matches(is_punctuation);
-    let value = value.trim_matches(is_punctuation);
-    let is_near = |ours: &str| strsim::osa_distance(ours, key) <= 1;
-    let is_mode = value.starts_with(char::is_alphabetic) && Mode::from_str(value).is_ok();
-    (is_mode && MODE_KEYS.into_iter().any(is_near))
-        || (Cap::from_str(value).is_ok() && is_near(Key::Power.name()))
-        || (fold(value) == "yes" && is_near(Key::Mps.name()))
+fn yes_or_no(word: &str) -> Option<bool> {
+    match fold(word).as_str() {
+        "yes" | "on" | "true" | "1" => Some(true),
+        "no" | "off" | "false" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -34,6 +34,13 @@ fn only_whole_words_count_in_free_text() {
         "x=gpu_mode=shared",
         "testing gpu_mode today",
         "= == =x",
+        "testing the gpu model",
+        "gpu model: default",
+        "gpu_model=default gpu_node=exclusive gpu_mpi=yes gpu_mem=80",
+        "gpu power 2 of 5, gpu mps on a100",
+        "gpumode: first try",
+        "gpu shared memory test",
+        "gpu:2 --gpus=2 --gpu-bind=closest",
     ] {
         let request = read(Syntax::FreeText, text).unwrap();
         assert_eq!((request.mode, request.notices), (None, vec![]), "{text}");
@@ -41,14 +48,52 @@ fn only_whole_words_count_in_free_text() {
 }
 
 #[test]
-fn a_misspelt_key_in_free_text_is_pointed_out() {
-    for text in
-        ["gpumode=shared", "gpu_mdoe=exclusive", "(gpu_mode=shared)", "gpupower=300", "gpu_msp=yes"]
-    {
-        let request = read(Syntax::FreeText, text).unwrap();
-        assert_eq!(request.mode, None);
-        assert!(request.notices[0].contains(&format!("\"{text}\" was ignored")));
+fn an_attempt_at_a_request_is_shown_its_right_spelling() {
+    for (attempt, right) in [
+        ("gpu_mode:exclusive", "gpu_mode=exclusive"),
+        ("gpu_mode: Prohibited", "gpu_mode=prohibited"),
+        ("gpu_mode exclusive", "gpu_mode=exclusive"),
+        ("--gpu_cmode 3", "gpu_mode=exclusive"),
+        ("gpu mode=excl", "gpu_mode=exclusive"),
+        ("GPU mode exclusive", "gpu_mode=exclusive"),
+        ("gpumode=exlusive", "gpu_mode=exclusive"),
+        ("gpumode=fast", "gpu_mode=shared"),
+        ("gpu_mdoe=exclusive", "gpu_mode=exclusive"),
+        ("gpu_compute_mode=default", "gpu_mode=shared"),
+        ("(gpu_mode=prohibited)", "gpu_mode=prohibited"),
+        ("gpu_exclusive", "gpu_mode=exclusive"),
+        ("gpu_pwr=300", "gpu_power=300"),
+        ("gpu_pwoer=250W", "gpu_power=250W"),
+        ("gpu_power_limit=80%", "gpu_power=80%"),
+        ("--gpu-power 250", "gpu_power=250"),
+        ("--gpu-power", "gpu_power=300"),
+        ("--gpu-mps", "gpu_mps=yes"),
+        ("gpu_mps", "gpu_mps=yes"),
+        ("gpu_msp=off", "gpu_mps=no"),
+    ] {
+        for text in [attempt.to_owned(), format!("run 7 {attempt} again")] {
+            let request = read(Syntax::FreeText, &text).unwrap();
+            assert!(request.is_empty(), "{text}");
+            let notice = format!("here: \"{attempt}\" was ignored; a request looks like {right}");
+            assert_eq!(request.notices, [notice]);
+        }
     }
+}
+
+#[test]
+fn each_key_gets_one_notice_and_a_good_word_beside_them_counts() {
+    let request = read(Syntax::FreeText, "--gpu-mps gpu_mode=3 gpu_pwr=1 gpu_pwr=2").unwrap();
+    assert_eq!((request.mode, request.notices.len()), (Some(Mode::Exclusive), 2));
+}
+
+#[test]
+fn advice_on_an_unknown_key_is_for_the_key_that_was_meant() {
+    for (text, key) in [("gpu_pwoer=300", Key::Power), ("gpu_msp=1", Key::Mps)] {
+        let bad = Request::read(&[Source::new("here", Syntax::Request, text)]).unwrap_err();
+        assert!(bad.key() == key && bad.to_string().contains(key.name()), "{bad}");
+    }
+    let notices = read(Syntax::Request, "gpu_power 300").unwrap().notices;
+    assert!(matches!(&notices[..], [notice] if notice.ends_with("gpu_power=300")), "{notices:?}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::config::GridEngine as Settings;
 use crate::mode::fold;
-use crate::request::{Key, Source};
+use crate::request::{Key, Source, Syntax};
 
 /// Names and values.
 pub type Pairs<'a> = Vec<(&'a str, &'a str)>;
@@ -33,6 +33,11 @@ impl Places<'_> {
                 sources.extend(Source::of_values(place, key, &values.collect::<Vec<_>>()));
             }
         }
+        let others = self.context.iter().filter(|(name, _)| Key::of(&fold(name)).is_none());
+        sources.extend(others.map(|(name, value)| {
+            // Cut short, since a long value of something else's must not refuse the job.
+            Source::new("-ac", Syntax::Unrelated, format!("{name:.64}={value:.64}"))
+        }));
         sources
     }
 }

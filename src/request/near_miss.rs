@@ -1,0 +1,131 @@
+//! Recognises an attempt at a request that the grammar does not accept, and what it meant.
+
+use strsim::osa_distance;
+
+use super::{Key, yes_or_no};
+use crate::cap::Cap;
+use crate::mode::{Mode, fold};
+use crate::text;
+
+/// What people call each key, in lower case and without punctuation.
+const SPELLINGS: [(&str, Key); 9] = [
+    ("gpumode", Key::Mode),
+    ("gpucmode", Key::Mode),
+    ("gpucomputemode", Key::Mode),
+    ("gpupower", Key::Power),
+    ("gpupwr", Key::Power),
+    ("gpupowercap", Key::Power),
+    ("gpupowerlimit", Key::Power),
+    ("gpuwatts", Key::Power),
+    ("gpumps", Key::Mps),
+];
+/// After `gpu` each is one letter away from a key, and is a word of its own.
+const OTHER_WORDS: [&str; 9] =
+    ["model", "node", "code", "lower", "tower", "mpi", "maps", "fps", "ops"];
+const MODE_WORDS: [&str; 6] =
+    ["shared", "default", "normal", "exclusive", "exclusive_process", "prohibited"];
+/// No longer word is compared with anything, which keeps a long text cheap.
+const LONGEST_WORD: usize = 32;
+
+pub struct NearMiss<'t> {
+    pub key: Key,
+    written: &'t str,
+    /// In the grammar's spelling, if the attempt had a value that can be made out.
+    value: Option<String>,
+}
+
+impl<'t> NearMiss<'t> {
+    /// The attempt that `text` starts with, such as `gpu_mode:exclusive` or `--gpu-mps`.
+    pub fn find(text: &'t str) -> Option<Self> {
+        let (first, after_first) = split_name(text);
+        let is_spaced = squash(first) == "gpu" && after_first.starts_with(char::is_whitespace);
+        let rest = if is_spaced { split_name(after_first.trim_start()).1 } else { after_first };
+        let name = &text[..text.len() - rest.len()];
+        let separator = rest.trim_start().chars().next().filter(|c| matches!(c, '=' | ':'));
+        let rest = rest.trim_start().trim_start_matches(['=', ':']).trim_start();
+        let (word, after_word) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+        let whole = text[..text.len() - after_word.len()].trim_end();
+        let word = word.trim_matches(|c: char| !c.is_alphanumeric() && c != '%');
+
+        let squashed = squash(name);
+        let topic = squashed.strip_prefix("gpu");
+        if let Some(topic) = topic
+            && let Some(mode) = Mode::ALL.into_iter().find(|mode| mode.to_string() == topic)
+        {
+            // A node feature's name, which means nothing outside a constraint.
+            let value = Some(mode.to_string());
+            return (!is_spaced && separator.is_none()).then_some(Self {
+                key: Key::Mode,
+                written: name,
+                value,
+            });
+        }
+        let (key, distance) = nearest(&squashed)?;
+        if distance > 1 || topic.is_some_and(|topic| OTHER_WORDS.contains(&topic)) {
+            return None;
+        }
+        let value = value_for(key, word);
+        let is_exact = distance == 0 && !is_spaced;
+        let is_attempt = match &value {
+            // "gpu power 2" and "gpu mps on" are prose, and `gpu_mod=3` may be anything.
+            Some(_) if is_spaced && separator.is_none() => {
+                key != Key::Mps && word.parse::<u32>().is_err()
+            }
+            Some(_) => is_exact || key != Key::Mode || word.parse::<u32>().is_err(),
+            None if name.starts_with('-') => !is_spaced,
+            None => is_exact && (separator == Some('=') || key == Key::Mps),
+        };
+        let written = if value.is_some() || separator.is_some() { whole } else { name };
+        is_attempt.then_some(Self { key, written, value })
+    }
+
+    pub fn notice(&self) -> String {
+        let example = match self.key {
+            Key::Mode => "shared",
+            Key::Power => "300",
+            Key::Mps => "yes",
+        };
+        let (written, value) = (text::quoted(self.written), self.value.as_deref());
+        let (key, value) = (self.key.name(), value.unwrap_or(example));
+        format!("{written} was ignored; a request looks like {key}={value}")
+    }
+}
+
+/// The key that an unknown name is most like.
+pub fn nearest_key(name: &str) -> Key {
+    nearest(&squash(name)).map_or(Key::Mode, |(key, _)| key)
+}
+
+fn nearest(squashed: &str) -> Option<(Key, usize)> {
+    let spellings = SPELLINGS.into_iter().filter(|_| squashed.len() <= LONGEST_WORD);
+    let distances = spellings.map(|(spelling, key)| (key, osa_distance(spelling, squashed)));
+    distances.min_by_key(|(_, distance)| *distance)
+}
+
+fn split_name(text: &str) -> (&str, &str) {
+    let end = text.find(|c: char| c == '=' || c == ':' || c.is_whitespace());
+    text.split_at(end.unwrap_or(text.len()))
+}
+
+fn squash(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+fn value_for(key: Key, word: &str) -> Option<String> {
+    match key {
+        _ if word.len() > LONGEST_WORD => None,
+        Key::Mode => word.parse().ok().or_else(|| misspelt_mode(word)).map(|mode| mode.to_string()),
+        Key::Power => word.parse::<Cap>().ok().map(|_| word.to_owned()),
+        Key::Mps => yes_or_no(word).map(|is_on| if is_on { "yes" } else { "no" }.to_owned()),
+    }
+}
+
+/// `exlusive` or `excl`
+fn misspelt_mode(word: &str) -> Option<Mode> {
+    let word = fold(word);
+    let is_meant = |known: &&str| {
+        (word.len() >= 4 && known.starts_with(&word))
+            || osa_distance(known, &word) <= known.len() / 4
+    };
+    MODE_WORDS.into_iter().find(is_meant)?.parse().ok()
+}
