@@ -13,7 +13,7 @@ fn an_unknown_key_names_its_line_and_the_nearest_key() {
             r#"line 5: unknown key "idel_mode"; the nearest known key is idle_mode"#,
         ),
         ("timeout = 5", "the nearest known key is timeout_seconds"),
-        ("default_mode = 'shared'", "the nearest known key is policy.default_mode"),
+        ("default_mode = 'shared'", "is in the wrong place; it belongs in [policy]"),
         (
             "[policy.user.bob]\nallowed_mode = []",
             r#"line 6: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
