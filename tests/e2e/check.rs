@@ -111,6 +111,19 @@ fn a_hook_at_work_is_no_alarm() {
 }
 
 #[test]
+fn the_nhc_check_gives_die_nothing_that_it_would_evaluate() {
+    let node = Node::new();
+    write(&node.path("line"), "job's '$(echo ran)' `echo ran` \"$PWD\" \\ *; it's\nmore\n");
+    let gpumode = node.script("gpumode", r#"cat "${0%/*}/line"; exit 2"#);
+    // As NHC 1.4.3 passes the text to the helper that takes the node offline.
+    let script = r#"die() { shift; eval "printf '<%s>' '$*'"; }; . "$0"; check_gpumode"#;
+    let mut bash = Command::new("bash");
+    bash.args(["-c", script]).arg(repository("hooks/nhc/gpumode.nhc")).env("GPUMODE", gpumode);
+    let reason = r#"<check_gpumode:  jobs $(echo ran) `echo ran` "$PWD" \ *; its>"#;
+    assert_eq!(run(&mut bash).exits(1).stdout, reason);
+}
+
+#[test]
 fn the_nhc_check_fails_the_node_with_the_line() {
     let node = Node::new();
     let nhc = |arguments: &str| {
