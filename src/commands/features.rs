@@ -113,7 +113,7 @@ fn tell_slurm(
     let (steps, finished) = site.with_machine(|_, steps| {
         let changed = scontrol.plan(gpus).and_then(|changes| {
             if !dry_run && !changes.is_empty() {
-                scontrol.update(&changes)?;
+                scontrol.update(&changes, gpus)?;
             }
             Ok(changes)
         });

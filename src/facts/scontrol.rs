@@ -16,6 +16,14 @@ pub enum ScontrolError {
     Program(#[from] ProgramError),
     #[error("scontrol did not show the features and weight of {0}")]
     NotShown(String),
+    #[error(
+        "Slurm accepted the update, but still has {} active; with NodeFeaturesPlugins it drops no \
+         active feature before scontrol reconfigure",
+        .0.join(",")
+    )]
+    Kept(Vec<String>),
+    #[error("Slurm accepted the update, but does not show {}", .0.join(" "))]
+    NotTaken(Vec<String>),
 }
 
 pub struct Scontrol<'a> {
@@ -25,9 +33,9 @@ pub struct Scontrol<'a> {
 }
 
 /// What the controller says of a node.
-struct Shown<'t> {
-    available: Vec<&'t str>,
-    active: Vec<&'t str>,
+struct Shown {
+    available: Vec<String>,
+    active: Vec<String>,
     weight: u32,
 }
 
@@ -50,11 +58,17 @@ impl<'a> Scontrol<'a> {
 
     /// The `KEY=VALUE` words that are not yet so. Without `gpus`, those that withdraw our features.
     pub fn plan(&self, gpus: Option<&[GpuFacts]>) -> Result<Vec<String>, ScontrolError> {
+        Ok(self.changes(&self.show()?, gpus))
+    }
+
+    fn show(&self) -> Result<Shown, ScontrolError> {
         // A node whose partitions are all hidden is shown only with --all.
         let printed = self.program.ask(&["--all", "show", "node", self.node.as_str()])?;
-        let shown = Shown::read(&printed, self.node)
-            .ok_or_else(|| ScontrolError::NotShown(self.node.to_string()))?;
+        Shown::read(&printed, self.node)
+            .ok_or_else(|| ScontrolError::NotShown(self.node.to_string()))
+    }
 
+    fn changes(&self, shown: &Shown, gpus: Option<&[GpuFacts]>) -> Vec<String> {
         let ours = features::of(gpus.unwrap_or_default(), self.config);
         let active = self.with_ours(&shown.active, &ours);
         // Withdrawn features stay available, so that `scontrol show node` tells what is missing.
@@ -75,35 +89,50 @@ impl<'a> Scontrol<'a> {
         let weight = self.config.features.weight_mask.as_ref().zip(gpus);
         let weight = weight.map(|(mask, gpus)| mask.weigh(gpus)).filter(|new| *new != shown.weight);
         changes.extend(weight.map(|weight| format!("Weight={weight}")));
-        Ok(changes)
+        changes
     }
 
-    pub fn update(&self, changes: &[String]) -> Result<(), ScontrolError> {
+    /// Makes the changes that were planned for `gpus`, and reads the node back.
+    pub fn update(
+        &self,
+        changes: &[String],
+        gpus: Option<&[GpuFacts]>,
+    ) -> Result<(), ScontrolError> {
         let node = format!("NodeName={}", self.node);
         let mut arguments = vec!["update", &node];
         arguments.extend(changes.iter().map(String::as_str));
         self.program.ask(&arguments)?;
-        Ok(())
+
+        let shown = self.show()?;
+        let wanted =
+            self.with_ours(&shown.active, &features::of(gpus.unwrap_or_default(), self.config));
+        let kept =
+            Vec::from_iter(shown.active.iter().filter(|name| !wanted.contains(name)).cloned());
+        match self.changes(&shown, gpus) {
+            left if left.is_empty() => Ok(()),
+            left if kept.is_empty() => Err(ScontrolError::NotTaken(left)),
+            _ => Err(ScontrolError::Kept(kept)),
+        }
     }
 
-    fn with_ours<'t>(&self, present: &[&'t str], ours: &'t [String]) -> Vec<&'t str> {
-        let theirs = present.iter().copied().filter(|name| !features::is_ours(name, self.config));
-        theirs.chain(ours.iter().map(String::as_str)).collect()
+    fn with_ours(&self, present: &[String], ours: &[String]) -> Vec<String> {
+        let theirs = present.iter().filter(|name| !features::is_ours(name, self.config));
+        theirs.chain(ours).cloned().collect()
     }
 }
 
 /// The controller may reorder a list.
-fn differ(one: &[&str], other: &[&str]) -> bool {
+fn differ(one: &[String], other: &[String]) -> bool {
     BTreeSet::from_iter(one) != BTreeSet::from_iter(other)
 }
 
-impl<'t> Shown<'t> {
+impl Shown {
     /// Takes the first line of each kind, since a reason or a comment further down is free text.
-    fn read(printed: &'t str, node: &NodeName) -> Option<Self> {
+    fn read(printed: &str, node: &NodeName) -> Option<Self> {
         let line = |start| printed.lines().find_map(|line| line.trim().strip_prefix(start));
         let list = |start| {
             let names = line(start)?.split(',');
-            Some(names.filter(|name| !["", "(null)"].contains(name)).collect())
+            Some(names.filter(|name| !["", "(null)"].contains(name)).map(str::to_owned).collect())
         };
         if line("NodeName=")?.split(' ').next() != Some(node.as_str()) {
             return None;

@@ -142,3 +142,30 @@ fn a_cluster_runs_on_the_printed_lines() {
     }
     cluster.assert_settles();
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn under_node_features_helpers_the_node_is_read_back() {
+    let prepare = |folder: &Path| {
+        write(&folder.join("helper"), "#!/bin/sh\necho quiet\n");
+        chmod(&folder.join("helper"), 0o755);
+        let helpers = format!("Feature=quiet Helper={}/helper\n", folder.display());
+        write(&folder.join("etc/helpers.conf"), helpers);
+        edit(folder, "etc/site.conf", |conf| conf + "NodeFeaturesPlugins=node_features/helpers\n");
+    };
+    let cluster = Setup { prepare, ..USUAL }.start();
+    let apply = "gpumode features --apply --node n1";
+    cluster.root(apply).exits(0);
+    cluster.root(apply).exits(0).says("Nothing to do.");
+    cluster.n1.set(2, "state", "lost");
+    cluster.root(apply).exits(1).says("cannot withdraw the features").says("still has gpu_model");
+    assert!(cluster.shown("n1", "ActiveFeatures").contains(FACTS));
+
+    // A card of another kind leaves the old features active too.
+    cluster.n1.set(2, "state", "ok");
+    (0..4).for_each(|index| cluster.n1.set(index, "compute_capability", json!([8, 0])));
+    cluster.root(apply).exits(1).says("still has gpu_cc_9.0 active");
+    cluster.root("scontrol reconfigure").exits(0);
+    wait_until("the features are true", || cluster.root(apply).status == Some(0));
+    assert!(!cluster.shown("n1", "ActiveFeatures").contains("gpu_cc_9.0"));
+}

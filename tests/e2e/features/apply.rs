@@ -16,8 +16,9 @@ fn node_with(available: &str, active: &str, settings: &str) -> Node {
          Comment=free text\nActiveFeatures=forged\nState=IDLE Weight=7\n"
     );
     write(&node.path("shown"), shown);
-    let body =
-        r#"cd "${0%/*}"; if [ "$1" = update ]; then echo "$@" >>updates; else cat shown; fi"#;
+    let body = r#"cd "${0%/*}"; [ "$1" = update ] || exec cat shown
+        echo "$@" >>updates
+        [ -e deaf ] || for word; do sed -i "1,4s/ ${word%%=*}=[^ ]*/ $word/" shown; done"#;
     let scontrol = node.script("scontrol", body);
     node.configure(&format!("features.scontrol = '{}'\n{settings}", scontrol.display()));
     node
@@ -112,4 +113,15 @@ fn a_controller_that_fails_or_hangs_is_reported() {
     node.script("scontrol", "sleep 600");
     node.reconfigure("features.", "timeout_seconds = 3\nfeatures.");
     node.run(APPLY).exits(1).says("scontrol within timeout_seconds");
+}
+
+#[test]
+fn an_update_that_slurm_accepts_and_does_not_make_is_a_fault() {
+    let features = format!("ib,{FACTS},{MODES}");
+    let node = node_with(&features, &features, "features.weight_mask = '2CGM'");
+    write(&node.path("deaf"), "");
+    node.run(APPLY).exits(1).says("does not show Weight=2476");
+    node.set(1, "state", "lost");
+    node.run(APPLY).exits(1).says("cannot withdraw").says(&format!("has {FACTS},{MODES} active"));
+    assert!(node.syslog.lines().iter().all(|line| line.contains("outcome=fault")));
 }
