@@ -103,7 +103,7 @@ fn select(text: &str) {
 }
 
 fn torque(text: &str) {
-    assert_reads_back(&torque::requests(Some(text), text).0);
+    assert_reads_back(&torque::requests(Some(text), text, text).0);
     let mut options = Options::default();
     directives(text, "#PBS").unwrap_or_default().iter().for_each(|words| options.read(words));
     assert_reads_back(&options.requests().unwrap_or_default());

@@ -18,6 +18,8 @@ pub struct LongHeader;
 pub struct Options {
     pub queue: Option<String>,
     nodes: Option<String>,
+    /// `-l gpus=` is another way to write this one.
+    gres: Option<String>,
     other: Option<String>,
     /// `-L`, which may be given several times.
     tasks_have_gpus: bool,
@@ -50,6 +52,8 @@ impl Options {
                 for resource in split_unquoted(value, ',') {
                     match resource.split_once('=').map(|(name, value)| (name.trim(), value)) {
                         Some(("nodes", nodes)) => self.nodes = Some(nodes.trim().to_owned()),
+                        Some(("gres", gres)) => self.gres = Some(gres.to_owned()),
+                        Some(("gpus", gpus)) => self.gres = Some(format!("gpus:{}", gpus.trim())),
                         Some(("other", other)) => self.other = Some(other.to_owned()),
                         _ => {}
                     }
@@ -62,8 +66,9 @@ impl Options {
     /// `None` for a job without GPUs.
     pub fn requests(&self) -> Option<Vec<Source>> {
         let nodes = self.nodes.as_deref().unwrap_or_default();
-        (self.tasks_have_gpus || torque::has_gpus(nodes))
-            .then(|| torque::requests(self.other.as_deref(), nodes).0)
+        let gres = self.gres.as_deref().unwrap_or_default();
+        (self.tasks_have_gpus || torque::asks_for_gpus(nodes, gres))
+            .then(|| torque::requests(self.other.as_deref(), nodes, gres).0)
     }
 }
 

@@ -89,6 +89,40 @@ fn captured_jobs_get_their_mode_on_the_minor_numbers_in_the_gpu_file() {
     }
 }
 
+/// <https://github.com/cBio/cbio-cluster/issues/275>
+#[test]
+fn gpus_asked_for_outside_nodes_get_their_mode_where_the_site_grants_them() {
+    let node = shuffled();
+    let mut events = events("gpus-after-comma");
+    replay(&node, &events[0], "").exits(0).says("Torque gave this job no GPUs");
+    events[0]["gpu_file"] = json!("node1-gpu3\n");
+    for (gres, nodes) in [("gpus:1:shared", "1:ppn=1"), ("matlab:2+gpus:1:SHARED", ""), ("", "")] {
+        events[0]["environ"]["PBS_RESOURCE_GRES"] = json!(gres);
+        events[0]["environ"]["PBS_RESOURCE_NODES"] = json!(nodes);
+        replay(&node, &events[0], "").says_nothing();
+        assert_eq!(node.minors_in(S), [3], "{gres}");
+        replay(&node, &events[1], "").says_nothing();
+        node.assert_pristine();
+    }
+}
+
+#[test]
+fn a_sister_of_such_a_job_believes_exec_gpus_only_in_its_own_place() {
+    let mut prologue = events("two-nodes").remove(0);
+    prologue["argv"][5] = json!("procs=8,gres=gpus:1:shared");
+    prologue["environ"]["PBS_RESOURCE_NODES"] = json!("");
+    prologue["environ"]["PBS_RESOURCE_GRES"] = json!("gpus:1:shared");
+    for (between, minors) in [("exec_port = 15003", &[3][..]), ("Account_Name = x", &[])] {
+        let node = shuffled();
+        write(
+            &node.path("listing"),
+            LISTING.replace("exec_gpus", &format!("{between}\nexec_gpus")),
+        );
+        replay(&node, &prologue, "").says_nothing();
+        assert_eq!(node.minors_in(S), minors);
+    }
+}
+
 const LISTING: &str = "Job Id: 24.node1\n    exec_host = node2/0-3+node1/0-3\n    exec_gpus = node2-gpu/1+node2-gpu/0+no\n\tde1-gpu/3\n";
 
 #[test]
@@ -121,7 +155,7 @@ fn a_sister_believes_no_imitation_and_must_know_its_own_name() {
     replay(&node, &prologue, "").exits(0).says("imitates exec_gpus");
     replay(&node, &events("two-nodes")[1], "").exits(1).says("imitates exec_gpus");
     write(&node.path("listing"), LISTING.replace("node1/", "node7/"));
-    replay(&node, &prologue, "").exits(2).says("set torque.host");
+    replay(&node, &prologue, "on_doubt = 'fail'").exits(2).says("set torque.host");
     // The argument's nodes= is the user's own text if Torque has none.
     write(&node.path("listing"), LISTING);
     prologue["environ"]["PBS_RESOURCE_NODES"] = json!("");
@@ -164,11 +198,14 @@ fn each_host_sets_only_its_own_lines_though_its_name_has_hyphens_and_gpu() {
 
 /// <https://gist.github.com/kyleabeauchamp/0dc457c22a13304476fc>
 #[test]
-fn a_missing_gpu_file_requeues_the_job_and_changes_nothing() {
+fn a_missing_gpu_file_is_doubt_and_changes_nothing() {
     let node = shuffled();
-    replay(&node, &job("1:gpus=1:shared", "", None)[0], "")
-        .exits(2)
-        .says("cannot read the GPU file");
+    for (nodes, config, status) in
+        [("1:gpus=1:shared", "", 1), ("1:gpus=1", "", 0), ("1:gpus=1", "on_doubt = 'fail'", 2)]
+    {
+        let ran = replay(&node, &job(nodes, "", None)[0], config);
+        ran.exits(status).says("cannot read the GPU file");
+    }
     node.assert_pristine();
 }
 
@@ -225,7 +262,7 @@ fn a_fault_requeues_in_the_prologue_and_is_only_logged_in_the_epilogue() {
     node.set(0, "state", "lost");
     replay(&node, &epilogue, "").exits(0).says("lost");
     replay(&node, &prologue, "").exits(2).says("lost");
-    node.run("prolog --scheduler torque --bogus").exits(2);
+    node.run("prolog --scheduler torque --bogus").exits(0);
 }
 
 #[test]

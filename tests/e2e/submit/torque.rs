@@ -26,6 +26,8 @@ fn a_bad_request_is_refused_in_the_arguments_and_in_the_directives() {
         ("-l nodes=1:gpus=1 -l other=gpu_mps=no:gpu_power=9", "200 to 300 W"),
         ("-lnodes=1:gpus=1:shared -l other=gpu_mps=yes", "MPS needs exclusive mode"),
         ("-q debug@head -l nodes=1:ppn=2:gpus=1:shared", "gpu_mode may be exclusive"),
+        ("-q debug -l procs=8,gpus=1:shared", "gpu_mode may be exclusive"),
+        ("-l gres=matlab:1+gpus:2 -l other=gpu_mode=typo", "is not a GPU mode"),
         ("-L tasks=1:gpus=1 -l other=gpu_mode=typo", "is not a GPU mode"),
     ] {
         filter(&node, &format!("{options} job.sh"), "date\n").exits(255).says(why);

@@ -1,7 +1,12 @@
 //! Torque, through the scripts in hooks/torque.
 
+mod resources;
+
 use std::io;
 use std::path::PathBuf;
+use std::time::Instant;
+
+pub use resources::{asks_for_gpus, has_gpus, requests};
 
 use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, is_same_host, numbering};
 use crate::cli::HookArgs;
@@ -11,12 +16,10 @@ use crate::gpu::Inventory;
 use crate::job::Job;
 use crate::program::Program;
 use crate::report::Outcome;
-use crate::request::{Key, Source, Syntax};
+use crate::request::Source;
 use crate::{files, text};
 
 const LARGEST_GPU_FILE: u64 = 16 * 1024 * 1024;
-const MODE_WORDS: [&str; 5] =
-    ["shared", "default", "exclusive", "exclusive_process", "exclusive_thread"];
 const USUAL_QSTATS: [&str; 3] = ["/usr/local/bin/qstat", "/usr/bin/qstat", "/opt/torque/bin/qstat"];
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +30,8 @@ pub enum TorqueError {
     GpuFile { path: PathBuf, source: io::Error },
     #[error("{} is not of the form HOST-gpuN", text::quoted(.0))]
     Entry(String),
+    #[error("qstat did not answer within half of timeout_seconds")]
+    Silent,
     #[error("qstat shows no {0}")]
     NoAttribute(&'static str),
     #[error("{} is not among the job's hosts; set torque.host to this host's name in Torque", text::quoted(.0))]
@@ -61,6 +66,11 @@ impl Torque<'_> {
         has_gpus(&self.environment.text("PBS_RESOURCE_NODES").unwrap_or_default())
     }
 
+    /// `-l gpus=1`, outside `nodes`. Whether that gets a job any GPUs depends on the site.
+    fn asked_by_gres(&self) -> bool {
+        asks_for_gpus("", &self.environment.text("PBS_RESOURCE_GRES").unwrap_or_default())
+    }
+
     fn is_sister(&self) -> bool {
         self.environment.number("PBS_NODENUM").is_some_and(|number| number > 0)
     }
@@ -80,14 +90,20 @@ impl Torque<'_> {
     }
 
     /// The other hosts have no such file, and must ask the server for `HOST-gpu/N+...`.
-    fn exec_gpus(&self, settings: &Settings, host: &str) -> Result<Vec<String>, SchedulerError> {
-        let listing = qstat(settings)
-            .ask(&["-f", self.argument(1, 1).unwrap_or_default()])?
-            .replace("\n\t", "");
+    fn exec_gpus(&self, config: &Config, host: &str) -> Result<Vec<String>, SchedulerError> {
+        let id = self.argument(1, 1).unwrap_or_default();
+        // Reaching the deadline would be a fault, and a silent server is not this node's trouble.
+        let until = Instant::now() + config.timeout / 2;
+        let listing = qstat(&config.torque).start(&["-f", id])?.answer(until)?;
+        let listing = listing.ok_or(TorqueError::Silent)?.replace("\n\t", "");
         let mut hosts =
             attribute(&listing, "exec_host")?.split('+').filter_map(|item| item.split('/').next());
         if !hosts.any(|other| is_same_host(other, host)) {
             return Err(TorqueError::UnknownHost(host.to_owned()).into());
+        }
+        // Such a job may have none, and then the only such line would be the user's own.
+        if !self.asked_for_gpus() && !has_true_exec_gpus(&listing) {
+            return Ok(Vec::new());
         }
         Ok(attribute(&listing, "exec_gpus")?
             .split('+')
@@ -102,12 +118,15 @@ impl Torque<'_> {
         first_host.or(settings.host.clone()).unwrap_or_else(own_name)
     }
 
-    fn add_requests(&self, claim: &mut Claim) {
+    fn requests(&self) -> (Vec<Source>, Vec<String>) {
         // The argument leaves out what does not fit in 2,048 bytes.
-        let in_argument = || Some(self.resource("nodes")?.split(',').next()?.to_owned());
-        let nodes = self.environment.text("PBS_RESOURCE_NODES").or_else(in_argument);
-        (claim.requests, claim.notices) =
-            requests(self.resource("other"), &nodes.unwrap_or_default());
+        let given = |variable, name| {
+            let in_argument = || Some(self.resource(name)?.split(',').next()?.to_owned());
+            self.environment.text(variable).or_else(in_argument).unwrap_or_default()
+        };
+        let (nodes, gres) =
+            (given("PBS_RESOURCE_NODES", "nodes"), given("PBS_RESOURCE_GRES", "gres"));
+        requests(self.resource("other"), &nodes, &gres)
     }
 }
 
@@ -124,14 +143,16 @@ impl Scheduler for Torque<'_> {
     }
 
     fn may_have_gpus(&self) -> bool {
-        self.asked_for_gpus() || (!self.is_sister() && self.environment.has("PBS_NODEFILE"))
+        self.asked_for_gpus()
+            || self.asked_by_gres()
+            || (!self.is_sister() && self.environment.has("PBS_NODEFILE"))
     }
 
     fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
         let settings = &config.torque;
         let host = self.host(settings);
         let entries =
-            if self.is_sister() { self.exec_gpus(settings, &host)? } else { self.gpu_file()? };
+            if self.is_sister() { self.exec_gpus(config, &host)? } else { self.gpu_file()? };
         let mut names = Vec::new();
         for entry in &entries {
             // Hosts have names like gpu-1-11.
@@ -146,7 +167,7 @@ impl Scheduler for Torque<'_> {
         // A sister cannot end the job for garbling qstat's output, so this host looks too.
         if !self.is_sister()
             && names.len() < entries.len()
-            && let Err(refusal @ SchedulerError::UsersDoing(_)) = self.exec_gpus(settings, &host)
+            && let Err(refusal @ SchedulerError::UsersDoing(_)) = self.exec_gpus(config, &host)
         {
             return Err(refusal);
         }
@@ -155,9 +176,21 @@ impl Scheduler for Torque<'_> {
             Gpus::None if !self.is_sister() && !entries.is_empty() => Gpus::NotHere,
             gpus => gpus,
         };
-        let mut claim = Claim { gpus, mode_is_preset: settings.mom_sets_mode, ..Claim::default() };
-        self.add_requests(&mut claim);
-        Ok(claim)
+        if entries.is_empty() && !self.is_sister() && self.asked_by_gres() {
+            let notice =
+                "-l gpus: Torque gave this job no GPUs; ask as in -l nodes=1:gpus=1:shared";
+            let notices = vec![notice.to_owned()];
+            return Ok(Claim { gpus: Gpus::NotHere, notices, ..Claim::default() });
+        }
+        let (requests, notices) = self.requests();
+        let mode_is_preset = settings.mom_sets_mode;
+        Ok(Claim { gpus, requests, notices, mode_is_preset, ..Claim::default() })
+    }
+
+    /// A job that may have no GPUs must not be refused for its request.
+    fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
+        let (requests, _) = self.requests();
+        (requests.is_empty() || self.asked_for_gpus() || self.asked_by_gres()).then_some(requests)
     }
 
     fn exit_status(&self, outcome: Outcome) -> u8 {
@@ -172,27 +205,6 @@ impl Scheduler for Torque<'_> {
     }
 }
 
-/// What the resources `other` and `nodes` ask for, and what the user should know about that.
-pub fn requests(other: Option<&str>, nodes: &str) -> (Vec<Source>, Vec<String>) {
-    // qsub takes a comma for the next resource, and gives a filter its arguments through a shell.
-    // That leaves the colon to join several settings.
-    let other = other.map(|text| Source::new("-l other", Syntax::FreeText, text.replace(':', " ")));
-    let (mut sources, mut notices) = (Vec::from_iter(other), Vec::new());
-    let mut modes = words_after_gpus(nodes);
-    modes.retain(|word| MODE_WORDS.contains(&word.as_str()));
-    if let Some(last) = modes.last() {
-        sources.push(Source::new("-l nodes", Syntax::Values(Key::Mode), last));
-        if modes.iter().any(|word| word != last) {
-            notices.push(format!("-l nodes: Torque gives a whole job one mode, the last: {last}"));
-        }
-    }
-    (sources, notices)
-}
-
-pub fn has_gpus(nodes: &str) -> bool {
-    !words_after_gpus(nodes).is_empty()
-}
-
 pub fn qstat(settings: &Settings) -> Program<'_> {
     Program {
         name: "qstat",
@@ -203,16 +215,11 @@ pub fn qstat(settings: &Settings) -> Program<'_> {
     }
 }
 
-/// The words of a `nodes` request from each `gpus=N` on. Before that a word is a node's property.
-fn words_after_gpus(nodes: &str) -> Vec<String> {
-    let has_gpus = |word: &&str| {
-        word.strip_prefix("gpus=")
-            .is_some_and(|count| count.parse::<u32>().is_ok_and(|count| count > 0))
-    };
-    let nodes = nodes.split('#').next().unwrap_or_default().to_lowercase();
-    let words =
-        nodes.split('+').flat_map(|part| part.split(':').skip_while(|word| !has_gpus(word)));
-    words.map(str::to_owned).collect()
+/// Torque prints it straight after `exec_host` and `exec_port`, where no user's text can stand.
+fn has_true_exec_gpus(listing: &str) -> bool {
+    let lines = listing.lines().map(str::trim).skip_while(|line| !line.starts_with("exec_host = "));
+    let next = lines.skip(1).find(|line| !line.starts_with("exec_port = "));
+    next.is_some_and(|line| line.starts_with("exec_gpus = "))
 }
 
 /// qstat prints users' values as they are, newlines included, so a line that looks like an
@@ -241,7 +248,7 @@ mod tests {
         let (args, environment) =
             (HookArgs { arguments, ..HookArgs::default() }, Environment::capture());
         let torque = Torque { stage: Stage::Prolog, args: &args, environment: &environment };
-        Request::read(&requests(torque.resource("other"), "").0).ok()
+        Request::read(&requests(torque.resource("other"), "", "").0).ok()
     }
 
     #[test]
@@ -271,7 +278,7 @@ mod tests {
             assert!(
                 other_in(&text).is_none_or(|request| request.is_empty()) || text.contains("other=")
             );
-            assert!(has_gpus(&text) || requests(None, &text).0.is_empty());
+            assert!(has_gpus(&text) || requests(None, &text, "").0.is_empty());
         }
         arbitrary::assert_refused_past("other=x", 65 * 1024, |text| other_in(text).is_none());
     }
