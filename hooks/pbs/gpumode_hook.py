@@ -19,6 +19,9 @@ REFUSED = 3
 SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
 # Longer than any value, and short enough for a command line.
 LONGEST_REQUEST = 256
+# An older PBS lacks these two events.
+POSTSUSPEND = getattr(pbs, "EXECJOB_POSTSUSPEND", None)
+PRERESUME = getattr(pbs, "EXECJOB_PRERESUME", None)
 
 
 def text(value: Any) -> str:
@@ -81,10 +84,13 @@ def gpumode(arguments: List[str], stdin: str = "") -> Tuple[int, str, bytes]:
     return ran.returncode, "; ".join(ran.stderr.decode("ascii", "replace").splitlines()), ran.stdout
 
 
+def mom_path(*names: str) -> str:
+    return os.path.join(text(pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]), *names)
+
+
 def gpu_ids(job: Any) -> Dict[str, str]:
     """Each costs a call to the server, so they are fetched only without the cgroups hook's file."""
-    home = pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]
-    if os.path.exists(os.path.join(home, "aux", f"{job.id}.env")):
+    if os.path.exists(mom_path("aux", f"{job.id}.env")):
         return {}
     vnodes = {name: pbs.server().vnode(name) for name in local_vnodes(job)}
     return {
@@ -94,13 +100,16 @@ def gpu_ids(job: Any) -> Dict[str, str]:
     }
 
 
-def run_for_job(command: str, job: Any, more: List[str], ids: Dict[str, str]) -> Tuple[int, str]:
+def run_for_job(command: str, job: Any, more: List[str], **facts: Any) -> Tuple[int, str]:
+    """New facts go on standard input, where an older binary ignores those that it does not know."""
+    run_version = text(getattr(job, "run_version", None))
     placement = {
         "host": text(pbs.get_local_nodename()),
         "schedselect": text(job.schedselect),
         "exec_vnode": text(job.exec_vnode),
         "exec_host2": text(job.exec_host2),
-        "gpu_ids": ids,
+        "run_version": int(run_version) if run_version.isdigit() else None,
+        **facts,
     }
     arguments = [f"--job={job.id}", f"--user={text(job.euser)}", "--placement"] + more
     status, words, _ = gpumode([command, "--scheduler=pbs"] + arguments, json.dumps(placement))
@@ -126,16 +135,17 @@ def take_offline(event: Any, reason: str) -> None:
             vnode.comment = reason
 
 
+def prolog_options(job: Any) -> List[str]:
+    request = job_request(job)
+    return [f"--queue={text(job.queue)}"] + ([f"--request={request}"] if request else [])
+
+
 def begin(event: Any) -> None:
     job = event.job
     # A refusal after the cgroups hook would strand the GPUs that it has assigned.
     is_early = text(event.hook_name).endswith("_early")
-    more = [f"--queue={text(job.queue)}"]
-    if job_request(job):
-        more.append(f"--request={job_request(job)}")
-    if is_early:
-        more.append("--judge-only")
-    status, words = run_for_job("prolog", job, more, {} if is_early else gpu_ids(job))
+    more = prolog_options(job) + (["--judge-only"] if is_early else [])
+    status, words = run_for_job("prolog", job, more, gpu_ids={} if is_early else gpu_ids(job))
     if status == DONE and is_early and wants_mps(job) and not is_whole(event):
         # At launch PBS would ignore even a rejection, and start the task without its variables.
         status, words = REFUSED, "gpumode: request refused: MPS needs a job whose text is all UTF-8"
@@ -169,9 +179,33 @@ def launch(event: Any) -> None:
         event.env[name] = value.replace(",", "\\,")
 
 
+def renew(event: Any) -> None:
+    """Repeats the prolog when a job has been suspended, and again before it resumes.
+
+    A suspended job still has processes on its GPUs, so it goes on holding them beside any job that
+    preempts it. It is never deleted here, since it has work to lose.
+    """
+    job = event.job
+    job_file = None
+    if event.type == POSTSUSPEND:
+        job_file = mom_path("mom_priv", "jobs", f"{job.id}.JB")
+        if not os.path.exists(job_file):
+            # The job's end event, or else the sweep, then ends the hold.
+            job_file = mom_path()
+    status, words = run_for_job(
+        "prolog", job, prolog_options(job), gpu_ids=gpu_ids(job), has_begun=True, job_file=job_file
+    )
+    if status not in (DONE, REFUSED):
+        if is_whole(event):
+            take_offline(event, words)
+        if event.type == PRERESUME:
+            # The job stays suspended.
+            event.reject(words)
+
+
 def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
-    status, words = run_for_job("epilog", event.job, [], {})
+    status, words = run_for_job("epilog", event.job, [])
     if status != DONE and is_whole(event):
         take_offline(event, words)
 
@@ -191,6 +225,8 @@ def main() -> None:
         begin(event)
     elif event.type == pbs.EXECJOB_LAUNCH and has_gpus(event.job):
         launch(event)
+    elif event.type in (POSTSUSPEND, PRERESUME) and has_gpus(event.job):
+        renew(event)
     elif event.type in (pbs.EXECJOB_END, pbs.EXECJOB_ABORT) and has_gpus(event.job):
         end(event)
     event.accept()

@@ -20,6 +20,7 @@ const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 const MARK: &str = "--scheduler=pbs";
 const EARLY_EVENTS: [&str; 4] =
     ["execjob_begin", "execjob_end", "execjob_abort", "exechost_periodic"];
+const SUSPENSION_EVENTS: [&str; 2] = ["execjob_postsuspend", "execjob_preresume"];
 const INSTALL: &str = "import the hooks on the server, as gpumode setup pbs says";
 
 pub const SPECIALIST: Specialist =
@@ -105,6 +106,15 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
             continue;
         };
         examine_hook(patient, hook, events, findings);
+        // The stock hook, even when it is disabled, shows which events this release has.
+        let lacking = SUSPENSION_EVENTS.map(|event| !hook.attributes.contains(event));
+        let has_them = |other: &MomHook| other.attributes.contains(SUSPENSION_EVENTS[0]);
+        if !is_early && lacking.contains(&true) && hooks.iter().any(has_them) {
+            findings.warning(
+                format!("hook {} does not keep a suspended job's GPUs for it", hook.name),
+                set(&hook.name, &format!("event += '{}'", SUSPENSION_EVENTS.join(","))),
+            );
+        }
         if let Some(theirs) = cgroups.map(MomHook::order) {
             let (is_right, side, order) = match is_early {
                 true => (hook.order() < theirs, "before", theirs.saturating_sub(1)),

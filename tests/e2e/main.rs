@@ -27,6 +27,7 @@ mod mps;
 mod node;
 mod pbs;
 mod pbs_hook;
+mod pbs_runs;
 mod policy;
 mod power;
 mod qgpu;

@@ -60,11 +60,12 @@ fn the_home_is_the_sites_then_the_moms_and_its_files_must_be_trusted() {
     );
     run_pbs(&node, words).exits(0).says("/dev/nvidia3");
     write(&node.path("pbs.conf"), "");
-    run_pbs(&node, words).exits(1).says("set pbs.home");
+    run_pbs(&node, words).exits(3).says("set pbs.home");
+    run_pbs(&node, "prolog --job 1").exits(0).says("set pbs.home");
     node.configure(&format!("pbs.home = '{}'", node.folder.display()));
     run_pbs(&node, words).exits(0).says("/dev/nvidia3");
     chmod(&node.path("aux/1.env"), 0o666);
-    run_pbs(&node, words).exits(1).says("can be written by other users");
+    run_pbs(&node, words).exits(3).says("can be written by other users");
 }
 
 #[test]
@@ -127,4 +128,19 @@ fn a_host_that_the_job_knows_by_another_name_is_not_passed_over() {
     write(&node.path("aux/1.head.env"), "CUDA_VISIBLE_DEVICES=3");
     prolog().says_nothing();
     assert_eq!(node.minors_in(S), [3]);
+}
+
+#[test]
+fn a_file_that_names_no_gpu_is_not_called_missing() {
+    let node = mom();
+    for (file, cause) in [
+        ("CUDA_VISIBLE_DEVICES=", "CUDA_VISIBLE_DEVICES is empty in"),
+        ("CUDA_VISIBLE_DEVICES=\"\"\nA=b", "CUDA_VISIBLE_DEVICES is empty in"),
+        ("OFFLOAD_DEVICES=0", "there is no CUDA_VISIBLE_DEVICES in"),
+    ] {
+        write(&node.path("aux/1.head.env"), file);
+        placed(&node, "1:ngpus=1:gpu_mode=shared", "(n1:ngpus=1)", "n1/0").exits(3).says(cause);
+        placed(&node, "1:ngpus=1", "(n1:ngpus=1)", "n1/0").exits(0);
+    }
+    assert_eq!(node.calls(SET), 0);
 }

@@ -44,7 +44,7 @@ pub fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
 }
 
 /// A begin event as the mom runs it: the early hook, the cgroups hook's file, then the late hook.
-fn begin(node: &Node, event: &Value) -> Value {
+pub fn begin(node: &Node, event: &Value) -> Value {
     let early = run_hook(node, "gpumode_early", event);
     if !early["rejected"].is_null() {
         return early;
@@ -55,7 +55,7 @@ fn begin(node: &Node, event: &Value) -> Value {
     run_hook(node, "gpumode", event)
 }
 
-fn end(node: &Node, kind: &str, begin: &Value) -> Value {
+pub fn end(node: &Node, kind: &str, begin: &Value) -> Value {
     node.files_in("aux").into_iter().for_each(|file| fs::remove_file(file).unwrap());
     let mut event = begin.clone();
     event["event"] = json!(kind);
@@ -63,7 +63,7 @@ fn end(node: &Node, kind: &str, begin: &Value) -> Value {
 }
 
 /// A host's last begin event in a scenario, which is the one that saw the cgroups hook's file.
-fn captured(scenario: &str, host: &str) -> Value {
+pub fn captured(scenario: &str, host: &str) -> Value {
     let events = captured_json(&format!("openpbs/{scenario}"))["events"].take();
     let is_wanted =
         |event: &&Value| event["event"] == "execjob_begin" && event["local_nodename"] == host;
@@ -71,7 +71,7 @@ fn captured(scenario: &str, host: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_accepted(result: &Value) {
+pub fn assert_accepted(result: &Value) {
     assert_eq!((&result["rejected"], &result["offline"]), (&json!(null), &json!({})), "{result}");
 }
 

@@ -15,6 +15,8 @@ EXECJOB_END = 512
 EXECJOB_LAUNCH = 2048
 EXECHOST_PERIODIC = 4096
 EXECJOB_ABORT = 262144
+EXECJOB_POSTSUSPEND = 524288
+EXECJOB_PRERESUME = 1048576
 LOG_WARNING = 6
 ND_OFFLINE = 1
 QTYPE_EXECUTION = 1
@@ -65,6 +67,7 @@ class _Job:
         self.euser = _String(job["euser"])
         self.queue = _Text(job["queue"])
         self.schedselect = _Text(job["schedselect"])
+        self.run_version = job.get("run_version")
         self.exec_host = None
         self.exec_host2 = _String(job["exec_host2"])
         self.exec_vnode = _Text(job["exec_vnode"])
@@ -170,6 +173,8 @@ with open(sys.argv[2], encoding="utf-8") as _file:
     _given = json.load(_file)
 _result = {"rejected": None, "deleted": False, "server_calls": 0, "log": []}
 _event = _Event()
+if _given.get("old_release"):
+    del EXECJOB_POSTSUSPEND, EXECJOB_PRERESUME
 hook_config_filename = _given["config"]
 pbs_conf = {"PBS_HOME": _given["home"], "PBS_MOM_HOME": ""}
 

@@ -15,7 +15,7 @@ use crate::config::{Config, Numbering, Pbs as Settings};
 use crate::environment::Environment;
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
-use crate::request::{Source, Syntax};
+use crate::request::{Key, Request, Source, Syntax};
 use crate::trust::{self, TrustError};
 use crate::{files, text};
 
@@ -60,16 +60,24 @@ impl<'a> Pbs<'a> {
     fn gpus(&self, settings: &Settings, node: &dyn Inventory) -> Result<Gpus, SchedulerError> {
         let id = self.args.job.as_deref().unwrap_or_default();
         let path = self.home(settings)?.join(format!("aux/{id}.env"));
-        if let Some(list) =
-            read_trusted(&path)?.as_deref().and_then(|text| variable(text, "CUDA_VISIBLE_DEVICES"))
-        {
+        let file = read_trusted(&path)?;
+        let path = path.display();
+        match file.as_deref().and_then(|text| last_value(text, "CUDA_VISIBLE_DEVICES")) {
+            Some("") => {
+                return Ok(Gpus::Unnamed(format!(
+                    "the pbs_cgroups hook gave this job no GPUs: CUDA_VISIBLE_DEVICES is empty in {path}"
+                )));
+            }
             // Before release 20 the cgroups hook wrote minor numbers.
-            return Ok(Gpus::named(read_ids(&list.replace('\\', ""), Numbering::Minor)?));
+            Some(list) => {
+                return Ok(Gpus::named(read_ids(&list.replace('\\', ""), Numbering::Minor)?));
+            }
+            None => {}
         }
+        let lack = if file.is_some() { "CUDA_VISIBLE_DEVICES in " } else { "" };
         let missing = |what: String| {
-            let path = path.display();
             Ok(Gpus::Unnamed(format!(
-                "nothing names this job's GPUs: there is no {path} (enable devices in the pbs_cgroups hook), and {what}"
+                "nothing names this job's GPUs: there is no {lack}{path} (enable devices in the pbs_cgroups hook), and {what}"
             )))
         };
         let Some(placement) = self.placement.get() else {
@@ -92,6 +100,14 @@ impl<'a> Pbs<'a> {
         }
         Ok(Gpus::named(numbering::check_indexes(names, node)?))
     }
+
+    fn requests(&self) -> Vec<Source> {
+        // The cgroups hook lists GPUs by host, not by chunk, so a host's chunks must agree.
+        let of_chunks = self.placement.get().map(Placement::local_requests).unwrap_or_default();
+        let of_job =
+            self.args.request.as_ref().map(|text| Source::new("-l", Syntax::Request, text));
+        of_chunks.into_iter().chain(of_job).collect()
+    }
 }
 
 impl Scheduler for Pbs<'_> {
@@ -102,7 +118,13 @@ impl Scheduler for Pbs<'_> {
                 .map_err(|error| PbsError::Placement(error.into()))?;
             self.placement.get_or_init(|| placement);
         }
-        Kind::Pbs.described_job(self.args)
+        let mut job = Kind::Pbs.described_job(self.args)?;
+        if let Some(placement) = self.placement.get() {
+            job.run.serial = placement.run_version;
+            // A job that preempts this one must not take it for one that has ended.
+            job.alive_while.clone_from(&placement.job_file);
+        }
+        Ok(job)
     }
 
     fn may_have_gpus(&self) -> bool {
@@ -113,15 +135,20 @@ impl Scheduler for Pbs<'_> {
         if !node.may_be_nvidia() {
             return Ok(Claim::default());
         }
-        // The cgroups hook lists GPUs by host, not by chunk, so a host's chunks must agree.
-        let of_chunks = self.placement.get().map(Placement::local_requests).unwrap_or_default();
-        let of_job =
-            self.args.request.as_ref().map(|text| Source::new("-l", Syntax::Request, text));
+        let requests = self.requests();
+        // A job that resumes must not displace one that has preempted it. No job joins an MPS job.
+        let shared = self.placement.get().is_some_and(|placement| placement.has_begun)
+            && !Request::read(&requests).is_ok_and(|request| request.has(Key::Mps));
         Ok(Claim {
             gpus: if self.args.judge_only { Gpus::NotHere } else { self.gpus(&config.pbs, node)? },
-            requests: of_chunks.into_iter().chain(of_job).collect(),
+            requests,
+            shared,
             ..Claim::default()
         })
+    }
+
+    fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
+        Some(self.requests())
     }
 }
 
@@ -139,7 +166,11 @@ fn read_trusted(path: &Path) -> Result<Option<String>, PbsError> {
 
 /// The last value in a file of `NAME=value` lines, unless that is empty.
 pub fn variable<'t>(text: &'t str, name: &str) -> Option<&'t str> {
+    last_value(text, name).filter(|value| !value.is_empty())
+}
+
+fn last_value<'t>(text: &'t str, name: &str) -> Option<&'t str> {
     let value =
         text.lines().rev().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))?;
-    Some(value.trim().trim_matches('"')).filter(|value| !value.is_empty())
+    Some(value.trim().trim_matches('"'))
 }

@@ -1,6 +1,7 @@
 //! Where PBS has put a job's chunks, as the mom hook passes it on.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -9,7 +10,8 @@ use crate::request::Source;
 use crate::scheduler::is_same_host;
 
 /// The job's attributes, as text. It comes on standard input, since a large job's would not fit
-/// in an argument.
+/// in an argument. Hooks and binaries are upgraded apart, so every newer field is optional, and
+/// an unknown one is ignored.
 #[derive(Deserialize)]
 pub struct Placement {
     /// `pbs.get_local_nodename()`
@@ -23,6 +25,13 @@ pub struct Placement {
     /// The `gpu_id` of each of this host's vnodes that has one.
     #[serde(default)]
     pub gpu_ids: BTreeMap<String, String>,
+    /// The server counts a job's runs in this. Users can preset `run_count`.
+    pub run_version: Option<u64>,
+    /// The job has run before this event: it has been suspended, or is about to resume.
+    #[serde(default)]
+    pub has_begun: bool,
+    /// For a suspended job, a path that the mom keeps for as long as it has the job.
+    pub job_file: Option<PathBuf>,
 }
 
 /// A chunk's share of one vnode's GPUs.

@@ -48,6 +48,7 @@ fn each_slip_in_the_hooks_is_found() {
         ("gpumode_early.HK", &EARLY.replace(",execjob_abort", ""), 1, "not run at execjob_abort"),
         ("gpumode.CF", "{", 1, "is not usable"),
         ("gpumode.CF", r#"{"command": ["/nowhere"]}"#, 1, "cannot run /nowhere"),
+        ("pbs_cgroups.HK", "order=100\nevent=execjob_postsuspend", 0, "a suspended job's GPUs"),
         ("pbs_cgroups.HK", "order=40", 1, "does not run before pbs_cgroups"),
         ("pbs_cgroups.HK", "enabled=false", 0, "only a vnode's gpu_id"),
     ] {
