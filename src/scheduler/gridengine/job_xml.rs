@@ -2,9 +2,9 @@
 
 use roxmltree::{Document, Node};
 
-use super::GridEngineError;
 use super::requests::{Pairs, Places};
 use super::shepherd::Placement;
+use super::{GridEngineError, count};
 use crate::config::GridEngine as Settings;
 use crate::request::Source;
 use crate::scheduler::{SchedulerError, is_same_host};
@@ -25,7 +25,8 @@ pub enum Share {
 }
 
 pub struct Description {
-    pub share: Share,
+    /// Even when this is an error, the requests are known.
+    pub share: Result<Share, SchedulerError>,
     pub requests: Vec<Source>,
 }
 
@@ -41,19 +42,25 @@ pub fn read(
             || matches!(c, '\u{b}' | '\u{c}' | '\u{fffe}' | '\u{ffff}')
     };
     let xml = xml.replace(is_forbidden, "\u{fffd}");
-    let document = Document::parse(&xml).map_err(|error| {
-        // Once it has begun well, only the job's own text can spoil it.
-        if xml.contains("<JB_job_number>") {
-            SchedulerError::UsersDoing(format!("the job's text garbles qstat's output ({error})"))
-        } else {
-            GridEngineError::NotXml(error).into()
+    let document = match Document::parse(&xml) {
+        Ok(document) => document,
+        Err(error) if !xml.contains("<JB_job_number>") || !xml.contains("</djob_info>") => {
+            return Err(GridEngineError::NotXml(error).into());
         }
-    })?;
+        // Only the job's own text can spoil a whole listing. That text cannot hide a request.
+        Err(_) if !xml.contains(&format!("<CE_name>{}</CE_name>", settings.gpu_complex)) => {
+            return Ok(Description { share: Ok(Share::Count(0)), requests: Vec::new() });
+        }
+        Err(error) => {
+            let why = format!("the job's text garbles qstat's output ({error})");
+            return Err(SchedulerError::UsersDoing(why));
+        }
+    };
     let job = child(document.root_element(), "djob_info")
         .and_then(|info| info.first_element_child())
         .ok_or_else(|| SchedulerError::UsersDoing("the job has been deleted".to_owned()))?;
     Ok(Description {
-        share: share(job, task, here, &settings.gpu_complex)?,
+        share: share(job, task, here, &settings.gpu_complex),
         requests: places(job).sources(settings),
     })
 }
@@ -75,17 +82,13 @@ fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share
         return Ok(Share::Ids(ids.map(|id| field(id, "RESL_value").to_owned()).collect()));
     }
 
-    let mut count = 0.0;
+    let (mut total, mut written) = (0.0, "");
     let mut requests = resources(job, "hard");
     requests.retain(|(_, request)| field(*request, "CE_name") == complex);
     for (scope, request) in requests {
         let amount: f64 = field(request, "CE_doubleval").parse().unwrap_or(f64::NAN);
-        // Grid Engine debits 0.5 as it stands, so rounding up would hand out GPUs it thinks free.
         if amount.fract() != 0.0 {
-            let written = text::quoted(field(request, "CE_stringval"));
-            return Err(SchedulerError::UsersDoing(format!(
-                "-l {complex}: {written} is not a whole number"
-            )));
+            written = field(request, "CE_stringval");
         }
         let tasks = match scope {
             MASTER_SCOPE => 1,
@@ -93,12 +96,17 @@ fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share
             _ => here.slots,
         };
         let times = if field(request, "CE_consumable") == PER_SLOT { tasks } else { tasks.min(1) };
-        count += amount * f64::from(times);
-        if count > 0.0 && field(request, "CE_valtype") == RSMAP {
+        total += amount * f64::from(times);
+        if total > 0.0 && field(request, "CE_valtype") == RSMAP {
             return Err(GridEngineError::NoGrant(complex.to_owned()).into());
         }
     }
-    Ok(Share::Count(count as usize))
+    count::whole(total).map(|count| Share::Count(count as usize)).ok_or_else(|| {
+        SchedulerError::UsersDoing(format!(
+            "-l {complex}: {} is not a whole number, and comes to {total} GPUs on this host",
+            text::quoted(written)
+        ))
+    })
 }
 
 fn places<'a>(job: Node<'a, 'a>) -> Places<'a> {

@@ -4,14 +4,17 @@
 //! shepherd, and qstat or the server JSV's stamp.
 
 pub mod ancestry;
+pub mod count;
 mod job_xml;
 pub mod qconf;
 pub mod requests;
 mod shepherd;
 pub mod stamp;
 
+use std::cell::OnceCell;
 use std::io;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User};
 
@@ -20,12 +23,17 @@ use shepherd::Shepherd;
 
 use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, numbering};
 use crate::cli::HookArgs;
-use crate::config::{Config, GridEngine as Settings};
+use crate::config::Config;
 use crate::gpu::Inventory;
 use crate::job::Job;
 use crate::limits;
 use crate::program::Program;
 use crate::report::Outcome;
+use crate::request::Source;
+use crate::worker::{self, Deadline};
+
+/// For the name service. It must leave some of even the shortest `timeout_seconds`.
+const LOOK_UP_TIME: Duration = Duration::from_millis(600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum GridEngineError {
@@ -37,6 +45,8 @@ pub enum GridEngineError {
     OtherJob { named: String, actual: String },
     #[error("cannot use {}: {source}", .path.display())]
     Io { path: PathBuf, source: io::Error },
+    #[error("qstat did not answer within half of timeout_seconds")]
+    Silent,
     #[error("qstat did not print XML: {0}")]
     NotXml(roxmltree::Error),
     #[error(
@@ -49,18 +59,26 @@ pub struct GridEngine<'a> {
     stage: Stage,
     arguments: &'a [String],
     shepherd: Option<Shepherd>,
+    /// Filled by `claim`, once the job is known to have GPUs.
+    requests: OnceCell<Vec<Source>>,
 }
 
 impl<'a> GridEngine<'a> {
     pub fn new(stage: Stage, args: &'a HookArgs) -> Self {
-        Self { stage, arguments: &args.arguments, shepherd: Shepherd::find() }
+        Self {
+            stage,
+            arguments: &args.arguments,
+            shepherd: Shepherd::find(),
+            requests: OnceCell::new(),
+        }
     }
 
     fn shepherd(&self) -> Result<&Shepherd, GridEngineError> {
         self.shepherd.as_ref().ok_or(GridEngineError::NoShepherd)
     }
 
-    fn describe(&self, settings: &Settings) -> Result<Description, SchedulerError> {
+    fn describe(&self, config: &Config) -> Result<Description, SchedulerError> {
+        let settings = &config.gridengine;
         let (shepherd, id) = (self.shepherd()?, self.id()?);
         let (job, task) = id.split_once('.').unwrap_or((&id, "1"));
         let here = shepherd.placement()?;
@@ -77,7 +95,10 @@ impl<'a> GridEngine<'a> {
             variables: shepherd.cell_variables()?,
             admins: shepherd.admins(),
         };
-        job_xml::read(&qstat.ask(&["-j", job, "-xml"])?, task, &here, settings)
+        // Reaching the deadline would be a fault, and a silent qmaster is not this node's trouble.
+        let until = Instant::now() + config.timeout / 2;
+        let xml = qstat.start(&["-j", job, "-xml"])?.answer(until)?;
+        job_xml::read(&xml.ok_or(GridEngineError::Silent)?, task, &here, settings)
     }
 
     /// `JOB.TASK`
@@ -102,15 +123,23 @@ impl<'a> GridEngine<'a> {
     }
 }
 
+/// In a worker of its own: the name service may stall, and this process must stay one thread.
+fn name_of(uid: u32) -> Option<String> {
+    let (mut names, _) =
+        worker::run(Deadline::after(Instant::now(), LOOK_UP_TIME), (), |(), names| {
+            if let Ok(Some(user)) = User::from_uid(Uid::from_raw(uid)) {
+                names.send(user.name);
+            }
+        });
+    names.pop()
+}
+
 impl Scheduler for GridEngine<'_> {
     fn job(&self) -> Result<Job, SchedulerError> {
         let mut job = Kind::GridEngine.job(&self.id()?)?;
         if let Some(shepherd) = &self.shepherd {
             job.uid = shepherd.job_uid();
-            job.user = job
-                .uid
-                .and_then(|uid| User::from_uid(Uid::from_raw(uid)).ok()?)
-                .map(|user| user.name);
+            job.user = job.uid.and_then(name_of).or_else(|| shepherd.recorded_owner());
             job.queue = shepherd.placement().ok().map(|here| here.queue);
             job.alive_while = Some(shepherd.folder.clone());
         }
@@ -123,9 +152,12 @@ impl Scheduler for GridEngine<'_> {
             return Ok(Claim::default());
         }
         let settings = &config.gridengine;
-        let description = self.describe(settings)?;
-        let gpus = match description.share {
-            Share::Count(0) => Gpus::None,
+        let description = self.describe(config)?;
+        if matches!(description.share, Ok(Share::Count(0))) {
+            return Ok(Claim::default());
+        }
+        self.requests.get_or_init(|| description.requests.clone());
+        let gpus = match description.share? {
             Share::Count(count) => Gpus::AnyFree {
                 count,
                 among: numbering::check_indexes(settings.gpus.clone(), node)?,
@@ -136,7 +168,15 @@ impl Scheduler for GridEngine<'_> {
                 Gpus::named(numbering::check_indexes(names?, node)?)
             }
         };
+        if !matches!(gpus, Gpus::None) {
+            self.shepherd()?.check_export()?;
+        }
         Ok(Claim { gpus, requests: description.requests, ..Claim::default() })
+    }
+
+    /// Without qstat the job's variables are known, but not whether it has GPUs to refuse it for.
+    fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
+        self.requests.get().cloned()
     }
 
     fn export(&self, name: &str, value: &str) -> Result<(), SchedulerError> {

@@ -59,6 +59,15 @@ impl Shepherd {
         Some(fs::symlink_metadata(self.folder.join("exit_status")).ok()?.uid())
     }
 
+    /// The owner's name by the job's `config` file. Users can add lines there, but cannot remove
+    /// the true one, so a line is believed only if it is the only one.
+    pub fn recorded_owner(&self) -> Option<String> {
+        let bytes = files::read(&self.folder.join("config"), LARGEST_FILE).ok()?;
+        let config = String::from_utf8_lossy(&bytes);
+        let mut owners = config.lines().filter_map(|line| line.strip_prefix("job_owner="));
+        owners.next().filter(|_| owners.next().is_none()).map(str::to_owned)
+    }
+
     /// The owners of the folders that the shepherd runs from, who could already replace it.
     pub fn admins(&self) -> Vec<u32> {
         self.program.ancestors().filter_map(|path| Some(fs::metadata(path).ok()?.uid())).collect()
@@ -106,12 +115,21 @@ impl Shepherd {
 
     /// The last line for a name wins, also over the user's `-v`.
     pub fn export(&self, name: &str, value: &str) -> Result<(), GridEngineError> {
+        self.append(&format!("{name}={value}\n"))
+    }
+
+    /// Where the daemon's spool is on a file server, root may not write there.
+    pub fn check_export(&self) -> Result<(), GridEngineError> {
+        self.append("")
+    }
+
+    fn append(&self, text: &str) -> Result<(), GridEngineError> {
         let path = self.folder.join("environment");
         File::options()
             .append(true)
             .custom_flags(OFlag::O_NOFOLLOW.bits())
             .open(&path)
-            .and_then(|mut file| file.write_all(format!("{name}={value}\n").as_bytes()))
+            .and_then(|mut file| file.write_all(text.as_bytes()))
             .map_err(|source| GridEngineError::Io { path, source })
     }
 }

@@ -6,6 +6,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use super::count;
 use super::job_xml::{Description, Share};
 use crate::request::{Request, Source, Syntax};
 
@@ -16,7 +17,8 @@ const GRANT_PREFIX: &str = "SGE_HGR_";
 /// What the JSV is certain of.
 pub struct Facts<'a> {
     pub complex: &'a str,
-    pub count: u32,
+    /// It may be a fraction. A prolog that cannot read the number asks `qstat`.
+    pub count: f64,
     pub is_per_slot: bool,
     pub request: &'a Request,
 }
@@ -45,9 +47,9 @@ pub fn read(environment: &str, job: &str, complex: &str, slots: u32) -> Option<D
         "job" => 1,
         _ => return None,
     };
-    let count = count.parse::<u32>().ok()?.checked_mul(times)?;
+    let count = count::whole(count.parse::<f64>().ok()? * f64::from(times))?;
     (its_job == job && its_complex == complex).then(|| Description {
-        share: Share::Count(count as usize),
+        share: Ok(Share::Count(count as usize)),
         requests: vec![Source::new("-l", Syntax::Request, request)],
     })
 }

@@ -2,6 +2,7 @@
 
 use super::Rejection;
 use super::protocol::Described;
+use super::resources::as_number;
 use crate::config::GridEngine as Settings;
 use crate::config::schedulers::{Amount, HostGroup, SlotLimits};
 use crate::scheduler::gridengine::qconf::{Complex, Counting};
@@ -36,8 +37,9 @@ pub fn fit<'s>(
         if limited.peek().is_none() {
             continue;
         }
-        let asked: Amount =
-            written.parse().map_err(|bad| Rejection::new(format!("-l {name}: {bad}")))?;
+        let asked: Amount = as_number(written)
+            .parse()
+            .map_err(|bad| Rejection::new(format!("-l {name}: {bad}")))?;
         let is_spread = slots > 1
             && complexes.iter().any(|each| each.name == *name && each.counting == Counting::Once);
         fit.used_slots |= is_spread;

@@ -14,6 +14,8 @@ pub use protocol::{Conversation, Step};
 
 use cell::Inquiry;
 use protocol::{Described, Flaw};
+use resources::Hard;
+use steer::Tasks;
 
 use super::{Submission, SubmitError};
 use crate::request::Request;
@@ -98,32 +100,34 @@ impl Verifier<'_> {
         let (job, settings) = (self.job, &self.site.config.gridengine);
         let (has_limits, spares_qstat) =
             (!settings.slot_limits.is_empty(), settings.server_jsv && job.is_at_server());
-        let mut hard = job.resources("l_hard");
-        let asks_for_gpus = hard.iter().any(|(name, _)| *name == settings.gpu_complex);
+        let written = Hard::of(job, &[]).all();
+        let asks_for_gpus = written.iter().any(|(name, _)| *name == settings.gpu_complex);
         let is_binding = has_limits || (spares_qstat && asks_for_gpus);
         let complexes =
-            if is_binding && !hard.is_empty() { self.complexes(&hard)? } else { Vec::new() };
-        resources::spell_out(&mut hard, &complexes);
-
-        let count = resources::gpu_count(&hard, &settings.gpu_complex)?;
-        let request = if count == "0" { Some(Request::default()) } else { self.judge(&hard)? };
-        self.keep_within_limits(&hard, &complexes)?;
-        if is_binding && job.is_at_server() {
-            // The line may have been the user's imitation. Sent back, it is the job's true request.
-            self.set("l_hard", &resources::list(&hard));
-        }
-
+            if is_binding && !written.is_empty() { self.complexes(&written)? } else { Vec::new() };
+        let hard = Hard::of(job, &complexes);
         let complex =
             complexes.iter().find(|each| each.name == settings.gpu_complex && !each.is_rsmap);
         let counting = complex
             .map(|complex| complex.counting)
             .filter(|counting| *counting != Counting::NotConsumable);
+
+        let count_in = |list| resources::gpu_count(job, list, &settings.gpu_complex, counting);
+        let count = count_in(&hard.global)?;
+        let has_gpus = [count, count_in(&hard.master)?, count_in(&hard.slave)?] != ["0"; 3];
+        let request = if has_gpus { self.judge(&hard.all())? } else { Some(Request::default()) };
+        self.keep_within_limits(&hard, &complexes)?;
+        if is_binding && job.is_at_server() {
+            // The line may have been the user's imitation. Sent back, it is the job's true request.
+            self.set("l_hard", &resources::list(&hard.global));
+        }
+
         // Only the prolog can pass a notice on, and Grid Engine may read 010 as octal.
         let request =
             request.filter(|request| request.notices.is_empty() && !resources::is_in_doubt(job));
-        let number = count.parse().ok().filter(|number: &u32| number.to_string() == count);
+        let number = count.parse().ok().filter(|number: &f64| number.to_string() == count);
         let facts =
-            request.as_ref().zip(number.filter(|number| *number == 0 || counting.is_some()));
+            request.as_ref().zip(number.filter(|number| *number == 0.0 || counting.is_some()));
         self.stamp(facts.map(|(request, count)| Facts {
             complex: &settings.gpu_complex,
             count,
@@ -173,14 +177,35 @@ impl Verifier<'_> {
         }
     }
 
-    fn keep_within_limits(&mut self, hard: &Pairs, complexes: &[Complex]) -> Result<(), Rejection> {
-        let fit = limits::fit(&self.site.config.gridengine.slot_limits, self.job, hard, complexes)?;
-        if !fit.tight.is_empty() {
-            let steering = steer::steer(self.job, hard, &fit, &mut self.cell)?;
-            self.set("q_hard", &steering.queues);
-            self.set("masterq", &steering.master_queues);
+    fn keep_within_limits(&mut self, hard: &Hard, complexes: &[Complex]) -> Result<(), Rejection> {
+        let (job, limits) = (self.job, &self.site.config.gridengine.slot_limits);
+        let mut all_queues: Vec<&str> = job.items("q_hard").collect();
+        if all_queues.is_empty() {
+            all_queues.push("*");
         }
-        if fit.used_slots && self.job.is_at_server() {
+        let mut used_slots = false;
+        // The first task may run in a queue that -q does not name, so each list is narrowed.
+        for (parameter, option, own) in [
+            ("q_hard", "-q", &Vec::new()),
+            ("masterq", "-masterq", &hard.master),
+            ("slave_q_hard", "-scope slave -q", &hard.slave),
+        ] {
+            let mut queues: Vec<&str> = job.items(parameter).collect();
+            let is_own_over = !limits::fit(limits, job, own, complexes)?.tight.is_empty();
+            if queues.is_empty() && (parameter == "q_hard" || is_own_over) {
+                queues.clone_from(&all_queues);
+            }
+            let tasks = Tasks { option, queues, hard: [&hard.global[..], own].concat() };
+            let fit = limits::fit(limits, job, &tasks.hard, complexes)?;
+            used_slots |= fit.used_slots;
+            // Only Open Cluster Scheduler knows the last parameter.
+            let is_sent = parameter != "slave_q_hard" || !tasks.queues.is_empty();
+            if !fit.tight.is_empty() && is_sent {
+                let narrowed = steer::steer(&tasks, &fit, &mut self.cell)?;
+                self.set(parameter, &narrowed);
+            }
+        }
+        if used_slots && self.job.is_at_server() {
             for name in ["pe_name", "pe_min", "pe_max"] {
                 self.set(name, self.job.parameter(name).unwrap_or_default());
             }

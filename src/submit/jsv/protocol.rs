@@ -11,7 +11,11 @@ use crate::scheduler::pbs::select::split_unquoted;
 /// Of all the lines of one job.
 pub const MOST_BYTES: usize = 16 * 1024 * 1024;
 /// A newline in one of these would hide the rest of it.
-const LISTS: [&str; 4] = ["l_hard", "l_soft", "q_hard", "masterq"];
+const LISTS: [&str; 7] =
+    ["l_hard", "l_soft", "q_hard", "masterq", MASTER_LIST, SLAVE_LIST, "slave_q_hard"];
+// Open Cluster Scheduler's requests for the first task alone, and for the others.
+pub const MASTER_LIST: &str = "master_l_hard";
+pub const SLAVE_LIST: &str = "slave_l_hard";
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Flaw {
@@ -41,9 +45,8 @@ impl Described {
         self.parameter("CONTEXT") == Some("server")
     }
 
-    /// Open Cluster Scheduler's requests for the first task alone, or for the others.
     pub fn has_scoped_requests(&self) -> bool {
-        self.parameters.keys().any(|name| name.ends_with("_l_hard"))
+        self.parameter(MASTER_LIST).or(self.parameter(SLAVE_LIST)).is_some()
     }
 
     /// Split as the qmaster splits a list that it is sent.
@@ -69,6 +72,11 @@ impl Described {
         let follows_list = std::mem::take(&mut self.follows_list);
         if let Some(rest) = line.strip_prefix("PARAM ") {
             let (name, value) = rest.split_once(' ').unwrap_or((rest, ""));
+            // Open Cluster Scheduler sends these lists twice, under a new name and the old one.
+            let name = match name {
+                "master_q_hard" => "masterq",
+                name => name.strip_prefix("global_").unwrap_or(name),
+            };
             self.follows_list = LISTS.contains(&name);
             // Grid Engine names each once.
             let earlier = self.parameters.insert(name.to_owned(), value.to_owned());

@@ -1,28 +1,71 @@
 //! What a job's hard `-l` list and its queues say.
 
 use super::Rejection;
-use super::protocol::Described;
+use super::protocol::{Described, MASTER_LIST, SLAVE_LIST};
 use crate::config::schedulers::Amount;
-use crate::scheduler::gridengine::qconf::Complex;
+use crate::scheduler::gridengine::count;
+use crate::scheduler::gridengine::qconf::{Complex, Counting};
 use crate::scheduler::gridengine::requests::Pairs;
 use crate::text;
 
-pub fn spell_out<'a>(resources: &mut Pairs<'a>, complexes: &'a [Complex]) {
-    for (name, _) in resources {
-        if let Some(complex) = complexes.iter().find(|complex| complex.shortcut == *name) {
-            *name = &complex.name;
-        }
+/// No host has more, and a job's range of slots may be open.
+const MOST_SLOTS: u32 = 4096;
+
+/// A job's hard requests, by the tasks that they are for.
+pub struct Hard<'a> {
+    pub global: Pairs<'a>,
+    pub master: Pairs<'a>,
+    pub slave: Pairs<'a>,
+}
+
+impl<'a> Hard<'a> {
+    /// With the full name of each of `complexes` in place of its shortcut.
+    pub fn of(job: &'a Described, complexes: &'a [Complex]) -> Self {
+        let [global, master, slave] = ["l_hard", MASTER_LIST, SLAVE_LIST].map(|list| {
+            let spell_out = |(name, value): (&'a str, &'a str)| {
+                let complex = complexes.iter().find(|complex| complex.shortcut == name);
+                (complex.map_or(name, |complex| complex.name.as_str()), value)
+            };
+            job.resources(list).into_iter().map(spell_out).collect()
+        });
+        Self { global, master, slave }
+    }
+
+    pub fn all(&self) -> Pairs<'a> {
+        [&self.global[..], &self.master, &self.slave].concat()
+    }
+}
+
+/// Grid Engine takes `true` and `false` for 1 and 0 in any numeric complex.
+pub fn as_number(written: &str) -> &str {
+    match written {
+        _ if written.eq_ignore_ascii_case("true") => "1",
+        _ if written.eq_ignore_ascii_case("false") => "0",
+        _ => written,
     }
 }
 
 /// As it was written, or `0`. Of several, Grid Engine keeps the last.
-pub fn gpu_count<'a>(hard: &Pairs<'a>, complex: &str) -> Result<&'a str, Rejection> {
+///
+/// A fraction passes if some number of slots makes it whole: only the node knows its own share of
+/// the job's slots.
+pub fn gpu_count<'a>(
+    job: &Described,
+    hard: &Pairs<'a>,
+    complex: &str,
+    counting: Option<Counting>,
+) -> Result<&'a str, Rejection> {
     let Some((_, count)) = hard.iter().rfind(|(name, _)| *name == complex) else { return Ok("0") };
+    let count = as_number(count);
+    let slots = job.parameter("pe_max").filter(|_| counting != Some(Counting::Once));
+    let slots = slots.and_then(|slots| slots.parse().ok()).unwrap_or(1).min(MOST_SLOTS);
+    let can_be_whole =
+        |number: f64| (1..=slots).any(|slots| count::whole(number * f64::from(slots)).is_some());
     match count.parse().map(|amount: Amount| amount.value) {
         Ok(0.0) => Ok("0"),
-        Ok(number) if number.fract() == 0.0 => Ok(count),
+        Ok(number) if can_be_whole(number) => Ok(count),
         _ => Err(Rejection::new(format!(
-            "-l {complex}: {} is not a whole number",
+            "-l {complex}: {} is not a whole number, and the job's slots do not make it one",
             text::quoted(count)
         ))),
     }

@@ -4,16 +4,18 @@ use super::Rejection;
 use super::cell::{Inquiry, Unknown};
 use super::limits::Fit;
 use super::patterns::{ACCEPTED, matching};
-use super::protocol::Described;
 use crate::config::schedulers::HostGroup;
+use crate::scheduler::gridengine::requests::Pairs;
 use crate::text;
 
 const MOST_QUEUES: usize = 1000;
 
-/// The job's new `q_hard` and `masterq`.
-pub struct Steering {
-    pub queues: String,
-    pub master_queues: String,
+/// One of a job's lists of queues, with the requests of the tasks that it places.
+pub struct Tasks<'a> {
+    /// What the user knows the list as.
+    pub option: &'static str,
+    pub queues: Vec<&'a str>,
+    pub hard: Pairs<'a>,
 }
 
 /// The hosts where the job may run.
@@ -24,32 +26,21 @@ struct Room<'f> {
     places: Vec<String>,
 }
 
-pub fn steer(
-    job: &Described,
-    hard: &[(&str, &str)],
-    fit: &Fit,
-    cell: &mut Inquiry,
-) -> Result<Steering, Rejection> {
+/// The new list. An empty one stays empty.
+pub fn steer(tasks: &Tasks, fit: &Fit, cell: &mut Inquiry) -> Result<String, Rejection> {
     let room = Room::find(fit, cell)?;
     if room.places.is_empty() {
         return Err(Rejection::new(&fit.excess));
     }
-    let mut narrow = |parameter, option, default: Option<&str>| {
-        let mut named: Vec<&str> = job.items(parameter).collect();
-        named.extend(default.filter(|_| named.is_empty()));
-        room.narrow(&named, option, cell)
-    };
-    let queues = narrow("q_hard", "-q", Some("*"))?;
-    // The first task may run in a queue that -q does not name.
-    let master_queues = narrow("masterq", "-masterq", None)?;
+    let queues = room.narrow(&tasks.queues, tasks.option, cell)?;
     // The scheduler obeys this as well, so the job would only wait for ever.
-    let hostname = hard.iter().find(|(name, _)| *name == "hostname");
+    let hostname = tasks.hard.iter().find(|(name, _)| *name == "hostname");
     if let Some((_, pattern)) = hostname
         && matching(pattern, &room.hosts).is_some_and(|hosts| hosts.is_empty())
     {
         return Err(room.none_in("-l hostname"));
     }
-    Ok(Steering { queues, master_queues })
+    Ok(queues)
 }
 
 impl<'f> Room<'f> {

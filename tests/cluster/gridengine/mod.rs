@@ -9,6 +9,9 @@ mod setup;
 
 mod settings;
 
+mod amounts;
+mod doubt;
+
 use std::fs;
 use std::ops::Deref;
 
@@ -273,7 +276,6 @@ fn it_works_behind_env_i_and_without_naming_the_scheduler() {
 fn a_typo_or_a_tiny_limit_stops_the_job_and_not_the_queue() {
     let cell = Cell::usual();
     assert!(cell.refused("-l gpu=1,gpu_mode=sharde").contains("\"sharde\" is not a GPU mode"));
-    assert!(cell.refused("-l gpu=1,gpu_mode=shared,h_vmem=1M").contains("own limits (h_vmem"));
     // The job's environment file is then already past the limit.
     let padding = "-v A=$(printf %9000s | tr ' ' x),B=$(printf %9000s | tr ' ' x)";
     assert!(

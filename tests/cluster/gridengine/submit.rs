@@ -10,7 +10,7 @@ const LIMITS: &str = "
 
 impl Cell {
     /// The configuration also names a qstat that notes each call.
-    fn with_jsv(adapt: fn(String) -> String, config: &str) -> Self {
+    pub fn with_jsv(adapt: fn(String) -> String, config: &str) -> Self {
         let cell = Self::start("sgeadmin", adapt);
         let (qstat, jsv) = (cell.path("noting-qstat"), cell.path("jsv"));
         write(&qstat, "#!/bin/sh\necho $2 >>$0.log\nexec /usr/bin/qstat \"$@\"\n");
@@ -21,7 +21,7 @@ impl Cell {
         cell
     }
 
-    fn at_server(self) -> Self {
+    pub fn at_server(self) -> Self {
         let edit = format!(
             "1d; s|^jsv_url.*|jsv_url {}|; /^jsv_allowed_mod/s/ac,//",
             self.path("jsv").display()
@@ -209,6 +209,7 @@ fn imitating_the_protocol_gains_no_gpu_and_spoils_no_other_job() {
     let qsub = |argument: &str| cell.user(&format!("qsub -terse -h -b y true 'x\n{argument}'"));
     for lines in [
         "PARAM l_hard gpu=4",
+        "PARAM global_l_hard gpu=4",
         "PARAM l_hard arch=*|x\tgpu=4",
         "PARAM l_hard gpu=4,=",
         "PARAM l_hard gpu=4,arch=",

@@ -97,11 +97,17 @@ fn rsmap_ids_count_for_this_task_and_this_host_only() {
 fn an_rsmap_is_never_guessed_at() {
     let node = cell();
     task(&node, "1.1", granted(S, &[(1, "node2", &["0"])])).prolog().says_nothing();
-    task(&node, "1.1", granted(S, &[])).prolog().exits(1).says("shows no granted ids");
-    task(&node, "1.1", granted(S, &[(1, "node1", &["0", "left"])]))
-        .prolog()
-        .exits(1)
-        .says("\"left\" does not name");
+    for (config, status) in [("", 100), ("on_doubt = 'fail'", 1)] {
+        node.configure(config);
+        task(&node, "1.1", granted(S, &[])).prolog().exits(status).says("shows no granted ids");
+        task(&node, "1.1", granted(S, &[(1, "node1", &["0", "left"])]))
+            .prolog()
+            .exits(status)
+            .says("\"left\" does not name");
+    }
+    node.configure("");
+    let asking_nothing = granted(S, &[]).replace("gpu_mode", "arch");
+    task(&node, "1.1", asking_nothing).prolog().exits(0).says("shows no granted ids");
     assert_eq!(node.calls(SET), 0);
 }
 
@@ -158,4 +164,18 @@ fn a_pool_of_indexes_is_not_used_once_they_have_shifted() {
     run(&mut task(&node, "1.1", asking("3", S)).command(&words))
         .exits(1)
         .says("indexes have shifted");
+}
+
+#[test]
+fn a_fraction_for_each_slot_counts_if_it_comes_to_whole_gpus() {
+    let node = cell();
+    for (amount, slots, count) in
+        [("0.25", 4, 1), ("0.5", 6, 3), ("0.333333", 3, 1), ("0.25", 6, 0), ("0.0001", 1, 0)]
+    {
+        let task = task(&node, "1.1", asking(amount, S));
+        write(&task.folder.join("pe_hostfile"), format!("node1 {slots} a.q@node1 UNDEFINED\n"));
+        task.prolog().exits(if count == 0 { 100 } else { 0 });
+        assert_eq!(node.minors_in(S).len(), count, "{amount} x {slots}");
+        task.epilog().says_nothing();
+    }
 }

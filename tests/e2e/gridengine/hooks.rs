@@ -66,18 +66,21 @@ fn qstat_is_the_cells_and_gets_nothing_of_the_users() {
             .contains(node.path("home").to_str().unwrap())
     );
     chmod(&node.path("qstat"), 0o757);
-    task.prolog().exits(1).says("refusing to run qstat");
+    task.prolog().exits(0).says("refusing to run qstat");
 }
 
 #[test]
-fn a_qstat_that_fails_or_hangs_is_a_fault_and_does_not_outlive_the_hook() {
+fn a_qstat_that_fails_or_hangs_is_doubt_and_does_not_outlive_the_hook() {
     let node = cell();
     let task = task(&node, "1.1", "");
     let qstat = node.script("own", "echo 'error: no qmaster' >&2; exit 1");
     node.configure(&format!("timeout_seconds = 2\ngridengine.qstat = '{}'", qstat.display()));
+    task.prolog().exits(0).says("error: no qmaster").says("left as they are");
+    node.reconfigure("timeout_", "on_doubt = 'fail'\ntimeout_");
     task.prolog().exits(1).says("error: no qmaster");
+    node.reconfigure("on_doubt = 'fail'", "");
     node.script("own", r#"echo $$ >"$SGE_ROOT/pid"; exec sleep 600"#);
-    task.prolog().exits(1).says("own within timeout_seconds");
+    task.prolog().exits(0).says("within half of timeout_seconds");
     let status = format!("/proc/{}/status", fs::read_to_string(node.path("pid")).unwrap().trim());
     wait_until("qstat has died", || {
         fs::read_to_string(&status).map_or(true, |text| text.contains("zombie"))
@@ -90,12 +93,13 @@ fn what_the_user_wrote_gives_100_and_never_a_queue_error() {
     for (listing, cause) in [
         (asking("1", "excl*|shared"), r#"-l: "excl*|shared" is not a GPU mode"#),
         (asking("1.5", S), r#"-l gpu: "1.5" is not a whole number"#),
-        (xml("<JB_job_name>&</JB_job_name>"), "garbles qstat's output"),
+        (asking("1", "&"), "garbles qstat's output"),
         ("<unknown_jobs><ST_name>1</ST_name></unknown_jobs>".to_owned(), "has been deleted"),
     ] {
         task(&node, "1.1", listing).prolog().exits(100).says(cause);
     }
     task(&node, "1.1", asking("0", "typo")).prolog().says_nothing();
+    task(&node, "1.1", xml("<JB_job_name>&</JB_job_name>")).prolog().says_nothing();
     node.assert_pristine();
 }
 
@@ -153,9 +157,10 @@ fn the_arguments_must_name_the_shepherds_job() {
     let node = cell();
     let task = task(&node, "1.1", asking("1", S));
     run(&mut task.command("prolog --scheduler gridengine -- 2 0"))
-        .exits(1)
+        .exits(0)
         .says("the shepherd is that of 1.1");
-    node.run("prolog --scheduler gridengine -- 1 0").exits(1).says("no sge_shepherd");
+    node.run("prolog --scheduler gridengine -- 1 0").exits(0).says("no sge_shepherd");
+    assert_eq!(node.calls(SET), 0);
     task.prolog().says_nothing();
     node.run("epilog --scheduler gridengine -- 1 0").says_nothing();
     node.assert_pristine();
@@ -177,5 +182,46 @@ fn no_captured_environment_changes_the_result() {
             run(&mut task.hook(stage)).says_nothing();
             assert_eq!(node.minors_in(S), minors, "{scenario}");
         }
+    }
+}
+
+#[test]
+fn an_epilog_restores_without_qstat() {
+    let node = cell();
+    let task = task(&node, "1.1", asking("1", S));
+    task.prolog().says_nothing();
+    node.script("qstat", "exec sleep 600");
+    task.epilog().says_nothing();
+    node.assert_pristine();
+}
+
+#[test]
+fn an_environment_file_that_cannot_be_written_is_doubt() {
+    let node = cell();
+    for (listing, status) in [(asking("1", S), 100), (asking("0", S), 0)] {
+        let task = task(&node, "1.1", listing);
+        fs::remove_file(task.folder.join("environment")).unwrap();
+        task.prolog().exits(status);
+    }
+    node.assert_pristine();
+}
+
+#[test]
+fn while_the_name_service_stalls_jobs_run_under_their_owners_policy_and_are_restored() {
+    let node = cell();
+    node.configure("timeout_seconds = 10\npolicy.user.carol.allowed_modes = ['shared']");
+    let mut compile = Command::new("cc");
+    compile.args(["-shared", "-fPIC", "-o"]).arg(node.path("stall.so"));
+    run(compile.arg(repository("tests/e2e/gridengine/stalled_names.c"))).says_nothing();
+    for (listing, status, minors) in
+        [(xml(""), 0, &[][..]), (asking("1", S), 0, &[2]), (asking("1", P), 100, &[])]
+    {
+        let mut task = task(&node, "1.1", listing);
+        write(&task.folder.join("config"), "job_id=1\njob_owner=carol\n");
+        task.variables.push(("LD_PRELOAD".into(), node.path("stall.so").into()));
+        task.prolog().exits(status);
+        assert_eq!(node.minors_in(S), minors);
+        task.epilog().says_nothing();
+        node.assert_pristine();
     }
 }

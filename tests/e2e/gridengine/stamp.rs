@@ -22,6 +22,7 @@ fn the_only_stamp_is_believed_where_the_site_says_so() {
     assert_eq!(modes(config, STAMP), [S, S, E, E]);
     assert_eq!(modes(config, &STAMP.replace("slot", "job")), [S, E, E, E]);
     assert_eq!(modes(config, "GPUMODE_JSV_1F=5:gpu:0:slot:\n"), [E; 4]);
+    assert_eq!(modes(config, &STAMP.replace(":1:", ":0.5:")), [S, E, E, E]);
     assert_eq!(modes("", STAMP), [P; 4]);
 }
 
@@ -36,6 +37,7 @@ fn in_any_doubt_qstat_is_asked() {
         STAMP.replace("=5", "=6"),
         STAMP.replace(":gpu:", ":card:"),
         STAMP.replace(":1:", ":4000000000:"),
+        STAMP.replace(":1:", ":0.25:"),
     ] {
         assert_eq!(modes("gridengine.server_jsv = true", &environment), [P; 4], "{environment}");
     }

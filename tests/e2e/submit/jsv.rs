@@ -56,6 +56,8 @@ fn every_place_of_a_request_is_checked_but_only_for_a_job_with_gpus() {
         assert_eq!(without, ["RESULT STATE ACCEPT"]);
     }
     assert_rejected(&verify(&node, "client", "PARAM l_hard gpu=1.5"), "not a whole number");
+    let answer = verify(&node, "client", "PARAM l_hard gpu=1;PARAM ac gpu_pwr=250");
+    assert!(answer[0].ends_with("a request looks like gpu_power=250"), "{answer:?}");
     let answer = verify(&node, "client", "PARAM l_hard gpu=1,gpu_mode=1");
     assert!(answer[0].starts_with("LOG INFO gpumode: ") && answer[1] == "RESULT STATE ACCEPT");
     assert_eq!(node.calls(""), 0);
@@ -88,6 +90,10 @@ fn the_server_stamps_every_job_but_only_with_what_is_certain() {
         ("gpu", "PARAM l_hard gpu=010", "7"),
         ("gpu", "PARAM l_hard gpu=1,gpu_mode=exclusive_thread", "7"),
         ("gpu", "PARAM master_l_hard gpu=1", "7"),
+        ("gpu", "PARAM global_l_hard gpu=2;PARAM l_hard gpu=2", "7:gpu:2:slot:"),
+        ("gpu", "PARAM l_hard gpu=TRUE", "7:gpu:1:slot:"),
+        ("gpu", "PARAM l_hard gpu=false,gpu_mode=typo", "7:gpu:0:slot:"),
+        ("gpu", "PARAM l_hard gpu=0.25;PARAM pe_min 4;PARAM pe_max 4", "7:gpu:0.25:slot:"),
         ("gpu'\nbroken = '", "PARAM l_hard gpu=1,gpu_mode=typo", "7"),
     ] {
         let node =
@@ -112,4 +118,30 @@ fn a_description_that_a_newline_has_garbled_is_refused() {
         assert_rejected(&verify(&node, "server", lines), "a newline");
     }
     assert_eq!(verify(&node, "client", "PARAM CMDARG0 a;b;QUIT"), ["RESULT STATE ACCEPT"]);
+}
+
+#[test]
+fn a_fraction_is_refused_only_if_no_number_of_slots_makes_it_whole() {
+    let node = cell("gridengine.server_jsv = true");
+    let ask = |list: &str, slots: u32| {
+        verify(&node, "server", &format!("PARAM l_hard {list};PARAM pe_min 1;PARAM pe_max {slots}"))
+    };
+    for (list, slots) in [("gpu=0.25", 4), ("gpu=.5", 9_999_999), ("gpu=0.3333", 3)] {
+        assert_eq!(ask(list, slots).last().unwrap(), "RESULT STATE CORRECT", "{list}");
+    }
+    assert_rejected(&ask("gpu=0.25", 3), "the job's slots do not make it one");
+    assert_rejected(&ask("gpu=0.25,gpu_mode=typo", 4), "not a GPU mode");
+    node.reconfigure("gridengine.server", "gridengine.gpu_complex = 'card'\ngridengine.server");
+    assert_rejected(&ask("card=0.25", 4), "not a whole number");
+}
+
+#[test]
+fn a_request_in_any_scope_is_judged() {
+    let node = site("");
+    for lines in [
+        "PARAM master_l_hard gpu=1,gpu_mode=typo",
+        "PARAM slave_l_hard gpu=true;PARAM l_hard gpu_mode=typo",
+    ] {
+        assert_rejected(&verify(&node, "client", lines), "not a GPU mode");
+    }
 }

@@ -132,3 +132,21 @@ fn qconf_is_not_asked_again_for_each_job() {
     assert_eq!(run_with_input(&node, "jsv", jobs).stdout.matches("*@@amd").count(), 50);
     assert_eq!(fs::read_to_string(node.path("qconf.log")).unwrap().lines().count(), 3);
 }
+
+#[test]
+fn a_scoped_request_is_held_to_the_limits_and_steers_only_its_own_tasks() {
+    let node = cell(LIMITS);
+    for list in ["master_l_hard", "slave_l_hard", "global_l_hard"] {
+        let answer = verify(&node, "client", &format!("PARAM {list} h_vmem=2G"));
+        assert_rejected(&answer, "h_vmem=2G is over the limit for a slot");
+    }
+    for (lines, changes) in [
+        ("master_l_hard h_vmem=1G;PARAM l_hard gpu=true", "masterq *@@amd"),
+        ("master_l_hard h_vmem=1G;PARAM q_hard a.q", "masterq a.q@@amd"),
+        ("master_l_hard h_vmem=1G;PARAM slave_l_hard g=2", "masterq *@@amd;slave_q_hard *@@xeon"),
+        ("l_hard h_vmem=1G;PARAM slave_q_hard b.q", "q_hard *@@amd;masterq;slave_q_hard b.q@@amd"),
+    ] {
+        let answer = verify(&node, "client", &format!("PARAM {lines}")).join(";");
+        assert_eq!(answer.replace("PARAM ", ""), format!("{changes};RESULT STATE CORRECT"));
+    }
+}

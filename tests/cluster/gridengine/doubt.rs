@@ -1,0 +1,40 @@
+//! A job without GPUs runs, whatever keeps the prolog from learning that it has none.
+
+use super::*;
+
+impl Cell {
+    fn runs_to_its_end(&self, options: &str) {
+        self.user(&format!("qsub -sync y -b y -shell n {options} /bin/true")).exits(0);
+        self.assert_settles();
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_cpu_job_runs_and_an_epilog_restores_while_qstat_fails() {
+    let cell = Cell::usual();
+    let id = cell.run("-l gpu=1,gpu_mode=shared", "");
+    write(&cell.path("n1/config.toml"), "gridengine.qstat = '/bin/false'");
+    cell.let_finish(&id);
+    cell.assert_settles();
+    cell.runs_to_its_end("-v GPU_MODE=shared");
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn no_limit_of_a_cpu_job_stops_it_in_the_prolog() {
+    let cell = Cell::usual();
+    // Grid Engine raises 1M to 10M, in which a debug build cannot be loaded.
+    let memory = if cfg!(debug_assertions) { "h_vmem=19M" } else { "h_vmem=1M" };
+    for limit in [memory, "h_data=1", "h_stack=1", "h_fsize=1", "h_cpu=1"] {
+        cell.runs_to_its_end(&format!("-l {limit}"));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_gpu_job_whose_own_limit_breaks_qstat_is_told() {
+    let cell = Cell::usual();
+    cell.runs_to_its_end("-l gpu=1,gpu_mode=shared,h_data=1");
+    cell.user("cat true.e1").says("left as they are").says("qstat failed");
+}
