@@ -13,6 +13,7 @@ pub mod load_sensor;
 pub mod metrics;
 mod neighbours;
 mod note;
+mod other_types;
 pub mod prolog;
 pub mod qgpu;
 pub mod recover;

@@ -1,12 +1,14 @@
 //! `gpumode step`: what the SPANK plugin runs, as root, when a step starts and when it ends.
 //!
 //! All that the step says of itself may be its user's invention. So it can only choose among the
-//! GPUs that the spool shows its job to hold, and who the job is comes from there too.
+//! GPUs that the spool shows its job to hold, and who the job is comes from there too. A step that
+//! names other GPUs only makes gpumode ask the controller for the job's.
 
 use std::error::Error;
 
 use clap::ValueEnum;
 
+use super::other_types;
 use super::prolog::rules;
 use crate::cli::any_bytes;
 use crate::config::OnFault;
@@ -18,12 +20,14 @@ use crate::node::Node;
 use crate::report::{Event, Outcome, Report};
 use crate::request::{Key, Source};
 use crate::scheduler::Kind;
+use crate::scheduler::slurm::task;
 use crate::site::Site;
 use crate::spool::{Holder, Record};
-use crate::{audit, output, sys, text};
+use crate::{audit, output, sys};
 
 const FAULT: u8 = 1;
-const REFUSED: u8 = 3;
+/// The plugin stops even a step that asked for nothing itself.
+const STOP: u8 = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -50,21 +54,35 @@ pub struct Args {
 enum Moment {
     Start,
     End,
+    /// The start of a batch script or an interactive shell
+    Batch,
 }
 
 pub fn run(args: &Args, site: &Site) -> u8 {
     // A step that asked for nothing must not fail over this.
-    let asks_nothing = args.moment == Moment::Start && args.mode.is_none();
-    let fault = if asks_nothing || site.config.on_fault == OnFault::Continue { 0 } else { FAULT };
+    let asks_nothing = args.moment != Moment::End && args.mode.is_none();
+    let is_lenient = site.config.on_fault == OnFault::Continue;
+    let fault = if asks_nothing || is_lenient { 0 } else { FAULT };
     sys::exit_after(site.config.timeout, fault);
 
     let mut job = Job::new(Kind::Slurm.name(), args.job.clone());
-    let held = site.spool.held_by(|holder| holder.is(&job));
+    let mut held = site.spool.held_by(|holder| holder.is(&job));
     if let Some((_, holder)) = held.first() {
         (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
         (job.uid, job.gid) = (holder.uid, holder.gid);
+        (job.run, job.leader) = (holder.run, holder.leader.clone());
+        (job.slurm_conf, job.node_name) = (holder.slurm_conf.clone(), holder.node_name.clone());
+    }
+    if has_other_types(args, &job, &held, site) {
+        let report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));
+        log(args, &job, site, &report);
+        if report.refusal().is_some() || (report.outcome() != Outcome::Done && !is_lenient) {
+            return STOP;
+        }
+        held = site.spool.held_by(|holder| holder.is(&job));
     }
     let report = match args.moment {
+        Moment::Batch => return 0,
         _ if held.is_empty() && args.mode.is_none() => return 0,
         Moment::Start => site.with_node(false, |node| start(args, &job, &held, site, node)),
         Moment::End => site.with_node(false, |node| {
@@ -79,20 +97,49 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     log(args, &job, site, &report);
     match report.outcome() {
         Outcome::Done => 0,
-        _ if report.refusal().is_some() => REFUSED,
+        _ if report.refusal().is_some() => STOP,
         _ => fault,
     }
 }
 
-fn start<'s>(
+/// Whether the step claims GPUs that are not prepared, and something is wanted of them.
+fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site) -> bool {
+    let numbers = task::numbers(&args.gpus);
+    let is_known = |number: &u32| held.iter().any(|(_, holder)| holder.number == Some(*number));
+    if held.is_empty() || numbers.iter().all(is_known) {
+        return false;
+    }
+    // The prolog lists its GPUs if the node has several types and the job is to have any setting.
+    let note = site.spool.notes().into_iter().find(|note| note.job == job.id);
+    let seen = note.and_then(|note| note.tidings.prepared_gpus);
+    (seen.is_some() || args.mode.is_some())
+        && !other_types::unprepared(&numbers, &seen.unwrap_or_default(), held).is_empty()
+}
+
+fn prepare_other_types(
+    args: &Args,
+    job: &Job,
+    site: &Site,
+    node: &Node,
+) -> Result<(), Box<dyn Error>> {
+    // Of steps that start together, the first prepares the GPUs for all.
+    let _turn = node.records.lock_allocation()?;
+    let held = site.spool.held_by(|holder| holder.is(job));
+    if has_other_types(args, job, &held, site) {
+        let prepared = other_types::prepare(job, &held, args.moment == Moment::Batch, node);
+        prepared.unwrap_or_else(|error| node.send(error));
+    }
+    Ok(())
+}
+
+fn start(
     args: &Args,
     job: &Job,
     held: &[(Record, Holder)],
-    site: &'s Site,
+    site: &Site,
     node: &Node,
-) -> Result<(), Box<dyn Error + 's>> {
-    let numbers: Vec<u32> =
-        text::split_list(&args.gpus).filter_map(|word| word.parse().ok()).collect();
+) -> Result<(), Box<dyn Error>> {
+    let numbers = task::numbers(&args.gpus);
     // Where the prolog could not tell which GPU has which number, a step is on all of them.
     let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
     let Some(source) =
@@ -101,18 +148,21 @@ fn start<'s>(
         node.begin_step(job, args.step, None, &gpus);
         return Ok(());
     };
+    let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.machine.may_be_nvidia());
+    if let Some(mistake) = site.policy_doubt().filter(|_| has_gpus) {
+        node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
+        return Ok(());
+    }
     if gpus.is_empty() {
-        // A job with a note has been told why already.
-        let is_told = site.spool.notes().iter().any(|note| note.job == job.id);
-        if !numbers.is_empty() && !is_told && node.machine.may_be_nvidia() {
+        // The task prolog tells of a refusal.
+        let notes = site.spool.notes();
+        let is_told = notes.iter().any(|note| note.job == job.id && note.tidings.refusal.is_some());
+        if has_gpus && !is_told {
             let why =
                 "--gpu_cmode has no effect: gpumode's Prolog has prepared none of this step's GPUs";
             node.send(Event::Notice(why.to_owned()));
         }
         return Ok(());
-    }
-    if let Some(error) = &site.config_error {
-        return Err(error.into());
     }
     let has_mps = held.iter().any(|(_, holder)| holder.wants.mps.is_some());
     match rules(job, node).judge(&[source]).map(|grant| grant.request.mode) {
@@ -135,8 +185,9 @@ fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<
 /// A job may run thousands of steps, so one that changes nothing leaves no trace.
 fn log(args: &Args, job: &Job, site: &Site, report: &Report) {
     if !report.events.is_empty() {
-        let action = if args.moment == Moment::Start { "step-start" } else { "step-end" };
-        let run = Run { action, job: Some(job), step: Some(args.step), ..Run::default() };
+        let action = if args.moment == Moment::End { "step-end" } else { "step-start" };
+        let step = Some(args.step).filter(|_| args.moment != Moment::Batch);
+        let run = Run { action, job: Some(job), step, ..Run::default() };
         audit::log(site, &run, "", report, run.entries(report));
     }
     // The task prolog tells of overrulings.

@@ -8,15 +8,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::unistd::getuid;
 
-use super::FAILURE;
 use super::job_env::{self, NotServed, VISIBLE};
+use super::{FAILURE, other_types};
 use crate::cli::SiteArgs;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::job::JobId;
 use crate::mps::PIPE_VARIABLE;
 use crate::scheduler::Kind;
-use crate::scheduler::slurm::task::Task;
+use crate::scheduler::slurm::{run_of, task::Task};
 use crate::setting::State;
 use crate::site::Site;
 use crate::spool::{Holder, Record, Tidings};
@@ -41,10 +41,12 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         scheduler == Kind::Slurm.name() && (*job == id || leader.as_ref() == Some(&id))
     };
     let uid = environment.number("SLURM_JOB_UID").unwrap_or(getuid().as_raw());
+    let run = run_of(environment);
     let mut notes = site.spool.notes();
     notes.retain(|note| {
         is_this_job(&note.scheduler, &note.job, &note.leader)
             && note.uid.is_none_or(|owner| owner == uid)
+            && !note.run.is_before(&run)
     });
 
     // Every task says why it stops, since the first to fail may get the others killed.
@@ -60,6 +62,9 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         notes.iter().flat_map(|note| &note.tidings.notices).for_each(|notice| tell(notice));
         if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), &held, &task) {
             tell(&notice);
+        }
+        if held.is_empty() && notes.is_empty() && !task.gpus.is_empty() {
+            site.unprepared_notice().iter().for_each(|notice| tell(notice));
         }
         // From the records, since a job that came later may be the cause.
         for (record, holder) in &held {
@@ -120,14 +125,13 @@ fn unprepared<'t>(
     held: &[(Record, Holder)],
     task: &Task,
 ) -> Option<String> {
-    let mut prepared: Vec<u32> =
+    let seen: Vec<u32> =
         tidings.flat_map(|tidings| tidings.prepared_gpus.iter().flatten()).copied().collect();
-    if prepared.is_empty() {
+    if seen.is_empty() {
         return None;
     }
-    prepared.extend(held.iter().filter_map(|(_, holder)| holder.number));
-    let missed = task.gpus.iter().filter(|number| !prepared.contains(number));
-    let missed: Vec<String> = missed.map(u32::to_string).collect();
+    let missed = other_types::unprepared(&task.gpus, &seen, held);
+    let missed: Vec<String> = missed.iter().map(u32::to_string).collect();
     (!missed.is_empty()).then(|| {
         format!(
             "the mode of GPU {} was not set: Slurm tells a prolog of only one of a job's GPU types",

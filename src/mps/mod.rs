@@ -12,6 +12,8 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mps as Settings;
@@ -50,7 +52,7 @@ pub enum MpsError {
     Failed { status: ExitStatus, said: String },
     #[error("{CONTROL} did not answer in time")]
     Silent,
-    #[error("process {pid} of the MPS daemon in {} outlived SIGKILL; check its GPU", .folder.display())]
+    #[error("process {pid} of the MPS daemon in {} outlived SIGKILL and holds a GPU; check that GPU", .folder.display())]
     Survives { pid: u32, folder: PathBuf },
 }
 
@@ -157,10 +159,19 @@ impl Daemon {
             patience::until(time, || !quitting.iter().any(Process::is_alive));
         }
         // Twice, since the daemon may start a server while it is being ended.
+        let mut survivors = Vec::new();
         for _ in 0..2 {
-            let left = processes(&self.folder, self.uid, deadline);
-            if let Some(survivor) = process::end(&left, deadline).first() {
-                return Err(MpsError::Survives { pid: survivor.pid, folder: self.folder.clone() });
+            let mut left = processes(&self.folder, self.uid, deadline);
+            left.retain(|process| !survivors.contains(&process.pid));
+            for survivor in process::end(&left, deadline) {
+                // Any user can leave a process that waits for a file server for ever.
+                if survivor.holds_gpu() {
+                    return Err(MpsError::Survives {
+                        pid: survivor.pid,
+                        folder: self.folder.clone(),
+                    });
+                }
+                survivors.push(survivor.pid);
             }
         }
         folder::remove(&self.folder, deadline);
@@ -202,6 +213,9 @@ impl Daemon {
             }
             child.try_wait()
         });
+        if ran.is_none() {
+            end_stopped_children(self.uid);
+        }
         ran.transpose().map_err(unusable(&self.program))?.flatten().ok_or(MpsError::Silent)
     }
 }
@@ -213,4 +227,17 @@ fn processes(folder: &Path, uid: u32, deadline: Deadline) -> Vec<Process> {
     // Reading a process's environment waits for its memory, which a stalled mount can hold.
     let scan = move || Process::of_user(uid).filter(is_ours).collect();
     patience::within(deadline.share(8, QUIT_TIME), scan).unwrap_or_default()
+}
+
+/// Until its exec a child has copies of this process's descriptors, and so keeps the GPUs locked.
+fn end_stopped_children(uid: u32) {
+    let (own_program, parent) =
+        (std::env::current_exe().ok(), format!("\nPPid:\t{}\n", std::process::id()));
+    for child in Process::of_user(uid) {
+        let status = files::read_text(format!("/proc/{}/status", child.pid).as_ref(), 64 * 1024);
+        if status.is_ok_and(|status| status.contains(&parent)) && child.program() == own_program {
+            // Nothing else waits for the child, so its id cannot have been given to another.
+            let _ = kill(Pid::from_raw(child.pid.cast_signed()), Signal::SIGKILL);
+        }
+    }
 }

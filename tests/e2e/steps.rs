@@ -104,3 +104,32 @@ fn a_step_does_not_rely_on_a_sharing_job_whose_prolog_was_killed() {
     start(&node, 0, "0", E).says_nothing();
     assert_ne!(node.modes()[0], P);
 }
+
+#[test]
+fn a_mistake_in_the_configuration_refuses_a_steps_mode_only_if_no_good_policy_is_known() {
+    let node = Node::new();
+    node.configure("energy_sumary = true");
+    node.slurm_job(1, "0").prolog().exits(0);
+    start(&node, 0, "0", S).exits(3).says("energy_sumary");
+    node.run("step start --job 1 --step 1 --gpus 0").says_nothing();
+
+    node.configure("");
+    node.slurm_job(1, "0").prolog().says_nothing();
+    node.configure("energy_sumary = true");
+    start(&node, 2, "0", S).says_nothing();
+    assert_eq!(node.minors_in(S), [0]);
+}
+
+#[test]
+fn a_task_with_gpus_is_told_when_no_prolog_has_run_for_its_run() {
+    let node = Node::new();
+    let run = |start: &str| node.slurm_job(1, "0").with("SLURM_JOB_START_TIME", start);
+    run("100").task_prolog().exits(0).says("no prolog has recorded them");
+    run("100").with("SLURM_LOCALID", "1").task_prolog().says_nothing();
+    // This step has no GPU. It has only inherited the batch script's variable.
+    run("100").with("SLURM_STEP_ID", "0").task_prolog().says_nothing();
+
+    run("100").asking("typo").prolog().exits(0);
+    run("100").task_prolog().exits(1);
+    run("200").task_prolog().exits(0).says("no prolog has recorded them");
+}

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <slurm/slurm.h>
 #include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -15,6 +16,9 @@
 
 /* Slurm's own steps (batch, extern, interactive) have numbers above this. */
 #define LAST_ORDINARY_STEP 0xfffffff0u
+
+/* The status with which gpumode stops even a step that asked for nothing itself. */
+#define STOP 3
 
 /* A signal for the step also reaches slurmstepd's other children, and scancel sends several. */
 #define MOST_TRIES 5
@@ -102,8 +106,8 @@ static int run_once(const char **command)
 	return status;
 }
 
-/* Says whether it succeeded. */
-static bool run_gpumode(int argc, char **argv, const char *moment, const char *gpus, const char *mode)
+/* Returns its wait status. */
+static int run_gpumode(int argc, char **argv, const char *moment, const char *gpus, const char *mode)
 {
 	const char *program = setting(argc, argv, "gpumode="), *config = setting(argc, argv, "config=");
 	const char *command[10] = { program ? program : "/usr/bin/gpumode", "step", moment, job_option,
@@ -122,7 +126,7 @@ static bool run_gpumode(int argc, char **argv, const char *moment, const char *g
 	do
 		status = run_once(command);
 	while (WIFSIGNALED(status) && ++tries < MOST_TRIES);
-	return status == 0;
+	return status;
 }
 
 /* `option` holds "--name=", and gets the variable's value after that. */
@@ -139,18 +143,23 @@ void step_start(spank_t spank, int argc, char **argv)
 	uint32_t job, step;
 
 	if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
-	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS ||
-	    step > LAST_ORDINARY_STEP || !append_variable(spank, "SLURM_STEP_GPUS", gpus, sizeof gpus))
+	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
+		return;
+	/* Such a step has all of the job's GPUs, and no mode of its own. */
+	bool is_batch = step == SLURM_BATCH_SCRIPT || step == SLURM_INTERACTIVE_STEP;
+
+	if ((step > LAST_ORDINARY_STEP && !is_batch) ||
+	    !append_variable(spank, is_batch ? "SLURM_JOB_GPUS" : "SLURM_STEP_GPUS", gpus, sizeof gpus))
 		return;
 	snprintf(job_option, sizeof job_option, "--job=%" PRIu32, job);
 	snprintf(step_option, sizeof step_option, "--step=%" PRIu32, step);
 
-	bool has_mode = append_variable(spank, STEP_MODE_VARIABLE, mode, sizeof mode);
-	bool succeeded = run_gpumode(argc, argv, "start", gpus, has_mode ? mode : NULL);
+	bool has_mode = !is_batch && append_variable(spank, STEP_MODE_VARIABLE, mode, sizeof mode);
+	int status = run_gpumode(argc, argv, is_batch ? "batch" : "start", gpus, has_mode ? mode : NULL);
 
-	has_started = true;
-	must_stop = has_mode && !succeeded;
-	if (!has_mode)
+	has_started = !is_batch;
+	must_stop = has_mode ? status != 0 : status == W_EXITCODE(STOP, 0);
+	if (status != 0 && !must_stop)
 		words[0] = '\0';
 }
 
@@ -172,6 +181,6 @@ void step_tell_task(spank_t spank)
 /* After the last task, not the first. A failure here is left to the job's epilog. */
 void step_end(int argc, char **argv)
 {
-	if (has_started && !run_gpumode(argc, argv, "end", NULL, NULL))
+	if (has_started && run_gpumode(argc, argv, "end", NULL, NULL) != 0)
 		slurm_info("%s", words);
 }

@@ -1,5 +1,6 @@
 //! Slurm, which says everything through a hook's environment.
 
+pub mod allocation;
 mod autodetect;
 mod conf_file;
 pub mod controller;
@@ -11,6 +12,7 @@ mod hostlist;
 pub mod inspect;
 mod layout;
 mod live_jobs;
+mod namespace;
 pub mod task;
 
 pub use layout::LayoutError;
@@ -20,6 +22,7 @@ use crate::config::Config;
 use crate::environment::Environment;
 use crate::gpu::Inventory;
 use crate::job::{Job, JobOnNode, Run};
+use crate::mps;
 use crate::report::Outcome;
 use crate::request::{Key, Source, Syntax};
 use crate::worker::Deadline;
@@ -122,6 +125,10 @@ impl Scheduler for Slurm<'_> {
         deadline: Deadline,
     ) -> Vec<JobOnNode> {
         controller::ended(live_jobs::worth_asking_about(jobs), &config.slurm, deadline)
+    }
+
+    fn mps_obstacle(&self) -> Option<String> {
+        namespace::has_private_shm(self.environment)?.then(|| mps::PRIVATE_MEMORY.to_owned())
     }
 
     fn needs_notes(&self) -> bool {

@@ -6,6 +6,7 @@ mod features;
 mod jobs;
 mod load;
 mod mistakes;
+mod mps;
 mod nested;
 mod operator;
 mod recording;
@@ -14,6 +15,7 @@ mod settings;
 mod setup;
 mod spank;
 mod submit;
+mod types;
 mod users;
 mod wiring;
 

@@ -100,7 +100,7 @@ fn wired_as_setup_says_neither_a_lost_gpu_nor_a_sites_epilog_skips_the_other() {
         wait_until("slurmd has the lines", || cluster.user(&job).status == Some(1));
     }
     cluster.root("rm /etc/slurm/site-task-prolog").exits(0);
-    cluster.user("srun -N2 --gres=gpu:1 --comment=gpu_mode=shared true").says_nothing();
+    cluster.user("srun -Q -N2 --gres=gpu:1 --comment=gpu_mode=shared true").says_nothing();
     cluster.assert_settles();
 
     let log = cluster.path("home/site.log");

@@ -1,0 +1,110 @@
+//! The GPUs of a Slurm job that its prolog did not hear of, because they are of another type.
+
+use super::prolog::rules;
+use crate::gpu::GpuRef;
+use crate::job::Job;
+use crate::mps::Daemon;
+use crate::node::{Node, NodeError, Terms};
+use crate::policy::{Grant, Refusal};
+use crate::report::Event;
+use crate::request::{Request, Source, Syntax};
+use crate::scheduler::Gpus;
+use crate::scheduler::slurm::{allocation, controller};
+use crate::setting::{Order, SettingError};
+use crate::spool::{Holder, Record};
+
+/// Those of `numbers` that neither the prolog nor a step has prepared. The prolog knew of `seen`.
+pub fn unprepared(numbers: &[u32], seen: &[u32], held: &[(Record, Holder)]) -> Vec<u32> {
+    let known: Vec<u32> = held.iter().filter_map(|(_, holder)| holder.number).collect();
+    // A device cgroup can hide which GPU has which number. Then only the count tells.
+    let needed = if seen.is_empty() { numbers.len() } else { seen.len() + 1 };
+    if known.len() < held.len() && held.len() >= needed {
+        return Vec::new();
+    }
+    let is_missed = |number: &u32| !known.contains(number) && !seen.contains(number);
+    numbers.iter().copied().filter(is_missed).collect()
+}
+
+/// Gives the job's other GPUs what the prolog gave those in `held`.
+///
+/// A daemon that is started here ends with the step. So only the step of a batch script, which
+/// `lasts` as long as the job, replaces the job's MPS daemon with one for all of its GPUs.
+pub fn prepare(
+    job: &Job,
+    held: &[(Record, Holder)],
+    lasts: bool,
+    node: &Node,
+) -> Result<(), NodeError> {
+    let give_up = |cause: &dyn ToString| {
+        let cause = cause.to_string();
+        node.send(Event::Notice(format!("cannot prepare the job's other GPU types: {cause}")));
+        Ok(())
+    };
+    let (Some((_, first)), Some(on_node)) = (held.first(), job.on_node()) else { return Ok(()) };
+    if let Some(mistake) = node.config.policy_doubt() {
+        return give_up(&mistake);
+    }
+    let known = held.iter().filter_map(|(record, own)| Some((record.uuid.clone(), own.number?)));
+    let known: Vec<_> = known.collect();
+    let claim = match allocation::claim(
+        &on_node,
+        job.run,
+        &known,
+        node.config,
+        node.machine,
+        node.deadline,
+    ) {
+        Ok(Some(claim)) => claim,
+        Ok(None) => return Ok(()),
+        Err(error) => return give_up(&error),
+    };
+    let Gpus::Named(mut names) = claim.gpus else { return Ok(()) };
+    names.retain(|name| !matches!(name, GpuRef::MigInstance(_)));
+    let mut chosen = node.open(&names, &claim.numbers)?;
+    let is_held = |uuid: &_| held.iter().any(|(record, _)| record.uuid == *uuid);
+    if chosen.uuids().iter().all(is_held) {
+        return Ok(());
+    }
+
+    let refuse = |why: String| NodeError::from(SettingError::Refused(why));
+    let grant = grant_of(first, job, node).map_err(|refusal| refuse(refusal.to_string()))?;
+    let has_steps = held.iter().any(|(_, holder)| !holder.steps.is_empty());
+    let daemon = match grant.mps && lasts && !has_steps {
+        true => Some(Daemon::plan(job, chosen.uuids(), &node.config.mps, node.deadline)),
+        false => None,
+    };
+    let daemon = daemon.transpose().map_err(|why| refuse(format!("cannot start MPS: {why}")))?;
+    if daemon.is_none() {
+        chosen.gpus.retain(|(gpu, _)| !is_held(&gpu.uuid));
+    }
+    // A job whose epilog was missed is still on record.
+    let others = node.other_holders(job, |record| chosen.uuids().contains(&record.uuid));
+    let ended = controller::gone(others.into_iter(), &node.config.slurm, node.deadline);
+    let terms = Terms {
+        order: Order { grant: &grant, daemon: daemon.as_ref() },
+        shared: claim.shared || node.config.shared_gpus,
+        keeps_mode: false,
+        reserves: false,
+        outlasts_faults: false,
+        may_take_over: false,
+        ended: &ended,
+    };
+    match node.hold(job, &terms, chosen) {
+        Err(NodeError::Taken { by }) => give_up(&format!("job {by} still holds one of them")),
+        held => held,
+    }
+}
+
+/// What the prolog granted. A site's default stays a default, which fits itself to each card.
+fn grant_of(holder: &Holder, job: &Job, node: &Node) -> Result<Grant, Refusal> {
+    let rules = rules(job, node);
+    let source =
+        Source::new("the job", Syntax::Request, holder.granted.clone().unwrap_or_default());
+    let (granted, defaults) = (Request::read(&[source]).unwrap_or_default(), rules.judge(&[])?);
+    let asked = Request {
+        mode: granted.mode.filter(|mode| defaults.mode != Some(*mode)),
+        power: granted.power.filter(|cap| defaults.power != Some(*cap)),
+        ..granted
+    };
+    rules.judge(&[Source::new("the job", Syntax::Request, asked.to_string())])
+}

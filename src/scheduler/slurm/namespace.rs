@@ -1,0 +1,36 @@
+//! Whether Slurm gives each job on this node a /dev/shm of its own.
+//!
+//! This knows the tmpfs plugin, under both of its names. The task prolog catches any other way.
+
+use super::conf_file::{Line, Reader};
+use super::hostlist::Hostlist;
+use super::inspect::SlurmConf;
+use crate::environment::Environment;
+
+/// `None` if the files do not tell.
+pub fn has_private_shm(environment: &Environment) -> Option<bool> {
+    let conf = SlurmConf::read(&environment.path("SLURM_CONF")?).ok()?;
+    conf.get("NamespaceType").or(conf.get("JobContainerType"))?.strip_suffix("tmpfs")?;
+    let node = environment.text("SLURMD_NODENAME")?;
+
+    let (mut is_enabled, mut own_dirs, mut default_dirs) = (false, None, None);
+    let visit = |line: &Line| {
+        let nodes = line.get("NodeName").map(Hostlist::parse).transpose()?;
+        if nodes.is_some_and(|nodes| !nodes.contains(&node)) {
+            return Ok(());
+        }
+        let has_shm = line.get("Dirs").map(|dirs| dirs.contains("/dev/shm"));
+        match line.get("BasePath") {
+            Some(path) => {
+                is_enabled = !path.to_lowercase().starts_with("none");
+                own_dirs = has_shm.or(own_dirs);
+            }
+            None => default_dirs = has_shm.or(default_dirs),
+        }
+        Ok(())
+    };
+    let cluster = conf.get("ClusterName").unwrap_or_default().to_owned();
+    let reader = Reader { folder: conf.folder(), cluster };
+    reader.read(&conf.folder().join("job_container.conf"), &|_| true, visit).ok()?;
+    Some(is_enabled && own_dirs.or(default_dirs).unwrap_or(true))
+}
