@@ -12,8 +12,14 @@ const NEEDED: [(Resource, rlim_t, &str); 6] = [
     (Resource::RLIMIT_NOFILE, 1024, "h_descriptors"),
 ];
 
+/// With less memory than this, qstat or the driver's library may crash as it loads.
+const LEAST_MEMORY: rlim_t = 128 << 20;
+
 /// Raises each as far as this process may. Past a hard limit, that takes CAP_SYS_RESOURCE.
 pub fn lift() {
+    // A program that the job's limits crash must not leave root's core file behind.
+    let _ = getrlimit(Resource::RLIMIT_CORE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_CORE, 0, hard));
     for (resource, enough, _) in NEEDED {
         if let Ok((soft, hard)) = getrlimit(resource)
             && soft < enough
@@ -30,4 +36,10 @@ pub fn still_binding() -> Vec<&'static str> {
         getrlimit(resource).is_ok_and(|(soft, _)| soft < enough).then_some(name)
     };
     NEEDED.into_iter().filter_map(binds).collect()
+}
+
+/// Whether a limit that could not be lifted leaves too little memory to use a GPU at all.
+pub fn is_memory_scarce() -> bool {
+    let is_low = |resource| getrlimit(resource).is_ok_and(|(soft, _)| soft < LEAST_MEMORY);
+    is_low(Resource::RLIMIT_AS) || is_low(Resource::RLIMIT_DATA)
 }

@@ -24,6 +24,7 @@ mod logging;
 mod manual;
 mod metrics;
 mod mps;
+mod near_misses;
 mod node;
 mod pbs;
 mod pbs_hook;

@@ -152,7 +152,20 @@ impl Scheduler for GridEngine<'_> {
             return Ok(Claim::default());
         }
         let settings = &config.gridengine;
-        let description = self.describe(config)?;
+        let description = match self.describe(config) {
+            // The node is not in doubt, and loading the driver's library could end this run.
+            Err(error)
+                if limits::is_memory_scarce()
+                    && !matches!(error, SchedulerError::UsersDoing(_)) =>
+            {
+                let notices = vec![format!(
+                    "any GPUs of this job are left as they are: its own h_vmem or h_data binds its \
+                     prolog too, and is too low ({error})"
+                )];
+                return Ok(Claim { gpus: Gpus::NotHere, notices, ..Claim::default() });
+            }
+            description => description?,
+        };
         if matches!(description.share, Ok(Share::Count(0))) {
             return Ok(Claim::default());
         }

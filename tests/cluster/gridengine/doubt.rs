@@ -25,7 +25,7 @@ fn a_cpu_job_runs_and_an_epilog_restores_while_qstat_fails() {
 fn no_limit_of_a_cpu_job_stops_it_in_the_prolog() {
     let cell = Cell::usual();
     // Grid Engine raises 1M to 10M, in which a debug build cannot be loaded.
-    let memory = if cfg!(debug_assertions) { "h_vmem=19M" } else { "h_vmem=1M" };
+    let memory = if cfg!(debug_assertions) { "h_vmem=22M" } else { "h_vmem=1M" };
     for limit in [memory, "h_data=1", "h_stack=1", "h_fsize=1", "h_cpu=1"] {
         cell.runs_to_its_end(&format!("-l {limit}"));
     }
@@ -36,5 +36,5 @@ fn no_limit_of_a_cpu_job_stops_it_in_the_prolog() {
 fn a_gpu_job_whose_own_limit_breaks_qstat_is_told() {
     let cell = Cell::usual();
     cell.runs_to_its_end("-l gpu=1,gpu_mode=shared,h_data=1");
-    cell.user("cat true.e1").says("left as they are").says("qstat failed");
+    cell.user("cat true.e1").says("left as they are").says("is too low");
 }

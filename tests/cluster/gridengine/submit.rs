@@ -115,6 +115,22 @@ fn a_request_over_every_limit_is_refused_and_one_within_some_runs_there() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
+fn imitating_a_scope_that_this_edition_lacks_spoils_no_other_job() {
+    let cell = Cell::with_jsv(|text| text, LIMITS).with_kinds("@amd", "@xeon").at_server();
+    wait_until("the JSV knows the cell", || {
+        cell.user("qsub -h -l h_vmem=1G -b y true").status == Some(0)
+    });
+    for list in ["slave_l_hard", "master_l_hard"] {
+        cell.user(&format!("qsub -h -b y true 'x\nPARAM {list} h_vmem=1G\nPARAM z z'"));
+        for _ in 0..4 {
+            cell.assert_rejects("-l h_vmem=2G", "1G on @amd");
+            cell.user("qsub -h -b y true").exits(0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
 fn a_request_is_kept_off_the_hosts_that_it_does_not_fit() {
     let cell = Cell::with_jsv(|text| text, LIMITS).with_kinds("@xeon", "@amd").at_server();
     for choice in ["-q gpu.q@node1", "-q '*@@xeon'", "-l h=node1", "-pe smp 2 -masterq '*@node1'"] {

@@ -225,3 +225,12 @@ fn while_the_name_service_stalls_jobs_run_under_their_owners_policy_and_are_rest
         node.assert_pristine();
     }
 }
+
+#[test]
+fn qstat_may_leave_no_core_file() {
+    let node = cell();
+    let mut task = task(&node, "1.1", "");
+    task.before = "ulimit -S -c $(ulimit -H -c);";
+    node.script("qstat", "echo core limit $(ulimit -S -c) >&2; exit 1");
+    task.prolog().exits(0).says("core limit 0");
+}
