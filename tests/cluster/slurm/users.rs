@@ -30,12 +30,13 @@ fn root_refuses_what_a_user_or_a_group_could_write() {
     write(&config, format!("spool_dir = '{}'", spool.display()));
     make_folder(&spool);
     let prolog = || cluster.root("gpumode prolog --job 1 --gpus 0 --request shared");
-    for path in [&config, &spool, &cluster.n1.folder.join(LIBRARY)] {
+    // An unsafe configuration is a mistake, which refuses the request. The others are faults.
+    for (path, status) in [(&config, 3), (&spool, 1), (&cluster.n1.folder.join(LIBRARY), 1)] {
         chown(path, ALICE, None).unwrap();
-        prolog().exits(1).says("belongs to another user (uid 61000)");
+        prolog().exits(status).says("belongs to another user (uid 61000)");
         chown(path, Some(0), None).unwrap();
         chmod(path, 0o775);
-        prolog().exits(1).says("can be written by other users");
+        prolog().exits(status).says("can be written by other users");
         chmod(path, 0o755);
     }
     assert_eq!(cluster.n1.calls(SET), 0);
