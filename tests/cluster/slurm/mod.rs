@@ -32,7 +32,7 @@ use crate::support::*;
 /// The Slurm under test, such as `(24, 11)`.
 ///
 /// A test that needs a later release has `since_24_11` or the like in its name, or in its module's
-/// name. on-slurm.sh then lists the test as skipped on an earlier release. `before_26_05` is the
+/// name. on-slurm.sh then lists the test as skipped on an earlier release. `before_24_11` is the
 /// reverse.
 pub fn release() -> (u32, u32) {
     let printed = Ran::from(Command::new("slurmd").arg("-V").output().unwrap()).exits(0).stdout;
