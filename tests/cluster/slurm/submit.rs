@@ -165,7 +165,7 @@ fn a_change_is_judged_as_the_job_would_become() {
     assert_eq!((node_of(&job), cluster.n1.minors_in(S).len()), ("n1".to_owned(), 1));
 }
 
-/// Without slurmdbd, 24.11 and 26.05 fail a change of partition, with or without the module.
+/// Without slurmdbd, 24.11 and 26.05 may fail a change of partition, even without the module.
 #[test]
 #[ignore = "needs root and Slurm"]
 fn before_24_11_a_job_that_changes_partition_gets_the_new_policy_and_preference() {
