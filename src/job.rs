@@ -51,6 +51,7 @@ impl fmt::Display for JobId {
 
 /// One run of a job. A requeued job keeps its id, so only this tells its runs apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Run {
     /// When the scheduler started the run, in seconds since 1970.
     pub started: Option<u64>,

@@ -9,6 +9,7 @@ use crate::gpu::{EccCounter, EccKind, Gpu};
 
 /// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Meter {
     unix_milliseconds: u64,
     energy_millijoules: Option<u64>,
@@ -78,13 +79,12 @@ impl fmt::Display for Usage {
 impl Meter {
     pub fn read(gpu: &Gpu) -> Self {
         // The volatile counts would start again whenever the driver let go of the GPU.
-        let errors = |kind| {
-            gpu.read("ECC errors", |device| device.ecc_errors(kind, EccCounter::Aggregate)).ok()?
-        };
+        let errors =
+            |kind| gpu.read_if_possible(|device| device.ecc_errors(kind, EccCounter::Aggregate));
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
             unix_milliseconds: now.as_millis() as u64,
-            energy_millijoules: gpu.read("energy", |device| device.energy()).ok().flatten(),
+            energy_millijoules: gpu.read_if_possible(|device| device.energy()),
             ecc_corrected: errors(EccKind::Corrected),
             ecc_uncorrected: errors(EccKind::Uncorrected),
             shared: false,

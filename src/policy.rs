@@ -10,6 +10,7 @@ use crate::cap::Cap;
 use crate::job::Job;
 use crate::mode::Mode;
 use crate::request::{BadRequest, Key, Request, Source};
+use crate::setting::Choice;
 use crate::text;
 
 #[derive(Debug, Default, Deserialize)]
@@ -55,19 +56,16 @@ impl From<[u32; 2]> for Watts {
 #[derive(Default)]
 pub struct Grant {
     pub request: Request,
-    /// The mode the job is to have. `None` is the state of an idle GPU.
-    pub mode: Option<Mode>,
-    pub power: Option<Cap>,
-    /// Where `power` must lie, if it is the user's own wish. Only a card can tell of a percentage.
-    pub power_watts: Option<Watts>,
+    /// The request, with the site's defaults for what it leaves out.
+    pub settings: Choice,
     pub mps: bool,
 }
 
 /// As a request that asks for all of it, site defaults included.
 impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mode, power, mps) = (self.mode, self.power, self.mps.then_some(true));
-        Request { mode, power, mps, notices: Vec::new() }.fmt(formatter)
+        let Choice { mode, power, power_watts: _ } = self.settings;
+        Request { mode, power, mps: self.mps.then_some(true), notices: Vec::new() }.fmt(formatter)
     }
 }
 
@@ -146,15 +144,16 @@ impl Rules {
     }
 
     pub fn has_default(&self) -> bool {
-        self.default_mode.is_some() || self.default_power.is_some()
+        self.judge(&[]).is_ok_and(|grant| !grant.settings.is_empty())
     }
 
     pub fn judge(&self, sources: &[Source]) -> Result<Grant, Refusal> {
         let refuse = |key, cause| Refusal { cause, accepted: self.accepted(key) };
         let request =
             Request::read(sources).map_err(|bad| refuse(bad.key(), Cause::Malformed(bad)))?;
-        let mps = request.mps == Some(true);
-        match request.mode {
+        let Request { mode, power, mps, notices: _ } = request;
+        let mps = mps == Some(true);
+        match mode {
             Some(mode) if !self.allowed_modes().contains(&mode) => {
                 return Err(refuse(Key::Mode, Cause::Mode(mode)));
             }
@@ -165,16 +164,15 @@ impl Rules {
             }
             _ => {}
         }
-        if let Some(cap) = request.power.filter(|cap| !self.allows_cap(*cap)) {
+        if let Some(cap) = power.filter(|cap| !self.allows_cap(*cap)) {
             return Err(refuse(Key::Power, Cause::Power(cap)));
         }
-        Ok(Grant {
-            mode: if mps { Some(Mode::Exclusive) } else { request.mode.or(self.default_mode) },
-            power: request.power.or(self.default_power),
-            power_watts: request.power.and(self.power_watts),
-            mps,
-            request,
-        })
+        let settings = Choice {
+            mode: if mps { Some(Mode::Exclusive) } else { mode.or(self.default_mode) },
+            power: power.or(self.default_power),
+            power_watts: power.and(self.power_watts),
+        };
+        Ok(Grant { request, settings, mps })
     }
 
     fn allows_mps(&self) -> bool {

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::gpu::{GpuUuid, PciId};
 use crate::job::JobId;
 use crate::meter::Usage;
-use crate::setting::State;
-use crate::spool::{Holder, Record};
+use crate::spool::{GpuState, Holder, Record};
 use crate::syslog::Severity;
 use crate::text;
 
@@ -99,14 +98,14 @@ pub struct Change {
     pub uuid: GpuUuid,
     pub minor: Option<u32>,
     pub pci: Option<PciId>,
-    pub before: State,
-    pub after: State,
+    pub before: GpuState,
+    pub after: GpuState,
     /// It is a rollback.
     pub undoes: bool,
 }
 
 impl Change {
-    pub fn of(record: &Record, before: State, after: State, undoes: bool) -> Self {
+    pub fn of(record: &Record, before: GpuState, after: GpuState, undoes: bool) -> Self {
         Self {
             uuid: record.uuid.clone(),
             minor: record.minor,

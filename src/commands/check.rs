@@ -2,7 +2,9 @@
 
 use crate::cli::SiteArgs;
 use crate::gpu::GpuUuid;
+use crate::scheduler::slurm::controller;
 use crate::site::Site;
+use crate::spool::Holder;
 use crate::survey::{Condition, Row, Survey};
 use crate::{output, text};
 
@@ -51,18 +53,16 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
         Err(error) => return conclude(Level::Unknown, &error.to_string()),
     };
     let expected = args.expect.or(site.config.expected_gpus).unwrap_or(0);
-    let survey = Survey::take(&site, true);
-    let mut found = problems(&survey, expected);
+    let (survey, mut found) = look(&site, expected);
 
     // A false alarm would take the node out of service, so it has to be seen twice, at rest.
     found.retain(|problem| {
         !problem.may_pass.as_ref().is_some_and(|gpu| site.spool.is_in_use(gpu, site.config.timeout))
     });
-    if found.iter().any(|problem| problem.may_pass.is_some()) && !survey.has_bad_driver {
-        let second = Survey::take(&site, true);
-        let again = problems(&second, expected);
+    if found.iter().any(|problem| problem.may_pass.is_some()) && survey.cards.problem.is_none() {
+        let (second, again) = look(&site, expected);
         found.retain(|problem| {
-            problem.may_pass.is_none() || second.has_bad_driver || again.contains(problem)
+            problem.may_pass.is_none() || second.cards.problem.is_some() || again.contains(problem)
         });
     }
     found.sort_by_key(|problem| std::cmp::Reverse(problem.level));
@@ -92,25 +92,38 @@ fn conclude(level: Level, text: &str) -> u8 {
     status
 }
 
-fn problems(survey: &Survey, expected: usize) -> Vec<Problem> {
-    let level = if survey.has_bad_driver { Level::Critical } else { Level::Unknown };
+fn look(site: &Site, expected: usize) -> (Survey, Vec<Problem>) {
+    let (gone, _) = site.with_machine(|machine, gone| {
+        let boot_id = machine.boot_id().unwrap_or_default();
+        let holders =
+            controller::gone(site.spool.live_holders(&boot_id), &site.config.slurm, site.deadline);
+        holders.into_iter().for_each(|holder| gone.send(holder));
+    });
+    let (survey, _) = super::survey(site);
+    let problems = problems(&survey, &gone, expected);
+    (survey, problems)
+}
+
+/// `gone` are the holders whose schedulers report them as ended.
+fn problems(survey: &Survey, gone: &[Holder], expected: usize) -> Vec<Problem> {
+    let level = if survey.cards.problem.is_some() { Level::Critical } else { Level::Unknown };
     let mut problems: Vec<Problem> =
         survey.errors.iter().map(|error| Problem::new(level, error)).collect();
     problems.extend(survey.warnings.iter().map(|warning| Problem::new(Level::Warning, warning)));
 
     let counted = survey.gpus.iter().filter(|row| row.index.is_some()).count();
-    let expected = expected.max(counted + survey.uncounted);
+    let expected = expected.max(counted + survey.cards.uncounted());
     if counted < expected && survey.errors.is_empty() {
         let text = format!("the driver shows {counted} of {expected} GPUs, so check nvidia-smi");
         problems.push(Problem::new(Level::Critical, text));
     }
     for row in &survey.gpus {
-        problems.extend(problems_of(row, survey));
+        problems.extend(problems_of(row, survey, gone));
     }
     problems
 }
 
-fn problems_of(row: &Row, survey: &Survey) -> Vec<Problem> {
+fn problems_of(row: &Row, survey: &Survey, gone: &[Holder]) -> Vec<Problem> {
     let gpu = output::or_dash(row.uuid.as_ref().map(GpuUuid::short));
     let passing = |level, text| Problem { level, text, may_pass: row.uuid.clone() };
     let mut problems = Vec::new();
@@ -122,7 +135,7 @@ fn problems_of(row: &Row, survey: &Survey) -> Vec<Problem> {
         problems.push(Problem::new(Level::Critical, format!("{gpu} has {errors}, so reset it")));
     }
     match row.state {
-        Condition::Unseen if !survey.has_bad_driver => {
+        Condition::Unseen if survey.cards.problem.is_none() => {
             problems.push(Problem::new(
                 Level::Critical,
                 format!("{gpu} has a record, but the driver does not show it"),
@@ -147,7 +160,7 @@ fn problems_of(row: &Row, survey: &Survey) -> Vec<Problem> {
     for holder in &row.holders {
         let job = &holder.job;
         let is_gone =
-            survey.gone.iter().any(|gone| gone.scheduler == holder.scheduler && gone.job == *job);
+            gone.iter().any(|gone| gone.scheduler == holder.scheduler && gone.job == *job);
         if holder.has_vanished || is_gone {
             problems.push(passing(
                 Level::Warning,

@@ -4,10 +4,12 @@
 //! any other job runs.
 
 use crate::config::{Config, OnFault};
+use crate::environment::Environment;
 use crate::job::Job;
 use crate::report::{Event, Report};
 use crate::request::{Request, Source};
 use crate::scheduler::Scheduler;
+use crate::scheduler::slurm::Slurm;
 use crate::site::Site;
 use crate::spool::Doubt;
 
@@ -54,4 +56,18 @@ pub fn record(report: &Report, scheduler: &dyn Scheduler, has_job: bool, site: &
     } else {
         Ok(())
     };
+}
+
+/// The doubt that a hook last had, unless the same question now has an answer.
+pub fn lasting(site: &Site) -> Option<String> {
+    let Doubt { cause, variables } = site.spool.doubt()?;
+    if variables.is_empty() {
+        return Some(cause);
+    }
+    let environment = Environment::of(variables);
+    let (mut causes, _) = site.with_machine(|machine, causes| {
+        let claim = Slurm { environment: &environment }.claim(&site.config, machine);
+        causes.send(claim.err().map(|error| error.to_string()));
+    });
+    causes.pop().unwrap_or(Some(cause))
 }

@@ -9,9 +9,10 @@ use super::FAILURE;
 use crate::cli::SiteArgs;
 use crate::environment::Environment;
 use crate::facts::scontrol::Scontrol;
-use crate::facts::{GpuFacts, NodeName, Survey, Trouble, conf_lines, features};
+use crate::facts::{GpuFacts, NodeName, conf_lines, features};
 use crate::output;
 use crate::site::Site;
+use crate::survey::{Cards, Trouble};
 use crate::syslog::Severity;
 use crate::worker::Deadline;
 
@@ -72,8 +73,11 @@ pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
 }
 
 fn print(args: &Args, site: &Site) -> Result<(), Box<dyn Error>> {
-    let survey = Survey::take(site, &[]);
-    let (gpus, config) = (survey.whole().map_err(ToString::to_string)?, &site.config);
+    let (cards, config) = (Cards::read(site), &site.config);
+    if let Some(trouble) = cards.trouble(config.expected_gpus) {
+        return Err(trouble.into());
+    }
+    let gpus = &cards.gpus;
     if args.slurm_conf {
         output::print(conf_lines::slurm_conf(&node_name(args)?, gpus, config));
     } else if args.gres_conf {
@@ -91,12 +95,12 @@ fn apply(args: &Args, site: &mut Site) -> Result<(), Box<dyn Error>> {
     // A driver that hangs must leave time to tell the controller.
     let whole_run = site.deadline;
     site.deadline = Deadline::after(Instant::now(), site.config.timeout * 3 / 4);
-    let survey = Survey::take(site, &[]);
+    let cards = Cards::read(site);
     site.deadline = whole_run;
-    match survey.whole() {
-        Ok(gpus) => tell_slurm(site, &node, Some(gpus), args.dry_run),
-        Err(Trouble::Confined) => Err(Trouble::Confined.into()),
-        Err(trouble) => Err(match tell_slurm(site, &node, None, args.dry_run) {
+    match cards.trouble(site.config.expected_gpus) {
+        None => tell_slurm(site, &node, Some(&cards.gpus), args.dry_run),
+        Some(Trouble::Confined) => Err(Trouble::Confined.into()),
+        Some(trouble) => Err(match tell_slurm(site, &node, None, args.dry_run) {
             Ok(()) => format!("{node} offers no GPU features: {trouble}").into(),
             Err(error) => format!("{trouble}; and cannot withdraw the features: {error}").into(),
         }),

@@ -7,9 +7,10 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
 use super::FAILURE;
 use crate::cli::SiteArgs;
-use crate::facts::{NodeName, Survey, Trouble, load_values};
+use crate::facts::{NodeName, load_values};
 use crate::output;
 use crate::site::Site;
+use crate::survey::{Cards, Trouble};
 use crate::syslog::Severity;
 
 const LONGEST_REQUEST: u64 = 4096;
@@ -37,24 +38,28 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
 
 fn serve(args: &Args, site_args: &SiteArgs) -> Result<(), Box<dyn Error>> {
     let host = args.host.clone().map_or_else(NodeName::of_this_host, Ok)?;
-    let mut last = Survey::default();
+    let (mut cards, mut was_healthy) = (Cards::default(), true);
     while await_request()? {
-        // It lives as long as the daemon, so each report gets its own configuration and deadline.
+        // The sensor lives as long as the daemon, so each report reads the configuration anew.
         let site = Site::open(site_args)?;
-        let survey = match (site.config.fatal_mistake(), &last.trouble) {
-            // No job with GPUs would get past its prolog.
-            (Some(error), _) => Survey::failed(Trouble::Fault(error.to_string())),
-            // Each further worker would get stuck as well, and they would pile up.
-            (None, Some(Trouble::Hung(awaited))) if has_stuck_worker() => {
-                Survey::failed(Trouble::Hung(awaited.clone()))
-            }
-            (None, _) => Survey::take(&site, &site.config.gridengine.gpus),
-        };
-        log_change(&site, &last, &survey);
-        let values = load_values::of(&survey, &site.config);
+        let mistake = site.config.fatal_mistake().map(|mistake| Trouble::Fault(mistake.to_owned()));
+        if mistake.is_some() {
+            cards = Cards::default();
+        // While one worker is stuck in the driver, more would get stuck too, and pile up.
+        } else if !(cards.has_hung && has_stuck_worker()) {
+            cards = Cards::read(&site);
+        }
+        let trouble = mistake.or_else(|| cards.trouble(site.config.expected_gpus));
+        log_change(&site, was_healthy, trouble.as_ref());
+        was_healthy = trouble.is_none();
+
+        let boot_id = cards.boot_id.as_deref().unwrap_or_default();
+        let records = site.spool.readable_records().filter(|record| !record.is_void(boot_id));
+        let held = records.filter(|record| record.live_holders().next().is_some());
+        let held: Vec<_> = held.map(|record| record.uuid).collect();
+        let values = load_values::of(&cards.gpus, was_healthy, &held, &site.config);
         let lines = values.map(|(name, value)| format!("{host}:{name}:{value}\n"));
         output::print(format_args!("begin\n{}end", lines.concat()));
-        last = survey;
     }
     Ok(())
 }
@@ -81,13 +86,13 @@ fn has_stuck_worker() -> bool {
 }
 
 /// Only a change, since a fault may last for thousands of reports.
-fn log_change(site: &Site, last: &Survey, survey: &Survey) {
-    match (last.trouble.is_some(), &survey.trouble) {
-        (false, Some(trouble)) => {
+fn log_change(site: &Site, was_healthy: bool, trouble: Option<&Trouble>) {
+    match (was_healthy, trouble) {
+        (true, Some(trouble)) => {
             site.syslog.write(Severity::Error, &format!("load-sensor outcome=fault | {trouble}"));
             output::complain(trouble);
         }
-        (true, None) => site.syslog.write(Severity::Notice, "load-sensor outcome=recovered"),
+        (false, None) => site.syslog.write(Severity::Notice, "load-sensor outcome=recovered"),
         _ => {}
     }
 }

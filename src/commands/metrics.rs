@@ -6,7 +6,7 @@ use crate::mode::Mode;
 use crate::output;
 use crate::site::Site;
 use crate::spool::Tally;
-use crate::survey::{Condition, Row, Survey};
+use crate::survey::{Condition, Row};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,7 +19,7 @@ type Samples = Vec<(Labels, u64)>;
 
 /// Succeeds even when the node cannot be read, so that the bad news replaces the last good file.
 pub fn run(_: &Args, site: &Site) -> u8 {
-    let survey = Survey::take(site, false);
+    let (survey, is_in_doubt) = super::survey(site);
     survey.errors.iter().chain(&survey.warnings).for_each(output::complain);
     let of_node = |value: u64| vec![(Labels::new(), value)];
     let of_gpus = |samples: fn(&Row) -> Samples| -> Samples {
@@ -39,7 +39,7 @@ pub fn run(_: &Args, site: &Site) -> u8 {
         (
             "doubt",
             "Whether prologs cannot work out jobs' GPUs or the site's policy.",
-            of_node((survey.doubt.is_some() || site.policy_doubt().is_some()).into()),
+            of_node((is_in_doubt || site.policy_doubt().is_some()).into()),
         ),
         ("gpu_mode", "1 for the compute mode that the GPU is in.", of_gpus(modes)),
         ("gpu_holder", "1 for each job that holds the GPU.", of_gpus(holders)),

@@ -35,6 +35,7 @@ use crate::node::{Leavers, Node, NodeError};
 use crate::output::{self, Table, device_file, or_dash};
 use crate::report::{Outcome, Report};
 use crate::site::Site;
+use crate::survey::Survey;
 
 pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
@@ -48,6 +49,16 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
             FAILURE
         }
     }
+}
+
+/// The survey, with a warning if prologs are in doubt, and whether they are.
+fn survey(site: &Site) -> (Survey, bool) {
+    let mut survey = Survey::take(site);
+    let doubt = survey.cards.problem.is_none().then(|| doubt::lasting(site)).flatten();
+    survey
+        .warnings
+        .extend(doubt.iter().map(|cause| format!("jobs' GPUs are left as they are: {cause}")));
+    (survey, doubt.is_some())
 }
 
 /// Takes jobs off their GPUs, and drops what was still to be told to them.

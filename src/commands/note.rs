@@ -2,9 +2,8 @@
 
 use crate::job::Job;
 use crate::report::{Event, Report};
-use crate::setting::State;
 use crate::site::Site;
-use crate::spool::Tidings;
+use crate::spool::{GpuState, Tidings};
 
 /// A job with NVIDIA GPUs is left with a record or a note, even an empty note. So its task prolog
 /// can tell when no prolog has run.
@@ -17,7 +16,7 @@ pub fn leave(report: &mut Report, job: &Job, site: &Site) {
     let refusal = report.refusal().map(str::to_owned);
     let tidings = Tidings { refusal, notices, prepared_gpus: report.partial_view().cloned() };
     let (is_refusal, is_empty) = (tidings.refusal.is_some(), tidings.is_empty());
-    let has_record = report.changes().iter().any(|change| change.after != State::default());
+    let has_record = report.changes().iter().any(|change| change.after != GpuState::default());
     let stored = match is_empty && (has_record || !site.may_be_nvidia()) {
         true => site.spool.remove_own_note(job),
         false => site.spool.leave_note(job, tidings),

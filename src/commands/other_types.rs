@@ -10,7 +10,7 @@ use crate::report::Event;
 use crate::request::{Request, Source, Syntax};
 use crate::scheduler::Gpus;
 use crate::scheduler::slurm::{allocation, controller};
-use crate::setting::{Order, SettingError};
+use crate::setting::SettingError;
 use crate::spool::{Holder, Record};
 
 /// Those of `numbers` that neither the prolog nor a step has prepared. The prolog knew of `seen`.
@@ -81,7 +81,8 @@ pub fn prepare(
     let others = node.other_holders(job, |record| chosen.uuids().contains(&record.uuid));
     let ended = controller::gone(others.into_iter(), &node.config.slurm, node.deadline);
     let terms = Terms {
-        order: Order { grant: &grant, daemon: daemon.as_ref() },
+        grant: &grant,
+        daemon: daemon.as_ref(),
         shared: claim.shared || node.config.shared_gpus,
         keeps_mode: false,
         reserves: false,
@@ -101,10 +102,9 @@ fn grant_of(holder: &Holder, job: &Job, node: &Node) -> Result<Grant, Refusal> {
     let source =
         Source::new("the job", Syntax::Request, holder.granted.clone().unwrap_or_default());
     let (granted, defaults) = (Request::read(&[source]).unwrap_or_default(), rules.judge(&[])?);
-    let asked = Request {
-        mode: granted.mode.filter(|mode| defaults.mode != Some(*mode)),
-        power: granted.power.filter(|cap| defaults.power != Some(*cap)),
-        ..granted
-    };
+    let Request { mode, power, mps, notices } = granted;
+    let mode = mode.filter(|mode| defaults.settings.mode != Some(*mode));
+    let power = power.filter(|cap| defaults.settings.power != Some(*cap));
+    let asked = Request { mode, power, mps, notices };
     rules.judge(&[Source::new("the job", Syntax::Request, asked.to_string())])
 }

@@ -13,7 +13,6 @@ use crate::policy::{Grant, Rules};
 use crate::report::{Event, Report};
 use crate::request::Source;
 use crate::scheduler::{Claim, Gpus, Scheduler, SchedulerError};
-use crate::setting::Order;
 use crate::site::Site;
 
 pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
@@ -184,7 +183,7 @@ impl Prolog<'_> {
         for uuid in &chosen.in_mig_mode {
             self.send(Event::skipped(in_mig_mode(uuid.clone()), has_asked));
         }
-        let has_wishes = grant.mode.is_some() || grant.power.is_some();
+        let has_wishes = !grant.settings.is_empty();
         if let Some(numbers) = claim.partial_view.clone().filter(|_| has_wishes) {
             self.send(Event::PartialView(numbers));
         }
@@ -199,7 +198,8 @@ impl Prolog<'_> {
 
         let runs_regardless = self.node.config.on_fault == OnFault::Continue;
         let terms = Terms {
-            order: Order { grant, daemon: daemon.as_ref() },
+            grant,
+            daemon: daemon.as_ref(),
             shared,
             keeps_mode: claim.mode_is_preset,
             reserves: matches!(gpus, Gpus::AnyFree { .. }),

@@ -8,9 +8,9 @@ use crate::history::Run;
 use crate::mode::Mode;
 use crate::node::{Node, NodeError};
 use crate::report::{Change, Event, Report};
-use crate::setting::{SettingError, State};
+use crate::setting::SettingError;
 use crate::site::Site;
-use crate::spool::Record;
+use crate::spool::{GpuState, Record};
 use crate::{audit, output};
 
 #[derive(clap::Args)]
@@ -117,7 +117,7 @@ fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), No
         return Err(SettingError::DidNotTake { gpu: gpu.uuid, wanted, found }.into());
     }
     let record = Record::new(&gpu, "");
-    node.send(Event::Settled(Change::of(&record, State::default(), State::default(), false)));
+    node.send(Event::Settled(Change::of(&record, GpuState::default(), GpuState::default(), false)));
     Ok(())
 }
 

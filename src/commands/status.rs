@@ -4,12 +4,13 @@ use anstyle::{AnsiColor, Style};
 
 use super::FAILURE;
 use crate::output::{self, Table, device_file, or_dash};
+use crate::setting::State;
 use crate::site::Site;
 use crate::survey::{Condition, HolderRow, Row, Survey};
-use crate::{setting, text};
+use crate::text;
 
 pub fn run(json: bool, site: &Site) -> u8 {
-    let survey = Survey::take(site, false);
+    let survey = super::survey(site).0;
     if json {
         output::print(serde_json::to_string_pretty(&survey).unwrap_or_default());
     } else {
@@ -49,7 +50,7 @@ fn cells(row: &Row) -> [String; 8] {
         device_file(row.minor),
         or_dash(row.uuid.as_ref().map(|uuid| uuid.short())),
         or_dash(row.name.as_deref().map(text::escaped)),
-        setting::label(row.mode, watts, row.holders.iter().any(|holder| holder.mps)),
+        State::in_watts(row.mode, watts).label(row.holders.iter().any(|holder| holder.mps)),
         or_dash(row.baseline_mode),
         row.state.word(),
         or_dash((!jobs.is_empty()).then(|| jobs.join(", "))),

@@ -69,7 +69,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         // From the records, since a job that came later may be the cause.
         for (record, holder) in &held {
             let step = task.step.and_then(|step| holder.steps.get(&step));
-            let wanted = State::of_mode(step.copied().flatten()).or(&holder.wants);
+            let wanted = State::of_mode(step.copied().flatten()).or(&holder.wants.settings);
             // Another step's mode is nothing to a step that does not use this GPU.
             if step.is_some() || holder.steps.is_empty() {
                 record

@@ -1,45 +1,19 @@
 //! The cards that the driver showed, kept so that no later examination has to wait for it.
 
-use serde::{Deserialize, Serialize};
-
 use super::Findings;
 use crate::config::Numbering;
-use crate::gpu::{GpuRef, GpuUuid, PciId};
+use crate::gpu::{GpuFacts, GpuRef};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Card {
-    pub index: Option<u32>,
-    pub minor: Option<u32>,
-    pub pci: Option<PciId>,
-    pub uuid: Option<GpuUuid>,
-    pub name: Option<String>,
-    pub mig: bool,
-}
-
-#[derive(Default)]
 pub struct Cards {
-    /// In NVML's order. Empty if the driver could not show them as a hook would see them.
-    pub shown: Vec<Card>,
+    /// The cards in NVML's order. Empty if the driver could not show them as a hook would see them.
+    pub shown: Vec<GpuFacts>,
     /// It is certain that the node has none.
     pub are_absent: bool,
 }
 
-impl Card {
-    fn answers_to(&self, name: &GpuRef) -> bool {
-        match name {
-            GpuRef::All => true,
-            GpuRef::Index(index) => self.index == Some(*index),
-            GpuRef::Minor(minor) => self.minor == Some(*minor),
-            GpuRef::Pci(pci) => self.pci == Some(*pci),
-            GpuRef::Uuid(start) => self.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(start)),
-            GpuRef::MigInstance(_) => false,
-        }
-    }
-}
-
 impl Cards {
-    pub fn named<'c>(&'c self, name: &'c GpuRef) -> impl Iterator<Item = &'c Card> {
-        self.shown.iter().filter(|card| card.answers_to(name))
+    pub fn named<'c>(&'c self, name: &'c GpuRef) -> impl Iterator<Item = &'c GpuFacts> {
+        self.shown.iter().filter(|card| card.has_name(name))
     }
 
     /// Adds the row for what a scheduler calls `number`, and its adapter `name`. `source` is where
@@ -49,7 +23,10 @@ impl Cards {
             [card] => findings.number(number, card),
             _ if matches!(name, GpuRef::MigInstance(_)) => {
                 let name = Some("MIG instance".to_owned());
-                findings.number(number, &Card { name, mig: true, ..Card::default() });
+                findings.number(
+                    number,
+                    &GpuFacts { name, mig_profiles: Some(Vec::new()), ..GpuFacts::default() },
+                );
             }
             [] => findings.error(
                 format!("the scheduler's GPU {number} is {name}, which the driver does not show"),

@@ -3,8 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use serde::{Deserialize, Serialize};
 
-use super::cards::{Card, Cards};
-use crate::gpu::Machine;
+use crate::gpu::{GpuFacts, GpuUuid, Machine, PciId};
 use crate::output::{self, Table, device_file, or_dash};
 use crate::site::Site;
 use crate::text;
@@ -47,16 +46,18 @@ enum Level {
 #[derive(Serialize, Deserialize)]
 struct Numbered {
     number: String,
-    #[serde(flatten)]
-    card: Card,
+    index: Option<u32>,
+    minor: Option<u32>,
+    pci: Option<PciId>,
+    uuid: Option<GpuUuid>,
+    name: Option<String>,
+    mig: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Message {
     Finding(Finding),
     Numbered(Numbered),
-    Card(Card),
-    NoCards,
 }
 
 /// Where an examination reports. A problem cannot be reported without its remedy.
@@ -82,17 +83,10 @@ impl Findings<'_> {
     }
 
     /// Adds a row to the table of the scheduler's numbers.
-    pub fn number(&self, number: impl ToString, card: &Card) {
-        self.0.send(Message::Numbered(Numbered { number: number.to_string(), card: card.clone() }));
-    }
-
-    /// Keeps a card for the examinations that follow.
-    pub fn card(&self, card: Card) {
-        self.0.send(Message::Card(card));
-    }
-
-    pub fn no_cards(&self) {
-        self.0.send(Message::NoCards);
+    pub fn number(&self, number: impl ToString, card: &GpuFacts) {
+        let GpuFacts { index, minor, pci, uuid, name, .. } = card.clone();
+        let (number, mig) = (number.to_string(), card.is_in_mig_mode());
+        self.0.send(Message::Numbered(Numbered { number, index, minor, pci, uuid, name, mig }));
     }
 
     fn send(&self, level: Level, text: String, remedy: Option<String>) {
@@ -101,24 +95,21 @@ impl Findings<'_> {
 }
 
 impl Diagnosis {
-    /// Runs one examination under the deadline, and returns the cards that it saw.
+    /// Runs one examination under the deadline.
     pub(super) fn add(
         &mut self,
         title: &'static str,
         site: &Site,
         examine: impl FnOnce(&Machine, &Findings),
-    ) -> Cards {
+    ) {
         let (messages, finished) =
             site.with_machine(|machine, sender| examine(machine, &Findings(sender)));
         let mut part = Part { title, findings: Vec::new(), gpus: Vec::new() };
-        let mut cards = Cards::default();
         for message in messages {
             match message {
                 Message::Finding(finding) if part.has(&finding) => {}
                 Message::Finding(finding) => part.findings.push(finding),
                 Message::Numbered(row) => part.gpus.push(row),
-                Message::Card(card) => cards.shown.push(card),
-                Message::NoCards => cards.are_absent = true,
             }
         }
         if let Err(error) = &finished {
@@ -131,7 +122,6 @@ impl Diagnosis {
         self.errors += count(Level::Error);
         self.warnings += count(Level::Warning);
         self.parts.push(part);
-        if finished.is_ok() { cards } else { Cards::default() }
     }
 
     pub(super) fn parts(&self) -> usize {
@@ -169,9 +159,9 @@ impl Part {
         if !self.gpus.is_empty() {
             output::print("");
             let mut table = Table::new(&["  NUMBER", "NVML", "DEVICE", "PCI", "UUID", "NAME"]);
-            for Numbered { number, card } in &self.gpus {
+            for card in &self.gpus {
                 let cells = [
-                    format!("  {}", text::escaped(number)),
+                    format!("  {}", text::escaped(&card.number)),
                     or_dash(card.index),
                     device_file(card.minor),
                     or_dash(card.pci),

@@ -65,9 +65,14 @@ pub fn examine(site: &mut Site, scope: &Scope) -> Diagnosis {
         node_files::examine(site, findings);
     });
     site.renew_deadline();
-    let cards = &diagnosis.add("Driver", site, |machine, findings| {
-        driver::examine(machine, site.config.expected_gpus, findings)
+    let read = crate::survey::Cards::read(site);
+    site.renew_deadline();
+    diagnosis.add("Driver", site, |_, findings| {
+        driver::examine(&read, site.config.expected_gpus, findings)
     });
+    let is_whole = read.problem.is_none() && !read.is_confined() && read.uncounted() == 0;
+    let are_absent = is_whole && read.driver.is_none();
+    let cards = &Cards { shown: if is_whole { read.gpus } else { Vec::new() }, are_absent };
     for specialist in specialists(site, scope, environment) {
         site.renew_deadline();
         diagnosis.add(specialist.title, site, |machine, findings| {

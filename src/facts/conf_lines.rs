@@ -3,11 +3,11 @@
 use super::features::{self, distinct};
 use super::{GpuFacts, NodeName, names};
 use crate::config::Config;
-use crate::gpu::GpuUuid;
+use crate::output::or_dash;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the driver does not say which device file is that of {0}")]
-pub struct NoDeviceFile(GpuUuid);
+pub struct NoDeviceFile(String);
 
 /// Without the processors and memory, which `slurmd -C` prints.
 pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String {
@@ -29,17 +29,18 @@ pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String
 /// One line for each model.
 pub fn gres_conf(node: &NodeName, gpus: &[GpuFacts]) -> Result<Vec<String>, NoDeviceFile> {
     // An instance's device files change whenever it is made anew, so slurmd must find them itself.
-    if gpus.iter().any(|gpu| gpu.mig.is_some()) {
+    if gpus.iter().any(|gpu| gpu.is_in_mig_mode()) {
         return Ok(vec![format!("NodeName={node} AutoDetect=nvml")]);
     }
     let gpus = by_device_file(gpus);
     let line = |model: String| {
-        let alike = gpus.iter().filter(|gpu| gpu.model() == model);
-        let minors = alike.map(|gpu| gpu.minor.ok_or_else(|| NoDeviceFile(gpu.uuid.clone())));
+        let alike = gpus.iter().filter(|gpu| names::model(gpu) == model);
+        let minors =
+            alike.map(|gpu| gpu.minor.ok_or_else(|| NoDeviceFile(or_dash(gpu.uuid.as_ref()))));
         let files = ranges(&minors.collect::<Result<Vec<_>, _>>()?);
         Ok(format!("NodeName={node} Name=gpu Type={model} File=/dev/nvidia{files}"))
     };
-    distinct(gpus.iter().map(|gpu| gpu.model())).into_iter().map(line).collect()
+    distinct(gpus.iter().map(|gpu| names::model(gpu))).into_iter().map(line).collect()
 }
 
 fn by_device_file(gpus: &[GpuFacts]) -> Vec<&GpuFacts> {
@@ -51,9 +52,10 @@ fn by_device_file(gpus: &[GpuFacts]) -> Vec<&GpuFacts> {
 /// One for each thing that Slurm can hand out. An instance gets the whole name that slurmd detects,
 /// since with a shorter one slurmd might match it to the type of a whole card.
 fn gres_types(gpu: &GpuFacts) -> Vec<String> {
-    let Some(profiles) = &gpu.mig else { return vec![gpu.model()] };
-    let card = names::word(gpu.name.split('-').next().unwrap_or_default());
-    profiles.iter().map(|profile| format!("{card}_{profile}")).collect()
+    let Some(profiles) = &gpu.mig_profiles else { return vec![names::model(gpu)] };
+    let card =
+        names::word(gpu.name.as_deref().unwrap_or_default().split('-').next().unwrap_or_default());
+    profiles.iter().map(|profile| format!("{card}_{}", names::word(profile))).collect()
 }
 
 /// `2`, or `[0-1,3]`

@@ -1,20 +1,20 @@
 //! Slurm's features for a node's GPUs, and which names are ours to add and remove.
 
 use super::GpuFacts;
-use super::names::{is_number, is_word_character};
+use super::names::{self, is_number, is_word_character};
 use crate::config::Config;
 use crate::mode::Mode;
 
 /// Each is true of at least one of the GPUs.
 pub fn of(gpus: &[GpuFacts], config: &Config) -> Vec<String> {
-    let models = gpus.iter().map(|gpu| format!("gpu_model_{}", gpu.model()));
+    let models = gpus.iter().map(|gpu| format!("gpu_model_{}", names::model(gpu)));
     // No job gets the whole memory of a card that is split.
-    let whole = gpus.iter().filter(|gpu| gpu.mig.is_none());
+    let whole = gpus.iter().filter(|gpu| !gpu.is_in_mig_mode());
     let sizes = whole.filter_map(|gpu| gpu.memory_gib).map(|gib| format!("gpu_mem_{gib}gb"));
     let capabilities = gpus.iter().filter_map(|gpu| gpu.compute_capability);
     let capabilities = capabilities.map(|(major, minor)| format!("gpu_cc_{major}.{minor}"));
-    let mig = gpus.iter().filter_map(|gpu| gpu.mig.as_ref()).flat_map(|profiles| {
-        let profiles = profiles.iter().map(|profile| format!("gpu_mig_{profile}"));
+    let mig = gpus.iter().filter_map(|gpu| gpu.mig_profiles.as_ref()).flat_map(|profiles| {
+        let profiles = profiles.iter().map(|profile| format!("gpu_mig_{}", names::word(profile)));
         ["gpu_mig".to_owned()].into_iter().chain(profiles)
     });
     let modes = modes_on_offer(gpus, config).into_iter().map(|mode| format!("gpu_{mode}"));
@@ -25,7 +25,7 @@ pub fn of(gpus: &[GpuFacts], config: &Config) -> Vec<String> {
 
 pub fn modes_on_offer(gpus: &[GpuFacts], config: &Config) -> Vec<Mode> {
     let rules = config.policy.site_rules();
-    let can_be_set = gpus.iter().any(|gpu| gpu.takes_modes);
+    let can_be_set = gpus.iter().any(|gpu| gpu.mode.is_some());
     Mode::ALL
         .into_iter()
         .filter(|mode| can_be_set && rules.allowed_modes().contains(mode))

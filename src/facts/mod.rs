@@ -8,9 +8,8 @@ pub mod features;
 pub mod load_values;
 mod names;
 pub mod scontrol;
-mod survey;
 mod weight;
 
+pub use crate::gpu::GpuFacts;
 pub use names::NodeName;
-pub use survey::{GpuFacts, Survey, Trouble};
 pub use weight::WeightMask;

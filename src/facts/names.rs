@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::gpu::GpuFacts;
 use crate::text;
 
 const LONGEST_NODE_NAME: usize = 253;
@@ -66,8 +67,8 @@ pub fn is_word_character(c: char) -> bool {
 
 /// What people call a card: its name without the brand, the socket and the memory. It stays a part
 /// of the whole name, which is what slurmd asks of a gres type when it detects GPUs.
-pub fn model(card_name: &str) -> String {
-    let name = word(card_name);
+pub fn model(gpu: &GpuFacts) -> String {
+    let name = word(gpu.name.as_deref().unwrap_or_default());
     let unbranded = BRANDS.iter().fold(&*name, |name, brand| name.trim_start_matches(brand));
     let mut parts = unbranded.split_inclusive(['_', '-']);
     let first = parts.next();

@@ -1,6 +1,6 @@
 //! What a scheduler's adapter may learn of the node, to work out what its GPU numbers mean.
 
-use super::{Card, DriverError, GpuError, Machine};
+use super::{DriverError, GpuError, GpuFacts, Machine};
 use crate::parallel;
 
 pub trait Inventory {
@@ -23,7 +23,7 @@ pub trait Inventory {
     /// How many NVML counts.
     fn gpu_count(&self) -> Result<usize, GpuError>;
     /// Every GPU, in NVML's order. It wakes them all.
-    fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError>;
+    fn survey(&self) -> Result<Vec<GpuFacts>, GpuError>;
 }
 
 impl Inventory for Machine {
@@ -72,8 +72,8 @@ impl Inventory for Machine {
         Ok(self.count()? as usize)
     }
 
-    fn survey(&self) -> Result<Vec<Result<Card, GpuError>>, GpuError> {
+    fn survey(&self) -> Result<Vec<GpuFacts>, GpuError> {
         let indexes: Vec<u32> = (0..self.count()?).collect();
-        Ok(parallel::map(&indexes, |index| self.at(*index)?.card()))
+        Ok(parallel::map(&indexes, |index| GpuFacts::identify(self, *index)))
     }
 }

@@ -1,5 +1,6 @@
 //! The node's GPUs: one set of traits, with NVML and a simulator behind it.
 
+mod facts;
 mod host;
 mod id;
 mod inventory;
@@ -10,11 +11,12 @@ mod open;
 mod procfs;
 mod simulator;
 
+pub use facts::{GpuFacts, Problem};
 pub use host::{Host, is_barred};
 pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
 pub use inventory::Inventory;
 pub use machine::Machine;
-pub use open::{Card, Gpu, GpuError};
+pub use open::{Gpu, GpuError};
 pub use procfs::KernelCard;
 pub use simulator::{SimulatedNode, SimulatorError};
 

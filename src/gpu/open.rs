@@ -22,6 +22,16 @@ pub enum GpuError {
 }
 
 impl GpuError {
+    pub fn cause(&self) -> Option<&DriverError> {
+        match self {
+            Self::Driver(cause)
+            | Self::Open { cause, .. }
+            | Self::Read { cause, .. }
+            | Self::Write { cause, .. } => Some(cause),
+            Self::Ambiguous(_) | Self::BootId(_) => None,
+        }
+    }
+
     /// The driver works, and no one GPU has this name.
     pub fn is_unknown_name(&self) -> bool {
         matches!(self, Self::Open { cause: DriverError::NotFound, .. } | Self::Ambiguous(_))
@@ -31,14 +41,6 @@ impl GpuError {
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Open { cause: DriverError::NoPermission, .. })
     }
-}
-
-/// What a scheduler would have seen of a GPU.
-pub struct Card {
-    pub minor: u32,
-    pub name: String,
-    /// Their names. Empty unless the GPU is in MIG mode.
-    pub mig_instances: Vec<String>,
 }
 
 /// An open GPU.
@@ -58,11 +60,6 @@ impl<'m> Gpu<'m> {
         Ok(Self { uuid, pci, minor, device })
     }
 
-    pub fn name(&self) -> Option<String> {
-        let _waiting = worker::waiting_for(&self.uuid);
-        self.device.name().ok()
-    }
-
     /// Asks the driver for the thing that `what` names. `None` if the card or the driver lacks it.
     pub fn read<T>(
         &self,
@@ -75,6 +72,14 @@ impl<'m> Gpu<'m> {
             gpu: self.uuid.clone(),
             cause,
         })
+    }
+
+    /// For a value that the caller can do without. Any error gives `None`.
+    pub fn read_if_possible<T>(
+        &self,
+        ask: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
+    ) -> Option<T> {
+        self.read("value", ask).ok()?
     }
 
     /// The same for a change, which the caller must read back.
@@ -93,16 +98,5 @@ impl<'m> Gpu<'m> {
 
     pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {
         Ok(self.read("MIG mode", |device| device.mig_enabled())? == Some(true))
-    }
-
-    pub(super) fn card(&self) -> Result<Card, GpuError> {
-        let is_split = self.is_in_mig_mode()?;
-        let _waiting = worker::waiting_for(&self.uuid);
-        let read = || {
-            let mig_instances = if is_split { self.device.mig_instances()? } else { Vec::new() };
-            let minor = self.minor.ok_or(DriverError::NotSupported)?;
-            Ok(Card { minor, name: self.device.name()?, mig_instances })
-        };
-        read().map_err(|cause| GpuError::Read { what: "name", gpu: self.uuid.clone(), cause })
     }
 }

@@ -9,7 +9,8 @@ use crate::job::Job;
 use crate::meter::Usage;
 use crate::mode::Mode;
 use crate::report::{Departure, Outcome, Report};
-use crate::setting::{self, State};
+use crate::setting::State;
+use crate::spool::GpuState;
 use crate::text;
 
 /// Fields may be added without raising it. Raise it when one changes its meaning.
@@ -46,12 +47,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    fn of(state: &State) -> Self {
-        Self { mode: state.mode, power_watts: state.power_watts(), mps: state.mps.is_some() }
+    fn of(GpuState { settings, mps }: &GpuState) -> Self {
+        let State { mode, power_milliwatts: _ } = *settings;
+        Self { mode, power_watts: settings.power_watts(), mps: mps.is_some() }
     }
 
     pub fn label(&self) -> String {
-        setting::label(self.mode, self.power_watts, self.mps)
+        State::in_watts(self.mode, self.power_watts).label(self.mps)
     }
 }
 

@@ -62,6 +62,7 @@ fn unusable(path: &Path) -> impl FnOnce(io::Error) -> MpsError {
 
 /// All that it takes to start the daemon, and to find and stop it with no configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Daemon {
     pub folder: PathBuf,
     program: PathBuf,

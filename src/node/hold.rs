@@ -5,14 +5,17 @@ use super::transaction::{Part, Transaction};
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::meter::{Meter, Usage};
+use crate::mps::Daemon;
+use crate::policy::Grant;
 use crate::report::{Departure, Event};
 use crate::request::Key;
-use crate::setting::{self, Order, SettingError, State};
-use crate::spool::{Holder, Record};
+use crate::setting::{self, SettingError, State};
+use crate::spool::{GpuState, Holder, Record};
 
 /// How a job is to hold its GPUs.
 pub struct Terms<'a> {
-    pub order: Order<'a>,
+    pub grant: &'a Grant,
+    pub daemon: Option<&'a Daemon>,
     pub shared: bool,
     /// Without a mode of its own, each GPU stays in the one it is in.
     pub keeps_mode: bool,
@@ -46,7 +49,12 @@ impl<'a> Node<'a> {
         holders
     }
 
-    pub fn hold(&self, job: &Job, terms: &Terms, mut chosen: Chosen<'a>) -> Result<(), NodeError> {
+    pub fn hold(
+        &'a self,
+        job: &Job,
+        terms: &Terms,
+        mut chosen: Chosen<'a>,
+    ) -> Result<(), NodeError> {
         let hold = Hold { node: self, job, terms };
         let boot_id = self.machine.boot_id()?;
         let mut parts = Vec::new();
@@ -65,9 +73,13 @@ impl<'a> Node<'a> {
 
 impl Hold<'_> {
     fn admit(&self, part: &mut Part, number: Option<u32>) -> Result<(), NodeError> {
-        let mut wants = State::default();
+        let mut wants = GpuState { settings: State::default(), mps: self.terms.daemon.cloned() };
         for setting in setting::ALL {
-            match setting.wish(&mut part.subject, &self.terms.order, &mut wants) {
+            match setting.resolve(
+                part.subject.gpu()?,
+                &self.terms.grant.settings,
+                &mut wants.settings,
+            ) {
                 Ok(warning) => {
                     warning.into_iter().for_each(|warning| self.mention(setting.key(), warning))
                 }
@@ -79,7 +91,7 @@ impl Hold<'_> {
             number,
             meter,
             shares: self.terms.shared,
-            granted: Some(self.terms.order.grant.to_string()).filter(|text| !text.is_empty()),
+            granted: Some(self.terms.grant.to_string()).filter(|text| !text.is_empty()),
             ..Holder::new(self.job, wants)
         };
         let record = &mut part.subject.record;
@@ -93,12 +105,12 @@ impl Hold<'_> {
             self.node.send(Event::Notice(format!(
                 "{uuid} may still have an earlier job's mode ({}) and power cap, since its record \
                  was damaged; ask an administrator to check it",
-                State::of_mode(part.before.mode)
+                State::of_mode(part.before.settings.mode)
             )));
         }
         if let Some(own) = part.subject.record.holders.last_mut().filter(|_| self.terms.keeps_mode)
         {
-            own.wants.mode = own.wants.mode.or(part.before.mode);
+            own.wants.settings.mode = own.wants.settings.mode.or(part.before.settings.mode);
         }
         Ok(())
     }
@@ -114,8 +126,24 @@ impl Hold<'_> {
         }
     }
 
+    /// One daemon serves all of a job's GPUs, so it starts once each of them has its settings.
+    fn start_daemon(&self, part: &mut Part) -> Result<(), NodeError> {
+        let daemon = part.subject.record.daemon();
+        part.subject.stop_daemons(daemon)?;
+        if let Some(daemon) = daemon.filter(|_| !self.node.dry_run) {
+            // The daemon is the user's own process, so the user could make it fail at will.
+            let refuse = |error| SettingError::Refused(format!("cannot start MPS: {error}"));
+            daemon.start(self.node.deadline).map_err(refuse)?;
+        }
+        if part.now.mps.as_ref() != daemon {
+            part.now.mps = daemon.cloned();
+            self.node.report(part);
+        }
+        Ok(())
+    }
+
     fn mention(&self, key: Key, what: impl ToString) {
-        self.node.send(Event::skipped(what, self.terms.order.grant.request.has(key)));
+        self.node.send(Event::skipped(what, self.terms.grant.request.has(key)));
     }
 
     /// Drops the jobs that this one has taken the GPU from, and says what there is to say.
@@ -134,13 +162,15 @@ impl Hold<'_> {
             )));
         }
         if let Some(own) = record.holders.last() {
-            let notices = record.overrulings(own, &own.wants, node.config.idle_mode);
+            let notices = record.overrulings(own, &own.wants.settings, node.config.idle_mode);
             notices.into_iter().for_each(|notice| node.send(Event::Overruled(notice)));
         }
-        let is_pointless = record.target(None) == State::default() && !self.terms.reserves;
+        let is_pointless = record.target(None) == State::default()
+            && record.daemon().is_none()
+            && !self.terms.reserves;
         if is_pointless && part.record_before.is_none() {
             part.slot.store(None)?;
-        } else if record.awaits_restore() || record.baseline != part.before {
+        } else if record.awaits_restore() || record.baseline != part.before.settings {
             // If this fails the marks stay, and the epilog drops them.
             let _ = part.slot.store(record.clone().settled().as_ref());
         }
@@ -151,7 +181,7 @@ impl Hold<'_> {
 impl Transaction for Hold<'_> {
     fn excuse(&self, key: Key, error: SettingError) -> Result<(), NodeError> {
         // A user must not be able to drain a node by choosing a number that its cards dislike.
-        let is_users_number = key == Key::Power && self.terms.order.grant.request.has(key);
+        let is_users_number = key == Key::Power && self.terms.grant.request.has(key);
         match error {
             error if error.is_lack() => self.mention(key, error),
             error if error.is_rejection() && is_users_number => {
@@ -163,9 +193,7 @@ impl Transaction for Hold<'_> {
     }
 
     fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError> {
-        for setting in setting::ALL.into_iter().filter(|setting| setting.spans_gpus()) {
-            parts.iter_mut().try_for_each(|part| self.node.advance(setting, part, self))?;
-        }
+        parts.iter_mut().try_for_each(|part| self.start_daemon(part))?;
         // A repeated prolog may find the job's own processes.
         let has_begun = |part: &Part| {
             part.record_before

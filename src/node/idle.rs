@@ -1,6 +1,7 @@
 //! The state of GPUs between jobs: an operator's pin, and the site's `idle_mode`.
 
 use super::choose::Chosen;
+use super::subject::Subject;
 use super::transaction::{Part, Transaction};
 use super::{Node, NodeError, in_mig_mode};
 use crate::gpu::Inventory;
@@ -34,7 +35,12 @@ impl Transaction for Pin {
 
 impl<'a> Node<'a> {
     /// See [`Record::pin`].
-    pub fn pin(&self, chosen: Chosen<'a>, mode: Option<Mode>, now: bool) -> Result<(), NodeError> {
+    pub fn pin(
+        &'a self,
+        chosen: Chosen<'a>,
+        mode: Option<Mode>,
+        now: bool,
+    ) -> Result<(), NodeError> {
         if let Some(uuid) = chosen.in_mig_mode.first().filter(|_| mode.is_some()) {
             return Err(in_mig_mode(uuid.clone()).into());
         }
@@ -92,16 +98,16 @@ impl<'a> Node<'a> {
             Some(pinned) => pinned,
             None => Record::new(&gpu, boot_id),
         };
-        let mut subject = self.subject(record, Some(gpu));
+        let mut subject = Subject::new(self, record, Some(gpu));
         let mut now = State::default();
         for setting in setting::ALL {
-            match setting.read(&mut subject, &mut now) {
+            match subject.read(setting, &mut now) {
                 Err(why) if why.is_lack() => {}
                 read => read?,
             }
         }
         subject.record.baseline = subject.record.baseline.clone().or(&now);
-        if self.target(&subject) == now {
+        if subject.target().settings == now {
             return Ok(());
         }
         // Either may be a job that is running without a record.

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::subject::Subject;
 use super::{Node, NodeError};
 use crate::config::Leftovers;
 use crate::gpu::GpuUuid;
 use crate::job::Job;
 use crate::process::{self, Process};
 use crate::report::Event;
-use crate::setting::Subject;
 use crate::spool::{Holder, Record};
 use crate::{accounts, patience, text};
 
@@ -209,7 +209,5 @@ impl Node<'_> {
 
 /// The driver may list a process that is long gone, or give its id in another PID namespace.
 fn has_device_open(process: &Process, record: &Record) -> bool {
-    let Some(name) = record.minor.map(|minor| format!("nvidia{minor}")) else { return false };
-    // Only a simulated GPU has no device file.
-    !Path::new("/dev").join(&name).exists() || process.has_open(name.as_ref())
+    record.minor.is_some_and(|minor| process.has_open(format!("nvidia{minor}").as_ref()))
 }

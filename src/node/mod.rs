@@ -8,6 +8,7 @@ mod leftovers;
 mod model;
 mod release;
 mod steps;
+mod subject;
 mod transaction;
 
 pub use choose::Chosen;
@@ -15,11 +16,12 @@ pub use hold::Terms;
 pub use release::Leavers;
 
 use crate::config::Config;
-use crate::gpu::{Gpu, GpuError, GpuUuid, Machine};
+use crate::gpu::{GpuError, GpuUuid, Machine};
 use crate::job::JobId;
-use crate::report::{Change, Event};
-use crate::setting::{self, Setting, SettingError, State, Subject};
-use crate::spool::{Record, Records, SpoolError};
+use crate::mps::MpsError;
+use crate::report::Event;
+use crate::setting::SettingError;
+use crate::spool::{Records, SpoolError};
 use crate::worker::Deadline;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +32,8 @@ pub enum NodeError {
     Setting(#[from] SettingError),
     #[error(transparent)]
     Spool(#[from] SpoolError),
+    #[error(transparent)]
+    Mps(#[from] MpsError),
     #[error("the driver did not answer in time for every GPU")]
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]
@@ -60,72 +64,21 @@ pub struct Node<'a> {
     pub events: &'a (dyn Fn(Event) + Sync),
 }
 
-struct Restored {
-    errors: Vec<SettingError>,
-    /// Settings that the card turned out not to have, with no harm done.
-    lacks: Vec<SettingError>,
-}
-
-impl<'a> Node<'a> {
+impl Node<'_> {
     pub fn send(&self, event: impl Into<Event>) {
         (self.events)(event.into());
     }
 
-    fn subject(&self, record: Record, gpu: Option<Gpu<'a>>) -> Subject<'a> {
-        Subject::new(record, gpu, self.machine, self.deadline)
-    }
-
-    fn target(&self, subject: &Subject) -> State {
-        subject.record.target(self.config.idle_mode)
-    }
-
-    /// With `restore` below, the only place where a setting changes.
-    fn apply(
-        &self,
-        setting: &dyn Setting,
-        subject: &mut Subject,
-        now: &mut State,
-    ) -> Result<(), SettingError> {
-        let target = self.target(subject);
-        if self.dry_run {
-            *now = target;
-            return Ok(());
-        }
-        setting.apply(subject, now, &target)
-    }
-
-    /// Takes the GPU from whatever state it is in to `target`. One setting's failure does not
-    /// keep the others from being tried.
-    fn restore(&self, subject: &mut Subject, target: &State, undoes: bool) -> Restored {
-        let (mut before, mut now) = (State::default(), State::default());
-        let (mut errors, mut lacks) = (Vec::new(), Vec::new());
-        for setting in setting::ALL.into_iter().rev() {
-            let restored = setting.read(subject, &mut now).and_then(|()| {
-                before = std::mem::take(&mut before).or(&now);
-                if self.dry_run { Ok(()) } else { setting.restore(subject, &mut now, target) }
-            });
-            match restored {
-                Err(lack) if subject.forget_if_lacking(setting.key(), &lack, &now) => {
-                    lacks.push(lack)
-                }
-                restored => errors.extend(restored.err()),
-            }
-        }
-        let after = if self.dry_run { target.clone() } else { now };
-        if before != after || (errors.is_empty() && !undoes) {
-            self.send(Event::Settled(Change::of(&subject.record, before, after, undoes)));
-        }
-        Restored { errors, lacks }
-    }
-
-    /// Reports each error, and says whether there was none.
-    fn report_all(&self, errors: Vec<SettingError>) -> bool {
+    /// Reports each error of a restore, and returns whether there was none.
+    fn report_all(&self, errors: Vec<NodeError>) -> bool {
         let is_clean = errors.is_empty();
         for error in errors {
-            match error.is_lack() {
-                true => self.send(Event::Remark(format!("{error}; its record is kept"))),
-                false => self.send(Event::fault(error)),
-            }
+            self.send(match error {
+                NodeError::Setting(lack) if lack.is_lack() => {
+                    Event::Remark(format!("{lack}; its record is kept"))
+                }
+                error => Event::fault(error),
+            });
         }
         is_clean
     }

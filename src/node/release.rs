@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::subject::Subject;
 use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
 use crate::gpu::GpuUuid;
@@ -9,7 +10,6 @@ use crate::job::{Job, JobId};
 use crate::meter::{Meter, Usage};
 use crate::parallel;
 use crate::report::{Departure, Event};
-use crate::setting::Subject;
 use crate::spool::{Holder, Record};
 
 /// Which jobs are over.
@@ -125,7 +125,7 @@ impl Node<'_> {
             )));
             return Ok(slot.store(None)?);
         }
-        let mut subject = self.subject(found.clone(), None);
+        let mut subject = Subject::new(self, found.clone(), None);
         subject.record.end(|holder| leavers.include_holder(holder) || leavers.take_along(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
@@ -147,13 +147,12 @@ impl Node<'_> {
 
     /// Says whether the GPU is now in its target state.
     pub(super) fn put_back(&self, subject: &mut Subject) -> bool {
-        let target = self.target(subject);
-        let mut errors = self.restore(subject, &target, false).errors;
+        let mut errors = subject.restore(&subject.target(), false).errors;
         // MIG mode would explain any error, and is no fault of the node.
         if !errors.is_empty()
             && subject.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false))
         {
-            errors = vec![in_mig_mode(subject.record.uuid.clone())];
+            errors = vec![in_mig_mode(subject.record.uuid.clone()).into()];
         }
         self.report_all(errors)
     }
@@ -162,8 +161,7 @@ impl Node<'_> {
     fn see_off(&self, subject: &mut Subject, found: &Record, job: Option<&Job>, is_restored: bool) {
         let gpu = job.and_then(|_| subject.gpu().ok());
         let now = gpu.as_ref().map(|gpu| Meter::read(gpu));
-        let persistence = gpu
-            .and_then(|gpu| gpu.read("persistence mode", |device| device.is_persistent()).ok()?);
+        let persistence = gpu.and_then(|gpu| gpu.read_if_possible(|device| device.is_persistent()));
         let is_persistent = persistence != Some(false);
         let record = &subject.record;
         for (holder, earlier) in

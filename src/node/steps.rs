@@ -1,15 +1,16 @@
 //! A job's steps, each of which may want a mode of its own while it runs.
 
-use super::{Node, NodeError, Restored};
+use super::subject::{Restored, Subject};
+use super::{Node, NodeError};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
 use crate::mode::Mode;
 use crate::parallel;
 use crate::report::Event;
-use crate::setting::{State, Subject};
+use crate::setting::State;
 use crate::spool::Slot;
 
-impl<'a> Node<'a> {
+impl Node<'_> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
     /// a stricter one cannot take the job's mode from under it.
     pub fn begin_step(&self, job: &Job, step: u32, mode: Option<Mode>, gpus: &[GpuUuid]) {
@@ -45,8 +46,7 @@ impl<'a> Node<'a> {
         if self.wish(&subject, own) == earlier && !is_in_doubt {
             return Ok(true);
         }
-        let target = self.target(&subject);
-        let Restored { errors, lacks } = self.restore(&mut subject, &target, false);
+        let Restored { errors, lacks } = subject.restore(&subject.target(), false);
         if !lacks.is_empty() {
             slot.store(Some(&subject.record))?;
         }
@@ -75,11 +75,11 @@ impl<'a> Node<'a> {
     }
 
     /// The GPU, and the job's place among its holders.
-    fn held(&self, slot: &dyn Slot, job: &Job) -> Result<Option<(Subject<'a>, usize)>, NodeError> {
+    fn held(&self, slot: &dyn Slot, job: &Job) -> Result<Option<(Subject<'_>, usize)>, NodeError> {
         let boot_id = self.machine.boot_id()?;
         Ok(slot.read()?.filter(|record| !record.is_void(&boot_id)).and_then(|record| {
             let own = record.holders.iter().position(|holder| holder.is(job) && !holder.ended)?;
-            Some((self.subject(record, None), own))
+            Some((Subject::new(self, record, None), own))
         }))
     }
 }

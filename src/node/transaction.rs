@@ -4,21 +4,22 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
+use super::subject::Subject;
 use super::{Node, NodeError};
 use crate::gpu::Gpu;
 use crate::parallel;
 use crate::report::{Change, Event};
 use crate::request::Key;
-use crate::setting::{self, Setting, SettingError, State, Subject};
-use crate::spool::{Record, Slot, SpoolError};
+use crate::setting::{self, Setting, SettingError};
+use crate::spool::{GpuState, Record, Slot, SpoolError};
 
 /// One locked GPU: what is to become of it, and how to take that back.
 pub struct Part<'a> {
     pub subject: Subject<'a>,
     pub slot: Box<dyn Slot + 'a>,
     pub record_before: Option<Record>,
-    pub before: State,
-    now: State,
+    pub before: GpuState,
+    pub now: GpuState,
 }
 
 /// What differs between a job's hold and an operator's pin.
@@ -33,7 +34,7 @@ pub trait Transaction: Sync {
 
 impl<'a> Node<'a> {
     /// Locks a GPU. To hold several, take them in the order of their UUIDs.
-    pub(super) fn begin(&self, gpu: Gpu<'a>, boot_id: &str) -> Result<Part<'a>, NodeError> {
+    pub(super) fn begin(&'a self, gpu: Gpu<'a>, boot_id: &str) -> Result<Part<'a>, NodeError> {
         let slot = self.records.lock(&gpu.uuid)?;
         let record_before = match slot.read() {
             Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
@@ -43,8 +44,14 @@ impl<'a> Node<'a> {
             record => record?.filter(|record| !record.is_void(boot_id)),
         };
         let record = record_before.clone().unwrap_or_else(|| Record::new(&gpu, boot_id));
-        let subject = self.subject(record, Some(gpu));
-        Ok(Part { subject, slot, record_before, before: State::default(), now: State::default() })
+        let subject = Subject::new(self, record, Some(gpu));
+        Ok(Part {
+            subject,
+            slot,
+            record_before,
+            before: GpuState::default(),
+            now: GpuState::default(),
+        })
     }
 
     /// Reads the GPU, and adds to the baseline whatever gpumode has had no say in yet.
@@ -54,12 +61,13 @@ impl<'a> Node<'a> {
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         for setting in setting::ALL {
-            let read = setting.read(&mut part.subject, &mut part.before);
+            let read = part.subject.read(setting, &mut part.before.settings);
             read.or_else(|error| transaction.excuse(setting.key(), error))?;
         }
+        part.before.mps = part.subject.running_daemon();
         part.now = part.before.clone();
         let baseline = &mut part.subject.record.baseline;
-        *baseline = baseline.clone().or(&part.before).without(Key::Mps);
+        *baseline = baseline.clone().or(&part.before.settings);
         Ok(())
     }
 
@@ -87,9 +95,8 @@ impl<'a> Node<'a> {
         let (sender, finished) = mpsc::channel();
         thread::scope(|scope| {
             parallel::start(scope, parts, move |mut part| {
-                let mut own = setting::ALL.into_iter().filter(|setting| !setting.spans_gpus());
-                let applied =
-                    own.try_for_each(|setting| self.advance(setting, &mut part, transaction));
+                let applied = (setting::ALL.into_iter())
+                    .try_for_each(|setting| self.advance(setting, &mut part, transaction));
                 let is_applied = applied.map_err(|error| self.send(error)).is_ok();
                 drop(sender.send((part, is_applied)));
             });
@@ -112,30 +119,31 @@ impl<'a> Node<'a> {
         });
     }
 
-    pub(super) fn advance(
+    fn advance(
         &self,
         setting: &dyn Setting,
         part: &mut Part,
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         let earlier = part.now.clone();
-        let applied = self.apply(setting, &mut part.subject, &mut part.now);
+        let target = part.subject.target().settings;
+        let applied = part.subject.apply(setting, &mut part.now.settings, &target);
         if part.now != earlier {
             self.report(part);
         }
         applied.or_else(|error| {
-            part.subject.forget_if_lacking(setting.key(), &error, &part.now);
+            part.subject.forget_if_lacking(setting, &error, &part.now.settings);
             transaction.excuse(setting.key(), error)
         })
     }
 
-    fn report(&self, part: &Part) {
+    pub(super) fn report(&self, part: &Part) {
         let change = Change::of(&part.subject.record, part.before.clone(), part.now.clone(), false);
         self.send(Event::Settled(change));
     }
 
     fn roll_back(&self, mut part: Part, transaction: &dyn Transaction) {
-        let errors = self.restore(&mut part.subject, &part.before, true).errors;
+        let errors = part.subject.restore(&part.before, true).errors;
         self.abandon(&part, transaction, self.report_all(errors));
     }
 

@@ -1,7 +1,7 @@
 //! From a scheduler's GPU numbers and ids to names that mean the same card everywhere.
 
 use crate::config::Numbering;
-use crate::gpu::{BadGpuName, Card, GpuError, GpuRef, Inventory};
+use crate::gpu::{BadGpuName, GpuError, GpuFacts, GpuRef, Inventory, Problem};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NumberingError {
@@ -18,7 +18,7 @@ pub enum NumberingError {
     #[error("the job's device cgroup shows {seen} of its {count} GPUs; check nvidia-smi")]
     TooFew { seen: usize, count: usize },
     #[error("a GPU that may be the job's does not answer: {0}")]
-    Unanswering(String),
+    Unanswering(Problem),
 }
 
 impl NumberingError {
@@ -68,12 +68,9 @@ pub fn check_indexes(
 
 /// Inside the job's device cgroup NVML shows the job's GPUs, and any that the scheduler does not
 /// manage. If it shows just as many as the job has, they are the job's.
-pub fn within_cgroup(
-    cards: &[Result<Card, GpuError>],
-    count: usize,
-) -> Result<Vec<GpuRef>, NumberingError> {
-    let (whole, split): (Vec<&Card>, Vec<&Card>) =
-        reachable(cards)?.into_iter().partition(|card| card.mig_instances.is_empty());
+pub fn within_cgroup(cards: &[GpuFacts], count: usize) -> Result<Vec<GpuRef>, NumberingError> {
+    let (whole, split): (Vec<_>, Vec<_>) =
+        reachable(cards)?.into_iter().partition(|card| !card.is_in_mig_mode());
     let cards = match whole.len() {
         seen if seen == count => whole,
         0 if !split.is_empty() => split,
@@ -82,13 +79,14 @@ pub fn within_cgroup(
         }
         _ => return Err(NumberingError::Confined),
     };
-    Ok(cards.iter().map(|card| GpuRef::Minor(card.minor)).collect())
+    cards.iter().map(|card| card.minor.map(GpuRef::Minor).ok_or(NumberingError::Confined)).collect()
 }
 
 /// The cards that this process's device cgroup lets it open.
-pub fn reachable(cards: &[Result<Card, GpuError>]) -> Result<Vec<&Card>, NumberingError> {
-    let allowed = cards.iter().filter(|card| !card.as_ref().is_err_and(GpuError::is_denial));
-    allowed
-        .map(|card| card.as_ref().map_err(|error| NumberingError::Unanswering(error.to_string())))
-        .collect()
+pub fn reachable(cards: &[GpuFacts]) -> Result<Vec<&GpuFacts>, NumberingError> {
+    let allowed: Vec<&GpuFacts> = cards.iter().filter(|card| !card.is_denied()).collect();
+    match allowed.iter().find_map(|card| card.problem.clone()) {
+        Some(problem) => Err(NumberingError::Unanswering(problem)),
+        None => Ok(allowed),
+    }
 }

@@ -1,73 +1,77 @@
-//! The things that a job can have set on its GPUs, one to a file.
+//! What a job can set on one GPU. Each setting has a file of its own.
 
 mod mode;
-mod mps;
 mod power;
 mod state;
 
-pub use state::{State, label};
+pub use state::{Choice, State};
 
-use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid, Machine};
-use crate::mps::{Daemon, MpsError};
-use crate::policy::Grant;
+use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::request::Key;
-use crate::spool::Record;
-use crate::worker::Deadline;
 
-/// In the order in which they are applied. They are restored in the opposite one.
-pub const ALL: [&dyn Setting; 3] = [&mode::ComputeMode, &power::PowerCap, &mps::Mps];
+/// The settings in the order in which they are applied. They are restored in the opposite order.
+pub const ALL: [&dyn Setting; State::FIELDS] = [&mode::ComputeMode, &power::PowerCap];
 
-/// Each method deals with the setting's own field of a [`State`], and leaves the others be.
+/// Each method deals with the setting's own field of a [`State`], and leaves the others alone.
 pub trait Setting: Sync {
     fn key(&self) -> Key;
 
-    /// Turns what the policy granted into a value for this card, and returns any warning about it.
-    fn wish(
+    /// The setting's name in a sentence, such as "a power cap".
+    fn noun(&self) -> &'static str;
+
+    /// The setting's value in a sentence, such as "300 W". `None` if `state` has no value.
+    fn show(&self, state: &State) -> Option<String>;
+
+    /// What a GPU is that has `value`, such as "capped at 300 W".
+    fn describe(&self, value: &str) -> String;
+
+    fn clear(&self, state: &mut State);
+
+    /// Whether the setting is recorded and restored even for a job that does not ask for it.
+    fn is_always_recorded(&self) -> bool {
+        false
+    }
+
+    /// Turns what the policy granted into a value for this card. Returns a warning, if any.
+    fn resolve(
         &self,
-        subject: &mut Subject,
-        order: &Order,
+        gpu: &Gpu,
+        choice: &Choice,
         wants: &mut State,
     ) -> Result<Option<String>, SettingError>;
 
-    /// Notes what the GPU has now, if its record has any use for that.
-    fn read(&self, subject: &mut Subject, now: &mut State) -> Result<(), SettingError>;
+    /// Stores the GPU's value in `now`. Returns `None` if the card lacks the setting.
+    fn get(&self, gpu: &Gpu, now: &mut State) -> Result<Option<()>, GpuError>;
 
-    /// Takes the GPU from `now` to `target`, reads that back, and updates `now`.
-    fn apply(
-        &self,
-        subject: &mut Subject,
-        now: &mut State,
-        target: &State,
-    ) -> Result<(), SettingError>;
+    /// Gives the GPU the value in `target`. Returns `None` if the card lacks the setting.
+    fn set(&self, gpu: &mut Gpu, target: &State) -> Result<Option<()>, GpuError>;
 
-    /// The same, when no job is starting.
-    fn restore(
-        &self,
-        subject: &mut Subject,
-        now: &mut State,
-        target: &State,
-    ) -> Result<(), SettingError> {
-        self.apply(subject, now, target)
+    fn read(&self, gpu: &Gpu, now: &mut State) -> Result<(), SettingError> {
+        self.get(gpu, now)?.ok_or_else(|| SettingError::unsupported(gpu, self.noun()))
     }
 
-    /// It is one thing for all of a job's GPUs, and so waits until each has the other settings.
-    fn spans_gpus(&self) -> bool {
-        false
+    /// Takes the GPU from `now` to `target`, reads the value back, and updates `now`.
+    fn apply(&self, gpu: &mut Gpu, now: &mut State, target: &State) -> Result<(), SettingError> {
+        let Some(wanted) = self.show(target).filter(|_| !self.is_same(now, target)) else {
+            return Ok(());
+        };
+        self.set(gpu, target)?.ok_or_else(|| SettingError::unsupported(gpu, self.noun()))?;
+        self.read(gpu, now)?;
+        match self.show(now).unwrap_or_default() {
+            found if found == wanted => Ok(()),
+            found => Err(SettingError::DidNotTake { gpu: gpu.uuid.clone(), wanted, found }),
+        }
     }
-}
 
-/// What a job is to have.
-pub struct Order<'a> {
-    pub grant: &'a Grant,
-    pub daemon: Option<&'a Daemon>,
+    fn is_same(&self, a: &State, b: &State) -> bool {
+        self.show(a) == self.show(b)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingError {
     #[error(transparent)]
     Gpu(#[from] GpuError),
-    #[error(transparent)]
-    Mps(#[from] MpsError),
     #[error("{gpu} was set to {wanted}, but reads back as {found}")]
     DidNotTake { gpu: GpuUuid, wanted: String, found: String },
     /// Neither a refusal nor a fault: the job runs without it, and is told.
@@ -79,6 +83,11 @@ pub enum SettingError {
 }
 
 impl SettingError {
+    fn unsupported(gpu: &Gpu, what: &'static str) -> Self {
+        let reason = "the card or its driver does not support it";
+        Self::Lacking { gpu: gpu.uuid.clone(), what, reason }
+    }
+
     pub fn is_lack(&self) -> bool {
         matches!(self, Self::Lacking { .. })
     }
@@ -91,55 +100,5 @@ impl SettingError {
             Self::DidNotTake { .. }
                 | Self::Gpu(GpuError::Write { cause: BadValue | NoPermission, .. })
         )
-    }
-}
-
-/// A GPU and its record. The GPU is opened only if something needs it.
-pub struct Subject<'m> {
-    pub record: Record,
-    pub deadline: Deadline,
-    machine: &'m Machine,
-    gpu: Option<Gpu<'m>>,
-}
-
-impl<'m> Subject<'m> {
-    pub fn new(
-        record: Record,
-        gpu: Option<Gpu<'m>>,
-        machine: &'m Machine,
-        deadline: Deadline,
-    ) -> Self {
-        Self { record, deadline, machine, gpu }
-    }
-
-    pub fn gpu(&mut self) -> Result<&mut Gpu<'m>, GpuError> {
-        let gpu = match self.gpu.take() {
-            Some(gpu) => gpu,
-            None => self.machine.reopen(&self.record.uuid, self.record.pci)?,
-        };
-        // Records of format 1 lack it.
-        self.record.minor = gpu.minor;
-        Ok(self.gpu.insert(gpu))
-    }
-
-    /// A setting that the card will not take is no loss while the card is as it was found, and
-    /// is then left alone. Says whether that is so.
-    pub fn forget_if_lacking(&mut self, key: Key, error: &SettingError, now: &State) -> bool {
-        let baseline = &mut self.record.baseline;
-        let is_no_loss = error.is_lack() && now.has_same(key, baseline);
-        if is_no_loss {
-            *baseline = baseline.clone().without(key);
-        }
-        is_no_loss
-    }
-
-    fn lacks(&self, what: &'static str) -> SettingError {
-        let reason = "the card or its driver does not support it";
-        SettingError::Lacking { gpu: self.record.uuid.clone(), what, reason }
-    }
-
-    fn did_not_take(&self, wanted: impl ToString, found: impl ToString) -> SettingError {
-        let (wanted, found) = (wanted.to_string(), found.to_string());
-        SettingError::DidNotTake { gpu: self.record.uuid.clone(), wanted, found }
     }
 }

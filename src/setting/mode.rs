@@ -1,10 +1,8 @@
 //! The compute mode.
 
-use super::{Order, Setting, SettingError, State, Subject};
-use crate::mode::Mode;
+use super::{Choice, Setting, SettingError, State};
+use crate::gpu::{Gpu, GpuError};
 use crate::request::Key;
-
-const WHAT: &str = "a compute mode";
 
 pub struct ComputeMode;
 
@@ -13,36 +11,42 @@ impl Setting for ComputeMode {
         Key::Mode
     }
 
-    fn wish(
+    fn noun(&self) -> &'static str {
+        "a compute mode"
+    }
+
+    fn show(&self, state: &State) -> Option<String> {
+        state.mode.map(|mode| mode.to_string())
+    }
+
+    fn describe(&self, value: &str) -> String {
+        format!("in {value} mode")
+    }
+
+    fn clear(&self, state: &mut State) {
+        state.mode = None;
+    }
+
+    /// Even a job that asks for nothing may find another mode than the idle one, or leave one.
+    fn is_always_recorded(&self) -> bool {
+        true
+    }
+
+    fn resolve(
         &self,
-        _: &mut Subject,
-        order: &Order,
+        _: &Gpu,
+        choice: &Choice,
         wants: &mut State,
     ) -> Result<Option<String>, SettingError> {
-        wants.mode = order.grant.mode;
+        wants.mode = choice.mode;
         Ok(None)
     }
 
-    /// Always, since even a job that asks for nothing may find or leave another mode.
-    fn read(&self, subject: &mut Subject, now: &mut State) -> Result<(), SettingError> {
-        now.mode = Some(read(subject)?);
-        Ok(())
+    fn get(&self, gpu: &Gpu, now: &mut State) -> Result<Option<()>, GpuError> {
+        Ok(gpu.read("mode", |device| device.mode())?.map(|mode| now.mode = Some(mode)))
     }
 
-    fn apply(
-        &self,
-        subject: &mut Subject,
-        now: &mut State,
-        target: &State,
-    ) -> Result<(), SettingError> {
-        let Some(mode) = target.mode.filter(|_| now.mode != target.mode) else { return Ok(()) };
-        let set = subject.gpu()?.write(&mode, |device| device.set_mode(mode))?;
-        set.ok_or_else(|| subject.lacks(WHAT))?;
-        let found = *now.mode.insert(read(subject)?);
-        if found == mode { Ok(()) } else { Err(subject.did_not_take(mode, found)) }
+    fn set(&self, gpu: &mut Gpu, target: &State) -> Result<Option<()>, GpuError> {
+        target.mode.map_or(Ok(Some(())), |mode| gpu.write(&mode, |device| device.set_mode(mode)))
     }
-}
-
-fn read(subject: &mut Subject) -> Result<Mode, SettingError> {
-    subject.gpu()?.read("mode", |device| device.mode())?.ok_or_else(|| subject.lacks(WHAT))
 }

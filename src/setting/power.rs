@@ -1,11 +1,9 @@
 //! The power cap.
 
-use super::{Order, Setting, SettingError, State, Subject};
-use crate::gpu::{GpuUuid, PowerRange};
+use super::{Choice, Setting, SettingError, State};
+use crate::gpu::{Gpu, GpuError, GpuUuid, PowerRange};
 use crate::policy::Watts;
 use crate::request::Key;
-
-const WHAT: &str = "a power cap";
 
 pub struct PowerCap;
 
@@ -14,17 +12,33 @@ impl Setting for PowerCap {
         Key::Power
     }
 
-    fn wish(
+    fn noun(&self) -> &'static str {
+        "a power cap"
+    }
+
+    fn show(&self, state: &State) -> Option<String> {
+        state.power_milliwatts.map(in_watts)
+    }
+
+    fn describe(&self, value: &str) -> String {
+        format!("capped at {value}")
+    }
+
+    fn clear(&self, state: &mut State) {
+        state.power_milliwatts = None;
+    }
+
+    fn resolve(
         &self,
-        subject: &mut Subject,
-        order: &Order,
+        gpu: &Gpu,
+        choice: &Choice,
         wants: &mut State,
     ) -> Result<Option<String>, SettingError> {
-        let Some(cap) = order.grant.power else { return Ok(None) };
-        let card = subject.gpu()?.read("power range", |device| device.power_range())?;
-        let card = card.ok_or_else(|| subject.lacks(WHAT))?;
-        let (wanted, gpu) = (cap.milliwatts(card.default), subject.gpu()?);
-        wants.power_milliwatts = Some(match order.grant.power_watts {
+        let Some(cap) = choice.power else { return Ok(None) };
+        let card = gpu.read("power range", |device| device.power_range())?;
+        let card = card.ok_or_else(|| SettingError::unsupported(gpu, self.noun()))?;
+        let wanted = cap.milliwatts(card.default);
+        wants.power_milliwatts = Some(match choice.power_watts {
             Some(site) => check_range(wanted / 1000, site, card, &gpu.uuid).map(|()| wanted)?,
             // A site's default serves cards of every size, and must cost no user their job.
             None => wanted.max(card.least).min(card.most),
@@ -35,30 +49,14 @@ impl Setting for PowerCap {
         }))
     }
 
-    /// Only once a job wants a cap. Until then the limit is the administrator's alone.
-    fn read(&self, subject: &mut Subject, now: &mut State) -> Result<(), SettingError> {
-        if subject.record.states().any(|state| state.power_milliwatts.is_some()) {
-            now.power_milliwatts = Some(read(subject)?);
-        }
-        Ok(())
+    fn get(&self, gpu: &Gpu, now: &mut State) -> Result<Option<()>, GpuError> {
+        let limit = gpu.read("power limit", |device| device.power_limit())?;
+        Ok(limit.map(|limit| now.power_milliwatts = Some(limit)))
     }
 
-    fn apply(
-        &self,
-        subject: &mut Subject,
-        now: &mut State,
-        target: &State,
-    ) -> Result<(), SettingError> {
-        let wanted = target.power_milliwatts.filter(|wanted| now.power_milliwatts != Some(*wanted));
-        let Some(wanted) = wanted else { return Ok(()) };
-        let set = subject.gpu()?.write(&watts(wanted), |device| device.set_power_limit(wanted))?;
-        set.ok_or_else(|| subject.lacks(WHAT))?;
-        let found = *now.power_milliwatts.insert(read(subject)?);
-        if found == wanted {
-            Ok(())
-        } else {
-            Err(subject.did_not_take(watts(wanted), watts(found)))
-        }
+    fn set(&self, gpu: &mut Gpu, target: &State) -> Result<Option<()>, GpuError> {
+        let Some(limit) = target.power_milliwatts else { return Ok(Some(())) };
+        gpu.write(&in_watts(limit), |device| device.set_power_limit(limit))
     }
 }
 
@@ -84,11 +82,6 @@ fn check_range(
     )))
 }
 
-fn read(subject: &mut Subject) -> Result<u32, SettingError> {
-    let limit = subject.gpu()?.read("power limit", |device| device.power_limit())?;
-    limit.ok_or_else(|| subject.lacks(WHAT))
-}
-
-fn watts(milliwatts: u32) -> String {
+fn in_watts(milliwatts: u32) -> String {
     format!("{} W", f64::from(milliwatts) / 1000.0)
 }

@@ -4,23 +4,52 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cap::Cap;
 use crate::mode::Mode;
-use crate::mps::Daemon;
-use crate::request::Key;
+use crate::policy::Watts;
 
-/// `None` is no wish, or a setting that the card lacks or that gpumode leaves alone.
+/// The settings that the policy has granted a job, before they are fitted to a card.
+#[derive(Clone, Default)]
+pub struct Choice {
+    /// `None` is the mode of an idle GPU.
+    pub mode: Option<Mode>,
+    pub power: Option<Cap>,
+    /// The range that `power` must be in, if the user chose it. A percentage can be checked only
+    /// against a card.
+    pub power_watts: Option<Watts>,
+}
+
+/// A field is `None` if no job wants a value, if the card lacks the setting, or if gpumode leaves
+/// the setting alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct State {
     pub mode: Option<Mode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub power_milliwatts: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mps: Option<Daemon>,
+}
+
+impl Choice {
+    pub fn is_empty(&self) -> bool {
+        let Self { mode, power, power_watts: _ } = self;
+        mode.is_none() && power.is_none()
+    }
 }
 
 impl State {
+    /// The length of `setting::ALL`. A new field does not compile until it is counted here.
+    pub const FIELDS: usize = {
+        let Self { mode, power_milliwatts } = Self { mode: None, power_milliwatts: None };
+        [mode.is_none(), power_milliwatts.is_none()].len()
+    };
+
     pub fn of_mode(mode: Option<Mode>) -> Self {
         Self { mode, ..Self::default() }
+    }
+
+    /// A state from the values that `status` and the history show.
+    pub fn in_watts(mode: Option<Mode>, power_watts: Option<u32>) -> Self {
+        Self { mode, power_milliwatts: power_watts.map(|watts| watts.saturating_mul(1000)) }
     }
 
     /// Fills the gaps from `other`.
@@ -28,62 +57,46 @@ impl State {
         Self {
             mode: self.mode.or(other.mode),
             power_milliwatts: self.power_milliwatts.or(other.power_milliwatts),
-            mps: self.mps.or_else(|| other.mps.clone()),
         }
     }
 
-    /// What two jobs on one GPU get: neither takes anything from the other.
+    /// What two jobs on one GPU get. Neither takes anything from the other.
     pub fn most_permissive(self, other: Self) -> Self {
         Self {
             mode: self.mode.max(other.mode),
             power_milliwatts: self.power_milliwatts.max(other.power_milliwatts),
-            mps: self.mps.or(other.mps),
         }
     }
 
-    /// Only what could be put back to `baseline`. A daemon needs none: it is simply stopped.
+    /// Keeps only the settings that could be put back to `baseline`.
     pub fn within(self, baseline: &Self) -> Self {
         Self {
             mode: baseline.mode.and(self.mode),
             power_milliwatts: baseline.power_milliwatts.and(self.power_milliwatts),
-            mps: self.mps,
-        }
-    }
-
-    pub fn without(self, key: Key) -> Self {
-        match key {
-            Key::Mode => Self { mode: None, ..self },
-            Key::Power => Self { power_milliwatts: None, ..self },
-            Key::Mps => Self { mps: None, ..self },
-        }
-    }
-
-    pub fn has_same(&self, key: Key, other: &Self) -> bool {
-        match key {
-            Key::Mode => self.mode == other.mode,
-            Key::Power => self.power_milliwatts == other.power_milliwatts,
-            Key::Mps => self.mps == other.mps,
         }
     }
 
     pub fn power_watts(&self) -> Option<u32> {
         self.power_milliwatts.map(|milliwatts| milliwatts / 1000)
     }
-}
 
-/// As one word, for a log line or a table: `exclusive+300W+mps`.
-impl fmt::Display for State {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&label(self.mode, self.power_watts(), self.mps.is_some()))
+    /// Each setting as one word, such as `exclusive` or `300W`.
+    pub fn words(&self) -> [Option<String>; Self::FIELDS] {
+        let watts = self.power_watts();
+        [self.mode.map(|mode| mode.to_string()), watts.map(|watts| format!("{watts}W"))]
+    }
+
+    /// The state as one word, for a log line or a table: `exclusive+300W+mps`.
+    pub fn label(&self, has_mps: bool) -> String {
+        let words = self.words().into_iter().flatten().chain(has_mps.then(|| "mps".to_owned()));
+        Some(Vec::from_iter(words).join("+"))
+            .filter(|label| !label.is_empty())
+            .unwrap_or("-".into())
     }
 }
 
-pub fn label(mode: Option<Mode>, power_watts: Option<u32>, mps: bool) -> String {
-    let parts = [
-        mode.map(|mode| mode.to_string()),
-        power_watts.map(|watts| format!("{watts}W")),
-        mps.then(|| "mps".to_owned()),
-    ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    if parts.is_empty() { "-".to_owned() } else { parts.join("+") }
+impl fmt::Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.label(false))
+    }
 }

@@ -1,6 +1,7 @@
 //! One job's hold on a GPU.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -9,9 +10,27 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Job, JobId, JobOnNode, Run};
 use crate::meter::Meter;
 use crate::mode::Mode;
+use crate::mps::Daemon;
 use crate::setting::State;
 
+/// A GPU's settings, and the MPS daemon that serves it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GpuState {
+    #[serde(flatten)]
+    pub settings: State,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mps: Option<Daemon>,
+}
+
+impl fmt::Display for GpuState {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.settings.label(self.mps.is_some()))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Holder {
     pub scheduler: String,
     pub job: JobId,
@@ -51,7 +70,7 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares: bool,
     /// What it leaves out is as on an idle GPU.
-    pub wants: State,
+    pub wants: GpuState,
     /// The steps that are running on this GPU, each with its own mode or else the job's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub steps: BTreeMap<u32, Option<Mode>>,
@@ -71,7 +90,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    pub fn new(job: &Job, wants: State) -> Self {
+    pub fn new(job: &Job, wants: GpuState) -> Self {
         Self {
             scheduler: job.scheduler.to_owned(),
             job: job.id.clone(),
@@ -136,7 +155,7 @@ impl Holder {
 
     /// What it would have if it had the GPU to itself.
     pub fn wish(&self, idle: &State) -> State {
-        let own = self.wants.clone().or(idle);
+        let own = self.wants.settings.clone().or(idle);
         let of_steps = self.steps.values().map(|mode| mode.or(own.mode)).max().flatten();
         State::of_mode(self.forced_mode.or(of_steps)).or(&own)
     }

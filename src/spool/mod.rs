@@ -17,7 +17,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use doubt::Doubt;
-pub use holder::Holder;
+pub use holder::{GpuState, Holder};
 pub use note::Tidings;
 pub use record::Record;
 pub use records::{Files, Records, Slot};
@@ -55,6 +55,8 @@ pub enum SpoolError {
         record::VERSION
     )]
     Newer { path: PathBuf, version: u64 },
+    #[error("the record {} was written by a later gpumode ({cause}); upgrade this one", .path.display())]
+    UnknownField { path: PathBuf, cause: String },
 }
 
 fn remedy(error: &io::Error) -> &'static str {
@@ -152,7 +154,13 @@ impl Spool {
         if version > record::VERSION {
             return Err(SpoolError::Newer { path, version });
         }
-        let mut record = record.map_err(|error| damaged(&error))?;
+        let mut record = record.map_err(|error| match error.to_string() {
+            // Restoring only the known fields, and then deleting the record, would lose the rest.
+            cause if cause.starts_with("unknown field") => {
+                SpoolError::UnknownField { path: path.clone(), cause }
+            }
+            cause => damaged(&cause),
+        })?;
         if record.uuid != *uuid {
             return Err(damaged(&"it describes another GPU"));
         }

@@ -5,13 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::Holder;
 use crate::gpu::{Gpu, GpuUuid, PciId};
 use crate::mode::Mode;
-use crate::request::Key;
-use crate::setting::State;
+use crate::mps::Daemon;
+use crate::setting::{self, Setting, State};
 
 /// Raise this whenever an older gpumode would restore a new record wrongly or in part.
 pub const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Record {
     pub version: u64,
     pub uuid: GpuUuid,
@@ -61,9 +62,19 @@ impl Record {
         self.holders.iter().filter(|holder| !holder.ended)
     }
 
-    /// The baseline, and what each holder wants or wanted.
-    pub fn states(&self) -> impl Iterator<Item = &State> {
-        [&self.baseline].into_iter().chain(self.holders.iter().map(|holder| &holder.wants))
+    /// The MPS daemon that should be running.
+    pub fn daemon(&self) -> Option<&Daemon> {
+        self.live_holders().find_map(|holder| holder.wants.mps.as_ref())
+    }
+
+    /// Whether gpumode has a say in the setting. Until it has, the setting is the administrator's.
+    pub fn covers(&self, setting: &dyn Setting) -> bool {
+        setting.show(&self.baseline).is_some() || self.is_wanted(setting)
+    }
+
+    fn is_wanted(&self, setting: &dyn Setting) -> bool {
+        let wants = |holder: &Holder| setting.show(&holder.wants.settings).is_some();
+        setting.is_always_recorded() || self.holders.iter().any(wants)
     }
 
     /// Whether an earlier attempt to put the GPU back did not finish.
@@ -113,7 +124,7 @@ impl Record {
     pub fn pin(&mut self, mode: Option<Mode>, now: bool, idle_mode: Option<Mode>) {
         let idle = self.idle(idle_mode);
         for holder in &mut self.holders {
-            holder.wants.mode = holder.wants.mode.or(idle.mode);
+            holder.wants.settings.mode = holder.wants.settings.mode.or(idle.mode);
             if now {
                 holder.forced_mode = mode;
             }
@@ -124,8 +135,10 @@ impl Record {
     /// What is left to record once the GPU is in its target state.
     pub fn settled(mut self) -> Option<Self> {
         self.holders.retain(|holder| !holder.ended);
-        if self.holders.iter().all(|holder| holder.wants.power_milliwatts.is_none()) {
-            self.baseline = self.baseline.without(Key::Power);
+        for setting in setting::ALL {
+            if !self.is_wanted(setting) {
+                setting.clear(&mut self.baseline);
+            }
         }
         Some(self).filter(|record| !record.awaits_restore())
     }
@@ -138,9 +151,9 @@ impl Record {
         idle_mode: Option<Mode>,
     ) -> Vec<String> {
         let (uuid, idle, target) = (&self.uuid, self.idle(idle_mode), self.target(idle_mode));
-        let because = |wins: &dyn Fn(&State) -> bool| match self
+        let because = |setting: &dyn Setting| match self
             .live_holders()
-            .find(|other| wins(&other.wish(&idle)))
+            .find(|other| setting.is_same(&other.wish(&idle), &target))
         {
             Some(winner) if winner.forced_mode.is_some() => "an operator has set it".to_owned(),
             Some(winner) if !winner.is_same_job(holder) => {
@@ -149,16 +162,11 @@ impl Record {
             _ => "another step of this job uses it, and the most permissive request is in force"
                 .to_owned(),
         };
-        let mut notices = Vec::new();
-        if let Some((wanted, mode)) = wanted.mode.zip(target.mode).filter(|(a, b)| a != b) {
-            let why = because(&|wish| wish.mode == target.mode);
-            notices.push(format!("{uuid} is in {mode} mode, not {wanted}: {why}"));
-        }
-        let watts = wanted.power_watts().zip(target.power_watts());
-        if let Some((wanted, cap)) = watts.filter(|(a, b)| a != b) {
-            let why = because(&|wish| wish.power_milliwatts == target.power_milliwatts);
-            notices.push(format!("{uuid} is capped at {cap} W, not {wanted} W: {why}"));
-        }
-        notices
+        let notice = |setting: &dyn Setting| {
+            let (wanted, has) = setting.show(wanted).zip(setting.show(&target))?;
+            let (state, why) = (setting.describe(&has), because(setting));
+            (wanted != has).then(|| format!("{uuid} is {state}, not {wanted}: {why}"))
+        };
+        setting::ALL.into_iter().filter_map(notice).collect()
     }
 }

@@ -1,79 +1,37 @@
 //! The node's GPUs beside their records: what `status`, `check` and `metrics` show.
 
+mod cards;
 mod row;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+pub use cards::{Cards, Trouble};
 pub use row::{Condition, HolderRow, Row};
 
-use crate::environment::Environment;
-use crate::gpu::{GpuError, GpuUuid, Inventory, Machine};
-use crate::parallel;
-use crate::scheduler::Scheduler;
-use crate::scheduler::slurm::{Slurm, controller};
+use crate::gpu::GpuUuid;
 use crate::site::Site;
-use crate::spool::{Doubt, Holder, SpoolError};
-use crate::worker::Sender;
+use crate::spool::SpoolError;
 
 /// The JSON of `status`. Its fields are a public interface.
 #[derive(Default, Serialize)]
 pub struct Survey {
     pub gpus: Vec<Row>,
     pub warnings: Vec<String>,
-    /// What kept it from showing everything.
+    /// What kept the survey from showing everything.
     pub errors: Vec<String>,
-    /// The driver failed or hung, so the node may well be at fault.
     #[serde(skip)]
-    pub has_bad_driver: bool,
-    /// How many GPUs the kernel has, that NVML does not count.
-    #[serde(skip)]
-    pub uncounted: usize,
-    /// Jobs that hold GPUs though their scheduler says that they are over.
-    #[serde(skip)]
-    pub gone: Vec<Holder>,
-    /// Why prologs cannot work out jobs' GPUs. It is among the warnings too.
-    #[serde(skip)]
-    pub doubt: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Finding {
-    Boot(String),
-    Gone(Vec<Holder>),
-    Uncounted(usize),
-    Doubt(String),
-    Gpu(Row),
-    Error(String),
+    pub cards: Cards,
 }
 
 impl Survey {
-    pub fn take(site: &Site, asks_scheduler: bool) -> Self {
-        let (findings, finished) = site.with_machine(|machine, findings| {
-            if let Err(error) = look(site, asks_scheduler, machine, findings) {
-                findings.send(Finding::Error(error.to_string()));
-            }
-        });
-        let mut survey = Self::default();
-        let mut boot_id = None;
-        for finding in findings {
-            match finding {
-                Finding::Boot(id) => boot_id = Some(id),
-                Finding::Gone(holders) => survey.gone = holders,
-                Finding::Uncounted(count) => survey.uncounted = count,
-                Finding::Doubt(cause) => survey.doubt = Some(cause),
-                Finding::Gpu(row) => survey.gpus.push(row),
-                Finding::Error(error) => survey.errors.push(error),
-            }
-        }
-        survey.gpus.sort_by_key(|row| row.index);
-        survey.errors.extend(finished.err().map(|error| error.to_string()));
-        survey.has_bad_driver = !survey.errors.is_empty();
+    pub fn take(site: &Site) -> Self {
+        let cards = Cards::read(site);
+        let (gpus, boot_id) = (cards.gpus.iter().map(Row::of).collect(), cards.boot_id.clone());
+        let errors = cards.problem.iter().map(ToString::to_string).collect();
+        let mut survey = Self { gpus, warnings: Vec::new(), errors, cards };
         if let Err(error) = survey.add_records(site, boot_id.as_deref()) {
             survey.errors.push(error.to_string());
         }
-        survey.warnings.extend(
-            survey.doubt.iter().map(|cause| format!("jobs' GPUs are left as they are: {cause}")),
-        );
         match site.config.fatal_mistake() {
             Some(mistake) => survey.errors.push(mistake.to_owned()),
             None => survey.warnings.extend(site.config.mistake.iter().map(ToString::to_string)),
@@ -114,40 +72,4 @@ impl Survey {
             );
         &mut self.gpus[place]
     }
-}
-
-fn look(
-    site: &Site,
-    asks_scheduler: bool,
-    machine: &Machine,
-    findings: &Sender<Finding>,
-) -> Result<(), GpuError> {
-    let boot_id = machine.boot_id()?;
-    findings.send(Finding::Boot(boot_id.clone()));
-    if asks_scheduler {
-        let holders = site.spool.live_holders(&boot_id);
-        findings.send(Finding::Gone(controller::gone(holders, &site.config.slurm, site.deadline)));
-    }
-    if machine.is_nvidia()? {
-        findings.send(Finding::Uncounted(if machine.is_confined() {
-            0
-        } else {
-            machine.uncounted()?
-        }));
-        let indexes = Vec::from_iter(0..machine.count()?);
-        parallel::map(&indexes, |index| findings.send(Finding::Gpu(Row::read(machine, *index))));
-    }
-    lasting_doubt(site, machine).into_iter().for_each(|cause| findings.send(Finding::Doubt(cause)));
-    Ok(())
-}
-
-/// The doubt that a hook last had, unless the same question now has an answer.
-fn lasting_doubt(site: &Site, machine: &Machine) -> Option<String> {
-    let Doubt { cause, variables } = site.spool.doubt()?;
-    if variables.is_empty() {
-        return Some(cause);
-    }
-    let environment = Environment::of(variables);
-    let (config, slurm) = (&site.config, Slurm { environment: &environment });
-    slurm.claim(config, machine).err().map(|error| error.to_string())
 }

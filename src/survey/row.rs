@@ -1,13 +1,14 @@
 //! One GPU in a survey. The fields are a public interface.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::gpu::{EccCounter, EccKind, GpuError, GpuUuid, Machine, PciId};
+use crate::gpu::{GpuFacts, GpuUuid, PciId};
 use crate::job::JobId;
 use crate::mode::Mode;
+use crate::setting::State;
 use crate::spool::{Record, SpoolError};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize)]
 pub struct Row {
     pub index: Option<u32>,
     pub minor: Option<u32>,
@@ -30,7 +31,7 @@ pub struct Row {
     pub has_bad_record: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct HolderRow {
     pub scheduler: String,
     pub job: JobId,
@@ -44,7 +45,7 @@ pub struct HolderRow {
     pub has_vanished: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {
     #[default]
@@ -70,43 +71,34 @@ impl Condition {
 }
 
 impl Row {
-    pub(super) fn read(machine: &Machine, index: u32) -> Self {
-        let mut row = Self { index: Some(index), ..Self::default() };
-        if let Err(error) = row.read_gpu(machine, index) {
-            row.fail(error);
+    pub(super) fn of(gpu: &GpuFacts) -> Self {
+        let GpuFacts { index, minor, pci, uuid, name, mode, ecc_uncorrected, .. } = gpu.clone();
+        let state = match gpu.problem {
+            Some(_) => Condition::Error,
+            None if gpu.is_in_mig_mode() => Condition::Mig,
+            None if mode.is_none() => Condition::Unsupported,
+            None => Condition::Idle,
+        };
+        let power_watts = gpu.power_milliwatts.map(|milliwatts| milliwatts / 1000);
+        let problem = gpu.problem.as_ref().map(ToString::to_string);
+        Self {
+            index,
+            minor,
+            pci,
+            uuid,
+            name,
+            state,
+            mode,
+            power_watts,
+            ecc_uncorrected,
+            problem,
+            ..Self::default()
         }
-        row
-    }
-
-    fn read_gpu(&mut self, machine: &Machine, index: u32) -> Result<(), GpuError> {
-        let gpu = machine.at(index)?;
-        (self.uuid, self.minor, self.pci) = (Some(gpu.uuid.clone()), gpu.minor, gpu.pci);
-        self.name = gpu.name();
-        let limit = gpu.read("power limit", |device| device.power_limit());
-        self.power_watts = limit.ok().flatten().map(|milliwatts| milliwatts / 1000);
-        let errors = gpu.read("ECC errors", |device| {
-            device.ecc_errors(EccKind::Uncorrected, EccCounter::Volatile)
-        });
-        self.ecc_uncorrected = errors.ok().flatten();
-        if gpu.is_in_mig_mode()? {
-            self.state = Condition::Mig;
-            return Ok(());
-        }
-        self.mode = gpu.read("mode", |device| device.mode())?;
-        if self.mode.is_none() {
-            self.state = Condition::Unsupported;
-        }
-        Ok(())
-    }
-
-    fn fail(&mut self, problem: impl ToString) {
-        self.state = Condition::Error;
-        self.problem = Some(problem.to_string());
     }
 
     pub(super) fn add_bad_record(&mut self, error: SpoolError) {
         self.has_bad_record = matches!(error, SpoolError::Damaged { .. }) && self.problem.is_none();
-        self.fail(error);
+        (self.state, self.problem) = (Condition::Error, Some(error.to_string()));
     }
 
     pub(super) fn add_record(&mut self, record: Record, idle_mode: Option<Mode>) {
@@ -118,12 +110,13 @@ impl Row {
             };
         }
         let target = record.target(idle_mode);
-        (self.expected_mode, self.expected_power_watts) = (target.mode, target.power_watts());
+        let State { mode, power_milliwatts: _ } = target;
+        (self.expected_mode, self.expected_power_watts) = (mode, target.power_watts());
         (self.baseline_mode, self.pinned_mode) = (record.baseline.mode, record.pinned_mode);
         self.pci = self.pci.or(record.pci);
         self.holders.extend(record.holders.into_iter().map(|holder| HolderRow {
-            mode: holder.wants.mode,
-            power_watts: holder.wants.power_watts(),
+            mode: holder.wants.settings.mode,
+            power_watts: holder.wants.settings.power_watts(),
             mps: holder.wants.mps.is_some(),
             scheduler: holder.scheduler,
             job: holder.job,
@@ -146,11 +139,10 @@ impl Row {
 
     /// Each setting that is not as it should be, as it is and as it should be.
     pub fn drifts(&self) -> Vec<(String, String)> {
-        let modes = self.mode.zip(self.expected_mode).map(|(a, b)| (a.to_string(), b.to_string()));
-        let watts = self
-            .power_watts
-            .zip(self.expected_power_watts)
-            .map(|(a, b)| (format!("{a}W"), format!("{b}W")));
-        modes.into_iter().chain(watts).filter(|(found, expected)| found != expected).collect()
+        let found = State::in_watts(self.mode, self.power_watts).words();
+        let expected = State::in_watts(self.expected_mode, self.expected_power_watts).words();
+        let pairs =
+            found.into_iter().zip(expected).filter_map(|(found, expected)| found.zip(expected));
+        pairs.filter(|(found, expected)| found != expected).collect()
     }
 }

@@ -103,7 +103,7 @@ fn show_choices(patient: &Patient, findings: &Findings) -> usize {
         findings.error(problem, "compare it with nvidia-smi");
     }
     let mut cards: Vec<_> = names.iter().flat_map(|name| patient.cards.named(name)).collect();
-    cards.retain(|card| card.uuid.is_some() && !card.mig);
+    cards.retain(|card| card.uuid.is_some() && !card.is_in_mig_mode());
     cards.sort_by_key(|card| card.index);
     cards.dedup_by_key(|card| card.index);
     cards.iter().for_each(|card| findings.number("any", card));

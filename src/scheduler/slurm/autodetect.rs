@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::gres::{Device, Entry};
-use crate::gpu::Card;
+use crate::gpu::GpuFacts;
 
 /// How slurmd sorts the GPUs it keeps. Ties, and those without a rank, go by device file.
 #[derive(Clone, Copy, PartialEq)]
@@ -72,13 +72,16 @@ pub struct Detected {
 }
 
 /// How many things slurmd could hand out.
-pub fn count_units(cards: &[&Card]) -> usize {
-    cards.iter().map(|card| card.mig_instances.len().max(1)).sum()
+pub fn count_units(cards: &[GpuFacts]) -> usize {
+    cards
+        .iter()
+        .map(|card| card.mig_profiles.as_ref().map_or(1, |profiles| profiles.len().max(1)))
+        .sum()
 }
 
 /// `cards` are in NVML's order. Without entries, all of them count. `None` if an entry finds no
 /// card: the node is then not as slurmd saw it.
-pub fn list(entries: &[Entry], cards: &[&Card], ranking: Ranking) -> Option<Detected> {
+pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<Detected> {
     let mut units = units(cards, ranking);
     units.iter_mut().filter(|unit| unit.is_instance).for_each(|unit| unit.round_memory(entries));
     shorten_kinds(&mut units, entries);
@@ -112,20 +115,20 @@ fn file_order(device: &Device) -> Option<u32> {
     }
 }
 
-fn units(cards: &[&Card], ranking: Ranking) -> Vec<Unit> {
+fn units(cards: &[&GpuFacts], ranking: Ranking) -> Vec<Unit> {
     let mut units = Vec::new();
     for (index, card) in cards.iter().enumerate() {
-        let minor = card.minor;
-        let kind = card.name.to_lowercase().replace(' ', "_");
-        if card.mig_instances.is_empty() || ranking == Ranking::None {
+        let Some(minor) = card.minor else { continue };
+        let profiles = card.mig_profiles.as_deref().unwrap_or_default();
+        let kind = card.name.as_deref().unwrap_or_default().to_lowercase().replace(' ', "_");
+        if profiles.is_empty() || ranking == Ranking::None {
             let rank = (ranking != Ranking::None).then_some(index);
             units.push(Unit { minor, is_instance: false, kind, rank });
             continue;
         }
         // "NVIDIA A100-SXM4-40GB MIG 1g.5gb" is of type nvidia_a100_1g.5gb.
         let model = kind.split('-').next().unwrap_or_default();
-        for (place, name) in card.mig_instances.iter().enumerate() {
-            let profile = name.rsplit(' ').next().unwrap_or_default().to_lowercase();
+        for (place, profile) in profiles.iter().enumerate() {
             let rank = (ranking == Ranking::NvmlWithMigAmong).then_some(place);
             units.push(Unit { minor, is_instance: true, kind: format!("{model}_{profile}"), rank });
         }

@@ -4,7 +4,7 @@ use super::autodetect::{self, Ranking};
 use super::gres::{AutoDetect, Device, Entry, NodeGres};
 use super::layout::{Granted, LayoutError, pick};
 use crate::environment::Environment;
-use crate::gpu::{Card, GpuError, GpuRef, Inventory};
+use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
 use crate::scheduler::numbering::{reachable, within_cgroup};
 
 /// Under WSL this one file stands for every GPU.
@@ -108,7 +108,7 @@ impl Lookup<'_> {
         }
 
         let survey = node.survey()?;
-        let has_denial = survey.iter().any(|card| card.as_ref().is_err_and(GpuError::is_denial));
+        let has_denial = survey.iter().any(GpuFacts::is_denied);
         if node.is_confined() || has_denial {
             return self.inside_cgroup(&survey, has_denial);
         }
@@ -127,7 +127,7 @@ impl Lookup<'_> {
             (Err(lost), None) => return Err(lost.into()),
         };
         let Some(detected) = autodetect::list(entries, &cards, ranking) else {
-            let (found, counted) = (autodetect::count_units(&cards), entries.len());
+            let (found, counted) = (autodetect::count_units(&survey), entries.len());
             return Err(if found < counted {
                 LayoutError::TooFew { found, counted }
             } else {
@@ -145,7 +145,7 @@ impl Lookup<'_> {
 
     fn inside_cgroup(
         &self,
-        survey: &[Result<Card, GpuError>],
+        survey: &[GpuFacts],
         has_denial: bool,
     ) -> Result<Vec<GpuRef>, LayoutError> {
         // A hook hears of only one type of the job's GPUs. But if Slurm manages every card of the
@@ -190,8 +190,8 @@ fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, La
 
 /// A lost GPU has no name or minor number to match, but keeps its index. That is enough if
 /// slurmd's list is simply all of NVML's.
-fn keeps_indexes(survey: &[Result<Card, GpuError>], entries: &[Entry], ranking: Ranking) -> bool {
-    let has_mig = survey.iter().flatten().any(|card| !card.mig_instances.is_empty());
+fn keeps_indexes(survey: &[GpuFacts], entries: &[Entry], ranking: Ranking) -> bool {
+    let has_mig = survey.iter().any(GpuFacts::is_in_mig_mode);
     ranking != Ranking::None && !has_mig && is_whole_list(entries, survey.len())
 }
 

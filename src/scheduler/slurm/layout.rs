@@ -5,12 +5,13 @@
 
 use std::path::Path;
 
+use super::autodetect;
 use super::conf_file::{ConfError, Reader};
 use super::devices::Lookup;
 use super::gres::{self, Declared, Described};
 use crate::config::GpuOrder;
 use crate::environment::Environment;
-use crate::gpu::{Card, GpuError, GpuRef, Inventory};
+use crate::gpu::{GpuError, GpuRef, Inventory};
 use crate::scheduler::numbering::{NumberingError, check_indexes};
 use crate::scheduler::{Claim, Gpus};
 use crate::text;
@@ -232,10 +233,7 @@ fn by_index(
     let names = check_indexes(names, node)?;
     let has_index = names.iter().any(|name| matches!(name, GpuRef::Index(_)));
     if has_index && node.gpu_count()? < expected {
-        let units = |card: &Result<Card, _>| {
-            card.as_ref().map_or(1, |card| card.mig_instances.len().max(1))
-        };
-        let found = node.survey()?.iter().map(units).sum();
+        let found = autodetect::count_units(&node.survey()?);
         if found < expected {
             return Err(LayoutError::TooFew { found, counted: expected });
         }

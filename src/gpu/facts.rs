@@ -1,0 +1,127 @@
+//! The one description of a card, for schedulers' adapters, `status`, `doctor` and `features`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Machine, PciId};
+use crate::mode::Mode;
+
+/// Whatever the card or its driver does not report is `None`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct GpuFacts {
+    pub index: Option<u32>,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    pub uuid: Option<GpuUuid>,
+    /// The name as the driver gives it, so it is not safe to print.
+    pub name: Option<String>,
+    /// For a card in MIG mode, the profiles of its instances, such as `3g.40gb`.
+    pub mig_profiles: Option<Vec<String>>,
+    pub mode: Option<Mode>,
+    pub power_milliwatts: Option<u32>,
+    /// Rounded up, since the driver keeps a little back.
+    pub memory_gib: Option<u64>,
+    pub compute_capability: Option<(u32, u32)>,
+    pub is_persistent: Option<bool>,
+    /// The count since the driver was loaded, or the count was cleared.
+    pub ecc_uncorrected: Option<u64>,
+    /// What kept the card from being read.
+    pub problem: Option<Problem>,
+}
+
+/// An error of the driver, in a form that the worker can send to its parent.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{text}")]
+pub struct Problem {
+    pub text: String,
+    pub remedy: String,
+    /// A device cgroup keeps this process from the card, which says nothing about the card.
+    pub is_denial: bool,
+}
+
+impl GpuFacts {
+    /// Reads only what a scheduler would have seen of the card. Hooks need no more.
+    pub fn identify(machine: &Machine, index: u32) -> Self {
+        Self::read_with(machine, index, |_, _| Ok(()))
+    }
+
+    pub fn read(machine: &Machine, index: u32) -> Self {
+        Self::read_with(machine, index, Self::read_details)
+    }
+
+    fn read_with(
+        machine: &Machine,
+        index: u32,
+        read_more: fn(&mut Self, &Gpu) -> Result<(), GpuError>,
+    ) -> Self {
+        let mut facts = Self { index: Some(index), ..Self::default() };
+        let read = machine.at(index).and_then(|gpu| {
+            facts.read_identity(&gpu)?;
+            read_more(&mut facts, &gpu)
+        });
+        Self { problem: read.err().map(Problem::from), ..facts }
+    }
+
+    fn read_identity(&mut self, gpu: &Gpu) -> Result<(), GpuError> {
+        (self.uuid, self.minor, self.pci) = (Some(gpu.uuid.clone()), gpu.minor, gpu.pci);
+        self.name = gpu.read("name", |device| device.name())?;
+        if gpu.is_in_mig_mode()? {
+            // An instance's name ends in its profile.
+            let profile =
+                |name: &String| name.rsplit(' ').next().unwrap_or_default().to_lowercase();
+            let instances = gpu.read("MIG instances", |device| device.mig_instances())?;
+            self.mig_profiles = Some(instances.iter().flatten().map(profile).collect());
+        }
+        Ok(())
+    }
+
+    fn read_details(&mut self, gpu: &Gpu) -> Result<(), GpuError> {
+        self.power_milliwatts = gpu.read_if_possible(|device| device.power_limit());
+        let memory = gpu.read_if_possible(|device| device.memory_bytes());
+        self.memory_gib = memory.map(|bytes| bytes.div_ceil(1 << 30));
+        self.compute_capability = gpu.read_if_possible(|device| device.compute_capability());
+        self.is_persistent = gpu.read_if_possible(|device| device.is_persistent());
+        self.ecc_uncorrected = gpu.read_if_possible(|device| {
+            device.ecc_errors(EccKind::Uncorrected, EccCounter::Volatile)
+        });
+        if !self.is_in_mig_mode() {
+            self.mode = gpu.read("mode", |device| device.mode())?;
+        }
+        Ok(())
+    }
+
+    pub fn is_in_mig_mode(&self) -> bool {
+        self.mig_profiles.is_some()
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.problem.as_ref().is_some_and(|problem| problem.is_denial)
+    }
+
+    pub fn has_name(&self, name: &GpuRef) -> bool {
+        match name {
+            GpuRef::All => true,
+            GpuRef::Index(index) => self.index == Some(*index),
+            GpuRef::Minor(minor) => self.minor == Some(*minor),
+            GpuRef::Pci(pci) => self.pci == Some(*pci),
+            GpuRef::Uuid(start) => self.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(start)),
+            GpuRef::MigInstance(_) => false,
+        }
+    }
+}
+
+impl From<GpuError> for Problem {
+    fn from(error: GpuError) -> Self {
+        let remedy = match error.cause() {
+            Some(DriverError::NoLibrary(_)) => {
+                "install the driver's libnvidia-ml.so.1 and run ldconfig, or set nvml_library"
+            }
+            Some(DriverError::UntrustedLibrary(_)) => "let only root change it and its folders",
+            Some(DriverError::NotLoaded) => "modprobe nvidia; dmesg says why if that fails",
+            Some(DriverError::VersionMismatch) => "reboot, to finish the driver's upgrade",
+            Some(DriverError::NoPermission) => "run this as root, outside any job",
+            Some(DriverError::Lost) => "drain the node, then reset the GPU or reboot",
+            _ => "see what nvidia-smi and dmesg say",
+        };
+        Self { text: error.to_string(), remedy: remedy.to_owned(), is_denial: error.is_denial() }
+    }
+}
