@@ -12,7 +12,7 @@ mutant() {
     sound=$(cat "$file")
     [[ $sound == *"$3"* ]] || { echo "$2 no longer has: $3" >&2 && exit 1; }
     echo "${sound/"$3"/"$4"}" >"$file"
-    cargo test --locked --manifest-path "$copy/Cargo.toml" --lib node::model >"$log" 2>&1 || true
+    cargo test --locked --manifest-path "$copy/Cargo.toml" --lib testing::model >"$log" 2>&1 || true
     echo "$sound" >"$file"
     grep -q 'To repeat it' "$log" || { tail -20 "$log" && echo "NOT CAUGHT: $1" && exit 1; } >&2
     echo "caught at $(grep -o 'MODEL_SEED=[0-9]*' "$log"): $1"
@@ -23,22 +23,22 @@ mkdir -p "$copy"
 cp -r Cargo.toml Cargo.lock benches docs examples hooks packaging src tests "$copy"
 
 mutant "a newcomer takes what it finds for the baseline" src/node/transaction.rs \
-    'baseline.clone().or(&part.before)' 'part.before.clone().or(baseline)'
+    'baseline.clone().or(&part.before.settings)' 'part.before.settings.clone().or(baseline)'
 mutant "GPUs change before their records are written" src/node/hold.rs \
     'self.write_ahead(&mut parts, &hold)?;' ''
 mutant "a late epilog releases whoever holds the GPU" src/node/release.rs \
     'job.scheduler == scheduler && job.id == *id' 'job.scheduler == scheduler'
 mutant "a record is dropped though its restore failed" src/node/release.rs \
     'if is_restored {' 'if true {'
-mutant "a record outlives a reboot" src/spool/record.rs \
+mutant "a record outlives a reboot" src/node/spool/record.rs \
     'self.boot_id != boot_id' 'boot_id.is_empty()'
 mutant "a job lowers the cap of one that shares its GPU" src/setting/state.rs \
     'power_milliwatts.max(' 'power_milliwatts.min('
-mutant "a pin takes effect under a job" src/spool/record.rs \
-    'holder.wants.mode.or(idle.mode)' 'holder.wants.mode'
-mutant "a late prolog takes the GPU from a newer job" src/spool/record.rs \
+mutant "a pin takes effect under a job" src/node/spool/record.rs \
+    'holder.wants.settings.mode.or(idle.mode)' 'holder.wants.settings.mode'
+mutant "a late prolog takes the GPU from a newer job" src/node/spool/record.rs \
     'newcomer.displaces(holder) && newcomer.run.started_before(&holder.run)' 'false'
 mutant "the epilog of an earlier run releases a later run" src/node/release.rs \
     'job.run.is_before(&holder.run) &&' 'false &&'
-mutant "doubt fails the hook" src/commands/doubt.rs \
+mutant "doubt fails the hook" src/commands/hook/doubt.rs \
     'Event::Doubt(cause.to_owned())' 'Event::fault(cause)'

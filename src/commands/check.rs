@@ -1,12 +1,11 @@
 //! `gpumode check`
 
-use crate::cli::SiteArgs;
+use super::{ended_holders, open_site};
 use crate::gpu::GpuUuid;
-use crate::scheduler::slurm::controller;
-use crate::site::Site;
-use crate::spool::Holder;
-use crate::survey::{Condition, Row, Survey};
-use crate::{output, text};
+use crate::node::site::{Site, SiteArgs};
+use crate::node::spool::Holder;
+use crate::node::survey::{Condition, Row, Survey};
+use crate::os::{output, text};
 
 pub const UNKNOWN: u8 = 3;
 const LONGEST_LINE: usize = 2000;
@@ -48,7 +47,7 @@ impl Problem {
 }
 
 pub fn run(args: &Args, site: &SiteArgs) -> u8 {
-    let site = match Site::open(site) {
+    let site = match open_site(site) {
         Ok(site) => site,
         Err(error) => return conclude(Level::Unknown, &error.to_string()),
     };
@@ -93,10 +92,10 @@ fn conclude(level: Level, text: &str) -> u8 {
 }
 
 fn look(site: &Site, expected: usize) -> (Survey, Vec<Problem>) {
-    let (gone, _) = site.with_machine(|machine, gone| {
-        let boot_id = machine.boot_id().unwrap_or_default();
+    let (gone, _) = site.with_inventory(|inventory, gone| {
+        let boot_id = inventory.boot_id().unwrap_or_default();
         let holders =
-            controller::gone(site.spool.live_holders(&boot_id), &site.config.slurm, site.deadline);
+            ended_holders(site.spool.live_holders(&boot_id).collect(), &site.config, site.deadline);
         holders.into_iter().for_each(|holder| gone.send(holder));
     });
     let (survey, _) = super::survey(site);

@@ -1,14 +1,12 @@
 //! The command line.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands;
-use crate::job::JobId;
-use crate::scheduler::Kind;
+use crate::node::site::SiteArgs;
+use crate::scheduler::HookArgs;
 
 /// Gives each batch job its NVIDIA GPUs as it asked for them, and puts them back.
 ///
@@ -29,33 +27,56 @@ pub struct Cli {
     pub command: Option<Command>,
 }
 
+/// The commands by their readers, for `--help`.
+const GROUPS: [(&str, &[&str]); 4] = [
+    ("For users", &["status", "validate", "job-env"]),
+    ("For operators", &["check", "history", "metrics", "recover", "set"]),
+    ("For setting up", &["setup", "doctor", "features"]),
+    (
+        "Called by a scheduler",
+        &[
+            "prolog",
+            "epilog",
+            "task-prolog",
+            "step",
+            "sweep",
+            "jsv",
+            "submit-filter",
+            "load-sensor",
+        ],
+    ),
+];
+
 impl Cli {
-    /// Slurm's own command lines, which run twice for every job. Starting the parser would be a
-    /// good part of what a job without GPUs costs.
-    pub fn without_command() -> Option<Self> {
-        let config = match &Vec::from_iter(std::env::args_os().skip(1))[..] {
-            [] => None,
-            [option, path] if option == "--config" && Path::new(path).is_absolute() => {
-                Some(path.into())
-            }
-            _ => return None,
-        };
-        Some(Self { site: SiteArgs { config, simulate: None, verbose: false }, command: None })
+    pub fn read() -> Result<Self, clap::Error> {
+        // Slurm's own command lines run twice for every job. Starting clap would be a good part of
+        // what a job without GPUs costs.
+        let mut words = pico_args::Arguments::from_env();
+        if let Ok(config) = words.opt_value_from_str::<_, PathBuf>("--config")
+            && config.as_deref().is_none_or(Path::is_absolute)
+            && words.finish().is_empty()
+        {
+            return Ok(Self { site: SiteArgs { config, ..SiteArgs::default() }, command: None });
+        }
+        Self::from_arg_matches(&definition().try_get_matches()?)
     }
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Options of every command")]
-pub struct SiteArgs {
-    /// Read this configuration instead of /etc/gpumode/config.toml
-    #[arg(long, global = true, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// Work on a simulated node, with its spool and log, in this folder
-    #[arg(long, global = true, value_name = "DIR")]
-    pub simulate: Option<PathBuf>,
-    /// Explain each step on standard error
-    #[arg(long, global = true)]
-    pub verbose: bool,
+/// The command line, with the commands grouped in its help. clap itself has only one list of them.
+pub fn definition() -> clap::Command {
+    let command = Cli::command();
+    let mut lists = String::new();
+    for (readers, names) in GROUPS {
+        let heading = command.get_styles().get_header();
+        lists += &format!("{heading}{readers}:{heading:#}\n");
+        for each in names.iter().filter_map(|name| command.find_subcommand(name)) {
+            lists += &format!("  {:15}{}\n", each.get_name(), each.get_about().unwrap_or_default());
+        }
+        lists.push('\n');
+    }
+    command.help_template(format!(
+        "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{lists}Options:\n{{options}}{{after-help}}"
+    ))
 }
 
 // Deferred, so that a job without GPUs does not pay for describing every command.
@@ -100,13 +121,13 @@ Examples:
   gpumode recover
   gpumode recover --job 42
   gpumode recover --all --dry-run")]
-    Recover(RecoverArgs),
+    Recover(commands::recover::Args),
 
     /// Restore the GPUs of a scheduler's jobs that are no longer running
     #[command(after_help = "\
 Example:
   gpumode sweep --scheduler pbs -- 17.head 18[2].head")]
-    Sweep(SweepArgs),
+    Sweep(commands::sweep::Args),
 
     /// Pin the mode that GPUs have when idle, until --clear or a reboot
     Set(commands::set::Args),
@@ -146,74 +167,4 @@ Example:
 
     /// Print how to wire gpumode into a scheduler, and write the hook files for it
     Setup(commands::setup::Args),
-}
-
-#[derive(Args, Default)]
-pub struct HookArgs {
-    /// Who is calling [default: as the environment shows, else manual]
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    pub scheduler: Option<Kind>,
-    /// Print the job's GPUs and what would change, and change nothing
-    #[arg(long)]
-    pub dry_run: bool,
-
-    /// The job's id
-    #[arg(long, value_name = "ID", help_heading = MANUAL)]
-    pub job: Option<String>,
-    /// The job's owner
-    #[arg(long, value_name = "NAME", help_heading = MANUAL, value_parser = any_bytes())]
-    pub user: Option<String>,
-    /// The job's queue or partition, for the policy
-    #[arg(long, value_name = "NAME", help_heading = MANUAL, visible_alias = "partition")]
-    pub queue: Option<String>,
-    /// The job's GPUs: NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
-    #[arg(long, value_name = "LIST", help_heading = MANUAL)]
-    pub gpus: Option<String>,
-    /// What the user asked for, such as gpu_mode=exclusive
-    #[arg(long, value_name = "TEXT", help_heading = MANUAL, value_parser = any_bytes(), allow_hyphen_values = true)]
-    pub request: Option<String>,
-    /// Read where the job's chunks are, as JSON, from standard input
-    #[arg(long, help_heading = PBS)]
-    pub placement: bool,
-    /// Only accept or refuse the request, before the job has GPUs
-    #[arg(long, help_heading = PBS)]
-    pub judge_only: bool,
-
-    /// The scheduler's own arguments
-    #[arg(last = true, value_parser = any_bytes())]
-    pub arguments: Vec<String>,
-}
-
-const MANUAL: &str = "Describing the job";
-const PBS: &str = "For the PBS hook";
-
-/// Nothing that a user types may turn into a usage error, which is a node's fault.
-pub fn any_bytes() -> impl TypedValueParser<Value = String> {
-    OsStringValueParser::new().map(|text: OsString| text.to_string_lossy().into_owned())
-}
-
-#[derive(Args)]
-pub struct SweepArgs {
-    /// Whose jobs to sweep
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    pub scheduler: Kind,
-    /// Spare jobs younger than this, which the list may have missed
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
-    pub grace: u32,
-    /// The ids of the jobs that are running on this node
-    #[arg(value_name = "ID")]
-    pub running: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct RecoverArgs {
-    /// Treat this job as over, as if its epilog had run
-    #[arg(long, value_name = "ID", conflicts_with = "all")]
-    pub job: Option<JobId>,
-    /// Treat every job as over, running or not
-    #[arg(long)]
-    pub all: bool,
-    /// Print what would change, and change nothing
-    #[arg(long)]
-    pub dry_run: bool,
 }

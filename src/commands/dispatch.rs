@@ -1,18 +1,18 @@
 //! Works out which command is meant, and prepares the process for it.
 
-use std::ffi::OsString;
-
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::CommandFactory;
 use log::LevelFilter;
 use nix::sys::stat::{Mode, umask};
 
-use crate::cli::{Cli, Command, HookArgs, SiteArgs};
-use crate::commands::{self, USAGE, hook, on_site, recover, status, sweep, task_prolog};
-use crate::environment::Environment;
-use crate::scheduler::slurm::Context;
-use crate::scheduler::{Kind, Stage};
-
-use crate::{limits, output, sys, worker};
+use super::cli::{self, Cli, Command};
+use super::{USAGE, hook, on_site, recover, status, sweep, task_prolog};
+use crate::node::site::SiteArgs;
+use crate::os::environment::Environment;
+use crate::os::{limits, output, sys, worker};
+use crate::scheduler::examine::hook::Call;
+use crate::scheduler::slurm::ScriptContext;
+use crate::scheduler::{HookArgs, Stage};
+use crate::{commands, scheduler};
 
 pub fn run() -> u8 {
     limits::lift();
@@ -26,21 +26,21 @@ pub fn run() -> u8 {
         return status;
     }
     let environment = Environment::capture();
-    let cli = match Cli::without_command().map_or_else(Cli::try_parse, Ok) {
+    let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { usage_status(&error, &environment) } else { 0 };
         }
     };
-    let command = match (cli.command, Context::of(&environment)) {
+    let command = match (cli.command, ScriptContext::of(&environment)) {
         (Some(command), _) => command,
-        (None, Some(Context::Node(Stage::Prolog))) => Command::Prolog(HookArgs::default()),
-        (None, Some(Context::Node(Stage::Epilog))) => Command::Epilog(HookArgs::default()),
-        (None, Some(Context::TaskProlog)) => Command::TaskProlog,
-        (None, Some(Context::Other)) => return 0,
+        (None, Some(ScriptContext::Node(Stage::Prolog))) => Command::Prolog(HookArgs::default()),
+        (None, Some(ScriptContext::Node(Stage::Epilog))) => Command::Epilog(HookArgs::default()),
+        (None, Some(ScriptContext::TaskProlog)) => Command::TaskProlog,
+        (None, Some(ScriptContext::Other)) => return 0,
         (None, None) => {
-            let _ = Cli::command().write_help(&mut std::io::stderr());
+            let _ = cli::definition().write_help(&mut std::io::stderr());
             return USAGE;
         }
     };
@@ -69,9 +69,9 @@ pub fn run() -> u8 {
             on_site(&cli.site, |site| commands::features::run(&args, &cli.site, site))
         }
         Command::LoadSensor(args) => commands::load_sensor::run(&args, &cli.site),
-        Command::Doctor(args) => {
-            on_site(&cli.site, |site| commands::doctor::run(&args, &cli.site, site))
-        }
+        Command::Doctor(args) => on_site(&cli.site, |site| {
+            commands::doctor::run(&args, cli.site.simulate.is_some(), &command_names(), site)
+        }),
         Command::Setup(args) => commands::setup::run(&args, &cli.site),
     }
 }
@@ -89,28 +89,19 @@ fn start_logging(verbose: bool, filters: Option<String>) {
 
 /// A hook's exit status is a message to its scheduler, even when its command line is wrong.
 fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
-    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let words: Vec<&str> =
-        words.iter().filter_map(|word| word.to_str()).take_while(|word| *word != "--").collect();
-    let command = words.iter().copied().find(|word| Command::has_subcommand(word));
-    let stage = match (command, Context::of(environment)) {
+    let words = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
+    let call = Call::read(&words, &command_names());
+    let stage = match (call.command.as_deref(), ScriptContext::of(environment)) {
         (Some("prolog"), _) => Stage::Prolog,
         (Some("epilog"), _) => Stage::Epilog,
-        (None, Some(Context::Node(stage))) => stage,
-        (Some("task-prolog"), _) | (None, Some(Context::TaskProlog)) => return 0,
+        (None, Some(ScriptContext::Node(stage))) => stage,
+        (Some("task-prolog"), _) | (None, Some(ScriptContext::TaskProlog)) => return 0,
         (Some("check"), _) => return commands::check::UNKNOWN,
         _ => return USAGE,
     };
-    let value = |option: &str| {
-        let place = words.iter().position(|word| word.split('=').next() == Some(option))?;
-        words[place].split_once('=').map(|(_, value)| value).or(words.get(place + 1).copied())
-    };
-    let scheduler = value("--scheduler").and_then(|name| Kind::from_str(name, true).ok());
-    let site = SiteArgs {
-        config: value("--config").map(Into::into),
-        simulate: value("--simulate").map(Into::into),
-        verbose: false,
-    };
+    let scheduler = call.scheduler.as_deref().and_then(scheduler::named);
+    let (config, simulate) = (call.config.map(Into::into), call.simulate.map(Into::into));
+    let site = SiteArgs { config, simulate, verbose: false };
     let cause = format!("bad command line: {}", error.kind());
     hook::run(
         stage,
@@ -119,4 +110,8 @@ fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
         environment,
         Some(cause),
     )
+}
+
+fn command_names() -> Vec<String> {
+    Cli::command().get_subcommands().map(|command| command.get_name().to_owned()).collect()
 }

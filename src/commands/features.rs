@@ -6,15 +6,17 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::FAILURE;
-use crate::cli::SiteArgs;
-use crate::environment::Environment;
-use crate::facts::scontrol::Scontrol;
-use crate::facts::{GpuFacts, NodeName, conf_lines, features};
-use crate::output;
-use crate::site::Site;
-use crate::survey::{Cards, Trouble};
-use crate::syslog::Severity;
-use crate::worker::Deadline;
+use crate::gpu::GpuFacts;
+use crate::node::site::{Site, SiteArgs};
+use crate::node::survey::{Cards, Trouble};
+use crate::os::environment::Environment;
+use crate::os::host::NodeName;
+use crate::os::output;
+use crate::os::syslog::Severity;
+use crate::os::worker::Deadline;
+use crate::scheduler::slurm::features::scontrol::Scontrol;
+use crate::scheduler::slurm::features::settings::Features;
+use crate::scheduler::slurm::features::{conf_lines, list};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -59,7 +61,9 @@ pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
     let done = match site.config_error.take() {
         Some(error) => Err(error.into()),
         None if !args.apply => print(args, site),
-        None if site_args.simulate.is_some() && site.config.features.scontrol.is_none() => {
+        None if site_args.simulate.is_some()
+            && site.config.table::<Features>().scontrol.is_none() =>
+        {
             Err(Simulated.into())
         }
         None => apply(args, site),
@@ -83,9 +87,11 @@ fn print(args: &Args, site: &Site) -> Result<(), Box<dyn Error>> {
     } else if args.gres_conf {
         conf_lines::gres_conf(&node_name(args)?, gpus)?.into_iter().for_each(output::print);
     } else if args.weight {
-        output::print(config.features.weight_mask.clone().unwrap_or_default().weigh(gpus));
+        output::print(
+            config.table::<Features>().weight_mask.clone().unwrap_or_default().weigh(gpus),
+        );
     } else if !gpus.is_empty() {
-        output::print(features::of(gpus, config).join(","));
+        output::print(list::of(gpus, config).join(","));
     }
     Ok(())
 }
@@ -114,7 +120,7 @@ fn tell_slurm(
     dry_run: bool,
 ) -> Result<(), Box<dyn Error>> {
     let scontrol = Scontrol::new(node, &site.config, Environment::capture().path("SLURM_CONF"));
-    let (steps, finished) = site.with_machine(|_, steps| {
+    let (steps, finished) = site.with_inventory(|_, steps| {
         let changed = scontrol.plan(gpus).and_then(|changes| {
             if !dry_run && !changes.is_empty() {
                 scontrol.update(&changes, gpus)?;

@@ -7,10 +7,10 @@ use anstyle::Style;
 
 use super::FAILURE;
 use crate::gpu::{GpuList, GpuRef, GpuUuid};
-use crate::history::{self, Entry, Filter, Skipped, Time, Totals};
-use crate::output::{self, Table, or_dash};
-use crate::site::Site;
-use crate::text;
+use crate::node::history::{self, Entry, Filter, Skipped, Time, Totals};
+use crate::node::site::Site;
+use crate::os::output::{self, Table, or_dash};
+use crate::os::text;
 
 const HEADINGS: [&str; 9] =
     ["TIME", "ACTION", "JOB", "USER", "GPU", "BEFORE", "AFTER", "OUTCOME", "NOTES"];
@@ -84,13 +84,17 @@ fn without_indexes(names: &[GpuRef], site: &Site) -> Result<Vec<GpuRef>, String>
     let (indexes, mut names): (Vec<_>, Vec<_>) =
         names.iter().cloned().partition(|name| matches!(name, GpuRef::Index(_)));
     if !indexes.is_empty() {
-        let (found, finished) = site.with_machine::<Result<GpuUuid, String>>(|machine, found| {
-            for index in &indexes {
-                found.send(
-                    machine.find(index).map(|gpu| gpu.uuid).map_err(|error| error.to_string()),
-                );
-            }
-        });
+        let (found, finished) =
+            site.with_inventory::<Result<GpuUuid, String>>(|inventory, found| {
+                for index in &indexes {
+                    found.send(
+                        inventory
+                            .find(index)
+                            .map(|gpu| gpu.uuid)
+                            .map_err(|error| error.to_string()),
+                    );
+                }
+            });
         finished.map_err(|error| error.to_string())?;
         for uuid in found {
             names

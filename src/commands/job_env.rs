@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::FAILURE;
-use crate::environment::Environment;
+use crate::gpu;
 use crate::job::JobId;
-use crate::mps::{self, PIPE_VARIABLE};
-use crate::site::Site;
-use crate::spool::{Holder, Record};
-use crate::{gpu, output, text};
+use crate::node::mps::{self, PIPE_VARIABLE};
+use crate::node::site::Site;
+use crate::node::spool::{Holder, Record};
+use crate::os::environment::Environment;
+use crate::os::{output, text};
 
 pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -38,7 +39,7 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
         output::print(format!("unset {PIPE_VARIABLE}"));
     }
     for (name, value) in variables {
-        output::print(format!("export {name}='{}'", value.replace('\'', r"'\''")));
+        output::print(format!("export {name}={}", shlex::try_quote(&value).unwrap_or_default()));
     }
     0
 }

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use nix::unistd::alarm;
 
-use super::FAILURE;
-use crate::cli::SiteArgs;
-use crate::site::Site;
-use crate::submit::jsv::{self, Cell, Conversation, Input, Step};
-use crate::{output, sys};
+use super::{FAILURE, open_site};
+use crate::node::site::SiteArgs;
+use crate::os::{output, sys};
+use crate::scheduler::gridengine::jsv::{self, Cell, Conversation, Input, Step};
 
 /// For the answer to be read. A qmaster that is still sending the job would wait for ever.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -38,7 +37,7 @@ fn serve(site: &SiteArgs) -> io::Result<()> {
     let mut input = Input::open()?;
     let (mut conversation, mut cell) = (Conversation::default(), Cell::default());
     if input.is_qmasters {
-        cell.prepare(&Site::open(site).map_err(io::Error::other)?.config.gridengine);
+        cell.prepare(open_site(site).map_err(io::Error::other)?.config.table());
     }
     while let Some(line) = input.line()? {
         let answer = match conversation.hear(&line) {
@@ -49,7 +48,7 @@ fn serve(site: &SiteArgs) -> io::Result<()> {
             Step::Verify(job) if input.has_ended_early(&job) => jsv::imitation(),
             // Opened for each job, so that a new configuration needs no restart of the qmaster.
             Step::Verify(job) => {
-                jsv::verify(&job, &Site::open(site).map_err(io::Error::other)?, &mut cell)
+                jsv::verify(&job, &open_site(site).map_err(io::Error::other)?.config, &mut cell)
             }
         };
         sys::exit_after(PATIENCE, FAILURE);

@@ -5,13 +5,13 @@ use std::io::{self, BufRead, Read};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
-use super::FAILURE;
-use crate::cli::SiteArgs;
-use crate::facts::{NodeName, load_values};
-use crate::output;
-use crate::site::Site;
-use crate::survey::{Cards, Trouble};
-use crate::syslog::Severity;
+use super::{FAILURE, open_site};
+use crate::node::site::{Site, SiteArgs};
+use crate::node::survey::{Cards, Trouble};
+use crate::os::host::NodeName;
+use crate::os::output;
+use crate::os::syslog::Severity;
+use crate::scheduler::gridengine::load_values;
 
 const LONGEST_REQUEST: u64 = 4096;
 
@@ -41,7 +41,7 @@ fn serve(args: &Args, site_args: &SiteArgs) -> Result<(), Box<dyn Error>> {
     let (mut cards, mut was_healthy) = (Cards::default(), true);
     while await_request()? {
         // The sensor lives as long as the daemon, so each report reads the configuration anew.
-        let site = Site::open(site_args)?;
+        let site = open_site(site_args)?;
         let mistake = site.config.fatal_mistake().map(|mistake| Trouble::Fault(mistake.to_owned()));
         if mistake.is_some() {
             cards = Cards::default();

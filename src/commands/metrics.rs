@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use crate::mode::Mode;
-use crate::output;
-use crate::site::Site;
-use crate::spool::Tally;
-use crate::survey::{Condition, Row};
+use crate::gpu::Mode;
+use crate::node::site::Site;
+use crate::node::spool::Tally;
+use crate::node::survey::{Condition, Row};
+use crate::os::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

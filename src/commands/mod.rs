@@ -1,48 +1,64 @@
 //! One file for each command. Each returns the process's exit status.
 
-pub mod check;
-pub mod doctor;
-mod doubt;
-pub mod epilog;
-pub mod features;
-pub mod history;
+mod check;
+pub mod cli;
+pub mod dispatch;
+mod doctor;
+mod features;
+mod history;
 pub mod hook;
-pub mod job_env;
-pub mod jsv;
-pub mod load_sensor;
-pub mod metrics;
-mod neighbours;
-mod note;
-mod other_types;
-pub mod prolog;
-pub mod qgpu;
-pub mod recover;
-pub mod set;
-pub mod setup;
-pub mod status;
-pub mod step;
-pub mod submit_filter;
-pub mod sweep;
-pub mod task_prolog;
-pub mod validate;
+mod job_env;
+mod jsv;
+mod load_sensor;
+mod metrics;
+mod qgpu;
+mod recover;
+mod set;
+mod setup;
+mod status;
+mod step;
+mod submit_filter;
+mod sweep;
+mod task_prolog;
+mod validate;
 
 use anstyle::Style;
 
-use crate::audit;
-use crate::cli::SiteArgs;
-use crate::history::Run;
-use crate::node::{Leavers, Node, NodeError};
-use crate::output::{self, Table, device_file, or_dash};
-use crate::report::{Outcome, Report};
-use crate::site::Site;
-use crate::survey::Survey;
+use crate::config::Config;
+use crate::gpu::SimulatorError;
+use crate::job::Outcome;
+use crate::node::history::Run;
+use crate::node::report::Report;
+use crate::node::site::{Site, SiteArgs};
+use crate::node::spool::Holder;
+use crate::node::survey::Survey;
+use crate::node::{EndedJobs, Node, NodeError, audit};
+use crate::os::output::{self, Table, device_file, or_dash};
+use crate::os::worker::Deadline;
+use crate::scheduler;
+use crate::scheduler::Scheduler;
 
 pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
 
+fn open_site(args: &SiteArgs) -> Result<Site, SimulatorError> {
+    Site::open(args, &scheduler::table_parsers())
+}
+
+/// Those of `holders` whose jobs their schedulers report as no longer on this node.
+fn ended_holders(holders: Vec<Holder>, config: &Config, deadline: Deadline) -> Vec<Holder> {
+    let of_scheduler = |scheduler: &Scheduler| {
+        let own: Vec<Holder> =
+            holders.iter().filter(|holder| holder.scheduler == scheduler.name).cloned().collect();
+        let ended = (scheduler.ended_jobs)(Holder::jobs_of(&own), config, deadline);
+        own.into_iter().filter(move |holder| holder.is_among(&ended))
+    };
+    scheduler::ALL.into_iter().flat_map(of_scheduler).collect()
+}
+
 /// Runs `command` on the site, or says why there is none.
 pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
-    match Site::open(site) {
+    match open_site(site) {
         Ok(mut site) => command(&mut site),
         Err(error) => {
             output::complain(error);
@@ -54,7 +70,7 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
 /// The survey, with a warning if prologs are in doubt, and whether they are.
 fn survey(site: &Site) -> (Survey, bool) {
     let mut survey = Survey::take(site);
-    let doubt = survey.cards.problem.is_none().then(|| doubt::lasting(site)).flatten();
+    let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(site)).flatten();
     survey
         .warnings
         .extend(doubt.iter().map(|cause| format!("jobs' GPUs are left as they are: {cause}")));
@@ -62,10 +78,10 @@ fn survey(site: &Site) -> (Survey, bool) {
 }
 
 /// Takes jobs off their GPUs, and drops what was still to be told to them.
-fn release(site: &Site, node: &Node, leavers: &Leavers) -> Result<(), NodeError> {
-    node.release(leavers)?;
+fn release(site: &Site, node: &Node, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
+    node.release(ended_jobs)?;
     for note in site.spool.notes().iter().filter(|_| !node.dry_run) {
-        if leavers.include(&note.scheduler, &note.job) {
+        if ended_jobs.include(&note.scheduler, &note.job) {
             site.spool.remove_note(&note.scheduler, &note.job)?;
         }
     }

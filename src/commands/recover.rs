@@ -2,16 +2,27 @@
 
 use std::path::PathBuf;
 
-use super::{announce, exit_status, print_changes, release};
-use crate::cli::RecoverArgs;
-use crate::history::Run;
-use crate::node::{Leavers, Node, NodeError};
-use crate::report::Event;
-use crate::scheduler::slurm::controller;
-use crate::site::Site;
-use crate::{audit, mps};
+use super::{announce, ended_holders, exit_status, print_changes, release};
+use crate::job::JobId;
+use crate::node::history::Run;
+use crate::node::report::Event;
+use crate::node::site::Site;
+use crate::node::{EndedJobs, Node, NodeError, audit, mps};
 
-pub fn run(args: &RecoverArgs, site: &Site) -> u8 {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Treat this job as over, as if its epilog had run
+    #[arg(long, value_name = "ID", conflicts_with = "all")]
+    pub job: Option<JobId>,
+    /// Treat every job as over, running or not
+    #[arg(long)]
+    pub all: bool,
+    /// Print what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+pub fn run(args: &Args, site: &Site) -> u8 {
     let mut report = site.with_node(args.dry_run, |node| Ok(recover(args, site, node)?));
     match site.config.fatal_mistake() {
         Some(mistake) => report.fail(mistake),
@@ -30,17 +41,17 @@ pub fn run(args: &RecoverArgs, site: &Site) -> u8 {
     exit_status(&report)
 }
 
-fn recover(args: &RecoverArgs, site: &Site, node: &Node) -> Result<(), NodeError> {
+fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), NodeError> {
     if let Some(id) = &args.job {
-        return release(site, node, &Leavers::WithId(id));
+        return release(site, node, &EndedJobs::WithId(id));
     }
     if args.all {
-        release(site, node, &Leavers::All)?;
+        release(site, node, &EndedJobs::All)?;
     } else {
-        let boot_id = node.machine.boot_id()?;
+        let boot_id = node.inventory.boot_id()?;
         let holders = site.spool.live_holders(&boot_id);
-        let gone = controller::gone(holders, &site.config.slurm, node.deadline);
-        release(site, node, &Leavers::Stale(&gone))?;
+        let gone = ended_holders(holders.collect(), &site.config, node.deadline);
+        release(site, node, &EndedJobs::Stale(&gone))?;
     }
     node.settle_idle_gpus()?;
     if !node.dry_run {

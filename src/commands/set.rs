@@ -3,15 +3,14 @@
 use std::str::FromStr;
 
 use super::{USAGE, exit_status, print_changes};
-use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef};
-use crate::history::Run;
-use crate::mode::Mode;
-use crate::node::{Node, NodeError};
-use crate::report::{Change, Event, Report};
+use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef, Mode};
+use crate::node::history::Run;
+use crate::node::report::{Change, Event, Report};
+use crate::node::site::Site;
+use crate::node::spool::{GpuState, Record};
+use crate::node::{Node, NodeError, audit};
+use crate::os::output;
 use crate::setting::SettingError;
-use crate::site::Site;
-use crate::spool::{GpuState, Record};
-use crate::{audit, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -73,8 +72,8 @@ pub fn pin(site: &Site, gpus: &[GpuRef], mode: Option<Mode>, now: bool) -> Repor
 /// It logs, and prints nothing.
 pub fn clear_ecc(site: &Site, gpus: &[GpuRef], counter: EccCounter) -> Report {
     let report = change(site, gpus, false, |node| {
-        let names = node.machine.expand(gpus)?;
-        names.iter().try_for_each(|name| clear_counts(node, node.machine.find(name)?, counter))
+        let names = node.inventory.expand(gpus)?;
+        names.iter().try_for_each(|name| clear_counts(node, node.inventory.find(name)?, counter))
     });
     let which =
         if counter == EccCounter::Volatile { "counts=volatile" } else { "counts=aggregate" };

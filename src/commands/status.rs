@@ -3,11 +3,11 @@
 use anstyle::{AnsiColor, Style};
 
 use super::FAILURE;
-use crate::output::{self, Table, device_file, or_dash};
+use crate::node::site::Site;
+use crate::node::survey::{Condition, HolderRow, Row, Survey};
+use crate::os::output::{self, Table, device_file, or_dash};
+use crate::os::text;
 use crate::setting::State;
-use crate::site::Site;
-use crate::survey::{Condition, HolderRow, Row, Survey};
-use crate::text;
 
 pub fn run(json: bool, site: &Site) -> u8 {
     let survey = super::survey(site).0;

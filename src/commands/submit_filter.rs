@@ -2,13 +2,13 @@
 
 use std::io::{self, Read, Write};
 
-use super::FAILURE;
-use crate::cli::{SiteArgs, any_bytes};
-use crate::environment::Environment;
-use crate::site::Site;
-use crate::submit::torque::{self, LONGEST_HEADER, Options};
-use crate::submit::{self, Submission, SubmitError};
-use crate::{accounts, output};
+use super::{FAILURE, open_site};
+use crate::job::submission::{self, Submission, SubmitError};
+use crate::node::site::SiteArgs;
+use crate::os::environment::Environment;
+use crate::os::text::any_bytes;
+use crate::os::{accounts, output};
+use crate::scheduler::torque::submit::{self, LONGEST_HEADER, Options};
 
 /// qsub reports this one as the site's decision, and any other as a broken filter.
 const REFUSED: u8 = 255;
@@ -62,16 +62,16 @@ fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), Subm
     options.read(arguments);
     if !options.has_own_prefix {
         let prefix = Environment::capture().text("PBS_DPREFIX");
-        let directives = torque::directives(script, prefix.as_deref().unwrap_or("#PBS"));
+        let directives = submit::directives(script, prefix.as_deref().unwrap_or("#PBS"));
         directives.map_err(SubmitError::unchecked)?.iter().for_each(|words| options.read(words));
         // The command line beats the directives.
         options.read(arguments);
     }
     let Some(sources) = options.requests() else { return Ok(()) };
-    let site = Site::open(site).map_err(SubmitError::unchecked)?;
+    let site = open_site(site).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
-    let grants =
-        Submission { user: accounts::caller(), gid: None, queues }.judge(&site, &[sources])?;
-    submit::notices(&grants).into_iter().for_each(output::complain);
+    let grants = Submission { user: accounts::caller(), gid: None, queues }
+        .judge(site.config.checked_policy(), &[sources])?;
+    submission::notices(&grants).into_iter().for_each(output::complain);
     Ok(())
 }

@@ -3,16 +3,29 @@
 use std::time::{Duration, SystemTime};
 
 use super::{announce, exit_status, release};
-use crate::cli::SweepArgs;
-use crate::history::Run;
-use crate::node::Leavers;
-use crate::site::Site;
+use crate::node::EndedJobs;
+use crate::node::history::Run;
+use crate::node::site::Site;
+use crate::scheduler::Scheduler;
 
-pub fn run(args: &SweepArgs, site: &Site) -> u8 {
-    let scheduler = args.scheduler.name();
+#[derive(clap::Args)]
+pub struct Args {
+    /// Whose jobs to sweep
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub scheduler: &'static Scheduler,
+    /// Spare jobs younger than this, which the list may have missed
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    pub grace: u32,
+    /// The ids of the jobs that are running on this node
+    #[arg(value_name = "ID")]
+    pub running: Vec<String>,
+}
+
+pub fn run(args: &Args, site: &Site) -> u8 {
+    let scheduler = args.scheduler.name;
     let begun_before = SystemTime::now() - Duration::from_secs(args.grace.into());
-    let leavers = Leavers::Unlisted { scheduler, running: &args.running, begun_before };
-    let report = site.with_node(false, |node| Ok(release(site, node, &leavers)?));
+    let ended_jobs = EndedJobs::Unlisted { scheduler, running: &args.running, begun_before };
+    let report = site.with_node(false, |node| Ok(release(site, node, &ended_jobs)?));
     // It runs every few minutes, and mostly finds nothing.
     if !report.events.is_empty() {
         let run = Run { action: "sweep", ..Run::default() };

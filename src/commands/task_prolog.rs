@@ -9,18 +9,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::unistd::getuid;
 
 use super::job_env::{self, NotServed, VISIBLE};
-use super::{FAILURE, other_types};
-use crate::cli::SiteArgs;
+use super::step::other_types;
+use super::{FAILURE, open_site};
 use crate::config::Config;
-use crate::environment::Environment;
 use crate::job::JobId;
-use crate::mps::PIPE_VARIABLE;
-use crate::scheduler::Kind;
-use crate::scheduler::slurm::{run_of, task::Task};
+use crate::node::mps::PIPE_VARIABLE;
+use crate::node::site::{Site, SiteArgs};
+use crate::node::spool::{Holder, JobMessages, Record};
+use crate::os::environment::Environment;
+use crate::os::{output, sys, text};
+use crate::scheduler::slurm::task::Task;
+use crate::scheduler::slurm::{self, run_of};
 use crate::setting::State;
-use crate::site::Site;
-use crate::spool::{Holder, Record, Tidings};
-use crate::{output, sys, text};
 
 /// A copy of the UUIDs that were exported with a daemon's pipe. A job that inherits them can so
 /// tell them from UUIDs that Slurm or its user has set.
@@ -29,7 +29,7 @@ const EXPORTED_UUIDS: &str = "GPUMODE_MPS_DEVICES";
 pub fn run(site: &SiteArgs, environment: &Environment) -> u8 {
     // No problem of its own may fail a job.
     sys::exit_after(Config::default().timeout, 0);
-    let refused = catch_unwind(AssertUnwindSafe(|| relay(&Site::open(site).ok()?, environment)));
+    let refused = catch_unwind(AssertUnwindSafe(|| relay(&open_site(site).ok()?, environment)));
     if matches!(refused, Ok(Some(true))) { FAILURE } else { 0 }
 }
 
@@ -38,7 +38,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     let id: JobId = environment.text("SLURM_JOB_ID")?.parse().ok()?;
     // In a heterogeneous step every task is given the first component's id.
     let is_this_job = |scheduler: &str, job: &JobId, leader: &Option<JobId>| {
-        scheduler == Kind::Slurm.name() && (*job == id || leader.as_ref() == Some(&id))
+        scheduler == slurm::SCHEDULER.name && (*job == id || leader.as_ref() == Some(&id))
     };
     let uid = environment.number("SLURM_JOB_UID").unwrap_or(getuid().as_raw());
     let run = run_of(environment);
@@ -50,7 +50,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     });
 
     // Every task says why it stops, since the first to fail may get the others killed.
-    if let Some(refusal) = notes.iter().find_map(|note| note.tidings.refusal.as_ref()) {
+    if let Some(refusal) = notes.iter().find_map(|note| note.messages.refusal.as_ref()) {
         tell(refusal);
         return Some(true);
     }
@@ -59,8 +59,8 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
     let task = Task::of(environment);
     if is_first {
-        notes.iter().flat_map(|note| &note.tidings.notices).for_each(|notice| tell(notice));
-        if let Some(notice) = unprepared(notes.iter().map(|note| &note.tidings), &held, &task) {
+        notes.iter().flat_map(|note| &note.messages.notices).for_each(|notice| tell(notice));
+        if let Some(notice) = unprepared(notes.iter().map(|note| &note.messages), &held, &task) {
             tell(&notice);
         }
         if held.is_empty() && notes.is_empty() && !task.gpus.is_empty() {
@@ -121,12 +121,12 @@ fn set_variables(held: &[(Record, Holder)], environment: &Environment) -> Result
 
 /// Unlike the prolog, a task is told of all its GPUs, whatever their types.
 fn unprepared<'t>(
-    tidings: impl Iterator<Item = &'t Tidings>,
+    messages: impl Iterator<Item = &'t JobMessages>,
     held: &[(Record, Holder)],
     task: &Task,
 ) -> Option<String> {
     let seen: Vec<u32> =
-        tidings.flat_map(|tidings| tidings.prepared_gpus.iter().flatten()).copied().collect();
+        messages.flat_map(|messages| messages.prepared_gpus.iter().flatten()).copied().collect();
     if seen.is_empty() {
         return None;
     }

@@ -3,14 +3,15 @@
 use std::io::{self, Read};
 
 use super::{FAILURE, on_site};
-use crate::cli::{SiteArgs, any_bytes};
-use crate::policy::Grant;
-use crate::request::{Source, Syntax};
+use crate::job::policy::Grant;
+use crate::job::request::{Source, Syntax};
+use crate::job::submission::{self, Submission, SubmitError};
+use crate::node::site::{Site, SiteArgs};
+use crate::os::text::any_bytes;
+use crate::os::{accounts, output, sys};
 use crate::scheduler::pbs::select;
-use crate::site::Site;
-use crate::submit::slurm::{self, SlurmJob};
-use crate::submit::{self, Submission, SubmitError};
-use crate::{accounts, output, sys};
+use crate::scheduler::slurm::submit::SlurmJob;
+use crate::scheduler::slurm::{self};
 
 const REFUSED: u8 = 3;
 const HOOKS: &str = "For the submission hooks";
@@ -68,7 +69,7 @@ fn validate(args: &Args, site: &Site) -> Result<(), SubmitError> {
         return print_preferences(site);
     }
     let grants = if args.slurm_job { judge_slurm_job(site)? } else { judge(args, site)? };
-    submit::notices(&grants).into_iter().for_each(output::complain);
+    submission::notices(&grants).into_iter().for_each(output::complain);
     Ok(())
 }
 
@@ -85,21 +86,22 @@ fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
         }
     };
     let user = args.user.clone().or_else(accounts::caller);
-    Submission { user, gid: None, queues: args.queue.clone() }.judge(site, &parts)
+    Submission { user, gid: None, queues: args.queue.clone() }
+        .judge(site.config.checked_policy(), &parts)
 }
 
 fn judge_slurm_job(site: &Site) -> Result<Vec<Grant>, SubmitError> {
     let mut fields = Vec::new();
-    let read = io::stdin().take(slurm::MOST_BYTES as u64 + 1).read_to_end(&mut fields);
+    let read = io::stdin().take(slurm::submit::MOST_BYTES as u64 + 1).read_to_end(&mut fields);
     read.map_err(|error| SubmitError::Unchecked(format!("cannot read the job: {error}")))?;
-    SlurmJob::parse(&String::from_utf8_lossy(&fields))?.judge(site)
+    SlurmJob::parse(&String::from_utf8_lossy(&fields))?.judge(&site.config)
 }
 
 fn print_preferences(site: &Site) -> Result<(), SubmitError> {
     if let Some(error) = &site.config_error {
         return Err(SubmitError::unchecked(error));
     }
-    for (partition, preference) in &site.config.slurm.prefer {
+    for (partition, preference) in &site.config.table::<slurm::Settings>().prefer {
         output::print(format!("{} {}", partition.escape_debug(), preference.as_str()));
     }
     Ok(())

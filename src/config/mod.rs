@@ -1,31 +1,32 @@
 //! The configuration file.
 
-pub mod features;
-mod mistake;
+pub mod mistake;
 pub mod remote;
-pub mod schedulers;
 mod stand_in;
+pub mod values;
 
+use std::any::Any;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
-pub use schedulers::{GpuOrder, GridEngine, Numbering, Pbs, Slurm, Torque};
+use values::{absolute_path, any_case, library_name, some_absolute_path, timeout};
+
 pub use stand_in::Mistake;
 
-use crate::files;
-use crate::mode::Mode;
-use crate::policy::Policy;
-use crate::trust::{self, TrustError};
+use crate::gpu::Mode;
+use crate::job::policy::Policy;
+use crate::os::files;
+use crate::os::trust::{self, TrustError};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
 pub const DEFAULT_SPOOL: &str = "/run/gpumode";
-const TABLES: [&str; 8] =
-    ["policy", "slurm", "gridengine", "pbs", "torque", "mps", "features", "remote"];
 const MOST_BYTES: u64 = 1024 * 1024;
-const LONGEST_TIMEOUT_SECONDS: u64 = 3600;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -59,15 +60,13 @@ pub struct Config {
     pub expected_gpus: Option<usize>,
     pub mps: Mps,
     pub policy: Policy,
-    pub slurm: Slurm,
-    pub gridengine: GridEngine,
-    pub pbs: Pbs,
-    pub torque: Torque,
-    pub features: features::Features,
     pub remote: remote::Remote,
     /// Set if the file has a mistake, and this configuration stands in for it.
     #[serde(skip)]
     pub mistake: Option<Mistake>,
+    /// The schedulers' tables, each as its own parser made it.
+    #[serde(skip)]
+    tables: Vec<AnyTable>,
 }
 
 impl Default for Config {
@@ -90,13 +89,9 @@ impl Default for Config {
             expected_gpus: None,
             mps: Mps::default(),
             policy: Policy::default(),
-            slurm: Slurm::default(),
-            gridengine: GridEngine::default(),
-            pbs: Pbs::default(),
-            torque: Torque::default(),
-            features: features::Features::default(),
             remote: remote::Remote::default(),
             mistake: None,
+            tables: Vec::new(),
         }
     }
 }
@@ -146,64 +141,58 @@ pub enum ConfigError {
     Invalid { path: PathBuf, mistake: String },
 }
 
+type AnyTable = Box<dyn Any + Send + Sync>;
+
+/// How a scheduler reads a table of its own, such as `[slurm]`.
+#[derive(Clone, Copy)]
+pub struct TableParser {
+    pub name: &'static str,
+    /// A table that the file leaves out gets its defaults.
+    parse: fn(Option<Spanned<DeValue>>) -> Result<AnyTable, toml::de::Error>,
+}
+
+impl TableParser {
+    pub const fn of<T: DeserializeOwned + Default + Any + Send + Sync>(name: &'static str) -> Self {
+        Self {
+            name,
+            parse: |table| {
+                let parsed =
+                    table.map(|table| T::deserialize(table.into_deserializer())).transpose()?;
+                Ok(Box::new(parsed.unwrap_or_default()))
+            },
+        }
+    }
+}
+
 impl Config {
     /// `path` is only for the error.
-    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        toml::from_str(text).map_err(|error| ConfigError::Invalid {
-            path: path.into(),
-            mistake: mistake::explain(text, &error),
+    pub fn parse(text: &str, path: &Path, parsers: &[TableParser]) -> Result<Self, ConfigError> {
+        DeTable::parse(text).and_then(|file| Self::of(file, parsers)).map_err(|error| {
+            let mistake = mistake::Explainer(parsers).explain(text, &error);
+            ConfigError::Invalid { path: path.into(), mistake }
         })
+    }
+
+    fn of(mut file: Spanned<DeTable>, parsers: &[TableParser]) -> Result<Self, toml::de::Error> {
+        let parse = |parser: &TableParser| (parser.parse)(file.get_mut().remove(parser.name));
+        let tables = parsers.iter().map(parse).collect::<Result<_, _>>()?;
+        Ok(Self { tables, ..Self::deserialize(file.into_deserializer())? })
+    }
+
+    /// A scheduler's table, by its type.
+    pub fn table<T: Any>(&self) -> &T {
+        let table = self.tables.iter().find_map(|table| table.downcast_ref());
+        table.expect("each scheduler lists the parsers of its tables")
     }
 }
 
 /// The text of a configuration file. A file that need not exist, and does not, is empty.
 pub fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
     let unreadable = |source| ConfigError::Unreadable { path: path.to_owned(), source };
-    let bytes = match trust::exists(path)? {
+    let bytes = match trust::check_path(path)? {
         true => files::read(path, MOST_BYTES).map_err(unreadable)?,
         false if must_exist => return Err(unreadable(nix::errno::Errno::ENOENT.into())),
         false => Vec::new(),
     };
     String::from_utf8(bytes).map_err(|source| ConfigError::NotText { path: path.into(), source })
-}
-
-/// A hook's working directory may be a user's choice, so no path may depend on it.
-fn absolute_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-    Some(PathBuf::deserialize(deserializer)?)
-        .filter(|path| path.is_absolute())
-        .ok_or_else(|| de::Error::custom("the path must start with /"))
-}
-
-fn library_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-    Some(String::deserialize(deserializer)?)
-        // The loader would expand $ORIGIN and its like, to a path that was never checked.
-        .filter(|name| !name.is_empty() && !name.contains('$'))
-        .filter(|name| name.starts_with('/') || !name.contains('/'))
-        .map(PathBuf::from)
-        .ok_or_else(|| {
-            de::Error::custom("give a file name, or a path that starts with /, without $")
-        })
-}
-
-fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    u64::deserialize(deserializer)
-        .ok()
-        .filter(|seconds| (1..=LONGEST_TIMEOUT_SECONDS).contains(seconds))
-        .map(Duration::from_secs)
-        .ok_or_else(|| {
-            de::Error::custom(format!("give a whole number from 1 to {LONGEST_TIMEOUT_SECONDS}"))
-        })
-}
-
-fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    let word = String::deserialize(deserializer)?.trim().to_lowercase();
-    T::deserialize(de::value::StringDeserializer::new(word))
-}
-
-fn some_absolute_path<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<PathBuf>, D::Error> {
-    absolute_path(deserializer).map(Some)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{absolute_path, some_absolute_path, timeout};
+use super::values::{absolute_path, some_absolute_path, timeout};
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use serde::Deserialize;
-use serde::de::IntoDeserializer;
 use toml::de::DeTable;
 
-use super::{Config, ConfigError, Leftovers, OnFault};
+use super::{Config, ConfigError, Leftovers, OnFault, TableParser};
+use crate::job::policy::Policy;
 
 /// The keys that are taken from a file with a mistake. They say where the spool and the driver
 /// are and how a hook ends, so that an epilog can still restore. None of them is policy.
@@ -43,9 +42,10 @@ impl Config {
     pub fn stand_in(
         text: &str,
         error: &ConfigError,
+        parsers: &[TableParser],
         last_good: impl FnOnce(&Self) -> Option<Self>,
     ) -> Self {
-        let essentials = essential_keys(text);
+        let essentials = essential_keys(text, parsers);
         let last_good = last_good(&essentials);
         let has_last_good = last_good.is_some();
         let fails = essentials.on_doubt == OnFault::Fail;
@@ -59,6 +59,11 @@ impl Config {
             config.leftovers = Leftovers::Warn;
         }
         config
+    }
+
+    /// The policy, or else the mistake that keeps the file from being believed.
+    pub fn checked_policy(&self) -> Result<&Policy, &str> {
+        self.mistake.as_ref().map_or(Ok(&self.policy), |mistake| Err(&mistake.cause))
     }
 
     /// The mistake in the file, if the site wants it to be a fault.
@@ -75,14 +80,14 @@ impl Config {
 }
 
 /// Each essential key whose own value is good, and the defaults for the rest.
-fn essential_keys(text: &str) -> Config {
+fn essential_keys(text: &str, parsers: &[TableParser]) -> Config {
     let (file, _errors) = DeTable::parse_recoverable(text);
     let only = |keys: &[&str]| {
         let mut table = file.clone();
         let is_wanted = |key: &str| keys.contains(&key);
         let entries = std::mem::take(table.get_mut()).into_iter();
         table.get_mut().extend(entries.filter(|(key, _)| is_wanted(key.get_ref())));
-        Config::deserialize(table.into_deserializer()).ok()
+        Config::of(table, parsers).ok()
     };
     let good: Vec<&str> = ESSENTIAL_KEYS.into_iter().filter(|key| only(&[key]).is_some()).collect();
     only(&good).unwrap_or_default()

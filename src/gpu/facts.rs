@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Machine, PciId};
-use crate::mode::Mode;
+use super::mode::Mode;
+use super::{DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Inventory, PciId};
+use crate::os::parallel;
 
 /// Whatever the card or its driver does not report is `None`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,22 +40,23 @@ pub struct Problem {
 }
 
 impl GpuFacts {
-    /// Reads only what a scheduler would have seen of the card. Hooks need no more.
-    pub fn identify(machine: &Machine, index: u32) -> Self {
-        Self::read_with(machine, index, |_, _| Ok(()))
+    /// Reads only what a scheduler would have seen of each card. This wakes them all.
+    pub fn identify_all(inventory: &Inventory) -> Result<Vec<Self>, GpuError> {
+        let indexes = Vec::from_iter(0..inventory.count()?);
+        Ok(parallel::map(&indexes, |index| Self::read_with(inventory, *index, |_, _| Ok(()))))
     }
 
-    pub fn read(machine: &Machine, index: u32) -> Self {
-        Self::read_with(machine, index, Self::read_details)
+    pub fn read(inventory: &Inventory, index: u32) -> Self {
+        Self::read_with(inventory, index, Self::read_details)
     }
 
     fn read_with(
-        machine: &Machine,
+        inventory: &Inventory,
         index: u32,
         read_more: fn(&mut Self, &Gpu) -> Result<(), GpuError>,
     ) -> Self {
         let mut facts = Self { index: Some(index), ..Self::default() };
-        let read = machine.at(index).and_then(|gpu| {
+        let read = inventory.at(index).and_then(|gpu| {
             facts.read_identity(&gpu)?;
             read_more(&mut facts, &gpu)
         });

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::os::text;
 
 /// The most GPUs that one list may name.
 const LONGEST_LIST: usize = 1024;

@@ -1,41 +1,64 @@
-//! What a scheduler's adapter may learn of the node, to work out what its GPU numbers mean.
+//! Finds GPUs by name, on a driver that is started once, and only if it is needed.
 
-use super::{DriverError, GpuError, GpuFacts, Machine};
-use crate::parallel;
+use std::sync::OnceLock;
 
-pub trait Inventory {
-    /// `false` if it is plain, without starting the driver, that there is no NVIDIA GPU.
-    fn may_be_nvidia(&self) -> bool;
-    /// Tells a node without NVIDIA GPUs (`false`) from one whose driver is broken (an error).
-    /// The former may well have the library, from a system image that all nodes share.
-    fn is_nvidia(&self) -> Result<bool, GpuError>;
-    /// A device cgroup hides some GPUs, so that NVML's indexes may not be the node's.
-    fn is_confined(&self) -> bool;
-    /// NVML has lost count of a GPU, so that those after it have moved up.
-    fn has_uncounted_gpu(&self) -> Result<bool, GpuError>;
-    /// Their minor numbers in ascending order, if it is plain without opening any that the GPUs
-    /// are all of one model, and whole.
-    fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError>;
-    /// How many the kernel has, even those that a device cgroup hides. 0 if it does not say.
-    fn gpus_in_kernel(&self) -> usize;
-    /// The minor number of the GPU at an NVML index.
-    fn minor_at(&self, index: u32) -> Result<Option<u32>, GpuError>;
-    /// How many NVML counts.
-    fn gpu_count(&self) -> Result<usize, GpuError>;
-    /// Every GPU, in NVML's order. It wakes them all.
-    fn survey(&self) -> Result<Vec<GpuFacts>, GpuError>;
+use super::{
+    Backend, Device, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId,
+};
+use crate::os::worker;
+
+pub struct Inventory {
+    backend: Box<dyn Backend>,
+    driver: OnceLock<Result<Box<dyn Driver>, DriverError>>,
+    kernel_cards: OnceLock<Vec<KernelCard>>,
+    count: OnceLock<Result<u32, DriverError>>,
 }
 
-impl Inventory for Machine {
-    fn may_be_nvidia(&self) -> bool {
-        self.hardware.has_nvidia_gpu() || self.hardware.has_driver_library()
+impl Inventory {
+    pub fn new(backend: impl Backend + 'static) -> Self {
+        Self {
+            backend: Box::new(backend),
+            driver: OnceLock::new(),
+            kernel_cards: OnceLock::new(),
+            count: OnceLock::new(),
+        }
     }
 
-    fn is_nvidia(&self) -> Result<bool, GpuError> {
+    pub fn boot_id(&self) -> Result<String, GpuError> {
+        self.backend.boot_id().map_err(GpuError::BootId)
+    }
+
+    pub fn count(&self) -> Result<u32, GpuError> {
+        let driver = self.driver()?;
+        let count = self.count.get_or_init(|| {
+            let _waiting = worker::waiting_for("the NVIDIA driver");
+            driver.count()
+        });
+        count.clone().map_err(GpuError::Driver)
+    }
+
+    /// How many more GPUs the kernel has.
+    pub fn uncounted(&self) -> Result<usize, GpuError> {
+        Ok(self.backend.gpus_in_kernel().saturating_sub(self.count()? as usize))
+    }
+
+    /// How many GPUs the kernel has, with those that a device cgroup hides. 0 if it does not say.
+    pub fn gpus_in_kernel(&self) -> usize {
+        self.backend.gpus_in_kernel()
+    }
+
+    /// `false` if it is plain, without starting the driver, that there is no NVIDIA GPU.
+    pub fn may_be_nvidia(&self) -> bool {
+        self.backend.has_nvidia_gpu() || self.backend.has_driver_library()
+    }
+
+    /// Tells a node without NVIDIA GPUs (`false`) from one whose driver is broken (an error).
+    /// A node without them may still have the library, from a system image that all nodes share.
+    pub fn is_nvidia(&self) -> Result<bool, GpuError> {
         use DriverError::{NoLibrary, NotLoaded};
         match self.count() {
             Ok(0) | Err(GpuError::Driver(NoLibrary(_) | NotLoaded))
-                if !self.hardware.has_nvidia_gpu() =>
+                if !self.backend.has_nvidia_gpu() =>
             {
                 Ok(false)
             }
@@ -43,37 +66,155 @@ impl Inventory for Machine {
         }
     }
 
-    fn is_confined(&self) -> bool {
-        self.hardware.hides_gpus()
+    /// Whether a device cgroup hides some GPUs, so that NVML's indexes may not be the node's.
+    pub fn is_confined(&self) -> bool {
+        self.backend.hides_gpus()
     }
 
-    fn has_uncounted_gpu(&self) -> Result<bool, GpuError> {
-        Ok(self.uncounted()? > 0)
-    }
-
-    fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError> {
+    /// The GPUs' minor numbers in ascending order, if the kernel shows that they are all of one
+    /// model and without MIG instances. No GPU is opened.
+    pub fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError> {
         let cards = self.kernel_cards();
         let are_alike =
             cards.iter().all(|card| card.model == cards[0].model && !card.has_mig_instances);
         let mut minors: Vec<u32> = cards.iter().map(|card| card.minor).collect();
         minors.sort_unstable();
-        Ok((are_alike && !cards.is_empty() && cards.len() == self.gpu_count()?).then_some(minors))
+        Ok((are_alike && !cards.is_empty() && cards.len() == self.count()? as usize)
+            .then_some(minors))
     }
 
-    fn gpus_in_kernel(&self) -> usize {
-        self.hardware.gpus_in_kernel()
+    pub fn driver_version(&self) -> Result<String, GpuError> {
+        let driver = self.driver()?;
+        let _waiting = worker::waiting_for("the NVIDIA driver");
+        driver.version().map_err(GpuError::Driver)
     }
 
-    fn minor_at(&self, index: u32) -> Result<Option<u32>, GpuError> {
-        Ok(self.at(index)?.minor)
+    /// Spells `all` out, and leaves MIG instances out.
+    pub fn expand(&self, names: &[GpuRef]) -> Result<Vec<GpuRef>, GpuError> {
+        let mut expanded = Vec::new();
+        for name in names {
+            match name {
+                GpuRef::All => expanded.extend((0..self.count()?).map(GpuRef::Index)),
+                GpuRef::MigInstance(_) => {}
+                name => expanded.push(name.clone()),
+            }
+        }
+        Ok(expanded)
     }
 
-    fn gpu_count(&self) -> Result<usize, GpuError> {
-        Ok(self.count()? as usize)
+    pub fn find(&self, name: &GpuRef) -> Result<Gpu<'_>, GpuError> {
+        let gpu = match name {
+            GpuRef::Index(index) if *index < self.count()? => self.at(*index)?,
+            GpuRef::Index(_) | GpuRef::All | GpuRef::MigInstance(_) => {
+                return Err(not_opened(name, DriverError::NotFound));
+            }
+            GpuRef::Minor(minor) => {
+                let pci = self
+                    .kernel_cards()
+                    .iter()
+                    .find(|card| card.minor == *minor)
+                    .map(|card| card.pci);
+                self.at_or_search(name, pci, *minor, |gpu| gpu.minor == Some(*minor))?
+            }
+            GpuRef::Pci(pci) => self.open(name, |driver| driver.by_pci(*pci))?,
+            GpuRef::Uuid(start) => self.by_uuid(start)?,
+        };
+        log::debug!("{name} is {}", gpu.uuid);
+        Ok(gpu)
     }
 
-    fn survey(&self) -> Result<Vec<GpuFacts>, GpuError> {
-        let indexes: Vec<u32> = (0..self.count()?).collect();
-        Ok(parallel::map(&indexes, |index| GpuFacts::identify(self, *index)))
+    /// Opens a GPU from its record. NVML's own look-up by UUID wakes every GPU and fails if any
+    /// is lost; one by PCI id concerns only the GPU in question.
+    pub fn reopen(&self, uuid: &GpuUuid, pci: Option<PciId>) -> Result<Gpu<'_>, GpuError> {
+        self.at_or_search(&GpuRef::Uuid(uuid.clone()), pci, 0, |gpu| gpu.uuid == *uuid)
     }
+
+    fn kernel_cards(&self) -> &[KernelCard] {
+        self.kernel_cards.get_or_init(|| {
+            let _waiting = worker::waiting_for("the NVIDIA driver");
+            self.backend.kernel_cards()
+        })
+    }
+
+    pub fn at(&self, index: u32) -> Result<Gpu<'_>, GpuError> {
+        self.open(&GpuRef::Index(index), |driver| driver.by_index(index))
+    }
+
+    fn by_uuid(&self, start: &GpuUuid) -> Result<Gpu<'_>, GpuError> {
+        let is_match = |gpu: &Gpu| gpu.uuid.starts_with(start);
+        let cards = self.kernel_cards();
+        let may_match =
+            |card: &&KernelCard| card.uuid.as_ref().is_none_or(|uuid| uuid.starts_with(start));
+        let pci =
+            cards.iter().filter(may_match).find(|card| card.uuid.is_some()).map(|card| card.pci);
+        let gpu = self.at_or_search(&GpuRef::Uuid(start.clone()), pci, 0, is_match)?;
+        let is_only_one = pci.is_some() && cards.iter().filter(may_match).count() == 1;
+        if gpu.uuid.as_str().len() > start.as_str().len() && !is_only_one {
+            let mut all = (0..self.count()?).filter_map(|index| self.at(index).ok());
+            if all.any(|other| is_match(&other) && other.uuid != gpu.uuid) {
+                return Err(GpuError::Ambiguous(start.clone()));
+            }
+        }
+        Ok(gpu)
+    }
+
+    fn at_or_search(
+        &self,
+        name: &GpuRef,
+        pci: Option<PciId>,
+        likeliest: u32,
+        is_match: impl Fn(&Gpu) -> bool,
+    ) -> Result<Gpu<'_>, GpuError> {
+        match pci.map(|pci| self.open(name, |driver| driver.by_pci(pci))) {
+            Some(Ok(gpu)) if is_match(&gpu) => Ok(gpu),
+            Some(Err(error @ GpuError::Open { cause: DriverError::Lost, .. })) => Err(error),
+            _ => self.search(name, likeliest, is_match),
+        }
+    }
+
+    /// Tries the likeliest index first, since each GPU opened may take seconds to wake. Other
+    /// GPUs' troubles matter only when the one wanted may be among them.
+    fn search(
+        &self,
+        name: &GpuRef,
+        likeliest: u32,
+        is_match: impl Fn(&Gpu) -> bool,
+    ) -> Result<Gpu<'_>, GpuError> {
+        let mut indexes: Vec<u32> = (0..self.count()?).collect();
+        indexes.sort_by_key(|index| *index != likeliest);
+        let mut trouble = None;
+        for index in indexes {
+            match self.at(index) {
+                Ok(gpu) if is_match(&gpu) => return Ok(gpu),
+                Ok(_) => {}
+                Err(error) => trouble = trouble.or(Some(error)),
+            }
+        }
+        let cause = trouble.map_or(DriverError::NotFound, |error| {
+            DriverError::Other(format!("it is not among the GPUs that answer ({error})"))
+        });
+        Err(not_opened(name, cause))
+    }
+
+    fn open<'m>(
+        &'m self,
+        name: &GpuRef,
+        look_up: impl FnOnce(&'m dyn Driver) -> Result<Box<dyn Device + 'm>, DriverError>,
+    ) -> Result<Gpu<'m>, GpuError> {
+        let driver = self.driver()?;
+        let _waiting = worker::waiting_for(name);
+        look_up(driver).and_then(Gpu::identify).map_err(|cause| not_opened(name, cause))
+    }
+
+    fn driver(&self) -> Result<&dyn Driver, GpuError> {
+        let started = self.driver.get_or_init(|| {
+            let _waiting = worker::waiting_for("the NVIDIA driver");
+            self.backend.start_driver()
+        });
+        started.as_deref().map_err(|error| GpuError::Driver(error.clone()))
+    }
+}
+
+fn not_opened(name: &GpuRef, cause: DriverError) -> GpuError {
+    GpuError::Open { name: name.clone(), cause }
 }

@@ -1,29 +1,24 @@
 //! The node's GPUs: one set of traits, with NVML and a simulator behind it.
 
 mod facts;
-mod host;
 mod id;
 mod inventory;
-mod library;
-mod machine;
-mod nvml;
+mod mode;
+pub mod names;
+mod nvidia;
 mod open;
-mod procfs;
 mod simulator;
 
 pub use facts::{GpuFacts, Problem};
-pub use host::{Host, is_barred};
 pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
 pub use inventory::Inventory;
-pub use machine::Machine;
+pub use mode::Mode;
+pub use nvidia::{NvidiaBackend, is_barred};
 pub use open::{Gpu, GpuError};
-pub use procfs::KernelCard;
 pub use simulator::{SimulatedNode, SimulatorError};
 
-use crate::mode::Mode;
-
 /// A computer that may have NVIDIA GPUs.
-pub trait Hardware: Sync {
+pub trait Backend: Sync {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
     /// Whether anything but the driver's library shows an NVIDIA GPU.
     fn has_nvidia_gpu(&self) -> bool;
@@ -35,6 +30,16 @@ pub trait Hardware: Sync {
     /// Whether a device cgroup keeps this process from some of the GPUs.
     fn hides_gpus(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;
+}
+
+/// Only ever a hint: the GPU that it leads to is checked through NVML.
+pub struct KernelCard {
+    pub pci: PciId,
+    pub minor: u32,
+    /// Unknown until the GPU is first used.
+    pub uuid: Option<GpuUuid>,
+    pub model: String,
+    pub has_mig_instances: bool,
 }
 
 pub trait Driver: Send + Sync {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::text;
+use crate::os::text::{self, fold};
 
 /// Ordered from the strictest to the most permissive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -29,11 +29,6 @@ impl Mode {
     pub fn is_withdrawn(word: &str) -> bool {
         matches!(fold(word).as_str(), "exclusive_thread" | "1")
     }
-}
-
-/// The spelling in which words are compared: case, and `-` for `_`, do not matter.
-pub fn fold(word: &str) -> String {
-    word.to_ascii_lowercase().replace('-', "_")
 }
 
 impl FromStr for Mode {

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{Device, DriverError, GpuRef, GpuUuid, PciId, if_supported};
-use crate::worker;
+use crate::os::worker;
 
 #[derive(Debug, thiserror::Error)]
 pub enum GpuError {

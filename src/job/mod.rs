@@ -1,12 +1,16 @@
 //! A batch job, as every scheduler's adapter describes it.
 
+pub mod policy;
+pub mod request;
+pub mod submission;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::os::text;
 
 const LONGEST_ID: usize = 128;
 const ID_PUNCTUATION: &str = "._-+@:[]";
@@ -103,7 +107,8 @@ pub struct Job {
     pub queue: Option<String>,
     /// A path that the scheduler removes when the job is over.
     pub alive_while: Option<PathBuf>,
-    pub slurm_conf: Option<PathBuf>,
+    /// The configuration file of the job's cluster.
+    pub cluster: Option<PathBuf>,
     /// The scheduler's name for this node.
     pub node_name: Option<String>,
 }
@@ -120,7 +125,7 @@ impl Job {
             gid: None,
             queue: None,
             alive_while: None,
-            slurm_conf: None,
+            cluster: None,
             node_name: None,
         }
     }
@@ -128,6 +133,30 @@ impl Job {
     /// `None` if the job's scheduler cannot be asked about it.
     pub fn on_node(&self) -> Option<JobOnNode> {
         let (id, node_name) = (self.id.clone(), self.node_name.clone());
-        Some(JobOnNode { id, cluster: self.slurm_conf.clone()?, node_name })
+        Some(JobOnNode { id, cluster: self.cluster.clone()?, node_name })
+    }
+}
+
+/// How a run ends. Each scheduler's adapter turns it into an exit status.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// The user's doing.
+    Refused,
+    /// Too few GPUs are free, for now.
+    Shortage,
+    /// The node's.
+    Fault,
+}
+
+impl Outcome {
+    /// As the log and the history have it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Refused => "refused",
+            Self::Shortage => "requeued",
+            Self::Fault => "fault",
+        }
     }
 }

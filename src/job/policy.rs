@@ -6,12 +6,11 @@ use std::fmt;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::cap::Cap;
-use crate::job::Job;
-use crate::mode::Mode;
-use crate::request::{BadRequest, Key, Request, Source};
-use crate::setting::Choice;
-use crate::text;
+use super::Job;
+use super::request::{BadRequest, Request, Source};
+use crate::gpu::{GpuFacts, Mode};
+use crate::os::text;
+use crate::setting::{Cap, Choice, Key, Watts};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,20 +35,6 @@ pub struct Rules {
     default_power: Option<Cap>,
     power_watts: Option<Watts>,
     allow_mps: Option<bool>,
-}
-
-/// The caps that users may ask for, both ends included.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(from = "[u32; 2]")]
-pub struct Watts {
-    pub least: u32,
-    pub most: u32,
-}
-
-impl From<[u32; 2]> for Watts {
-    fn from([a, b]: [u32; 2]) -> Self {
-        Self { least: a.min(b), most: a.max(b) }
-    }
 }
 
 /// A request that the policy accepted.
@@ -124,6 +109,15 @@ impl Policy {
             power_watts: all().find_map(|rules| rules.power_watts),
             allow_mps: all().find_map(|rules| rules.allow_mps),
         }
+    }
+
+    /// The modes that any job may ask for, and that some card can take.
+    pub fn modes_on_offer(&self, gpus: &[GpuFacts]) -> Vec<Mode> {
+        let (rules, can_be_set) = (self.site_rules(), gpus.iter().any(|gpu| gpu.mode.is_some()));
+        Mode::ALL
+            .into_iter()
+            .filter(|mode| can_be_set && rules.allowed_modes().contains(mode))
+            .collect()
     }
 
     /// The rules of a job that no exception names.

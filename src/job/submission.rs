@@ -1,17 +1,12 @@
 //! Checks at submission. They need no GPU and no root, and the node checks again.
 
-pub mod jsv;
-pub mod slurm;
-pub mod torque;
-
 use std::time::{Duration, Instant};
 
-use crate::job::Job;
-use crate::policy::{Grant, Refusal};
-use crate::request::Source;
-use crate::site::Site;
-use crate::worker::{self, Deadline};
-use crate::{groups, text};
+use super::Job;
+use super::policy::{Grant, Policy, Refusal};
+use super::request::Source;
+use crate::os::worker::{self, Deadline};
+use crate::os::{accounts, text};
 
 /// For the name service. A scheduler's server is waiting, and does little else meanwhile.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -47,26 +42,27 @@ impl SubmitError {
 
 impl Submission {
     /// `parts` are the job's chunks, or whatever else may have a request of its own. Returns a
-    /// grant for each.
-    pub fn judge(&self, site: &Site, parts: &[Vec<Source>]) -> Result<Vec<Grant>, SubmitError> {
+    /// grant for each. `policy` is an error if the configuration has a mistake.
+    pub fn judge(
+        &self,
+        policy: Result<&Policy, &str>,
+        parts: &[Vec<Source>],
+    ) -> Result<Vec<Grant>, SubmitError> {
         if parts.is_empty() {
             return Ok(Vec::new());
         }
-        if let Some(error) = &site.config_error {
-            return Err(SubmitError::unchecked(error));
-        }
+        let policy = policy.map_err(SubmitError::unchecked)?;
         let id = "0".parse().map_err(SubmitError::unchecked)?;
         let mut job = Job { user: self.user.clone(), gid: self.gid, ..Job::new("submit", id) };
-        let groups = own_groups(site, &job)?;
+        let groups = own_groups(policy, &job)?;
         let mut judge_in = |queue: Option<&String>| -> Result<Vec<Grant>, Refusal> {
             job.queue = queue.cloned();
-            let rules = site.config.policy.rules_for(&job, &groups);
+            let rules = policy.rules_for(&job, &groups);
             parts.iter().map(|sources| rules.judge(sources)).collect()
         };
         if self.queues.is_empty() {
             return judge_in(None).or_else(|refusal| {
-                let grants =
-                    site.config.policy.queues().find_map(|queue| judge_in(Some(queue)).ok());
+                let grants = policy.queues().find_map(|queue| judge_in(Some(queue)).ok());
                 grants.ok_or_else(|| SubmitError::refused(refusal))
             });
         }
@@ -90,13 +86,13 @@ pub fn notices(grants: &[Grant]) -> Vec<&String> {
 }
 
 /// In a worker, since the look-up may leave a thread behind and a JSV lives on.
-fn own_groups(site: &Site, job: &Job) -> Result<Vec<String>, SubmitError> {
-    let named = site.config.policy.groups();
+fn own_groups(policy: &Policy, job: &Job) -> Result<Vec<String>, SubmitError> {
+    let named = policy.groups();
     if named.is_empty() {
         return Ok(named);
     }
     let (mut answers, _) = worker::run(Deadline::after(Instant::now(), PATIENCE), (), |(), own| {
-        own.send(groups::of(job, named, PATIENCE).ok());
+        own.send(accounts::memberships(job.user.clone(), job.gid, named, PATIENCE));
     });
     let silence = "the name service did not say which groups the user is in";
     answers.pop().flatten().ok_or_else(|| SubmitError::unchecked(silence))

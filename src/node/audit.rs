@@ -2,12 +2,13 @@
 
 use nix::unistd::getuid;
 
-use crate::history::{self, Entry, Run};
-use crate::report::{Outcome, Report};
-use crate::site::Site;
-use crate::spool::Tally;
-use crate::syslog::Severity;
-use crate::{accounts, output, text};
+use super::history::{self, Entry, Run};
+use super::report::Report;
+use super::site::Site;
+use super::spool::Tally;
+use crate::job::Outcome;
+use crate::os::syslog::Severity;
+use crate::os::{accounts, output, text};
 
 /// None of it can fail the run. `details` are more words for the log line.
 pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<Entry>) {

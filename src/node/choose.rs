@@ -2,11 +2,11 @@
 
 use std::fs::File;
 
+use super::report::Event;
 use super::{Node, NodeError};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
-use crate::parallel;
-use crate::report::Event;
+use crate::os::parallel;
 
 pub struct Chosen<'a> {
     /// Each with the scheduler's number for it. By UUID, the order in which everyone takes locks.
@@ -53,12 +53,12 @@ impl<'a> Node<'a> {
         numbers: &[(GpuRef, u32)],
     ) -> Result<Chosen<'a>, NodeError> {
         let open = |name: &GpuRef| -> Result<_, NodeError> {
-            let gpu = self.machine.find(name)?;
+            let gpu = self.inventory.find(name)?;
             let number = numbers.iter().find(|(other, _)| other == name).map(|(_, number)| *number);
             Ok((gpu.is_in_mig_mode()?, gpu, number))
         };
         let (mut whole, mut in_mig_mode) = (Vec::new(), Vec::new());
-        for opened in parallel::map(&self.machine.expand(names)?, open) {
+        for opened in parallel::map(&self.inventory.expand(names)?, open) {
             match opened? {
                 (true, gpu, _) => in_mig_mode.push(gpu.uuid),
                 (false, gpu, number) => whole.push((gpu, number)),
@@ -74,12 +74,12 @@ impl<'a> Node<'a> {
         count: usize,
         among: &[GpuRef],
     ) -> Result<Chosen<'a>, NodeError> {
-        let boot_id = self.machine.boot_id()?;
+        let boot_id = self.inventory.boot_id()?;
         let open = |name: &GpuRef| {
-            let gpu = self.machine.find(name)?;
+            let gpu = self.inventory.find(name)?;
             Ok((!gpu.is_in_mig_mode()?).then_some(gpu))
         };
-        let opened: Vec<Result<_, NodeError>> = parallel::map(&self.machine.expand(among)?, open);
+        let opened: Vec<Result<_, NodeError>> = parallel::map(&self.inventory.expand(among)?, open);
 
         let allocation = self.records.lock_allocation()?;
         let mut free: Vec<(Vacancy, Gpu)> = Vec::new();

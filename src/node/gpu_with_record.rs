@@ -1,14 +1,15 @@
 //! One GPU with its record, and the only code that changes a GPU.
 
+use super::mps::{Daemon, MpsError};
+use super::report::{Change, Event};
+use super::spool::{GpuState, Record};
 use super::{Node, NodeError};
 use crate::gpu::{Gpu, GpuError};
-use crate::mps::{Daemon, MpsError};
-use crate::report::{Change, Event};
-use crate::setting::{self, Setting, SettingError, State};
-use crate::spool::{GpuState, Record};
+use crate::setting;
+use crate::setting::{Setting, SettingError, State};
 
 /// The GPU is opened only if something needs it.
-pub struct Subject<'n> {
+pub struct GpuWithRecord<'n> {
     pub record: Record,
     node: &'n Node<'n>,
     gpu: Option<Gpu<'n>>,
@@ -21,7 +22,7 @@ pub struct Restored {
     pub lacks: Vec<SettingError>,
 }
 
-impl<'n> Subject<'n> {
+impl<'n> GpuWithRecord<'n> {
     pub fn new(node: &'n Node<'n>, record: Record, gpu: Option<Gpu<'n>>) -> Self {
         Self { record, node, gpu }
     }
@@ -29,7 +30,7 @@ impl<'n> Subject<'n> {
     pub fn gpu(&mut self) -> Result<&mut Gpu<'n>, GpuError> {
         let gpu = match self.gpu.take() {
             Some(gpu) => gpu,
-            None => self.node.machine.reopen(&self.record.uuid, self.record.pci)?,
+            None => self.node.inventory.reopen(&self.record.uuid, self.record.pci)?,
         };
         // Records of format 1 lack the minor number.
         self.record.minor = gpu.minor;

@@ -1,19 +1,19 @@
 //! Gives a job its GPUs.
 
 use super::choose::Chosen;
-use super::transaction::{Part, Transaction};
+use super::mps::Daemon;
+use super::report::{Departure, Event};
+use super::spool::{GpuState, Holder, Record};
+use super::transaction::{LockedGpu, Transaction};
+use super::usage::{Meter, Usage};
 use super::{Node, NodeError};
 use crate::job::Job;
-use crate::meter::{Meter, Usage};
-use crate::mps::Daemon;
-use crate::policy::Grant;
-use crate::report::{Departure, Event};
-use crate::request::Key;
-use crate::setting::{self, SettingError, State};
-use crate::spool::{GpuState, Holder, Record};
+use crate::job::policy::Grant;
+use crate::setting;
+use crate::setting::{Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
-pub struct Terms<'a> {
+pub struct HoldOptions<'a> {
     pub grant: &'a Grant,
     pub daemon: Option<&'a Daemon>,
     pub shared: bool,
@@ -32,7 +32,7 @@ pub struct Terms<'a> {
 struct Hold<'a> {
     node: &'a Node<'a>,
     job: &'a Job,
-    terms: &'a Terms<'a>,
+    options: &'a HoldOptions<'a>,
 }
 
 impl<'a> Node<'a> {
@@ -52,11 +52,11 @@ impl<'a> Node<'a> {
     pub fn hold(
         &'a self,
         job: &Job,
-        terms: &Terms,
+        options: &HoldOptions,
         mut chosen: Chosen<'a>,
     ) -> Result<(), NodeError> {
-        let hold = Hold { node: self, job, terms };
-        let boot_id = self.machine.boot_id()?;
+        let hold = Hold { node: self, job, options };
+        let boot_id = self.inventory.boot_id()?;
         let mut parts = Vec::new();
         for (gpu, number) in chosen.gpus.drain(..) {
             let mut part = self.begin(gpu, &boot_id)?;
@@ -72,34 +72,34 @@ impl<'a> Node<'a> {
 }
 
 impl Hold<'_> {
-    fn admit(&self, part: &mut Part, number: Option<u32>) -> Result<(), NodeError> {
-        let mut wants = GpuState { settings: State::default(), mps: self.terms.daemon.cloned() };
+    fn admit(&self, part: &mut LockedGpu, number: Option<u32>) -> Result<(), NodeError> {
+        let mut wants = GpuState { settings: State::default(), mps: self.options.daemon.cloned() };
         for setting in setting::ALL {
             match setting.resolve(
                 part.subject.gpu()?,
-                &self.terms.grant.settings,
+                &self.options.grant.settings,
                 &mut wants.settings,
             ) {
                 Ok(warning) => {
                     warning.into_iter().for_each(|warning| self.mention(setting.key(), warning))
                 }
-                Err(error) => self.excuse(setting.key(), error)?,
+                Err(error) => self.tolerate_error(setting.key(), error)?,
             }
         }
         let meter = Some(Meter::read(part.subject.gpu()?));
         let holder = Holder {
             number,
             meter,
-            shares: self.terms.shared,
-            granted: Some(self.terms.grant.to_string()).filter(|text| !text.is_empty()),
+            shares: self.options.shared,
+            granted: Some(self.options.grant.to_string()).filter(|text| !text.is_empty()),
             ..Holder::new(self.job, wants)
         };
         let record = &mut part.subject.record;
-        record.end(|holder| self.terms.ended.iter().any(|ended| ended.is_same_hold(holder)));
+        record.end(|holder| self.options.ended.iter().any(|ended| ended.is_same_hold(holder)));
         self.check_turn(record, &holder)?;
         record.admit(holder);
         refuse_shared_mps(&part.subject.record)?;
-        self.node.take_stock(part, self)?;
+        self.node.read_baseline(part, self)?;
         let uuid = &part.subject.record.uuid;
         if self.node.records.has_lost_record_of(uuid) {
             self.node.send(Event::Notice(format!(
@@ -108,7 +108,8 @@ impl Hold<'_> {
                 State::of_mode(part.before.settings.mode)
             )));
         }
-        if let Some(own) = part.subject.record.holders.last_mut().filter(|_| self.terms.keeps_mode)
+        if let Some(own) =
+            part.subject.record.holders.last_mut().filter(|_| self.options.keeps_mode)
         {
             own.wants.settings.mode = own.wants.settings.mode.or(part.before.settings.mode);
         }
@@ -118,7 +119,7 @@ impl Hold<'_> {
     /// An older job never takes a GPU from a newer one.
     fn check_turn(&self, record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
         let is_in_the_way = |holder: &&Holder| {
-            !self.terms.may_take_over && !holder.is_same_job(newcomer) && !newcomer.shares
+            !self.options.may_take_over && !holder.is_same_job(newcomer) && !newcomer.shares
         };
         match record.newer_holder(newcomer).or_else(|| record.live_holders().find(is_in_the_way)) {
             Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
@@ -127,7 +128,7 @@ impl Hold<'_> {
     }
 
     /// One daemon serves all of a job's GPUs, so it starts once each of them has its settings.
-    fn start_daemon(&self, part: &mut Part) -> Result<(), NodeError> {
+    fn start_daemon(&self, part: &mut LockedGpu) -> Result<(), NodeError> {
         let daemon = part.subject.record.daemon();
         part.subject.stop_daemons(daemon)?;
         if let Some(daemon) = daemon.filter(|_| !self.node.dry_run) {
@@ -143,17 +144,17 @@ impl Hold<'_> {
     }
 
     fn mention(&self, key: Key, what: impl ToString) {
-        self.node.send(Event::skipped(what, self.terms.grant.request.has(key)));
+        self.node.send(Event::skipped(what, self.options.grant.request.has(key)));
     }
 
     /// Drops the jobs that this one has taken the GPU from, and says what there is to say.
-    fn conclude(&self, part: &Part) -> Result<(), NodeError> {
+    fn conclude(&self, part: &LockedGpu) -> Result<(), NodeError> {
         let (node, record) = (self.node, &part.subject.record);
         for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
             node.send(Event::Remark(format!("job {} still held {}", holder.job, record.uuid)));
             let mut earlier = part.record_before.iter().flat_map(|record| &record.holders);
             let is_known =
-                earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_seen_off());
+                earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
             node.send(Event::Left(Departure::of(
                 record,
                 holder,
@@ -167,7 +168,7 @@ impl Hold<'_> {
         }
         let is_pointless = record.target(None) == State::default()
             && record.daemon().is_none()
-            && !self.terms.reserves;
+            && !self.options.reserves;
         if is_pointless && part.record_before.is_none() {
             part.slot.store(None)?;
         } else if record.awaits_restore() || record.baseline != part.before.settings {
@@ -179,9 +180,9 @@ impl Hold<'_> {
 }
 
 impl Transaction for Hold<'_> {
-    fn excuse(&self, key: Key, error: SettingError) -> Result<(), NodeError> {
+    fn tolerate_error(&self, key: Key, error: SettingError) -> Result<(), NodeError> {
         // A user must not be able to drain a node by choosing a number that its cards dislike.
-        let is_users_number = key == Key::Power && self.terms.grant.request.has(key);
+        let is_users_number = key == Key::Power && self.options.grant.request.has(key);
         match error {
             error if error.is_lack() => self.mention(key, error),
             error if error.is_rejection() && is_users_number => {
@@ -192,10 +193,10 @@ impl Transaction for Hold<'_> {
         Ok(())
     }
 
-    fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError> {
+    fn finish(&self, parts: &mut [LockedGpu]) -> Result<(), NodeError> {
         parts.iter_mut().try_for_each(|part| self.start_daemon(part))?;
         // A repeated prolog may find the job's own processes.
-        let has_begun = |part: &Part| {
+        let has_begun = |part: &LockedGpu| {
             part.record_before
                 .iter()
                 .flat_map(Record::live_holders)
@@ -207,8 +208,8 @@ impl Transaction for Hold<'_> {
         parts.iter().try_for_each(|part| self.conclude(part))
     }
 
-    fn abandon(&self, part: &Part, is_undone: bool) -> Option<Record> {
-        if self.terms.outlasts_faults {
+    fn abandon(&self, part: &LockedGpu, is_undone: bool) -> Option<Record> {
+        if self.options.outlasts_faults {
             return Some(part.subject.record.clone());
         }
         if is_undone {

@@ -1,32 +1,31 @@
 //! The state of GPUs between jobs: an operator's pin, and the site's `idle_mode`.
 
 use super::choose::Chosen;
-use super::subject::Subject;
-use super::transaction::{Part, Transaction};
+use super::gpu_with_record::GpuWithRecord;
+use super::report::Event;
+use super::spool::Record;
+use super::transaction::{LockedGpu, Transaction};
 use super::{Node, NodeError, in_mig_mode};
-use crate::gpu::Inventory;
-use crate::mode::Mode;
-use crate::parallel;
-use crate::report::Event;
-use crate::request::Key;
-use crate::setting::{self, SettingError, State};
-use crate::spool::Record;
+use crate::gpu::Mode;
+use crate::os::parallel;
+use crate::setting;
+use crate::setting::{Key, SettingError, State};
 
 struct Pin;
 
 impl Transaction for Pin {
     /// An operator who names a GPU wants to know that it did not change.
-    fn excuse(&self, _: Key, error: SettingError) -> Result<(), NodeError> {
+    fn tolerate_error(&self, _: Key, error: SettingError) -> Result<(), NodeError> {
         Err(error.into())
     }
 
-    fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError> {
+    fn finish(&self, parts: &mut [LockedGpu]) -> Result<(), NodeError> {
         let is_empty = |record: &Record| record.holders.is_empty() && record.pinned_mode.is_none();
         let mut empty = parts.iter().filter(|part| is_empty(&part.subject.record));
         Ok(empty.try_for_each(|part| part.slot.store(None))?)
     }
 
-    fn abandon(&self, part: &Part, is_undone: bool) -> Option<Record> {
+    fn abandon(&self, part: &LockedGpu, is_undone: bool) -> Option<Record> {
         // Without its pin a new record awaits `recover`, and keeps the baseline for it.
         let unpinned = || Record { pinned_mode: None, ..part.subject.record.clone() };
         part.record_before.clone().or_else(|| (!is_undone).then(unpinned))
@@ -44,7 +43,7 @@ impl<'a> Node<'a> {
         if let Some(uuid) = chosen.in_mig_mode.first().filter(|_| mode.is_some()) {
             return Err(in_mig_mode(uuid.clone()).into());
         }
-        let boot_id = self.machine.boot_id()?;
+        let boot_id = self.inventory.boot_id()?;
         let mut parts = Vec::new();
         for (gpu, _) in chosen.gpus {
             let mut part = self.begin(gpu, &boot_id)?;
@@ -52,7 +51,7 @@ impl<'a> Node<'a> {
             if mode.is_none() && part.record_before.is_none() {
                 continue;
             }
-            self.take_stock(&mut part, &Pin)?;
+            self.read_baseline(&mut part, &Pin)?;
             let record = &mut part.subject.record;
             record.pin(mode, now, self.config.idle_mode);
             if let Some(holder) = record.live_holders().next().filter(|_| !now) {
@@ -77,9 +76,9 @@ impl<'a> Node<'a> {
         };
         let has_work =
             self.config.idle_mode.is_some() || self.records.list()?.iter().any(is_pinned);
-        if has_work && self.machine.is_nvidia()? {
+        if has_work && self.inventory.is_nvidia()? {
             let (boot_id, indexes) =
-                (self.machine.boot_id()?, Vec::from_iter(0..self.machine.count()?));
+                (self.inventory.boot_id()?, Vec::from_iter(0..self.inventory.count()?));
             parallel::map(&indexes, |index| {
                 self.settle_if_idle(*index, &boot_id).map_err(|error| self.send(error))
             });
@@ -88,7 +87,7 @@ impl<'a> Node<'a> {
     }
 
     fn settle_if_idle(&self, index: u32, boot_id: &str) -> Result<(), NodeError> {
-        let gpu = self.machine.at(index)?;
+        let gpu = self.inventory.at(index)?;
         if gpu.is_in_mig_mode()? {
             return Ok(());
         }
@@ -98,7 +97,7 @@ impl<'a> Node<'a> {
             Some(pinned) => pinned,
             None => Record::new(&gpu, boot_id),
         };
-        let mut subject = Subject::new(self, record, Some(gpu));
+        let mut subject = GpuWithRecord::new(self, record, Some(gpu));
         let mut now = State::default();
         for setting in setting::ALL {
             match subject.read(setting, &mut now) {

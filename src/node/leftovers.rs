@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::subject::Subject;
+use super::gpu_with_record::GpuWithRecord;
+use super::report::Event;
+use super::spool::{Holder, Record};
 use super::{Node, NodeError};
 use crate::config::Leftovers;
 use crate::gpu::GpuUuid;
 use crate::job::Job;
-use crate::process::{self, Process};
-use crate::report::Event;
-use crate::spool::{Holder, Record};
-use crate::{accounts, patience, text};
+use crate::os::process::{self, Process};
+use crate::os::{accounts, text, wait};
 
 const NOBODY: u32 = 65534;
 /// A process that was killed with its job can take a moment to let go of a GPU.
@@ -31,7 +31,7 @@ impl Node<'_> {
     /// processes of its own here, whatever the spool says: one that is just starting or has ended.
     pub(super) fn deal_with_leftovers<'s, 'm: 's>(
         &self,
-        subjects: impl Iterator<Item = &'s mut Subject<'m>>,
+        subjects: impl Iterator<Item = &'s mut GpuWithRecord<'m>>,
         absent: Option<&Job>,
         action: Leftovers,
     ) -> Result<(), NodeError> {
@@ -46,7 +46,7 @@ impl Node<'_> {
                 |new: &Leftover| found.iter().all(|old| old.process.pid != new.process.pid);
             found.extend(on_gpu.into_iter().filter(is_new).collect::<Vec<_>>());
         }
-        patience::until(self.deadline.share(10, TIME_TO_FINISH_DYING), || {
+        wait::until(self.deadline.share(10, TIME_TO_FINISH_DYING), || {
             found.retain(|leftover| leftover.process.is_alive());
             found.iter().all(|leftover| leftover.spared.is_some())
         });
@@ -99,13 +99,13 @@ impl Node<'_> {
         Ok(())
     }
 
-    fn pids_on(&self, subject: &mut Subject) -> Vec<u32> {
+    fn pids_on(&self, subject: &mut GpuWithRecord) -> Vec<u32> {
         let pids = subject.gpu().and_then(|gpu| gpu.read("processes", |device| device.processes()));
         let pids = pids.map_err(|error| self.send(Event::Remark(error.to_string())));
         pids.ok().flatten().unwrap_or_default()
     }
 
-    fn find_leftovers(&self, subject: &mut Subject, absent: Option<&Job>) -> Vec<Leftover> {
+    fn find_leftovers(&self, subject: &mut GpuWithRecord, absent: Option<&Job>) -> Vec<Leftover> {
         let mut processes: Vec<Process> =
             self.pids_on(subject).into_iter().filter_map(Process::open).collect();
         if processes.is_empty() {
@@ -123,7 +123,7 @@ impl Node<'_> {
         let users_of_node = self.users_of_node(record, absent);
         // A job may be running here without a holder: one from before gpumode, for instance.
         let is_shared = record.holders.iter().any(|holder| holder.shares);
-        let leavers: Vec<_> = record
+        let ended_jobs: Vec<_> = record
             .holders
             .iter()
             .filter(|holder| holder.ended)
@@ -140,7 +140,7 @@ impl Node<'_> {
                 Some("it may belong to a job that is running on this node")
             } else if displaced.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
                 Some("its job lost the GPU to another, and nothing shows that its job is over")
-            } else if is_shared && !leavers.contains(&Some(process.uid)) {
+            } else if is_shared && !ended_jobs.contains(&Some(process.uid)) {
                 Some("the GPU is shared, and no job of that user has just left it")
             } else if !has_device_open(&process, record) {
                 Some("it does not have the GPU open, so its id may once have been another's")

@@ -1,28 +1,34 @@
 //! Changes the spool, and makes the GPUs match it.
 
+pub mod audit;
 mod choose;
+mod gpu_with_record;
+pub mod history;
 mod hold;
 mod idle;
 mod leftovers;
-#[cfg(test)]
-mod model;
+pub mod mps;
 mod release;
+pub mod report;
+pub mod site;
+pub mod spool;
 mod steps;
-mod subject;
+pub mod survey;
 mod transaction;
+pub mod usage;
 
 pub use choose::Chosen;
-pub use hold::Terms;
-pub use release::Leavers;
+pub use hold::HoldOptions;
+pub use release::EndedJobs;
 
 use crate::config::Config;
-use crate::gpu::{GpuError, GpuUuid, Machine};
+use crate::gpu::{GpuError, GpuUuid, Inventory};
 use crate::job::JobId;
-use crate::mps::MpsError;
-use crate::report::Event;
+use crate::os::worker::Deadline;
 use crate::setting::SettingError;
-use crate::spool::{Records, SpoolError};
-use crate::worker::Deadline;
+use mps::MpsError;
+use report::Event;
+use spool::{Records, SpoolError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -56,7 +62,7 @@ impl From<NodeError> for Event {
 }
 
 pub struct Node<'a> {
-    pub machine: &'a Machine,
+    pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
     pub config: &'a Config,
     pub dry_run: bool,

@@ -2,18 +2,18 @@
 
 use std::time::SystemTime;
 
-use super::subject::Subject;
+use super::gpu_with_record::GpuWithRecord;
+use super::report::{Departure, Event};
+use super::spool::{Holder, Record};
+use super::usage::{Meter, Usage};
 use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
 use crate::gpu::GpuUuid;
 use crate::job::{Job, JobId};
-use crate::meter::{Meter, Usage};
-use crate::parallel;
-use crate::report::{Departure, Event};
-use crate::spool::{Holder, Record};
+use crate::os::parallel;
 
 /// Which jobs are over.
-pub enum Leavers<'a> {
+pub enum EndedJobs<'a> {
     /// A job in its epilog. With it go `ended`: holders of its GPUs that the scheduler reports as ended.
     Job {
         job: &'a Job,
@@ -32,7 +32,7 @@ pub enum Leavers<'a> {
     All,
 }
 
-impl Leavers<'_> {
+impl EndedJobs<'_> {
     pub fn include(&self, scheduler: &str, id: &JobId) -> bool {
         match self {
             Self::Job { job, .. } => job.scheduler == scheduler && job.id == *id,
@@ -80,13 +80,13 @@ impl Leavers<'_> {
 
 impl Node<'_> {
     /// Tries every GPU, and reports each failure as an event.
-    pub fn release(&self, leavers: &Leavers) -> Result<(), NodeError> {
-        let boot_id = &self.machine.boot_id()?;
+    pub fn release(&self, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
+        let boot_id = &self.inventory.boot_id()?;
         // Looking first spares waiting for the locks of other jobs' GPUs.
         let (mut uuids, mut unreadable) = (Vec::new(), Vec::new());
         for uuid in self.records.list()? {
             match self.records.peek(&uuid) {
-                Ok(Some(record)) if leavers.concern(&record, boot_id) => uuids.push(uuid),
+                Ok(Some(record)) if ended_jobs.concern(&record, boot_id) => uuids.push(uuid),
                 Ok(_) => {}
                 Err(_) => unreadable.push(uuid),
             }
@@ -94,14 +94,14 @@ impl Node<'_> {
         // Without a list of its holders, an unreadable record may be that of any job that has no other.
         let has_no_other = uuids.is_empty();
         let may_be_own = |uuid: &GpuUuid| {
-            leavers
+            ended_jobs
                 .job()
                 .is_none_or(|job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other))
         };
         uuids.extend(unreadable.into_iter().filter(may_be_own));
         // Side by side, so that one that hangs does not hold up the others.
         parallel::map(&uuids, |uuid| {
-            if let Err(error) = self.release_gpu(uuid, leavers, boot_id) {
+            if let Err(error) = self.release_gpu(uuid, ended_jobs, boot_id) {
                 self.send(error);
             }
         });
@@ -111,12 +111,12 @@ impl Node<'_> {
     fn release_gpu(
         &self,
         uuid: &GpuUuid,
-        leavers: &Leavers,
+        ended_jobs: &EndedJobs,
         boot_id: &str,
     ) -> Result<(), NodeError> {
         let slot = self.records.lock(uuid)?;
         // A newcomer may have taken the GPU over while this run waited for the lock.
-        let Some(found) = slot.read()?.filter(|record| leavers.concern(record, boot_id)) else {
+        let Some(found) = slot.read()?.filter(|record| ended_jobs.concern(record, boot_id)) else {
             return Ok(());
         };
         if found.is_void(boot_id) {
@@ -125,8 +125,10 @@ impl Node<'_> {
             )));
             return Ok(slot.store(None)?);
         }
-        let mut subject = Subject::new(self, found.clone(), None);
-        subject.record.end(|holder| leavers.include_holder(holder) || leavers.take_along(holder));
+        let mut subject = GpuWithRecord::new(self, found.clone(), None);
+        subject
+            .record
+            .end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
         let _ = slot.store(Some(&subject.record));
@@ -135,8 +137,8 @@ impl Node<'_> {
         if is_restored {
             slot.store(subject.record.clone().settled().as_ref())?;
         }
-        let job = leavers.job();
-        self.see_off(&mut subject, &found, job, is_restored);
+        let job = ended_jobs.job();
+        self.report_usage(&mut subject, &found, job, is_restored);
         // An operator may release a job that still runs, and that must not cost it its processes.
         let action = match job {
             Some(_) => self.config.leftovers,
@@ -146,7 +148,7 @@ impl Node<'_> {
     }
 
     /// Says whether the GPU is now in its target state.
-    pub(super) fn put_back(&self, subject: &mut Subject) -> bool {
+    pub(super) fn put_back(&self, subject: &mut GpuWithRecord) -> bool {
         let mut errors = subject.restore(&subject.target(), false).errors;
         // MIG mode would explain any error, and is no fault of the node.
         if !errors.is_empty()
@@ -158,7 +160,13 @@ impl Node<'_> {
     }
 
     /// Reports each job that has left, with what it used. Only its own epilog can know that.
-    fn see_off(&self, subject: &mut Subject, found: &Record, job: Option<&Job>, is_restored: bool) {
+    fn report_usage(
+        &self,
+        subject: &mut GpuWithRecord,
+        found: &Record,
+        job: Option<&Job>,
+        is_restored: bool,
+    ) {
         let gpu = job.and_then(|_| subject.gpu().ok());
         let now = gpu.as_ref().map(|gpu| Meter::read(gpu));
         let persistence = gpu.and_then(|gpu| gpu.read_if_possible(|device| device.is_persistent()));
@@ -168,7 +176,7 @@ impl Node<'_> {
             record.holders.iter().zip(&found.holders).filter(|(holder, _)| holder.ended)
         {
             let usage = match holder.meter.as_ref().zip(now.as_ref()) {
-                _ if earlier.was_seen_off() => None,
+                _ if earlier.was_reported() => None,
                 Some((start, end)) if !earlier.ended && job.is_some_and(|job| holder.is(job)) => {
                     Some(start.usage_until(end, is_persistent))
                 }

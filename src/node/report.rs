@@ -4,46 +4,23 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::spool::{GpuState, Holder, Record};
+use super::usage::Usage;
 use crate::gpu::{GpuUuid, PciId};
-use crate::job::JobId;
-use crate::meter::Usage;
-use crate::spool::{GpuState, Holder, Record};
-use crate::syslog::Severity;
-use crate::text;
+use crate::job::{JobId, Outcome};
+use crate::os::syslog::Severity;
+use crate::os::text;
 
 /// So that a long list of GPUs cannot push the cause off the end of a log line.
 const LONGEST_GPU_LIST: usize = 2400;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Done,
-    /// The user's doing.
-    Refused,
-    /// Too few GPUs are free, for now.
-    Shortage,
-    /// The node's.
-    Fault,
-}
-
-impl Outcome {
-    /// As the log and the history have it.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Done => "done",
-            Self::Refused => "refused",
-            Self::Shortage => "requeued",
-            Self::Fault => "fault",
-        }
-    }
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The scheduler's names for the job's GPUs.
     Assigned(Vec<String>),
     /// The scheduler's adapter has answered, so any delay from now on is the driver's or the spool's.
-    Claimed,
-    /// See `Claim::partial_view`.
+    Allocated,
+    /// See `Allocation::partial_view`.
     PartialView(Vec<u32>),
     Settled(Change),
     Left(Departure),
@@ -77,7 +54,7 @@ impl Event {
     fn message(&self) -> Option<&str> {
         match self {
             Self::Assigned(_)
-            | Self::Claimed
+            | Self::Allocated
             | Self::PartialView(_)
             | Self::Settled(_)
             | Self::Left(_) => None,
@@ -180,7 +157,7 @@ impl Report {
     }
 
     pub fn concerns_gpus(&self) -> bool {
-        self.events.iter().any(|event| !matches!(event, Event::Claimed))
+        self.events.iter().any(|event| !matches!(event, Event::Allocated))
     }
 
     pub fn doubt(&self) -> Option<&str> {

@@ -8,15 +8,28 @@ use std::time::Instant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::cli::SiteArgs;
-use crate::config::{self, Config, ConfigError, Mps};
-use crate::gpu::{Host, Inventory, Machine, SimulatedNode, SimulatorError};
-use crate::mps;
-use crate::node::Node;
-use crate::report::{Event, Report};
-use crate::spool::{Files, Spool};
-use crate::syslog::Syslog;
-use crate::worker::{self, Deadline, Sender, WorkerError};
+use super::report::{Event, Report};
+use super::spool::{Files, Spool};
+use super::{Node, mps};
+use crate::config;
+use crate::config::{Config, ConfigError, Mps, TableParser};
+use crate::gpu::{Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
+use crate::os::syslog::Syslog;
+use crate::os::worker::{self, Deadline, Sender, WorkerError};
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Options of every command")]
+pub struct SiteArgs {
+    /// Read this configuration instead of /etc/gpumode/config.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Work on a simulated node, with its spool and log, in this folder
+    #[arg(long, global = true, value_name = "DIR")]
+    pub simulate: Option<PathBuf>,
+    /// Explain each step on standard error
+    #[arg(long, global = true)]
+    pub verbose: bool,
+}
 
 pub struct Site {
     /// If `config_error` is set, this stands in for the file.
@@ -31,7 +44,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn open(args: &SiteArgs) -> Result<Self, SimulatorError> {
+    pub fn open(args: &SiteArgs, parsers: &[TableParser]) -> Result<Self, SimulatorError> {
         let start = Instant::now();
         let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
         let usual_config = match &args.simulate {
@@ -42,16 +55,16 @@ impl Site {
         let mut config_text = String::new();
         let parsed = config::read(&config_path, args.config.is_some()).and_then(|text| {
             config_text = text;
-            Config::parse(&config_text, &config_path)
+            Config::parse(&config_text, &config_path, parsers)
         });
         let last_good = |essentials: &Config| {
             let mut spools = spools_with_copy(args.simulate.as_deref(), essentials, &config_path);
             let text = spools.find_map(|spool| spool.last_good_config(&config_path))?;
-            Config::parse(&text, &config_path).ok()
+            Config::parse(&text, &config_path, parsers).ok()
         };
         let (mut config, config_error) = match parsed {
             Ok(config) => (config, None),
-            Err(error) => (Config::stand_in(&config_text, &error, last_good), Some(error)),
+            Err(error) => (Config::stand_in(&config_text, &error, parsers, last_good), Some(error)),
         };
         // Whatever the configuration says, a simulation stays in its folder.
         let (spool, syslog) = match &args.simulate {
@@ -107,17 +120,19 @@ impl Site {
 
     /// It does not start the driver, so it needs no worker.
     pub fn may_be_nvidia(&self) -> bool {
-        self.machine().may_be_nvidia()
+        self.inventory().may_be_nvidia()
     }
 
     pub fn is_confined(&self) -> bool {
-        self.machine().is_confined()
+        self.inventory().is_confined()
     }
 
-    fn machine(&self) -> Machine {
+    fn inventory(&self) -> Inventory {
         match &self.simulated {
-            Some(node) => Machine::new(node.clone()),
-            None => Machine::new(Host { nvml_library: self.config.nvml_library.clone() }),
+            Some(node) => Inventory::new(node.clone()),
+            None => {
+                Inventory::new(NvidiaBackend { nvml_library: self.config.nvml_library.clone() })
+            }
         }
     }
 
@@ -134,11 +149,11 @@ impl Site {
     }
 
     /// Runs `work` on the node's GPUs, in a worker process and under the deadline.
-    pub fn with_machine<E: Serialize + DeserializeOwned>(
+    pub fn with_inventory<E: Serialize + DeserializeOwned>(
         &self,
-        work: impl FnOnce(&Machine, &Sender<E>),
+        work: impl FnOnce(&Inventory, &Sender<E>),
     ) -> (Vec<E>, Result<(), WorkerError>) {
-        worker::run(self.deadline, self.machine(), work)
+        worker::run(self.deadline, self.inventory(), work)
     }
 
     /// The same, for work that changes GPUs and the spool.
@@ -160,9 +175,9 @@ impl Site {
         dry_run: bool,
         work: impl FnOnce(&Node),
     ) -> (Report, Result<(), WorkerError>) {
-        let (events, finished) = self.with_machine(|machine, events| {
+        let (events, finished) = self.with_inventory(|inventory, events| {
             work(&Node {
-                machine,
+                inventory,
                 records: &Files { spool: &self.spool, dry_run },
                 config: &self.config,
                 dry_run,

@@ -1,14 +1,13 @@
 //! A job's steps, each of which may want a mode of its own while it runs.
 
-use super::subject::{Restored, Subject};
+use super::gpu_with_record::{GpuWithRecord, Restored};
+use super::report::Event;
+use super::spool::LockedRecord;
 use super::{Node, NodeError};
-use crate::gpu::GpuUuid;
+use crate::gpu::{GpuUuid, Mode};
 use crate::job::Job;
-use crate::mode::Mode;
-use crate::parallel;
-use crate::report::Event;
+use crate::os::parallel;
 use crate::setting::State;
-use crate::spool::Slot;
 
 impl Node<'_> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
@@ -35,7 +34,7 @@ impl Node<'_> {
     ) -> Result<bool, NodeError> {
         let slot = self.records.lock(uuid)?;
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(true) };
-        let earlier = self.wish(&subject, own);
+        let earlier = self.desired(&subject, own);
         // A signal for the step may have cut the first try short.
         let holder = &mut subject.record.holders[own];
         let is_in_doubt = holder.steps.insert(step, mode).is_some() || holder.is_unsettled;
@@ -43,7 +42,7 @@ impl Node<'_> {
         let (record, wanted) = (&subject.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
         notices.into_iter().for_each(|notice| self.send(Event::Overruled(notice)));
-        if self.wish(&subject, own) == earlier && !is_in_doubt {
+        if self.desired(&subject, own) == earlier && !is_in_doubt {
             return Ok(true);
         }
         let Restored { errors, lacks } = subject.restore(&subject.target(), false);
@@ -58,9 +57,9 @@ impl Node<'_> {
     fn end_on(&self, uuid: &GpuUuid, job: &Job, step: u32) -> Result<(), NodeError> {
         let slot = self.records.lock(uuid)?;
         let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(()) };
-        let earlier = self.wish(&subject, own);
+        let earlier = self.desired(&subject, own);
         if subject.record.holders[own].steps.remove(&step).is_some() {
-            if self.wish(&subject, own) != earlier || subject.record.holders[own].is_unsettled {
+            if self.desired(&subject, own) != earlier || subject.record.holders[own].is_unsettled {
                 subject.record.holders[own].is_unsettled = !self.put_back(&mut subject);
             }
             slot.store(Some(&subject.record))?;
@@ -70,16 +69,20 @@ impl Node<'_> {
 
     /// The job's own, not the GPU's target: that may be another's, whose prolog was killed before
     /// the GPU followed.
-    fn wish(&self, subject: &Subject, own: usize) -> State {
-        subject.record.holders[own].wish(&subject.record.idle(self.config.idle_mode))
+    fn desired(&self, subject: &GpuWithRecord, own: usize) -> State {
+        subject.record.holders[own].desired(&subject.record.idle(self.config.idle_mode))
     }
 
     /// The GPU, and the job's place among its holders.
-    fn held(&self, slot: &dyn Slot, job: &Job) -> Result<Option<(Subject<'_>, usize)>, NodeError> {
-        let boot_id = self.machine.boot_id()?;
+    fn held(
+        &self,
+        slot: &dyn LockedRecord,
+        job: &Job,
+    ) -> Result<Option<(GpuWithRecord<'_>, usize)>, NodeError> {
+        let boot_id = self.inventory.boot_id()?;
         Ok(slot.read()?.filter(|record| !record.is_void(&boot_id)).and_then(|record| {
             let own = record.holders.iter().position(|holder| holder.is(job) && !holder.ended)?;
-            Some((Subject::new(self, record, None), own))
+            Some((GpuWithRecord::new(self, record, None), own))
         }))
     }
 }

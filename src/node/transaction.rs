@@ -4,19 +4,19 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
-use super::subject::Subject;
+use super::gpu_with_record::GpuWithRecord;
+use super::report::{Change, Event};
+use super::spool::{GpuState, LockedRecord, Record, SpoolError};
 use super::{Node, NodeError};
 use crate::gpu::Gpu;
-use crate::parallel;
-use crate::report::{Change, Event};
-use crate::request::Key;
-use crate::setting::{self, Setting, SettingError};
-use crate::spool::{GpuState, Record, Slot, SpoolError};
+use crate::os::parallel;
+use crate::setting;
+use crate::setting::{Key, Setting, SettingError};
 
 /// One locked GPU: what is to become of it, and how to take that back.
-pub struct Part<'a> {
-    pub subject: Subject<'a>,
-    pub slot: Box<dyn Slot + 'a>,
+pub struct LockedGpu<'a> {
+    pub subject: GpuWithRecord<'a>,
+    pub slot: Box<dyn LockedRecord + 'a>,
     pub record_before: Option<Record>,
     pub before: GpuState,
     pub now: GpuState,
@@ -25,16 +25,16 @@ pub struct Part<'a> {
 /// What differs between a job's hold and an operator's pin.
 pub trait Transaction: Sync {
     /// A setting went wrong on one GPU. Unless this excuses it, the whole transaction fails.
-    fn excuse(&self, key: Key, error: SettingError) -> Result<(), NodeError>;
+    fn tolerate_error(&self, key: Key, error: SettingError) -> Result<(), NodeError>;
     /// The last chance to fail, once every GPU has its own settings.
-    fn finish(&self, parts: &mut [Part]) -> Result<(), NodeError>;
+    fn finish(&self, parts: &mut [LockedGpu]) -> Result<(), NodeError>;
     /// The record to leave after a rollback, which `is_undone` unless the driver failed again.
-    fn abandon(&self, part: &Part, is_undone: bool) -> Option<Record>;
+    fn abandon(&self, part: &LockedGpu, is_undone: bool) -> Option<Record>;
 }
 
 impl<'a> Node<'a> {
     /// Locks a GPU. To hold several, take them in the order of their UUIDs.
-    pub(super) fn begin(&'a self, gpu: Gpu<'a>, boot_id: &str) -> Result<Part<'a>, NodeError> {
+    pub(super) fn begin(&'a self, gpu: Gpu<'a>, boot_id: &str) -> Result<LockedGpu<'a>, NodeError> {
         let slot = self.records.lock(&gpu.uuid)?;
         let record_before = match slot.read() {
             Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
@@ -44,8 +44,8 @@ impl<'a> Node<'a> {
             record => record?.filter(|record| !record.is_void(boot_id)),
         };
         let record = record_before.clone().unwrap_or_else(|| Record::new(&gpu, boot_id));
-        let subject = Subject::new(self, record, Some(gpu));
-        Ok(Part {
+        let subject = GpuWithRecord::new(self, record, Some(gpu));
+        Ok(LockedGpu {
             subject,
             slot,
             record_before,
@@ -55,14 +55,14 @@ impl<'a> Node<'a> {
     }
 
     /// Reads the GPU, and adds to the baseline whatever gpumode has had no say in yet.
-    pub(super) fn take_stock(
+    pub(super) fn read_baseline(
         &self,
-        part: &mut Part,
+        part: &mut LockedGpu,
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         for setting in setting::ALL {
             let read = part.subject.read(setting, &mut part.before.settings);
-            read.or_else(|error| transaction.excuse(setting.key(), error))?;
+            read.or_else(|error| transaction.tolerate_error(setting.key(), error))?;
         }
         part.before.mps = part.subject.running_daemon();
         part.now = part.before.clone();
@@ -74,7 +74,7 @@ impl<'a> Node<'a> {
     /// Puts every record on the spool, before any GPU changes.
     pub(super) fn write_ahead(
         &self,
-        parts: &mut [Part],
+        parts: &mut [LockedGpu],
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         for stored in 0..parts.len() {
@@ -88,7 +88,7 @@ impl<'a> Node<'a> {
     }
 
     /// Failures are sent as events at once, since a GPU that hangs keeps this from ever returning.
-    pub(super) fn commit(&self, parts: Vec<Part<'a>>, transaction: &dyn Transaction) {
+    pub(super) fn commit(&self, parts: Vec<LockedGpu<'a>>, transaction: &dyn Transaction) {
         let expected = parts.len();
         // The rest of the time is for rolling back.
         let give_up = Instant::now() + self.deadline.time_left().mul_f32(0.75);
@@ -122,7 +122,7 @@ impl<'a> Node<'a> {
     fn advance(
         &self,
         setting: &dyn Setting,
-        part: &mut Part,
+        part: &mut LockedGpu,
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         let earlier = part.now.clone();
@@ -133,21 +133,21 @@ impl<'a> Node<'a> {
         }
         applied.or_else(|error| {
             part.subject.forget_if_lacking(setting, &error, &part.now.settings);
-            transaction.excuse(setting.key(), error)
+            transaction.tolerate_error(setting.key(), error)
         })
     }
 
-    pub(super) fn report(&self, part: &Part) {
+    pub(super) fn report(&self, part: &LockedGpu) {
         let change = Change::of(&part.subject.record, part.before.clone(), part.now.clone(), false);
         self.send(Event::Settled(change));
     }
 
-    fn roll_back(&self, mut part: Part, transaction: &dyn Transaction) {
+    fn roll_back(&self, mut part: LockedGpu, transaction: &dyn Transaction) {
         let errors = part.subject.restore(&part.before, true).errors;
         self.abandon(&part, transaction, self.report_all(errors));
     }
 
-    fn abandon(&self, part: &Part, transaction: &dyn Transaction, is_undone: bool) {
+    fn abandon(&self, part: &LockedGpu, transaction: &dyn Transaction, is_undone: bool) {
         let record = transaction.abandon(part, is_undone);
         record.iter().for_each(|record| part.slot.list_holders(record));
         if let Err(error) = part.slot.store(record.as_ref()) {

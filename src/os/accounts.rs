@@ -3,11 +3,10 @@
 use std::ffi::CString;
 use std::time::Duration;
 
-use nix::unistd::{Gid, Uid, User, getgrouplist, getuid};
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist, getuid};
 
-use crate::job::Job;
-use crate::patience;
-use crate::worker::Deadline;
+use super::wait;
+use super::worker::Deadline;
 
 const LOOK_UP_TIME: Duration = Duration::from_secs(3);
 
@@ -15,7 +14,7 @@ fn ask<T: Send + 'static>(
     deadline: Deadline,
     question: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    patience::within(deadline.share(8, LOOK_UP_TIME), question).flatten()
+    wait::within(deadline.share(8, LOOK_UP_TIME), question).flatten()
 }
 
 fn by_name(name: &str, deadline: Deadline) -> Option<User> {
@@ -42,13 +41,9 @@ pub fn caller() -> Option<String> {
     Some(User::from_uid(getuid()).ok()??.name)
 }
 
-/// The uid and gid of a job's owner.
-pub fn ids_of(job: &Job, deadline: Deadline) -> Option<(u32, u32)> {
-    let account = match (job.uid, job.gid) {
-        (Some(uid), Some(gid)) => return Some((uid, gid)),
-        (Some(uid), None) => by_uid(uid, deadline)?,
-        (None, _) => by_name(job.user.as_deref()?, deadline)?,
-    };
+/// The uid and primary gid of a user, by whichever of uid and name is known.
+pub fn ids_of(uid: Option<u32>, name: Option<&str>, deadline: Deadline) -> Option<(u32, u32)> {
+    let account = uid.map_or_else(|| by_name(name?, deadline), |uid| by_uid(uid, deadline))?;
     Some((account.uid.as_raw(), account.gid.as_raw()))
 }
 
@@ -58,4 +53,35 @@ pub fn groups_of(uid: u32, gid: u32, deadline: Deadline) -> Vec<u32> {
     let groups =
         name.and_then(|name| ask(deadline, move || getgrouplist(&name, Gid::from_raw(gid)).ok()));
     groups.unwrap_or_default().into_iter().map(Gid::as_raw).collect()
+}
+
+/// Those of `groups`, given by name or number, that the user is in. `None` if the name service has
+/// not answered within `time`.
+pub fn memberships(
+    user: Option<String>,
+    gid: Option<u32>,
+    groups: Vec<String>,
+    time: Duration,
+) -> Option<Vec<String>> {
+    if groups.is_empty() {
+        return Some(groups);
+    }
+    let look_up = move || -> nix::Result<Vec<String>> {
+        let mut gids = Vec::from_iter(gid.map(Gid::from_raw));
+        if let Some(user) = user
+            && let (Some(account), Ok(name)) = (User::from_name(&user)?, CString::new(user))
+        {
+            gids.extend(getgrouplist(&name, account.gid)?);
+        }
+        let mut own = Vec::new();
+        for group in groups {
+            let gid = match group.parse() {
+                Ok(number) => Some(Gid::from_raw(number)),
+                Err(_) => Group::from_name(&group)?.map(|group| group.gid),
+            };
+            own.extend(gid.is_some_and(|gid| gids.contains(&gid)).then_some(group));
+        }
+        Ok(own)
+    };
+    wait::within(time, look_up)?.ok()
 }

@@ -1,11 +1,12 @@
 //! Reading and writing small files whole.
 
-use std::fs::{self, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
+use tempfile::{NamedTempFile, TempPath};
 
 /// The extension of a file that is still being written.
 pub const DRAFT: &str = "draft";
@@ -28,11 +29,7 @@ pub fn read(path: &Path, most_bytes: u64) -> io::Result<Vec<u8>> {
 
 /// Reads a file that a person wrote: a byte-order mark or a Latin-1 comment does no harm.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
-    let bytes = read(path, most_bytes)?;
-    if bytes.contains(&0) {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "not plain text; save it as UTF-8"));
-    }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(String::from_utf8_lossy(&read(path, most_bytes)?).trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Writes a world-readable JSON file, as [`replace`] does.
@@ -45,15 +42,15 @@ pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()
 /// Writes a file by rename, so that a reader or a kill never leaves half of it. The caller makes
 /// sure that it is the only writer.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    // The draft's name is fixed, so the next writer reuses the draft of one that was killed.
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(mode);
     let draft = path.with_extension(DRAFT);
-    let write = || {
-        let mut file =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_data()?;
-        fs::rename(&draft, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+    let mut draft =
+        NamedTempFile::from_parts(options.open(&draft)?, TempPath::try_from_path(draft)?);
+    draft.write_all(bytes)?;
+    draft.as_file().sync_data()?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 /// Turns "no such file" into `None`.
@@ -61,5 +58,14 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// Advice to add to the message of an error in writing.
+pub fn remedy(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => "; run this as root",
+        io::ErrorKind::StorageFull => "; make room there, and run gpumode recover",
+        _ => "",
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use anstyle::Style;
 use tabwriter::TabWriter;
 
-use crate::text;
+use super::text;
 
 const LONGEST_MESSAGE: usize = 1000;
 

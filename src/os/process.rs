@@ -3,20 +3,19 @@
 //! That descriptor stays with the process that it was opened for. So once it has ended nothing
 //! read or sent here can reach another that was given the same id.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process, pidfd_send_signal};
 
-use crate::worker::Deadline;
-use crate::{patience, sys};
+use super::wait;
+use super::worker::Deadline;
 
 const TIME_TO_TIDY_UP: Duration = Duration::from_secs(3);
 const LARGEST_ENTRY: u64 = 16 * 1024 * 1024;
@@ -27,6 +26,7 @@ pub struct Process {
     pub uid: u32,
     /// As it calls itself. Its arguments may be secret, and are never read.
     pub command: String,
+    pub parent_pid: u32,
     folder: File,
 }
 
@@ -34,10 +34,11 @@ impl Process {
     /// `None` if it has ended, or is in another PID namespace.
     pub fn open(pid: u32) -> Option<Self> {
         let folder = File::open(format!("/proc/{pid}")).ok()?;
-        let mut process = Self { pid, uid: 0, command: String::new(), folder };
+        let mut process = Self { pid, uid: 0, command: String::new(), parent_pid: 0, folder };
         let status = process.read("status");
         process.uid = field(&status, "Uid")?.split_whitespace().next()?.parse().ok()?;
         process.command = field(&status, "Name")?;
+        process.parent_pid = field(&status, "PPid")?.parse().ok()?;
         Some(process).filter(Self::is_alive)
     }
 
@@ -45,6 +46,12 @@ impl Process {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         pids.filter_map(Self::open).filter(move |process| process.uid == uid)
+    }
+
+    /// The processes above this one, the nearest first.
+    pub fn ancestors() -> impl Iterator<Item = Self> {
+        let parent = Self::open(std::os::unix::process::parent_id());
+        std::iter::successors(parent, |process| Self::open(process.parent_pid))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -58,9 +65,24 @@ impl Process {
         fs::read_link(self.path("exe")).ok()
     }
 
-    pub fn has_variable(&self, name: &str, value: &OsStr) -> bool {
-        let wanted = [name.as_bytes(), b"=", value.as_bytes()].concat();
-        self.read("environ").split(|byte| *byte == 0).any(|entry| entry == wanted)
+    pub fn working_folder(&self) -> Option<PathBuf> {
+        fs::read_link(self.path("cwd")).ok()
+    }
+
+    /// Its first argument, which a daemon may have replaced with a title.
+    pub fn title(&self) -> String {
+        let arguments = self.read("cmdline");
+        String::from_utf8_lossy(arguments.split(|byte| *byte == 0).next().unwrap_or_default())
+            .into()
+    }
+
+    /// A variable of the environment that it started with.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        let environment = self.read("environ");
+        let mut entries = environment.split(|byte| *byte == 0);
+        let value =
+            entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        value.map(|value| OsStr::from_bytes(value).to_owned())
     }
 
     /// By the file's own name, since a container may have it in another folder.
@@ -80,14 +102,12 @@ impl Process {
         descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
     }
 
-    fn signal(&self, signal: Signal) {
-        let sent = sys::signal_by_descriptor(self.folder.as_fd(), signal);
+    pub fn signal(&self, signal: Signal) {
         // Before Linux 5.1 only the number will do, so look once more just before using it.
-        if sent.is_err_and(|error| error != Errno::ESRCH)
-            && let Ok(pid @ 1..) = i32::try_from(self.pid)
-            && self.is_alive()
+        if pidfd_send_signal(&self.folder, signal).is_err_and(|error| error != Errno::SRCH)
+            && let Some(pid) = Pid::from_raw(self.pid.cast_signed()).filter(|_| self.is_alive())
         {
-            let _ = kill(Pid::from_raw(pid), signal);
+            let _ = kill_process(pid, signal);
         }
     }
 
@@ -115,10 +135,10 @@ pub fn end(processes: &[Process], deadline: Deadline) -> Vec<&Process> {
     let mut left: Vec<&Process> = processes.iter().collect();
     // A killed process can take many seconds to give back its pinned memory.
     for (signal, parts, most) in
-        [(Signal::SIGTERM, 5, TIME_TO_TIDY_UP), (Signal::SIGKILL, 2, Duration::MAX)]
+        [(Signal::TERM, 5, TIME_TO_TIDY_UP), (Signal::KILL, 2, Duration::MAX)]
     {
         left.iter().for_each(|process| process.signal(signal));
-        patience::until(deadline.share(parts, most), || {
+        wait::until(deadline.share(parts, most), || {
             left.retain(|process| process.is_alive());
             left.is_empty()
         });

@@ -3,13 +3,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -39,16 +38,6 @@ pub fn ignore_jobs_signals() {
         // SAFETY: this installs no handler.
         let _ = unsafe { signal(each, SigHandler::SigIgn) };
     }
-}
-
-/// Signals the process whose /proc folder this is, and never another that has its id since.
-pub fn signal_by_descriptor(process: BorrowedFd, signal: Signal) -> nix::Result<()> {
-    let (descriptor, no_details) = (process.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
-    // SAFETY: the call takes two numbers, a pointer that may be null, and flags.
-    let sent = unsafe {
-        libc::syscall(libc::SYS_pidfd_send_signal, descriptor, signal as libc::c_int, no_details, 0)
-    };
-    Errno::result(sent).map(drop)
 }
 
 /// Has the command run as this user for good, in a session of its own.

@@ -11,7 +11,7 @@ use nix::fcntl::OFlag;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
 use nix::sys::time::TimeVal;
 
-use crate::text;
+use super::text;
 
 const LONGEST_LINE: usize = 4000;
 const DAEMON_FACILITY: u8 = 3 << 3;

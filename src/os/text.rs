@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde::{Deserialize, Deserializer, de};
 
 /// The most bytes of one piece of a user's text that are ever shown, after escaping.
@@ -68,6 +69,22 @@ pub fn choices(items: &[impl ToString]) -> String {
     }
 }
 
+/// Whether the text has only ASCII letters, digits and `punctuation`, and is not empty.
+pub fn is_word(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Without repeats, in the order of first appearance.
+pub fn distinct<T: PartialEq>(names: impl Iterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for name in names {
+        if !kept.contains(&name) {
+            kept.push(name);
+        }
+    }
+    kept
+}
+
 pub fn counted(count: usize, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
@@ -80,6 +97,30 @@ pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
         !in_brackets && (c == ',' || c.is_whitespace())
     });
     items.filter(|item| !item.is_empty())
+}
+
+/// The spelling in which words are compared: case, and `-` for `_`, do not matter.
+pub fn fold(word: &str) -> String {
+    word.to_ascii_lowercase().replace('-', "_")
+}
+
+/// Splits except inside quotes, where a string resource may hold anything.
+pub fn split_unquoted(text: &str, separator: char) -> Vec<&str> {
+    let mut quote = None;
+    let parts = text.split(|c: char| {
+        match quote {
+            None if c == '"' || c == '\'' => quote = Some(c),
+            Some(open) if open == c => quote = None,
+            _ => {}
+        }
+        quote.is_none() && c == separator
+    });
+    parts.collect()
+}
+
+/// A parser for arguments that a job's user has written. No bytes in them may cause a usage error.
+pub fn any_bytes() -> impl TypedValueParser<Value = String> {
+    OsStringValueParser::new().map(|text| text.to_string_lossy().into_owned())
 }
 
 #[cfg(test)]

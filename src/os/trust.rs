@@ -1,15 +1,15 @@
 //! Refuses paths through which another user could choose what gpumode reads, writes or loads.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, DirBuilder, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::unistd::{Gid, Group, User, geteuid};
 
-use crate::files;
+use super::files;
 
 const MOST_LINKS: u32 = 40;
 const GROUP_WRITE: u32 = 0o020;
@@ -24,20 +24,33 @@ pub enum TrustError {
     Writable { path: PathBuf, mode: u32 },
     #[error("cannot examine {}: {source}", .path.display())]
     Io { path: PathBuf, source: io::Error },
+    #[error("cannot create {}: {source}{}", .path.display(), files::remedy(.source))]
+    Create { path: PathBuf, source: io::Error },
 }
 
 /// Checks the path, and every folder and link on the way to it, and says whether it exists.
 ///
 /// Only root and the calling user may be able to change any of them. Since nobody else can, the
 /// answer still holds when the path is opened.
-pub fn exists(path: &Path) -> Result<bool, TrustError> {
-    exists_under(path, &[])
+pub fn check_path(path: &Path) -> Result<bool, TrustError> {
+    check_path_under(path, &[])
 }
 
 /// The same, trusting also a scheduler's administrative accounts, which can run anything as root.
-pub fn exists_under(path: &Path, admins: &[u32]) -> Result<bool, TrustError> {
+pub fn check_path_under(path: &Path, admins: &[u32]) -> Result<bool, TrustError> {
     let absolute = std::path::absolute(path).map_err(io_error(path))?;
     Walk { place: PathBuf::new(), links: 0, admins }.reach(&absolute)
+}
+
+/// Makes a folder and its parents, unless it exists, and checks it as [`check_path`] does.
+pub fn make_folder(folder: &Path, mode: u32) -> Result<(), TrustError> {
+    if !check_path(folder)? {
+        let made = DirBuilder::new().recursive(true).mode(mode).create(folder);
+        made.map_err(|source| TrustError::Create { path: folder.to_owned(), source })?;
+        // Under /tmp, someone else may have made it first.
+        check_path(folder)?;
+    }
+    Ok(())
 }
 
 /// A folder that is checked until it is found to exist, and from then on only what is in it.
@@ -51,9 +64,9 @@ impl Folder {
         Self { path: path.to_owned(), resolved: OnceLock::new() }
     }
 
-    /// As [`exists`], which it comes to for a path that is not in the folder.
+    /// As [`check_path`], which it comes to for a path that is not in the folder.
     pub fn has(&self, path: &Path) -> Result<bool, TrustError> {
-        let Ok(inner) = path.strip_prefix(&self.path) else { return exists(path) };
+        let Ok(inner) = path.strip_prefix(&self.path) else { return check_path(path) };
         let place = match self.resolved.get() {
             Some(place) => place,
             None => {

@@ -19,7 +19,7 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::sys;
+use super::sys;
 
 /// Of the time limit, this much is kept for reporting.
 const RESERVE: Duration = Duration::from_millis(200);

@@ -1,19 +1,30 @@
 //! A job described on the command line, by a person or by any other scheduler.
 
-use super::{Claim, Gpus, Kind, Scheduler, SchedulerError};
-use crate::cli::HookArgs;
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError};
 use crate::config::Config;
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
-use crate::request::{Source, Syntax};
+use crate::job::request::{Source, Syntax};
 
-pub struct Manual<'a> {
+pub const SCHEDULER: Scheduler = Scheduler {
+    name: "manual",
+    help: "Takes --job, --user, --queue, --gpus and --request",
+    options: &["--job", "--user", "--queue", "--request", "--gpus"],
+    is_calling: |_, _| true,
+    adapter: |_, args, _| Box::new(Manual { args }),
+    tables: &[],
+    ended_jobs: |_, _, _| Vec::new(),
+    check: None,
+    setup: None,
+};
+
+struct Manual<'a> {
     pub args: &'a HookArgs,
 }
 
-impl Scheduler for Manual<'_> {
+impl Adapter for Manual<'_> {
     fn job(&self) -> Result<Job, SchedulerError> {
-        Kind::Manual.described_job(self.args)
+        SCHEDULER.described_job(self.args)
     }
 
     /// An epilog needs no list, so only an empty one says that there are none.
@@ -25,16 +36,15 @@ impl Scheduler for Manual<'_> {
         true
     }
 
-    fn claim(&self, _: &Config, _: &dyn Inventory) -> Result<Claim, SchedulerError> {
+    fn allocation(&self, _: &Config, _: &Inventory) -> Result<Allocation, SchedulerError> {
         let no_list = "no GPUs named: give --gpus LIST, or --gpus '' for a job without any";
-        let list =
-            self.args.gpus.as_deref().ok_or_else(|| SchedulerError::Usage(no_list.to_owned()))?;
+        let list = self.args.gpus.as_deref().ok_or_else(|| SchedulerError::doubt(no_list))?;
         let requests =
             self.args.request.iter().map(|text| Source::new("--request", Syntax::Request, text));
-        Ok(Claim {
-            gpus: Gpus::named(GpuRef::parse_list(list)?),
+        Ok(Allocation {
+            gpus: Gpus::named(GpuRef::parse_list(list).map_err(SchedulerError::doubt)?),
             requests: requests.collect(),
-            ..Claim::default()
+            ..Allocation::default()
         })
     }
 }

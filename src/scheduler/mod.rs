@@ -1,295 +1,154 @@
-//! One adapter for each scheduler. An adapter knows nothing of NVML or the spool.
+//! All that is known about each scheduler, one folder each.
 
+mod adapter;
+pub mod examine;
 pub mod gridengine;
 mod manual;
 mod numbering;
 pub mod pbs;
+pub mod setup;
 pub mod slurm;
 pub mod torque;
 
-use std::fmt;
+use clap::builder::PossibleValue;
 
-use crate::cli::HookArgs;
-use crate::config::Config;
-use crate::environment::Environment;
-use crate::gpu::{BadGpuName, GpuRef, Inventory};
-use crate::job::{BadJobId, Job, JobOnNode};
-use crate::program;
-use crate::report::Outcome;
-use crate::request::Source;
-use crate::worker::Deadline;
+pub use adapter::{Adapter, Allocation, Gpus, SchedulerError, Stage};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
-    Prolog,
-    Epilog,
+use crate::config::{Config, TableParser};
+use crate::job::{Job, JobOnNode};
+use crate::os::environment::Environment;
+use crate::os::text::{self, any_bytes};
+use crate::os::worker::Deadline;
+use examine::SchedulerCheck;
+use setup::Setup;
+
+/// Every scheduler, in the order in which they are detected. Grid Engine comes first, since its
+/// users can put the other schedulers' variables into a root hook's environment.
+pub const ALL: [&Scheduler; 5] = [
+    &gridengine::SCHEDULER,
+    &slurm::SCHEDULER,
+    &pbs::SCHEDULER,
+    &torque::SCHEDULER,
+    &manual::SCHEDULER,
+];
+
+pub struct Scheduler {
+    /// The name in `--scheduler`, the spool and the log.
+    pub name: &'static str,
+    /// Its line in `--help`.
+    pub help: &'static str,
+    /// The options of [`HookArgs`] that it takes, with `--` for the scheduler's own arguments.
+    pub options: &'static [&'static str],
+    /// Whether this is the scheduler that started a hook.
+    pub is_calling: fn(&HookArgs, &Environment) -> bool,
+    pub adapter: for<'a> fn(Stage, &'a HookArgs, &'a Environment) -> Box<dyn Adapter + 'a>,
+    pub tables: &'static [TableParser],
+    /// Those of the jobs that the scheduler reports as no longer on this node.
+    pub ended_jobs: fn(Vec<JobOnNode>, &Config, Deadline) -> Vec<JobOnNode>,
+    pub check: Option<SchedulerCheck>,
+    pub setup: Option<Setup>,
 }
 
-impl fmt::Display for Stage {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Prolog => "prolog",
-            Self::Epilog => "epilog",
-        })
-    }
+#[derive(clap::Args, Default)]
+pub struct HookArgs {
+    /// Who is calling [default: as the environment shows, else manual]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub scheduler: Option<&'static Scheduler>,
+    /// Print the job's GPUs and what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// The job's id
+    #[arg(long, value_name = "ID", help_heading = MANUAL)]
+    pub job: Option<String>,
+    /// The job's owner
+    #[arg(long, value_name = "NAME", help_heading = MANUAL, value_parser = any_bytes())]
+    pub user: Option<String>,
+    /// The job's queue or partition, for the policy
+    #[arg(long, value_name = "NAME", help_heading = MANUAL, visible_alias = "partition")]
+    pub queue: Option<String>,
+    /// The job's GPUs: NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
+    #[arg(long, value_name = "LIST", help_heading = MANUAL)]
+    pub gpus: Option<String>,
+    /// What the user asked for, such as gpu_mode=exclusive
+    #[arg(long, value_name = "TEXT", help_heading = MANUAL, value_parser = any_bytes(), allow_hyphen_values = true)]
+    pub request: Option<String>,
+    /// Read where the job's chunks are, as JSON, from standard input
+    #[arg(long, help_heading = PBS)]
+    pub placement: bool,
+    /// Only accept or refuse the request, before the job has GPUs
+    #[arg(long, help_heading = PBS)]
+    pub judge_only: bool,
+
+    /// The scheduler's own arguments
+    #[arg(last = true, value_parser = any_bytes())]
+    pub arguments: Vec<String>,
 }
 
-pub trait Scheduler {
-    /// Which job this is. It runs outside the worker, so it should wait for nothing.
-    fn job(&self) -> Result<Job, SchedulerError>;
+const MANUAL: &str = "Describing the job";
+const PBS: &str = "For the PBS hook";
 
-    /// `false` if it is plain, without any I/O, that the job has no GPUs.
-    fn may_have_gpus(&self) -> bool {
-        true
-    }
-
-    /// An error is doubt, unless it is the user's doing or [`SchedulerError::is_fault`].
-    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError>;
-
-    /// What the job is known to ask for when `claim` has failed. `None` if even that is unknown.
-    fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
-        None
-    }
-
-    /// The variables with which `check` can repeat a failed `claim`, to see whether it still fails.
-    fn claim_variables(&self) -> Vec<(String, String)> {
-        Vec::new()
-    }
-
-    /// Those of `jobs` that are certainly no longer on this node. A hook asks only when it finds
-    /// other jobs on its own GPUs.
-    fn ended_jobs(&self, _jobs: Vec<JobOnNode>, _: &Config, _: Deadline) -> Vec<JobOnNode> {
-        Vec::new()
-    }
-
-    /// Why this job could not reach an MPS daemon that its prolog starts.
-    fn mps_obstacle(&self) -> Option<String> {
-        None
-    }
-
-    /// Whether a mistake in the command line fails the run. It does only where a person reads the
-    /// exit status, since a scheduler would take the node out of service.
-    fn fails_on_usage(&self) -> bool {
-        false
-    }
-
-    /// Sets a variable for the job, where a prolog can.
-    fn export(&self, _name: &str, _value: &str) -> Result<(), SchedulerError> {
-        Ok(())
-    }
-
-    /// Whether a later hook must pass the prolog's words on, because its own reach nobody.
-    fn needs_notes(&self) -> bool {
-        false
-    }
-
-    /// Why a fault in this run may be the user's doing rather than the node's.
-    fn users_share_in_faults(&self) -> Option<String> {
-        None
-    }
-
-    fn exit_status(&self, outcome: Outcome) -> u8 {
-        match outcome {
-            Outcome::Done => 0,
-            Outcome::Fault | Outcome::Shortage => 1,
-            Outcome::Refused => 3,
-        }
-    }
+pub fn named(name: &str) -> Option<&'static Scheduler> {
+    ALL.into_iter().find(|scheduler| scheduler.name.eq_ignore_ascii_case(name))
 }
 
-/// What a job has on this node, and what it asks for.
-#[derive(Default)]
-pub struct Claim {
-    pub gpus: Gpus,
-    /// The places where the user may have written a request, strongest first.
-    pub requests: Vec<Source>,
-    pub notices: Vec<String>,
-    /// The scheduler's numbers for its GPUs, where it is known which is which.
-    pub numbers: Vec<(GpuRef, u32)>,
-    /// The scheduler may give the GPUs to other jobs at the same time.
-    pub shared: bool,
-    /// The scheduler has set a mode itself, which a job that asks for nothing keeps.
-    pub mode_is_preset: bool,
-    /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.
-    pub partial_view: Option<Vec<u32>>,
-    /// If the names come from a list of the node's cards that the site wrote, how long that is.
-    pub listed_cards: Option<usize>,
+pub fn table_parsers() -> Vec<TableParser> {
+    ALL.iter().flat_map(|scheduler| scheduler.tables).copied().collect()
 }
 
-#[derive(Default)]
-pub enum Gpus {
-    #[default]
-    None,
-    Named(Vec<GpuRef>),
-    /// The scheduler only counts GPUs, so gpumode chooses.
-    AnyFree {
-        count: usize,
-        among: Vec<GpuRef>,
-    },
-    /// None for this run to change, but the request is still to be judged.
-    NotHere,
-    /// The site's set-up does not name them, for this reason.
-    Unnamed(String),
-}
-
-impl Gpus {
-    fn named(gpus: Vec<GpuRef>) -> Self {
-        if gpus.is_empty() { Self::None } else { Self::Named(gpus) }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum SchedulerError {
-    #[error("{0}")]
-    Usage(String),
-    /// The job's own text is the cause, so the job is refused.
-    #[error("{0}")]
-    UsersDoing(String),
-    #[error(transparent)]
-    JobId(#[from] BadJobId),
-    #[error(transparent)]
-    GpuName(#[from] BadGpuName),
-    #[error(transparent)]
-    Program(program::ProgramError),
-    #[error("cannot tell which GPUs are the job's: {0}")]
-    Numbering(#[from] numbering::NumberingError),
-    #[error("cannot tell which GPUs are the job's: {0}")]
-    Slurm(#[from] slurm::LayoutError),
-    #[error(transparent)]
-    GridEngine(#[from] gridengine::GridEngineError),
-    #[error(transparent)]
-    Pbs(#[from] pbs::PbsError),
-    #[error("cannot tell which GPUs are the job's: {0}")]
-    Torque(#[from] torque::TorqueError),
-}
-
-impl SchedulerError {
-    /// Whether the cause is trouble in the hardware or the driver.
-    pub fn is_fault(&self) -> bool {
-        match self {
-            Self::Numbering(error) => error.is_fault(),
-            Self::Slurm(error) => error.is_fault(),
-            _ => false,
-        }
+impl HookArgs {
+    /// The scheduler that the command line names, or else the one that the environment shows.
+    pub fn caller(&self, environment: &Environment) -> &'static Scheduler {
+        // `--job` describes a job, whatever job the command happens to run in.
+        let is_calling = |scheduler: &&Scheduler| {
+            (self.job.is_none() || scheduler.options.contains(&"--job"))
+                && (scheduler.is_calling)(self, environment)
+        };
+        self.scheduler.or_else(|| ALL.into_iter().find(is_calling)).unwrap_or(&manual::SCHEDULER)
     }
 
-    /// Whether the job certainly has GPUs, and only their names are unknown.
-    pub fn concerns_gpus(&self) -> bool {
-        matches!(self, Self::Numbering(_) | Self::Slurm(_) | Self::GpuName(_))
-    }
-}
-
-impl From<program::ProgramError> for SchedulerError {
-    fn from(error: program::ProgramError) -> Self {
-        match error {
-            program::ProgramError::TooLong => Self::UsersDoing(error.to_string()),
-            error => Self::Program(error),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "lower")]
-pub enum Kind {
-    /// Reads the environment of a Prolog or Epilog
-    Slurm,
-    /// Takes -- $job_id $ja_task_id
-    GridEngine,
-    /// Takes --job, --user, --queue, --request and --placement from the mom hook
-    Pbs,
-    /// Takes the prologue's or epilogue's arguments after --
-    Torque,
-    /// Takes --job, --user, --queue, --gpus and --request
-    Manual,
-}
-
-impl Kind {
-    /// As the spool and the log have it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Slurm => "slurm",
-            Self::GridEngine => "gridengine",
-            Self::Pbs => "pbs",
-            Self::Torque => "torque",
-            Self::Manual => "manual",
-        }
-    }
-
-    fn detect(args: &HookArgs, environment: &Environment) -> Self {
-        let shows = |name| environment.is_defined(name);
-        if args.job.is_some() {
-            return if shows("PBS_CONF_FILE") { Self::Pbs } else { Self::Manual };
-        }
-        // First, since only there can a user put the others' names into a root hook's environment.
-        if shows("SGE_JOB_SPOOL_DIR") {
-            Self::GridEngine
-        } else if shows("SLURM_JOB_ID") {
-            Self::Slurm
-        } else if shows("PBS_MSHOST") {
-            Self::Torque
-        } else {
-            Self::Manual
-        }
-    }
-
-    /// Refuses an option that this scheduler would otherwise ignore.
-    fn check(self, args: &HookArgs) -> Result<(), SchedulerError> {
-        let described = [Self::Manual, Self::Pbs].as_slice();
-        let options = [
-            ("--job", args.job.is_some(), described),
-            ("--user", args.user.is_some(), described),
-            ("--queue", args.queue.is_some(), described),
-            ("--request", args.request.is_some(), described),
-            ("--gpus", args.gpus.is_some(), &[Self::Manual]),
-            ("--placement", args.placement, &[Self::Pbs]),
-            ("--judge-only", args.judge_only, &[Self::Pbs]),
-            ("an argument after --", !args.arguments.is_empty(), &[Self::GridEngine, Self::Torque]),
+    /// A complaint about the first option that `scheduler` would otherwise ignore.
+    pub fn misplaced_option(&self, scheduler: &Scheduler) -> Option<String> {
+        let given = [
+            ("--job", self.job.is_some()),
+            ("--user", self.user.is_some()),
+            ("--queue", self.queue.is_some()),
+            ("--request", self.request.is_some()),
+            ("--gpus", self.gpus.is_some()),
+            ("--placement", self.placement),
+            ("--judge-only", self.judge_only),
+            ("--", !self.arguments.is_empty()),
         ];
-        match options.iter().find(|(_, is_given, takers)| *is_given && !takers.contains(&self)) {
-            Some((option, _, takers)) => Err(SchedulerError::Usage(format!(
-                "{option} is for --scheduler {}, not {}",
-                takers[0].name(),
-                self.name()
-            ))),
-            None => Ok(()),
-        }
+        let (option, _) = given
+            .iter()
+            .find(|(option, is_given)| *is_given && !scheduler.options.contains(option))?;
+        let takers = ALL.iter().rev().filter(|taker| taker.options.contains(option));
+        let takers = text::choices(&Vec::from_iter(takers.map(|taker| taker.name)));
+        let option = if *option == "--" { "an argument after --" } else { option };
+        Some(format!("{option} is for --scheduler {takers}, not {}", scheduler.name))
     }
+}
 
+impl Scheduler {
     /// A job of which only the id is known.
-    fn job(self, id: &str) -> Result<Job, SchedulerError> {
-        Ok(Job::new(self.name(), id.parse()?))
+    fn job(&self, id: &str) -> Result<Job, SchedulerError> {
+        Ok(Job::new(self.name, id.parse().map_err(SchedulerError::doubt)?))
     }
 
     /// The job that --job, --user and --queue describe.
-    fn described_job(self, args: &HookArgs) -> Result<Job, SchedulerError> {
+    fn described_job(&self, args: &HookArgs) -> Result<Job, SchedulerError> {
         let no_job = "no job: give --job ID, or run this from a scheduler's prolog or epilog";
-        let id = args.job.as_deref().ok_or_else(|| SchedulerError::Usage(no_job.to_owned()))?;
+        let id = args.job.as_deref().ok_or_else(|| SchedulerError::doubt(no_job))?;
         Ok(Job { user: args.user.clone(), queue: args.queue.clone(), ..self.job(id)? })
     }
 }
 
-/// The adapter that the command line names, or else the one that the environment shows, and
-/// whether the options suit it.
-pub fn select<'a>(
-    stage: Stage,
-    args: &'a HookArgs,
-    environment: &'a Environment,
-) -> (Box<dyn Scheduler + 'a>, Result<(), SchedulerError>) {
-    let kind = args.scheduler.unwrap_or_else(|| Kind::detect(args, environment));
-    let scheduler: Box<dyn Scheduler> = match kind {
-        Kind::Slurm => Box::new(slurm::Slurm { environment }),
-        Kind::GridEngine => Box::new(gridengine::GridEngine::new(stage, args)),
-        Kind::Pbs => Box::new(pbs::Pbs::new(args, environment)),
-        Kind::Torque => Box::new(torque::Torque { stage, args, environment }),
-        Kind::Manual => Box::new(manual::Manual { args }),
-    };
-    (scheduler, kind.check(args))
-}
+impl clap::ValueEnum for &'static Scheduler {
+    fn value_variants<'a>() -> &'a [Self] {
+        &ALL
+    }
 
-/// Whether two names are one host's. A short name matches a long one, but two domains must agree.
-fn is_same_host(a: &str, b: &str) -> bool {
-    let is_short_for = |short: &str, long: &str| {
-        long.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
-    };
-    a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name).help(self.help))
+    }
 }

@@ -1,6 +1,8 @@
 //! From a scheduler's GPU numbers and ids to names that mean the same card everywhere.
 
-use crate::config::Numbering;
+use serde::Deserialize;
+
+use super::SchedulerError;
 use crate::gpu::{BadGpuName, GpuError, GpuFacts, GpuRef, Inventory, Problem};
 
 #[derive(Debug, thiserror::Error)]
@@ -21,10 +23,42 @@ pub enum NumberingError {
     Unanswering(Problem),
 }
 
-impl NumberingError {
-    /// Whether the cause is trouble in the hardware or the driver.
-    pub fn is_fault(&self) -> bool {
-        !matches!(self, Self::Confined)
+impl From<NumberingError> for SchedulerError {
+    fn from(error: NumberingError) -> Self {
+        match error {
+            NumberingError::Confined => Self::UnknownGpus(error.into()),
+            _ => Self::Fault(error.into()),
+        }
+    }
+}
+
+/// What a scheduler's number for a GPU means.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Numbering {
+    #[default]
+    Nvml,
+    Minor,
+}
+
+/// A list of GPUs, as an array or in one string.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of GPUs")]
+pub enum WrittenList {
+    Text(String),
+    Index(u32),
+    List(Vec<WrittenList>),
+}
+
+impl WrittenList {
+    pub fn into_text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Index(index) => index.to_string(),
+            Self::List(items) => {
+                items.into_iter().map(Self::into_text).collect::<Vec<_>>().join(",")
+            }
+        }
     }
 }
 
@@ -53,17 +87,17 @@ impl Numbering {
 /// to the administrator. They shift when a cgroup hides a GPU, or one drops out of the count.
 pub fn check_indexes(
     mut names: Vec<GpuRef>,
-    node: &dyn Inventory,
+    inventory: &Inventory,
 ) -> Result<Vec<GpuRef>, NumberingError> {
     if !names.iter().any(|name| matches!(name, GpuRef::Index(_))) {
         return Ok(names);
     }
-    if node.is_confined() {
+    if inventory.is_confined() {
         names.sort();
         names.dedup();
-        return within_cgroup(&node.survey()?, names.len());
+        return within_cgroup(&GpuFacts::identify_all(inventory)?, names.len());
     }
-    if node.has_uncounted_gpu()? { Err(NumberingError::Shifted) } else { Ok(names) }
+    if inventory.uncounted()? > 0 { Err(NumberingError::Shifted) } else { Ok(names) }
 }
 
 /// Inside the job's device cgroup NVML shows the job's GPUs, and any that the scheduler does not

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::text;
+use crate::os::text;
 
 /// Far above any card's, and low enough that its milliwatts fit NVML's numbers.
 const MOST_WATTS: u32 = 100_000;
@@ -21,6 +21,20 @@ pub enum Cap {
 #[derive(Debug, thiserror::Error)]
 #[error("{} is not a power cap such as 300, 300W or 80%", text::quoted(.0))]
 pub struct BadCap(String);
+
+/// The caps that users may ask for, both ends included.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(from = "[u32; 2]")]
+pub struct Watts {
+    pub least: u32,
+    pub most: u32,
+}
+
+impl From<[u32; 2]> for Watts {
+    fn from([a, b]: [u32; 2]) -> Self {
+        Self { least: a.min(b), most: a.max(b) }
+    }
+}
 
 impl Cap {
     pub fn milliwatts(self, default_milliwatts: u32) -> u32 {

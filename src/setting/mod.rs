@@ -1,13 +1,16 @@
 //! What a job can set on one GPU. Each setting has a file of its own.
 
+mod cap;
+mod key;
 mod mode;
 mod power;
 mod state;
 
+pub use cap::{BadCap, Cap, Watts};
+pub use key::Key;
 pub use state::{Choice, State};
 
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
-use crate::request::Key;
 
 /// The settings in the order in which they are applied. They are restored in the opposite order.
 pub const ALL: [&dyn Setting; State::FIELDS] = [&mode::ComputeMode, &power::PowerCap];

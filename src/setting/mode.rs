@@ -1,8 +1,7 @@
 //! The compute mode.
 
-use super::{Choice, Setting, SettingError, State};
+use super::{Choice, Key, Setting, SettingError, State};
 use crate::gpu::{Gpu, GpuError};
-use crate::request::Key;
 
 pub struct ComputeMode;
 

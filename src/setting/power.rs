@@ -1,9 +1,7 @@
 //! The power cap.
 
-use super::{Choice, Setting, SettingError, State};
+use super::{Choice, Key, Setting, SettingError, State, Watts};
 use crate::gpu::{Gpu, GpuError, GpuUuid, PowerRange};
-use crate::policy::Watts;
-use crate::request::Key;
 
 pub struct PowerCap;
 

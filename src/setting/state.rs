@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cap::Cap;
-use crate::mode::Mode;
-use crate::policy::Watts;
+use super::Watts;
+use super::cap::Cap;
+use crate::gpu::Mode;
 
 /// The settings that the policy has granted a job, before they are fitted to a card.
 #[derive(Clone, Default)]

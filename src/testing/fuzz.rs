@@ -1,16 +1,17 @@
 //! What must hold of each parser for any text at all. A seeded test runs these, and so does
 //! cargo-fuzz.
 
-use crate::config::schedulers::Amount;
 use crate::gpu::GpuRef;
-use crate::request::{Key, Request, Source, Syntax};
+use crate::job::request::{Request, Source, Syntax};
+use crate::os::text::split_unquoted;
+use crate::scheduler::gridengine::amount::Amount;
+use crate::scheduler::gridengine::jsv::{Conversation, Step};
 use crate::scheduler::gridengine::stamp;
 use crate::scheduler::pbs::select;
-use crate::scheduler::slurm;
-use crate::scheduler::torque;
-use crate::submit::jsv::{Conversation, Step};
-use crate::submit::slurm::SlurmJob;
-use crate::submit::torque::{Options, directives};
+use crate::scheduler::slurm::submit::SlurmJob;
+use crate::scheduler::torque::submit::{Options, directives};
+use crate::scheduler::{slurm, torque};
+use crate::setting::Key;
 
 pub struct Parser {
     pub name: &'static str,
@@ -98,7 +99,7 @@ fn gpu_list(text: &str) {
 }
 
 fn select(text: &str) {
-    assert_eq!(select::split_unquoted(text, '+').join("+"), text);
+    assert_eq!(split_unquoted(text, '+').join("+"), text);
     assert_reads_back(&select::requests(&select::gpu_terms(text).unwrap_or_default()));
 }
 
@@ -136,7 +137,7 @@ fn every_parser_holds_up_under_seeded_text() {
         let pieces: Vec<&str> = pieces.split('|').collect();
         let corpus =
             std::env::var_os("FUZZ_CORPUS").map(|folder| std::path::Path::new(&folder).join(name));
-        for (number, text) in crate::arbitrary::texts(&pieces, 12).enumerate() {
+        for (number, text) in crate::testing::arbitrary::texts(&pieces, 12).enumerate() {
             assert!(std::panic::catch_unwind(|| check(&text)).is_ok(), "{name}: {text:?}");
             if let Some(folder) = corpus.as_ref().filter(|_| number < 300) {
                 std::fs::create_dir_all(folder).unwrap();

@@ -97,3 +97,28 @@ fn the_shipped_configurations_load() {
         assert_eq!(node.simulate("status").exits(0).stderr, "");
     }
 }
+
+#[test]
+fn a_key_below_the_wrong_table_is_told_where_it_belongs() {
+    let node = Node::new();
+    let complaint_of = |file| (write(&node.path("site.toml"), file), node.simulate("status")).1;
+    let (top, rule) = ("above the first table", "in [policy] or in a rule such as");
+    for (file, start, place) in [
+        ("[policy]\non_fault = 'fail'", "line 2: \"on_fault\" is in the wrong place", top),
+        ("[policy.queue.a]\n'idle_mode' = 0", "line 2: \"idle_mode\" is in the", top),
+        ("[policy]\non_falt = 'fail'", "line 2: unknown key \"on_falt\"", top),
+        ("[slurm]\nallow_mps = true", "line 2: \"allow_mps\" is in the", rule),
+        ("[policy.user]\nallow_mps = true", "line 2: \"allow_mps\" is in the", rule),
+        ("[policy.user.bob]\nqueue.a.allow_mps = true", "line 2: \"queue\"", "in [policy]"),
+        ("[user.bob]", "line 1: \"user\"", "in [policy]"),
+        ("[slurm.prefer]\nspare_controller = true", "line 2: \"spare_", "in [slurm]"),
+        ("[gridengine.slot_limits]\nserver_jsv = true", "line 2: \"server_", "in [gridengine]"),
+        ("qstat = '/x'", "line 1: \"qstat\"", "in [gridengine] or in [torque]"),
+        ("[slurm.mps]", "line 1: \"mps\"", "in a table of its own, [mps]"),
+    ] {
+        complaint_of(file).says(start).says(&format!("belongs {place}"));
+    }
+    for file in ["[policy.user.bob]\nallow_mps = 7", "[policy]\nalow_mps = true", "[x\nuser = 1"] {
+        assert!(!complaint_of(file).says("line").stderr.contains("belongs"), "{file}");
+    }
+}

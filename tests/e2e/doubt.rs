@@ -30,7 +30,7 @@ fn a_job_that_misses_a_site_default_is_told_and_on_doubt_can_make_it_a_fault() {
 #[test]
 fn check_warns_for_just_as_long_as_the_doubt_lasts() {
     let node = node_with(&[0, 1], "", "Name=gpu File=/dev/nvidia0");
-    node.slurm_job(1, "1").is_in_doubt_of("gives this node only 1");
+    node.slurm_job(1, "1").meets_doubt("gives this node only 1");
     assert_eq!(node.slurm_job(2, "0").cards(), [0]);
     node.run("check").exits(1).says("gives this node only 1");
     node.run("metrics").exits(0).says("gpumode_doubt 1");
@@ -70,7 +70,7 @@ fn a_missing_card_is_a_fault_whatever_the_job_asked() {
 fn a_listed_card_that_was_replaced_is_doubt_and_one_that_is_gone_is_a_fault() {
     let node = node_with(&[0, 1], "", "");
     node.configure(&format!("slurm.gpu_order = ['{}', '{}']", uuid(0), uuid(7)));
-    node.slurm_job(1, "1").is_in_doubt_of("list of cards is out of date");
+    node.slurm_job(1, "1").meets_doubt("list of cards is out of date");
     node.edit(|state| drop(state["gpus"].as_array_mut().unwrap().pop()));
     node.slurm_job(1, "1").faults_with("no such GPU");
 }
@@ -109,7 +109,7 @@ fn a_shard_of_a_mig_instance_is_skipped() {
 #[test]
 fn the_device_file_of_wsl_means_the_only_card() {
     assert_eq!(node_with(&[0], "", "Name=gpu File=/dev/dxg").slurm_job(1, "0").cards(), [0]);
-    node_with(&[0, 1], "", "Name=gpu File=/dev/dxg").slurm_job(1, "0").is_in_doubt_of("/dev/dxg");
+    node_with(&[0, 1], "", "Name=gpu File=/dev/dxg").slurm_job(1, "0").meets_doubt("/dev/dxg");
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_dynamic_node_without_gres_conf_serves_a_shard_where_every_order_agrees() {
 #[test]
 fn several_types_need_the_nodes_line_in_slurm_conf() {
     let node = node_with(&[0, 1, 2, 3], "NodeName=other Gres=gpu:b:2,gpu:a:2", TWO_TYPES);
-    node.slurm_job(1, "0").is_in_doubt_of("slurm.gpu_order");
+    node.slurm_job(1, "0").meets_doubt("slurm.gpu_order");
     node.configure("slurm.gpu_order = ['/dev/nvidia2', '/dev/nvidia3', '/dev/nvidia0']");
     assert_eq!(node.slurm_job(1, "0").cards(), [2]);
 }
@@ -152,7 +152,7 @@ fn an_mps_job_gives_no_sign_of_whether_slurmd_has_nvml() {
     let gres_conf = "AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-2]";
     let node = node_with(&[1, 0, 2], "NodeName=n1 Gres=gpu:3,mps:300", gres_conf);
     let job = |gpus| node.slurm_job(1, gpus).with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "0");
-    job("0").is_in_doubt_of("nothing shows which");
+    job("0").meets_doubt("nothing shows which");
     assert_eq!(job("2").cards(), [2]);
 }
 
@@ -160,7 +160,7 @@ fn an_mps_job_gives_no_sign_of_whether_slurmd_has_nvml() {
 fn autodetect_full_serves_a_shard_only_where_both_its_plugins_agree() {
     for gres_conf in ["AutoDetect=full", "AutoDetect=\"Full,\""] {
         let node = node_with(&[1, 0, 2], "NodeName=n1 Gres=gpu:3,shard:6", gres_conf);
-        node.slurm_job(1, "0").is_in_doubt_of("AutoDetect=full");
+        node.slurm_job(1, "0").meets_doubt("AutoDetect=full");
         assert_eq!(node.slurm_job(1, "2").cards(), [2]);
         assert_eq!(node.slurm_job(1, "0").with("CUDA_VISIBLE_DEVICES", uuid(0)).cards(), [0]);
     }

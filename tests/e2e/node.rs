@@ -269,7 +269,7 @@ impl SlurmJob<'_> {
 
     /// For this reason the job must be refused if it asks for a mode, and run if it does not.
     #[track_caller]
-    pub fn is_in_doubt_of(self, cause: &str) {
+    pub fn meets_doubt(self, cause: &str) {
         let sets = self.node.calls(SET);
         self.prolog().exits(0).says(cause);
         self.task_prolog().says_nothing();

@@ -121,7 +121,7 @@ fn a_site_can_give_the_order_itself() {
         node.configure(&format!("[slurm]\ngpu_order = {gpu_order}"));
         assert_eq!(order(&node, 4), minors, "{gpu_order}");
     }
-    node.slurm_job(1, "4").is_in_doubt_of("slurm.gpu_order gives this node only 4");
+    node.slurm_job(1, "4").meets_doubt("slurm.gpu_order gives this node only 4");
 }
 
 #[test]
@@ -146,11 +146,11 @@ fn when_the_list_is_in_doubt_nothing_changes() {
         ("Include absent.conf", "0", "absent.conf: No such file"),
         ("Name=gpu File=/dev/nvidia[0-3]", "all", "is not a list of numbers"),
     ] {
-        shuffled("", gres_conf).slurm_job(1, gpus).is_in_doubt_of(cause);
+        shuffled("", gres_conf).slurm_job(1, gpus).meets_doubt(cause);
     }
     let node = Node::new();
     fs::remove_file(node.path("gres.conf")).unwrap();
-    node.slurm_job(1, "0").is_in_doubt_of("gres.conf: No such file");
+    node.slurm_job(1, "0").meets_doubt("gres.conf: No such file");
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn detected_mig_instances_come_last_or_among_the_others_by_release() {
     assert_eq!(new("2,3", "").cards(), [1]);
     assert_eq!(old("0,3", &older_form).cards(), [0]);
     assert_eq!(old("0", "MIG-5c89852c").cards(), [0; 0]);
-    new("0,2", "MIG-5c89852c,2").is_in_doubt_of("not those that Slurm was configured with");
+    new("0,2", "MIG-5c89852c,2").meets_doubt("not those that Slurm was configured with");
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn jobs_add_up_only_on_nodes_that_have_shards_or_mps() {
 fn with_flags_nothing_shows_whether_slurmd_can_detect_so_the_orders_must_agree() {
     let gres_conf =
         |files| format!("AutoDetect=nvml\nName=gpu File=/dev/nvidia{files} Flags=nvidia_gpu_env");
-    shuffled("", &gres_conf("[0-3]")).slurm_job(1, "0").is_in_doubt_of("nothing shows which");
+    shuffled("", &gres_conf("[0-3]")).slurm_job(1, "0").meets_doubt("nothing shows which");
     assert_eq!(order(&shuffled("", &gres_conf("[2,3,0,1]")), 4), [2, 3, 0, 1]);
 }
 

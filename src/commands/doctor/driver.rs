@@ -1,8 +1,8 @@
 //! The driver, and each GPU as far as it can be tried without changing it.
 
-use super::Findings;
-use crate::output::or_dash;
-use crate::survey::Cards;
+use crate::node::survey::Cards;
+use crate::os::output::or_dash;
+use crate::scheduler::examine::Findings;
 
 pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
     let found = cards.gpus.len();

@@ -1,13 +1,21 @@
 //! `gpumode doctor`
 
+mod diagnosis;
+mod driver;
+mod node_files;
+
 use std::path::PathBuf;
 
 use super::FAILURE;
-use crate::cli::SiteArgs;
-use crate::doctor::{self, Scope};
-use crate::output;
-use crate::scheduler::Kind;
-use crate::site::Site;
+use crate::config::Config;
+use crate::node::site::Site;
+use crate::node::survey::Cards;
+use crate::os::environment::Environment;
+use crate::os::output;
+use crate::scheduler;
+use crate::scheduler::Scheduler;
+use crate::scheduler::examine::{Context, SchedulerCheck, ShownCards};
+use diagnosis::Diagnosis;
 
 /// Examine this node's installation, and say how to mend what is wrong
 ///
@@ -22,7 +30,7 @@ Examples:
 pub struct Args {
     /// Whose settings to examine; manual for nobody's [default: those found on this node]
     #[arg(long, value_name = "NAME", ignore_case = true, hide_possible_values = true)]
-    scheduler: Option<Kind>,
+    scheduler: Option<&'static Scheduler>,
     /// Where its files are: slurm.conf or its folder, SGE_ROOT, or the folder that has mom_priv
     #[arg(long, value_name = "PATH", requires = "scheduler")]
     home: Option<PathBuf>,
@@ -34,18 +42,81 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
-    let scope = Scope {
-        scheduler: args.scheduler,
-        home: args.home.as_deref(),
-        node: args.node.as_deref(),
-        site_args,
+/// `commands` are the names of gpumode's commands.
+pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site) -> u8 {
+    // Each part has a worker and a deadline of its own, so a driver or a server that hangs is one
+    // finding, and hides no other.
+    let (environment, mut diagnosis) = (&Environment::capture(), Diagnosis::default());
+    diagnosis.add("Configuration and files", site, |site, _, findings| {
+        node_files::examine(site, findings)
+    });
+    site.renew_deadline();
+    let read = Cards::read(site);
+    diagnosis.add("Driver", site, |site, _, findings| {
+        driver::examine(&read, site.config.expected_gpus, findings)
+    });
+
+    let is_whole = read.problem.is_none() && !read.is_confined() && read.uncounted() == 0;
+    let are_absent = is_whole && read.driver.is_none();
+    let cards = &ShownCards { shown: if is_whole { read.gpus } else { Vec::new() }, are_absent };
+    // A simulated node has none of this computer's schedulers.
+    let schedulers = match args.scheduler {
+        None if !is_simulated => find_schedulers(&site.config, environment),
+        named => Vec::from_iter(named),
     };
-    let diagnosis = doctor::examine(site, &scope);
+    for Scheduler { name, check, .. } in &schedulers {
+        let Some(check) = check else { continue };
+        diagnosis.add(check.title, site, |site, inventory, findings| {
+            let (config, config_path, node_name) =
+                (&site.config, &*site.config_path, args.node.as_deref());
+            let last_run = &|hook: &str| site.spool.last_run(name, hook);
+            let context = Context {
+                config,
+                config_path,
+                node_name,
+                environment,
+                cards,
+                inventory,
+                commands,
+                last_run,
+            };
+            let home = args.home.as_ref().and_then(|home| std::path::absolute(home).ok());
+            match home.or_else(|| (check.locate)(config, environment)) {
+                Some(home) => (check.examine)(&context, &home, findings),
+                None => findings.error(
+                    "its files are in none of the usual places",
+                    format!("name them with --scheduler {name} --home PATH"),
+                ),
+            }
+        });
+    }
+    if schedulers.is_empty() {
+        diagnosis.add("Scheduler", site, |_, _, findings| {
+            findings.warning(
+                "no scheduler was found, so nothing shows that jobs run gpumode",
+                "name yours with --scheduler NAME and --home PATH",
+            );
+        });
+    }
     if args.json {
         output::print(serde_json::to_string_pretty(&diagnosis).unwrap_or_default());
     } else {
         diagnosis.print();
     }
     if diagnosis.errors == 0 { 0 } else { FAILURE }
+}
+
+/// The schedulers that the environment shows, or else those that are installed.
+fn find_schedulers(config: &Config, environment: &Environment) -> Vec<&'static Scheduler> {
+    let those = |is_meant: &dyn Fn(&SchedulerCheck) -> bool| {
+        Vec::from_iter(
+            scheduler::ALL.into_iter().filter(|each| each.check.as_ref().is_some_and(is_meant)),
+        )
+    };
+    let shown = those(&|check| environment.has(check.variable));
+    if shown.is_empty() {
+        those(&|check| (check.locate)(config, environment).is_some())
+    } else {
+        shown
+    }
 }

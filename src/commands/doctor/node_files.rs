@@ -3,15 +3,18 @@
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
+use nix::errno::Errno;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
+use nix::unistd::{AccessFlags, access, geteuid};
 
-use super::Findings;
-use super::permissions::{check_open_to_users, distrust, is_trusted};
 use crate::config::{ConfigError, Leftovers, Mps, OnFault};
-use crate::program::ProgramError;
-use crate::site::Site;
-use crate::syslog::Syslog;
-use crate::{accounts, mps, text, trust};
+use crate::node::mps;
+use crate::node::site::Site;
+use crate::os::program::ProgramError;
+use crate::os::syslog::Syslog;
+use crate::os::{accounts, text, trust};
+use crate::scheduler::examine::Findings;
+use crate::scheduler::examine::permissions::{check_open_to_users, distrust, is_trusted};
 
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_RUN: u32 = 0o001;
@@ -107,7 +110,7 @@ fn examine_history(file: &Path, findings: &Findings) {
     let path = file.display();
     let nearest = file.ancestors().find(|place| place.exists()).unwrap_or(file);
     let is_fit = if nearest == file { file.is_file() } else { nearest.is_dir() };
-    match trust::exists(file) {
+    match trust::check_path(file) {
         Err(error) => findings.warning(
             format!("no history is kept in {path}: {error}"),
             "let only root change it and its folders, or set history_file",
@@ -116,8 +119,23 @@ fn examine_history(file: &Path, findings: &Findings) {
             format!("no history is kept in {path}: {} is in the way", nearest.display()),
             "move that away, or set history_file",
         ),
-        Ok(_) => findings.ok(format!("the history goes to {path}")),
+        Ok(_) => match write_error(nearest) {
+            Some(error) => findings.warning(
+                format!("the history {path} cannot be written: {error}"),
+                "make room on its file system and let root write there, or set history_file",
+            ),
+            None => findings.ok(format!("the history goes to {path}")),
+        },
     }
+}
+
+/// Why root could not add to this file or folder. Another user's lack of permission is no reason.
+fn write_error(path: &Path) -> Option<Errno> {
+    let is_full = statfs(path).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
+    let denial = access(path, AccessFlags::W_OK)
+        .err()
+        .filter(|error| *error != Errno::EACCES || geteuid().is_root());
+    denial.or(is_full.then_some(Errno::ENOSPC))
 }
 
 fn examine_mps(settings: &Mps, findings: &Findings) {

@@ -4,14 +4,14 @@
 //! any other job runs.
 
 use crate::config::{Config, OnFault};
-use crate::environment::Environment;
 use crate::job::Job;
-use crate::report::{Event, Report};
-use crate::request::{Request, Source};
-use crate::scheduler::Scheduler;
-use crate::scheduler::slurm::Slurm;
-use crate::site::Site;
-use crate::spool::Doubt;
+use crate::job::request::{Request, Source};
+use crate::node::report::{Event, Report};
+use crate::node::site::Site;
+use crate::node::spool::Doubt;
+use crate::os::environment::Environment;
+use crate::scheduler;
+use crate::scheduler::{Adapter, HookArgs, Stage};
 
 /// What follows for the node.
 pub fn event(cause: &str, config: &Config) -> Event {
@@ -43,12 +43,16 @@ pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Con
 }
 
 /// Keeps the run's doubt for `check`, or drops an earlier one that the run has disproved.
-pub fn record(report: &Report, scheduler: &dyn Scheduler, has_job: bool, site: &Site) {
+pub fn record(report: &Report, name: &str, scheduler: &dyn Adapter, has_job: bool, site: &Site) {
     let _ = if let Some(cause) = report.doubt() {
         // `check` runs outside the job's cgroup, where it would not meet the same doubt.
         let can_repeat = has_job && !site.is_confined();
-        let variables = if can_repeat { scheduler.claim_variables() } else { Vec::new() };
-        site.spool.store_doubt(Some(&Doubt { cause: cause.to_owned(), variables }))
+        let variables = if can_repeat { scheduler.allocation_variables() } else { Vec::new() };
+        site.spool.store_doubt(Some(&Doubt {
+            scheduler: name.to_owned(),
+            cause: cause.to_owned(),
+            variables,
+        }))
     } else if !report.changes().is_empty()
         && site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty())
     {
@@ -60,13 +64,14 @@ pub fn record(report: &Report, scheduler: &dyn Scheduler, has_job: bool, site: &
 
 /// The doubt that a hook last had, unless the same question now has an answer.
 pub fn lasting(site: &Site) -> Option<String> {
-    let Doubt { cause, variables } = site.spool.doubt()?;
-    if variables.is_empty() {
+    let Doubt { scheduler, cause, variables } = site.spool.doubt()?;
+    let Some(scheduler) = scheduler::named(&scheduler).filter(|_| !variables.is_empty()) else {
         return Some(cause);
-    }
-    let environment = Environment::of(variables);
-    let (mut causes, _) = site.with_machine(|machine, causes| {
-        let claim = Slurm { environment: &environment }.claim(&site.config, machine);
+    };
+    let (args, environment) = (HookArgs::default(), Environment::of(variables));
+    let (mut causes, _) = site.with_inventory(|inventory, causes| {
+        let claim = (scheduler.adapter)(Stage::Prolog, &args, &environment)
+            .allocation(&site.config, inventory);
         causes.send(claim.err().map(|error| error.to_string()));
     });
     causes.pop().unwrap_or(Some(cause))

@@ -1,20 +1,19 @@
 //! `gpumode epilog`
 
 use super::neighbours;
-use crate::gpu::Inventory;
 use crate::job::Job;
-use crate::meter::Usage;
-use crate::node::{Leavers, Node};
-use crate::report::{Event, Report};
-use crate::scheduler::{Claim, Gpus, Scheduler};
-use crate::site::Site;
-use crate::text;
+use crate::node::report::{Event, Report};
+use crate::node::site::Site;
+use crate::node::usage::Usage;
+use crate::node::{EndedJobs, Node};
+use crate::os::text;
+use crate::scheduler::{Adapter, Allocation, Gpus};
 
-pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
+pub fn run(scheduler: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
     // The spool has the last word on what a job holds. But a job without GPUs must not fail
     // over someone else's record, or over the configuration.
-    let leavers = Leavers::Job { job, ended: &[] };
-    let holds_any = || site.spool.readable_records().any(|record| leavers.hold(&record));
+    let ended_jobs = EndedJobs::Job { job, ended: &[] };
+    let holds_any = || site.spool.readable_records().any(|record| ended_jobs.hold(&record));
     if !scheduler.may_have_gpus() && !holds_any() {
         return Report::default();
     }
@@ -30,17 +29,20 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
 }
 
 /// The epilog's work on the node. Restoring comes first, whatever else is wrong.
-pub fn put_back(node: &Node, scheduler: &dyn Scheduler, job: &Job) {
+pub fn put_back(node: &Node, scheduler: &dyn Adapter, job: &Job) {
     let ended = neighbours::ended_beside(job, node, scheduler);
-    let mut events =
-        Vec::from_iter(node.release(&Leavers::Job { job, ended: &ended }).err().map(Event::fault));
+    let mut events = Vec::from_iter(
+        node.release(&EndedJobs::Job { job, ended: &ended }).err().map(Event::fault),
+    );
     events.extend(match node.config.fatal_mistake() {
         Some(mistake) => Some(Event::fault(mistake)),
         None => node.config.mistake.as_ref().map(|mistake| Event::Remark(mistake.to_string())),
     });
     let has_no_nvidia_gpus = || {
-        matches!(scheduler.claim(node.config, node.machine), Ok(Claim { gpus: Gpus::None, .. }))
-            || matches!(node.machine.is_nvidia(), Ok(false))
+        matches!(
+            scheduler.allocation(node.config, node.inventory),
+            Ok(Allocation { gpus: Gpus::None, .. })
+        ) || matches!(node.inventory.is_nvidia(), Ok(false))
     };
     if !events.is_empty() && !has_no_nvidia_gpus() {
         events.into_iter().for_each(|event| node.send(event));

@@ -1,16 +1,22 @@
 //! What the prolog and the epilog share: finding the job, and ending as its scheduler expects.
 
+pub mod doubt;
+pub mod epilog;
+mod neighbours;
+mod note;
+pub mod prolog;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{announce, doubt, epilog, print_changes, prolog};
-use crate::cli::{HookArgs, SiteArgs};
+use super::{announce, open_site, print_changes};
 use crate::config::{Config, OnFault};
-use crate::environment::Environment;
-use crate::history::Run;
-use crate::report::{Event, Outcome, Report};
-use crate::scheduler::{self, Scheduler, Stage};
-use crate::site::Site;
-use crate::{output, sys};
+use crate::job::Outcome;
+use crate::node::history::Run;
+use crate::node::report::{Event, Report};
+use crate::node::site::{Site, SiteArgs};
+use crate::os::environment::Environment;
+use crate::os::{output, sys};
+use crate::scheduler::{Adapter, HookArgs, Stage};
 
 /// With a `usage_error`, the arguments are only as much as could be made out.
 pub fn run(
@@ -20,19 +26,22 @@ pub fn run(
     environment: &Environment,
     usage_error: Option<String>,
 ) -> u8 {
-    let (scheduler, options) = scheduler::select(stage, args, environment);
-    let hook = Hook { stage, scheduler: &*scheduler, dry_run: args.dry_run };
+    let caller = args.caller(environment);
+    let adapter = (caller.adapter)(stage, args, environment);
+    let hook =
+        Hook { stage, scheduler_name: caller.name, scheduler: &*adapter, dry_run: args.dry_run };
     let unforeseen = hook.exit_status(Outcome::Fault, &Config::default());
     sys::exit_after(Config::default().timeout, unforeseen);
 
-    let usage_error = usage_error.or(options.err().map(|error| error.to_string()));
-    let run = || Some(hook.run(&Site::open(site).map_err(output::complain).ok()?, usage_error));
+    let usage_error = usage_error.or(args.misplaced_option(caller));
+    let run = || Some(hook.run(&open_site(site).map_err(output::complain).ok()?, usage_error));
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(unforeseen)
 }
 
 struct Hook<'a> {
     stage: Stage,
-    scheduler: &'a dyn Scheduler,
+    scheduler_name: &'static str,
+    scheduler: &'a dyn Adapter,
     dry_run: bool,
 }
 
@@ -56,7 +65,10 @@ impl Hook<'_> {
         // Forgiving a fault does not forgive a refusal that came with it.
         let is_still_refused =
             site.config.on_fault == OnFault::Continue && report.refusal().is_some();
-        let outcome = if is_still_refused { Outcome::Refused } else { report.outcome() };
+        let mut outcome = if is_still_refused { Outcome::Refused } else { report.outcome() };
+        if outcome == Outcome::Refused && report.doubt().is_some() && !self.scheduler.can_refuse() {
+            outcome = Outcome::Shortage;
+        }
         let status = self.exit_status(outcome, &site.config);
         // Standard output may be a pipe that the user has filled.
         sys::exit_after(site.deadline.time_left(), status);
@@ -69,8 +81,11 @@ impl Hook<'_> {
         // A job without NVIDIA GPUs has nothing to report, and pays for neither of these.
         if !self.dry_run && report.concerns_gpus() {
             site.keep_good_config();
+            let _ = job
+                .is_ok()
+                .then(|| site.spool.stamp_run(self.scheduler_name, &self.stage.to_string()));
             if self.stage == Stage::Prolog || job.is_err() {
-                doubt::record(&report, self.scheduler, job.is_ok(), site);
+                doubt::record(&report, self.scheduler_name, self.scheduler, job.is_ok(), site);
             }
         }
         if self.stage == Stage::Epilog && site.config.energy_summary {

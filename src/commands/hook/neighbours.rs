@@ -2,9 +2,9 @@
 
 use crate::gpu::GpuUuid;
 use crate::job::{Job, JobOnNode};
+use crate::node::spool::{Holder, Record};
 use crate::node::{Node, NodeError};
-use crate::scheduler::Scheduler;
-use crate::spool::{Holder, Record};
+use crate::scheduler::Adapter;
 
 /// For a prolog: the holders of `gpus` whose jobs have ended without an epilog. It is an error if
 /// `job` itself has ended, and its prolog is so late that another job has the GPUs.
@@ -13,7 +13,7 @@ pub fn ended_before(
     gpus: &[GpuUuid],
     is_shared: bool,
     node: &Node,
-    scheduler: &dyn Scheduler,
+    scheduler: &dyn Adapter,
 ) -> Result<Vec<Holder>, NodeError> {
     let mut others = node.other_holders(job, |record| gpus.contains(&record.uuid));
     // On a GPU that is not shared, the start times alone show that an older job is over.
@@ -30,7 +30,7 @@ pub fn ended_before(
 }
 
 /// For an epilog: the holders that share the job's GPUs, and whose jobs have ended without one.
-pub fn ended_beside(job: &Job, node: &Node, scheduler: &dyn Scheduler) -> Vec<Holder> {
+pub fn ended_beside(job: &Job, node: &Node, scheduler: &dyn Adapter) -> Vec<Holder> {
     let is_own = |record: &Record| record.holders.iter().any(|holder| holder.is(job));
     let others = node.other_holders(job, is_own);
     let ended = ask(None, &others, node, scheduler);
@@ -41,16 +41,13 @@ fn ask(
     first: Option<JobOnNode>,
     holders: &[Holder],
     node: &Node,
-    scheduler: &dyn Scheduler,
+    scheduler: &dyn Adapter,
 ) -> Vec<JobOnNode> {
-    let mut jobs = Vec::from_iter(first);
-    for job in holders.iter().filter_map(Holder::on_node) {
-        jobs.extend(Some(job).filter(|job| !jobs.contains(job)));
-    }
+    let jobs = Vec::from_iter(first.into_iter().chain(Holder::jobs_of(holders)));
     if jobs.is_empty() { jobs } else { scheduler.ended_jobs(jobs, node.config, node.deadline) }
 }
 
 fn among(mut holders: Vec<Holder>, jobs: &[JobOnNode]) -> Vec<Holder> {
-    holders.retain(|holder| holder.on_node().is_some_and(|job| jobs.contains(&job)));
+    holders.retain(|holder| holder.is_among(jobs));
     holders
 }

@@ -1,9 +1,9 @@
 //! The note in which a Slurm prolog leaves its words for the task prolog.
 
 use crate::job::Job;
-use crate::report::{Event, Report};
-use crate::site::Site;
-use crate::spool::{GpuState, Tidings};
+use crate::node::report::{Event, Report};
+use crate::node::site::Site;
+use crate::node::spool::{GpuState, JobMessages};
 
 /// A job with NVIDIA GPUs is left with a record or a note, even an empty note. So its task prolog
 /// can tell when no prolog has run.
@@ -14,12 +14,12 @@ pub fn leave(report: &mut Report, job: &Job, site: &Site) {
         format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
     }));
     let refusal = report.refusal().map(str::to_owned);
-    let tidings = Tidings { refusal, notices, prepared_gpus: report.partial_view().cloned() };
-    let (is_refusal, is_empty) = (tidings.refusal.is_some(), tidings.is_empty());
+    let messages = JobMessages { refusal, notices, prepared_gpus: report.partial_view().cloned() };
+    let (is_refusal, is_empty) = (messages.refusal.is_some(), messages.is_empty());
     let has_record = report.changes().iter().any(|change| change.after != GpuState::default());
     let stored = match is_empty && (has_record || !site.may_be_nvidia()) {
         true => site.spool.remove_own_note(job),
-        false => site.spool.leave_note(job, tidings),
+        false => site.spool.leave_note(job, messages),
     };
     match stored {
         _ if is_empty => {}

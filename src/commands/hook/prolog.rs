@@ -4,18 +4,18 @@ use std::fmt::Display;
 
 use super::{doubt, neighbours, note};
 use crate::config::OnFault;
-use crate::gpu::{GpuError, GpuRef, Inventory};
-use crate::groups;
+use crate::gpu::{GpuError, GpuRef};
 use crate::job::Job;
-use crate::mps::{Daemon, PIPE_VARIABLE};
-use crate::node::{Chosen, Node, NodeError, Terms, in_mig_mode};
-use crate::policy::{Grant, Rules};
-use crate::report::{Event, Report};
-use crate::request::Source;
-use crate::scheduler::{Claim, Gpus, Scheduler, SchedulerError};
-use crate::site::Site;
+use crate::job::policy::{Grant, Rules};
+use crate::job::request::Source;
+use crate::node::mps::{Daemon, PIPE_VARIABLE};
+use crate::node::report::{Event, Report};
+use crate::node::site::Site;
+use crate::node::{Chosen, HoldOptions, Node, NodeError, in_mig_mode};
+use crate::os::accounts;
+use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
-pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> Report {
+pub fn run(scheduler: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
     let keeps_notes = scheduler.needs_notes() && !dry_run;
     if !scheduler.may_have_gpus() {
         // Ids are used again, and an earlier job's refusal must not stop this one.
@@ -23,7 +23,7 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
         return Report::default();
     }
     let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, scheduler, job));
-    let has_claim = report.events.iter().any(|event| matches!(event, Event::Claimed));
+    let has_claim = report.events.iter().any(|event| matches!(event, Event::Allocated));
     match finished {
         // The scheduler's files may be on a file server that has stalled.
         Err(error) if error.is_stall() && !has_claim => {
@@ -42,7 +42,7 @@ pub fn run(scheduler: &dyn Scheduler, job: &Job, site: &Site, dry_run: bool) -> 
 }
 
 /// The prolog's work on the node.
-pub fn prepare(node: &Node, scheduler: &dyn Scheduler, job: &Job) {
+pub fn prepare(node: &Node, scheduler: &dyn Adapter, job: &Job) {
     if let Err(Failure(event)) = (Prolog { node, scheduler, job }).run() {
         node.send(*event);
     }
@@ -50,13 +50,13 @@ pub fn prepare(node: &Node, scheduler: &dyn Scheduler, job: &Job) {
 
 struct Prolog<'a> {
     node: &'a Node<'a>,
-    scheduler: &'a dyn Scheduler,
+    scheduler: &'a dyn Adapter,
     job: &'a Job,
 }
 
 impl Prolog<'_> {
     fn run(&self) -> Result<(), Failure> {
-        let Some(claim) = self.claim()? else { return Ok(()) };
+        let Some(claim) = self.allocation()? else { return Ok(()) };
         if let Gpus::Named(names) = &claim.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
@@ -81,7 +81,7 @@ impl Prolog<'_> {
     }
 
     /// After a failure, which is already known: the other GPUs still need their preset undone.
-    fn hold_those_that_answer(&self, claim: &Claim) {
+    fn hold_those_that_answer(&self, claim: &Allocation) {
         if let Gpus::Named(names) = &claim.gpus
             && self.must_undo_preset(claim)
         {
@@ -93,21 +93,22 @@ impl Prolog<'_> {
 
     /// The scheduler has changed the mode even of a job that will not run. That job must still
     /// hold its GPUs, so that its epilog takes them to `idle_mode`.
-    fn must_undo_preset(&self, claim: &Claim) -> bool {
+    fn must_undo_preset(&self, claim: &Allocation) -> bool {
         claim.mode_is_preset && self.node.config.idle_mode.is_some()
     }
 
     /// `None` if there is no more to do.
-    fn claim(&self) -> Result<Option<Claim>, Failure> {
-        let (config, machine) = (self.node.config, self.node.machine);
-        let claim = self.scheduler.claim(config, machine);
-        self.send(Event::Claimed);
+    fn allocation(&self) -> Result<Option<Allocation>, Failure> {
+        let (config, inventory) = (self.node.config, self.node.inventory);
+        let claim = self.scheduler.allocation(config, inventory);
+        self.send(Event::Allocated);
         // Nothing can fail before the job is known to have GPUs, and the node to be NVIDIA's.
         let is_served = match &claim {
-            Ok(Claim { gpus: Gpus::None, .. }) => false,
-            Ok(Claim { gpus: Gpus::NotHere, .. }) => true,
-            Err(error) if !error.concerns_gpus() => !matches!(machine.is_nvidia(), Ok(false)),
-            _ => machine.is_nvidia().map_err(NodeError::from)?,
+            Ok(Allocation { gpus: Gpus::None, .. }) => false,
+            Ok(Allocation { gpus: Gpus::NotHere, .. }) => true,
+            // The job may have no GPUs, so a driver that hangs or crashes must not be started.
+            Err(error) if !error.concerns_gpus() => inventory.may_be_nvidia(),
+            _ => inventory.is_nvidia().map_err(NodeError::from)?,
         };
         if !is_served {
             return Ok(None);
@@ -118,10 +119,6 @@ impl Prolog<'_> {
         config.mistake.iter().for_each(|mistake| self.send(Event::Remark(mistake.to_string())));
         match (claim, config.policy_doubt()) {
             (Ok(claim), Some(mistake)) => self.tell_job(mistake, Some(&claim.requests)),
-            (Ok(Claim { gpus: Gpus::Unnamed(why), requests, .. }), None) => {
-                self.send(doubt::event(&why, config));
-                self.tell_job(&why, Some(&requests));
-            }
             (Ok(claim), None) => return Ok(Some(claim)),
             (Err(error), _) => self.sort_out(error)?,
         }
@@ -130,12 +127,11 @@ impl Prolog<'_> {
 
     /// Makes a refusal, a fault or doubt of the adapter's error.
     fn sort_out(&self, error: SchedulerError) -> Result<(), Failure> {
-        let (config, machine, cause) = (self.node.config, self.node.machine, error.to_string());
-        let lacks_gpu =
-            || !machine.is_confined() && matches!(machine.has_uncounted_gpu(), Ok(true));
+        let (config, inventory, cause) = (self.node.config, self.node.inventory, error.to_string());
+        let lacks_gpu = || !inventory.is_confined() && matches!(inventory.uncounted(), Ok(1..));
         match error {
             SchedulerError::UsersDoing(_) => return Err(Event::refusal(cause).into()),
-            _ if error.is_fault() || self.scheduler.fails_on_usage() => {
+            _ if matches!(error, SchedulerError::Fault(_)) || self.scheduler.fails_on_usage() => {
                 return Err(Event::fault(cause).into());
             }
             _ if error.concerns_gpus() && lacks_gpu() => {
@@ -154,11 +150,11 @@ impl Prolog<'_> {
         events.into_iter().for_each(|event| self.send(event));
     }
 
-    fn hold(&self, claim: &Claim, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
+    fn hold(&self, claim: &Allocation, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
         let has_asked = !grant.request.is_empty();
         let mut instances = Vec::new();
         let chosen = match gpus {
-            Gpus::None | Gpus::NotHere | Gpus::Unnamed(_) => return Ok(()),
+            Gpus::None | Gpus::NotHere => return Ok(()),
             Gpus::Named(names) => {
                 instances
                     .extend(names.iter().filter(|name| matches!(name, GpuRef::MigInstance(_))));
@@ -197,7 +193,7 @@ impl Prolog<'_> {
         }
 
         let runs_regardless = self.node.config.on_fault == OnFault::Continue;
-        let terms = Terms {
+        let terms = HoldOptions {
             grant,
             daemon: daemon.as_ref(),
             shared,
@@ -211,10 +207,12 @@ impl Prolog<'_> {
     }
 
     /// A listed card is not missing if the node has as many cards as the list. It was replaced.
-    fn is_misnamed(&self, error: &GpuError, claim: &Claim) -> bool {
-        let machine = self.node.machine;
+    fn is_misnamed(&self, error: &GpuError, claim: &Allocation) -> bool {
+        let inventory = self.node.inventory;
         let has_all = |listed: usize| {
-            machine.gpu_count().is_ok_and(|count| count >= listed.max(machine.gpus_in_kernel()))
+            inventory
+                .count()
+                .is_ok_and(|count| count as usize >= listed.max(inventory.gpus_in_kernel()))
         };
         error.is_unknown_name() && claim.listed_cards.is_some_and(has_all)
     }
@@ -283,7 +281,11 @@ impl From<NodeError> for Failure {
 /// The policy for a job that is starting, or for one of its steps.
 pub fn rules(job: &Job, node: &Node) -> Rules {
     let policy = &node.config.policy;
-    let groups = groups::of(job, policy.groups(), node.deadline.time_left() / 4);
-    let groups = groups.map_err(|error| node.send(Event::Remark(error.to_string())));
+    let time = node.deadline.time_left() / 4;
+    let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
+    if groups.is_none() {
+        let silence = "the name service did not say which groups the user is in, so no group's policy applies";
+        node.send(Event::Remark(silence.to_owned()));
+    }
     policy.rules_for(job, &groups.unwrap_or_default())
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, Parser};
 
-use crate::cli::any_bytes;
+use crate::os::text::any_bytes;
 
 /// Set the compute mode of a GPU on this or another host
 ///

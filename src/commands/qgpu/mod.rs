@@ -1,6 +1,7 @@
 //! `qgpumode` and `qgpureset`: the binary under Torque's names.
 
 mod args;
+mod ssh;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,15 +9,13 @@ use std::path::Path;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches};
 
-use super::set;
-use crate::cli::SiteArgs;
-use crate::gpu::{EccCounter, GpuRef};
-use crate::mode::Mode;
-use crate::remote::{self, Host, RemoteError};
-use crate::report::Outcome;
-use crate::site::Site;
-use crate::text;
+use super::{open_site, set};
+use crate::gpu::{EccCounter, GpuRef, Mode};
+use crate::job::Outcome;
+use crate::node::site::{Site, SiteArgs};
+use crate::os::text;
 use args::{ModeArgs, ResetArgs, Target};
+use ssh::{Host, RemoteError};
 
 /// As Torque's commands have it, whatever went wrong.
 const FAILURE: u8 = 2;
@@ -122,7 +121,7 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
         return Err(Failure::Usage("a simulated node is only reached by -H localhost".to_owned()));
     }
     let site = SiteArgs { config: target.config, simulate: target.simulate, verbose: false };
-    let site = Site::open(&site).map_err(Failure::of)?;
+    let site = open_site(&site).map_err(Failure::of)?;
     if let Some(error) = &site.config_error {
         return Err(Failure::of(error));
     }
@@ -161,7 +160,7 @@ fn forward(
         Action::Clear(EccCounter::Aggregate) => arguments.push("-p".to_owned()),
         Action::Clear(EccCounter::Volatile) => arguments.push("-v".to_owned()),
     }
-    let (said, Err(error)) = remote::run(&site.config.remote, host, name, &arguments) else {
+    let (said, Err(error)) = ssh::run(&site.config.remote, host, name, &arguments) else {
         return Ok(());
     };
     let signature = format!("{name}: ");

@@ -1,13 +1,13 @@
 //! The folder that `setup --dir` writes, where a site's own edits are never lost.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, Permissions};
+use std::io::{self};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::{SetupError, cannot};
-use crate::{files, trust};
+use crate::os::{files, trust};
 
 /// The checksum of each file as it was written, which tells an older release's from an edited one.
 const MANIFEST: &str = ".written-by-gpumode.json";
@@ -27,7 +27,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self, SetupError> {
-        make_folder(path)?;
+        trust::make_folder(path, 0o755)?;
         // Without it, every file that differs counts as edited.
         let manifest = files::read(&path.join(MANIFEST), LARGEST_FILE).unwrap_or_default();
         let checksums = serde_json::from_slice(&manifest).unwrap_or_default();
@@ -36,7 +36,7 @@ impl Folder {
 
     pub fn write(&mut self, name: &str, text: &str, mode: u32) -> Result<Written, SetupError> {
         let path = self.path.join(name);
-        make_folder(path.parent().unwrap_or(&self.path))?;
+        trust::make_folder(path.parent().unwrap_or(&self.path), 0o755)?;
         let present = files::if_present(path.symlink_metadata()).map_err(cannot("read", &path))?;
         let is_plain_file = present.as_ref().is_some_and(fs::Metadata::is_file);
         let found = files::read(&path, LARGEST_FILE).ok().filter(|_| is_plain_file);
@@ -59,23 +59,10 @@ impl Folder {
     }
 }
 
-fn make_folder(path: &Path) -> Result<(), SetupError> {
-    if !trust::exists(path)? {
-        DirBuilder::new().recursive(true).mode(0o755).create(path).map_err(cannot("make", path))?;
-        // In a folder such as /tmp, someone else may have been quicker.
-        trust::exists(path)?;
-    }
-    Ok(())
-}
-
 /// By rename, since a job may be running the old one.
 fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
-    let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
-    let mut file = File::create_new(&draft)?;
-    file.write_all(text.as_bytes())
-        .and_then(|()| file.set_permissions(Permissions::from_mode(mode)))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
+    files::replace(path, text.as_bytes(), mode)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 fn checksum(bytes: &[u8]) -> u32 {

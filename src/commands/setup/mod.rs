@@ -1,20 +1,20 @@
 //! `gpumode setup`
 
 mod folder;
-mod installation;
-mod shipped;
-mod steps;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::FAILURE;
-use crate::cli::SiteArgs;
 use crate::config::Config;
-use crate::trust::{self, TrustError};
-use crate::{output, text};
+use crate::node::site::SiteArgs;
+use crate::os::output;
+use crate::os::trust::{self, TrustError};
+use crate::scheduler;
+use crate::scheduler::setup::{Installation, Setup};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
 use folder::{Folder, Written};
-use installation::Installation;
 
 /// Print how to wire gpumode into a scheduler, and write the hook files for it
 ///
@@ -27,30 +27,26 @@ Examples:
   gpumode setup torque --dir /etc/gpumode/hooks
   gpumode --config /opt/gpumode/config.toml setup pbs --dir /opt/gpumode/hooks")]
 pub struct Args {
-    #[arg(ignore_case = true)]
-    scheduler: Scheduler,
+    #[arg(ignore_case = true, value_parser = with_setup())]
+    scheduler: (&'static str, &'static Setup),
     /// Write the hook files into this folder. Those that you have edited are kept
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "lower")]
-enum Scheduler {
-    Slurm,
-    Pbs,
-    Torque,
-    GridEngine,
+/// Takes the name of a scheduler that has set-up steps.
+fn with_setup() -> impl TypedValueParser<Value = (&'static str, &'static Setup)> {
+    let setups =
+        || scheduler::ALL.into_iter().filter_map(|each| Some((each.name, each.setup.as_ref()?)));
+    PossibleValuesParser::new(setups().map(|(name, _)| name)).try_map(move |typed| {
+        setups().find(|(name, _)| name.eq_ignore_ascii_case(&typed)).ok_or("unknown")
+    })
 }
 
 #[derive(Debug, thiserror::Error)]
 enum SetupError {
-    #[error(
-        "the path of {what}, {}, cannot stand in a scheduler's settings; use one with only \
-         letters, digits and /._+-",
-        text::quoted(&.path.to_string_lossy())
-    )]
-    OddPath { what: &'static str, path: PathBuf },
+    #[error(transparent)]
+    Path(#[from] scheduler::setup::PathError),
     #[error("refusing a folder for root's hooks: {0}")]
     Untrusted(#[from] TrustError),
     #[error("cannot {action} {}: {source}", .path.display())]
@@ -67,25 +63,27 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
 
 fn set_up(args: &Args, site: &SiteArgs) -> Result<(), SetupError> {
     let installation = Installation::new(site.config.as_deref(), args.dir.as_deref())?;
-    if let Err(error) = trust::exists(installation.binary.as_ref()) {
+    if let Err(error) = trust::check_path(installation.binary.as_ref()) {
         output::complain(format!("root should not run this copy of the binary: {error}"));
     }
-    let load = |path| Config::parse(&crate::config::read(path, true)?, path);
+    let load =
+        |path| Config::parse(&crate::config::read(path, true)?, path, &scheduler::table_parsers());
     if let Some(Err(error)) = site.config.as_deref().map(load) {
         output::complain(format!("mend this before you wire the hooks in: {error}"));
     }
+    let (name, setup) = args.scheduler;
     if args.dir.is_some() {
-        write_files(args.scheduler, &installation)?;
+        write_files(setup, &installation)?;
     }
-    output::print(steps::text(args.scheduler, &installation, args.dir.is_some()));
+    output::print(scheduler::setup::text(name, setup, &installation, args.dir.is_some()));
     Ok(())
 }
 
-fn write_files(scheduler: Scheduler, installation: &Installation) -> Result<(), SetupError> {
+fn write_files(setup: &Setup, installation: &Installation) -> Result<(), SetupError> {
     let mut folder = Folder::open(installation.hooks.as_ref())?;
-    for file in shipped::files(scheduler, installation) {
+    for file in setup.files(installation) {
         let path = format!("{}/{}", installation.hooks, file.name);
-        match folder.write(file.name, &installation.adapt(file.name, file.text), file.mode)? {
+        match folder.write(file.name, &setup.text_of(&file, installation), file.mode)? {
             Written::Anew => output::print(format_args!("Wrote {path}")),
             Written::Already => output::print(format_args!("Up to date: {path}")),
             Written::Beside => output::complain(format!(

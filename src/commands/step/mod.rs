@@ -4,26 +4,26 @@
 //! GPUs that the spool shows its job to hold, and who the job is comes from there too. A step that
 //! names other GPUs only makes gpumode ask the controller for the job's.
 
+pub mod other_types;
+
 use std::error::Error;
 
 use clap::ValueEnum;
 
-use super::other_types;
-use super::prolog::rules;
-use crate::cli::any_bytes;
+use super::hook::prolog::rules;
 use crate::config::OnFault;
-use crate::gpu::{GpuUuid, Inventory};
-use crate::history::Run;
-use crate::job::{Job, JobId};
-use crate::mode::Mode;
-use crate::node::Node;
-use crate::report::{Event, Outcome, Report};
-use crate::request::{Key, Source};
-use crate::scheduler::Kind;
-use crate::scheduler::slurm::task;
-use crate::site::Site;
-use crate::spool::{Holder, Record};
-use crate::{audit, output, sys};
+use crate::gpu::{GpuUuid, Mode};
+use crate::job::request::Source;
+use crate::job::{Job, JobId, Outcome};
+use crate::node::history::Run;
+use crate::node::report::{Event, Report};
+use crate::node::site::Site;
+use crate::node::spool::{Holder, Record};
+use crate::node::{Node, audit};
+use crate::os::text::any_bytes;
+use crate::os::{output, sys};
+use crate::scheduler::slurm::{self, task};
+use crate::setting::Key;
 
 const FAULT: u8 = 1;
 /// The plugin stops even a step that asked for nothing itself.
@@ -65,13 +65,13 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     let fault = if asks_nothing || is_lenient { 0 } else { FAULT };
     sys::exit_after(site.config.timeout, fault);
 
-    let mut job = Job::new(Kind::Slurm.name(), args.job.clone());
+    let mut job = Job::new(slurm::SCHEDULER.name, args.job.clone());
     let mut held = site.spool.held_by(|holder| holder.is(&job));
     if let Some((_, holder)) = held.first() {
         (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
         (job.uid, job.gid) = (holder.uid, holder.gid);
         (job.run, job.leader) = (holder.run, holder.leader.clone());
-        (job.slurm_conf, job.node_name) = (holder.slurm_conf.clone(), holder.node_name.clone());
+        (job.cluster, job.node_name) = (holder.cluster.clone(), holder.node_name.clone());
     }
     if has_other_types(args, &job, &held, site) {
         let report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));
@@ -111,7 +111,7 @@ fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Sit
     }
     // The prolog lists its GPUs if the node has several types and the job is to have any setting.
     let note = site.spool.notes().into_iter().find(|note| note.job == job.id);
-    let seen = note.and_then(|note| note.tidings.prepared_gpus);
+    let seen = note.and_then(|note| note.messages.prepared_gpus);
     (seen.is_some() || args.mode.is_some())
         && !other_types::unprepared(&numbers, &seen.unwrap_or_default(), held).is_empty()
 }
@@ -148,7 +148,7 @@ fn start(
         node.begin_step(job, args.step, None, &gpus);
         return Ok(());
     };
-    let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.machine.may_be_nvidia());
+    let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_be_nvidia());
     if let Some(mistake) = site.policy_doubt().filter(|_| has_gpus) {
         node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
         return Ok(());
@@ -156,7 +156,8 @@ fn start(
     if gpus.is_empty() {
         // The task prolog tells of a refusal.
         let notes = site.spool.notes();
-        let is_told = notes.iter().any(|note| note.job == job.id && note.tidings.refusal.is_some());
+        let is_told =
+            notes.iter().any(|note| note.job == job.id && note.messages.refusal.is_some());
         if has_gpus && !is_told {
             let why =
                 "--gpu_cmode has no effect: gpumode's Prolog has prepared none of this step's GPUs";

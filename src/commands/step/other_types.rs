@@ -1,17 +1,18 @@
 //! The GPUs of a Slurm job that its prolog did not hear of, because they are of another type.
 
-use super::prolog::rules;
+use crate::commands::ended_holders;
+use crate::commands::hook::prolog::rules;
 use crate::gpu::GpuRef;
 use crate::job::Job;
-use crate::mps::Daemon;
-use crate::node::{Node, NodeError, Terms};
-use crate::policy::{Grant, Refusal};
-use crate::report::Event;
-use crate::request::{Request, Source, Syntax};
+use crate::job::policy::{Grant, Refusal};
+use crate::job::request::{Request, Source, Syntax};
+use crate::node::mps::Daemon;
+use crate::node::report::Event;
+use crate::node::spool::{Holder, Record};
+use crate::node::{HoldOptions, Node, NodeError};
 use crate::scheduler::Gpus;
-use crate::scheduler::slurm::{allocation, controller};
+use crate::scheduler::slurm::all_types;
 use crate::setting::SettingError;
-use crate::spool::{Holder, Record};
 
 /// Those of `numbers` that neither the prolog nor a step has prepared. The prolog knew of `seen`.
 pub fn unprepared(numbers: &[u32], seen: &[u32], held: &[(Record, Holder)]) -> Vec<u32> {
@@ -46,12 +47,12 @@ pub fn prepare(
     }
     let known = held.iter().filter_map(|(record, own)| Some((record.uuid.clone(), own.number?)));
     let known: Vec<_> = known.collect();
-    let claim = match allocation::claim(
+    let claim = match all_types::allocation(
         &on_node,
         job.run,
         &known,
         node.config,
-        node.machine,
+        node.inventory,
         node.deadline,
     ) {
         Ok(Some(claim)) => claim,
@@ -79,8 +80,8 @@ pub fn prepare(
     }
     // A job whose epilog was missed is still on record.
     let others = node.other_holders(job, |record| chosen.uuids().contains(&record.uuid));
-    let ended = controller::gone(others.into_iter(), &node.config.slurm, node.deadline);
-    let terms = Terms {
+    let ended = ended_holders(others, node.config, node.deadline);
+    let terms = HoldOptions {
         grant: &grant,
         daemon: daemon.as_ref(),
         shared: claim.shared || node.config.shared_gpus,

@@ -7,17 +7,18 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::{Driver, DriverError, Hardware, KernelCard, library, nvml, procfs};
+use super::{library, nvml, procfs};
+use crate::gpu::{Backend, Driver, DriverError, KernelCard};
 
 const NVIDIA_VENDOR: &str = "0x10de";
 /// Display controllers. NVIDIA also makes bridges and switches.
 const DISPLAY_CLASS: &str = "0x03";
 
-pub struct Host {
+pub struct NvidiaBackend {
     pub nvml_library: PathBuf,
 }
 
-impl Hardware for Host {
+impl Backend for NvidiaBackend {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
         library::load(&self.nvml_library, nvml::start)
     }

@@ -8,8 +8,8 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::DriverError;
-use crate::{files, trust};
+use crate::gpu::DriverError;
+use crate::os::{files, trust};
 
 const LOADER_CACHE: &str = "/etc/ld.so.cache";
 const LARGEST_CACHE: u64 = 64 * 1024 * 1024;
@@ -21,7 +21,9 @@ pub fn load<T>(
 ) -> Result<T, DriverError> {
     let mut first_failure = None;
     for path in candidates(library) {
-        if trust::exists(&path).map_err(|error| DriverError::UntrustedLibrary(error.to_string()))? {
+        if trust::check_path(&path)
+            .map_err(|error| DriverError::UntrustedLibrary(error.to_string()))?
+        {
             log::debug!("NVML is at {}", path.display());
             match start(&path) {
                 // Perhaps the 32-bit one.

@@ -7,8 +7,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{self as wrapped, ComputeMode, MemoryError};
 use nvml_wrapper::error::NvmlError;
 
-use super::{Device, Driver, DriverError, EccCounter, EccKind, PciId, PowerRange};
-use crate::mode::Mode;
+use crate::gpu::{Device, Driver, DriverError, EccCounter, EccKind, Mode, PciId, PowerRange};
 
 // Return codes that are newer than nvml-wrapper.
 const DEPRECATED: u32 = 26;

@@ -3,17 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::{GpuUuid, PciId};
-
-/// Only ever a hint: the GPU that it leads to is checked through NVML.
-pub struct KernelCard {
-    pub pci: PciId,
-    pub minor: u32,
-    /// Unknown until the GPU is first used.
-    pub uuid: Option<GpuUuid>,
-    pub model: String,
-    pub has_mig_instances: bool,
-}
+use crate::gpu::KernelCard;
 
 /// Every GPU under `/proc/driver/nvidia`, or none if any cannot be made out.
 pub fn read(folder: &Path) -> Vec<KernelCard> {

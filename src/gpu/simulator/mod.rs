@@ -2,20 +2,18 @@
 
 mod model;
 
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use model::{Card, CardState, ComputeMode, DRIVER_VERSION, Failure, Node, STATE_FILE, Simulator};
 
+use super::mode::Mode;
 use super::{
-    Device, Driver, DriverError, EccCounter, EccKind, Hardware, KernelCard, PciId, PowerRange,
+    Backend, Device, Driver, DriverError, EccCounter, EccKind, KernelCard, PciId, PowerRange,
 };
-use crate::mode::Mode;
-use crate::trust::{self, TrustError};
+use crate::os::trust::{self, TrustError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SimulatorError {
@@ -33,10 +31,7 @@ impl SimulatedNode {
     pub fn open(folder: &Path) -> Result<Self, SimulatorError> {
         let path = folder.join(STATE_FILE);
         let unusable = |source| SimulatorError::Unusable { path: path.clone(), source };
-        if !trust::exists(folder)? {
-            DirBuilder::new().recursive(true).mode(0o755).create(folder).map_err(unusable)?;
-            trust::exists(folder)?;
-        }
+        trust::make_folder(folder, 0o755)?;
         let simulator = Simulator { folder: folder.to_owned(), is_hidden: |_| false };
         if !path.exists() {
             let _lock = simulator.lock().map_err(unusable)?;
@@ -64,7 +59,7 @@ fn four_gpus() -> io::Result<Node> {
     Ok(serde_json::from_value(json!({"boot_id": "first", "gpus": gpus}))?)
 }
 
-impl Hardware for SimulatedNode {
+impl Backend for SimulatedNode {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
         self.0.call("nvmlInit_v2", None)?;
         Ok(Box::new(self.0.clone()))

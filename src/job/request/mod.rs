@@ -7,43 +7,14 @@ use std::str::FromStr;
 
 use near_miss::{NearMiss, nearest_key};
 
-use crate::cap::{BadCap, Cap};
-use crate::mode::{Mode, fold};
-use crate::text;
+use crate::gpu::Mode;
+use crate::os::text::{self, fold};
+use crate::setting::{BadCap, Cap, Key};
 
 /// The longest text that is read for a request.
 const MOST_BYTES: usize = 64 * 1024;
-const MODE_KEYS: [&str; 2] = ["gpu_mode", "gpu_cmode"];
 /// Typographic ones too: requests get pasted from web pages.
 const QUOTES: [char; 6] = ['"', '\'', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
-
-/// What a job can ask for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Key {
-    Mode,
-    Power,
-    Mps,
-}
-
-impl Key {
-    pub const ALL: [Self; 3] = [Self::Mode, Self::Power, Self::Mps];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mode => "gpu_mode",
-            Self::Power => "gpu_power",
-            Self::Mps => "gpu_mps",
-        }
-    }
-
-    pub fn of(folded: &str) -> Option<Self> {
-        let is_named = |key: &Self| match key {
-            Self::Mode => MODE_KEYS.contains(&folded),
-            key => key.name() == folded,
-        };
-        Self::ALL.into_iter().find(is_named)
-    }
-}
 
 /// One place where a user may have written a request.
 #[derive(Clone)]

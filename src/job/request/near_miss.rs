@@ -2,10 +2,10 @@
 
 use strsim::osa_distance;
 
-use super::{Key, yes_or_no};
-use crate::cap::Cap;
-use crate::mode::{Mode, fold};
-use crate::text;
+use super::yes_or_no;
+use crate::gpu::Mode;
+use crate::os::text::{self, fold};
+use crate::setting::{Cap, Key};
 
 /// What people call each key, in lower case and without punctuation.
 const SPELLINGS: [(&str, Key); 9] = [

@@ -1,4 +1,5 @@
 use super::*;
+use crate::setting::Key;
 
 fn read(syntax: Syntax, text: &str) -> Result<Request, String> {
     Request::read(&[Source::new("here", syntax, text)]).map_err(|error| error.to_string())

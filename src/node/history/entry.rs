@@ -4,14 +4,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuUuid, PciId};
-use crate::job::Job;
-use crate::meter::Usage;
-use crate::mode::Mode;
-use crate::report::{Departure, Outcome, Report};
+use crate::gpu::{GpuUuid, Mode, PciId};
+use crate::job::{Job, Outcome};
+use crate::node::report::{Departure, Report};
+use crate::node::spool::GpuState;
+use crate::node::usage::Usage;
+use crate::os::text;
 use crate::setting::State;
-use crate::spool::GpuState;
-use crate::text;
 
 /// Fields may be added without raising it. Raise it when one changes its meaning.
 pub const VERSION: u64 = 1;

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::Entry;
 use crate::gpu::GpuRef;
-use crate::text;
+use crate::os::text;
 
 pub struct Filter<'a> {
     pub job: Option<&'a str>,

@@ -5,9 +5,9 @@ mod filter;
 mod read;
 mod totals;
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub use filter::{Filter, Time};
 pub use read::{Skipped, read};
 pub use totals::Totals;
 
-use crate::{patience, trust};
+use crate::os::{trust, wait};
 
 /// The file grows a page at a time, so another hook's write looks like a torn line until it ends.
 const UNFINISHED_WRITE: Duration = Duration::from_secs(1);
@@ -29,10 +29,8 @@ pub fn append(path: &Path, entries: &[Entry]) -> io::Result<()> {
     if entries.is_empty() {
         return Ok(());
     }
-    if !trust::exists(path).map_err(io::Error::other)? {
-        let folder = path.parent().unwrap_or(path);
-        DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-        trust::exists(folder).map_err(io::Error::other)?;
+    if !trust::check_path(path).map_err(io::Error::other)? {
+        trust::make_folder(path.parent().unwrap_or(path), 0o755).map_err(io::Error::other)?;
     }
     let mut options = File::options();
     options.read(true).append(true).create(true).mode(0o644);
@@ -40,7 +38,7 @@ pub fn append(path: &Path, entries: &[Entry]) -> io::Result<()> {
 
     let mut lines = Vec::new();
     // A full disk or a crash may have torn the last line, and that must not spoil the next.
-    if !patience::until(UNFINISHED_WRITE, || ends_a_line(&file)) {
+    if !wait::until(UNFINISHED_WRITE, || ends_a_line(&file)) {
         lines.push(b'\n');
     }
     for entry in entries {
@@ -68,7 +66,7 @@ mod tests {
         let private = std::fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().permissions(private).tempdir().unwrap();
         let path = folder.path().join("history.jsonl");
-        let line = include_str!("../../tests/fixtures/history-v1.jsonl").lines().next().unwrap();
+        let line = include_str!("../../../tests/fixtures/history-v1.jsonl").lines().next().unwrap();
         let write = || {
             let entries = Vec::from_iter((0..16).map(|_| serde_json::from_str(line).unwrap()));
             (0..200).for_each(|_| append(&path, &entries).unwrap());

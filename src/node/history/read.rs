@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use flate2::read::MultiGzDecoder;
 
 use super::entry::{Entry, VERSION};
-use crate::files::if_present;
+use crate::os::files::if_present;
 
 /// Far longer than any that gpumode writes.
 const LONGEST_LINE: u64 = 64 * 1024;
@@ -81,7 +81,7 @@ fn read_lines(
             _ if line.ends_with(b"\n") => {}
             _ => drop(file.skip_until(b'\n')?),
         }
-        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let text = line.trim_ascii();
         match serde_json::from_slice::<Entry>(text) {
             Ok(entry) if entry.version <= VERSION => {
                 if visit(&entry, text).is_break() {

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::{MpsError, processes, unusable};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
-use crate::worker::Deadline;
-use crate::{patience, trust};
+use crate::os::worker::Deadline;
+use crate::os::{trust, wait};
 
 pub(super) const PIPE: &str = "pipe";
 pub(super) const LOG: &str = "log";
@@ -34,9 +34,7 @@ pub(super) fn name(job: &Job, uid: u32, gpus: &[GpuUuid]) -> String {
 
 /// Returns the file for the daemon's complaints.
 pub(super) fn create(folder: &Path, uid: u32) -> Result<File, MpsError> {
-    trust::exists(folder)?;
-    DirBuilder::new().recursive(true).mode(0o755).create(folder).map_err(unusable(folder))?;
-    trust::exists(folder)?;
+    trust::make_folder(folder, 0o755)?;
     for private in [PIPE, LOG].map(|name| folder.join(name)) {
         let made = DirBuilder::new().mode(0o700).create(&private);
         made.and_then(|()| lchown(&private, Some(uid), None)).map_err(unusable(&private))?;
@@ -51,7 +49,7 @@ pub(super) fn remove(folder: &Path, deadline: Deadline) {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let aside = folder.with_extension(format!("stopped-{}", now.as_nanos()));
     let doomed = if fs::rename(folder, &aside).is_ok() { aside } else { folder.to_owned() };
-    let removed = patience::within(deadline.share(8, REMOVAL_TIME), || fs::remove_dir_all(doomed));
+    let removed = wait::within(deadline.share(8, REMOVAL_TIME), || fs::remove_dir_all(doomed));
     if !matches!(removed, Some(Ok(()))) {
         log::debug!("{} was not wholly removed: {removed:?}", folder.display());
     }
@@ -67,7 +65,7 @@ pub fn is_pipe_folder(path: &Path) -> bool {
 pub fn list(parent: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
-    ours.map(|entry| entry.path()).filter(|path| trust::exists(path).unwrap_or(false)).collect()
+    ours.map(|entry| entry.path()).filter(|path| trust::check_path(path).unwrap_or(false)).collect()
 }
 
 /// For a folder that no record names, as after a reboot. A daemon that still runs keeps it.

@@ -5,25 +5,25 @@
 
 pub mod folder;
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+use std::time::Instant;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mps as Settings;
 use crate::gpu::GpuUuid;
 use crate::job::Job;
-use crate::process::{self, Process};
-use crate::program::{Program, ProgramError};
-use crate::trust::{self, TrustError};
-use crate::worker::{self, Deadline};
-use crate::{accounts, files, patience, sys, text};
+use crate::os::process::{self, Process};
+use crate::os::program::{Program, ProgramError, Running};
+use crate::os::trust::{self, TrustError};
+use crate::os::worker::{self, Deadline};
+use crate::os::{accounts, files, sys, text, wait};
 
 pub const CONTROL: &str = "nvidia-cuda-mps-control";
 pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
@@ -97,7 +97,11 @@ impl Daemon {
         deadline: Deadline,
     ) -> Result<Self, MpsError> {
         let program = find_program(settings)?;
-        let (uid, gid) = accounts::ids_of(job, deadline).ok_or(MpsError::NoOwner)?;
+        let (uid, gid) = job
+            .uid
+            .zip(job.gid)
+            .or_else(|| accounts::ids_of(job.uid, job.user.as_deref(), deadline))
+            .ok_or(MpsError::NoOwner)?;
         let folder = settings.folder.join(folder::name(job, uid, &gpus));
         Ok(Self { folder, program, uid, gid, gpus, shared_memory: own_shared_memory() })
     }
@@ -135,7 +139,7 @@ impl Daemon {
             let said = files::read_text(&self.folder.join(folder::SAID), 64 * 1024);
             return Err(MpsError::Failed { status, said: said.unwrap_or_default() });
         }
-        if patience::until(time / 2, || self.answers(deadline)) {
+        if wait::until(time / 2, || self.answers(deadline)) {
             Ok(())
         } else {
             Err(MpsError::Silent)
@@ -157,7 +161,7 @@ impl Daemon {
         let time = deadline.share(8, QUIT_TIME);
         if self.tell("quit\n", time).is_ok_and(|status| status.success()) {
             let quitting = processes(&self.folder, self.uid, deadline);
-            patience::until(time, || !quitting.iter().any(Process::is_alive));
+            wait::until(time, || !quitting.iter().any(Process::is_alive));
         }
         // Twice, since the daemon may start a server while it is being ended.
         let mut survivors = Vec::new();
@@ -184,7 +188,7 @@ impl Daemon {
     }
 
     fn command(&self, groups: &[u32]) -> Result<Command, MpsError> {
-        trust::exists(&self.program)?;
+        trust::check_path(&self.program)?;
         let mut command = Command::new(&self.program);
         // The daemon looks for its server on the path.
         let mut path = self.program.parent().unwrap_or(Path::new("/")).as_os_str().to_owned();
@@ -204,15 +208,9 @@ impl Daemon {
         let _waiting = worker::waiting_for(CONTROL);
         let input = input.to_owned();
         // Even the spawn can be kept waiting: the user may stop the child before its exec.
-        let ran = patience::within(time + time / 4, move || {
-            let mut child = command.spawn()?;
-            // One short line always fits in the pipe.
-            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-            if !patience::until(time, || !matches!(child.try_wait(), Ok(None))) {
-                child.kill()?;
-                return Ok(None);
-            }
-            child.try_wait()
+        let ran = wait::within(time + time / 4, move || {
+            let ended = Running::start(&mut command, &input)?.wait(Instant::now() + time)?;
+            Ok(ended.map(|ended| ended.status))
         });
         if ran.is_none() {
             end_stopped_children(self.uid);
@@ -224,21 +222,17 @@ impl Daemon {
 /// The daemon that uses this folder, and its servers.
 fn processes(folder: &Path, uid: u32, deadline: Deadline) -> Vec<Process> {
     let log = folder.join(folder::LOG);
-    let is_ours = move |process: &Process| process.has_variable(LOG_VARIABLE, log.as_os_str());
+    let is_ours =
+        move |process: &Process| process.variable(LOG_VARIABLE).is_some_and(|value| value == log);
     // Reading a process's environment waits for its memory, which a stalled mount can hold.
     let scan = move || Process::of_user(uid).filter(is_ours).collect();
-    patience::within(deadline.share(8, QUIT_TIME), scan).unwrap_or_default()
+    wait::within(deadline.share(8, QUIT_TIME), scan).unwrap_or_default()
 }
 
 /// Until its exec a child has copies of this process's descriptors, and so keeps the GPUs locked.
 fn end_stopped_children(uid: u32) {
-    let (own_program, parent) =
-        (std::env::current_exe().ok(), format!("\nPPid:\t{}\n", std::process::id()));
-    for child in Process::of_user(uid) {
-        let status = files::read_text(format!("/proc/{}/status", child.pid).as_ref(), 64 * 1024);
-        if status.is_ok_and(|status| status.contains(&parent)) && child.program() == own_program {
-            // Nothing else waits for the child, so its id cannot have been given to another.
-            let _ = kill(Pid::from_raw(child.pid.cast_signed()), Signal::SIGKILL);
-        }
-    }
+    let own_program = std::env::current_exe().ok();
+    let is_child =
+        |child: &Process| child.parent_pid == std::process::id() && child.program() == own_program;
+    Process::of_user(uid).filter(is_child).for_each(|child| child.signal(Signal::KILL));
 }

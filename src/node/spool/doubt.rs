@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, store, unless_being_written};
-use crate::files;
+use crate::os::files;
 
 const DOUBTS: &str = "doubts";
 
 #[derive(Serialize, Deserialize)]
 pub struct Doubt {
+    pub scheduler: String,
     pub cause: String,
     /// The hook's variables, with which the doubt can be tested again. Without them the doubt lasts
     /// until a prolog works out a job's GPUs.

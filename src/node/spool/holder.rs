@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu::Mode;
 use crate::job::{Job, JobId, JobOnNode, Run};
-use crate::meter::Meter;
-use crate::mode::Mode;
-use crate::mps::Daemon;
+use crate::node::mps::Daemon;
+use crate::node::usage::Meter;
+use crate::os::text;
 use crate::setting::State;
 
 /// A GPU's settings, and the MPS daemon that serves it.
@@ -54,8 +55,8 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alive_while: Option<PathBuf>,
     /// Which cluster to ask whether the job is over.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub slurm_conf: Option<PathBuf>,
+    #[serde(rename = "slurm_conf", default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<PathBuf>,
     /// The scheduler's name for this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
@@ -103,7 +104,7 @@ impl Holder {
             number: None,
             since: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             alive_while: job.alive_while.clone(),
-            slurm_conf: job.slurm_conf.clone(),
+            cluster: job.cluster.clone(),
             node_name: job.node_name.clone(),
             granted: None,
             displaced_owners: BTreeSet::new(),
@@ -129,7 +130,16 @@ impl Holder {
     /// `None` if the job's scheduler cannot be asked about it.
     pub fn on_node(&self) -> Option<JobOnNode> {
         let (id, node_name) = (self.job.clone(), self.node_name.clone());
-        Some(JobOnNode { id, cluster: self.slurm_conf.clone()?, node_name })
+        Some(JobOnNode { id, cluster: self.cluster.clone()?, node_name })
+    }
+
+    /// The jobs of these holders, each once.
+    pub fn jobs_of(holders: &[Self]) -> Vec<JobOnNode> {
+        text::distinct(holders.iter().filter_map(Self::on_node))
+    }
+
+    pub fn is_among(&self, jobs: &[JobOnNode]) -> bool {
+        self.on_node().is_some_and(|job| jobs.contains(&job))
     }
 
     /// Whether this is the same hold as `other`. A job that was requeued since has another.
@@ -149,12 +159,12 @@ impl Holder {
     }
 
     /// An earlier run has marked it as over, and has reported that.
-    pub fn was_seen_off(&self) -> bool {
+    pub fn was_reported(&self) -> bool {
         self.ended && !self.has_vanished
     }
 
     /// What it would have if it had the GPU to itself.
-    pub fn wish(&self, idle: &State) -> State {
+    pub fn desired(&self, idle: &State) -> State {
         let own = self.wants.settings.clone().or(idle);
         let of_steps = self.steps.values().map(|mode| mode.or(own.mode)).max().flatten();
         State::of_mode(self.forced_mode.or(of_steps)).or(&own)

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, cannot, unless_being_written};
-use crate::files;
+use crate::os::files;
 
 const CONFIGURATIONS: &str = "configurations";
 

@@ -8,9 +8,9 @@ mod record;
 mod records;
 mod tally;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,15 +18,15 @@ use serde::Deserialize;
 
 pub use doubt::Doubt;
 pub use holder::{GpuState, Holder};
-pub use note::Tidings;
+pub use note::JobMessages;
 pub use record::Record;
-pub use records::{Files, Records, Slot};
+pub use records::{Files, LockedRecord, Records};
 pub use tally::Tally;
 
-use crate::files::{self, if_present};
 use crate::gpu::GpuUuid;
-use crate::trust::{self, TrustError};
-use crate::worker;
+use crate::os::files::{self, if_present};
+use crate::os::trust::{self, TrustError};
+use crate::os::worker;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 const LOCKS: &str = "locks";
@@ -39,7 +39,7 @@ const PRIVATE: u32 = 0o700;
 pub enum SpoolError {
     #[error("refusing the spool: {0}")]
     Untrusted(#[from] TrustError),
-    #[error("cannot {action} {}: {source}{}", .path.display(), remedy(.source))]
+    #[error("cannot {action} {}: {source}{}", .path.display(), files::remedy(.source))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("the record {} is damaged ({cause})", .path.display())]
     Damaged { path: PathBuf, cause: String },
@@ -57,14 +57,6 @@ pub enum SpoolError {
     Newer { path: PathBuf, version: u64 },
     #[error("the record {} was written by a later gpumode ({cause}); upgrade this one", .path.display())]
     UnknownField { path: PathBuf, cause: String },
-}
-
-fn remedy(error: &io::Error) -> &'static str {
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => "; run this as root",
-        io::ErrorKind::StorageFull => "; make room there, and run gpumode recover",
-        _ => "",
-    }
 }
 
 fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolError {
@@ -202,16 +194,9 @@ impl Spool {
 
     fn subfolder(&self, name: &str, mode: u32) -> Result<PathBuf, SpoolError> {
         let subfolder = self.folder.join(name);
-        if self.trusted.has(&subfolder)? {
-            return Ok(subfolder);
-        }
-        for (folder, mode) in [(&self.folder, PUBLIC), (&subfolder, mode)] {
-            if !trust::exists(folder)? {
-                let made = DirBuilder::new().recursive(true).mode(mode).create(folder);
-                made.map_err(cannot("create", folder))?;
-                // Under /tmp, someone else may have made it first.
-                trust::exists(folder)?;
-            }
+        if !self.trusted.has(&subfolder)? {
+            trust::make_folder(&self.folder, PUBLIC)?;
+            trust::make_folder(&subfolder, mode)?;
         }
         Ok(subfolder)
     }
@@ -238,7 +223,7 @@ fn gpu_of(path: &Path) -> Option<GpuUuid> {
 }
 
 fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {
-    if !trust::exists(folder)? {
+    if !trust::check_path(folder)? {
         return Ok(Vec::new());
     }
     let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();

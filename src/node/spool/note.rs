@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, json_files, store};
-use crate::files;
 use crate::job::{Job, JobId, Run};
+use crate::os::files;
 
 const NOTES: &str = "notes";
 const VERSION: u64 = 1;
@@ -25,11 +25,11 @@ pub struct Note {
     pub leader: Option<JobId>,
     pub uid: Option<u32>,
     #[serde(flatten)]
-    pub tidings: Tidings,
+    pub messages: JobMessages,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Tidings {
+pub struct JobMessages {
     /// Why the job may not run.
     pub refusal: Option<String>,
     pub notices: Vec<String>,
@@ -38,7 +38,7 @@ pub struct Tidings {
     pub prepared_gpus: Option<Vec<u32>>,
 }
 
-impl Tidings {
+impl JobMessages {
     pub fn is_empty(&self) -> bool {
         self.refusal.is_none() && self.notices.is_empty() && self.prepared_gpus.is_none()
     }
@@ -46,7 +46,7 @@ impl Tidings {
 
 impl Spool {
     /// Replaces whatever an earlier run of the job left.
-    pub fn leave_note(&self, job: &Job, tidings: Tidings) -> Result<(), SpoolError> {
+    pub fn leave_note(&self, job: &Job, messages: JobMessages) -> Result<(), SpoolError> {
         let path = self.note_path(job.scheduler, &job.id);
         if self.has_note_of_later_run(job) {
             return Ok(());
@@ -58,12 +58,12 @@ impl Spool {
             run: job.run,
             leader: job.leader.clone(),
             uid: job.uid,
-            tidings,
+            messages,
         };
         self.subfolder(NOTES, PUBLIC)?;
         store(&path, Some(&note)).inspect_err(|_| {
             // An empty file needs no room, and still stops the job.
-            let _ = match note.tidings.refusal {
+            let _ = match note.messages.refusal {
                 Some(_) => File::create(&path).map(drop),
                 None => std::fs::remove_file(&path),
             };
@@ -107,9 +107,9 @@ impl Spool {
                 run: Run::default(),
                 leader: None,
                 uid: None,
-                tidings: Tidings {
+                messages: JobMessages {
                     refusal: Some(UNWRITTEN_REFUSAL.to_owned()),
-                    ..Tidings::default()
+                    ..JobMessages::default()
                 },
             });
         }

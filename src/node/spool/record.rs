@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Holder;
-use crate::gpu::{Gpu, GpuUuid, PciId};
-use crate::mode::Mode;
-use crate::mps::Daemon;
-use crate::setting::{self, Setting, State};
+use crate::gpu::{Gpu, GpuUuid, Mode, PciId};
+use crate::node::mps::Daemon;
+use crate::setting;
+use crate::setting::{Setting, State};
 
 /// Raise this whenever an older gpumode would restore a new record wrongly or in part.
 pub const VERSION: u64 = 2;
@@ -50,7 +50,7 @@ impl Record {
     /// The state the GPU should be in: the most permissive that a live holder wants.
     pub fn target(&self, idle_mode: Option<Mode>) -> State {
         let idle = self.idle(idle_mode);
-        let wishes = self.live_holders().map(|holder| holder.wish(&idle));
+        let wishes = self.live_holders().map(|holder| holder.desired(&idle));
         wishes.reduce(State::most_permissive).unwrap_or(idle).within(&self.baseline)
     }
 
@@ -153,7 +153,7 @@ impl Record {
         let (uuid, idle, target) = (&self.uuid, self.idle(idle_mode), self.target(idle_mode));
         let because = |setting: &dyn Setting| match self
             .live_holders()
-            .find(|other| setting.is_same(&other.wish(&idle), &target))
+            .find(|other| setting.is_same(&other.desired(&idle), &target))
         {
             Some(winner) if winner.forced_mode.is_some() => "an operator has set it".to_owned(),
             Some(winner) if !winner.is_same_job(holder) => {

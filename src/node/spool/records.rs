@@ -6,9 +6,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::record::VERSION;
 use super::{DAMAGED, LARGEST_FILE, LOCKS, PUBLIC, Record, Spool, SpoolError, cannot, store};
-use crate::files;
 use crate::gpu::GpuUuid;
 use crate::job::Job;
+use crate::os::files;
 
 pub trait Records: Sync {
     /// The GPUs that have a record.
@@ -16,7 +16,7 @@ pub trait Records: Sync {
     /// See [`Spool::peek`].
     fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError>;
     /// Waits for the GPU's lock. To hold several, take them in the order of their UUIDs.
-    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn Slot + '_>, SpoolError>;
+    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn LockedRecord + '_>, SpoolError>;
     /// Held while choosing among free GPUs, and taken before any GPU's lock.
     fn lock_allocation(&self) -> Result<Option<File>, SpoolError>;
     /// A damaged one was set aside, and nobody has looked into it yet.
@@ -28,7 +28,7 @@ pub trait Records: Sync {
 }
 
 /// The only way to change a record. It holds the GPU's lock until it is dropped.
-pub trait Slot: Send {
+pub trait LockedRecord: Send {
     /// A damaged record is moved out of the way, and reported as [`SpoolError::SetAside`].
     fn read(&self) -> Result<Option<Record>, SpoolError>;
     /// Replaces the record, or with `None` removes it.
@@ -53,9 +53,9 @@ impl Records for Files<'_> {
         self.spool.peek(uuid)
     }
 
-    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn Slot + '_>, SpoolError> {
+    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn LockedRecord + '_>, SpoolError> {
         let lock = (!self.dry_run).then(|| self.spool.take_lock(uuid.as_str())).transpose()?;
-        Ok(Box::new(FileSlot { spool: self.spool, uuid: uuid.clone(), lock }))
+        Ok(Box::new(LockedFile { spool: self.spool, uuid: uuid.clone(), lock }))
     }
 
     fn lock_allocation(&self) -> Result<Option<File>, SpoolError> {
@@ -79,13 +79,13 @@ impl Records for Files<'_> {
     }
 }
 
-struct FileSlot<'s> {
+struct LockedFile<'s> {
     spool: &'s Spool,
     uuid: GpuUuid,
     lock: Option<File>,
 }
 
-impl Slot for FileSlot<'_> {
+impl LockedRecord for LockedFile<'_> {
     fn read(&self) -> Result<Option<Record>, SpoolError> {
         match self.spool.peek(&self.uuid) {
             Err(SpoolError::Damaged { path, cause }) if self.lock.is_some() => {

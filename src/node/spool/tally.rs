@@ -1,8 +1,9 @@
-//! How often each kind of trouble has happened. The spool ends with a reboot, as counters may.
+//! How often each kind of trouble has happened, and when each hook last ran. A reboot clears both.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::SystemTime;
 
 use super::{PUBLIC, Spool};
 
@@ -32,5 +33,21 @@ impl Spool {
 
     pub fn counted(&self, tally: Tally) -> u64 {
         self.folder.join(TALLIES).join(tally.name()).metadata().map_or(0, |file| file.len())
+    }
+
+    /// Notes that a scheduler has run a hook, for `doctor`. The time is that of an empty file.
+    pub fn stamp_run(&self, scheduler: &str, hook: &str) -> io::Result<()> {
+        let folder = self.subfolder(TALLIES, PUBLIC).map_err(io::Error::other)?;
+        File::create(folder.join(format!("{scheduler}.{hook}")))?.set_modified(SystemTime::now())
+    }
+
+    pub fn last_run(&self, scheduler: &str, hook: &str) -> Option<SystemTime> {
+        self.folder
+            .join(TALLIES)
+            .join(format!("{scheduler}.{hook}"))
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()
     }
 }

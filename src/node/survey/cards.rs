@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuError, GpuFacts, Inventory, Machine, Problem};
-use crate::parallel;
-use crate::site::Site;
-use crate::worker::{Sender, WorkerError};
+use crate::gpu::{GpuError, GpuFacts, Inventory, Problem};
+use crate::node::site::Site;
+use crate::os::parallel;
+use crate::os::worker::{Sender, WorkerError};
 
 const HANG_REMEDY: &str = "see whether nvidia-smi answers, and what dmesg says; if it is only slow, raise timeout_seconds";
 
@@ -55,8 +55,8 @@ enum Reading {
 
 impl Cards {
     pub fn read(site: &Site) -> Self {
-        let (readings, finished) = site.with_machine(|machine, readings| {
-            read_all(machine, readings)
+        let (readings, finished) = site.with_inventory(|inventory, readings| {
+            read_all(inventory, readings)
                 .unwrap_or_else(|error| readings.send(Reading::Problem(error.into())));
         });
         let mut cards = Self::default();
@@ -99,15 +99,15 @@ impl Cards {
     }
 }
 
-fn read_all(machine: &Machine, readings: &Sender<Reading>) -> Result<(), GpuError> {
-    readings.send(Reading::Boot(machine.boot_id()?));
-    if machine.is_nvidia()? {
-        let (is_confined, uncounted) = (machine.is_confined(), machine.uncounted()?);
-        let version = machine.driver_version().ok();
+fn read_all(inventory: &Inventory, readings: &Sender<Reading>) -> Result<(), GpuError> {
+    readings.send(Reading::Boot(inventory.boot_id()?));
+    if inventory.is_nvidia()? {
+        let (is_confined, uncounted) = (inventory.is_confined(), inventory.uncounted()?);
+        let version = inventory.driver_version().ok();
         readings.send(Reading::Driver(DriverFacts { version, is_confined, uncounted }));
-        let indexes = Vec::from_iter(0..machine.count()?);
+        let indexes = Vec::from_iter(0..inventory.count()?);
         parallel::map(&indexes, |index| {
-            readings.send(Reading::Gpu(GpuFacts::read(machine, *index).into()))
+            readings.send(Reading::Gpu(GpuFacts::read(inventory, *index).into()))
         });
     }
     Ok(())

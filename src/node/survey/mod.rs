@@ -8,9 +8,9 @@ use serde::Serialize;
 pub use cards::{Cards, Trouble};
 pub use row::{Condition, HolderRow, Row};
 
+use super::site::Site;
+use super::spool::SpoolError;
 use crate::gpu::GpuUuid;
-use crate::site::Site;
-use crate::spool::SpoolError;
 
 /// The JSON of `status`. Its fields are a public interface.
 #[derive(Default, Serialize)]

@@ -2,11 +2,10 @@
 
 use serde::Serialize;
 
-use crate::gpu::{GpuFacts, GpuUuid, PciId};
+use crate::gpu::{GpuFacts, GpuUuid, Mode, PciId};
 use crate::job::JobId;
-use crate::mode::Mode;
+use crate::node::spool::{Record, SpoolError};
 use crate::setting::State;
-use crate::spool::{Record, SpoolError};
 
 #[derive(Default, Serialize)]
 pub struct Row {

@@ -19,7 +19,7 @@ pub struct Meter {
     pub shared: bool,
 }
 
-/// Part of the history's format.
+/// LockedGpu of the history's format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {

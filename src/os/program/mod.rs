@@ -4,17 +4,20 @@
 mod running;
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::{self};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Output, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+use std::time::Instant;
 
 pub use running::Running;
 
-use crate::trust::{self, TrustError};
-use crate::{text, worker};
+use super::trust::{self, TrustError};
+use super::{text, worker};
 
 const MOST_OUTPUT: u64 = 64 * 1024 * 1024;
+const LONGER_THAN_ANY_RUN: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProgramError {
@@ -42,27 +45,24 @@ pub struct Program<'a> {
 }
 
 impl Program<'_> {
-    /// What it printed, with bytes that are not UTF-8 replaced.
+    /// What the program printed. It stays in the worker's process group, and so ends at the deadline.
     pub fn ask(&self, arguments: &[&str]) -> Result<String, ProgramError> {
-        let path = self.find()?;
-        let _waiting = worker::waiting_for(path.display());
-        let io_error = |source| ProgramError::Io { path: path.clone(), source };
-        let mut child = command(&path, arguments, &self.variables).spawn().map_err(io_error)?;
-        let mut printed = Vec::new();
-        if let Some(stdout) = child.stdout.take() {
-            stdout.take(MOST_OUTPUT + 1).read_to_end(&mut printed).map_err(io_error)?;
-        }
-        let ended = child.wait_with_output().map_err(io_error)?;
-        conclude(path, Output { stdout: printed, ..ended })
+        let mut command = self.command(arguments)?;
+        let _waiting = worker::waiting_for(command.get_program().display());
+        Ok(start(&mut command)?.answer(Instant::now() + LONGER_THAN_ANY_RUN)?.unwrap_or_default())
     }
 
-    /// The same without waiting, so it needs no worker.
+    /// Starts the program without waiting for it, so this needs no worker.
     pub fn start(&self, arguments: &[&str]) -> Result<Running, ProgramError> {
-        let path = self.find()?;
-        match command(&path, arguments, &self.variables).process_group(0).spawn() {
-            Ok(child) => Ok(Running::new(path, child)),
-            Err(source) => Err(ProgramError::Io { path, source }),
-        }
+        start(self.command(arguments)?.process_group(0))
+    }
+
+    fn command(&self, arguments: &[&str]) -> Result<Command, ProgramError> {
+        let mut command = Command::new(self.find()?);
+        command.args(arguments).current_dir("/");
+        command.env_clear().envs(self.variables.iter().cloned()).env("PATH", "/usr/bin:/bin");
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
     }
 
     /// Its path, if only those who are trusted can change what is there.
@@ -71,7 +71,7 @@ impl Program<'_> {
         for path in
             configured.map_or_else(|| self.usual_places.clone(), |path| vec![path.to_owned()])
         {
-            if trust::exists_under(&path, &self.admins)
+            if trust::check_path_under(&path, &self.admins)
                 .map_err(|error| ProgramError::Untrusted(self.name, error))?
             {
                 return Ok(path);
@@ -81,28 +81,7 @@ impl Program<'_> {
     }
 }
 
-fn command(path: &Path, arguments: &[&str], variables: &[(OsString, OsString)]) -> Command {
-    let mut command = Command::new(path);
-    command
-        .args(arguments)
-        .env_clear()
-        .envs(variables.iter().cloned())
-        .env("PATH", "/usr/bin:/bin")
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command
-}
-
-fn conclude(path: PathBuf, ended: Output) -> Result<String, ProgramError> {
-    let Output { status, stdout, stderr } = ended;
-    if stdout.len() as u64 > MOST_OUTPUT {
-        return Err(ProgramError::TooLong);
-    }
-    if !status.success() {
-        let said = String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });
-        return Err(ProgramError::Failed { path, status, said: said.into_owned() });
-    }
-    Ok(String::from_utf8_lossy(&stdout).into_owned())
+fn start(command: &mut Command) -> Result<Running, ProgramError> {
+    let path = command.get_program().into();
+    Running::start(command, "").map_err(|source| ProgramError::Io { path, source })
 }

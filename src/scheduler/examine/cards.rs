@@ -1,17 +1,17 @@
 //! The cards that the driver showed, kept so that no later examination has to wait for it.
 
 use super::Findings;
-use crate::config::Numbering;
 use crate::gpu::{GpuFacts, GpuRef};
+use crate::scheduler::numbering::Numbering;
 
-pub struct Cards {
+pub struct ShownCards {
     /// The cards in NVML's order. Empty if the driver could not show them as a hook would see them.
     pub shown: Vec<GpuFacts>,
     /// It is certain that the node has none.
     pub are_absent: bool,
 }
 
-impl Cards {
+impl ShownCards {
     pub fn named<'c>(&'c self, name: &'c GpuRef) -> impl Iterator<Item = &'c GpuFacts> {
         self.shown.iter().filter(|card| card.has_name(name))
     }

@@ -1,41 +1,20 @@
-//! What an examination found, and how it is shown.
+//! What an examination found.
 
-use anstyle::{AnsiColor, Style};
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuFacts, GpuUuid, Machine, PciId};
-use crate::output::{self, Table, device_file, or_dash};
-use crate::site::Site;
-use crate::text;
-use crate::worker::Sender;
-
-const LONGEST_TEXT: usize = 1000;
-
-/// The JSON document. Its fields are a public interface.
-#[derive(Default, Serialize)]
-pub struct Diagnosis {
-    pub errors: usize,
-    warnings: usize,
-    parts: Vec<Part>,
-}
-
-#[derive(Serialize)]
-struct Part {
-    title: &'static str,
-    findings: Vec<Finding>,
-    gpus: Vec<Numbered>,
-}
+use crate::gpu::{GpuFacts, GpuUuid, PciId};
+use crate::os::worker::Sender;
 
 #[derive(Serialize, Deserialize)]
-struct Finding {
-    level: Level,
-    text: String,
-    remedy: Option<String>,
+pub struct Finding {
+    pub level: Level,
+    pub text: String,
+    pub remedy: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Level {
+pub enum Level {
     Ok,
     Note,
     Warning,
@@ -44,24 +23,24 @@ enum Level {
 
 /// A card, with what the scheduler calls it.
 #[derive(Serialize, Deserialize)]
-struct Numbered {
-    number: String,
-    index: Option<u32>,
-    minor: Option<u32>,
-    pci: Option<PciId>,
-    uuid: Option<GpuUuid>,
-    name: Option<String>,
-    mig: bool,
+pub struct Numbered {
+    pub number: String,
+    pub index: Option<u32>,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    pub uuid: Option<GpuUuid>,
+    pub name: Option<String>,
+    pub mig: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Message {
+pub enum Message {
     Finding(Finding),
     Numbered(Numbered),
 }
 
 /// Where an examination reports. A problem cannot be reported without its remedy.
-pub struct Findings<'a>(&'a Sender<Message>);
+pub struct Findings<'a>(pub &'a Sender<Message>);
 
 impl Findings<'_> {
     pub fn ok(&self, text: impl ToString) {
@@ -91,87 +70,5 @@ impl Findings<'_> {
 
     fn send(&self, level: Level, text: String, remedy: Option<String>) {
         self.0.send(Message::Finding(Finding { level, text, remedy }));
-    }
-}
-
-impl Diagnosis {
-    /// Runs one examination under the deadline.
-    pub(super) fn add(
-        &mut self,
-        title: &'static str,
-        site: &Site,
-        examine: impl FnOnce(&Machine, &Findings),
-    ) {
-        let (messages, finished) =
-            site.with_machine(|machine, sender| examine(machine, &Findings(sender)));
-        let mut part = Part { title, findings: Vec::new(), gpus: Vec::new() };
-        for message in messages {
-            match message {
-                Message::Finding(finding) if part.has(&finding) => {}
-                Message::Finding(finding) => part.findings.push(finding),
-                Message::Numbered(row) => part.gpus.push(row),
-            }
-        }
-        if let Err(error) = &finished {
-            let remedy = "see whether it answers when run by hand (the driver: nvidia-smi, and \
-                          dmesg); if it is only slow, raise timeout_seconds";
-            let (text, remedy) = (error.to_string(), Some(remedy.to_owned()));
-            part.findings.push(Finding { level: Level::Error, text, remedy });
-        }
-        let count = |level| part.findings.iter().filter(|finding| finding.level == level).count();
-        self.errors += count(Level::Error);
-        self.warnings += count(Level::Warning);
-        self.parts.push(part);
-    }
-
-    pub(super) fn parts(&self) -> usize {
-        self.parts.len()
-    }
-
-    pub fn print(&self) {
-        self.parts.iter().for_each(Part::print);
-        output::print(format_args!("Errors: {}. Warnings: {}.", self.errors, self.warnings));
-    }
-}
-
-impl Part {
-    fn has(&self, finding: &Finding) -> bool {
-        self.findings.iter().any(|other| other.text == finding.text)
-    }
-
-    fn print(&self) {
-        let mut lines = Table::new(&[self.title]);
-        for finding in &self.findings {
-            let (label, style) = match finding.level {
-                Level::Ok => ("ok", Style::new()),
-                Level::Note => ("note", Style::new()),
-                Level::Warning => ("warning", AnsiColor::Yellow.on_default()),
-                Level::Error => ("error", AnsiColor::Red.on_default()),
-            };
-            let text = text::one_line(&finding.text, LONGEST_TEXT);
-            lines.add(style, &[format!("  {label:9}{text}")]);
-            if let Some(remedy) = &finding.remedy {
-                let remedy = text::one_line(remedy, LONGEST_TEXT);
-                lines.add(Style::new(), &[format!("{:11}Remedy: {remedy}", "")]);
-            }
-        }
-        lines.print();
-        if !self.gpus.is_empty() {
-            output::print("");
-            let mut table = Table::new(&["  NUMBER", "NVML", "DEVICE", "PCI", "UUID", "NAME"]);
-            for card in &self.gpus {
-                let cells = [
-                    format!("  {}", text::escaped(&card.number)),
-                    or_dash(card.index),
-                    device_file(card.minor),
-                    or_dash(card.pci),
-                    or_dash(card.uuid.as_ref()),
-                    or_dash(card.name.as_deref().map(text::escaped)),
-                ];
-                table.add(Style::new(), &cells);
-            }
-            table.print();
-        }
-        output::print("");
     }
 }

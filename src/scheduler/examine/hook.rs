@@ -1,22 +1,19 @@
 //! Whether one of a scheduler's hooks runs gpumode, and runs it rightly.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use clap::Subcommand;
-
 use super::permissions::is_trusted;
-use super::script::{Call, Search};
-use super::{Findings, Patient};
-use crate::cli::Command;
+use super::{Context, Findings};
 use crate::config;
-use crate::scheduler::Kind;
 
 pub struct Hook<'a> {
-    /// As its scheduler's administrator knows it.
+    /// The hook's name, as the scheduler's administrator knows it.
     pub title: String,
-    pub scheduler: Kind,
-    /// The command of gpumode's that it should run.
+    pub scheduler: &'static str,
+    /// The command of gpumode's that the hook should run.
     pub command: &'static str,
     /// The scheduler's own accounts, which may own its scripts.
     pub admins: &'a [u32],
@@ -24,15 +21,45 @@ pub struct Hook<'a> {
     pub remedy: String,
 }
 
+/// A command line that runs gpumode, read without judging it. It may be one that clap refuses.
+pub struct Call {
+    pub program: PathBuf,
+    pub command: Option<String>,
+    pub config: Option<String>,
+    pub scheduler: Option<String>,
+    pub simulate: Option<String>,
+    pub is_dry_run: bool,
+    /// The arguments after `--`.
+    pub passed_on: Vec<String>,
+}
+
 impl Call {
-    pub fn option(&self, name: &str) -> Option<&str> {
-        let place = self.arguments.iter().position(|word| word.split('=').next() == Some(name))?;
-        let next = self.arguments.get(place + 1).map(String::as_str);
-        self.arguments[place].split_once('=').map(|(_, value)| value).or(next)
+    /// `words` start with the program. `commands` are the names of gpumode's commands.
+    pub fn read(words: &[String], commands: &[String]) -> Self {
+        let mut parts = words.splitn(2, |word| word == "--");
+        let own = parts.next().unwrap_or_default();
+        let mut options = pico_args::Arguments::from_vec(own.iter().map(Into::into).collect());
+        let mut value_of = |option| options.opt_value_from_str(option).ok().flatten();
+        Self {
+            program: own.first().map(PathBuf::from).unwrap_or_default(),
+            config: value_of("--config"),
+            scheduler: value_of("--scheduler"),
+            simulate: value_of("--simulate"),
+            is_dry_run: options.contains("--dry-run"),
+            command: own.iter().find(|word| commands.contains(word)).cloned(),
+            passed_on: parts.next().unwrap_or_default().to_vec(),
+        }
     }
 
-    pub fn command(&self) -> Option<&str> {
-        self.arguments.iter().map(String::as_str).find(|word| Command::has_subcommand(word))
+    /// The call, if `words` run the binary itself, or run it through a program such as `env`.
+    pub fn find(words: &[String], commands: &[String]) -> Option<Self> {
+        let is_binary = |word: &String| {
+            let path = Path::new(word).canonicalize().unwrap_or_else(|_| word.into());
+            let mut start = [0; 2];
+            let _ = File::open(&path).and_then(|mut file| file.read_exact(&mut start));
+            path.ends_with("gpumode") && start != *b"#!"
+        };
+        Some(Self::read(&words[words.iter().position(is_binary)?..], commands))
     }
 }
 
@@ -50,72 +77,78 @@ impl Hook<'_> {
         findings.error(format!("{} {why}, so {}", self.title, self.loss()), &self.remedy);
     }
 
-    /// Examines the commands that the scheduler runs for this hook, and returns gpumode's call.
+    /// Examines the commands that the scheduler runs for this hook. Returns gpumode's call, if one
+    /// of them is the binary itself.
     pub fn examine(
         &self,
         commands: &[Vec<String>],
-        patient: &Patient,
+        context: &Context,
         findings: &Findings,
     ) -> Option<Call> {
-        let mut search = Search::default();
-        for words in commands {
-            search.command(words);
-        }
-        // Only Slurm tells a bare gpumode which hook it is.
-        let is_meant = |call: &Call| {
-            call.command().map_or(self.scheduler == Kind::Slurm, |word| word == self.command)
-        };
-        let programs = commands.iter().filter_map(|words| words.first());
-        let broken = programs.filter(|program| !self.can_run(Path::new(program), findings)).count();
-        let Some(place) = search.calls.iter().position(is_meant) else {
-            match (search.closed.first(), search.calls.first()) {
-                (Some(script), _) => findings.warning(
-                    format!("{} cannot be examined: {} is closed", self.title, script.display()),
-                    "run doctor as root",
-                ),
-                (_, Some(call)) => {
-                    let found = call.command().unwrap_or("with no command");
-                    let why = format!("runs gpumode {found}, but not gpumode {}", self.command);
-                    self.report_missing(&why, findings);
-                }
-                _ => self.report_missing("does not run gpumode", findings),
+        let programs: Vec<&Path> =
+            commands.iter().filter_map(|words| words.first()).map(Path::new).collect();
+        let broken = programs.iter().filter(|program| !self.can_run(program, findings)).count();
+        let call = commands.iter().find_map(|words| Call::find(words, context.commands));
+        match &call {
+            Some(call) if self.is_sound(call, context, findings) && broken == 0 => {
+                findings.ok(format!("{} runs {}", self.title, call.program.display()));
             }
-            return None;
-        };
-        let call = search.calls.swap_remove(place);
-        if self.is_sound(&call, patient, findings) && broken == 0 {
-            let way = call.through.iter().map(|script| format!(", through {}", script.display()));
-            let way: String = way.collect();
-            findings.ok(format!("{} runs {}{way}", self.title, call.program.display()));
+            None if programs.is_empty() => self.report_missing("names no file", findings),
+            None if broken == 0 => self.report_evidence(&programs, context, findings),
+            _ => {}
         }
-        Some(call)
+        call
     }
 
-    fn is_sound(&self, call: &Call, patient: &Patient, findings: &Findings) -> bool {
-        let title = &self.title;
-        check_same_installation(title, &call.program, call.option("--config"), patient, findings);
-        let mut is_sound = !call.program.is_absolute() || self.can_run(&call.program, findings);
-        for script in &call.through {
-            is_sound &= is_trusted("a hook", script, self.admins, findings);
+    /// Nobody can tell what a script does by reading it, so only a run of gpumode counts.
+    fn report_evidence(&self, scripts: &[&Path], context: &Context, findings: &Findings) {
+        let (title, command) = (&self.title, self.command);
+        if command == "task-prolog" {
+            return findings.note(format!(
+                "{title} is a script that runs as the user, so doctor cannot see whether it runs \
+                 gpumode; to try it, see that a GPU job with --comment=gpu_mode=typo is stopped"
+            ));
         }
-        let is_rehearsal = |word: &&String| *word == "--dry-run" || word.starts_with("--simulate");
-        if let Some(option) = call.arguments.iter().find(is_rehearsal) {
-            findings.warning(format!("{title} has {option}, so {}", self.loss()), "remove it");
-            is_sound = false;
-        }
-        let ours = self.scheduler.name();
-        if let Some(other) = call.option("--scheduler").filter(|n| !n.eq_ignore_ascii_case(ours)) {
-            findings.error(format!("{title} has --scheduler {other}"), format!("make it {ours}"));
-            is_sound = false;
-        }
-        if call.is_status_dropped && self.command != "epilog" {
-            findings.error(
-                format!("{title} drops gpumode's exit status, so a refused job runs anyway"),
-                "end that line with || exit",
+        let changed =
+            scripts.iter().filter_map(|script| script.metadata().ok()?.modified().ok()).max();
+        let try_it = format!(
+            "run a job with a GPU on this node, then doctor again; if this stays, {}",
+            self.remedy
+        );
+        let Some(ran) = (context.last_run)(command) else {
+            let problem = format!(
+                "{title} is a script, and gpumode's {command} has not been seen to run on this node"
             );
-            is_sound = false;
+            return findings.warning(problem, try_it);
+        };
+        let time = humantime::format_rfc3339_seconds(ran);
+        let seen = format!("{title} is a script, and gpumode's {command} last ran at {time}");
+        match changed > Some(ran) {
+            true => findings.warning(format!("{seen}, before that script was changed"), try_it),
+            false => findings.ok(seen),
         }
-        is_sound
+    }
+
+    fn is_sound(&self, call: &Call, context: &Context, findings: &Findings) -> bool {
+        let (title, ours) = (&self.title, self.scheduler);
+        check_same_installation(title, &call.program, call.config.as_deref(), context, findings);
+        if call.command.as_deref().is_some_and(|found| found != self.command) {
+            let found = call.command.as_deref().unwrap_or_default();
+            self.report_missing(
+                &format!("runs gpumode {found}, but not gpumode {}", self.command),
+                findings,
+            );
+        } else if let Some(other) =
+            call.scheduler.as_ref().filter(|name| !name.eq_ignore_ascii_case(ours))
+        {
+            findings.error(format!("{title} has --scheduler {other}"), format!("make it {ours}"));
+        } else if call.is_dry_run || call.simulate.is_some() {
+            let option = if call.is_dry_run { "--dry-run" } else { "--simulate" };
+            findings.warning(format!("{title} has {option}, so {}", self.loss()), "remove it");
+        } else {
+            return !call.program.is_absolute() || self.can_run(&call.program, findings);
+        }
+        false
     }
 
     pub fn can_run(&self, program: &Path, findings: &Findings) -> bool {
@@ -144,7 +177,7 @@ pub fn check_same_installation(
     title: &str,
     program: &Path,
     config: Option<&str>,
-    patient: &Patient,
+    context: &Context,
     findings: &Findings,
 ) {
     let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -156,8 +189,7 @@ pub fn check_same_installation(
         );
     }
     let theirs = PathBuf::from(config.unwrap_or(config::DEFAULT_PATH));
-    let is_variable = config.is_some_and(|path| path.contains('$'));
-    if !is_variable && real(&theirs) != real(&patient.site.config_path) {
+    if real(&theirs) != real(context.config_path) {
         let theirs = theirs.display();
         findings.warning(
             format!("{title} reads {theirs}, which is not the configuration being examined"),

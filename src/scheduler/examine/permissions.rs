@@ -4,11 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Findings;
-use crate::trust::{self, TrustError};
+use crate::os::trust::{self, TrustError};
 
 /// Whether only root and `admins` can change what is, or will be, at the path.
 pub fn is_trusted(what: &str, path: &Path, admins: &[u32], findings: &Findings) -> bool {
-    trust::exists_under(path, admins).map_err(|error| distrust(what, &error, findings)).is_ok()
+    trust::check_path_under(path, admins).map_err(|error| distrust(what, &error, findings)).is_ok()
 }
 
 pub fn distrust(what: &str, error: &TrustError, findings: &Findings) {
@@ -21,7 +21,7 @@ pub fn distrust(what: &str, error: &TrustError, findings: &Findings) {
             format!("{what} is not safe for root: {} has mode {mode:o}", path.display()),
             format!("chmod go-w {}", path.display()),
         ),
-        TrustError::Io { .. } => {
+        TrustError::Io { .. } | TrustError::Create { .. } => {
             findings.error(format!("{what}: {error}"), "mend the path, or run doctor as root");
         }
     }

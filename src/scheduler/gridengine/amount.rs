@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::text;
+use crate::os::text;
 
 const LONGEST: usize = 64;
 /// Lower case counts in thousands, and upper case in 1,024s.
@@ -87,7 +87,7 @@ impl<'de> Deserialize<'de> for Amount {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arbitrary;
+    use crate::testing::arbitrary;
 
     fn value(word: &str) -> Option<f64> {
         word.parse().ok().map(|amount: Amount| amount.value)

@@ -3,12 +3,13 @@
 use roxmltree::{Document, Node};
 
 use super::requests::{Pairs, Places};
+use super::settings::Settings;
 use super::shepherd::Placement;
 use super::{GridEngineError, count};
-use crate::config::GridEngine as Settings;
-use crate::request::Source;
-use crate::scheduler::{SchedulerError, is_same_host};
-use crate::text;
+use crate::job::request::Source;
+use crate::os::host::is_same_host;
+use crate::os::text;
+use crate::scheduler::SchedulerError;
 
 /// `CE_valtype` of an RSMAP.
 const RSMAP: &str = "10";

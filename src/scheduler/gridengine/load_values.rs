@@ -1,9 +1,9 @@
 //! A node's GPUs as Grid Engine's load values, which hooks/sensor/complexes declares.
 
-use super::features::{distinct, modes_on_offer};
-use super::{GpuFacts, names};
+use super::settings::Settings;
 use crate::config::Config;
-use crate::gpu::GpuUuid;
+use crate::gpu::{GpuFacts, GpuUuid, names};
+use crate::os::text::distinct;
 
 /// Always every value, so that none that is no longer true stays behind in the cell.
 pub fn of(
@@ -21,7 +21,7 @@ pub fn of(
     let (major, minor) = capability.unwrap_or_default();
     // As in the prolog, which passes over a lost GPU and hands out the others.
     let is_free = |gpu: &&GpuFacts| {
-        let is_on_offer = config.gridengine.gpus.iter().any(|name| gpu.has_name(name));
+        let is_on_offer = config.table::<Settings>().gpus.iter().any(|name| gpu.has_name(name));
         is_on_offer
             && !gpu.is_in_mig_mode()
             && gpu.uuid.as_ref().is_some_and(|uuid| !held.contains(uuid))
@@ -34,7 +34,10 @@ pub fn of(
         ("gpu_memory", format!("{memory_gib}G")),
         ("gpu_cc", format!("{major}.{minor}")),
         ("gpu_mig", flag(described.iter().any(|gpu| gpu.is_in_mig_mode()))),
-        ("gpu_modes", list(modes_on_offer(described, config).iter().map(ToString::to_string))),
+        (
+            "gpu_modes",
+            list(config.policy.modes_on_offer(described).iter().map(ToString::to_string)),
+        ),
     ]
 }
 

@@ -3,11 +3,16 @@
 //! So this adapter has no `Environment`. It learns everything from its arguments, the job's
 //! shepherd, and qstat or the server JSV's stamp.
 
-pub mod ancestry;
-pub mod count;
+pub mod amount;
+mod count;
+mod doctor;
 mod job_xml;
-pub mod qconf;
-pub mod requests;
+pub mod jsv;
+pub mod load_values;
+mod qconf;
+mod requests;
+mod settings;
+mod setup;
 mod shepherd;
 pub mod stamp;
 
@@ -21,16 +26,27 @@ use nix::unistd::{Uid, User};
 use job_xml::{Description, Share};
 use shepherd::Shepherd;
 
-use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, numbering};
-use crate::cli::HookArgs;
-use crate::config::Config;
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, numbering};
+use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
-use crate::job::Job;
-use crate::limits;
-use crate::program::Program;
-use crate::report::Outcome;
-use crate::request::Source;
-use crate::worker::{self, Deadline};
+use crate::job::request::Source;
+use crate::job::{Job, Outcome};
+use crate::os::limits;
+use crate::os::program::Program;
+use crate::os::worker::{self, Deadline};
+use settings::Settings;
+
+pub const SCHEDULER: Scheduler = Scheduler {
+    name: "gridengine",
+    help: "Takes -- $job_id $ja_task_id",
+    options: &["--"],
+    is_calling: |_, environment| environment.is_defined("SGE_JOB_SPOOL_DIR"),
+    adapter: |stage, args, _| Box::new(GridEngine::new(stage, args)),
+    tables: &[TableParser::of::<Settings>("gridengine")],
+    ended_jobs: |_, _, _| Vec::new(),
+    check: Some(doctor::CHECK),
+    setup: Some(setup::SETUP),
+};
 
 /// For the name service. It must leave some of even the shortest `timeout_seconds`.
 const LOOK_UP_TIME: Duration = Duration::from_millis(600);
@@ -55,7 +71,13 @@ pub enum GridEngineError {
     NoGrant(String),
 }
 
-pub struct GridEngine<'a> {
+impl From<GridEngineError> for SchedulerError {
+    fn from(error: GridEngineError) -> Self {
+        Self::doubt(error)
+    }
+}
+
+struct GridEngine<'a> {
     stage: Stage,
     arguments: &'a [String],
     shepherd: Option<Shepherd>,
@@ -78,7 +100,7 @@ impl<'a> GridEngine<'a> {
     }
 
     fn describe(&self, config: &Config) -> Result<Description, SchedulerError> {
-        let settings = &config.gridengine;
+        let settings = config.table::<Settings>();
         let (shepherd, id) = (self.shepherd()?, self.id()?);
         let (job, task) = id.split_once('.').unwrap_or((&id, "1"));
         let here = shepherd.placement()?;
@@ -92,7 +114,7 @@ impl<'a> GridEngine<'a> {
             name: "qstat",
             setting: ("gridengine.qstat", settings.qstat.as_deref()),
             usual_places: vec![shepherd.program.with_file_name("qstat"), "/usr/bin/qstat".into()],
-            variables: shepherd.cell_variables()?,
+            variables: shepherd.cell_variables(),
             admins: shepherd.admins(),
         };
         // Reaching the deadline would be a fault, and a silent qmaster is not this node's trouble.
@@ -109,9 +131,7 @@ impl<'a> GridEngine<'a> {
             [job, task] if task == "0" => format!("{job}.1"),
             [job, task] => format!("{job}.{task}"),
             _ => {
-                return Err(SchedulerError::Usage(
-                    "after -- give just $job_id $ja_task_id".to_owned(),
-                ));
+                return Err(SchedulerError::doubt("after -- give just $job_id $ja_task_id"));
             }
         };
         match self.shepherd.as_ref().map(Shepherd::job_id) {
@@ -134,9 +154,9 @@ fn name_of(uid: u32) -> Option<String> {
     names.pop()
 }
 
-impl Scheduler for GridEngine<'_> {
+impl Adapter for GridEngine<'_> {
     fn job(&self) -> Result<Job, SchedulerError> {
-        let mut job = Kind::GridEngine.job(&self.id()?)?;
+        let mut job = SCHEDULER.job(&self.id()?)?;
         if let Some(shepherd) = &self.shepherd {
             job.uid = shepherd.job_uid();
             job.user = job.uid.and_then(name_of).or_else(|| shepherd.recorded_owner());
@@ -146,12 +166,16 @@ impl Scheduler for GridEngine<'_> {
         Ok(job)
     }
 
-    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
+    fn allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+    ) -> Result<Allocation, SchedulerError> {
         // qstat costs a quarter of a second.
-        if !node.may_be_nvidia() {
-            return Ok(Claim::default());
+        if !inventory.may_be_nvidia() {
+            return Ok(Allocation::default());
         }
-        let settings = &config.gridengine;
+        let settings = config.table::<Settings>();
         let description = match self.describe(config) {
             // The node is not in doubt, and loading the driver's library could end this run.
             Err(error)
@@ -162,29 +186,29 @@ impl Scheduler for GridEngine<'_> {
                     "any GPUs of this job are left as they are: its own h_vmem or h_data binds its \
                      prolog too, and is too low ({error})"
                 )];
-                return Ok(Claim { gpus: Gpus::NotHere, notices, ..Claim::default() });
+                return Ok(Allocation { gpus: Gpus::NotHere, notices, ..Allocation::default() });
             }
             description => description?,
         };
         if matches!(description.share, Ok(Share::Count(0))) {
-            return Ok(Claim::default());
+            return Ok(Allocation::default());
         }
         self.requests.get_or_init(|| description.requests.clone());
         let gpus = match description.share? {
             Share::Count(count) => Gpus::AnyFree {
                 count,
-                among: numbering::check_indexes(settings.gpus.clone(), node)?,
+                among: numbering::check_indexes(settings.gpus.clone(), inventory)?,
             },
             Share::Ids(ids) => {
                 let names: Result<_, _> =
                     ids.iter().map(|id| settings.gpu_numbers.read(id)).collect();
-                Gpus::named(numbering::check_indexes(names?, node)?)
+                Gpus::named(numbering::check_indexes(names?, inventory)?)
             }
         };
         if !matches!(gpus, Gpus::None) {
             self.shepherd()?.check_export()?;
         }
-        Ok(Claim { gpus, requests: description.requests, ..Claim::default() })
+        Ok(Allocation { gpus, requests: description.requests, ..Allocation::default() })
     }
 
     /// Without qstat the job's variables are known, but not whether it has GPUs to refuse it for.

@@ -3,10 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::settings::Settings;
 use super::shepherd::CELL_VARIABLES;
-use crate::config::GridEngine as Settings;
-use crate::environment::Environment;
-use crate::program::Program;
+use crate::os::environment::Environment;
+use crate::os::program::Program;
 
 const USUAL_ARCH: &str = if cfg!(target_arch = "aarch64") { "lx-arm64" } else { "lx-amd64" };
 

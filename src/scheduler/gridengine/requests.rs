@@ -1,8 +1,9 @@
 //! The four places where a Grid Engine job may ask for something.
 
-use crate::config::GridEngine as Settings;
-use crate::mode::fold;
-use crate::request::{Key, Source, Syntax};
+use super::settings::Settings;
+use crate::job::request::{Source, Syntax};
+use crate::os::text::fold;
+use crate::setting::Key;
 
 /// Names and values.
 pub type Pairs<'a> = Vec<(&'a str, &'a str)>;

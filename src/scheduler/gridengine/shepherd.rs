@@ -4,7 +4,7 @@
 //! argument adds lines to the `config` file in its spool folder. But the shepherd's working
 //! directory is that folder, and the environment it started with is the execution daemon's.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -14,9 +14,9 @@ use std::path::PathBuf;
 use nix::fcntl::OFlag;
 
 use super::GridEngineError;
-use super::ancestry::{Ancestor, ancestors};
-use crate::files;
-use crate::scheduler::is_same_host;
+use crate::os::files;
+use crate::os::host::is_same_host;
+use crate::os::process::Process;
 
 const LARGEST_FILE: u64 = 16 * 1024 * 1024;
 /// What qstat and qconf need to find the cell.
@@ -24,7 +24,7 @@ pub const CELL_VARIABLES: [&str; 5] =
     ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
 
 pub struct Shepherd {
-    process: PathBuf,
+    process: Process,
     pub program: PathBuf,
     /// `active_jobs/JOB.TASK`, which exists for as long as the job does.
     pub folder: PathBuf,
@@ -40,13 +40,13 @@ pub struct Placement {
 impl Shepherd {
     /// The nearest ancestor that is one, since a site's script may stand between.
     pub fn find() -> Option<Self> {
-        let (process, program) = ancestors().find_map(|Ancestor { process, .. }| {
-            let program = fs::read_link(process.join("exe")).ok()?;
+        let (process, program) = Process::ancestors().find_map(|process| {
+            let program = process.program()?;
             // After an upgrade the name ends in " (deleted)".
             let is_one = program.file_name()?.as_bytes().starts_with(b"sge_shepherd");
             is_one.then_some((process, program))
         })?;
-        Some(Self { folder: fs::read_link(process.join("cwd")).ok()?, process, program })
+        Some(Self { folder: process.working_folder()?, process, program })
     }
 
     /// `JOB.TASK`
@@ -73,16 +73,9 @@ impl Shepherd {
         self.program.ancestors().filter_map(|path| Some(fs::metadata(path).ok()?.uid())).collect()
     }
 
-    pub fn cell_variables(&self) -> Result<Vec<(OsString, OsString)>, GridEngineError> {
-        let path = self.process.join("environ");
-        let environ = fs::read(&path).map_err(|source| GridEngineError::Io { path, source })?;
-        let variable = |name: &str| {
-            let mut entries = environ.split(|byte| *byte == 0);
-            let value = entries
-                .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-            Some((name.into(), OsStr::from_bytes(value).to_owned()))
-        };
-        Ok(CELL_VARIABLES.into_iter().filter_map(variable).collect())
+    pub fn cell_variables(&self) -> Vec<(OsString, OsString)> {
+        let with_value = |name: &str| Some((name.into(), self.process.variable(name)?));
+        CELL_VARIABLES.into_iter().filter_map(with_value).collect()
     }
 
     /// From `pe_hostfile`, which serial jobs have too: `host slots queue@host binding`.

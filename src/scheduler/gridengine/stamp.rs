@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::count;
 use super::job_xml::{Description, Share};
-use crate::request::{Request, Source, Syntax};
+use crate::job::request::{Request, Source, Syntax};
 
 pub const PREFIX: &str = "GPUMODE_JSV_";
 /// Where the scheduler grants ids, only `qstat` has them. Imitating this gains nothing.

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::hook::{Hook, check_same_installation};
-use super::{Findings, Patient, Specialist, glob};
-use crate::environment::Environment;
-use crate::files;
-use crate::scheduler::Kind;
-use crate::scheduler::pbs::variable;
-use crate::site::Site;
+use super::settings::Settings;
+use super::variable;
+use crate::config::Config;
+use crate::os::environment::Environment;
+use crate::os::files;
+use crate::scheduler::examine::hook::{Call, Hook, check_same_installation};
+use crate::scheduler::examine::{Context, Findings, SchedulerCheck, expand_pattern};
+use crate::scheduler::numbering::Numbering;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 /// In gpumode's mom hook, whatever name a site has given it.
@@ -23,13 +24,13 @@ const EARLY_EVENTS: [&str; 4] =
 const SUSPENSION_EVENTS: [&str; 2] = ["execjob_postsuspend", "execjob_preresume"];
 const INSTALL: &str = "import the hooks on the server, as gpumode setup pbs says";
 
-pub const SPECIALIST: Specialist =
-    Specialist { kind: Kind::Pbs, title: "PBS", variable: "PBS_CONF_FILE", locate, examine };
+pub const CHECK: SchedulerCheck =
+    SchedulerCheck { title: "PBS", variable: "PBS_CONF_FILE", locate, examine };
 
-fn locate(site: &Site, environment: &Environment) -> Option<PathBuf> {
+fn locate(config: &Config, environment: &Environment) -> Option<PathBuf> {
     let conf = read(&environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into()));
     let home = variable(&conf, "PBS_MOM_HOME").or_else(|| variable(&conf, "PBS_HOME"));
-    site.config.pbs.home.clone().or(home.map(PathBuf::from))
+    config.table::<Settings>().home.clone().or(home.map(PathBuf::from))
 }
 
 /// A hook's three files.
@@ -76,10 +77,10 @@ impl MomHook {
     }
 }
 
-fn examine(patient: &Patient, home: &Path, findings: &Findings) {
+fn examine(context: &Context, home: &Path, findings: &Findings) {
     let folder = home.join("mom_priv/hooks");
     match fs::read_dir(&folder) {
-        Ok(_) => examine_hooks(patient, &folder, findings),
+        Ok(_) => examine_hooks(context, &folder, findings),
         Err(error) => {
             let problem = format!("cannot read the mom's hooks in {}: {error}", folder.display());
             match error.kind() {
@@ -90,9 +91,9 @@ fn examine(patient: &Patient, home: &Path, findings: &Findings) {
     }
 }
 
-fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
+fn examine_hooks(context: &Context, folder: &Path, findings: &Findings) {
     let hooks: Vec<MomHook> =
-        glob::expand(&folder.join("*.HK")).iter().map(|path| MomHook::read(path)).collect();
+        expand_pattern(&folder.join("*.HK")).iter().map(|path| MomHook::read(path)).collect();
     let cgroups = hooks.iter().find(|hook| hook.name == "pbs_cgroups" && hook.is_enabled());
     for (usual_name, events) in
         [("gpumode_early", &EARLY_EVENTS[..]), ("gpumode", &EARLY_EVENTS[..1])]
@@ -105,7 +106,7 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
             findings.error(format!("the mom has no hook {usual_name}"), INSTALL);
             continue;
         };
-        examine_hook(patient, hook, events, findings);
+        examine_hook(context, hook, events, findings);
         // The stock hook, even when it is disabled, shows which events this release has.
         let lacking = SUSPENSION_EVENTS.map(|event| !hook.attributes.contains(event));
         let has_them = |other: &MomHook| other.attributes.contains(SUSPENSION_EVENTS[0]);
@@ -131,9 +132,9 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
     let devices = settings.as_ref().and_then(|all| all.pointer("/cgroup/devices/enabled"));
     if devices.is_some_and(|enabled| *enabled != false) {
         findings.ok("pbs_cgroups names each job's GPUs, by UUID or else by the numbers below");
-        patient.cards.show_all(crate::config::Numbering::Minor, findings);
-    } else if !patient.cards.shown.is_empty() {
-        if count_gpu_ids(&folder.with_file_name("config.d")) >= patient.cards.shown.len() {
+        context.cards.show_all(Numbering::Minor, findings);
+    } else if !context.cards.shown.is_empty() {
+        if count_gpu_ids(&folder.with_file_name("config.d")) >= context.cards.shown.len() {
             findings.ok("the mom's vnodes have a gpu_id for each GPU, numbered as below");
         } else {
             findings.warning(
@@ -141,14 +142,14 @@ fn examine_hooks(patient: &Patient, folder: &Path, findings: &Findings) {
                 "enable that hook and its cgroup.devices, unless each GPU is a vnode with a gpu_id",
             );
         }
-        patient.cards.show_all(patient.site.config.pbs.gpu_numbers, findings);
+        context.cards.show_all(context.config.table::<Settings>().gpu_numbers, findings);
     }
 }
 
 /// The different values in the mom's vnode definitions. Only the server has those set with qmgr.
 fn count_gpu_ids(folder: &Path) -> usize {
     let files: Vec<String> =
-        glob::expand(&folder.join("*")).iter().map(|path| read(path)).collect();
+        expand_pattern(&folder.join("*")).iter().map(|path| read(path)).collect();
     let lines = files.iter().flat_map(|text| text.lines());
     let ids = lines.filter_map(|line| {
         let (name, id) = line.split('#').next()?.split_once('=')?;
@@ -157,7 +158,7 @@ fn count_gpu_ids(folder: &Path) -> usize {
     ids.collect::<BTreeSet<_>>().len()
 }
 
-fn examine_hook(patient: &Patient, hook: &MomHook, events: &[&str], findings: &Findings) {
+fn examine_hook(context: &Context, hook: &MomHook, events: &[&str], findings: &Findings) {
     let (name, title) = (&hook.name, format!("hook {}", hook.name));
     let has = variable(&hook.attributes, "event").unwrap_or_default();
     let lacking = events.iter().filter(|event| !has.split(',').any(|other| other == **event));
@@ -173,15 +174,13 @@ fn examine_hook(patient: &Patient, hook: &MomHook, events: &[&str], findings: &F
     if !hook.is_enabled() {
         findings.error(format!("{title} is disabled"), set(name, "enabled = true"));
     }
-    patient.check_patience(&format!("the alarm of {title}"), hook.number("alarm", 30), findings);
+    context.check_time_limit(&format!("the alarm of {title}"), hook.number("alarm", 30), findings);
     match hook.command().as_deref() {
-        Ok([program, options @ ..]) => {
-            let program = Path::new(program);
-            let config = options.iter().skip_while(|word| *word != "--config").nth(1);
-            check_same_installation(&title, program, config.map(|path| &**path), patient, findings);
+        Ok(words @ [program, ..]) => {
+            let (program, call) = (Path::new(program), Call::read(words, &[]));
+            check_same_installation(&title, program, call.config.as_deref(), context, findings);
             let remedy = INSTALL.to_owned();
-            let runner =
-                Hook { title, scheduler: Kind::Pbs, command: "prolog", admins: &[], remedy };
+            let runner = Hook { title, scheduler: "pbs", command: "prolog", admins: &[], remedy };
             if runner.can_run(program, findings) && hook.is_enabled() && lacking.is_empty() {
                 findings.ok(format!("hook {name} runs {}", program.display()));
             }

@@ -1,7 +1,10 @@
 //! OpenPBS and PBS Professional, through the mom hook in hooks/pbs.
 
+mod doctor;
 mod placement;
 pub mod select;
+mod settings;
+mod setup;
 
 use std::cell::OnceCell;
 use std::io::{self, Read};
@@ -9,15 +12,29 @@ use std::path::{Path, PathBuf};
 
 use placement::Placement;
 
-use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, numbering};
-use crate::cli::HookArgs;
-use crate::config::{Config, Numbering, Pbs as Settings};
-use crate::environment::Environment;
+use super::numbering::{self, Numbering};
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError};
+use crate::config::{Config, TableParser};
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
-use crate::request::{Key, Request, Source, Syntax};
-use crate::trust::{self, TrustError};
-use crate::{files, text};
+use crate::job::request::{Request, Source, Syntax};
+use crate::os::environment::Environment;
+use crate::os::trust::{self, TrustError};
+use crate::os::{files, text};
+use crate::setting::Key;
+use settings::Settings;
+
+pub const SCHEDULER: Scheduler = Scheduler {
+    name: "pbs",
+    help: "Takes --job, --user, --queue, --request and --placement from the mom hook",
+    options: &["--job", "--user", "--queue", "--request", "--placement", "--judge-only"],
+    is_calling: |args, environment| args.job.is_some() && environment.is_defined("PBS_CONF_FILE"),
+    adapter: |_, args, environment| Box::new(Pbs { args, environment, placement: OnceCell::new() }),
+    tables: &[TableParser::of::<Settings>("pbs")],
+    ended_jobs: |_, _, _| Vec::new(),
+    check: Some(doctor::CHECK),
+    setup: Some(setup::SETUP),
+};
 
 const LARGEST_FILE: u64 = 1024 * 1024;
 const LARGEST_PLACEMENT: u64 = 64 * 1024 * 1024;
@@ -34,18 +51,20 @@ pub enum PbsError {
     NoHome(PathBuf),
 }
 
-pub struct Pbs<'a> {
+impl From<PbsError> for SchedulerError {
+    fn from(error: PbsError) -> Self {
+        Self::doubt(error)
+    }
+}
+
+struct Pbs<'a> {
     args: &'a HookArgs,
     environment: &'a Environment,
     /// Filled by `job`: the worker has no standard input.
     placement: OnceCell<Placement>,
 }
 
-impl<'a> Pbs<'a> {
-    pub fn new(args: &'a HookArgs, environment: &'a Environment) -> Self {
-        Self { args, environment, placement: OnceCell::new() }
-    }
-
+impl Pbs<'_> {
     fn home(&self, settings: &Settings) -> Result<PathBuf, PbsError> {
         if let Some(home) = &settings.home {
             return Ok(home.clone());
@@ -57,14 +76,14 @@ impl<'a> Pbs<'a> {
         home.map(PathBuf::from).ok_or(PbsError::NoHome(conf))
     }
 
-    fn gpus(&self, settings: &Settings, node: &dyn Inventory) -> Result<Gpus, SchedulerError> {
+    fn gpus(&self, settings: &Settings, inventory: &Inventory) -> Result<Gpus, SchedulerError> {
         let id = self.args.job.as_deref().unwrap_or_default();
         let path = self.home(settings)?.join(format!("aux/{id}.env"));
         let file = read_trusted(&path)?;
         let path = path.display();
         match file.as_deref().and_then(|text| last_value(text, "CUDA_VISIBLE_DEVICES")) {
             Some("") => {
-                return Ok(Gpus::Unnamed(format!(
+                return Err(SchedulerError::doubt(format!(
                     "the pbs_cgroups hook gave this job no GPUs: CUDA_VISIBLE_DEVICES is empty in {path}"
                 )));
             }
@@ -76,7 +95,7 @@ impl<'a> Pbs<'a> {
         }
         let lack = if file.is_some() { "CUDA_VISIBLE_DEVICES in " } else { "" };
         let missing = |what: String| {
-            Ok(Gpus::Unnamed(format!(
+            Err(SchedulerError::doubt(format!(
                 "nothing names this job's GPUs: there is no {lack}{path} (enable devices in the pbs_cgroups hook), and {what}"
             )))
         };
@@ -98,7 +117,7 @@ impl<'a> Pbs<'a> {
             }
             names.extend(ids);
         }
-        Ok(Gpus::named(numbering::check_indexes(names, node)?))
+        Ok(Gpus::named(numbering::check_indexes(names, inventory)?))
     }
 
     fn requests(&self) -> Vec<Source> {
@@ -110,7 +129,7 @@ impl<'a> Pbs<'a> {
     }
 }
 
-impl Scheduler for Pbs<'_> {
+impl Adapter for Pbs<'_> {
     fn job(&self) -> Result<Job, SchedulerError> {
         if self.args.placement {
             let input = io::BufReader::new(io::stdin().take(LARGEST_PLACEMENT));
@@ -118,7 +137,7 @@ impl Scheduler for Pbs<'_> {
                 .map_err(|error| PbsError::Placement(error.into()))?;
             self.placement.get_or_init(|| placement);
         }
-        let mut job = Kind::Pbs.described_job(self.args)?;
+        let mut job = SCHEDULER.described_job(self.args)?;
         if let Some(placement) = self.placement.get() {
             job.run.serial = placement.run_version;
             // A job that preempts this one must not take it for one that has ended.
@@ -131,19 +150,27 @@ impl Scheduler for Pbs<'_> {
         self.placement.get().and_then(Placement::local_gpus).is_none_or(|shares| !shares.is_empty())
     }
 
-    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
-        if !node.may_be_nvidia() {
-            return Ok(Claim::default());
+    fn allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+    ) -> Result<Allocation, SchedulerError> {
+        if !inventory.may_be_nvidia() {
+            return Ok(Allocation::default());
         }
         let requests = self.requests();
         // A job that resumes must not displace one that has preempted it. No job joins an MPS job.
         let shared = self.placement.get().is_some_and(|placement| placement.has_begun)
             && !Request::read(&requests).is_ok_and(|request| request.has(Key::Mps));
-        Ok(Claim {
-            gpus: if self.args.judge_only { Gpus::NotHere } else { self.gpus(&config.pbs, node)? },
+        Ok(Allocation {
+            gpus: if self.args.judge_only {
+                Gpus::NotHere
+            } else {
+                self.gpus(config.table::<Settings>(), inventory)?
+            },
             requests,
             shared,
-            ..Claim::default()
+            ..Allocation::default()
         })
     }
 
@@ -161,7 +188,7 @@ fn read_trusted(path: &Path) -> Result<Option<String>, PbsError> {
         files::read_text(path, LARGEST_FILE)
             .map_err(|source| PbsError::Io { path: path.to_owned(), source })
     };
-    trust::exists(path)?.then(read).transpose()
+    trust::check_path(path)?.then(read).transpose()
 }
 
 /// The last value in a file of `NAME=value` lines, unless that is empty.

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::select::{self, split_unquoted};
-use crate::request::Source;
-use crate::scheduler::is_same_host;
+use super::select;
+use crate::job::request::Source;
+use crate::os::host::is_same_host;
+use crate::os::text::split_unquoted;
 
 /// The job's attributes, as text. It comes on standard input, since a large job's would not fit
 /// in an argument. Hooks and binaries are upgraded apart, so every newer field is optional, and

@@ -1,6 +1,8 @@
 //! A `select` statement: `2:ngpus=1:gpu_mode=shared+1:ncpus=4`.
 
-use crate::request::{Key, Source};
+use crate::job::request::Source;
+use crate::os::text::split_unquoted;
+use crate::setting::Key;
 
 /// The longest that is checked at submission.
 const MOST_BYTES: usize = 64 * 1024;
@@ -35,27 +37,13 @@ fn value<'a>(term: &'a str, resource: &str) -> Option<&'a str> {
     pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(resource)).map(|(_, value)| value)
 }
 
-/// Splits except inside quotes, where a string resource may hold anything.
-pub fn split_unquoted(text: &str, separator: char) -> Vec<&str> {
-    let mut quote = None;
-    let parts = text.split(|c: char| {
-        match quote {
-            None if c == '"' || c == '\'' => quote = Some(c),
-            Some(open) if open == c => quote = None,
-            _ => {}
-        }
-        quote.is_none() && c == separator
-    });
-    parts.collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arbitrary;
-    use crate::cap::Cap;
-    use crate::mode::Mode;
-    use crate::request::Request;
+    use crate::gpu::Mode;
+    use crate::job::request::Request;
+    use crate::setting::Cap;
+    use crate::testing::arbitrary;
 
     #[test]
     fn each_term_with_gpus_reads_back() {

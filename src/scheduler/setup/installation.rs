@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{SetupError, cannot};
 use crate::config;
+use crate::os::text;
 
 /// As the shipped files have them.
 const USUAL_BINARY: &str = "/usr/bin/gpumode";
@@ -11,8 +11,6 @@ const USUAL_LINKS: &str = "/usr/bin/qgpu";
 const PACKAGED_HOOKS: &str = "/usr/share/gpumode/hooks";
 /// Not the package's folder, whose files an upgrade replaces.
 const SUGGESTED_HOOKS: &str = "/etc/gpumode/hooks";
-/// Stands for the binary and its `--config` where Slurm takes only a path.
-pub const WRAPPER: &str = "slurm/with-config.sh";
 
 /// Its paths are absolute, and need no quotes in a shell, Python, Lua, C or any scheduler's
 /// settings. Some of those have no quotes to offer.
@@ -23,9 +21,21 @@ pub struct Installation {
     pub hooks: String,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error(
+        "the path of {what}, {}, cannot stand in a scheduler's settings; use one with only \
+         letters, digits and /._+-",
+        text::quoted(&.path.to_string_lossy())
+    )]
+    Odd { what: &'static str, path: PathBuf },
+    #[error("cannot find this binary or the working folder: {0}")]
+    Unknown(#[from] std::io::Error),
+}
+
 impl Installation {
-    pub fn new(config: Option<&Path>, hooks: Option<&Path>) -> Result<Self, SetupError> {
-        let binary = std::env::current_exe().map_err(cannot("find", "this binary".as_ref()))?;
+    pub fn new(config: Option<&Path>, hooks: Option<&Path>) -> Result<Self, PathError> {
+        let binary = std::env::current_exe()?;
         let config = config.map(|path| plain("the configuration", path)).transpose()?;
         Ok(Self {
             binary: plain("this binary", &binary)?,
@@ -43,12 +53,10 @@ impl Installation {
         format!("{}{}", self.binary, self.options())
     }
 
-    /// The same as one path.
-    pub fn program(&self) -> String {
-        match self.config {
-            Some(_) => format!("{}/{WRAPPER}", self.hooks),
-            None => self.binary.clone(),
-        }
+    /// What any host needs that runs gpumode. Without the configuration it would apply no policy.
+    pub fn needed_files(&self) -> Vec<String> {
+        let usual = || format!("{}, if you use one", config::DEFAULT_PATH);
+        vec![self.binary.clone(), self.config.clone().unwrap_or_else(usual)]
     }
 
     /// The folder of the binary, where its links belong too.
@@ -57,15 +65,7 @@ impl Installation {
     }
 
     /// The text of a shipped file, with this site's paths.
-    pub fn adapt(&self, name: &str, text: &str) -> String {
-        let binary = match (name, &self.config) {
-            ("slurm/slurm.conf", _) => self.program(),
-            ("slurm/spank/plugstack.conf", Some(path)) => format!("{} config={path}", self.binary),
-            _ if name.starts_with("slurm/spank/") => self.binary.clone(),
-            // It is the one item of a list.
-            _ if name.ends_with(".py") => self.command().replace(' ', r#"", ""#),
-            _ => self.command(),
-        };
+    pub fn adapt(&self, text: &str, command: &str) -> String {
         // A quoted variable's default must stay one word.
         let as_default = format!("{USUAL_BINARY}}}\"");
         let default = format!("{}}}\"{}", self.binary, self.options());
@@ -73,7 +73,7 @@ impl Installation {
         let local = format!("{} --local *", self.options());
         let changes = [
             (as_default.as_str(), default.as_str()),
-            (USUAL_BINARY, &binary),
+            (USUAL_BINARY, command),
             (USUAL_LINKS, &links),
             (PACKAGED_HOOKS, &self.hooks),
             (" --local *", &local),
@@ -88,10 +88,8 @@ fn replace_all(text: &str, changes: &[(&str, &str)]) -> String {
     text.split(old).map(|between| replace_all(between, others)).collect::<Vec<_>>().join(new)
 }
 
-fn plain(what: &'static str, path: &Path) -> Result<String, SetupError> {
-    let path: PathBuf = std::path::absolute(path).map_err(cannot("find", path))?.iter().collect();
-    let is_plain =
-        |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "/._+-".contains(c));
-    let text = path.to_str().filter(is_plain).map(str::to_owned);
-    text.ok_or(SetupError::OddPath { what, path })
+fn plain(what: &'static str, path: &Path) -> Result<String, PathError> {
+    let path: PathBuf = std::path::absolute(path)?.iter().collect();
+    let text = path.to_str().filter(|text| text::is_word(text, "/._+-")).map(str::to_owned);
+    text.ok_or(PathError::Odd { what, path })
 }

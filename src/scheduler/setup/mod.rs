@@ -1,8 +1,23 @@
-//! The files of hooks/, as the binary carries them.
+//! What `gpumode setup` needs to know of a scheduler: its hook files, and the steps to wire them in.
 
-use super::Scheduler;
-use super::installation::{Installation, WRAPPER};
+mod installation;
+mod steps;
 
+pub use installation::{Installation, PathError};
+pub use steps::{Steps, text};
+
+pub struct Setup {
+    pub files: &'static [File],
+    /// For a scheduler that runs the binary with no file of ours, but passes no arguments: the script
+    /// that adds `--config`.
+    pub wrapper: Option<File>,
+    /// What replaces the binary's usual path in the file of this name.
+    pub command_in: fn(&str, &Installation) -> String,
+    pub needed_steps: fn(&mut Steps, &Installation),
+    pub optional_steps: fn(&mut Steps, &Installation),
+}
+
+/// A file of hooks/, as the binary carries it.
 #[derive(Clone, Copy)]
 pub struct File {
     /// Its path within hooks/.
@@ -13,75 +28,39 @@ pub struct File {
 
 macro_rules! embed {
     ($($mode:literal $name:literal),* $(,)?) => {
-        &[$(File { name: $name, mode: $mode, text: include_str!(concat!("../../../hooks/", $name)) }),*]
+        &[$($crate::scheduler::setup::File {
+            name: $name,
+            mode: $mode,
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/hooks/", $name)),
+        }),*]
     };
 }
+pub(super) use embed;
 
-const SLURM: &[File] = embed![
-    0o644 "slurm/slurm.conf",
-    0o755 "slurm/prolog.sh",
-    0o755 "slurm/epilog.sh",
-    0o755 "slurm/task-prolog.sh",
-    0o755 "slurm/health-check.sh",
-    0o644 "slurm/gpumode.lua",
-    0o644 "slurm/job_submit.lua",
-    0o644 "slurm/spank/Makefile",
-    0o644 "slurm/spank/gpu_cmode.c",
-    0o644 "slurm/spank/step.c",
-    0o644 "slurm/spank/step.h",
-    0o644 "slurm/spank/plugstack.conf",
-];
-
-const PBS: &[File] = embed![
-    0o644 "pbs/install.qmgr",
-    0o644 "pbs/gpumode_hook.py",
-    0o644 "pbs/gpumode_submit.py",
-];
-
-const TORQUE: &[File] = embed![
-    0o500 "torque/prologue",
-    0o500 "torque/epilogue",
-    0o500 "torque/prologue.parallel",
-    0o500 "torque/epilogue.parallel",
-    0o755 "torque/submit-filter",
-];
-
-const GRID_ENGINE: &[File] = embed![
-    0o644 "gridengine/complexes",
-    0o644 "gridengine/queue",
-    0o755 "gridengine/jsv",
-    0o644 "sensor/complexes",
-    0o755 "sensor/load-sensor",
-];
-
-const EVERY_SCHEDULER: &[File] = embed![
+const FILES_OF_EVERY_SCHEDULER: &[File] = embed![
     0o644 "systemd/gpumode-recover.service",
     0o644 "nhc/gpumode.nhc",
     0o440 "sudo/gpumode",
 ];
 
-const WITH_CONFIG: File = File {
-    name: WRAPPER,
-    mode: 0o755,
-    text: "#!/bin/sh\n\
-           # For slurm.conf, which takes a path but no arguments.\n\
-           exec /usr/bin/gpumode \"$@\"\n",
-};
+impl Setup {
+    pub fn files(&self, here: &Installation) -> impl Iterator<Item = File> {
+        let wrapper = self.wrapper.filter(|_| here.config.is_some());
+        self.files.iter().chain(FILES_OF_EVERY_SCHEDULER).copied().chain(wrapper)
+    }
 
-pub fn files(scheduler: Scheduler, installation: &Installation) -> Vec<File> {
-    let own = match scheduler {
-        Scheduler::Slurm => SLURM,
-        Scheduler::Pbs => PBS,
-        Scheduler::Torque => TORQUE,
-        Scheduler::GridEngine => GRID_ENGINE,
-    };
-    let needs_wrapper = scheduler == Scheduler::Slurm && installation.config.is_some();
-    own.iter().chain(EVERY_SCHEDULER).copied().chain(needs_wrapper.then_some(WITH_CONFIG)).collect()
-}
+    /// The file's text, with this site's paths.
+    pub fn text_of(&self, file: &File, here: &Installation) -> String {
+        here.adapt(file.text, &(self.command_in)(file.name, here))
+    }
 
-/// The lines of one of them, without its comments, as they must read on this site.
-pub fn settings(scheduler: Scheduler, name: &str, installation: &Installation) -> Vec<String> {
-    let file = files(scheduler, installation).into_iter().find(|file| file.name == name);
-    let text = installation.adapt(name, file.map_or("", |file| file.text));
-    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect()
+    /// The lines of one of the files, without its comments, as they must read on this site.
+    pub fn settings(&self, name: &str, here: &Installation) -> Vec<String> {
+        let file = self.files.iter().find(|file| file.name == name);
+        let text = file.map(|file| self.text_of(file, here)).unwrap_or_default();
+        text.lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(Into::into)
+            .collect()
+    }
 }

@@ -6,17 +6,20 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::features::settings::Features;
 use super::hostlist::Hostlist;
 use super::inspect::SlurmConf;
 use super::layout;
+use super::layout_error::LayoutError;
+use super::settings::Settings;
 use crate::config::Config;
-use crate::environment::Environment;
-use crate::gpu::{GpuUuid, Machine};
+use crate::gpu::{GpuUuid, Inventory};
 use crate::job::{JobOnNode, Run};
-use crate::patience;
-use crate::program::{Program, ProgramError};
-use crate::scheduler::Claim;
-use crate::worker::Deadline;
+use crate::os::environment::Environment;
+use crate::os::program::{Program, ProgramError};
+use crate::os::wait;
+use crate::os::worker::Deadline;
+use crate::scheduler::Allocation;
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 const USUAL_FOLDERS: [&str; 3] = ["/usr/bin", "/usr/local/bin", "/opt/slurm/bin"];
@@ -32,22 +35,22 @@ pub enum AllocationError {
     #[error("scontrol does not show one list of the job's GPUs on this node")]
     NotShown,
     #[error(transparent)]
-    Layout(#[from] layout::LayoutError),
+    Layout(#[from] LayoutError),
     #[error("Slurm's files do not show for certain which cards they are")]
     Ambiguous,
 }
 
 /// The job's GPUs, or `None` if the node has only one type. `known` are the cards that the prolog
 /// found, with their numbers.
-pub fn claim(
+pub fn allocation(
     job: &JobOnNode,
     run: Run,
     known: &[(GpuUuid, u32)],
     config: &Config,
-    machine: &Machine,
+    inventory: &Inventory,
     deadline: Deadline,
-) -> Result<Option<Claim>, AllocationError> {
-    let conf = SlurmConf::read(&job.cluster).map_err(layout::LayoutError::from)?;
+) -> Result<Option<Allocation>, AllocationError> {
+    let conf = SlurmConf::read(&job.cluster).map_err(LayoutError::from)?;
     let claim_of = |numbers: &[u32], detects: bool| {
         let numbers: Vec<String> = numbers.iter().map(u32::to_string).collect();
         let environment = Environment::imagined([
@@ -60,7 +63,7 @@ pub fn claim(
             ("SLURM_JOB_GPUS", numbers.join(",").into()),
             ("ROCR_VISIBLE_DEVICES", if detects { "".into() } else { numbers.join(",").into() }),
         ]);
-        layout::claim(&environment, &config.slurm.gpu_order, machine)
+        layout::allocation(&environment, &config.table::<Settings>().gpu_order, inventory)
     };
     // Only a prolog's variables show whether slurmd detects its GPUs. So try both possibilities,
     // and keep each that would have given the prolog its cards.
@@ -68,7 +71,7 @@ pub fn claim(
     let possibilities = [true, false].into_iter().filter_map(|detects| {
         let claim = claim_of(&known_numbers, detects).ok()?;
         let is_known = |(name, number): &(_, u32)| {
-            machine.find(name).is_ok_and(|gpu| known.contains(&(gpu.uuid, *number)))
+            inventory.find(name).is_ok_and(|gpu| known.contains(&(gpu.uuid, *number)))
         };
         claim.numbers.iter().all(is_known).then_some((detects, claim.partial_view.is_some()))
     });
@@ -81,9 +84,9 @@ pub fn claim(
 
     let numbers = ask_for_numbers(job, config, deadline)?;
     let claims = possibilities.iter().map(|(detects, _)| claim_of(&numbers, *detects));
-    let mut claims: Vec<Claim> = claims.collect::<Result<_, _>>()?;
-    let cards = |claim: &Claim| -> Vec<_> {
-        let card = |name| machine.find(name).ok().map(|gpu| gpu.uuid);
+    let mut claims: Vec<Allocation> = claims.collect::<Result<_, _>>()?;
+    let cards = |claim: &Allocation| -> Vec<_> {
+        let card = |name| inventory.find(name).ok().map(|gpu| gpu.uuid);
         claim.numbers.iter().map(|(name, number)| (card(name), *number)).collect()
     };
     claims.dedup_by(|a, b| cards(a) == cards(b));
@@ -95,11 +98,14 @@ fn ask_for_numbers(
     config: &Config,
     deadline: Deadline,
 ) -> Result<Vec<u32>, AllocationError> {
-    if config.slurm.spare_controller {
+    if config.table::<Settings>().spare_controller {
         return Err(AllocationError::Spared);
     }
-    let (job, squeue, scontrol) =
-        (job.clone(), config.slurm.squeue.clone(), config.features.scontrol.clone());
+    let (job, squeue, scontrol) = (
+        job.clone(),
+        config.table::<Settings>().squeue.clone(),
+        config.table::<Features>().scontrol.clone(),
+    );
     let ask = move || {
         let program = |name, key, path| Program {
             name,
@@ -133,7 +139,7 @@ fn ask_for_numbers(
         ])?;
         numbers_on_node(&shown, &job).ok_or(AllocationError::NotShown)
     };
-    patience::within(deadline.share(2, TIME_TO_ANSWER), ask).ok_or(AllocationError::Silent)?
+    wait::within(deadline.share(2, TIME_TO_ANSWER), ask).ok_or(AllocationError::Silent)?
 }
 
 /// From a line such as `Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a:1(IDX:0),gpu:b:2(IDX:2-3)`.

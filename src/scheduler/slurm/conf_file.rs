@@ -3,10 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::gres::MOST_GPUS;
 use super::hostlist::BadList;
-use crate::{files, text};
+use crate::os::{files, text};
 
+/// More GPUs than any node has, so that a wild count costs nothing.
+pub const MOST_GPUS: usize = 4096;
 const LARGEST_FILE: u64 = 64 * 1024 * 1024;
 const DEEPEST_INCLUDE: u32 = 16;
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use nix::unistd::geteuid;
 
 use super::hostlist::Hostlist;
-use crate::config::Slurm as Settings;
+use super::settings::Settings;
+use crate::config::Config;
 use crate::job::JobOnNode;
-use crate::program::{Program, ProgramError};
-use crate::spool::Holder;
-use crate::worker::Deadline;
-use crate::{parallel, patience};
+use crate::os::program::{Program, ProgramError};
+use crate::os::worker::Deadline;
+use crate::os::{parallel, wait};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
 /// The states of a job that has no node. A job that has had a prolog is pending again only after a
@@ -33,24 +33,9 @@ const STATES_WITHOUT_NODES: [&str; 14] = [
     "TIMEOUT",
 ];
 
-/// Those of `holders` whose jobs the controller reports as ended.
-pub fn gone(
-    holders: impl Iterator<Item = Holder>,
-    settings: &Settings,
-    deadline: Deadline,
-) -> Vec<Holder> {
-    let mut holders: Vec<Holder> = holders.collect();
-    let mut jobs: Vec<JobOnNode> = Vec::new();
-    for job in holders.iter().filter_map(Holder::on_node) {
-        jobs.extend(Some(job).filter(|job| !jobs.contains(job)));
-    }
-    let ended = ended(jobs, settings, deadline);
-    holders.retain(|holder| holder.on_node().is_some_and(|job| ended.contains(&job)));
-    holders
-}
-
 /// Those of `jobs` that are over, requeued, or running on other nodes. No answer proves nothing.
-pub fn ended(jobs: Vec<JobOnNode>, settings: &Settings, deadline: Deadline) -> Vec<JobOnNode> {
+pub fn ended(jobs: Vec<JobOnNode>, config: &Config, deadline: Deadline) -> Vec<JobOnNode> {
+    let settings: &Settings = config.table();
     // PrivateData makes other users' jobs look unknown to anyone but root.
     if settings.spare_controller || !geteuid().is_root() {
         return Vec::new();
@@ -58,7 +43,7 @@ pub fn ended(jobs: Vec<JobOnNode>, settings: &Settings, deadline: Deadline) -> V
     let time = deadline.share(3, TIME_TO_ANSWER);
     let answers = parallel::map(&jobs, |job| {
         let (job, squeue) = (job.clone(), settings.squeue.clone());
-        patience::within(time, move || has_ended(&job, squeue.as_deref()).then_some(job))
+        wait::within(time, move || has_ended(&job, squeue.as_deref()).then_some(job))
     });
     answers.into_iter().flatten().flatten().collect()
 }

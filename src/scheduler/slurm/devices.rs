@@ -2,13 +2,20 @@
 
 use super::autodetect::{self, Ranking};
 use super::gres::{AutoDetect, Device, Entry, NodeGres};
-use super::layout::{Granted, LayoutError, pick};
-use crate::environment::Environment;
+use super::layout_error::LayoutError;
 use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
+use crate::os::environment::Environment;
 use crate::scheduler::numbering::{reachable, within_cgroup};
 
 /// Under WSL this one file stands for every GPU.
 const WSL_DEVICE: &str = "/dev/dxg";
+
+/// One of the job's GPUs, as the environment has it.
+pub struct Granted {
+    pub position: u32,
+    /// Slurm knows the UUIDs of MIG instances, and from 25.11 those of detected GPUs.
+    pub name: Option<GpuRef>,
+}
 
 /// The question of which cards are at `positions` in slurmd's list.
 pub struct Lookup<'a> {
@@ -19,20 +26,20 @@ pub struct Lookup<'a> {
     /// The node has shards, which come without a UUID even where they are on a MIG instance.
     pub is_shared: bool,
     pub environment: &'a Environment,
-    pub node: &'a dyn Inventory,
+    pub inventory: &'a Inventory,
 }
 
 impl Lookup<'_> {
     pub fn cards(&self) -> Result<Vec<GpuRef>, LayoutError> {
-        let (entries, node) = (&self.gres.entries, self.node);
+        let (entries, inventory) = (&self.gres.entries, self.inventory);
         let is_other_vendors = |entry: &Entry| entry.device == Some(Device::OtherVendor);
         // One AutoDetect line often serves a whole cluster, other vendors' nodes included.
         if !entries.is_empty() && entries.iter().all(is_other_vendors) {
             return Ok(Vec::new());
         }
         if self.gres.files() == [Device::Unknown(WSL_DEVICE.to_owned())]
-            && node.is_nvidia()?
-            && node.gpu_count()? == 1
+            && inventory.is_nvidia()?
+            && inventory.count()? == 1
         {
             return pick(&[GpuRef::Index(0)], self.positions, "gres.conf");
         }
@@ -44,7 +51,7 @@ impl Lookup<'_> {
         let cards = match self.gres.autodetect {
             AutoDetect::OtherVendor => Ok(Vec::new()),
             AutoDetect::Off => return self.in_files(&self.gres.files()),
-            _ if !node.is_nvidia()? => Ok(Vec::new()),
+            _ if !inventory.is_nvidia()? => Ok(Vec::new()),
             AutoDetect::Nvidia => self.detected(Ranking::None),
             AutoDetect::Nvml => self.detected(by_nvml),
             AutoDetect::Full => self.detected_either_way(by_nvml),
@@ -75,7 +82,7 @@ impl Lookup<'_> {
             cards => cards?,
         };
         let by_minor = |name: &GpuRef| match name {
-            GpuRef::Index(index) => Ok(self.node.minor_at(*index)?.map(GpuRef::Minor)),
+            GpuRef::Index(index) => Ok(self.inventory.at(*index)?.minor.map(GpuRef::Minor)),
             name => Ok(Some(name.clone())),
         };
         let cards: Result<Option<Vec<GpuRef>>, GpuError> = with_nvml.iter().map(by_minor).collect();
@@ -83,7 +90,7 @@ impl Lookup<'_> {
     }
 
     fn detected(&self, ranking: Ranking) -> Result<Vec<GpuRef>, LayoutError> {
-        let (entries, positions, node) = (&self.gres.entries, self.positions, self.node);
+        let (entries, positions, inventory) = (&self.gres.entries, self.positions, self.inventory);
         // A slurmd built without NVML, as Debian's is, ignores AutoDetect and keeps gres.conf's
         // order. Only such a slurmd sets every vendor's variable. That sign is missing where Flags
         // choose the variables, and for a job of Slurm's own `mps`.
@@ -93,7 +100,7 @@ impl Lookup<'_> {
         let files = Some(self.gres.files())
             .filter(|files| may_be_undetected && !files.is_empty() && files.len() == entries.len());
 
-        if let Some(minors) = node.identical_gpus()?.filter(|_| !node.is_confined())
+        if let Some(minors) = inventory.identical_gpus()?.filter(|_| !inventory.is_confined())
             && is_whole_list(entries, minors.len())
             && !(files.is_some() && has_no_sign)
         {
@@ -107,12 +114,12 @@ impl Lookup<'_> {
             };
         }
 
-        let survey = node.survey()?;
+        let survey = GpuFacts::identify_all(inventory)?;
         let has_denial = survey.iter().any(GpuFacts::is_denied);
-        if node.is_confined() || has_denial {
+        if inventory.is_confined() || has_denial {
             return self.inside_cgroup(&survey, has_denial);
         }
-        if let uncounted @ 1.. = node.gpus_in_kernel().saturating_sub(survey.len()) {
+        if let uncounted @ 1.. = inventory.gpus_in_kernel().saturating_sub(survey.len()) {
             return Err(LayoutError::TooFew {
                 found: survey.len(),
                 counted: survey.len() + uncounted,
@@ -150,7 +157,8 @@ impl Lookup<'_> {
     ) -> Result<Vec<GpuRef>, LayoutError> {
         // A hook hears of only one type of the job's GPUs. But if Slurm manages every card of the
         // node, all that the cgroup lets through are the job's.
-        let on_node = self.node.gpus_in_kernel().max(if has_denial { survey.len() } else { 0 });
+        let on_node =
+            self.inventory.gpus_in_kernel().max(if has_denial { survey.len() } else { 0 });
         let is_all_managed = on_node > 0
             && on_node == self.gres.entries.len()
             && is_whole_list(&self.gres.entries, on_node);
@@ -203,4 +211,16 @@ fn is_whole_list(entries: &[Entry], gpus: usize) -> bool {
             && !entry.kind.as_ref().is_some_and(is_mig_profile)
     };
     (entries.is_empty() || entries.len() == gpus) && entries.iter().all(is_whole)
+}
+
+pub fn pick<T: Clone>(
+    items: &[T],
+    positions: &[u32],
+    list: &'static str,
+) -> Result<Vec<T>, LayoutError> {
+    let at = |&position: &u32| {
+        let item = items.get(position as usize).cloned();
+        item.ok_or(LayoutError::Beyond { position, list, known: items.len() })
+    };
+    positions.iter().map(at).collect()
 }

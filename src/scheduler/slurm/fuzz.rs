@@ -1,7 +1,7 @@
 //! What must hold of the readers of gres.conf and slurm.conf, for any text.
 
-use super::conf_file::{Line, logical_lines};
-use super::gres::{self, Declared, Described, MOST_GPUS};
+use super::conf_file::{Line, MOST_GPUS, logical_lines};
+use super::gres::{self, Declared, Described};
 use super::hostlist::Hostlist;
 
 pub fn check(text: &str) {

@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use super::conf_file::{ConfError, Line, Mistake, Reader, starts_with_key};
+use super::conf_file::{ConfError, Line, MOST_GPUS, Mistake, Reader, starts_with_key};
 use super::hostlist::Hostlist;
 
-/// More GPUs than any node has, so that a wild count costs nothing.
-pub const MOST_GPUS: usize = 4096;
 /// The resources through which Slurm gives one GPU to several jobs.
 const SHARED: [&str; 2] = ["shard", "mps"];
 

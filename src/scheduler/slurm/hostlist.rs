@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::text;
+use crate::os::text;
 
 const MOST_NAMES: usize = 4096;
 const MOST_BRACKETS: usize = 8;

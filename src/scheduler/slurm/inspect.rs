@@ -7,11 +7,12 @@ pub use super::conf_file::ConfError;
 use super::conf_file::{Line, Mistake, Reader, starts_with_key};
 use super::gres::{self, AutoDetect, Declared, Described};
 use super::hostlist::Hostlist;
-use super::{LayoutError, layout};
-use crate::config::GpuOrder;
-use crate::environment::Environment;
+use super::layout_error::LayoutError;
+use super::{GpuOrder, layout};
 use crate::gpu::{GpuRef, Inventory};
-use crate::scheduler::{Gpus, is_same_host};
+use crate::os::environment::Environment;
+use crate::os::host::is_same_host;
+use crate::scheduler::Gpus;
 
 /// Lines that describe a thing of their own, and hold no setting of the cluster's.
 const ENTITIES: [&str; 5] = ["nodename", "partitionname", "nodeset", "downnodes", "frontendname"];
@@ -27,6 +28,8 @@ pub struct NodeGpus {
     /// 0 if the files do not count them.
     pub count: usize,
     pub is_detected: bool,
+    /// `AutoDetect=nvml` is their only source.
+    pub needs_nvml: bool,
     pub is_shared: bool,
 }
 
@@ -96,6 +99,7 @@ impl SlurmConf {
         Ok(NodeGpus {
             count: merged.entries.len(),
             is_detected: matches!(merged.autodetect, AutoDetect::Nvml | AutoDetect::Full),
+            needs_nvml: merged.autodetect == AutoDetect::Nvml && merged.files().is_empty(),
             is_shared: declared.shares || described.shares,
         })
     }
@@ -110,9 +114,9 @@ impl SlurmConf {
 pub fn job_gpus(
     environment: &Environment,
     order: &GpuOrder,
-    node: &dyn Inventory,
+    inventory: &Inventory,
 ) -> Result<Vec<GpuRef>, LayoutError> {
-    Ok(match layout::claim(environment, order, node)?.gpus {
+    Ok(match layout::allocation(environment, order, inventory)?.gpus {
         Gpus::Named(names) => names,
         _ => Vec::new(),
     })

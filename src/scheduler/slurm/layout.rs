@@ -5,16 +5,16 @@
 
 use std::path::Path;
 
-use super::autodetect;
 use super::conf_file::{ConfError, Reader};
-use super::devices::Lookup;
+use super::devices::{Granted, Lookup, pick};
 use super::gres::{self, Declared, Described};
-use crate::config::GpuOrder;
-use crate::environment::Environment;
-use crate::gpu::{GpuError, GpuRef, Inventory};
-use crate::scheduler::numbering::{NumberingError, check_indexes};
-use crate::scheduler::{Claim, Gpus};
-use crate::text;
+use super::layout_error::LayoutError;
+use super::{GpuOrder, autodetect};
+use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
+use crate::os::environment::Environment;
+use crate::os::text;
+use crate::scheduler::numbering::check_indexes;
+use crate::scheduler::{Allocation, Gpus};
 
 /// Every variable of a hook that has a say in which cards are the job's.
 pub const VARIABLES: [&str; 9] = [
@@ -28,74 +28,12 @@ pub const VARIABLES: [&str; 9] = [
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
     "ROCR_VISIBLE_DEVICES",
 ];
-const REMEDY: &str = "list the cards by PCI id or UUID in slurm.gpu_order";
-
-#[derive(Debug, thiserror::Error)]
-pub enum LayoutError {
-    #[error("{0} is not set")]
-    Unset(&'static str),
-    #[error("SLURM_JOB_GPUS={} is not a list of numbers", text::quoted(.0))]
-    NotNumbers(String),
-    #[error(transparent)]
-    Conf(#[from] ConfError),
-    #[error(transparent)]
-    Gpu(#[from] GpuError),
-    #[error("Slurm gave it GPU {position}, but {list} gives this node only {known}")]
-    Beyond { position: u32, list: &'static str, known: usize },
-    #[error("gres.conf names {}, which is no /dev/nvidiaN; {REMEDY}", text::quoted(.0))]
-    UnknownDevice(String),
-    #[error(
-        "the GPUs that answer are not those that Slurm was configured with; check nvidia-smi, \
-         and restart slurmd if they have changed, or {REMEDY}"
-    )]
-    Changed,
-    #[error(
-        "the GPUs that answer are not those that Slurm was configured with: there are {found} of \
-         {counted}; check nvidia-smi"
-    )]
-    TooFew { found: usize, counted: usize },
-    #[error(
-        "gres.conf has several types of GPU, and slurm.conf has no Gres= for this node that orders \
-         them; {REMEDY}"
-    )]
-    NoTypeOrder,
-    #[error(
-        "AutoDetect=full numbers these cards differently with NVML and without, and nothing shows \
-         which slurmd used; write AutoDetect=nvml or nvidia, or {REMEDY}"
-    )]
-    TwoPlugins,
-    #[error(transparent)]
-    Numbering(#[from] NumberingError),
-    #[error(
-        "gres.conf's order differs from AutoDetect's, and nothing shows which slurmd follows; {REMEDY}"
-    )]
-    TwoOrders,
-}
-
-impl LayoutError {
-    /// Whether the cause is trouble in the hardware or the driver.
-    pub fn is_fault(&self) -> bool {
-        match self {
-            Self::Gpu(_) | Self::TooFew { .. } => true,
-            Self::Numbering(error) => error.is_fault(),
-            _ => false,
-        }
-    }
-}
-
-/// One of the job's GPUs, as the environment has it.
-pub struct Granted {
-    pub position: u32,
-    /// Slurm knows the UUIDs of MIG instances, and from 25.11 those of detected GPUs.
-    pub name: Option<GpuRef>,
-}
-
 /// All of the claim but the requests.
-pub fn claim(
+pub fn allocation(
     environment: &Environment,
     order: &GpuOrder,
-    node: &dyn Inventory,
-) -> Result<Claim, LayoutError> {
+    inventory: &Inventory,
+) -> Result<Allocation, LayoutError> {
     let granted = granted(environment)?;
     // With UUIDs or a site's own order, the files only say whether GPUs are shared.
     let declared =
@@ -124,38 +62,39 @@ pub fn claim(
             GpuOrder::Numbered(numbering) => by_index(
                 positions.iter().map(|number| numbering.name(*number)).collect(),
                 expected,
-                node,
+                inventory,
             )?,
             GpuOrder::Listed(list) => {
-                by_index(pick(list, &positions, "slurm.gpu_order")?, expected, node)?
+                by_index(pick(list, &positions, "slurm.gpu_order")?, expected, inventory)?
             }
             GpuOrder::Auto => {
                 let declared = declared?;
                 let described = match described {
-                    Err(error) if is_dynamic_node(&error, &declared, environment, node)? => {
+                    Err(error) if is_dynamic_node(&error, &declared, environment, inventory)? => {
                         Described::detecting_all()
                     }
                     described => described?,
                 };
                 let gres = gres::merge(&declared, &described);
                 let (granted, positions) = (&granted[..], &positions[..]);
-                Lookup { gres, granted, positions, is_shared: shared, environment, node }.cards()?
+                Lookup { gres, granted, positions, is_shared: shared, environment, inventory }
+                    .cards()?
             }
         });
     }
     // A cgroup may leave only the set of the job's GPUs known, and not which has which number.
     let named = granted.iter().filter(|gpu| gpu.name.is_some()).map(|gpu| gpu.position);
-    let numbers = match gpus.len() == granted.len() && (positions.len() < 2 || !node.is_confined())
-    {
-        true => gpus.iter().cloned().zip(named.chain(positions)).collect(),
-        false => Vec::new(),
-    };
+    let numbers =
+        match gpus.len() == granted.len() && (positions.len() < 2 || !inventory.is_confined()) {
+            true => gpus.iter().cloned().zip(named.chain(positions)).collect(),
+            false => Vec::new(),
+        };
     // The job's cgroup may have shown the other types too.
     let is_partial = has_types && gpus.len() <= granted.len();
     let partial_view = is_partial.then(|| granted.iter().map(|gpu| gpu.position).collect());
     let listed_cards = if let GpuOrder::Listed(list) = order { Some(list.len()) } else { None };
     let gpus = Gpus::named(gpus);
-    Ok(Claim { gpus, numbers, shared, partial_view, listed_cards, ..Claim::default() })
+    Ok(Allocation { gpus, numbers, shared, partial_view, listed_cards, ..Allocation::default() })
 }
 
 /// A dynamic node of 26.05 needs no gres.conf, and detects its GPUs. Its own `Gres=` may leave some
@@ -164,15 +103,15 @@ fn is_dynamic_node(
     gres_conf_error: &LayoutError,
     declared: &Declared,
     environment: &Environment,
-    node: &dyn Inventory,
+    inventory: &Inventory,
 ) -> Result<bool, GpuError> {
     let has_no_files = matches!(gres_conf_error, LayoutError::Conf(_))
         && !may_hide_shards(gres_conf_error)
         && declared.count() == 0;
     Ok(has_no_files
         && environment.has("SLURM_JOB_SLUID")
-        && node.is_nvidia()?
-        && node.identical_gpus()?.is_some())
+        && inventory.is_nvidia()?
+        && inventory.identical_gpus()?.is_some())
 }
 
 fn may_hide_shards(error: &LayoutError) -> bool {
@@ -212,28 +151,16 @@ fn read<T>(
     Ok(read(&Reader { folder, cluster }, &slurm_conf, &node)?)
 }
 
-pub fn pick<T: Clone>(
-    items: &[T],
-    positions: &[u32],
-    list: &'static str,
-) -> Result<Vec<T>, LayoutError> {
-    let at = |&position: &u32| {
-        let item = items.get(position as usize).cloned();
-        item.ok_or(LayoutError::Beyond { position, list, known: items.len() })
-    };
-    positions.iter().map(at).collect()
-}
-
 /// slurm.conf's count is one more way to see that NVML's indexes have shifted.
 fn by_index(
     names: Vec<GpuRef>,
     expected: usize,
-    node: &dyn Inventory,
+    inventory: &Inventory,
 ) -> Result<Vec<GpuRef>, LayoutError> {
-    let names = check_indexes(names, node)?;
+    let names = check_indexes(names, inventory)?;
     let has_index = names.iter().any(|name| matches!(name, GpuRef::Index(_)));
-    if has_index && node.gpu_count()? < expected {
-        let found = autodetect::count_units(&node.survey()?);
+    if has_index && (inventory.count()? as usize) < expected {
+        let found = autodetect::count_units(&GpuFacts::identify_all(inventory)?);
         if found < expected {
             return Err(LayoutError::TooFew { found, counted: expected });
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::inspect::SlurmConf;
 use crate::job::JobOnNode;
+use crate::os::host;
 
 /// Jobs that start together on one GPU have no steps yet. This keeps each of their hooks from
 /// asking the controller about all of the others.
@@ -26,7 +27,7 @@ pub fn worth_asking_about(mut jobs: Vec<JobOnNode>) -> Vec<JobOnNode> {
 
 fn files_in_slurmds_spool(job: &JobOnNode) -> Option<Vec<String>> {
     let conf = SlurmConf::read(&job.cluster).ok()?;
-    let host = nix::unistd::gethostname().ok()?.into_string().ok()?;
+    let host = host::own_name();
     let folder = conf.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
     let folder = folder.replace("%n", job.node_name.as_deref()?);
     let folder = PathBuf::from(folder.replace("%h", host.split('.').next()?));

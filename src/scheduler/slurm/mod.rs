@@ -1,31 +1,50 @@
 //! Slurm, which says everything through a hook's environment.
 
-pub mod allocation;
+pub mod all_types;
 mod autodetect;
 mod conf_file;
-pub mod controller;
+mod controller;
 mod devices;
+mod doctor;
+pub mod features;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gres;
 mod hostlist;
-pub mod inspect;
+mod inspect;
 mod layout;
+mod layout_error;
 mod live_jobs;
 mod namespace;
+mod settings;
+mod setup;
+pub mod submit;
 pub mod task;
 
-pub use layout::LayoutError;
+pub use settings::{GpuOrder, Settings};
 
-use super::{Claim, Kind, Scheduler, SchedulerError, Stage};
-use crate::config::Config;
-use crate::environment::Environment;
+use super::{Adapter, Allocation, Scheduler, SchedulerError, Stage};
+use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
-use crate::job::{Job, JobOnNode, Run};
-use crate::mps;
-use crate::report::Outcome;
-use crate::request::{Key, Source, Syntax};
-use crate::worker::Deadline;
+use crate::job::request::{Source, Syntax};
+use crate::job::{Job, JobOnNode, Outcome, Run};
+use crate::node::mps;
+use crate::os::environment::Environment;
+use crate::os::worker::Deadline;
+use crate::setting::Key;
+use features::settings::Features;
+
+pub const SCHEDULER: Scheduler = Scheduler {
+    name: "slurm",
+    help: "Reads the environment of a Prolog or Epilog",
+    options: &[],
+    is_calling: |_, environment| environment.is_defined("SLURM_JOB_ID"),
+    adapter: |_, _, environment| Box::new(Slurm { environment }),
+    tables: &[TableParser::of::<Settings>("slurm"), TableParser::of::<Features>("features")],
+    ended_jobs: controller::ended,
+    check: Some(doctor::CHECK),
+    setup: Some(setup::SETUP),
+};
 
 /// Where requests arrive, strongest first, and what users know each place as.
 const REQUESTS: [(&str, &str, Syntax); 6] = [
@@ -38,14 +57,14 @@ const REQUESTS: [(&str, &str, Syntax); 6] = [
 ];
 
 /// Which of its hooks Slurm is running. It passes no arguments, so this is the only way to tell.
-pub enum Context {
+pub enum ScriptContext {
     Node(Stage),
     TaskProlog,
     /// On the controller, in srun or after a task, where there is nothing to do.
     Other,
 }
 
-impl Context {
+impl ScriptContext {
     pub fn of(environment: &Environment) -> Option<Self> {
         Some(match environment.text("SLURM_SCRIPT_CONTEXT")?.as_str() {
             "prolog_slurmd" => Self::Node(Stage::Prolog),
@@ -76,13 +95,13 @@ pub struct Slurm<'a> {
     pub environment: &'a Environment,
 }
 
-impl Scheduler for Slurm<'_> {
+impl Adapter for Slurm<'_> {
     /// Each array task and heterogeneous component has an id of its own. A requeued job keeps
     /// its id, and its restart count is no help: it rises between a prolog and its epilog.
     fn job(&self) -> Result<Job, SchedulerError> {
         let environment = self.environment;
         let id = environment.text("SLURM_JOB_ID").ok_or_else(|| {
-            SchedulerError::Usage("SLURM_JOB_ID is not set: this is not a Slurm hook".to_owned())
+            SchedulerError::doubt("SLURM_JOB_ID is not set: this is not a Slurm hook")
         })?;
         Ok(Job {
             run: run_of(environment),
@@ -92,8 +111,8 @@ impl Scheduler for Slurm<'_> {
             uid: environment.number("SLURM_JOB_UID"),
             gid: environment.number("SLURM_JOB_GID"),
             queue: environment.text("SLURM_JOB_PARTITION"),
-            slurm_conf: environment.path("SLURM_CONF").filter(|path| path.to_str().is_some()),
-            ..Kind::Slurm.job(&id)?
+            cluster: environment.path("SLURM_CONF").filter(|path| path.to_str().is_some()),
+            ..SCHEDULER.job(&id)?
         })
     }
 
@@ -101,9 +120,20 @@ impl Scheduler for Slurm<'_> {
         self.environment.has("SLURM_JOB_GPUS")
     }
 
-    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
+    fn allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+    ) -> Result<Allocation, SchedulerError> {
         let requests = self.known_requests(config).unwrap_or_default();
-        Ok(Claim { requests, ..layout::claim(self.environment, &config.slurm.gpu_order, node)? })
+        Ok(Allocation {
+            requests,
+            ..layout::allocation(
+                self.environment,
+                &config.table::<Settings>().gpu_order,
+                inventory,
+            )?
+        })
     }
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {
@@ -113,7 +143,7 @@ impl Scheduler for Slurm<'_> {
         Some(REQUESTS.into_iter().filter_map(source).collect())
     }
 
-    fn claim_variables(&self) -> Vec<(String, String)> {
+    fn allocation_variables(&self) -> Vec<(String, String)> {
         let with_value = |name: &str| Some((name.to_owned(), self.environment.text(name)?));
         layout::VARIABLES.into_iter().filter_map(with_value).collect()
     }
@@ -124,7 +154,7 @@ impl Scheduler for Slurm<'_> {
         config: &Config,
         deadline: Deadline,
     ) -> Vec<JobOnNode> {
-        controller::ended(live_jobs::worth_asking_about(jobs), &config.slurm, deadline)
+        controller::ended(live_jobs::worth_asking_about(jobs), config, deadline)
     }
 
     fn mps_obstacle(&self) -> Option<String> {

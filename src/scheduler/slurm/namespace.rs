@@ -5,7 +5,7 @@
 use super::conf_file::{Line, Reader};
 use super::hostlist::Hostlist;
 use super::inspect::SlurmConf;
-use crate::environment::Environment;
+use crate::os::environment::Environment;
 
 /// `None` if the files do not tell.
 pub fn has_private_shm(environment: &Environment) -> Option<bool> {

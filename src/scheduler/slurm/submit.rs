@@ -1,10 +1,11 @@
 //! A Slurm job, as hooks/slurm/gpumode.lua describes it: `name=value` fields, each ended by NUL.
 
-use super::{Submission, SubmitError};
-use crate::policy::Grant;
-use crate::request::{Key, Source, Syntax};
-use crate::site::Site;
-use crate::text;
+use crate::config::Config;
+use crate::job::policy::Grant;
+use crate::job::request::{Source, Syntax};
+use crate::job::submission::{Submission, SubmitError};
+use crate::os::text;
+use crate::setting::Key;
 
 pub const MOST_BYTES: usize = 1024 * 1024;
 
@@ -40,7 +41,7 @@ impl<'t> SlurmJob<'t> {
             .collect()
     }
 
-    pub fn judge(&self, site: &Site) -> Result<Vec<Grant>, SubmitError> {
+    pub fn judge(&self, config: &Config) -> Result<Vec<Grant>, SubmitError> {
         let partitions = text::split_list(self.field("partition").unwrap_or_default());
         let submission = Submission {
             user: self.field("user").map(str::to_owned),
@@ -48,7 +49,7 @@ impl<'t> SlurmJob<'t> {
             queues: partitions.map(str::to_owned).collect(),
         };
         let views = ["prefer", "features"].map(|hidden| self.sources_without(hidden));
-        let grants = submission.judge(site, &views)?;
+        let grants = submission.judge(config.checked_policy(), &views)?;
         if let [constrained, preferred] = &grants[..]
             && self.field("prefer").is_some()
             && let (Some(mode), None) = (constrained.request.mode, preferred.request.mode)

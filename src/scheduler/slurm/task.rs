@@ -3,11 +3,9 @@
 //! A job inherits the variables of the job or step that submitted it, and Slurm replaces only those
 //! that it sets for the new one. So a batch script may have a SLURM_STEP_ID that is not its own.
 
-use std::fs;
-
-use crate::environment::Environment;
-use crate::scheduler::gridengine::ancestry::{Ancestor, ancestors};
-use crate::text;
+use crate::os::environment::Environment;
+use crate::os::process::Process;
+use crate::os::text;
 
 /// Slurm's own steps, such as salloc's interactive one, have numbers above this.
 const LAST_ORDINARY_STEP: u32 = 0xffff_fff0;
@@ -35,10 +33,8 @@ pub fn numbers(list: &str) -> Vec<u32> {
 
 /// The slurmstepd of a batch script has a title such as `slurmstepd: [42.batch]`.
 fn is_batch_script(environment: &Environment) -> bool {
-    let title = |ancestor: Ancestor| {
-        let arguments = fs::read_to_string(ancestor.process.join("cmdline")).ok()?;
-        Some(arguments.strip_prefix("slurmstepd: [")?.to_owned())
-    };
+    let title =
+        |ancestor: Process| Some(ancestor.title().strip_prefix("slurmstepd: [")?.to_owned());
     let batch = format!("{}.batch", environment.text("SLURM_JOB_ID").unwrap_or_default());
-    ancestors().find_map(title).is_some_and(|title| title.starts_with(&batch))
+    Process::ancestors().find_map(title).is_some_and(|title| title.starts_with(&batch))
 }

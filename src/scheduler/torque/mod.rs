@@ -1,6 +1,10 @@
 //! Torque, through the scripts in hooks/torque.
 
+mod doctor;
 mod resources;
+mod settings;
+mod setup;
+pub mod submit;
 
 use std::io;
 use std::path::PathBuf;
@@ -8,16 +12,28 @@ use std::time::Instant;
 
 pub use resources::{asks_for_gpus, has_gpus, requests};
 
-use super::{Claim, Gpus, Kind, Scheduler, SchedulerError, Stage, is_same_host, numbering};
-use crate::cli::HookArgs;
-use crate::config::{Config, Torque as Settings};
-use crate::environment::Environment;
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, numbering};
+use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
-use crate::job::Job;
-use crate::program::Program;
-use crate::report::Outcome;
-use crate::request::Source;
-use crate::{files, text};
+use crate::job::request::Source;
+use crate::job::{Job, Outcome};
+use crate::os::environment::Environment;
+use crate::os::host::{self, is_same_host};
+use crate::os::program::Program;
+use crate::os::{files, text};
+use settings::Settings;
+
+pub const SCHEDULER: Scheduler = Scheduler {
+    name: "torque",
+    help: "Takes the prologue's or epilogue's arguments after --",
+    options: &["--"],
+    is_calling: |_, environment| environment.is_defined("PBS_MSHOST"),
+    adapter: |stage, args, environment| Box::new(Torque { stage, args, environment }),
+    tables: &[TableParser::of::<Settings>("torque")],
+    ended_jobs: |_, _, _| Vec::new(),
+    check: Some(doctor::CHECK),
+    setup: Some(setup::SETUP),
+};
 
 const LARGEST_GPU_FILE: u64 = 16 * 1024 * 1024;
 const USUAL_QSTATS: [&str; 3] = ["/usr/local/bin/qstat", "/usr/bin/qstat", "/opt/torque/bin/qstat"];
@@ -38,7 +54,13 @@ pub enum TorqueError {
     UnknownHost(String),
 }
 
-pub struct Torque<'a> {
+impl From<TorqueError> for SchedulerError {
+    fn from(error: TorqueError) -> Self {
+        Self::doubt(format!("cannot tell which GPUs are the job's: {error}"))
+    }
+}
+
+struct Torque<'a> {
     pub stage: Stage,
     pub args: &'a HookArgs,
     pub environment: &'a Environment,
@@ -94,7 +116,7 @@ impl Torque<'_> {
         let id = self.argument(1, 1).unwrap_or_default();
         // Reaching the deadline would be a fault, and a silent server is not this node's trouble.
         let until = Instant::now() + config.timeout / 2;
-        let listing = qstat(&config.torque).start(&["-f", id])?.answer(until)?;
+        let listing = qstat(config.table::<Settings>()).start(&["-f", id])?.answer(until)?;
         let listing = listing.ok_or(TorqueError::Silent)?.replace("\n\t", "");
         let mut hosts =
             attribute(&listing, "exec_host")?.split('+').filter_map(|item| item.split('/').next());
@@ -113,8 +135,7 @@ impl Torque<'_> {
 
     fn host(&self, settings: &Settings) -> String {
         let first_host = self.environment.text("PBS_MSHOST").filter(|_| !self.is_sister());
-        let own_name =
-            || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let own_name = host::own_name;
         first_host.or(settings.host.clone()).unwrap_or_else(own_name)
     }
 
@@ -130,15 +151,14 @@ impl Torque<'_> {
     }
 }
 
-impl Scheduler for Torque<'_> {
+impl Adapter for Torque<'_> {
     fn job(&self) -> Result<Job, SchedulerError> {
-        let no_job = || {
-            SchedulerError::Usage(r#"pass the script's arguments on, after -- as "$@""#.to_owned())
-        };
+        let no_job =
+            || SchedulerError::doubt(r#"pass the script's arguments on, after -- as "$@""#);
         Ok(Job {
             user: self.argument(2, 2).map(str::to_owned),
             queue: self.argument(6, 8).map(str::to_owned),
-            ..Kind::Torque.job(self.argument(1, 1).ok_or_else(no_job)?)?
+            ..SCHEDULER.job(self.argument(1, 1).ok_or_else(no_job)?)?
         })
     }
 
@@ -148,8 +168,12 @@ impl Scheduler for Torque<'_> {
             || (!self.is_sister() && self.environment.has("PBS_NODEFILE"))
     }
 
-    fn claim(&self, config: &Config, node: &dyn Inventory) -> Result<Claim, SchedulerError> {
-        let settings = &config.torque;
+    fn allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+    ) -> Result<Allocation, SchedulerError> {
+        let settings = config.table::<Settings>();
         let host = self.host(settings);
         let entries =
             if self.is_sister() { self.exec_gpus(config, &host)? } else { self.gpu_file()? };
@@ -171,7 +195,7 @@ impl Scheduler for Torque<'_> {
         {
             return Err(refusal);
         }
-        let gpus = match Gpus::named(numbering::check_indexes(names, node)?) {
+        let gpus = match Gpus::named(numbering::check_indexes(names, inventory)?) {
             // Only the first host can end a job, so it judges for the others.
             Gpus::None if !self.is_sister() && !entries.is_empty() => Gpus::NotHere,
             gpus => gpus,
@@ -180,17 +204,21 @@ impl Scheduler for Torque<'_> {
             let notice =
                 "-l gpus: Torque gave this job no GPUs; ask as in -l nodes=1:gpus=1:shared";
             let notices = vec![notice.to_owned()];
-            return Ok(Claim { gpus: Gpus::NotHere, notices, ..Claim::default() });
+            return Ok(Allocation { gpus: Gpus::NotHere, notices, ..Allocation::default() });
         }
         let (requests, notices) = self.requests();
         let mode_is_preset = settings.mom_sets_mode;
-        Ok(Claim { gpus, requests, notices, mode_is_preset, ..Claim::default() })
+        Ok(Allocation { gpus, requests, notices, mode_is_preset, ..Allocation::default() })
     }
 
     /// A job that may have no GPUs must not be refused for its request.
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
         let (requests, _) = self.requests();
         (requests.is_empty() || self.asked_for_gpus() || self.asked_by_gres()).then_some(requests)
+    }
+
+    fn can_refuse(&self) -> bool {
+        !self.is_sister()
     }
 
     fn exit_status(&self, outcome: Outcome) -> u8 {
@@ -239,9 +267,9 @@ fn attribute<'t>(listing: &'t str, name: &'static str) -> Result<&'t str, Schedu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arbitrary;
-    use crate::cap::Cap;
-    use crate::request::Request;
+    use crate::job::request::Request;
+    use crate::setting::Cap;
+    use crate::testing::arbitrary;
 
     fn other_in(resources: &str) -> Option<Request> {
         let arguments = ["1", "alice", "users", "job", resources].map(str::to_owned).to_vec();

@@ -1,6 +1,7 @@
 //! What a Torque job's resources `nodes`, `gres` and `other` ask for.
 
-use crate::request::{Key, Source, Syntax};
+use crate::job::request::{Source, Syntax};
+use crate::setting::Key;
 
 const MODE_WORDS: [&str; 5] =
     ["shared", "default", "exclusive", "exclusive_process", "exclusive_thread"];

@@ -1,7 +1,7 @@
 //! What a Torque job asks for, from qsub's arguments and the directives at the top of its script.
 
-use crate::request::Source;
-use crate::scheduler::pbs::select::split_unquoted;
+use crate::job::request::Source;
+use crate::os::text::split_unquoted;
 use crate::scheduler::torque;
 
 /// How much of a script may come before its first command.
@@ -107,8 +107,8 @@ fn words(directive: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arbitrary;
-    use crate::request::Request;
+    use crate::job::request::Request;
+    use crate::testing::arbitrary;
 
     fn options(script: &str) -> Options {
         let mut options = Options::default();

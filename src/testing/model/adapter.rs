@@ -2,12 +2,12 @@
 
 use crate::config::Config;
 use crate::gpu::{GpuRef, Inventory};
+use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobId, JobOnNode};
-use crate::request::{Source, Syntax};
-use crate::scheduler::{Claim, Gpus, Scheduler, SchedulerError};
-use crate::worker::Deadline;
+use crate::os::worker::Deadline;
+use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
-pub struct Adapter {
+pub struct ModelAdapter {
     /// `None` if the scheduler's files make no sense just now.
     pub gpus: Option<Vec<GpuRef>>,
     pub request: String,
@@ -16,15 +16,20 @@ pub struct Adapter {
     pub running: Option<Vec<JobId>>,
 }
 
-impl Scheduler for Adapter {
+impl Adapter for ModelAdapter {
     fn job(&self) -> Result<Job, SchedulerError> {
         unreachable!("the model names each job itself")
     }
 
-    fn claim(&self, config: &Config, _: &dyn Inventory) -> Result<Claim, SchedulerError> {
-        let gpus = self.gpus.clone().ok_or(SchedulerError::Usage("garbled".to_owned()))?;
+    fn allocation(&self, config: &Config, _: &Inventory) -> Result<Allocation, SchedulerError> {
+        let gpus = self.gpus.clone().ok_or(SchedulerError::doubt("garbled"))?;
         let requests = self.known_requests(config).unwrap();
-        Ok(Claim { gpus: Gpus::Named(gpus), requests, shared: self.shared, ..Claim::default() })
+        Ok(Allocation {
+            gpus: Gpus::Named(gpus),
+            requests,
+            shared: self.shared,
+            ..Allocation::default()
+        })
     }
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {

@@ -6,11 +6,10 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::gpu::{
-    Device, Driver, DriverError, EccCounter, EccKind, GpuUuid, Hardware, KernelCard, PciId,
+    Backend, Device, Driver, DriverError, EccCounter, EccKind, GpuUuid, KernelCard, Mode, PciId,
     PowerRange,
 };
-use crate::mode::Mode;
-use crate::spool::{Record, Records, Slot, SpoolError};
+use crate::node::spool::{LockedRecord, Record, Records, SpoolError};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
@@ -90,7 +89,7 @@ impl Fuse {
     }
 }
 
-impl Hardware for Bench {
+impl Backend for Bench {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
         Ok(Box::new(self.clone()))
     }
@@ -220,7 +219,7 @@ impl Records for Bench {
     }
 
     /// Runs never overlap here. Real processes test the locks.
-    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn Slot + '_>, SpoolError> {
+    fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn LockedRecord + '_>, SpoolError> {
         Ok(Box::new(Handle { bench: self, gpu: place(uuid) }))
     }
     fn lock_allocation(&self) -> Result<Option<File>, SpoolError> {
@@ -231,7 +230,7 @@ impl Records for Bench {
     }
 }
 
-impl Slot for Handle<'_> {
+impl LockedRecord for Handle<'_> {
     fn read(&self) -> Result<Option<Record>, SpoolError> {
         Ok(self
             .bench

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::Config;
-use crate::mode::Mode;
+use crate::gpu::Mode;
 
 pub const MISTAKES: [&str; 4] =
     ["energy_sumary = true", "leftovers = 'kil'", "exempt_users = [", "[policy.user"];
@@ -26,11 +26,11 @@ impl ConfigFile {
     }
 
     pub fn edit(&mut self, mistake: Option<&'static str>) {
-        let parse = |text: &str| Config::parse(text, Path::new("config.toml"));
+        let parse = |text: &str| Config::parse(text, Path::new("config.toml"), &[]);
         let text = self.good_text.clone() + mistake.unwrap_or_default();
         let last_good = |_: &Config| self.is_kept.then(|| parse(&self.good_text).unwrap());
         self.config =
-            parse(&text).unwrap_or_else(|error| Config::stand_in(&text, &error, last_good));
+            parse(&text).unwrap_or_else(|error| Config::stand_in(&text, &error, &[], last_good));
         self.mistake = mistake;
         assert_eq!(self.config.mistake.is_some(), mistake.is_some());
     }

@@ -5,18 +5,17 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::adapter::Adapter;
+use super::adapter::ModelAdapter;
 use super::bench::{Bench, Card, Disk, FACTORY, Fuse, Settings, uuid};
 use super::config_file::{ConfigFile, MISTAKES};
 use super::oracle::{Job, Oracle};
-use crate::commands::{epilog, prolog};
-use crate::gpu::{GpuRef, GpuUuid, Machine};
-use crate::job::Run;
-use crate::mode::Mode;
-use crate::node::{Leavers, Node, NodeError};
-use crate::report::{Event, Outcome, Report};
-use crate::spool::{Holder, Records};
-use crate::worker::Deadline;
+use crate::commands::hook::{epilog, prolog};
+use crate::gpu::{GpuRef, GpuUuid, Inventory, Mode};
+use crate::job::{Outcome, Run};
+use crate::node::report::{Event, Report};
+use crate::node::spool::{Holder, Records};
+use crate::node::{EndedJobs, Node, NodeError};
+use crate::os::worker::Deadline;
 
 const EVENTS: usize = 120;
 
@@ -194,12 +193,12 @@ impl Life {
         let start = self.has_start_times.then_some(job as u64);
         crate::job::Job {
             run: Run { started: start, serial: None },
-            slurm_conf: Some("model".into()),
+            cluster: Some("model".into()),
             ..crate::job::Job::new("model", self.oracle.jobs[job].id.to_string().parse().unwrap())
         }
     }
 
-    fn adapter(&mut self, job: usize) -> Adapter {
+    fn adapter(&mut self, job: usize) -> ModelAdapter {
         let Job { gpus, mode, watts, .. } = &self.oracle.jobs[job];
         let words = [
             mode.map(|mode| format!("gpu_mode={mode}")),
@@ -207,7 +206,7 @@ impl Life {
         ];
         let running = self.oracle.jobs.iter().filter(|job| job.is_running);
         let running = running.map(|job| job.id.to_string().parse().unwrap()).collect();
-        Adapter {
+        ModelAdapter {
             gpus: Some(names(gpus)),
             request: Vec::from_iter(words.into_iter().flatten()).join(" "),
             shared: self.oracle.shared,
@@ -278,7 +277,7 @@ impl Life {
         }
         let title = format!("recover, with {} gone", gone.len());
         self.run(title, &self.all_gpus(), may_fail, |node| {
-            node.release(&Leavers::Stale(&gone)).and_then(|()| node.settle_idle_gpus())
+            node.release(&EndedJobs::Stale(&gone)).and_then(|()| node.settle_idle_gpus())
         })
     }
 
@@ -342,7 +341,7 @@ impl Life {
         }
         let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
         let node = Node {
-            machine: &Machine::new(self.bench.clone()),
+            inventory: &Inventory::new(self.bench.clone()),
             records: &self.bench,
             config: &self.file.config,
             dry_run: false,

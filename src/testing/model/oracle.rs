@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::bench::{FACTORY, Settings};
-use crate::mode::Mode;
+use crate::gpu::Mode;
 
 /// One run of a job.
 pub struct Job {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text;
+use crate::os::text;
 
 const LONGEST_NAME: usize = 255;
 

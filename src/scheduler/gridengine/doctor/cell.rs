@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
 
-use crate::doctor::Patient;
-use crate::files;
-use crate::program::{Program, ProgramError};
+use crate::os::files;
+use crate::os::program::{Program, ProgramError};
+use crate::scheduler::examine::Context;
 use crate::scheduler::gridengine::qconf;
+use crate::scheduler::gridengine::settings::Settings;
 
 const LARGEST_BOOTSTRAP: u64 = 1024 * 1024;
 
@@ -57,15 +58,15 @@ pub fn bootstrap_path(root: &Path, cell: Option<String>) -> PathBuf {
 }
 
 impl<'a> Cell<'a> {
-    pub fn open(patient: &Patient<'a>, root: &Path) -> std::io::Result<Self> {
-        let environment = patient.environment;
+    pub fn open(context: &Context<'a>, root: &Path) -> std::io::Result<Self> {
+        let environment = context.environment;
         let bootstrap_path = bootstrap_path(root, environment.text("SGE_CELL"));
         let bootstrap = Object::parse(&files::read_text(&bootstrap_path, LARGEST_BOOTSTRAP)?);
         let admin_user = bootstrap.get("admin_user").filter(|name| *name != "root");
         let admin = admin_user.and_then(|name| User::from_name(name).ok()?);
 
-        let mut qconf = qconf::program(&patient.site.config.gridengine, environment, Some(root));
-        qconf.usual_places.splice(..0, patient.places("qconf", &[]));
+        let mut qconf = qconf::program(context.config.table::<Settings>(), environment, Some(root));
+        qconf.usual_places.splice(..0, context.places("qconf", &[]));
         qconf.admins.extend(admin.map(|user| user.uid.as_raw()));
         Ok(Self { bootstrap_path, admin_user: admin_user.map(str::to_owned), qconf })
     }

@@ -1,20 +1,21 @@
 //! The complexes, the host's values for them, and which card each RSMAP id means.
 
 use super::cell::Object;
-use crate::doctor::{Findings, Patient};
 use crate::gpu::GpuRef;
+use crate::scheduler::examine::{Context, Findings};
 use crate::scheduler::gridengine::qconf::{Complex, Counting};
+use crate::scheduler::gridengine::settings::Settings;
 
 const DEFINE: &str = "define it as gpumode setup gridengine says, or give its name in [gridengine]";
 
 pub fn examine(
-    patient: &Patient,
+    context: &Context,
     complexes: &[Complex],
     host: &Object,
     queues: &[Object],
     findings: &Findings,
 ) {
-    let settings = &patient.site.config.gridengine;
+    let settings = context.config.table::<Settings>();
     let gpu = &settings.gpu_complex;
     let complex = |name: &str| complexes.iter().find(|complex| complex.name == name);
     let value = |name| [host].into_iter().chain(queues).find_map(|at| at.complex_value(name));
@@ -36,7 +37,7 @@ pub fn examine(
         }
         Some(_) => findings.ok(format!("the complex {gpu} counts GPUs")),
     }
-    let has_cards = !patient.cards.shown.is_empty();
+    let has_cards = !context.cards.shown.is_empty();
     for name in [&settings.mode_complex, &settings.power_complex, &settings.mps_complex] {
         match complex(name) {
             None if *name == settings.mode_complex => {
@@ -60,9 +61,9 @@ pub fn examine(
         return;
     }
     if let Some((_, ids)) = value(gpu).and_then(|value| value.split_once('(')) {
-        return show_ids(patient, ids.trim_end_matches(')'), findings);
+        return show_ids(context, ids.trim_end_matches(')'), findings);
     }
-    let usable = show_choices(patient, findings);
+    let usable = show_choices(context, findings);
     let remedy = give(format!("{gpu}={usable}"));
     match value(gpu).and_then(|count| count.parse::<usize>().ok()) {
         None => findings.warning(format!("this host has no value for {gpu}"), remedy),
@@ -75,11 +76,11 @@ pub fn examine(
 }
 
 /// With an RSMAP, the scheduler chooses.
-fn show_ids(patient: &Patient, ids: &str, findings: &Findings) {
-    let numbering = patient.site.config.gridengine.gpu_numbers;
+fn show_ids(context: &Context, ids: &str, findings: &Findings) {
+    let numbering = context.config.table::<Settings>().gpu_numbers;
     let mut shown = Vec::new();
     // An id may have attributes in brackets, and a topology mask after a colon.
-    for id in crate::text::split_list(ids).map(|id| id.split('[').next().unwrap_or(id)) {
+    for id in crate::os::text::split_list(ids).map(|id| id.split('[').next().unwrap_or(id)) {
         let id = id.split_once(":S").map_or(id, |(id, _)| id);
         let range = GpuRef::parse_list(id).ok().filter(|names| names.len() > 1);
         for id in
@@ -87,7 +88,7 @@ fn show_ids(patient: &Patient, ids: &str, findings: &Findings) {
         {
             match numbering.read(&id) {
                 _ if shown.contains(&id) => {}
-                Ok(name) => patient.cards.show(&id, &name, "the host's RSMAP", findings),
+                Ok(name) => context.cards.show(&id, &name, "the host's RSMAP", findings),
                 Err(error) => findings.error(error, "name the RSMAP's ids 0, gpu0, or by UUID"),
             }
             shown.push(id);
@@ -96,13 +97,13 @@ fn show_ids(patient: &Patient, ids: &str, findings: &Findings) {
 }
 
 /// Without one gpumode does, and there are no numbers. Returns how many it can choose from.
-fn show_choices(patient: &Patient, findings: &Findings) -> usize {
-    let names = &patient.site.config.gridengine.gpus;
-    for name in names.iter().filter(|name| patient.cards.named(name).next().is_none()) {
+fn show_choices(context: &Context, findings: &Findings) -> usize {
+    let names = &context.config.table::<Settings>().gpus;
+    for name in names.iter().filter(|name| context.cards.named(name).next().is_none()) {
         let problem = format!("gridengine.gpus has {name}, which the driver does not show");
         findings.error(problem, "compare it with nvidia-smi");
     }
-    let mut cards: Vec<_> = names.iter().flat_map(|name| patient.cards.named(name)).collect();
+    let mut cards: Vec<_> = names.iter().flat_map(|name| context.cards.named(name)).collect();
     cards.retain(|card| card.uuid.is_some() && !card.is_in_mig_mode());
     cards.sort_by_key(|card| card.index);
     cards.dedup_by_key(|card| card.index);

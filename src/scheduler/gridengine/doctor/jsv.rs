@@ -1,12 +1,9 @@
 //! Whether the stamps that `server_jsv` has the prolog believe can only be gpumode's own.
 
-use std::path::{Path, PathBuf};
-
 use super::cell::{Cell, Object};
-use crate::doctor::Findings;
-use crate::doctor::permissions::is_trusted;
-use crate::doctor::script::Search;
-use crate::text;
+use crate::os::text;
+use crate::scheduler::examine::Findings;
+use crate::scheduler::examine::permissions::is_trusted;
 
 /// What `qalter` could change behind the stamp's back.
 const STAMPED: [&str; 4] = ["ac", "v", "l_hard", "l_soft"];
@@ -35,24 +32,11 @@ pub fn examine(cell: &Cell, global: &Object, findings: &Findings) {
 /// `url` is `[script:][USER@]PATH`.
 fn follow(cell: &Cell, url: &str, findings: &Findings) {
     let script = url.find('/').map_or(url, |start| &url[start..]);
-    let mut search = Search::default();
-    search.command(&[script.to_owned()]);
-    if let Some(call) = search.calls.iter().find(|call| call.command() == Some("jsv")) {
-        let is_safe =
-            |script: &PathBuf| is_trusted("the JSV", script, &cell.qconf.admins, findings);
-        if call.through.iter().all(is_safe) {
-            findings.ok(format!("jsv_url runs gpumode jsv, through {script}"));
-        }
-    } else if !Path::new(script).exists() {
-        findings.warning(
-            format!("jsv_url cannot be examined: {script} is not on this host"),
-            "see on the qmaster's host that it runs gpumode jsv, or any user can forge a stamp",
-        );
-    } else if let Some(closed) = search.closed.first() {
-        let problem = format!("jsv_url cannot be examined: {} is closed", closed.display());
-        findings.warning(problem, "run doctor as root");
-    } else {
-        report_forgery(&format!("jsv_url, {script}, does not run gpumode jsv"), findings);
+    if is_trusted("the JSV", script.as_ref(), &cell.qconf.admins, findings) {
+        findings.note(format!(
+            "doctor cannot see whether {script} runs gpumode jsv, and if it does not, any user can \
+             forge a stamp; to try it, see that qsub -l gpu=1,gpu_mode=typo is rejected at once"
+        ));
     }
 }
 

@@ -7,32 +7,27 @@ mod jsv;
 
 use std::path::{Path, PathBuf};
 
-use super::{Findings, Patient, Specialist};
-use crate::environment::Environment;
-use crate::program::{Program, ProgramError};
-use crate::scheduler::Kind;
-use crate::scheduler::gridengine::qconf;
-use crate::site::Site;
-use crate::text;
+use super::qconf;
+use super::settings::Settings;
+use crate::config::Config;
+use crate::os::environment::Environment;
+use crate::os::program::{Program, ProgramError};
+use crate::os::text;
+use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use cell::{Cell, Object};
 
-pub const SPECIALIST: Specialist = Specialist {
-    kind: Kind::GridEngine,
-    title: "Grid Engine",
-    variable: "SGE_ROOT",
-    locate,
-    examine,
-};
+pub const CHECK: SchedulerCheck =
+    SchedulerCheck { title: "Grid Engine", variable: "SGE_ROOT", locate, examine };
 
-fn locate(_: &Site, environment: &Environment) -> Option<PathBuf> {
+fn locate(_: &Config, environment: &Environment) -> Option<PathBuf> {
     let usual = ["/opt/sge", "/opt/ocs", "/opt/uge", "/var/lib/gridengine"].map(PathBuf::from);
     let is_cell = |root: &PathBuf| cell::bootstrap_path(root, None).exists();
     environment.path("SGE_ROOT").or_else(|| usual.into_iter().find(is_cell))
 }
 
-fn examine(patient: &Patient, root: &Path, findings: &Findings) {
+fn examine(context: &Context, root: &Path, findings: &Findings) {
     let remedy = "source the cell's settings.sh, and see that qmaster answers qconf -sh";
-    match Cell::open(patient, root).map(|cell| examine_cell(patient, &cell, findings)) {
+    match Cell::open(context, root).map(|cell| examine_cell(context, &cell, findings)) {
         Ok(Ok(())) => {}
         Ok(Err(error)) => findings.error(error, remedy),
         Err(error) => findings.error(
@@ -42,9 +37,9 @@ fn examine(patient: &Patient, root: &Path, findings: &Findings) {
     }
 }
 
-fn examine_cell(patient: &Patient, cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
+fn examine_cell(context: &Context, cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
     let global = cell.show(&["-sconf"])?;
-    let name = patient.node_name();
+    let name = context.node_name();
     let found = Some(&name).filter(|name| !name.starts_with('-'));
     let Some(host) = found.and_then(|name| cell.show(&["-se", name]).ok()) else {
         findings.error(
@@ -58,9 +53,9 @@ fn examine_cell(patient: &Patient, cell: &Cell, findings: &Findings) -> Result<(
     let of_cell = |key| if local.entry(key).is_some() { local.get(key) } else { global.get(key) };
 
     let mut queues = cell.queues_on(name);
-    let gpu_complex = &patient.site.config.gridengine.gpu_complex;
+    let gpu_complex = &context.config.table::<Settings>().gpu_complex;
     queues.retain(|queue| queue.complex_value(gpu_complex) != Some("0"));
-    let has_gpus = !patient.cards.are_absent;
+    let has_gpus = !context.cards.are_absent;
     if has_gpus && queues.is_empty() {
         findings.warning(format!("no queue runs GPU jobs on {name}"), "add it to one's hostlist");
     }
@@ -70,27 +65,30 @@ fn examine_cell(patient: &Patient, cell: &Cell, findings: &Findings) -> Result<(
             // A queue's own replaces the cell's.
             let entry = queue.get(stage).or(of_cell(stage));
             if has_gpus || entry.is_some_and(entries::runs_gpumode) {
-                entries::examine(patient, cell, queue, stage, entry, findings);
+                entries::examine(context, cell, queue, stage, entry, findings);
                 is_hooked = true;
             }
         }
     }
     if is_hooked {
         check_admin_user(cell, &queues, findings);
-        check_qstat(patient, cell, name, findings);
+        check_qstat(context, cell, name, findings);
     }
-    if patient.site.config.gridengine.server_jsv {
+    if context.config.table::<Settings>().server_jsv {
         jsv::examine(cell, &global, findings);
     }
     let parameters = of_cell("execd_params").unwrap_or_default().to_lowercase();
-    if ["true", "1", "always"].iter().any(|on| parameters.contains(&format!("keep_active={on}"))) {
+    if ["true", "1", "always", "error"]
+        .iter()
+        .any(|on| parameters.contains(&format!("keep_active={on}")))
+    {
         findings.warning(
             "execd_params has KEEP_ACTIVE, so a job whose epilog was skipped keeps its GPUs",
             "remove it with qconf -mconf",
         );
     }
     let complexes = qconf::complexes(&cell.qconf.ask(&["-sc"])?);
-    complexes::examine(patient, &complexes, &host, &queues, findings);
+    complexes::examine(context, &complexes, &host, &queues, findings);
     Ok(())
 }
 
@@ -112,10 +110,10 @@ fn check_admin_user(cell: &Cell, queues: &[Object], findings: &Findings) {
     }
 }
 
-fn check_qstat(patient: &Patient, cell: &Cell, host: &str, findings: &Findings) {
+fn check_qstat(context: &Context, cell: &Cell, host: &str, findings: &Findings) {
     let qstat = Program {
         name: "qstat",
-        setting: ("gridengine.qstat", patient.site.config.gridengine.qstat.as_deref()),
+        setting: ("gridengine.qstat", context.config.table::<Settings>().qstat.as_deref()),
         usual_places: cell.qconf.usual_places.iter().map(|p| p.with_file_name("qstat")).collect(),
         variables: Vec::new(),
         admins: cell.qconf.admins.clone(),

@@ -6,11 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::config::GridEngine as Settings;
-use crate::config::schedulers::HostGroup;
-use crate::environment::Environment;
-use crate::program::Running;
+use crate::os::environment::Environment;
+use crate::os::program::Running;
 use crate::scheduler::gridengine::qconf::{self, Complex};
+use crate::scheduler::gridengine::settings::{HostGroup, Settings};
 
 /// For all the questions about one job. It is enough when another thread of the qmaster is free.
 const SERVERS_PATIENCE: Duration = Duration::from_millis(500);

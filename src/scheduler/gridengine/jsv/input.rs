@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::protocol::{Described, MOST_BYTES};
-use crate::scheduler::gridengine::ancestry::ancestors;
+use crate::os::process::Process;
 
 pub struct Input {
     reader: BufReader<File>,
@@ -22,7 +22,7 @@ pub struct Input {
 impl Input {
     pub fn open() -> io::Result<Self> {
         let stdin = io::stdin().as_fd().try_clone_to_owned()?;
-        let is_qmasters = ancestors().any(|ancestor| ancestor.name == "sge_qmaster");
+        let is_qmasters = Process::ancestors().any(|ancestor| ancestor.command == "sge_qmaster");
         if is_qmasters {
             // A pipe of one page polls as writable only when it is empty.
             let _ = fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(1));

@@ -3,10 +3,10 @@
 use super::Rejection;
 use super::protocol::Described;
 use super::resources::as_number;
-use crate::config::GridEngine as Settings;
-use crate::config::schedulers::{Amount, HostGroup, SlotLimits};
+use crate::os::text;
+use crate::scheduler::gridengine::amount::Amount;
 use crate::scheduler::gridengine::qconf::{Complex, Counting};
-use crate::text;
+use crate::scheduler::gridengine::settings::{HostGroup, Settings, SlotLimits};
 
 /// How a job's requests compare with the limits.
 #[derive(Default)]

@@ -17,13 +17,14 @@ use protocol::{Described, Flaw};
 use resources::Hard;
 use steer::Tasks;
 
-use super::{Submission, SubmitError};
-use crate::request::Request;
-use crate::scheduler::gridengine::qconf::{Complex, Counting};
-use crate::scheduler::gridengine::requests::{Pairs, Places};
-use crate::scheduler::gridengine::stamp::{self, Facts};
-use crate::site::Site;
-use crate::{output, text};
+use super::qconf::{Complex, Counting};
+use super::requests::{Pairs, Places};
+use super::settings::Settings;
+use super::stamp::{self, Facts};
+use crate::config::Config;
+use crate::job::request::Request;
+use crate::job::submission::{self, Submission, SubmitError};
+use crate::os::{output, text};
 
 /// What a pipe takes in one piece. It also fits the fixed buffer that Grid Engine reads into.
 const LONGEST_LINE: usize = 4000;
@@ -58,15 +59,15 @@ pub fn imitation() -> Vec<String> {
 }
 
 /// The lines of the answer.
-pub fn verify(job: &Described, site: &Site, cell: &mut Cell) -> Vec<String> {
-    let cell = Inquiry::new(cell, &site.config.gridengine, job.is_at_server());
-    let verifier = Verifier { job, site, cell, remarks: Vec::new(), changes: Vec::new() };
+pub fn verify(job: &Described, config: &Config, cell: &mut Cell) -> Vec<String> {
+    let cell = Inquiry::new(cell, config.table::<Settings>(), job.is_at_server());
+    let verifier = Verifier { job, config, cell, remarks: Vec::new(), changes: Vec::new() };
     verifier.answer().unwrap_or_else(Rejection::answer)
 }
 
 struct Verifier<'a> {
     job: &'a Described,
-    site: &'a Site,
+    config: &'a Config,
     cell: Inquiry<'a>,
     remarks: Vec<String>,
     changes: Vec<String>,
@@ -80,12 +81,12 @@ impl Verifier<'_> {
         if !resources::can_be_sent_back(self.job) {
             return Err(Rejection::new(Flaw::Imitation));
         }
-        match &self.site.config_error {
-            Some(error) => {
+        match self.config.checked_policy() {
+            Err(error) => {
                 self.let_through(error);
                 self.stamp(None);
             }
-            None => self.check()?,
+            Ok(_) => self.check()?,
         }
         if self.changes.iter().any(|line| line.len() > LONGEST_LINE) {
             return Err(Rejection::new(format!(
@@ -97,7 +98,7 @@ impl Verifier<'_> {
     }
 
     fn check(&mut self) -> Result<(), Rejection> {
-        let (job, settings) = (self.job, &self.site.config.gridengine);
+        let (job, settings) = (self.job, self.config.table::<Settings>());
         let (has_limits, spares_qstat) =
             (!settings.slot_limits.is_empty(), settings.server_jsv && job.is_at_server());
         let written = Hard::of(job, &[]).all();
@@ -140,7 +141,7 @@ impl Verifier<'_> {
     /// Empty if they are not known, and only the stamp would gain by them.
     fn complexes(&mut self, hard: &Pairs) -> Result<Vec<Complex>, Rejection> {
         self.cell.complexes().or_else(|unknown| {
-            if limits::depends_on_complexes(&self.site.config.gridengine, self.job, hard) {
+            if limits::depends_on_complexes(self.config.table::<Settings>(), self.job, hard) {
                 let why = format!("the limits for a slot depend on the complexes, and {unknown}");
                 return Err(Rejection::for_now(why));
             }
@@ -162,9 +163,11 @@ impl Verifier<'_> {
             gid: None,
             queues: resources::queues(job),
         };
-        match submission.judge(self.site, &[places.sources(&self.site.config.gridengine)]) {
+        match submission
+            .judge(self.config.checked_policy(), &[places.sources(self.config.table::<Settings>())])
+        {
             Ok(mut grants) => {
-                let notices = super::notices(&grants).into_iter();
+                let notices = submission::notices(&grants).into_iter();
                 self.remarks
                     .extend(notices.map(|notice| format!("LOG INFO {}", output::signed(notice))));
                 Ok(grants.pop().map(|grant| grant.request))
@@ -178,7 +181,7 @@ impl Verifier<'_> {
     }
 
     fn keep_within_limits(&mut self, hard: &Hard, complexes: &[Complex]) -> Result<(), Rejection> {
-        let (job, limits) = (self.job, &self.site.config.gridengine.slot_limits);
+        let (job, limits) = (self.job, &self.config.table::<Settings>().slot_limits);
         let mut all_queues: Vec<&str> = job.items("q_hard").collect();
         if all_queues.is_empty() {
             all_queues.push("*");

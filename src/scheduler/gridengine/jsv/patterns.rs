@@ -22,17 +22,10 @@ pub fn matching(pattern: &str, hosts: &[String]) -> Option<Vec<String>> {
 }
 
 fn matches(pattern: &str, host: &str) -> bool {
-    // Whether the pattern so far matches each length of the name's beginning.
-    let mut reached: Vec<bool> = (0..=host.len()).map(|length| length == 0).collect();
-    for wanted in pattern.bytes() {
-        let before = reached.clone();
-        reached[0] &= wanted == b'*';
-        for (at, byte) in host.bytes().enumerate() {
-            reached[at + 1] = match wanted {
-                b'*' => before[at + 1] || reached[at],
-                _ => before[at] && (wanted == b'?' || wanted.eq_ignore_ascii_case(&byte)),
-            };
-        }
-    }
-    reached[host.len()]
+    // To the glob crate, `**` is a pattern for folders.
+    let mut characters: Vec<char> = pattern.chars().collect();
+    characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    let options = glob::MatchOptions { case_sensitive: false, ..Default::default() };
+    glob::Pattern::new(&String::from_iter(characters))
+        .is_ok_and(|it| it.matches_with(host, options))
 }

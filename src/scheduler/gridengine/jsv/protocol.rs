@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::os::text::split_unquoted;
 use crate::scheduler::gridengine::requests::Pairs;
-use crate::scheduler::pbs::select::split_unquoted;
 
 /// Of all the lines of one job.
 pub const MOST_BYTES: usize = 16 * 1024 * 1024;
@@ -109,7 +109,6 @@ pub struct Conversation(Option<Described>);
 impl Conversation {
     pub fn hear(&mut self, line: &str) -> Step {
         let bytes = line.len() + 1;
-        let line = line.strip_prefix('\u{feff}').unwrap_or(line);
         match (line.strip_suffix('\r').unwrap_or(line), &mut self.0) {
             ("START", None) => Step::Start,
             ("QUIT", None) => Step::Quit,
@@ -137,7 +136,7 @@ impl Conversation {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arbitrary;
+    use crate::testing::arbitrary;
 
     fn jobs(text: &str) -> Vec<Described> {
         let mut conversation = Conversation::default();
@@ -158,7 +157,7 @@ mod tests {
         for _ in 0..2000 {
             let [a, b, c] = [(); 3].map(|()| arbitrary::word(&mut random));
             let text = format!(
-                "\u{feff}START\nPARAM CMDARG0 {a}\nQUIT\nPARAM ac {a}={b},x=\"y,z=1\"\n\
+                "START\nPARAM CMDARG0 {a}\nQUIT\nPARAM ac {a}={b},x=\"y,z=1\"\n\
                  PARAM l_hard {a}={c},{b}\nENV ADD {c} {a} {b}\nBEGIN\n"
             );
             let job = jobs(&text.replace('\n', random.choice(["\n", "\r\n"]).unwrap())).remove(0);

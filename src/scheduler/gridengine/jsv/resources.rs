@@ -2,11 +2,11 @@
 
 use super::Rejection;
 use super::protocol::{Described, MASTER_LIST, SLAVE_LIST};
-use crate::config::schedulers::Amount;
+use crate::os::text;
+use crate::scheduler::gridengine::amount::Amount;
 use crate::scheduler::gridengine::count;
 use crate::scheduler::gridengine::qconf::{Complex, Counting};
 use crate::scheduler::gridengine::requests::Pairs;
-use crate::text;
 
 /// No host has more, and a job's range of slots may be open.
 const MOST_SLOTS: u32 = 4096;

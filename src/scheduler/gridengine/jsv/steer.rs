@@ -4,9 +4,9 @@ use super::Rejection;
 use super::cell::{Inquiry, Unknown};
 use super::limits::Fit;
 use super::patterns::{ACCEPTED, matching};
-use crate::config::schedulers::HostGroup;
+use crate::os::text;
 use crate::scheduler::gridengine::requests::Pairs;
-use crate::text;
+use crate::scheduler::gridengine::settings::HostGroup;
 
 const MOST_QUEUES: usize = 1000;
 

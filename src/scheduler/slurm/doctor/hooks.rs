@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use super::slurmd::{Release, Slurmd};
-use crate::doctor::hook::Hook;
-use crate::doctor::{Findings, Patient, glob};
-use crate::scheduler::Kind;
+use crate::scheduler::examine::hook::Hook;
+use crate::scheduler::examine::{Context, Findings, expand_pattern};
 use crate::scheduler::slurm::inspect::SlurmConf;
 
 const HOOKS: [(&str, &str); 3] =
     [("Prolog", "prolog"), ("Epilog", "epilog"), ("TaskProlog", "task-prolog")];
 const FIRST_WITH_SEVERAL_LINES: Release = Release(24, 5);
 
-pub fn examine(patient: &Patient, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
+pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
     let binary = std::env::current_exe().unwrap_or_else(|_| "/usr/bin/gpumode".into());
     for (key, command) in HOOKS {
         let mut values = conf.all(key);
@@ -22,7 +21,7 @@ pub fn examine(patient: &Patient, conf: &SlurmConf, slurmd: &Slurmd, findings: &
             false => format!("have it run {binary} {command}; gpumode setup slurm has examples"),
         };
         let (title, admins) = (key.to_owned(), &slurmd.admins);
-        let hook = Hook { title, scheduler: Kind::Slurm, command, admins, remedy };
+        let hook = Hook { title, scheduler: "slurm", command, admins, remedy };
         if values.is_empty() {
             hook.report_missing("is not set", findings);
             continue;
@@ -38,27 +37,27 @@ pub fn examine(patient: &Patient, conf: &SlurmConf, slurmd: &Slurmd, findings: &
         }
         let scripts = values.iter().flat_map(|value| scripts(key, value, conf, findings));
         let commands: Vec<_> = scripts.map(|path| vec![path.display().to_string()]).collect();
-        let Some(call) = hook.examine(&commands, patient, findings) else { continue };
-        let ours = call.through.first().unwrap_or(&call.program);
-        let first =
-            commands.iter().flatten().next().filter(|first| ours.as_os_str() != first.as_str());
-        if let ("Epilog", Some(first)) = (key, first) {
+        if hook.examine(&commands, context, findings).is_some()
+            && key == "Epilog"
+            && commands.len() > 1
+        {
             findings.warning(
-                format!(
-                    "Epilog runs {first} before gpumode, and if that fails nothing is restored"
-                ),
-                "put gpumode first: Slurm runs a pattern's matches in reverse, so zz-gpumode",
+                "Epilog runs gpumode among other scripts, and Slurm skips the rest when one fails",
+                "name epilog.sh instead, which runs them all, as gpumode setup slurm says",
             );
         }
     }
     for key in ["PrologEpilogTimeout", "PrologTimeout", "EpilogTimeout"] {
         if let Some(seconds) = conf.get(key).and_then(|value| value.parse().ok()) {
-            patient.check_patience(key, seconds, findings);
+            context.check_time_limit(key, seconds, findings);
         }
     }
     let flags = conf.get("PrologFlags").unwrap_or_default().to_lowercase();
     // The others imply Alloc.
-    if !["alloc", "contain", "x11", "runinjob", "deferbatch"].iter().any(|f| flags.contains(f)) {
+    if !["alloc", "contain", "x11", "runinjob", "forcerequeueonfail"]
+        .iter()
+        .any(|f| flags.contains(f))
+    {
         findings.note("without PrologFlags=Alloc, a node is prepared by a job's first step there");
     }
 }
@@ -74,8 +73,8 @@ fn scripts(key: &str, value: &str, conf: &SlurmConf, findings: &Findings) -> Vec
         return Vec::new();
     }
     // Slurm takes no pattern for a task prolog.
-    if key == "TaskProlog" || !glob::is_pattern(value) {
+    if key == "TaskProlog" || !value.contains(['*', '?', '[']) {
         return vec![path];
     }
-    glob::expand(&path).into_iter().rev().collect()
+    expand_pattern(&path).into_iter().rev().collect()
 }

@@ -7,11 +7,10 @@ mod spank;
 
 use std::path::{Path, PathBuf};
 
-use super::{Findings, Patient, Specialist};
-use crate::environment::Environment;
-use crate::scheduler::Kind;
-use crate::scheduler::slurm::inspect::{ConfError, SlurmConf};
-use crate::site::Site;
+use super::inspect::{ConfError, SlurmConf};
+use crate::config::Config;
+use crate::os::environment::Environment;
+use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use slurmd::Slurmd;
 
 /// The last two are where a slurmd without files of its own keeps the controller's.
@@ -24,28 +23,28 @@ const USUAL_FOLDERS: [&str; 6] = [
     "/var/spool/slurmd/conf-cache",
 ];
 
-pub const SPECIALIST: Specialist =
-    Specialist { kind: Kind::Slurm, title: "Slurm", variable: "SLURM_CONF", locate, examine };
+pub const CHECK: SchedulerCheck =
+    SchedulerCheck { title: "Slurm", variable: "SLURM_CONF", locate, examine };
 
-fn locate(_: &Site, environment: &Environment) -> Option<PathBuf> {
+fn locate(_: &Config, environment: &Environment) -> Option<PathBuf> {
     let usual = USUAL_FOLDERS.map(|folder| Path::new(folder).join("slurm.conf"));
     let named = environment.path("SLURM_CONF").and_then(|path| std::path::absolute(path).ok());
     named.or_else(|| usual.into_iter().find(|path| path.exists()))
 }
 
-fn examine(patient: &Patient, home: &Path, findings: &Findings) {
+fn examine(context: &Context, home: &Path, findings: &Findings) {
     let path = if home.is_dir() { home.join("slurm.conf") } else { home.to_owned() };
-    if let Err(error) = examine_files(patient, &path, findings) {
+    if let Err(error) = examine_files(context, &path, findings) {
         findings.error(error, "mend the file, or name slurmd's slurm.conf with --home");
     }
 }
 
-fn examine_files(patient: &Patient, path: &Path, findings: &Findings) -> Result<(), ConfError> {
+fn examine_files(context: &Context, path: &Path, findings: &Findings) -> Result<(), ConfError> {
     let conf = SlurmConf::read(path)?;
-    let slurmd = Slurmd::find(patient, &conf);
+    let slurmd = Slurmd::find(context, &conf);
     let release = slurmd.release.map(|release| format!(" for Slurm {release}"));
     findings.ok(format!("read {}{}", path.display(), release.unwrap_or_default()));
-    hooks::examine(patient, &conf, &slurmd, findings);
-    spank::examine(patient, &conf, &slurmd, findings);
-    numbers::examine(patient, &conf, &slurmd, findings)
+    hooks::examine(context, &conf, &slurmd, findings);
+    spank::examine(context, &conf, &slurmd, findings);
+    numbers::examine(context, &conf, &slurmd, findings)
 }

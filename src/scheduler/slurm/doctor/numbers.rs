@@ -1,34 +1,35 @@
 //! Which card each of Slurm's GPU numbers means.
 
 use super::slurmd::{Release, Slurmd};
-use crate::config::GpuOrder;
-use crate::doctor::{Findings, Patient};
-use crate::environment::Environment;
 use crate::gpu::GpuRef;
-use crate::scheduler::slurm::LayoutError;
+use crate::os::environment::Environment;
+use crate::os::text;
+use crate::scheduler::examine::{Context, Findings};
+use crate::scheduler::slurm::GpuOrder;
 use crate::scheduler::slurm::inspect::{self, ConfError, SlurmConf};
-use crate::text;
+use crate::scheduler::slurm::layout_error::LayoutError;
+use crate::scheduler::slurm::settings::Settings;
 
 const FIRST_WITH_START_TIME: Release = Release(23, 2);
 const FIRST_WITH_SLUID: Release = Release(25, 11);
 const FIRST_TO_DETECT_WITHOUT_GRES_CONF: Release = Release(26, 5);
 
 pub fn examine(
-    patient: &Patient,
+    context: &Context,
     conf: &SlurmConf,
     slurmd: &Slurmd,
     findings: &Findings,
 ) -> Result<(), ConfError> {
-    let cards = &patient.cards.shown;
+    let cards = &context.cards.shown;
     if cards.is_empty() {
         return Ok(());
     }
-    let Some(node) = node_name(patient, conf, findings)? else { return Ok(()) };
+    let Some(node) = node_name(context, conf, findings)? else { return Ok(()) };
     let gpus = conf.gpus_of(&node)?;
     let detects_unasked = slurmd.release >= Some(FIRST_TO_DETECT_WITHOUT_GRES_CONF)
         && conf.nodes_called(&node)?.is_empty()
         && !conf.folder().join("gres.conf").exists();
-    let count = match &patient.site.config.slurm.gpu_order {
+    let count = match &context.config.table::<Settings>().gpu_order {
         _ if gpus.count > 0 => gpus.count,
         GpuOrder::Listed(list) => list.len(),
         GpuOrder::Auto if !gpus.is_detected && !detects_unasked => 0,
@@ -45,11 +46,18 @@ pub fn examine(
     if gpus.is_shared {
         findings.note("the node has shard or mps, so jobs on one GPU get the most permissive mode");
     }
+    if gpus.needs_nvml && slurmd.has_nvml() == Some(false) {
+        findings.warning(
+            "gres.conf finds the GPUs only through AutoDetect=nvml, and slurmd has no gpu_nvml plugin",
+            "install that plugin, or write File= lines as gpumode features --gres-conf prints them",
+        );
+        return Ok(());
+    }
     if gpus.is_detected && slurmd.has_nvml().is_none() {
         findings.note("slurmd's plugins were not found, so it is taken to be built with NVML");
     }
 
-    let prolog = Rehearsal { patient, conf, slurmd, node: &node };
+    let prolog = Rehearsal { context, conf, slurmd, node: &node };
     let numbers: Vec<String> = (0..count).map(|number| number.to_string()).collect();
     let names = prolog.ask(&numbers.join(",")).and_then(|names| match names.len() {
         // Other vendors' GPUs are left out, so the list does not show whose the rest are.
@@ -61,7 +69,7 @@ pub fn examine(
             findings.ok(format!("node {node_shown} has {count} GPUs, numbered as below"));
             for (number, name) in numbers.iter().zip(names) {
                 if let Some(name) = name {
-                    patient.cards.show(number, &name, "gres.conf and slurm.gpu_order", findings);
+                    context.cards.show(number, &name, "gres.conf and slurm.gpu_order", findings);
                 }
             }
         }
@@ -84,13 +92,13 @@ pub fn examine(
 }
 
 fn node_name(
-    patient: &Patient,
+    context: &Context,
     conf: &SlurmConf,
     findings: &Findings,
 ) -> Result<Option<String>, ConfError> {
-    let given = patient.scope.node.map(str::to_owned);
-    let given = given.or_else(|| patient.environment.text("SLURMD_NODENAME"));
-    let host = given.clone().unwrap_or_else(|| patient.node_name());
+    let given = context.node_name.map(str::to_owned);
+    let given = given.or_else(|| context.environment.text("SLURMD_NODENAME"));
+    let host = given.clone().unwrap_or_else(|| context.node_name());
     let mut nodes = conf.nodes_called(&host)?;
     if nodes.len() > 1 {
         findings.warning(
@@ -112,7 +120,7 @@ fn node_name(
 }
 
 struct Rehearsal<'a> {
-    patient: &'a Patient<'a>,
+    context: &'a Context<'a>,
     conf: &'a SlurmConf,
     slurmd: &'a Slurmd,
     node: &'a str,
@@ -136,7 +144,8 @@ impl Rehearsal<'_> {
         if self.slurmd.has_nvml() == Some(false) {
             variables.push(("ROCR_VISIBLE_DEVICES", numbers.into()));
         }
-        let (order, machine) = (&self.patient.site.config.slurm.gpu_order, self.patient.machine);
-        inspect::job_gpus(&Environment::imagined(variables), order, machine)
+        let (order, inventory) =
+            (&self.context.config.table::<Settings>().gpu_order, self.context.inventory);
+        inspect::job_gpus(&Environment::imagined(variables), order, inventory)
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::doctor::Patient;
-use crate::program::Program;
+use crate::os::program::Program;
+use crate::scheduler::examine::Context;
 use crate::scheduler::slurm::inspect::SlurmConf;
 
 /// `YY.MM`: plugins load only in the release that they were built for.
@@ -33,7 +33,7 @@ pub struct Slurmd {
 }
 
 impl Slurmd {
-    pub fn find(patient: &Patient, conf: &SlurmConf) -> Self {
+    pub fn find(context: &Context, conf: &SlurmConf) -> Self {
         let user =
             conf.get("SlurmUser").and_then(|name| nix::unistd::User::from_name(name).ok()?);
         let admins: Vec<u32> = user.map(|user| user.uid.as_raw()).into_iter().collect();
@@ -42,7 +42,7 @@ impl Slurmd {
         let program = Program {
             name: "slurmd",
             setting: ("PATH", None),
-            usual_places: patient.places("slurmd", &folders),
+            usual_places: context.places("slurmd", &folders),
             variables: vec![("SLURM_CONF".into(), conf.path.clone().into())],
             admins: admins.clone(),
         };

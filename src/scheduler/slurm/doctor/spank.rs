@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::slurmd::{Release, Slurmd};
-use crate::doctor::hook::check_same_installation;
-use crate::doctor::permissions::is_trusted;
-use crate::doctor::{Findings, Patient, glob};
-use crate::files;
+use crate::os::files;
+use crate::scheduler::examine::hook::check_same_installation;
+use crate::scheduler::examine::permissions::is_trusted;
+use crate::scheduler::examine::{Context, Findings, expand_pattern};
 use crate::scheduler::slurm::inspect::SlurmConf;
 
 /// In the plugin, followed by the release of Slurm that it was built for.
@@ -16,7 +16,7 @@ const MOST_FILES: usize = 256;
 const REBUILD: &str =
     "build it with make against this Slurm's headers, as gpumode setup slurm says";
 
-pub fn examine(patient: &Patient, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
+pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
     let stack = conf.folder().join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
     let mut lines = read_stack(stack);
     lines.retain(|words| {
@@ -34,7 +34,7 @@ pub fn examine(patient: &Patient, conf: &SlurmConf, slurmd: &Slurmd, findings: &
     for words in &lines {
         if let [need, plugin, arguments @ ..] = &words[..] {
             examine_plugin(Path::new(plugin), slurmd, findings);
-            examine_line(patient, need, arguments, slurmd, findings);
+            examine_line(context, need, arguments, slurmd, findings);
         }
     }
 }
@@ -48,7 +48,7 @@ fn read_stack(first: PathBuf) -> Vec<Vec<String>> {
             let line = line.split('#').next().unwrap_or(line);
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["include", pattern, ..] => {
-                    let mut included = glob::expand(&path.with_file_name("").join(pattern));
+                    let mut included = expand_pattern(&path.with_file_name("").join(pattern));
                     included.retain(|path| !paths.contains(path));
                     paths.extend(included);
                 }
@@ -93,7 +93,7 @@ fn examine_plugin(name: &Path, slurmd: &Slurmd, findings: &Findings) {
 }
 
 fn examine_line(
-    patient: &Patient,
+    context: &Context,
     need: &str,
     arguments: &[String],
     slurmd: &Slurmd,
@@ -113,6 +113,6 @@ fn examine_line(
             "give the binary's whole path in plugstack.conf",
         );
     } else if is_trusted("the SPANK plugin's binary", binary, &slurmd.admins, findings) {
-        check_same_installation("the SPANK plugin", binary, setting("config="), patient, findings);
+        check_same_installation("the SPANK plugin", binary, setting("config="), context, findings);
     }
 }

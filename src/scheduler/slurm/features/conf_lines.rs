@@ -1,9 +1,12 @@
 //! A node's lines for slurm.conf and gres.conf.
 
-use super::features::{self, distinct};
-use super::{GpuFacts, NodeName, names};
+use super::list;
+use super::settings::Features;
 use crate::config::Config;
-use crate::output::or_dash;
+use crate::gpu::{GpuFacts, names};
+use crate::os::host::NodeName;
+use crate::os::output::or_dash;
+use crate::os::text::distinct;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the driver does not say which device file is that of {0}")]
@@ -15,11 +18,12 @@ pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String
     let counted = |kind: &String| {
         format!("gpu:{kind}:{}", types.iter().filter(|other| *other == kind).count())
     };
-    let weight = config.features.weight_mask.as_ref().map(|mask| mask.weigh(gpus).to_string());
+    let weight =
+        config.table::<Features>().weight_mask.as_ref().map(|mask| mask.weigh(gpus).to_string());
     let fields = [
         ("NodeName", node.to_string()),
         ("Gres", distinct(types.iter().map(counted)).join(",")),
-        ("Features", features::of(gpus, config).join(",")),
+        ("Features", list::of(gpus, config).join(",")),
         ("Weight", weight.unwrap_or_default()),
     ];
     let given = fields.iter().filter(|(_, value)| !value.is_empty());

@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::{GpuFacts, NodeName, features};
+use super::list;
+use super::settings::Features;
 use crate::config::Config;
-use crate::program::{Program, ProgramError};
+use crate::gpu::GpuFacts;
+use crate::os::host::NodeName;
+use crate::os::program::{Program, ProgramError};
 
 const USUAL_PLACES: [&str; 3] =
     ["/usr/bin/scontrol", "/usr/local/bin/scontrol", "/opt/slurm/bin/scontrol"];
@@ -42,10 +45,10 @@ struct Shown {
 impl<'a> Scontrol<'a> {
     /// `slurm_conf` is for when the configuration names none. With neither, scontrol finds it.
     pub fn new(node: &'a NodeName, config: &'a Config, slurm_conf: Option<PathBuf>) -> Self {
-        let slurm_conf = config.features.slurm_conf.clone().or(slurm_conf);
+        let slurm_conf = config.table::<Features>().slurm_conf.clone().or(slurm_conf);
         let program = Program {
             name: "scontrol",
-            setting: ("features.scontrol", config.features.scontrol.as_deref()),
+            setting: ("features.scontrol", config.table::<Features>().scontrol.as_deref()),
             usual_places: USUAL_PLACES.map(PathBuf::from).into(),
             variables: slurm_conf
                 .map(|path| ("SLURM_CONF".into(), path.into()))
@@ -69,7 +72,7 @@ impl<'a> Scontrol<'a> {
     }
 
     fn changes(&self, shown: &Shown, gpus: Option<&[GpuFacts]>) -> Vec<String> {
-        let ours = features::of(gpus.unwrap_or_default(), self.config);
+        let ours = list::of(gpus.unwrap_or_default(), self.config);
         let active = self.with_ours(&shown.active, &ours);
         // Withdrawn features stay available, so that `scontrol show node` tells what is missing.
         let available = match gpus {
@@ -86,7 +89,7 @@ impl<'a> Scontrol<'a> {
             changes.push(format!("ActiveFeatures={}", active.join(",")));
         }
         // A node that lost a GPU keeps its weight: a lighter one would draw jobs to it.
-        let weight = self.config.features.weight_mask.as_ref().zip(gpus);
+        let weight = self.config.table::<Features>().weight_mask.as_ref().zip(gpus);
         let weight = weight.map(|(mask, gpus)| mask.weigh(gpus)).filter(|new| *new != shown.weight);
         changes.extend(weight.map(|weight| format!("Weight={weight}")));
         changes
@@ -105,7 +108,7 @@ impl<'a> Scontrol<'a> {
 
         let shown = self.show()?;
         let wanted =
-            self.with_ours(&shown.active, &features::of(gpus.unwrap_or_default(), self.config));
+            self.with_ours(&shown.active, &list::of(gpus.unwrap_or_default(), self.config));
         let kept =
             Vec::from_iter(shown.active.iter().filter(|name| !wanted.contains(name)).cloned());
         match self.changes(&shown, gpus) {
@@ -116,7 +119,7 @@ impl<'a> Scontrol<'a> {
     }
 
     fn with_ours(&self, present: &[String], ours: &[String]) -> Vec<String> {
-        let theirs = present.iter().filter(|name| !features::is_ours(name, self.config));
+        let theirs = present.iter().filter(|name| !list::is_ours(name, self.config));
         theirs.chain(ours).cloned().collect()
     }
 }

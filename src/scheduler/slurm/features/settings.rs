@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::some_absolute_path;
-use crate::facts::WeightMask;
+use super::weight::WeightMask;
+use crate::config::values::some_absolute_path;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::GpuFacts;
+use crate::gpu::GpuFacts;
 
 /// Slurm's weights are 32 bits wide.
 const MOST_PLACES: usize = 9;

@@ -1,9 +1,10 @@
 //! Slurm's features for a node's GPUs, and which names are ours to add and remove.
 
-use super::GpuFacts;
-use super::names::{self, is_number, is_word_character};
+use super::settings::Features;
 use crate::config::Config;
-use crate::mode::Mode;
+use crate::gpu::names::{self, is_number, is_word_character};
+use crate::gpu::{GpuFacts, Mode};
+use crate::os::text::distinct;
 
 /// Each is true of at least one of the GPUs.
 pub fn of(gpus: &[GpuFacts], config: &Config) -> Vec<String> {
@@ -17,19 +18,10 @@ pub fn of(gpus: &[GpuFacts], config: &Config) -> Vec<String> {
         let profiles = profiles.iter().map(|profile| format!("gpu_mig_{}", names::word(profile)));
         ["gpu_mig".to_owned()].into_iter().chain(profiles)
     });
-    let modes = modes_on_offer(gpus, config).into_iter().map(|mode| format!("gpu_{mode}"));
+    let modes = config.policy.modes_on_offer(gpus).into_iter().map(|mode| format!("gpu_{mode}"));
     let features = models.chain(sizes).chain(capabilities).chain(mig).chain(modes);
     // What we would not know for ours later could never be withdrawn.
     distinct(features.filter(|feature| is_ours(feature, config)))
-}
-
-pub fn modes_on_offer(gpus: &[GpuFacts], config: &Config) -> Vec<Mode> {
-    let rules = config.policy.site_rules();
-    let can_be_set = gpus.iter().any(|gpu| gpu.mode.is_some());
-    Mode::ALL
-        .into_iter()
-        .filter(|mode| can_be_set && rules.allowed_modes().contains(mode))
-        .collect()
 }
 
 /// Whether it has exactly the form of one that [`of`] makes. A shared start is not enough.
@@ -45,7 +37,7 @@ pub fn is_ours(feature: &str, config: &Config) -> bool {
         Some(_) => false,
         None => name == "mig" || Mode::ALL.iter().any(|mode| mode.to_string() == name),
     };
-    has_our_form && !config.features.keep.iter().any(|kept| kept == feature)
+    has_our_form && !config.table::<Features>().keep.iter().any(|kept| kept == feature)
 }
 
 /// `1g.10gb`, `1c.3g.40gb` or `1g.10gb+me`
@@ -59,15 +51,4 @@ fn is_mig_profile(profile: &str) -> bool {
         }
         _ => false,
     }
-}
-
-/// Without repeats, in the order of first appearance.
-pub fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
-    let mut kept = Vec::new();
-    for name in names {
-        if !kept.contains(&name) {
-            kept.push(name);
-        }
-    }
-    kept
 }

@@ -1,0 +1,8 @@
+//! NVIDIA's side of the driver traits.
+
+mod host;
+mod library;
+mod nvml;
+mod procfs;
+
+pub use host::{NvidiaBackend, is_barred};

@@ -1,0 +1,17 @@
+//! Files, processes, users, deadlines, logs and text. `sys` has the only `unsafe` code.
+
+pub mod accounts;
+pub mod environment;
+pub mod files;
+pub mod host;
+pub mod limits;
+pub mod output;
+pub mod parallel;
+pub mod process;
+pub mod program;
+pub mod sys;
+pub mod syslog;
+pub mod text;
+pub mod trust;
+pub mod wait;
+pub mod worker;

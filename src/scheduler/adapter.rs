@@ -1,0 +1,179 @@
+//! What a hook asks of its scheduler. An adapter knows nothing of NVML or the spool.
+
+use std::fmt;
+
+use crate::config::Config;
+use crate::gpu::{BadGpuName, GpuRef, Inventory};
+use crate::job::request::Source;
+use crate::job::{Job, JobOnNode, Outcome};
+use crate::os::program::ProgramError;
+use crate::os::worker::Deadline;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Prolog,
+    Epilog,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Prolog => "prolog",
+            Self::Epilog => "epilog",
+        })
+    }
+}
+
+pub trait Adapter {
+    /// Which job this is. It runs outside the worker, so it should wait for nothing.
+    fn job(&self) -> Result<Job, SchedulerError>;
+
+    /// `false` if it is plain, without any I/O, that the job has no GPUs.
+    fn may_have_gpus(&self) -> bool {
+        true
+    }
+
+    fn allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+    ) -> Result<Allocation, SchedulerError>;
+
+    /// What the job is known to ask for when `claim` has failed. `None` if even that is unknown.
+    fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
+        None
+    }
+
+    /// The variables with which `check` can repeat a failed `claim`, to see whether it still fails.
+    fn allocation_variables(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// Those of `jobs` that are certainly no longer on this node. A hook asks only when it finds
+    /// other jobs on its own GPUs.
+    fn ended_jobs(&self, _jobs: Vec<JobOnNode>, _: &Config, _: Deadline) -> Vec<JobOnNode> {
+        Vec::new()
+    }
+
+    /// Why this job could not reach an MPS daemon that its prolog starts.
+    fn mps_obstacle(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether a refusal by this run stops the job. If it does not, a job that is refused out of
+    /// doubt is requeued, since no other host would refuse it.
+    fn can_refuse(&self) -> bool {
+        true
+    }
+
+    /// Whether a mistake in the command line fails the run. It does only where a person reads the
+    /// exit status, since a scheduler would take the node out of service.
+    fn fails_on_usage(&self) -> bool {
+        false
+    }
+
+    /// Sets a variable for the job, where a prolog can.
+    fn export(&self, _name: &str, _value: &str) -> Result<(), SchedulerError> {
+        Ok(())
+    }
+
+    /// Whether a later hook must pass the prolog's words on, because its own reach nobody.
+    fn needs_notes(&self) -> bool {
+        false
+    }
+
+    /// Why a fault in this run may be the user's doing rather than the node's.
+    fn users_share_in_faults(&self) -> Option<String> {
+        None
+    }
+
+    fn exit_status(&self, outcome: Outcome) -> u8 {
+        match outcome {
+            Outcome::Done => 0,
+            Outcome::Fault | Outcome::Shortage => 1,
+            Outcome::Refused => 3,
+        }
+    }
+}
+
+/// What a job has on this node, and what it asks for.
+#[derive(Default)]
+pub struct Allocation {
+    pub gpus: Gpus,
+    /// The places where the user may have written a request, strongest first.
+    pub requests: Vec<Source>,
+    pub notices: Vec<String>,
+    /// The scheduler's numbers for its GPUs, where it is known which is which.
+    pub numbers: Vec<(GpuRef, u32)>,
+    /// The scheduler may give the GPUs to other jobs at the same time.
+    pub shared: bool,
+    /// The scheduler has set a mode itself, which a job that asks for nothing keeps.
+    pub mode_is_preset: bool,
+    /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.
+    pub partial_view: Option<Vec<u32>>,
+    /// If the names come from a list of the node's cards that the site wrote, how long that is.
+    pub listed_cards: Option<usize>,
+}
+
+#[derive(Default)]
+pub enum Gpus {
+    #[default]
+    None,
+    Named(Vec<GpuRef>),
+    /// The scheduler only counts GPUs, so gpumode chooses.
+    AnyFree {
+        count: usize,
+        among: Vec<GpuRef>,
+    },
+    /// None for this run to change, but the request is still to be judged.
+    NotHere,
+}
+
+impl Gpus {
+    pub fn named(gpus: Vec<GpuRef>) -> Self {
+        if gpus.is_empty() { Self::None } else { Self::Named(gpus) }
+    }
+}
+
+/// Why an adapter cannot say which job this is, or which GPUs it has.
+#[derive(Debug, thiserror::Error)]
+pub enum SchedulerError {
+    /// The job's own text is the cause, so the job is refused.
+    #[error("{0}")]
+    UsersDoing(String),
+    /// This is doubt, and the job may have no GPUs at all.
+    #[error(transparent)]
+    Doubt(Box<dyn std::error::Error>),
+    /// This is doubt too, but the job certainly has GPUs.
+    #[error("cannot tell which GPUs are the job's: {0}")]
+    UnknownGpus(Box<dyn std::error::Error>),
+    /// The hardware or the driver is the cause, so this is a fault of the node.
+    #[error("cannot tell which GPUs are the job's: {0}")]
+    Fault(Box<dyn std::error::Error>),
+}
+
+impl SchedulerError {
+    pub fn doubt(cause: impl Into<Box<dyn std::error::Error>>) -> Self {
+        Self::Doubt(cause.into())
+    }
+
+    /// Whether the job certainly has GPUs, and only their names are unknown.
+    pub fn concerns_gpus(&self) -> bool {
+        matches!(self, Self::UnknownGpus(_) | Self::Fault(_))
+    }
+}
+
+impl From<BadGpuName> for SchedulerError {
+    fn from(error: BadGpuName) -> Self {
+        Self::UnknownGpus(error.into())
+    }
+}
+
+impl From<ProgramError> for SchedulerError {
+    fn from(error: ProgramError) -> Self {
+        match error {
+            ProgramError::TooLong => Self::UsersDoing(error.to_string()),
+            error => Self::doubt(error),
+        }
+    }
+}

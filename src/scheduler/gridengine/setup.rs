@@ -1,0 +1,77 @@
+//! How `gpumode setup` wires gpumode into Grid Engine.
+
+use crate::scheduler::setup::{Installation, Setup, Steps, embed};
+
+pub const SETUP: Setup = Setup {
+    files: embed![
+        0o644 "gridengine/complexes",
+        0o644 "gridengine/queue",
+        0o755 "gridengine/jsv",
+        0o644 "sensor/complexes",
+        0o755 "sensor/load-sensor",
+    ],
+    wrapper: None,
+    command_in: |_, here| here.command(),
+    needed_steps,
+    optional_steps,
+};
+
+fn add_complexes(file: &str) -> String {
+    format!("{{ qconf -sc; cat {file}; }} >all-complexes && qconf -Mc all-complexes")
+}
+
+fn needed_steps(steps: &mut Steps, here: &Installation) {
+    let complexes = add_complexes(&format!("{}/gridengine/complexes", here.hooks));
+    steps.needed(
+        "As a manager, add the complexes (from the file, drop any that you have)",
+        &[complexes],
+    );
+    let value = |line: &String| match line.split_whitespace().next() {
+        Some("gpu") | None => "gpu=COUNT".to_owned(),
+        Some(name) => format!("{name}=unset"),
+    };
+    let values = SETUP.settings("gridengine/complexes", here);
+    let values: Vec<String> = values.iter().map(value).collect();
+    steps.needed(
+        "For each HOST, with the COUNT of its GPUs (it must be a submit or an admin host)",
+        &[format!("qconf -mattr exechost complex_values {} HOST", values.join(","))],
+    );
+    let entries = SETUP.settings("gridengine/queue", here);
+    let entries = entries.iter().filter_map(|line| line.split_once(' '));
+    let commands =
+        entries.map(|(name, entry)| format!("qconf -mattr queue {name} '{entry}' QUEUE"));
+    steps.needed(
+        "For each QUEUE on those hosts (this replaces its prolog and epilog, and qrsh then needs\n\
+         admin_user root)",
+        &commands.collect::<Vec<_>>(),
+    );
+}
+
+fn optional_steps(steps: &mut Steps, here: &Installation) {
+    let hooks = &here.hooks;
+    let (jsv, sensor) = (format!("{hooks}/gridengine/jsv"), format!("{hooks}/sensor/load-sensor"));
+    steps.optional(
+        "to refuse bad requests at submission, see that the qmaster's host and its shadows have",
+        &[here.needed_files(), vec![jsv.clone()]].concat(),
+    );
+    steps.add(
+        "Then set with qconf -mconf (a cell has one server JSV, so this replaces your own):".into(),
+        &[format!("jsv_url {jsv}")],
+    );
+    steps.add(
+        "With gridengine.slot_limits, give each queue the same limits with qconf -mq QUEUE. They\n\
+         hold a job that requests nothing, as after qsub -clear. For example:"
+            .to_owned(),
+        &["h_vmem INFINITY,[@amd=1G],[@xeon=700M]".to_owned()],
+    );
+    steps.optional(
+        "to have each host report its GPUs, see that every execution host has",
+        std::slice::from_ref(&sensor),
+    );
+    steps.add(
+        "Then run the first line, and set the second with qconf -mconf HOST (it replaces a\n\
+         load_sensor of your own, also the cell's: to keep that, name both, with a comma between):"
+            .to_owned(),
+        &[add_complexes(&format!("{hooks}/sensor/complexes")), format!("load_sensor {sensor}")],
+    );
+}

@@ -1,0 +1,87 @@
+//! The `[slurm]` table of the configuration.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::config::values::some_absolute_path;
+use crate::gpu::GpuRef;
+use crate::os::text;
+use crate::scheduler::numbering::{Numbering, WrittenList};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub gpu_order: GpuOrder,
+    /// `check` and `recover` never ask the controller whether a job is over.
+    pub spare_controller: bool,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub squeue: Option<PathBuf>,
+    /// By partition.
+    pub prefer: BTreeMap<String, Preference>,
+}
+
+/// Which card each of Slurm's GPU numbers stands for.
+#[derive(Debug, Default)]
+pub enum GpuOrder {
+    #[default]
+    Auto,
+    Numbered(Numbering),
+    Listed(Vec<GpuRef>),
+}
+
+impl<'de> Deserialize<'de> for GpuOrder {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = WrittenList::deserialize(deserializer)?.into_text();
+        let problem = match (written.trim().to_lowercase().as_str(), GpuRef::parse_list(&written)) {
+            ("auto", _) => return Ok(Self::Auto),
+            ("nvml", _) => return Ok(Self::Numbered(Numbering::Nvml)),
+            ("minor", _) => return Ok(Self::Numbered(Numbering::Minor)),
+            (_, Ok(gpus)) if !gpus.is_empty() && !gpus.contains(&GpuRef::All) => {
+                return Ok(Self::Listed(gpus));
+            }
+            (_, Ok(_)) => format!("{} gives no order", text::quoted(&written)),
+            (_, Err(error)) => error.to_string(),
+        };
+        Err(de::Error::custom(format!(
+            r#"use "auto", "nvml", "minor" or a list of GPUs: {problem}"#
+        )))
+    }
+}
+
+/// An expression over Slurm's node features.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "OneOrMore")]
+pub struct Preference(String);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected features, such as \"a100\" or [\"a100\", \"ib\"]")]
+enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl Preference {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<OneOrMore> for Preference {
+    type Error = String;
+
+    fn try_from(written: OneOrMore) -> Result<Self, String> {
+        let written = match written {
+            OneOrMore::One(expression) => expression,
+            OneOrMore::More(features) => features.join("&"),
+        };
+        let features: Vec<&str> = written.split(['&', '|']).map(str::trim).collect();
+        // Slurm's releases disagree on which of the two binds tighter.
+        let is_mixed = written.contains('&') && written.contains('|');
+        if is_mixed || !features.iter().all(|feature| text::is_word(feature, "._-+:=")) {
+            return Err(format!("{} is not features joined by & or by |", text::quoted(&written)));
+        }
+        Ok(Self(features.join(if written.contains('|') { "|" } else { "&" })))
+    }
+}

@@ -1,0 +1,48 @@
+//! How `gpumode setup` wires gpumode into Torque.
+
+use crate::config::DEFAULT_PATH;
+use crate::scheduler::setup::{Installation, Setup, Steps, embed};
+
+pub const SETUP: Setup = Setup {
+    files: embed![
+        0o500 "torque/prologue",
+        0o500 "torque/epilogue",
+        0o500 "torque/prologue.parallel",
+        0o500 "torque/epilogue.parallel",
+        0o755 "torque/submit-filter",
+    ],
+    wrapper: None,
+    command_in: |_, here| here.command(),
+    needed_steps,
+    optional_steps,
+};
+
+fn needed_steps(steps: &mut Steps, here: &Installation) {
+    let scripts = ["prologue", "epilogue", "prologue.parallel", "epilogue.parallel"];
+    let copy = |name| format!("cp -n {}/torque/{name} /var/spool/torque/mom_priv/", here.hooks);
+    steps.needed(
+        "On every node, as root (to a script that exists, add the line from ours instead: last in\n\
+         a prologue, and first, without exec, in an epilogue)",
+        &scripts.map(copy),
+    );
+    let config = here.config.as_deref().unwrap_or(DEFAULT_PATH);
+    steps.needed(
+        &format!(
+            "Start {config} with the mode of an idle GPU (or, if the mom was built without\n\
+             NVML, with torque.mom_sets_mode = false)"
+        ),
+        &[r#"idle_mode = "exclusive""#.to_owned()],
+    );
+}
+
+fn optional_steps(steps: &mut Steps, here: &Installation) {
+    let filter = format!("{}/torque/submit-filter", here.hooks);
+    steps.optional(
+        "to refuse bad requests at submission, see that every submit host has",
+        &[here.needed_files(), vec![filter.clone()]].concat(),
+    );
+    steps.add(
+        "Then add to torque.cfg there (this replaces a filter of your own):".to_owned(),
+        &[format!("SUBMITFILTER {filter}")],
+    );
+}
