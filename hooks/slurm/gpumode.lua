@@ -185,6 +185,16 @@ local function default_partition(part_list)
     end
 end
 
+-- From 24.11 at the latest, Slurm holds a job for good if the preferred nodes are too few for it.
+local function may_span_nodes(job_desc)
+    local function exceeds_one(name)
+        return (job_desc[name] or 1) > 1 and job_desc[name] ~= slurm.NO_VAL
+    end
+    local gpus = tonumber((job_desc.tres_per_job or ""):match("%d+$")) or 1
+    return job_desc.max_nodes ~= 1
+        and (exceeds_one("min_nodes") or exceeds_one("num_tasks") or gpus > 1)
+end
+
 local function submit(job_desc, part_list)
     local function field(name)
         return given(job_desc[name])
@@ -200,7 +210,7 @@ local function submit(job_desc, part_list)
     if is_refused(field, job_desc, partitions) then
         return slurm.ERROR
     end
-    if not field("prefer") and not field("req_nodes") then
+    if not field("prefer") and not field("req_nodes") and not may_span_nodes(job_desc) then
         local preference = preference_of(partitions)
         -- Only then: before 22.05 there is no such field, and setting it logs an error.
         if preference then
