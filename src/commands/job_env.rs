@@ -39,7 +39,7 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
         output::print(format!("unset {PIPE_VARIABLE}"));
     }
     for (name, value) in variables {
-        output::print(format!("export {name}={}", shlex::try_quote(&value).unwrap_or_default()));
+        output::print(format!("export {name}={}", shell_words::quote(&value)));
     }
     0
 }
@@ -53,7 +53,7 @@ pub fn has_daemons_pipe(environment: &Environment) -> bool {
 pub enum NotServed {
     #[error("this task runs without MPS: no one daemon serves all of its GPUs")]
     OtherGpus,
-    #[error("request refused: cannot use MPS: {}", mps::PRIVATE_MEMORY)]
+    #[error("request refused: cannot use MPS: {}", crate::scheduler::slurm::namespace::PRIVATE_MEMORY)]
     PrivateMemory,
 }
 

@@ -8,12 +8,12 @@ use std::time::Instant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::config;
+use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
+use crate::gpu::{Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
+use super::{Node, mps};
 use super::report::{Event, Report};
 use super::spool::{Files, Spool};
-use super::{Node, mps};
-use crate::config;
-use crate::config::{Config, ConfigError, Mps, TableParser};
-use crate::gpu::{Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
@@ -108,9 +108,12 @@ impl Site {
         self.config.policy_doubt()
     }
 
-    /// What to tell a job that has GPUs, though the spool has neither a record nor a note of it.
-    pub fn unprepared_notice(&self) -> Option<String> {
-        self.may_be_nvidia().then(|| {
+    /// What to tell a job that has GPUs, though the spool has neither a record nor a note of it. A job
+    /// from before gpumode was installed has neither too, so this takes a sign that a prolog failed.
+    pub fn unprepared_notice(&self, was_requeued: bool) -> Option<String> {
+        let forgives_faults = self.config.on_fault == OnFault::Continue;
+        let has_sign = was_requeued || forgives_faults || self.spool.doubt().is_some();
+        (has_sign && self.may_be_nvidia()).then(|| {
             "this job's GPUs may not be as it asked or as the site's defaults say, since no prolog \
              has recorded them; Slurm can skip the prolog after a requeue, so submit the job again \
              if they matter"

@@ -72,7 +72,8 @@ fn a_job_whose_prolog_was_skipped_is_told() {
     let job = node.slurm_job(1, "0").asking(S);
     job.prolog().says_nothing();
     job.epilog().says_nothing();
-    job.task_prolog().exits(0).says("no prolog has recorded them");
+    job.task_prolog().says_nothing();
+    job.with("SLURM_RESTART_COUNT", "1").task_prolog().exits(0).says("no prolog has recorded them");
     node.slurm_job(2, "").task_prolog().says_nothing();
 }
 

@@ -60,15 +60,16 @@ fn every_test_that_the_security_page_names_exists() {
 fn every_command_has_a_summary_examples_and_a_place_in_the_manual() {
     let (node, manual) = (Node::new(), read("docs/commands.md"));
     let help = node.run("--help").exits(0).stdout;
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+    let groups = help.lines().skip_while(|line| *line != "For users:");
+    let listed = groups.take_while(|line| *line != "Options:").filter(|line| line.starts_with(' '));
     let commands: Vec<_> =
         listed.map(|line| line.trim().split_once(' ').expect("a summary").0).collect();
-    assert!(commands.contains(&"doctor"));
-    for command in commands.into_iter().filter(|command| *command != "help") {
+    // Each command has a summary of one line in its definition.
+    let definition = read("src/commands/cli.rs");
+    let variants = definition.split("pub enum Command").nth(1).unwrap().lines();
+    let count = variants.filter(|line| line.starts_with("    /// ")).count();
+    assert_eq!(commands.len(), count, "a command is in no group");
+    for command in commands {
         node.run(&format!("{command} --help")).exits(0).says("Example");
         assert!(manual.contains(&format!("`{command}")), "{command}");
     }

@@ -123,7 +123,9 @@ fn a_mistake_in_the_configuration_refuses_a_steps_mode_only_if_no_good_policy_is
 #[test]
 fn a_task_with_gpus_is_told_when_no_prolog_has_run_for_its_run() {
     let node = Node::new();
-    let run = |start: &str| node.slurm_job(1, "0").with("SLURM_JOB_START_TIME", start);
+    let run = |start: &str| {
+        node.slurm_job(1, "0").with("SLURM_JOB_START_TIME", start).with("SLURM_RESTART_COUNT", "1")
+    };
     run("100").task_prolog().exits(0).says("no prolog has recorded them");
     run("100").with("SLURM_LOCALID", "1").task_prolog().says_nothing();
     // This step has no GPU. It has only inherited the batch script's variable.

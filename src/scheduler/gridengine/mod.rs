@@ -114,7 +114,7 @@ impl<'a> GridEngine<'a> {
             name: "qstat",
             setting: ("gridengine.qstat", settings.qstat.as_deref()),
             usual_places: vec![shepherd.program.with_file_name("qstat"), "/usr/bin/qstat".into()],
-            variables: shepherd.cell_variables(),
+            variables: shepherd.cell_variables.clone(),
             admins: shepherd.admins(),
         };
         // Reaching the deadline would be a fault, and a silent qmaster is not this node's trouble.

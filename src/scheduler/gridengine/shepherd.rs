@@ -24,7 +24,8 @@ pub const CELL_VARIABLES: [&str; 5] =
     ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
 
 pub struct Shepherd {
-    process: Process,
+    /// Those of `CELL_VARIABLES` that the execution daemon gave it.
+    pub cell_variables: Vec<(OsString, OsString)>,
     pub program: PathBuf,
     /// `active_jobs/JOB.TASK`, which exists for as long as the job does.
     pub folder: PathBuf,
@@ -46,7 +47,9 @@ impl Shepherd {
             let is_one = program.file_name()?.as_bytes().starts_with(b"sge_shepherd");
             is_one.then_some((process, program))
         })?;
-        Some(Self { folder: process.working_folder()?, process, program })
+        let with_value = |name: &str| Some((name.into(), process.variable(name)?));
+        let cell_variables = CELL_VARIABLES.into_iter().filter_map(with_value).collect();
+        Some(Self { folder: process.working_folder()?, cell_variables, program })
     }
 
     /// `JOB.TASK`
@@ -71,11 +74,6 @@ impl Shepherd {
     /// The owners of the folders that the shepherd runs from, who could already replace it.
     pub fn admins(&self) -> Vec<u32> {
         self.program.ancestors().filter_map(|path| Some(fs::metadata(path).ok()?.uid())).collect()
-    }
-
-    pub fn cell_variables(&self) -> Vec<(OsString, OsString)> {
-        let with_value = |name: &str| Some((name.into(), self.process.variable(name)?));
-        CELL_VARIABLES.into_iter().filter_map(with_value).collect()
     }
 
     /// From `pe_hostfile`, which serial jobs have too: `host slots queue@host binding`.

@@ -15,7 +15,7 @@ mod inspect;
 mod layout;
 mod layout_error;
 mod live_jobs;
-mod namespace;
+pub mod namespace;
 mod settings;
 mod setup;
 pub mod submit;
@@ -28,7 +28,6 @@ use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobOnNode, Outcome, Run};
-use crate::node::mps;
 use crate::os::environment::Environment;
 use crate::os::worker::Deadline;
 use crate::setting::Key;
@@ -158,7 +157,7 @@ impl Adapter for Slurm<'_> {
     }
 
     fn mps_obstacle(&self) -> Option<String> {
-        namespace::has_private_shm(self.environment)?.then(|| mps::PRIVATE_MEMORY.to_owned())
+        namespace::has_private_shm(self.environment)?.then(|| namespace::PRIVATE_MEMORY.to_owned())
     }
 
     fn needs_notes(&self) -> bool {

@@ -7,6 +7,10 @@ use super::hostlist::Hostlist;
 use super::inspect::SlurmConf;
 use crate::os::environment::Environment;
 
+/// Why a job with a /dev/shm of its own cannot use MPS.
+pub const PRIVATE_MEMORY: &str = "the job has a /dev/shm of its own on this node, and a client needs \
+    the same one as its daemon; leave gpu_mps out, or start nvidia-cuda-mps-control in the job";
+
 /// `None` if the files do not tell.
 pub fn has_private_shm(environment: &Environment) -> Option<bool> {
     let conf = SlurmConf::read(&environment.path("SLURM_CONF")?).ok()?;

@@ -36,7 +36,7 @@ fn every_file_of_hooks_is_embedded_and_gets_this_sites_paths() {
     assert!(shipped_files().len() > 20);
     for name in shipped_files() {
         let path = node.path("hooks").join(&name);
-        assert!(path.exists(), "add {name:?} to src/commands/setup/shipped.rs");
+        assert!(path.exists(), "add {name:?} to its scheduler's setup.rs");
         let (shipped, written) = (read(&repository("hooks").join(&name)), read(&path));
         assert_eq!(shipped.lines().count(), written.lines().count(), "{name:?}");
         assert!(
@@ -97,7 +97,7 @@ fn without_dir_it_only_prints_and_has_the_real_path() {
         .says(&format!("    Prolog={BINARY}\n    Epilog={BINARY}\n    TaskProlog={BINARY}\n"));
     assert_eq!(node.files_in(""), before);
     node.run("setup pbs").exits(0).says("site.toml setup pbs --dir /etc/gpumode/hooks");
-    node.run("setup lsf").exits(2).says("slurm, pbs, torque, gridengine");
+    node.run("setup lsf").exits(2).says("gridengine, slurm, pbs, torque");
 }
 
 #[test]

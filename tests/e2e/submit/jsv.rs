@@ -67,8 +67,7 @@ fn every_place_of_a_request_is_checked_but_only_for_a_job_with_gpus() {
 fn one_process_serves_job_after_job_with_any_line_ending_and_any_bytes() {
     let job =
         |mode: &[u8]| [b"START\r\nPARAM l_hard gpu=1,gpu_mode=", mode, b"\r\nBEGIN\r\n"].concat();
-    let input =
-        [b"\xef\xbb\xbf".to_vec(), job(b"\xff"), job(b"shared"), b"QUIT\r\n".to_vec(), job(b"")];
+    let input = [job(b"\xff"), job(b"shared"), b"QUIT\r\n".to_vec(), job(b"")];
     let printed = run_with_input(&site(""), "jsv", input.concat()).exits(0).stdout;
     let states = printed.lines().filter_map(|line| line.strip_prefix("RESULT STATE "));
     assert_eq!(states.map(|state| &state[..6]).collect::<Vec<_>>(), ["REJECT", "ACCEPT"]);

@@ -69,7 +69,7 @@ pub fn run(
 /// `None` if time ran out. It has the caller's environment, for their agent and their tickets.
 fn ssh(settings: &Remote, host: &Host, words: &[String]) -> io::Result<Option<Output>> {
     // ssh hands its command to a shell.
-    let line = shlex::try_join(words.iter().map(String::as_str)).map_err(io::Error::other)?;
+    let line = shell_words::join(words);
     let mut command = Command::new(&settings.ssh[0]);
     command.args(&settings.ssh[1..]).args([
         "-o",
@@ -80,5 +80,9 @@ fn ssh(settings: &Remote, host: &Host, words: &[String]) -> io::Result<Option<Ou
         &line,
     ]);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    Running::start(&mut command, "")?.wait(Instant::now() + settings.timeout)
+    match Running::start(&mut command, "")?.wait(Instant::now() + settings.timeout) {
+        // Endless output is no more of an answer than silence is.
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Ok(None),
+        ended => ended,
+    }
 }
