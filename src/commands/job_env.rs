@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::FAILURE;
 use crate::gpu;
 use crate::job::JobId;
-use crate::node::mps::{self, PIPE_VARIABLE};
+use crate::node::mps::PIPE_VARIABLE;
 use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
@@ -53,7 +53,10 @@ pub fn has_daemons_pipe(environment: &Environment) -> bool {
 pub enum NotServed {
     #[error("this task runs without MPS: no one daemon serves all of its GPUs")]
     OtherGpus,
-    #[error("request refused: cannot use MPS: {}", crate::scheduler::slurm::namespace::PRIVATE_MEMORY)]
+    #[error(
+        "request refused: cannot use MPS: {}",
+        crate::scheduler::slurm::namespace::PRIVATE_MEMORY
+    )]
     PrivateMemory,
 }
 

@@ -64,7 +64,9 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
             tell(&notice);
         }
         if held.is_empty() && notes.is_empty() && !task.gpus.is_empty() {
-            site.unprepared_notice(environment.has("SLURM_RESTART_COUNT")).iter().for_each(|notice| tell(notice));
+            site.unprepared_notice(environment.has("SLURM_RESTART_COUNT"))
+                .iter()
+                .for_each(|notice| tell(notice));
         }
         // From the records, since a job that came later may be the cause.
         for (record, holder) in &held {

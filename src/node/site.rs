@@ -8,12 +8,12 @@ use std::time::Instant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::report::{Event, Report};
+use super::spool::{Files, Spool};
+use super::{Node, mps};
 use crate::config;
 use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
 use crate::gpu::{Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
-use super::{Node, mps};
-use super::report::{Event, Report};
-use super::spool::{Files, Spool};
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 

@@ -25,10 +25,10 @@ use crate::os::trust::{self, TrustError};
 use crate::os::worker::{self, Deadline};
 use crate::os::{accounts, files, sys, text, wait};
 
-pub const CONTROL: &str = "nvidia-cuda-mps-controlpub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
+pub const CONTROL: &str = "nvidia-cuda-mps-control";
+pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 /// Only the daemon and its servers are given this one, so it tells them from every other process.
 const LOG_VARIABLE: &str = "CUDA_MPS_LOG_DIRECTORY";
-";
 const START_TIME: Duration = Duration::from_secs(10);
 /// `quit` waits for the daemon's clients, and a job that is over should have none.
 const QUIT_TIME: Duration = Duration::from_secs(3);
