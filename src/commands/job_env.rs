@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::FAILURE;
 use crate::gpu;
 use crate::job::JobId;
-use crate::node::mps::PIPE_VARIABLE;
+use crate::node::mps::{PIPE_VARIABLE, folder};
 use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
@@ -46,7 +46,7 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
 
 /// A job inherits this variable from the job that submitted it. A user's own folder does not count.
 pub fn has_daemons_pipe(environment: &Environment) -> bool {
-    environment.path(PIPE_VARIABLE).is_some_and(|path| mps::folder::is_pipe_folder(&path))
+    environment.path(PIPE_VARIABLE).is_some_and(|path| folder::is_pipe_folder(&path))
 }
 
 #[derive(Debug, thiserror::Error)]
