@@ -3,7 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-mod captures;
 mod check;
 mod command_line;
 mod config;
@@ -12,9 +11,9 @@ mod doctor;
 mod doubt;
 mod driver;
 mod energy;
-mod features;
 mod field_cases;
 mod gridengine;
+mod harness;
 mod history;
 mod kills;
 mod late_hooks;
@@ -25,10 +24,7 @@ mod manual;
 mod metrics;
 mod mps;
 mod near_misses;
-mod node;
 mod pbs;
-mod pbs_hook;
-mod pbs_runs;
 mod policy;
 mod power;
 mod qgpu;
@@ -36,10 +32,10 @@ mod scripts;
 mod set;
 mod setup;
 mod slurm;
-mod slurm_layouts;
 mod spool;
 mod status;
-mod steps;
-mod submit;
 mod torque;
 mod trust;
+mod validate;
+
+use harness::node;

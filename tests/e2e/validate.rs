@@ -1,4 +1,6 @@
-use super::*;
+//! `validate`, on which each scheduler's check at submission builds.
+
+use crate::harness::submission::*;
 
 #[test]
 fn a_request_is_judged_without_a_gpu_and_a_refusal_says_what_is_allowed() {

@@ -1,24 +1,5 @@
 //! A Slurm cluster of two nodes, and its jobs.
 
-mod cgroups;
-mod detection;
-mod features;
-mod jobs;
-mod load;
-mod mistakes;
-mod mps;
-mod nested;
-mod operator;
-mod recording;
-mod requeue;
-mod settings;
-mod setup;
-mod spank;
-mod submit;
-mod types;
-mod users;
-mod wiring;
-
 use std::fs;
 use std::ops::Deref;
 use std::path::Path;
@@ -26,7 +7,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::sandbox::{MINORS, Sandbox};
+use super::recording;
+use crate::sandbox::Sandbox;
 use crate::support::*;
 
 /// The Slurm under test, such as `(24, 11)`.
@@ -211,7 +193,7 @@ impl Cluster {
 }
 
 pub struct Job<'c> {
-    cluster: &'c Cluster,
+    pub cluster: &'c Cluster,
     pub id: String,
 }
 

@@ -1,34 +1,15 @@
 //! `doctor`. The cluster suites try it on real schedulers.
 
-mod gridengine;
-mod pbs;
-mod slurm;
-mod torque;
 mod verify_node;
 
 use std::fs;
 use std::process::Stdio;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::node::*;
 
 const NODE_ONLY: &str = "doctor --scheduler manual";
-
-/// Each of the scheduler's numbers, with its card's minor number.
-fn numbers(diagnosis: &Value) -> Vec<(String, Option<u64>)> {
-    let rows = diagnosis["parts"][2]["gpus"].as_array().unwrap().iter();
-    rows.map(|row| (row["number"].as_str().unwrap().into(), row["minor"].as_u64())).collect()
-}
-
-fn minors(diagnosis: &Value) -> Vec<u64> {
-    numbers(diagnosis).into_iter().map(|(_, minor)| minor.unwrap()).collect()
-}
-
-/// The binary with the node's configuration, as shell text.
-fn gpumode(node: &Node) -> String {
-    format!("{BINARY} --config {}", node.path("site.toml").display())
-}
 
 #[test]
 fn a_sound_node_has_no_findings_and_is_not_changed() {

@@ -1,6 +1,6 @@
 //! What the cluster suite's Son of Grid Engine cannot show, with a script for qconf.
 
-use super::{gpumode, numbers};
+use crate::harness::doctor::{gpumode, numbers};
 use crate::node::*;
 
 fn doctor(node: &Node, rsmap: &str, words: &str) -> Ran {

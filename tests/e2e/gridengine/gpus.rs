@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use super::*;
+use std::fs;
+
+use super::harness::*;
+use crate::node::*;
 
 #[test]
 fn a_count_is_for_this_hosts_slots_in_all_its_queues() {

@@ -1,9 +1,5 @@
 //! Grid Engine, with a shell standing in for the shepherd and captured output for qstat.
 
-mod gpus;
-mod hooks;
-mod stamp;
-
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
@@ -12,16 +8,16 @@ use std::process::{Command, Stdio};
 use crate::node::*;
 
 /// One task's folder in `active_jobs`.
-struct Task<'n> {
-    node: &'n Node,
-    id: String,
-    folder: PathBuf,
+pub struct Task<'n> {
+    pub node: &'n Node,
+    pub id: String,
+    pub folder: PathBuf,
     /// Shell commands that run in the hook's process, before it.
-    before: &'static str,
-    variables: Vec<(OsString, OsString)>,
+    pub before: &'static str,
+    pub variables: Vec<(OsString, OsString)>,
 }
 
-fn cell() -> Node {
+pub fn cell() -> Node {
     let node = Node::with_minors(&[2, 3, 0, 1]);
     for folder in ["active_jobs", "home"] {
         make_folder(&node.path(folder));
@@ -34,31 +30,31 @@ fn cell() -> Node {
     node
 }
 
-fn captured(name: &str) -> Vec<u8> {
+pub fn captured(name: &str) -> Vec<u8> {
     fs::read(repository(&format!("tests/captures/gridengine/{name}"))).unwrap()
 }
 
-fn resource(name: &str, value: &str, consumable: u8) -> String {
+pub fn resource(name: &str, value: &str, consumable: u8) -> String {
     format!(
         "<r><CE_name>{name}</CE_name><CE_stringval>{value}</CE_stringval>\
          <CE_doubleval>{value}</CE_doubleval><CE_consumable>{consumable}</CE_consumable></r>"
     )
 }
 
-fn xml(body: &str) -> String {
+pub fn xml(body: &str) -> String {
     format!(
         "<?xml version='1.0'?><d><djob_info><element><JB_job_number>1</JB_job_number>{body}</element></djob_info></d>"
     )
 }
 
 /// `-l gpu=COUNT,gpu_mode=MODE`
-fn asking(count: &str, mode: &str) -> String {
+pub fn asking(count: &str, mode: &str) -> String {
     let resources = resource("gpu", count, 1) + &resource("gpu_mode", mode, 0);
     xml(&format!("<JB_hard_resource_list>{resources}</JB_hard_resource_list>"))
 }
 
 /// As Open Cluster Scheduler describes an RSMAP: each grant is a task, a host and ids.
-fn granted(mode: &str, grants: &[(u32, &str, &[&str])]) -> String {
+pub fn granted(mode: &str, grants: &[(u32, &str, &[&str])]) -> String {
     let rsmap = resource("gpu", "1", 1).replace("</r>", "<CE_valtype>10</CE_valtype></r>");
     let mut tasks = String::new();
     for task in [1, 2] {
@@ -84,7 +80,7 @@ fn granted(mode: &str, grants: &[(u32, &str, &[&str])]) -> String {
     ))
 }
 
-fn task<'n>(node: &'n Node, id: &str, xml: impl AsRef<[u8]>) -> Task<'n> {
+pub fn task<'n>(node: &'n Node, id: &str, xml: impl AsRef<[u8]>) -> Task<'n> {
     let folder = node.path(&format!("active_jobs/{id}"));
     make_folder(&folder);
     write(&folder.join("pe_hostfile"), "node1 1 gpu.q@node1 UNDEFINED\n");
@@ -95,7 +91,7 @@ fn task<'n>(node: &'n Node, id: &str, xml: impl AsRef<[u8]>) -> Task<'n> {
 }
 
 impl Task<'_> {
-    fn command(&self, words: &str) -> Command {
+    pub fn command(&self, words: &str) -> Command {
         let mut shepherd = Command::new(self.node.path("sge_shepherd"));
         shepherd.env_clear().env("SGE_ROOT", &self.node.folder).current_dir(&self.folder);
         let script =
@@ -108,22 +104,22 @@ impl Task<'_> {
         shepherd
     }
 
-    fn hook(&self, stage: &str) -> Command {
+    pub fn hook(&self, stage: &str) -> Command {
         let arguments =
             self.id.strip_suffix(".1").map_or(self.id.replace('.', " "), |job| format!("{job} 0"));
         self.command(&format!("{stage} --scheduler gridengine -- {arguments}"))
     }
 
-    fn prolog(&self) -> Ran {
+    pub fn prolog(&self) -> Ran {
         run(&mut self.hook("prolog"))
     }
 
-    fn epilog(&self) -> Ran {
+    pub fn epilog(&self) -> Ran {
         run(&mut self.hook("epilog"))
     }
 
     /// The minor numbers in the job's `CUDA_VISIBLE_DEVICES`.
-    fn visible(&self) -> Vec<u32> {
+    pub fn visible(&self) -> Vec<u32> {
         let file = String::from_utf8_lossy(&fs::read(self.folder.join("environment")).unwrap())
             .into_owned();
         let list =

@@ -1,6 +1,10 @@
 //! Requests, exit statuses, and everything around the hook that its user controls.
 
-use super::*;
+use std::fs;
+use std::process::Command;
+
+use super::harness::*;
+use crate::node::*;
 
 #[test]
 fn captured_jobs_get_their_count_and_their_mode() {

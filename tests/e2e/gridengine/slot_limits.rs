@@ -4,8 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use super::jsv::{assert_rejected, cell, verify};
-use super::*;
+use super::jsv_harness::{assert_rejected, cell, verify};
+use crate::harness::submission::*;
+use crate::node::*;
 
 const LIMITS: &str = "
 [gridengine.slot_limits]

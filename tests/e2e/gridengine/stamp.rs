@@ -1,6 +1,7 @@
 //! The prolog at a site with a server JSV, and the settings beside the mode.
 
-use super::*;
+use super::harness::*;
+use crate::node::*;
 
 const STAMP: &str = "GPUMODE_JSV_1F=5:gpu:1:slot:gpu_mode=shared\n";
 

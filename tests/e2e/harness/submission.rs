@@ -1,17 +1,10 @@
-//! Checks at submission: `validate`, and what each scheduler builds on it.
-
-mod jsv;
-mod limits;
-mod lua;
-mod pbs;
-mod torque;
-mod validate;
+//! A site with a policy, for the checks at submission.
 
 use std::fs::File;
 
 use crate::node::*;
 
-const POLICY: &str = "
+pub const POLICY: &str = "
 [policy]
 allowed_modes = ['shared', 'exclusive']
 power_watts = [200, 300]
@@ -19,18 +12,18 @@ queue.debug.allowed_modes = ['exclusive']
 user.bob.allowed_modes = ['prohibited']
 ";
 
-fn site(config: &str) -> Node {
+pub fn site(config: &str) -> Node {
     let node = Node::new();
     node.configure(config);
     node
 }
 
-fn run_with_input(node: &Node, words: &str, input: impl AsRef<[u8]>) -> Ran {
+pub fn run_with_input(node: &Node, words: &str, input: impl AsRef<[u8]>) -> Ran {
     write(&node.path("input"), input);
     run(node.command(words).stdin(File::open(node.path("input")).unwrap()))
 }
 
 /// Shell text that runs the binary on this node.
-fn command_text(node: &Node) -> String {
+pub fn command_text(node: &Node) -> String {
     format!("'{BINARY}' --config '{}'", node.path("site.toml").display())
 }

@@ -1,20 +1,11 @@
-//! PBS, as the binary sees it. The hook that calls it is tested in `pbs_hook`.
+//! PBS, as the binary sees it. The hook that calls it is tested in `mom_hook`.
 
 use std::fs::File;
 
 use serde_json::json;
 
+use super::harness::pbs_node;
 use crate::node::*;
-
-/// A node whose pbs.conf names its own folder as `PBS_HOME`.
-pub fn mom() -> Node {
-    let node = Node::with_minors(&[2, 3, 0, 1]);
-    make_folder(&node.path("aux"));
-    let conf =
-        format!("PBS_HOME=/nowhere\r\nPBS_HOME={}\r\nPBS_MOM_HOME=\r\n", node.folder.display());
-    write(&node.path("pbs.conf"), conf);
-    node
-}
 
 fn run_pbs(node: &Node, words: &str) -> Ran {
     run(node.command(words).env("PBS_CONF_FILE", node.path("pbs.conf")))
@@ -32,7 +23,7 @@ fn placed(node: &Node, select: &str, vnodes: &str, hosts: &str) -> Ran {
 
 #[test]
 fn the_cgroups_hooks_file_names_the_gpus_and_pbs_is_found_from_the_environment() {
-    let node = mom();
+    let node = pbs_node();
     for (list, minors) in [
         (format!("{}\\,{}", uuid(3), uuid(0)), &[0, 3][..]),
         ("1".into(), &[1]),
@@ -51,7 +42,7 @@ fn the_cgroups_hooks_file_names_the_gpus_and_pbs_is_found_from_the_environment()
 
 #[test]
 fn the_home_is_the_sites_then_the_moms_and_its_files_must_be_trusted() {
-    let node = mom();
+    let node = pbs_node();
     let words = "prolog --job 1 --request shared --dry-run";
     write(&node.path("aux/1.env"), "CUDA_VISIBLE_DEVICES=3");
     write(
@@ -85,7 +76,7 @@ fn a_host_takes_the_mode_and_the_vnodes_of_its_own_chunks() {
         ),
         ("9:ngpus=1:gpu_mode=shared", "(n1[0]:ngpus=1)", "n1/0", &[2]),
     ] {
-        let node = mom();
+        let node = pbs_node();
         placed(&node, select, vnodes, hosts).says_nothing();
         assert_eq!(node.minors_in(S), minors, "{select}");
     }
@@ -93,7 +84,7 @@ fn a_host_takes_the_mode_and_the_vnodes_of_its_own_chunks() {
 
 #[test]
 fn with_nothing_that_names_the_gpus_it_says_so_and_changes_nothing() {
-    let node = mom();
+    let node = pbs_node();
     node.configure("policy.default_mode = 'shared'");
     for vnodes in ["(n1:ngpus=1)", "(n1[0]:ngpus=2)", "(n1[0]:ngpus=1+n1[3]:ngpus=1)"] {
         for (select, status) in [("1:ngpus=2", 0), ("1:ngpus=2:gpu_mode=shared", 3)] {
@@ -108,7 +99,7 @@ fn with_nothing_that_names_the_gpus_it_says_so_and_changes_nothing() {
 
 #[test]
 fn a_host_without_gpus_of_the_job_has_nothing_to_do() {
-    let node = mom();
+    let node = pbs_node();
     node.configure("broken");
     placed(
         &node,
@@ -122,7 +113,7 @@ fn a_host_without_gpus_of_the_job_has_nothing_to_do() {
 
 #[test]
 fn a_host_that_the_job_knows_by_another_name_is_not_passed_over() {
-    let node = mom();
+    let node = pbs_node();
     let prolog = || placed(&node, "1:ngpus=1:gpu_mode=shared", "(other:ngpus=1)", "other/0");
     prolog().exits(3).says("none of its vnodes is named after this host");
     write(&node.path("aux/1.head.env"), "CUDA_VISIBLE_DEVICES=3");
@@ -132,7 +123,7 @@ fn a_host_that_the_job_knows_by_another_name_is_not_passed_over() {
 
 #[test]
 fn a_file_that_names_no_gpu_is_not_called_missing() {
-    let node = mom();
+    let node = pbs_node();
     for (file, cause) in [
         ("CUDA_VISIBLE_DEVICES=", "CUDA_VISIBLE_DEVICES is empty in"),
         ("CUDA_VISIBLE_DEVICES=\"\"\nA=b", "CUDA_VISIBLE_DEVICES is empty in"),

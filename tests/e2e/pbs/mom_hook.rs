@@ -2,79 +2,13 @@
 //! OpenPBS 23.06. `PYTHON` chooses the interpreter.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::harness::*;
 use crate::node::*;
-use crate::pbs;
-
-/// A mom whose GPUs have the captures' UUIDs, which end in their minor numbers.
-pub fn mom(name: &str) -> Node {
-    let node = pbs::mom();
-    for (index, minor) in [2, 3, 0, 1].into_iter().enumerate() {
-        node.set(
-            index,
-            "uuid",
-            format!("GPU-0000000{}-aaaa-bbbb-cccc-00000000000{minor}", &name[4..]),
-        );
-    }
-    write(
-        &node.path("hook.json"),
-        json!({"command": [BINARY, "--config", node.path("site.toml")]}).to_string(),
-    );
-    node
-}
-
-pub fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
-    let script = if hook == "gpumode_submit" { hook } else { "gpumode_hook" };
-    let mut event = event.clone();
-    (event["hook"], event["home"], event["config"]) =
-        (json!(hook), json!(node.folder), json!(node.path("hook.json")));
-    write(&node.path("event.json"), event.to_string());
-    let mut python = Command::new(std::env::var("PYTHON").unwrap_or("python3".into()));
-    // Without a locale, as under a mom.
-    python.env("LC_ALL", "C").env("PYTHONUTF8", "0");
-    python
-        .arg(repository("tests/pbs_double/pbs.py"))
-        .arg(repository(&format!("hooks/pbs/{script}.py")));
-    run(python.arg(node.path("event.json")).env("PBS_CONF_FILE", node.path("pbs.conf")))
-        .exits(0)
-        .json()
-}
-
-/// A begin event as the mom runs it: the early hook, the cgroups hook's file, then the late hook.
-pub fn begin(node: &Node, event: &Value) -> Value {
-    let early = run_hook(node, "gpumode_early", event);
-    if !early["rejected"].is_null() {
-        return early;
-    }
-    if let Some(text) = event["env_file"].as_str() {
-        write(&node.path(&format!("aux/{}.env", event["job"]["id"].as_str().unwrap())), text);
-    }
-    run_hook(node, "gpumode", event)
-}
-
-pub fn end(node: &Node, kind: &str, begin: &Value) -> Value {
-    node.files_in("aux").into_iter().for_each(|file| fs::remove_file(file).unwrap());
-    let mut event = begin.clone();
-    event["event"] = json!(kind);
-    run_hook(node, "gpumode_early", &event)
-}
-
-/// A host's last begin event in a scenario, which is the one that saw the cgroups hook's file.
-pub fn captured(scenario: &str, host: &str) -> Value {
-    let events = captured_json(&format!("openpbs/{scenario}"))["events"].take();
-    let is_wanted =
-        |event: &&Value| event["event"] == "execjob_begin" && event["local_nodename"] == host;
-    events.as_array().unwrap().iter().rfind(is_wanted).unwrap().clone()
-}
 
 #[track_caller]
-pub fn assert_accepted(result: &Value) {
-    assert_eq!((&result["rejected"], &result["offline"]), (&json!(null), &json!({})), "{result}");
-}
-
 #[test]
 #[ignore = "needs Python"]
 fn captured_jobs_get_their_mode_on_every_host_and_give_it_back() {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::harness::{assert_accepted, begin, captured, end, mom, run_hook};
 use crate::node::*;
-use crate::pbs_hook::{assert_accepted, begin, captured, end, mom, run_hook};
 
 /// The begin event of a job on the GPUs with minor numbers 1 and 2.
 fn job(id: &str, mode: &str) -> Value {

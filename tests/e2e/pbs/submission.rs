@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::*;
-use crate::pbs_hook::{mom, run_hook};
+use super::harness::{mom, run_hook};
+use crate::harness::submission::*;
+use crate::node::*;
 
 fn server() -> Node {
     let node = mom("node1");

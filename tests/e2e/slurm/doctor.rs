@@ -2,7 +2,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use super::{gpumode, minors, numbers};
+use crate::harness::doctor::{gpumode, minors, numbers};
 use crate::node::*;
 
 const FILES: &str = "Name=gpu File=/dev/nvidia[0-3]";

@@ -4,7 +4,8 @@
 use std::fs;
 use std::process::Command;
 
-use super::*;
+use crate::harness::submission::*;
+use crate::node::*;
 
 /// Submits `times` jobs with these fields, one a second by Lua's clock, and prints what was logged and decided.
 fn submit(node: &Node, fields: &str, times: u32) -> Ran {

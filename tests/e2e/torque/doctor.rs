@@ -1,4 +1,4 @@
-use super::{gpumode, minors};
+use crate::harness::doctor::{gpumode, minors};
 use crate::node::*;
 
 fn installed(settings: &str) -> Node {

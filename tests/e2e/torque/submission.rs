@@ -1,9 +1,11 @@
 //! The shipped submit filter, run as qsub runs it.
 
 use std::fs;
+use std::fs::File;
 use std::process::Command;
 
-use super::*;
+use crate::harness::submission::*;
+use crate::node::*;
 
 fn filter_with(node: &Node, gpumode: &str, arguments: &str, script: &[u8]) -> std::process::Output {
     let shipped = fs::read_to_string(repository("hooks/torque/submit-filter")).unwrap();

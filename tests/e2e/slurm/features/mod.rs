@@ -1,7 +1,6 @@
-//! What a node tells its scheduler.
+//! What a node tells Slurm of its GPUs.
 
 mod apply;
-mod load_sensor;
 mod printing;
 mod weight;
 

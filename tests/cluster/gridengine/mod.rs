@@ -1,0 +1,18 @@
+//! Real jobs under Grid Engine. The cases import these names with `use super::*`.
+
+mod amounts;
+mod doubt;
+mod harness;
+mod jobs;
+mod load;
+mod load_sensor;
+mod settings;
+mod setup;
+mod submit;
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::*;
+use harness::*;

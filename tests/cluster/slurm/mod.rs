@@ -1,0 +1,30 @@
+//! Real jobs under Slurm. The cases import these names with `use super::*`.
+
+mod cgroups;
+mod detection;
+mod features;
+mod harness;
+mod jobs;
+mod load;
+mod mistakes;
+mod mps;
+mod nested;
+mod operator;
+mod recording;
+mod requeue;
+mod settings;
+mod setup;
+mod spank;
+mod submit;
+mod types;
+mod users;
+mod wiring;
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::sandbox::{MINORS, Sandbox};
+use crate::support::*;
+use harness::*;

@@ -1,0 +1,11 @@
+//! The cases that are particular to Grid Engine.
+
+mod doctor;
+mod gpus;
+mod harness;
+mod hooks;
+mod jsv_harness;
+mod load_sensor;
+mod slot_limits;
+mod stamp;
+mod submission;

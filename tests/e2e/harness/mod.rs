@@ -1,0 +1,5 @@
+//! What the cases of every scheduler share.
+
+pub mod doctor;
+pub mod node;
+pub mod submission;

@@ -1,0 +1,60 @@
+//! Replays what Torque gave its prologue and epilogue.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::node::*;
+
+/// Runs the script of one captured event, with the GPU file or qstat that it had.
+pub fn replay(node: &Node, event: &Value, config: &str) -> Ran {
+    let qstat = node.script("qstat", &format!("cat '{}'", node.path("listing").display()));
+    node.configure(&format!(
+        "{config}\ntorque.host = {}\ntorque.qstat = '{}'",
+        event["host"],
+        qstat.display()
+    ));
+    let _ = fs::remove_file(node.path("jobgpu"));
+    if let Some(lines) = event["gpu_file"].as_str() {
+        write(&node.path("jobgpu"), lines);
+    }
+    let script = fs::read_to_string(repository(&format!(
+        "hooks/torque/{}",
+        event["script"].as_str().unwrap()
+    )))
+    .unwrap();
+    let script = script.replace(
+        "/usr/bin/gpumode",
+        &format!("'{BINARY}' --config '{}'", node.path("site.toml").display()),
+    );
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .env_clear()
+        .args(["-c", &script])
+        .args(event["argv"].as_array().unwrap().iter().flat_map(Value::as_str));
+    for (name, value) in event["environ"].as_object().unwrap() {
+        let own_path = (name == "PBS_NODEFILE").then(|| node.path("job"));
+        shell.env(name, own_path.unwrap_or_else(|| value.as_str().unwrap().into()));
+    }
+    run(&mut shell)
+}
+
+pub fn events(scenario: &str) -> Vec<Value> {
+    captured_json(&format!("torque/{scenario}"))["events"].as_array().unwrap().clone()
+}
+
+/// The first host's prologue and epilogue, for a job with this request and GPU file.
+pub fn job(nodes: &str, other: &str, gpu_file: Option<&str>) -> [Value; 2] {
+    [0, 1].map(|place| {
+        let mut event = events("shared").remove(place);
+        event["argv"][5 + place] = json!(format!("nodes={nodes}{other},neednodes={nodes}"));
+        event["environ"]["PBS_RESOURCE_NODES"] = json!(nodes);
+        event["gpu_file"] = json!(gpu_file);
+        event
+    })
+}
+
+pub fn shuffled() -> Node {
+    Node::with_minors(&[2, 3, 0, 1])
+}
