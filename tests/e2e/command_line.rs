@@ -124,3 +124,19 @@ fn both_doors_lead_to_the_same_node() {
     node.set(1, "mig", ["7g.40gb"].as_slice());
     assert_eq!(node.simulate("status --json").json(), node.run("status --json").json());
 }
+
+#[test]
+fn help_groups_the_commands_by_their_readers() {
+    let help = Node::new().run("--help").exits(0).stdout;
+    let group = |heading: &str| {
+        let lines = help.lines().skip_while(|line| *line != heading).skip(1);
+        Vec::from_iter(lines.map_while(|line| line.split_whitespace().next())).join(" ")
+    };
+    assert_eq!(group("For users:"), "status validate job-env");
+    assert_eq!(group("For operators:"), "check history metrics recover set");
+    assert_eq!(group("For setting up:"), "setup doctor features");
+    assert_eq!(
+        group("Called by a scheduler:"),
+        "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"
+    );
+}

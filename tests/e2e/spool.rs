@@ -166,6 +166,25 @@ fn a_record_of_a_newer_format_is_left_untouched() {
 }
 
 #[test]
+fn a_record_with_an_unknown_field_is_left_untouched_and_not_restored_in_part() {
+    for place in ["", "/holders/0", "/holders/0/wants", "/baseline"] {
+        let node = Node::new();
+        node.configure("policy.default_power = 300");
+        node.prolog(1, "0", S).exits(0);
+        let mut record = node.record(0);
+        record.pointer_mut(place).unwrap()["clock_mhz"] = json!(1200);
+        write(&node.record_path(0), record.to_string());
+        for words in
+            ["epilog --job 1", "prolog --job 2 --gpus 0 --request prohibited", "recover --all"]
+        {
+            node.run(words).exits(1).says("written by a later gpumode").says("clock_mhz");
+        }
+        assert_eq!(fs::read_to_string(node.record_path(0)).unwrap(), record.to_string());
+        assert_eq!((node.modes()[0].as_str(), node.watts()[0]), (S, 300), "{place}");
+    }
+}
+
+#[test]
 fn a_spool_that_takes_no_writes_stops_a_change_but_not_a_restore() {
     let node = Node::new();
     node.prolog(1, "0", S).exits(0);

@@ -65,7 +65,7 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
-fn doctor_believes_only_our_jsv_and_lets_a_queue_without_gpus_go_without_a_prolog() {
+fn doctor_claims_nothing_of_a_jsv_script_and_lets_a_queue_without_gpus_go_without_a_prolog() {
     let cell = Cell::start("root", |text| text);
     cell.root(
         "qconf -sq | sed 's/^qname.*/qname cpu.q/; s/^hostlist.*/hostlist node1/' | \
@@ -88,11 +88,11 @@ fn doctor_believes_only_our_jsv_and_lets_a_queue_without_gpus_go_without_a_prolo
         cell.root("gpumode doctor")
     };
     let url = format!("script:{}", ours.display());
-    doctor(url.clone(), "h,N").exits(0).says("jsv_url runs gpumode jsv").says("Warnings: 0.");
+    doctor(url.clone(), "h,N").exits(0).says("doctor cannot see whether").says("Warnings: 0.");
     doctor(url, "ac,h,v,l_hard,l_soft").exits(1).says("jsv_allowed_mod has ac,v,l_hard,l_soft");
-    doctor(other.display().to_string(), "none").exits(1).says("does not run gpumode jsv");
-    std::fs::remove_file(other).unwrap();
-    cell.root("gpumode doctor").exits(0).says("is not on this host");
+    doctor(other.display().to_string(), "none").exits(0).says("doctor cannot see whether");
+    chmod(&other, 0o777);
+    cell.root("gpumode doctor").exits(1).says("chmod go-w");
 }
 
 #[test]

@@ -100,8 +100,10 @@ fn wired_as_setup_says_neither_a_lost_gpu_nor_a_sites_epilog_skips_the_other() {
         wait_until("slurmd has the lines", || cluster.user(&job).status == Some(1));
     }
     cluster.root("rm /etc/slurm/site-task-prolog").exits(0);
+    doctor(&cluster, "").says("has not been seen to run").says("Errors: 0. Warnings: 2.");
     cluster.user("srun -Q -N2 --gres=gpu:1 --comment=gpu_mode=shared true").says_nothing();
     cluster.assert_settles();
+    doctor(&cluster, "").says("epilog last ran at").says("Errors: 0. Warnings: 0.");
 
     let log = cluster.path("home/site.log");
     write(&cluster.path("etc/ran"), format!("#!/bin/sh\necho $SLURMD_NODENAME >>{log:?}\n"));

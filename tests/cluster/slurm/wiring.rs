@@ -40,7 +40,10 @@ fn since_24_05_several_prolog_and_epilog_lines_run_in_the_order_written() {
     cluster.assert_settles();
     let seen = fs::read_to_string(cluster.path("seen")).unwrap();
     assert_eq!(seen, "prolog_slurmd 0\nprolog_slurmd 1\nepilog_slurmd 0\n");
-    cluster.shell("n1", "gpumode doctor --node n1").exits(0).says("Errors: 0. Warnings: 0.");
+    cluster
+        .shell("n1", "gpumode doctor --node n1")
+        .says("Errors: 0. Warnings: 1.")
+        .says("among other scripts");
 }
 
 #[test]

@@ -109,3 +109,25 @@ fn a_closed_pipe_is_not_a_panic() {
     drop(reader);
     run(node.command(NODE_ONLY).stdout(Stdio::from(writer))).says_nothing();
 }
+
+#[test]
+#[ignore = "needs root, to mount"]
+fn a_history_that_cannot_be_written_is_a_warning() {
+    let node = Node::new();
+    make_folder(&node.path("log"));
+    node.reconfigure("history.jsonl", "log/history.jsonl");
+    node.run(NODE_ONLY).says("the history goes to").says("Warnings: 0.");
+    for (options, then, cause) in
+        [("ro", "true", "Read-only"), ("size=4k", "echo >log/filler", "No space")]
+    {
+        let script = format!(
+            "mount -t tmpfs -o mode=755,{options} none log && {then} && {} {NODE_ONLY}",
+            crate::harness::doctor::gpumode(&node)
+        );
+        let mut private = std::process::Command::new("unshare");
+        run(private.args(["--mount", "sh", "-c", &script]).current_dir(&node.folder))
+            .exits(0)
+            .says("history.jsonl cannot be written")
+            .says(cause);
+    }
+}

@@ -20,6 +20,10 @@ fn doctor(node: &Node, rsmap: &str, words: &str) -> Ran {
     );
     node.script("qconf", &qconf);
     node.script("qstat", "");
+    doctor_again(node, words)
+}
+
+fn doctor_again(node: &Node, words: &str) -> Ran {
     let mut command = node.command(&format!("doctor --node n1 {words}"));
     run(command.env("SGE_ROOT", &node.folder).env("PATH", &node.folder))
 }
@@ -51,10 +55,35 @@ fn only_a_host_that_is_known_to_have_no_cards_needs_no_prolog() {
     let without_hooks = |node: &Node| {
         doctor(node, "0", "").exits(0);
         let qconf = std::fs::read_to_string(node.path("qconf")).unwrap();
-        node.script("qconf", &qconf.replace(&gpumode(node), "/bin/true"));
-        let mut command = node.command("doctor --node n1");
-        run(command.env("SGE_ROOT", &node.folder).env("PATH", &node.folder))
+        node.script("qconf", &qconf.replace("prolog root@", "unused "));
+        doctor_again(node, "")
     };
     without_hooks(&Node::with_minors(&[])).exits(0);
-    without_hooks(&Node::new()).exits(1).says("the prolog of all.q does not run gpumode");
+    without_hooks(&Node::new()).exits(1).says("the prolog of all.q is not set");
+}
+
+/// Runs doctor after a change to what `qconf` prints.
+fn doctor_after(node: &Node, from: &str, to: &str) -> Ran {
+    doctor(node, "4(0-3)", "").exits(0).says("Warnings: 0.");
+    let qconf = std::fs::read_to_string(node.path("qconf")).unwrap();
+    node.script("qconf", &qconf.replace(from, to));
+    doctor_again(node, "")
+}
+
+#[test]
+fn a_prolog_that_is_another_program_is_a_warning_until_gpumode_has_run() {
+    let node = Node::new();
+    doctor_after(&node, &gpumode(&node), "/bin/true")
+        .exits(0)
+        .says("the prolog of all.q is a script, and gpumode's prolog has not been seen to run");
+}
+
+#[test]
+fn every_keep_active_that_can_keep_a_jobs_folder_is_a_warning() {
+    for (value, warnings) in [("error", 1), ("ERROR", 1), ("true", 1), ("always", 1), ("false", 0)]
+    {
+        let added = format!("-sconf) echo execd_params A=1,KEEP_ACTIVE={value};");
+        let ran = doctor_after(&Node::new(), "-sconf)", &added).exits(0);
+        assert_eq!(ran.stdout.matches("execd_params has KEEP_ACTIVE").count(), warnings, "{value}");
+    }
 }

@@ -140,8 +140,10 @@ fn torques_instructions_satisfy_doctor() {
     }
     let setting = typed(&ran).find(|line| line.starts_with("idle_mode")).unwrap();
     node.configure(&format!("{setting}\ntorque.qstat = '{}'", node.script("qstat", "").display()));
-    node.run(&format!("doctor --scheduler torque --home {}", node.folder.display()))
-        .says("Errors: 0. Warnings: 0.");
+    let doctor = format!("doctor --scheduler torque --home {}", node.folder.display());
+    node.run(&doctor).says("has not been seen to run").says("Errors: 0. Warnings: 2.");
+    crate::torque::harness::run_job_through_mom_priv(&node);
+    node.run(&doctor).says("Errors: 0. Warnings: 0.");
     assert_eq!(node.path("mom_priv/prologue").metadata().unwrap().mode() & 0o777, 0o500);
 }
 

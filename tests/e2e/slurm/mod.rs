@@ -2,7 +2,9 @@
 
 mod captures;
 mod doctor;
+mod evidence;
 mod features;
+mod harness;
 mod hooks;
 mod layouts;
 mod steps;

@@ -13,7 +13,7 @@ fn submit(node: &Node, fields: &str, times: u32) -> Ran {
         node.script("logged", &format!("echo $* >>$0.log; exec {} \"$@\"", command_text(node)));
     let program = format!(
         "local function log(...) print(string.format(...)) end
-        slurm = {{ SUCCESS = 0, ERROR = -1, log_user = log, log_error = log }}
+        slurm = {{ SUCCESS = 0, ERROR = -1, NO_VAL = 4294967294, log_user = log, log_error = log }}
         local gpumode = dofile('{}')
         gpumode.command = '{}'
         for turn = 1, {times} do
@@ -90,6 +90,11 @@ fn a_preference_keeps_the_meaning_of_the_constraints_or_is_left_out() {
         ("features = 'gpu_shared', prefer = 'gpu_exclusive'", "gpu_exclusive"),
         ("features = 'gpu_shared', partition = 'moded'", ""),
         ("reservation = 'night'", ""),
+        ("min_nodes = 2", ""),
+        ("num_tasks = 4", ""),
+        ("tres_per_job = 'gres/gpu:2'", ""),
+        ("num_tasks = 4, max_nodes = 1", "ib&ssd"),
+        ("num_tasks = slurm.NO_VAL, tres_per_job = 'gres/gpu:a100:1'", "ib&ssd"),
     ] {
         assert_eq!(submit(&node, fields, 1).stdout, format!("status=0 prefer={prefer};\n"));
     }

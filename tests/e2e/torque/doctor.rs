@@ -1,3 +1,6 @@
+//! What `doctor` says of a mom's scripts and settings.
+
+use super::harness::run_job_through_mom_priv;
 use crate::harness::doctor::{gpumode, minors};
 use crate::node::*;
 
@@ -11,6 +14,7 @@ fn installed(settings: &str) -> Node {
     }
     let qstat = node.script("qstat", "");
     node.configure(&format!("torque.qstat = '{}'\n{settings}", qstat.display()));
+    run_job_through_mom_priv(&node);
     node
 }
 
@@ -37,14 +41,23 @@ fn all_four_scripts_and_qstat_are_needed() {
     let node = installed("idle_mode = 'shared'");
     std::fs::remove_file(node.path("mom_priv/epilogue.parallel")).unwrap();
     std::fs::remove_file(node.path("qstat")).unwrap();
-    node.script("mom_priv/prologue", &format!("{} prolog", gpumode(&node)));
+    std::fs::remove_file(node.path("spool/tallies/torque.prolog")).unwrap();
     chmod(&node.path("mom_priv/epilogue"), 0o644);
     write(&node.path("mom_priv/config"), "$prologalarm 10\n");
     doctor(&node, "")
         .exits(1)
         .says("epilogue.parallel is missing")
-        .says("prologue does not tell gpumode which job")
+        .says("prolog has not been seen to run")
         .says("epilogue: it is not executable")
         .says("cannot find qstat")
-        .says("Errors: 4. Warnings: 1.");
+        .says("Errors: 3. Warnings: 2.");
+}
+
+#[test]
+fn a_script_that_does_not_pass_the_job_on_is_no_evidence() {
+    let node = installed("idle_mode = 'shared'");
+    std::fs::remove_file(node.path("spool/tallies/torque.prolog")).unwrap();
+    node.script("mom_priv/prologue", &format!("{} prolog --scheduler torque", gpumode(&node)));
+    run_job_through_mom_priv(&node);
+    doctor(&node, "").exits(0).says("prolog has not been seen to run").says("Warnings: 1.");
 }

@@ -58,3 +58,13 @@ pub fn job(nodes: &str, other: &str, gpu_file: Option<&str>) -> [Value; 2] {
 pub fn shuffled() -> Node {
     Node::with_minors(&[2, 3, 0, 1])
 }
+
+/// Runs the prologue and the epilogue in the node's `mom_priv`, for a job with one GPU.
+pub fn run_job_through_mom_priv(node: &Node) {
+    write(&node.path("jobgpu"), "node1-gpu0\n");
+    for script in ["mom_priv/prologue", "mom_priv/epilogue"] {
+        let mut hook = Command::new(node.path(script));
+        hook.env_clear().env("PBS_MSHOST", "node1").env("PBS_NODEFILE", node.path("job"));
+        run(hook.args(["5.head", "alice", "alice", "name", "nodes=1:gpus=1", "batch"])).exits(0);
+    }
+}

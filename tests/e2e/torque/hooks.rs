@@ -101,7 +101,7 @@ fn a_sister_believes_no_imitation_and_must_know_its_own_name() {
     replay(&node, &prologue, "").exits(0).says("imitates exec_gpus");
     replay(&node, &events("two-nodes")[1], "").exits(1).says("imitates exec_gpus");
     write(&node.path("listing"), LISTING.replace("node1/", "node7/"));
-    replay(&node, &prologue, "on_doubt = 'fail'").exits(2).says("set torque.host");
+    replay(&node, &prologue, "").exits(2).says("set torque.host");
     // The argument's nodes= is the user's own text if Torque has none.
     write(&node.path("listing"), LISTING);
     prologue["environ"]["PBS_RESOURCE_NODES"] = json!("");
@@ -256,4 +256,18 @@ fn on_fault_continue_does_not_let_a_refused_job_run() {
     let [prologue, _] = job("1:gpus=1", ",other=gpu_mode=typo", Some("node1-gpu2"));
     let config = "idle_mode = 'exclusive'\non_fault = 'continue'";
     replay(&node, &prologue, config).exits(1).says("request refused").says("lost");
+}
+
+#[test]
+fn a_sister_in_doubt_requeues_only_a_job_that_asked_for_something() {
+    let node = shuffled();
+    write(&node.path("listing"), "");
+    let mut prologue = events("two-nodes").remove(0);
+    for (nodes, config, status) in
+        [("2:gpus=1:shared", "", 2), ("2:gpus=1", "", 0), ("2:gpus=1", "on_doubt = 'fail'", 2)]
+    {
+        prologue["environ"]["PBS_RESOURCE_NODES"] = json!(nodes);
+        replay(&node, &prologue, config).exits(status).says("cannot tell which GPUs");
+    }
+    assert_eq!(node.calls(SET), 0);
 }

@@ -1,6 +1,6 @@
 //! The cases that are particular to Torque.
 
 mod doctor;
-mod harness;
+pub mod harness;
 mod hooks;
 mod submission;
