@@ -1,4 +1,4 @@
-//! Fuzzes the parser that PARSER names. They are listed in src/fuzz.rs.
+//! Fuzzes the parser that PARSER names. They are listed in src/testing/fuzz.rs.
 #![no_main]
 
 use std::sync::LazyLock;

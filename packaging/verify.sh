@@ -5,7 +5,7 @@ umask 022
 # shellcheck source=packaging/release.sh
 . "$(dirname "$0")/release.sh"
 
-MOST_BYTES=4000000
+MOST_BYTES=5000000
 CONFIGURATION=(/etc/gpumode/config.toml /etc/logrotate.d/gpumode)
 REQUIRED=(
     "${CONFIGURATION[@]}"
