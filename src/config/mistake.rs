@@ -31,6 +31,30 @@ impl Explainer<'_> {
         format!("line {}: {problem}", number + 1)
     }
 
+    /// Finds a key that a table of the site's own names has taken for a name, as `[slurm.prefer]`
+    /// takes `on_fault = "continue"` for a partition. `table` is the part of `file` at `path`.
+    pub fn swallowed_key(&self, file: &str, table: &DeTable, path: &str) -> Option<String> {
+        // Only a table within a table can hold the site's own names.
+        let has_own_names = path.contains('.') && self.keys_of(path).is_empty();
+        table.iter().find_map(|(key, value)| {
+            let (name, written) = (key.get_ref(), file.get(key.span())?);
+            if let Some(inner) = value.get_ref().as_table() {
+                let path = format!("{path}.{written}");
+                return self.swallowed_key(file, inner, path.trim_start_matches('.'));
+            }
+            // A plain word such as `gpus` or `leftovers` is a likely name too. Such a word counts as
+            // a key only if the whole entry would be good above the first table.
+            let entry = format!("{written} = {}", file.get(value.span())?);
+            let is_top_level =
+                || !self.tables().any(|table| table == name) && self.error_in(&entry).is_none();
+            if !has_own_names || !(name.contains('_') || is_top_level()) {
+                return None;
+            }
+            let number = file.get(..key.span().start)?.matches('\n').count() + 1;
+            Some(format!("line {number}: {}", self.misplaced(name)?))
+        })
+    }
+
     fn unknown_key(&self, key: &str, before: &str, error: &toml::de::Error) -> String {
         self.misplaced(key).unwrap_or_else(|| {
             let nearest = self.nearest(key, before, error);

@@ -167,10 +167,15 @@ impl TableParser {
 impl Config {
     /// `path` is only for the error.
     pub fn parse(text: &str, path: &Path, parsers: &[TableParser]) -> Result<Self, ConfigError> {
-        DeTable::parse(text).and_then(|file| Self::of(file, parsers)).map_err(|error| {
-            let mistake = mistake::Explainer(parsers).explain(text, &error);
-            ConfigError::Invalid { path: path.into(), mistake }
-        })
+        let explainer = mistake::Explainer(parsers);
+        let invalid = |mistake| ConfigError::Invalid { path: path.into(), mistake };
+        let explain = |error| invalid(explainer.explain(text, &error));
+        let file = DeTable::parse(text).map_err(explain)?;
+        let config = Self::of(file.clone(), parsers).map_err(explain)?;
+        match explainer.swallowed_key(text, file.get_ref(), "") {
+            Some(mistake) => Err(invalid(mistake)),
+            None => Ok(config),
+        }
     }
 
     fn of(mut file: Spanned<DeTable>, parsers: &[TableParser]) -> Result<Self, toml::de::Error> {

@@ -122,3 +122,25 @@ fn a_key_below_the_wrong_table_is_told_where_it_belongs() {
         assert!(!complaint_of(file).says("line").stderr.contains("belongs"), "{file}");
     }
 }
+
+#[test]
+fn a_key_is_not_taken_for_one_of_the_sites_own_names() {
+    let node = Node::new();
+    let status_with = |file| (write(&node.path("site.toml"), file), node.simulate("status")).1;
+    let (prefer, limits) = ("[slurm.prefer]", "[gridengine.slot_limits.\"@x.y\"]");
+    for (table, key, value, place) in [
+        (limits, "timeout_seconds", "5", "above the first table"),
+        (prefer, "on_fault", "'continue'", "above the first table"),
+        (prefer, "leftovers", "'kill'", "above the first table"),
+        (prefer, "gpu_order", "'nvml'", "in [slurm]"),
+        (prefer, "allowed_modes", "['shared']", "in [policy]"),
+    ] {
+        status_with(format!("{table}\n{key} = {value}"))
+            .says(&format!("line 2: \"{key}\" is in the wrong place; it belongs {place}"));
+    }
+    for name in ["mps", "policy", "user", "gpus", "host", "leftovers", "long_jobs"] {
+        let rule = format!("[policy.partition.{name}]\nallow_mps = true");
+        let file = format!("{prefer}\n{name} = 'a100'\n{limits}\n{name} = 2\n{rule}");
+        assert_eq!(status_with(file).exits(0).stderr, "", "{name}");
+    }
+}
