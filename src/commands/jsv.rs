@@ -10,8 +10,8 @@ use crate::node::site::SiteArgs;
 use crate::os::{output, sys};
 use crate::scheduler::gridengine::jsv::{self, Cell, Conversation, Input, Step};
 
-/// For the answer to be read. A qmaster that is still sending the job would wait for ever.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The answer must be read within this time. A qmaster that is still sending would wait for ever.
+const ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,13 +24,8 @@ Examples:
 pub struct Args {}
 
 pub fn run(_args: &Args, site: &SiteArgs) -> u8 {
-    serve(site).map_or_else(
-        |error| {
-            output::complain(format!("cannot talk to Grid Engine: {error}"));
-            FAILURE
-        },
-        |()| 0,
-    )
+    let complain = |error| output::complain(format!("cannot talk to Grid Engine: {error}"));
+    serve(site).map_err(complain).map_or(FAILURE, |()| 0)
 }
 
 fn serve(site: &SiteArgs) -> io::Result<()> {
@@ -46,13 +41,13 @@ fn serve(site: &SiteArgs) -> io::Result<()> {
             Step::Quit => break,
             Step::Start => conversation.start(),
             Step::Verify(job) if input.has_ended_early(&job) => jsv::imitation(),
-            // Opened for each job, so that a new configuration needs no restart of the qmaster.
+            // The node is opened for each job, so a new configuration needs no restart of the qmaster.
             Step::Verify(job) => {
                 jsv::verify(&job, &open_site(site).map_err(io::Error::other)?.config, &mut cell)
             }
         };
-        sys::exit_after(PATIENCE, FAILURE);
-        // Each line in one piece: the qmaster takes whatever has arrived for a whole line.
+        sys::exit_after(ANSWER_WAIT, FAILURE);
+        // Each line is one write, because the qmaster takes whatever has arrived for a whole line.
         answer.into_iter().try_for_each(|line| io::stdout().write_all((line + "\n").as_bytes()))?;
         alarm::cancel();
     }

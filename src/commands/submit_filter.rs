@@ -8,9 +8,9 @@ use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
 use crate::os::text::any_bytes;
 use crate::os::{accounts, output};
-use crate::scheduler::torque::submit::{self, LONGEST_HEADER, Options};
+use crate::scheduler::torque::submit::{LONGEST_HEADER, Options};
 
-/// qsub reports this one as the site's decision, and any other as a broken filter.
+/// qsub reports this status as the site's decision, and any other status as a broken filter.
 const REFUSED: u8 = 255;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, site: &SiteArgs) -> u8 {
-    // Even for a refusal: qsub would die of a closed pipe before it showed the reason.
+    // A refused script is copied too, or qsub would die of a closed pipe before showing the reason.
     let head = match copy_script() {
         Ok(head) => head,
         Err(error) => {
@@ -47,7 +47,7 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
     }
 }
 
-/// Returns its beginning.
+/// Copies the script to standard output, and returns the script's beginning.
 fn copy_script() -> io::Result<Vec<u8>> {
     let (mut script, mut copy) = (io::stdin().lock(), io::stdout().lock());
     let mut head = Vec::new();
@@ -58,15 +58,8 @@ fn copy_script() -> io::Result<Vec<u8>> {
 }
 
 fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), SubmitError> {
-    let mut options = Options::default();
-    options.read(arguments);
-    if !options.has_own_prefix {
-        let prefix = Environment::capture().text("PBS_DPREFIX");
-        let directives = submit::directives(script, prefix.as_deref().unwrap_or("#PBS"));
-        directives.map_err(SubmitError::unchecked)?.iter().for_each(|words| options.read(words));
-        // The command line beats the directives.
-        options.read(arguments);
-    }
+    let prefix = Environment::capture().text("PBS_DPREFIX").unwrap_or_else(|| "#PBS".to_owned());
+    let options = Options::of_job(arguments, script, &prefix).map_err(SubmitError::unchecked)?;
     let Some(sources) = options.requests() else { return Ok(()) };
     let site = open_site(site).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();

@@ -25,7 +25,7 @@ impl fmt::Display for Stage {
 }
 
 pub trait Adapter {
-    /// Which job this is. It runs outside the worker, so it should wait for nothing.
+    /// Names the job. This method runs outside the worker, so it must wait for nothing.
     fn job(&self) -> Result<Job, SchedulerError>;
 
     /// `false` if it is plain, without any I/O, that the job has no GPUs.
@@ -39,12 +39,12 @@ pub trait Adapter {
         inventory: &Inventory,
     ) -> Result<Allocation, SchedulerError>;
 
-    /// What the job is known to ask for when `claim` has failed. `None` if even that is unknown.
+    /// What the job is known to ask for when `allocation` has failed. `None` if even that is unknown.
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
         None
     }
 
-    /// The variables with which `check` can repeat a failed `claim`, to see whether it still fails.
+    /// The variables with which `check` can repeat a failed `allocation`.
     fn allocation_variables(&self) -> Vec<(String, String)> {
         Vec::new()
     }
@@ -77,7 +77,7 @@ pub trait Adapter {
         Ok(())
     }
 
-    /// Whether a later hook must pass the prolog's words on, because its own reach nobody.
+    /// Whether a later hook must pass the prolog's messages on, because they reach nobody.
     fn needs_notes(&self) -> bool {
         false
     }
@@ -111,7 +111,7 @@ pub struct Allocation {
     pub mode_is_preset: bool,
     /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.
     pub partial_view: Option<Vec<u32>>,
-    /// If the names come from a list of the node's cards that the site wrote, how long that is.
+    /// The length of the site's own list of the node's GPUs, if the names come from that list.
     pub listed_cards: Option<usize>,
 }
 
@@ -125,7 +125,7 @@ pub enum Gpus {
         count: usize,
         among: Vec<GpuRef>,
     },
-    /// None for this run to change, but the request is still to be judged.
+    /// This run has no GPU to change, but must still judge the request.
     NotHere,
 }
 

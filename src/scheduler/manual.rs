@@ -19,7 +19,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
 };
 
 struct Manual<'a> {
-    pub args: &'a HookArgs,
+    args: &'a HookArgs,
 }
 
 impl Adapter for Manual<'_> {
@@ -27,7 +27,7 @@ impl Adapter for Manual<'_> {
         SCHEDULER.described_job(self.args)
     }
 
-    /// An epilog needs no list, so only an empty one says that there are none.
+    /// An epilog needs no list, so only an empty list says that the job has no GPUs.
     fn may_have_gpus(&self) -> bool {
         self.args.gpus.as_ref().is_none_or(|list| !list.trim().is_empty())
     }

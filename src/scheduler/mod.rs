@@ -35,9 +35,9 @@ pub const ALL: [&Scheduler; 5] = [
 pub struct Scheduler {
     /// The name in `--scheduler`, the spool and the log.
     pub name: &'static str,
-    /// Its line in `--help`.
+    /// The scheduler's line in `--help`.
     pub help: &'static str,
-    /// The options of [`HookArgs`] that it takes, with `--` for the scheduler's own arguments.
+    /// The scheduler takes these options of [`HookArgs`]. `--` stands for its own arguments.
     pub options: &'static [&'static str],
     /// Whether this is the scheduler that started a hook.
     pub is_calling: fn(&HookArgs, &Environment) -> bool,

@@ -55,9 +55,7 @@ impl WrittenList {
         match self {
             Self::Text(text) => text,
             Self::Index(index) => index.to_string(),
-            Self::List(items) => {
-                items.into_iter().map(Self::into_text).collect::<Vec<_>>().join(",")
-            }
+            Self::List(items) => Vec::from_iter(items.into_iter().map(Self::into_text)).join(","),
         }
     }
 }
@@ -83,8 +81,8 @@ impl Numbering {
     }
 }
 
-/// Passes a job's GPUs on once it is sure that any NVML indexes among them mean what they meant
-/// to the administrator. They shift when a cgroup hides a GPU, or one drops out of the count.
+/// Returns the job's GPUs, unless an NVML index among them may have changed its meaning.
+/// Indexes shift when a cgroup hides a GPU, or when a GPU drops out of NVML's count.
 pub fn check_indexes(
     mut names: Vec<GpuRef>,
     inventory: &Inventory,
@@ -101,7 +99,7 @@ pub fn check_indexes(
 }
 
 /// Inside the job's device cgroup NVML shows the job's GPUs, and any that the scheduler does not
-/// manage. If it shows just as many as the job has, they are the job's.
+/// manage. If NVML shows just as many GPUs as the job has, those GPUs are the job's.
 pub fn within_cgroup(cards: &[GpuFacts], count: usize) -> Result<Vec<GpuRef>, NumberingError> {
     let (whole, split): (Vec<_>, Vec<_>) =
         reachable(cards)?.into_iter().partition(|card| !card.is_in_mig_mode());

@@ -21,7 +21,7 @@ pub fn word(random: &mut fastrand::Rng) -> String {
     (0..random.usize(1..12)).map(|_| random.alphanumeric()).collect()
 }
 
-/// Of `piece` repeated until it is just over `limit` bytes, and until it is far over.
+/// Repeats `piece` to just over `limit` bytes, and to far over. Both texts must be refused.
 #[track_caller]
 pub fn assert_refused_past(piece: &str, limit: usize, is_refused: impl Fn(&str) -> bool) {
     for bytes in [limit, 32 << 20] {

@@ -3,20 +3,19 @@
 
 use crate::gpu::GpuRef;
 use crate::job::request::{Request, Source, Syntax};
-use crate::os::text::split_unquoted;
 use crate::scheduler::gridengine::amount::Amount;
-use crate::scheduler::gridengine::jsv::{Conversation, Step};
+use crate::scheduler::gridengine::jsv::{Conversation, Described, Step};
 use crate::scheduler::gridengine::stamp;
 use crate::scheduler::pbs::select;
 use crate::scheduler::slurm::submit::SlurmJob;
-use crate::scheduler::torque::submit::{Options, directives};
+use crate::scheduler::torque::submit::Options;
 use crate::scheduler::{slurm, torque};
 use crate::setting::Key;
 
 pub struct Parser {
     pub name: &'static str,
     pub check: fn(&str),
-    /// What its input is made of, with a bar between.
+    /// The pieces that the parser's input is made of, with a bar between.
     pub pieces: &'static str,
 }
 
@@ -53,7 +52,7 @@ pub const PARSERS: [Parser; 6] = [
     },
 ];
 
-/// What is accepted can be written out and read back, and what is not is told in one short line.
+/// An accepted request can be written out and read back. A refusal is one short line.
 fn assert_reads_back(sources: &[Source]) {
     match Request::read(sources) {
         Ok(request) => {
@@ -99,31 +98,43 @@ fn gpu_list(text: &str) {
 }
 
 fn select(text: &str) {
-    assert_eq!(split_unquoted(text, '+').join("+"), text);
+    // Whatever stands in a quoted value adds no term, and changes no count.
+    let quoted = format!("ngpus=0:a='{0}'+b='{0}':ngpus=2", text.replace('\'', ""));
+    if let Ok(terms) = select::gpu_terms(&quoted) {
+        assert_eq!(Vec::from_iter(terms.into_iter().map(select::gpu_count)), [2]);
+    }
     assert_reads_back(&select::requests(&select::gpu_terms(text).unwrap_or_default()));
 }
 
 fn torque(text: &str) {
     assert_reads_back(&torque::requests(Some(text), text, text).0);
-    let mut options = Options::default();
-    directives(text, "#PBS").unwrap_or_default().iter().for_each(|words| options.read(words));
+    let options = Options::of_job(&[], text, "#PBS").unwrap_or_default();
     assert_reads_back(&options.requests().unwrap_or_default());
 }
 
-fn jsv(text: &str) {
+/// The jobs that a transcript of the JSV protocol describes.
+pub fn described_jobs(transcript: &str) -> Vec<Described> {
     let mut conversation = Conversation::default();
-    for line in text.split('\n') {
+    let mut jobs = Vec::new();
+    for line in transcript.split('\n') {
         match conversation.hear(line) {
             Step::Start => drop(conversation.start()),
-            Step::Verify(job) => {
-                for (name, value) in
-                    [job.resources("l_hard"), job.context(), job.variables()].concat()
-                {
-                    assert!(!name.contains('\n') && !value.contains('\n'));
-                    let _ = value.parse::<Amount>();
-                }
-            }
+            Step::Verify(job) => jobs.push(job),
             Step::Listen | Step::Quit => {}
+        }
+    }
+    jobs
+}
+
+fn jsv(text: &str) {
+    // Whatever came before, BEGIN ends it, and nothing of it reaches the next job.
+    let jobs = described_jobs(&format!("{text}\nBEGIN\nSTART\nPARAM l_hard gpu=3\nBEGIN"));
+    let last = jobs.last().unwrap();
+    assert_eq!((last.resources("l_hard"), last.flaw), (vec![("gpu", "3")], None));
+    assert!(last.context().is_empty() && last.variables().is_empty());
+    for job in &jobs {
+        for (_, value) in [job.resources("l_hard"), job.context(), job.variables()].concat() {
+            assert!(value.parse::<Amount>().ok().is_none_or(|amount| amount.value >= 0.0));
         }
     }
     if let Some(description) = stamp::read(text, "1", "gpu", 2) {

@@ -48,6 +48,7 @@ fn each_chunk_with_gpus_is_judged_alone() {
     validate("1:ngpus=0 --request gpu_mode=typo").says_nothing();
     validate("ngpus=1+ngpus=1:gpu_power=9").exits(3).says("200 to 300 W");
     validate("ngpus=1:gpu_mode=shared --request gpu_mps=yes").exits(3).says("MPS needs");
+    validate(&"ngpus=1+".repeat(8193)).exits(3).says("longer than 65536 bytes");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ const LARGEST_FILE: u64 = 1024 * 1024;
 pub enum Written {
     Anew,
     Already,
-    /// As `NAME.new`, since the file is the site's.
+    /// The text was written as `NAME.new`, since the site has edited the file.
     Beside,
 }
 
@@ -28,7 +28,7 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Self, SetupError> {
         trust::make_folder(path, 0o755)?;
-        // Without it, every file that differs counts as edited.
+        // Without a manifest, every file that differs counts as edited.
         let manifest = files::read(&path.join(MANIFEST), LARGEST_FILE).unwrap_or_default();
         let checksums = serde_json::from_slice(&manifest).unwrap_or_default();
         Ok(Self { path: path.to_owned(), checksums })
@@ -59,7 +59,7 @@ impl Folder {
     }
 }
 
-/// By rename, since a job may be running the old one.
+/// Replaces the file by a rename, since a job may be running the old file.
 fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     files::replace(path, text.as_bytes(), mode)?;
     fs::set_permissions(path, Permissions::from_mode(mode))

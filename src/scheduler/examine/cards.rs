@@ -1,5 +1,7 @@
 //! The cards that the driver showed, kept so that no later examination has to wait for it.
 
+use std::collections::BTreeSet;
+
 use super::Findings;
 use crate::gpu::{GpuFacts, GpuRef};
 use crate::scheduler::numbering::Numbering;
@@ -7,7 +9,7 @@ use crate::scheduler::numbering::Numbering;
 pub struct ShownCards {
     /// The cards in NVML's order. Empty if the driver could not show them as a hook would see them.
     pub shown: Vec<GpuFacts>,
-    /// It is certain that the node has none.
+    /// The node certainly has no NVIDIA card.
     pub are_absent: bool,
 }
 
@@ -16,17 +18,14 @@ impl ShownCards {
         self.shown.iter().filter(|card| card.has_name(name))
     }
 
-    /// Adds the row for what a scheduler calls `number`, and its adapter `name`. `source` is where
-    /// a wrong name is mended.
+    /// Adds the row for the GPU that the scheduler calls `number` and the adapter calls `name`.
+    /// `source` is the place to mend a wrong name.
     pub fn show(&self, number: &str, name: &GpuRef, source: &str, findings: &Findings) {
         match self.named(name).collect::<Vec<_>>()[..] {
             [card] => findings.number(number, card),
             _ if matches!(name, GpuRef::MigInstance(_)) => {
-                let name = Some("MIG instance".to_owned());
-                findings.number(
-                    number,
-                    &GpuFacts { name, mig_profiles: Some(Vec::new()), ..GpuFacts::default() },
-                );
+                let (name, mig_profiles) = (Some("MIG instance".to_owned()), Some(Vec::new()));
+                findings.number(number, &GpuFacts { name, mig_profiles, ..GpuFacts::default() });
             }
             [] => findings.error(
                 format!("the scheduler's GPU {number} is {name}, which the driver does not show"),
@@ -41,10 +40,8 @@ impl ShownCards {
 
     /// The table for a scheduler that numbers all the cards in one way.
     pub fn show_all(&self, numbering: Numbering, findings: &Findings) {
-        let numbers = self.shown.iter().flat_map(|card| [card.index, card.minor]).flatten();
-        let mut numbers: Vec<u32> = numbers.collect();
-        numbers.sort_unstable();
-        numbers.dedup();
+        let numbers: BTreeSet<u32> =
+            self.shown.iter().flat_map(|card| [card.index, card.minor]).flatten().collect();
         for number in numbers {
             self.named(&numbering.name(number)).for_each(|card| findings.number(number, card));
         }

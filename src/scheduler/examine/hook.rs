@@ -14,14 +14,14 @@ pub struct Hook<'a> {
     pub title: String,
     pub scheduler: &'static str,
     /// The command of gpumode's that the hook should run.
-    pub command: &'static str,
+    pub command: &'a str,
     /// The scheduler's own accounts, which may own its scripts.
     pub admins: &'a [u32],
     /// How to wire gpumode in.
     pub remedy: String,
 }
 
-/// A command line that runs gpumode, read without judging it. It may be one that clap refuses.
+/// A command line that runs gpumode. The line is read even if clap would refuse it.
 pub struct Call {
     pub program: PathBuf,
     pub command: Option<String>,
@@ -64,7 +64,7 @@ impl Call {
 }
 
 impl Hook<'_> {
-    /// What goes wrong without it.
+    /// What goes wrong without this hook.
     fn loss(&self) -> &'static str {
         match self.command {
             "prolog" => "no job gets the mode that it asks for",
@@ -111,9 +111,9 @@ impl Hook<'_> {
         }
         let changed =
             scripts.iter().filter_map(|script| script.metadata().ok()?.modified().ok()).max();
+        let remedy = &self.remedy;
         let try_it = format!(
-            "run a job with a GPU on this node, then doctor again; if this stays, {}",
-            self.remedy
+            "run a job with a GPU on this node, then doctor again; if this stays, {remedy}"
         );
         let Some(ran) = (context.last_run)(command) else {
             let problem = format!(
@@ -130,17 +130,12 @@ impl Hook<'_> {
     }
 
     fn is_sound(&self, call: &Call, context: &Context, findings: &Findings) -> bool {
-        let (title, ours) = (&self.title, self.scheduler);
+        let (title, ours, scheduler) = (&self.title, self.scheduler, call.scheduler.as_ref());
         check_same_installation(title, &call.program, call.config.as_deref(), context, findings);
-        if call.command.as_deref().is_some_and(|found| found != self.command) {
-            let found = call.command.as_deref().unwrap_or_default();
-            self.report_missing(
-                &format!("runs gpumode {found}, but not gpumode {}", self.command),
-                findings,
-            );
-        } else if let Some(other) =
-            call.scheduler.as_ref().filter(|name| !name.eq_ignore_ascii_case(ours))
-        {
+        if let Some(found) = call.command.as_ref().filter(|found| *found != self.command) {
+            let why = format!("runs gpumode {found}, but not gpumode {}", self.command);
+            self.report_missing(&why, findings);
+        } else if let Some(other) = scheduler.filter(|name| !name.eq_ignore_ascii_case(ours)) {
             findings.error(format!("{title} has --scheduler {other}"), format!("make it {ours}"));
         } else if call.is_dry_run || call.simulate.is_some() {
             let option = if call.is_dry_run { "--dry-run" } else { "--simulate" };
@@ -172,7 +167,7 @@ impl Hook<'_> {
     }
 }
 
-/// All else that doctor says is of this binary and this configuration.
+/// Warns if a hook uses another binary or configuration than the one that doctor examines.
 pub fn check_same_installation(
     title: &str,
     program: &Path,

@@ -42,8 +42,7 @@ pub struct SchedulerCheck {
 
 impl Context<'_> {
     pub fn node_name(&self) -> String {
-        let own = host::own_name;
-        self.node_name.map_or_else(own, str::to_owned)
+        self.node_name.map_or_else(host::own_name, str::to_owned)
     }
 
     /// Where to look for one of a scheduler's programs: in the caller's `PATH`, then in `folders`.
@@ -54,7 +53,7 @@ impl Context<'_> {
         places.filter(|place| place.exists()).collect()
     }
 
-    /// A scheduler that gives up on a hook first leaves it no time to roll back or say why.
+    /// A hook cannot roll back or say why if the scheduler gives up before `timeout_seconds`.
     pub fn check_time_limit(&self, setting: &str, seconds: u64, findings: &Findings) {
         let timeout = self.config.timeout.as_secs();
         if seconds <= timeout {

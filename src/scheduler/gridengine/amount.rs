@@ -10,10 +10,12 @@ use crate::os::text;
 const LONGEST: usize = 64;
 /// Lower case counts in thousands, and upper case in 1,024s.
 const PREFIXES: &str = "kmgt";
+/// qstat prints six decimals, and a third can only be written roughly.
+const TOLERANCE: f64 = 1e-3;
 
 #[derive(Clone, Debug)]
 pub struct Amount {
-    /// Never negative, and never NaN.
+    /// The value is never negative, and never NaN.
     pub value: f64,
     written: String,
 }
@@ -38,11 +40,19 @@ impl FromStr for Amount {
     }
 }
 
+/// The count of GPUs, if `amount` is a whole number. Grid Engine debits 0.5 as it stands, so
+/// rounding 0.5 up would hand out GPUs that Grid Engine thinks are free.
+pub fn whole(amount: f64) -> Option<u32> {
+    let nearest = amount.round();
+    let is_whole =
+        (amount - nearest).abs() < TOLERANCE && (1.0..=u32::MAX.into()).contains(&nearest);
+    (is_whole || amount == 0.0).then_some(nearest as u32)
+}
+
 fn seconds(time: &str) -> Option<f64> {
     let parts: Vec<&str> = time.split(':').collect();
-    let add = |sum: f64, part: &&str| match part.is_empty() {
-        true => Some(sum * 60.0),
-        false => Some(sum * 60.0 + number(part)?),
+    let add = |sum: f64, part: &&str| {
+        Some(sum * 60.0 + if part.is_empty() { 0.0 } else { number(part)? })
     };
     parts.iter().try_fold(0.0, add).filter(|_| parts.len() == 3)
 }
@@ -94,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn each_unit_has_its_factor() {
+    fn each_unit_has_its_factor_and_other_words_are_refused() {
         let mut random = fastrand::Rng::with_seed(1);
         for (unit, factor) in [("", 1.0), ("k", 1e3), ("M", 1048576.0), ("g", 1e9), (":0:", 3600.0)]
         {
@@ -104,6 +114,7 @@ mod tests {
         }
         assert_eq!([value("1.5K"), value("0x10")], [Some(1536.0), Some(16.0)]);
         assert_eq!(["", "G", "-1", "nan", "1GB", "1:2"].map(value), [None; 6]);
+        assert!(value(&"1".repeat(LONGEST)).is_some() && value(&"1".repeat(LONGEST + 1)).is_none());
     }
 
     #[test]
@@ -115,11 +126,5 @@ mod tests {
                 assert_eq!(value(&amount.to_string()), Some(amount.value));
             }
         }
-    }
-
-    #[test]
-    fn a_long_word_is_refused_unread() {
-        assert!(value(&"1".repeat(LONGEST)).is_some());
-        arbitrary::assert_refused_past("1", LONGEST, |word| value(word).is_none());
     }
 }

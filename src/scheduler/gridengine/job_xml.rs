@@ -5,7 +5,7 @@ use roxmltree::{Document, Node};
 use super::requests::{Pairs, Places};
 use super::settings::Settings;
 use super::shepherd::Placement;
-use super::{GridEngineError, count};
+use super::{GridEngineError, amount};
 use crate::job::request::Source;
 use crate::os::host::is_same_host;
 use crate::os::text;
@@ -26,7 +26,7 @@ pub enum Share {
 }
 
 pub struct Description {
-    /// Even when this is an error, the requests are known.
+    /// The requests are known even when the share is an error.
     pub share: Result<Share, SchedulerError>,
     pub requests: Vec<Source>,
 }
@@ -68,18 +68,13 @@ pub fn read(
 
 fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share, SchedulerError> {
     let task = items(job, "JB_ja_tasks").find(|item| field(*item, "JAT_task_number") == task);
-    let grants: Vec<Node> = task
-        .into_iter()
-        .flat_map(|task| items(task, "JAT_granted_resources_list"))
-        .filter(|grant| {
-            field(*grant, "GRU_name") == complex
-                && items(*grant, "GRU_resource_map_list").next().is_some()
-        })
-        .collect();
+    let grants = task.into_iter().flat_map(|task| items(task, "JAT_granted_resources_list"));
+    let ids = |grant| items(grant, "GRU_resource_map_list");
+    let mut grants: Vec<Node> = grants.filter(|grant| ids(*grant).next().is_some()).collect();
+    grants.retain(|grant| field(*grant, "GRU_name") == complex);
     if !grants.is_empty() {
-        let local =
-            grants.into_iter().filter(|grant| is_same_host(field(*grant, "GRU_host"), &here.host));
-        let ids = local.flat_map(|grant| items(grant, "GRU_resource_map_list"));
+        grants.retain(|grant| is_same_host(field(*grant, "GRU_host"), &here.host));
+        let ids = grants.into_iter().flat_map(ids);
         return Ok(Share::Ids(ids.map(|id| field(id, "RESL_value").to_owned()).collect()));
     }
 
@@ -102,7 +97,7 @@ fn share(job: Node, task: &str, here: &Placement, complex: &str) -> Result<Share
             return Err(GridEngineError::NoGrant(complex.to_owned()).into());
         }
     }
-    count::whole(total).map(|count| Share::Count(count as usize)).ok_or_else(|| {
+    amount::whole(total).map(|count| Share::Count(count as usize)).ok_or_else(|| {
         SchedulerError::UsersDoing(format!(
             "-l {complex}: {} is not a whole number, and comes to {total} GPUs on this host",
             text::quoted(written)

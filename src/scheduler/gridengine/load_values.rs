@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::gpu::{GpuFacts, GpuUuid, names};
 use crate::os::text::distinct;
 
-/// Always every value, so that none that is no longer true stays behind in the cell.
+/// Returns every value each time, so that no outdated value stays behind in the cell.
 pub fn of(
     gpus: &[GpuFacts],
     is_healthy: bool,
@@ -19,13 +19,14 @@ pub fn of(
     let memory_gib = whole.map(|gpu| gpu.memory_gib).min().flatten().unwrap_or(0);
     let capability = described.iter().map(|gpu| gpu.compute_capability).min().flatten();
     let (major, minor) = capability.unwrap_or_default();
-    // As in the prolog, which passes over a lost GPU and hands out the others.
+    // The prolog too passes over a lost GPU and hands out the others.
     let is_free = |gpu: &&GpuFacts| {
         let is_on_offer = config.table::<Settings>().gpus.iter().any(|name| gpu.has_name(name));
         is_on_offer
             && !gpu.is_in_mig_mode()
             && gpu.uuid.as_ref().is_some_and(|uuid| !held.contains(uuid))
     };
+    let modes = config.policy.modes_on_offer(described);
     [
         ("gpu_healthy", flag(is_healthy)),
         ("gpu_count", answering().count().to_string()),
@@ -34,10 +35,7 @@ pub fn of(
         ("gpu_memory", format!("{memory_gib}G")),
         ("gpu_cc", format!("{major}.{minor}")),
         ("gpu_mig", flag(described.iter().any(|gpu| gpu.is_in_mig_mode()))),
-        (
-            "gpu_modes",
-            list(config.policy.modes_on_offer(described).iter().map(ToString::to_string)),
-        ),
+        ("gpu_modes", list(modes.iter().map(ToString::to_string))),
     ]
 }
 
@@ -45,7 +43,7 @@ fn flag(is_so: bool) -> String {
     u8::from(is_so).to_string()
 }
 
-/// A comma would end a request for it.
+/// Joins the names with `+`, because a comma would end a user's `-l` request.
 fn list(names: impl Iterator<Item = String>) -> String {
     let names = distinct(names);
     if names.is_empty() { "none".to_owned() } else { names.join("+") }

@@ -4,7 +4,6 @@
 //! shepherd, and qstat or the server JSV's stamp.
 
 pub mod amount;
-mod count;
 mod doctor;
 mod job_xml;
 pub mod jsv;
@@ -41,14 +40,17 @@ pub const SCHEDULER: Scheduler = Scheduler {
     help: "Takes -- $job_id $ja_task_id",
     options: &["--"],
     is_calling: |_, environment| environment.is_defined("SGE_JOB_SPOOL_DIR"),
-    adapter: |stage, args, _| Box::new(GridEngine::new(stage, args)),
+    adapter: |stage, HookArgs { arguments, .. }, _| {
+        let shepherd = Shepherd::find();
+        Box::new(GridEngine { stage, arguments, shepherd, requests: OnceCell::new() })
+    },
     tables: &[TableParser::of::<Settings>("gridengine")],
     ended_jobs: |_, _, _| Vec::new(),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
 };
 
-/// For the name service. It must leave some of even the shortest `timeout_seconds`.
+/// The name service gets this long, which must be less than the shortest `timeout_seconds`.
 const LOOK_UP_TIME: Duration = Duration::from_millis(600);
 
 #[derive(Debug, thiserror::Error)]
@@ -81,20 +83,11 @@ struct GridEngine<'a> {
     stage: Stage,
     arguments: &'a [String],
     shepherd: Option<Shepherd>,
-    /// Filled by `claim`, once the job is known to have GPUs.
+    /// `allocation` keeps the requests here, once the job is known to have GPUs.
     requests: OnceCell<Vec<Source>>,
 }
 
-impl<'a> GridEngine<'a> {
-    pub fn new(stage: Stage, args: &'a HookArgs) -> Self {
-        Self {
-            stage,
-            arguments: &args.arguments,
-            shepherd: Shepherd::find(),
-            requests: OnceCell::new(),
-        }
-    }
-
+impl GridEngine<'_> {
     fn shepherd(&self) -> Result<&Shepherd, GridEngineError> {
         self.shepherd.as_ref().ok_or(GridEngineError::NoShepherd)
     }
@@ -105,7 +98,7 @@ impl<'a> GridEngine<'a> {
         let (job, task) = id.split_once('.').unwrap_or((&id, "1"));
         let here = shepherd.placement()?;
         if settings.server_jsv
-            && let Some(environment) = shepherd.environment()
+            && let Some(environment) = shepherd.read("environment")
             && let Some(stamped) = stamp::read(&environment, job, &settings.gpu_complex, here.slots)
         {
             return Ok(stamped);
@@ -130,9 +123,7 @@ impl<'a> GridEngine<'a> {
             // A job that is no array is task 0 in its arguments, and task 1 everywhere else.
             [job, task] if task == "0" => format!("{job}.1"),
             [job, task] => format!("{job}.{task}"),
-            _ => {
-                return Err(SchedulerError::doubt("after -- give just $job_id $ja_task_id"));
-            }
+            _ => return Err(SchedulerError::doubt("after -- give just $job_id $ja_task_id")),
         };
         match self.shepherd.as_ref().map(Shepherd::job_id) {
             Some(actual) if actual != named => {
@@ -143,14 +134,14 @@ impl<'a> GridEngine<'a> {
     }
 }
 
-/// In a worker of its own: the name service may stall, and this process must stay one thread.
+/// Asks in a worker, because the name service may stall and this process must stay one thread.
 fn name_of(uid: u32) -> Option<String> {
-    let (mut names, _) =
-        worker::run(Deadline::after(Instant::now(), LOOK_UP_TIME), (), |(), names| {
-            if let Ok(Some(user)) = User::from_uid(Uid::from_raw(uid)) {
-                names.send(user.name);
-            }
-        });
+    let deadline = Deadline::after(Instant::now(), LOOK_UP_TIME);
+    let (mut names, _) = worker::run(deadline, (), |(), names| {
+        if let Ok(Some(user)) = User::from_uid(Uid::from_raw(uid)) {
+            names.send(user.name);
+        }
+    });
     names.pop()
 }
 
@@ -229,7 +220,7 @@ impl Adapter for GridEngine<'_> {
 
     fn exit_status(&self, outcome: Outcome) -> u8 {
         match outcome {
-            // Anything else would run a finished job again.
+            // Any other status would run a finished job again.
             _ if self.stage == Stage::Epilog => 0,
             Outcome::Done => 0,
             Outcome::Fault => 1,

@@ -44,7 +44,7 @@ pub struct Complex {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Counting {
     PerSlot,
-    /// For the job, or for each of its hosts.
+    /// The resource counts once for the job, or once for each of its hosts.
     Once,
     NotConsumable,
 }

@@ -16,7 +16,7 @@ pub struct Places<'a> {
 }
 
 impl Places<'_> {
-    /// Strongest first.
+    /// The job's requests, strongest first.
     pub fn sources(&self, settings: &Settings) -> Vec<Source> {
         let mut sources = Vec::new();
         for key in Key::ALL {
@@ -36,7 +36,7 @@ impl Places<'_> {
         }
         let others = self.context.iter().filter(|(name, _)| Key::of(&fold(name)).is_none());
         sources.extend(others.map(|(name, value)| {
-            // Cut short, since a long value of something else's must not refuse the job.
+            // The text is cut short, since a long unrelated value must not refuse the job.
             Source::new("-ac", Syntax::Unrelated, format!("{name:.64}={value:.64}"))
         }));
         sources

@@ -25,7 +25,7 @@ pub struct Settings {
     /// What a number in an RSMAP id means.
     #[serde(deserialize_with = "any_case")]
     pub gpu_numbers: Numbering,
-    /// Those that gpumode may hand out where there is no RSMAP.
+    /// The GPUs that gpumode may hand out where there is no RSMAP.
     #[serde(deserialize_with = "gpu_list")]
     pub gpus: Vec<GpuRef>,
     #[serde(deserialize_with = "some_absolute_path")]
@@ -64,7 +64,7 @@ impl Default for Settings {
     }
 }
 
-/// One of Grid Engine's, with its `@`.
+/// The name of a host group, with its `@`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostGroup(String);

@@ -22,10 +22,8 @@ fn add_complexes(file: &str) -> String {
 
 fn needed_steps(steps: &mut Steps, here: &Installation) {
     let complexes = add_complexes(&format!("{}/gridengine/complexes", here.hooks));
-    steps.needed(
-        "As a manager, add the complexes (from the file, drop any that you have)",
-        &[complexes],
-    );
+    let what = "As a manager, add the complexes (from the file, drop any that you have)";
+    steps.needed(what, &[complexes]);
     let value = |line: &String| match line.split_whitespace().next() {
         Some("gpu") | None => "gpu=COUNT".to_owned(),
         Some(name) => format!("{name}=unset"),
@@ -64,10 +62,8 @@ fn optional_steps(steps: &mut Steps, here: &Installation) {
             .to_owned(),
         &["h_vmem INFINITY,[@amd=1G],[@xeon=700M]".to_owned()],
     );
-    steps.optional(
-        "to have each host report its GPUs, see that every execution host has",
-        std::slice::from_ref(&sensor),
-    );
+    let what = "to have each host report its GPUs, see that every execution host has";
+    steps.optional(what, std::slice::from_ref(&sensor));
     steps.add(
         "Then run the first line, and set the second with qconf -mconf HOST (it replaces a\n\
          load_sensor of your own, also the cell's: to keep that, name both, with a comma between):"

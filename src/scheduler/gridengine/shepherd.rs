@@ -24,7 +24,7 @@ pub const CELL_VARIABLES: [&str; 5] =
     ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
 
 pub struct Shepherd {
-    /// Those of `CELL_VARIABLES` that the execution daemon gave it.
+    /// The `CELL_VARIABLES` that the execution daemon gave the shepherd.
     pub cell_variables: Vec<(OsString, OsString)>,
     pub program: PathBuf,
     /// `active_jobs/JOB.TASK`, which exists for as long as the job does.
@@ -39,7 +39,7 @@ pub struct Placement {
 }
 
 impl Shepherd {
-    /// The nearest ancestor that is one, since a site's script may stand between.
+    /// Finds the nearest shepherd among the ancestors, since a site's script may stand between.
     pub fn find() -> Option<Self> {
         let (process, program) = Process::ancestors().find_map(|process| {
             let program = process.program()?;
@@ -65,8 +65,7 @@ impl Shepherd {
     /// The owner's name by the job's `config` file. Users can add lines there, but cannot remove
     /// the true one, so a line is believed only if it is the only one.
     pub fn recorded_owner(&self) -> Option<String> {
-        let bytes = files::read(&self.folder.join("config"), LARGEST_FILE).ok()?;
-        let config = String::from_utf8_lossy(&bytes);
+        let config = self.read("config")?;
         let mut owners = config.lines().filter_map(|line| line.strip_prefix("job_owner="));
         owners.next().filter(|_| owners.next().is_none()).map(str::to_owned)
     }
@@ -76,7 +75,7 @@ impl Shepherd {
         self.program.ancestors().filter_map(|path| Some(fs::metadata(path).ok()?.uid())).collect()
     }
 
-    /// From `pe_hostfile`, which serial jobs have too: `host slots queue@host binding`.
+    /// Reads `pe_hostfile`, which serial jobs have too: `host slots queue@host binding`.
     pub fn placement(&self) -> Result<Placement, GridEngineError> {
         let path = self.folder.join("pe_hostfile");
         let read = || {
@@ -88,19 +87,16 @@ impl Shepherd {
             });
             let mut first = lines.next().ok_or_else(|| io::Error::other("it names no host"))?;
             // A parallel job may have slots in several of the host's queues.
-            let more: u32 = lines
-                .filter(|line| is_same_host(&line.host, &first.host))
-                .map(|line| line.slots)
-                .sum();
-            first.slots += more;
+            let same_host = lines.filter(|line| is_same_host(&line.host, &first.host));
+            first.slots += same_host.map(|line| line.slots).sum::<u32>();
             Ok(first)
         };
         read().map_err(|source| GridEngineError::Io { path: path.clone(), source })
     }
 
-    /// The job's variables, one a line. The user may have written any of the lines.
-    pub fn environment(&self) -> Option<String> {
-        let bytes = files::read(&self.folder.join("environment"), LARGEST_FILE).ok()?;
+    /// A file of the job's folder. The user may have written any line of `environment` or `config`.
+    pub fn read(&self, name: &str) -> Option<String> {
+        let bytes = files::read(&self.folder.join(name), LARGEST_FILE).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -6,25 +6,25 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::count;
+use super::amount;
 use super::job_xml::{Description, Share};
 use crate::job::request::{Request, Source, Syntax};
 
 pub const PREFIX: &str = "GPUMODE_JSV_";
-/// Where the scheduler grants ids, only `qstat` has them. Imitating this gains nothing.
+/// Only `qstat` has the ids that the scheduler grants. Imitating this variable gains a user nothing.
 const GRANT_PREFIX: &str = "SGE_HGR_";
 
 /// What the JSV is certain of.
 pub struct Facts<'a> {
     pub complex: &'a str,
-    /// It may be a fraction. A prolog that cannot read the number asks `qstat`.
+    /// The count may be a fraction. A prolog that cannot read the count asks `qstat`.
     pub count: f64,
     pub is_per_slot: bool,
     pub request: &'a Request,
 }
 
-/// The variable's name and value, such as `17:gpu:2:slot:gpu_mode=shared`. Without facts it only
-/// gives a forgery away.
+/// The variable's name and value, such as `17:gpu:2:slot:gpu_mode=shared`. Without facts, the
+/// value is a placeholder, so that a forged stamp shows as a second one.
 pub fn write(job: &str, facts: Option<&Facts>) -> (String, String) {
     let name = format!("{PREFIX}{:016X}", RandomState::new().hash_one(job));
     let Some(Facts { complex, count, is_per_slot, request }) = facts else {
@@ -34,7 +34,7 @@ pub fn write(job: &str, facts: Option<&Facts>) -> (String, String) {
     (name, format!("{job}:{complex}:{count}:{per}:{request}"))
 }
 
-/// `None` in any doubt.
+/// Returns `None` unless the stamp is certainly the JSV's own, and for this job.
 pub fn read(environment: &str, job: &str, complex: &str, slots: u32) -> Option<Description> {
     if environment.matches(PREFIX).count() != 1 || environment.contains(GRANT_PREFIX) {
         return None;
@@ -47,7 +47,7 @@ pub fn read(environment: &str, job: &str, complex: &str, slots: u32) -> Option<D
         "job" => 1,
         _ => return None,
     };
-    let count = count::whole(count.parse::<f64>().ok()? * f64::from(times))?;
+    let count = amount::whole(count.parse::<f64>().ok()? * f64::from(times))?;
     (its_job == job && its_complex == complex).then(|| Description {
         share: Ok(Share::Count(count as usize)),
         requests: vec![Source::new("-l", Syntax::Request, request)],

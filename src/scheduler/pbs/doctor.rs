@@ -17,7 +17,7 @@ use crate::scheduler::examine::{Context, Findings, SchedulerCheck, expand_patter
 use crate::scheduler::numbering::Numbering;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
-/// In gpumode's mom hook, whatever name a site has given it.
+/// This text marks gpumode's mom hook, whatever name a site has given the hook.
 const MARK: &str = "--scheduler=pbs";
 const EARLY_EVENTS: [&str; 4] =
     ["execjob_begin", "execjob_end", "execjob_abort", "exechost_periodic"];
@@ -28,9 +28,7 @@ pub const CHECK: SchedulerCheck =
     SchedulerCheck { title: "PBS", variable: "PBS_CONF_FILE", locate, examine };
 
 fn locate(config: &Config, environment: &Environment) -> Option<PathBuf> {
-    let conf = read(&environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into()));
-    let home = variable(&conf, "PBS_MOM_HOME").or_else(|| variable(&conf, "PBS_HOME"));
-    config.table::<Settings>().home.clone().or(home.map(PathBuf::from))
+    super::home(config.table(), environment, |path| Ok(Some(read(path)))).ok()
 }
 
 /// A hook's three files.
@@ -56,15 +54,11 @@ impl MomHook {
         variable(&self.attributes, name).and_then(|text| text.parse().ok()).unwrap_or(default)
     }
 
-    fn order(&self) -> u64 {
-        self.number("order", 1)
-    }
-
     fn is_enabled(&self) -> bool {
         variable(&self.attributes, "enabled") != Some("false")
     }
 
-    /// What it runs: as its configuration says, or else its script.
+    /// The command that the hook's configuration names, or else the one in its script.
     fn command(&self) -> serde_json::Result<Vec<String>> {
         if !self.configuration.trim().is_empty()
             && let Some(command) =
@@ -79,34 +73,23 @@ impl MomHook {
 
 fn examine(context: &Context, home: &Path, findings: &Findings) {
     let folder = home.join("mom_priv/hooks");
-    match fs::read_dir(&folder) {
-        Ok(_) => examine_hooks(context, &folder, findings),
-        Err(error) => {
-            let problem = format!("cannot read the mom's hooks in {}: {error}", folder.display());
-            match error.kind() {
-                io::ErrorKind::PermissionDenied => findings.warning(problem, "run doctor as root"),
-                _ => findings.error(problem, "run doctor on an execution host, or set pbs.home"),
-            }
-        }
+    if let Err(error) = fs::read_dir(&folder) {
+        let problem = format!("cannot read the mom's hooks in {}: {error}", folder.display());
+        return match error.kind() {
+            io::ErrorKind::PermissionDenied => findings.warning(problem, "run doctor as root"),
+            _ => findings.error(problem, "run doctor on an execution host, or set pbs.home"),
+        };
     }
-}
-
-fn examine_hooks(context: &Context, folder: &Path, findings: &Findings) {
     let hooks: Vec<MomHook> =
         expand_pattern(&folder.join("*.HK")).iter().map(|path| MomHook::read(path)).collect();
     let cgroups = hooks.iter().find(|hook| hook.name == "pbs_cgroups" && hook.is_enabled());
-    for (usual_name, events) in
-        [("gpumode_early", &EARLY_EVENTS[..]), ("gpumode", &EARLY_EVENTS[..1])]
-    {
-        let is_early = usual_name.ends_with("_early");
-        let is_it = |hook: &&MomHook| {
-            hook.script.contains(MARK) && hook.name.ends_with("_early") == is_early
-        };
-        let Some(hook) = hooks.iter().find(is_it) else {
+    for (usual_name, is_early) in [("gpumode_early", true), ("gpumode", false)] {
+        let mut ours = hooks.iter().filter(|hook| hook.script.contains(MARK));
+        let Some(hook) = ours.find(|hook| hook.name.ends_with("_early") == is_early) else {
             findings.error(format!("the mom has no hook {usual_name}"), INSTALL);
             continue;
         };
-        examine_hook(context, hook, events, findings);
+        examine_hook(context, hook, is_early, findings);
         // The stock hook, even when it is disabled, shows which events this release has.
         let lacking = SUSPENSION_EVENTS.map(|event| !hook.attributes.contains(event));
         let has_them = |other: &MomHook| other.attributes.contains(SUSPENSION_EVENTS[0]);
@@ -116,10 +99,11 @@ fn examine_hooks(context: &Context, folder: &Path, findings: &Findings) {
                 set(&hook.name, &format!("event += '{}'", SUSPENSION_EVENTS.join(","))),
             );
         }
-        if let Some(theirs) = cgroups.map(MomHook::order) {
+        if let Some(theirs) = cgroups.map(|cgroups| cgroups.number("order", 1)) {
+            let ours = hook.number("order", 1);
             let (is_right, side, order) = match is_early {
-                true => (hook.order() < theirs, "before", theirs.saturating_sub(1)),
-                false => (hook.order() > theirs, "after", theirs.saturating_add(1)),
+                true => (ours < theirs, "before", theirs.saturating_sub(1)),
+                false => (ours > theirs, "after", theirs.saturating_add(1)),
             };
             if !is_right {
                 let problem = format!("hook {} does not run {side} pbs_cgroups", hook.name);
@@ -146,7 +130,7 @@ fn examine_hooks(context: &Context, folder: &Path, findings: &Findings) {
     }
 }
 
-/// The different values in the mom's vnode definitions. Only the server has those set with qmgr.
+/// Counts the different ids in the mom's vnode definitions. Only the server has ids set with qmgr.
 fn count_gpu_ids(folder: &Path) -> usize {
     let files: Vec<String> =
         expand_pattern(&folder.join("*")).iter().map(|path| read(path)).collect();
@@ -158,7 +142,8 @@ fn count_gpu_ids(folder: &Path) -> usize {
     ids.collect::<BTreeSet<_>>().len()
 }
 
-fn examine_hook(context: &Context, hook: &MomHook, events: &[&str], findings: &Findings) {
+fn examine_hook(context: &Context, hook: &MomHook, is_early: bool, findings: &Findings) {
+    let events = if is_early { &EARLY_EVENTS[..] } else { &EARLY_EVENTS[..1] };
     let (name, title) = (&hook.name, format!("hook {}", hook.name));
     let has = variable(&hook.attributes, "event").unwrap_or_default();
     let lacking = events.iter().filter(|event| !has.split(',').any(|other| other == **event));
@@ -167,7 +152,7 @@ fn examine_hook(context: &Context, hook: &MomHook, events: &[&str], findings: &F
         let remedy = set(name, &format!("event += '{lacking}'"));
         findings.error(format!("{title} does not run at {lacking}"), remedy);
     }
-    if !name.ends_with("_early") && !has.contains("execjob_launch") {
+    if !is_early && !has.contains("execjob_launch") {
         let problem = format!("{title} does not run at execjob_launch, so no job finds its MPS");
         findings.warning(problem, set(name, "event += execjob_launch"));
     }

@@ -36,6 +36,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     setup: Some(setup::SETUP),
 };
 
+type Reader = fn(&Path) -> Result<Option<String>, PbsError>;
+
 const LARGEST_FILE: u64 = 1024 * 1024;
 const LARGEST_PLACEMENT: u64 = 64 * 1024 * 1024;
 
@@ -60,25 +62,14 @@ impl From<PbsError> for SchedulerError {
 struct Pbs<'a> {
     args: &'a HookArgs,
     environment: &'a Environment,
-    /// Filled by `job`: the worker has no standard input.
+    /// `job` reads the placement, because the worker has no standard input.
     placement: OnceCell<Placement>,
 }
 
 impl Pbs<'_> {
-    fn home(&self, settings: &Settings) -> Result<PathBuf, PbsError> {
-        if let Some(home) = &settings.home {
-            return Ok(home.clone());
-        }
-        // A hook's environment is the mom's own.
-        let conf = self.environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into());
-        let text = read_trusted(&conf)?.unwrap_or_default();
-        let home = variable(&text, "PBS_MOM_HOME").or_else(|| variable(&text, "PBS_HOME"));
-        home.map(PathBuf::from).ok_or(PbsError::NoHome(conf))
-    }
-
     fn gpus(&self, settings: &Settings, inventory: &Inventory) -> Result<Gpus, SchedulerError> {
         let id = self.args.job.as_deref().unwrap_or_default();
-        let path = self.home(settings)?.join(format!("aux/{id}.env"));
+        let path = home(settings, self.environment, read_trusted)?.join(format!("aux/{id}.env"));
         let file = read_trusted(&path)?;
         let path = path.display();
         match file.as_deref().and_then(|text| last_value(text, "CUDA_VISIBLE_DEVICES")) {
@@ -94,26 +85,20 @@ impl Pbs<'_> {
             None => {}
         }
         let lack = if file.is_some() { "CUDA_VISIBLE_DEVICES in " } else { "" };
-        let missing = |what: String| {
-            Err(SchedulerError::doubt(format!(
+        let missing = |what: &str| {
+            SchedulerError::doubt(format!(
                 "nothing names this job's GPUs: there is no {lack}{path} (enable devices in the pbs_cgroups hook), and {what}"
-            )))
+            ))
         };
-        let Some(placement) = self.placement.get() else {
-            return missing("no --placement".to_owned());
-        };
-        let Some(shares) = placement.local_gpus() else {
-            return missing("none of its vnodes is named after this host".to_owned());
-        };
+        let placement = self.placement.get().ok_or_else(|| missing("no --placement"))?;
+        let elsewhere = || missing("none of its vnodes is named after this host");
         let mut names = Vec::new();
-        for share in shares {
+        for share in placement.local_gpus().ok_or_else(elsewhere)? {
             let ids = placement.gpu_ids.get(share.vnode).map_or("", String::as_str);
             let ids = read_ids(ids, settings.gpu_numbers)?;
             if ids.len() != share.count {
-                return missing(format!(
-                    "vnode {} is not one GPU with a gpu_id",
-                    text::escaped(share.vnode)
-                ));
+                let vnode = text::escaped(share.vnode);
+                return Err(missing(&format!("vnode {vnode} is not one GPU with a gpu_id")));
             }
             names.extend(ids);
         }
@@ -140,7 +125,7 @@ impl Adapter for Pbs<'_> {
         let mut job = SCHEDULER.described_job(self.args)?;
         if let Some(placement) = self.placement.get() {
             job.run.serial = placement.run_version;
-            // A job that preempts this one must not take it for one that has ended.
+            // A preempting job must not take the suspended job for one that has ended.
             job.alive_while.clone_from(&placement.job_file);
         }
         Ok(job)
@@ -159,19 +144,14 @@ impl Adapter for Pbs<'_> {
             return Ok(Allocation::default());
         }
         let requests = self.requests();
-        // A job that resumes must not displace one that has preempted it. No job joins an MPS job.
+        // A resuming job must not displace the job that preempted it. No job joins an MPS job.
         let shared = self.placement.get().is_some_and(|placement| placement.has_begun)
             && !Request::read(&requests).is_ok_and(|request| request.has(Key::Mps));
-        Ok(Allocation {
-            gpus: if self.args.judge_only {
-                Gpus::NotHere
-            } else {
-                self.gpus(config.table::<Settings>(), inventory)?
-            },
-            requests,
-            shared,
-            ..Allocation::default()
-        })
+        let gpus = match self.args.judge_only {
+            true => Gpus::NotHere,
+            false => self.gpus(config.table(), inventory)?,
+        };
+        Ok(Allocation { gpus, requests, shared, ..Allocation::default() })
     }
 
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
@@ -179,16 +159,24 @@ impl Adapter for Pbs<'_> {
     }
 }
 
+/// The mom's folder, by `pbs.home` or else by pbs.conf. A hook's environment is the mom's own.
+fn home(settings: &Settings, environment: &Environment, read: Reader) -> Result<PathBuf, PbsError> {
+    if let Some(home) = &settings.home {
+        return Ok(home.clone());
+    }
+    let conf = environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into());
+    let text = read(&conf)?.unwrap_or_default();
+    let home = variable(&text, "PBS_MOM_HOME").or_else(|| variable(&text, "PBS_HOME"));
+    home.map(PathBuf::from).ok_or(PbsError::NoHome(conf))
+}
+
 fn read_ids(list: &str, numbering: Numbering) -> Result<Vec<GpuRef>, SchedulerError> {
     text::split_list(list).map(|id| Ok(numbering.read(id)?)).collect()
 }
 
 fn read_trusted(path: &Path) -> Result<Option<String>, PbsError> {
-    let read = || {
-        files::read_text(path, LARGEST_FILE)
-            .map_err(|source| PbsError::Io { path: path.to_owned(), source })
-    };
-    trust::check_path(path)?.then(read).transpose()
+    let text = trust::check_path(path)?.then(|| files::read_text(path, LARGEST_FILE));
+    text.transpose().map_err(|source| PbsError::Io { path: path.to_owned(), source })
 }
 
 /// The last value in a file of `NAME=value` lines, unless that is empty.

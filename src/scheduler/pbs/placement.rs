@@ -10,7 +10,7 @@ use crate::job::request::Source;
 use crate::os::host::is_same_host;
 use crate::os::text::split_unquoted;
 
-/// The job's attributes, as text. It comes on standard input, since a large job's would not fit
+/// The job's attributes, as text. They come on standard input, since a large job's would not fit
 /// in an argument. Hooks and binaries are upgraded apart, so every newer field is optional, and
 /// an unknown one is ignored.
 #[derive(Deserialize)]
@@ -26,7 +26,7 @@ pub struct Placement {
     /// The `gpu_id` of each of this host's vnodes that has one.
     #[serde(default)]
     pub gpu_ids: BTreeMap<String, String>,
-    /// The server counts a job's runs in this. Users can preset `run_count`.
+    /// The server counts a job's runs in `run_version`. Users can preset `run_count`.
     pub run_version: Option<u64>,
     /// The job has run before this event: it has been suspended, or is about to resume.
     #[serde(default)]
@@ -37,7 +37,7 @@ pub struct Placement {
 
 /// A chunk's share of one vnode's GPUs.
 pub struct LocalGpus<'a> {
-    /// Which of the job's chunks.
+    /// The position of the chunk among the job's chunks.
     chunk: usize,
     pub vnode: &'a str,
     pub count: usize,
@@ -46,16 +46,15 @@ pub struct LocalGpus<'a> {
 impl Placement {
     /// `None` if this host goes by a name that the job's attributes do not have.
     pub fn local_gpus(&self) -> Option<Vec<LocalGpus<'_>>> {
-        let mut moms =
-            self.exec_host2.split('+').map(|item| item.split([':', '/']).next().unwrap_or(item));
+        let mut moms = self.exec_host2.split('+').filter_map(|item| item.split([':', '/']).next());
+        let is_here = |name: &str| is_same_host(name, &self.host);
         let mut found = Vec::new();
         for (chunk, vnodes) in self.chunks().enumerate() {
-            let is_own_mom = moms.next().is_some_and(|mom| is_same_host(mom, &self.host));
+            let is_own_mom = moms.next().is_some_and(is_here);
             for share in vnodes.split('+') {
                 let vnode = share.split(':').next().unwrap_or(share);
                 // A mom may be known to the server by another interface's name.
-                if is_own_mom || is_same_host(vnode.split('[').next().unwrap_or(vnode), &self.host)
-                {
+                if is_own_mom || vnode.split('[').next().is_some_and(is_here) {
                     found.push(LocalGpus { chunk, vnode, count: select::gpu_count(share) });
                 }
             }
@@ -63,7 +62,7 @@ impl Placement {
         (!found.is_empty()).then(|| found.into_iter().filter(|share| share.count > 0).collect())
     }
 
-    /// What the chunks that have GPUs on this host ask for.
+    /// What the chunks with GPUs on this host ask for.
     pub fn local_requests(&self) -> Vec<Source> {
         let chunks = self.chunks().count();
         let terms = split_unquoted(&self.schedselect, '+');
@@ -76,7 +75,7 @@ impl Placement {
             Some(shares) if expanded.len() == chunks => {
                 shares.iter().map(|share| expanded[share.chunk]).collect()
             }
-            // Any of them may be this host's, so they must all agree.
+            // Any term may be this host's, so all terms must agree.
             _ => terms,
         };
         select::requests(&local)

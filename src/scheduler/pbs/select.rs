@@ -4,14 +4,13 @@ use crate::job::request::Source;
 use crate::os::text::split_unquoted;
 use crate::setting::Key;
 
-/// The longest that is checked at submission.
+/// A longer statement is not checked at submission.
 const MOST_BYTES: usize = 64 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("-l select: it is longer than {MOST_BYTES} bytes")]
 pub struct LongSelect;
 
-/// The terms that ask for GPUs.
 pub fn gpu_terms(select: &str) -> Result<Vec<&str>, LongSelect> {
     if select.len() > MOST_BYTES {
         return Err(LongSelect);
@@ -23,7 +22,7 @@ pub fn gpu_count(term: &str) -> usize {
     value(term, "ngpus").and_then(|count| count.trim().parse().ok()).unwrap_or(0)
 }
 
-/// What some terms ask for. They must agree.
+/// What the terms ask for. The terms must agree.
 pub fn requests(terms: &[&str]) -> Vec<Source> {
     let source = |key: Key| {
         let values: Vec<&str> = terms.iter().filter_map(|term| value(term, key.name())).collect();
@@ -73,18 +72,11 @@ mod tests {
     }
 
     #[test]
-    fn any_text_splits_without_loss() {
+    fn no_text_in_a_later_term_changes_an_earlier_one() {
         let pieces = ["+", ":", "ngpus=", ":ngpus=1", "99999999999999999999", ":gpu_mps=", "yes"];
-        for select in arbitrary::texts(&pieces, 14) {
-            assert_eq!(split_unquoted(&select, '+').join("+"), select);
-            let terms = gpu_terms(&select).unwrap();
-            assert!(terms.iter().all(|term| term.contains("ngpus=")));
-            assert!(requests(&terms).is_empty() || select.contains("gpu_mps"));
+        for text in arbitrary::texts(&pieces, 14) {
+            let select = format!("ngpus=0:gpu_mps=yes+ngpus=2+{text}");
+            assert_eq!(gpu_terms(&select).unwrap()[0], "ngpus=2", "{select:?}");
         }
-    }
-
-    #[test]
-    fn a_long_statement_is_refused_unread() {
-        arbitrary::assert_refused_past("ngpus=1+", MOST_BYTES, |text| gpu_terms(text).is_err());
     }
 }

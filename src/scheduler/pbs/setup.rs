@@ -30,8 +30,6 @@ fn needed_steps(steps: &mut Steps, here: &Installation) {
         &["qmgr -c 'set hook pbs_cgroups enabled = true'".to_owned()],
     );
     steps.needed("See that the server has these too", &here.needed_files());
-    steps.needed(
-        "On the server, import the hooks as root",
-        &[format!("cd {}/pbs && qmgr < install.qmgr", here.hooks)],
-    );
+    let import = format!("cd {}/pbs && qmgr < install.qmgr", here.hooks);
+    steps.needed("On the server, import the hooks as root", &[import]);
 }

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use crate::config;
 use crate::os::text;
 
-/// As the shipped files have them.
+/// The shipped files have these paths.
 const USUAL_BINARY: &str = "/usr/bin/gpumode";
 const USUAL_LINKS: &str = "/usr/bin/qgpu";
 const PACKAGED_HOOKS: &str = "/usr/share/gpumode/hooks";
-/// Not the package's folder, whose files an upgrade replaces.
+/// An upgrade replaces the files in the package's folder, so setup suggests another folder.
 const SUGGESTED_HOOKS: &str = "/etc/gpumode/hooks";
 
-/// Its paths are absolute, and need no quotes in a shell, Python, Lua, C or any scheduler's
-/// settings. Some of those have no quotes to offer.
+/// Every path is absolute, and needs no quotes in a shell, Python, Lua, C or any scheduler's
+/// settings. Some schedulers' settings have no quotes at all.
 pub struct Installation {
     pub binary: String,
-    /// Unless it is the usual one.
+    /// `None` stands for the usual path.
     pub config: Option<String>,
     pub hooks: String,
 }
@@ -53,7 +53,7 @@ impl Installation {
         format!("{}{}", self.binary, self.options())
     }
 
-    /// What any host needs that runs gpumode. Without the configuration it would apply no policy.
+    /// The files that a host needs to run gpumode. Without the configuration, no policy applies.
     pub fn needed_files(&self) -> Vec<String> {
         let usual = || format!("{}, if you use one", config::DEFAULT_PATH);
         vec![self.binary.clone(), self.config.clone().unwrap_or_else(usual)]
@@ -82,7 +82,7 @@ impl Installation {
     }
 }
 
-/// What one change puts in, no other touches.
+/// No change touches the text that another change has put in.
 fn replace_all(text: &str, changes: &[(&str, &str)]) -> String {
     let Some(((old, new), others)) = changes.split_first() else { return text.to_owned() };
     text.split(old).map(|between| replace_all(between, others)).collect::<Vec<_>>().join(new)

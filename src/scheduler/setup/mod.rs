@@ -20,7 +20,7 @@ pub struct Setup {
 /// A file of hooks/, as the binary carries it.
 #[derive(Clone, Copy)]
 pub struct File {
-    /// Its path within hooks/.
+    /// The file's path within hooks/.
     pub name: &'static str,
     pub mode: u32,
     pub text: &'static str,

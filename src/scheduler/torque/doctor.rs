@@ -10,7 +10,6 @@ use crate::os::files;
 use crate::scheduler::examine::hook::Hook;
 use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use crate::scheduler::numbering::Numbering;
-use crate::scheduler::torque;
 
 const SCRIPTS: [(&str, &str); 4] = [
     ("prologue", "prolog"),
@@ -39,23 +38,23 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
         context.check_time_limit("$prologalarm", seconds, findings);
     }
 
-    let config = &context.config;
-    match config.idle_mode {
+    let settings = context.config.table::<Settings>();
+    match context.config.idle_mode {
         Some(mode) => findings.ok(format!("GPUs go to {mode} after each job")),
-        None if config.table::<Settings>().mom_sets_mode => findings.error(
+        None if settings.mom_sets_mode => findings.error(
             "idle_mode is not set: a mom built with NVML changes the mode before the prologue can \
              record it, so GPUs keep their last job's",
             "set idle_mode, or torque.mom_sets_mode = false if the mom was built without NVML",
         ),
         None => findings.ok("the mom sets no mode, so GPUs get back the one that they had"),
     }
-    if let Err(error) = torque::qstat(config.table::<Settings>()).find() {
+    if let Err(error) = super::qstat(settings).find() {
         findings.error(
             format!("GPU jobs on several hosts will be requeued: {error}"),
             "install Torque's qstat on this node, where only root can change it",
         );
     }
-    findings.note(match config.table::<Settings>().gpu_numbers {
+    findings.note(match settings.gpu_numbers {
         Numbering::Minor => {
             "Torque's numbers are taken for minor numbers, as in 6.0.4, 6.1.2 and 6.1.3; for \
              4.2.10, 5.1.3 and 6.1.1 set torque.gpu_numbers = \"nvml\""
@@ -65,14 +64,14 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
              6.0.4, 6.1.2 and 6.1.3 set torque.gpu_numbers = \"minor\""
         }
     });
-    context.cards.show_all(config.table::<Settings>().gpu_numbers, findings);
+    context.cards.show_all(settings.gpu_numbers, findings);
 }
 
 fn examine_script(context: &Context, script: &Path, command: &'static str, findings: &Findings) {
     let title = script.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let path = script.display().to_string();
     let remedy = format!("install {path}, or add our line to it, as gpumode setup torque says");
-    let hook = Hook { title, scheduler: "torque", command, admins: &[], remedy };
+    let hook = Hook { title: title.clone(), scheduler: "torque", command, admins: &[], remedy };
     match script.metadata().map_err(|error| error.kind()) {
         Err(io::ErrorKind::NotFound) => hook.report_missing("is missing", findings),
         Err(io::ErrorKind::PermissionDenied) => {
@@ -81,10 +80,7 @@ fn examine_script(context: &Context, script: &Path, command: &'static str, findi
         // A run on a job's other hosts leaves the same trace as one on its first host.
         _ if hook.title.ends_with(".parallel") => {
             if hook.can_run(script, findings) {
-                findings.note(format!(
-                    "{} is there; to try it, run a GPU job on two hosts",
-                    hook.title
-                ));
+                findings.note(format!("{title} is there; to try it, run a GPU job on two hosts"));
             }
         }
         _ => drop(hook.examine(&[vec![path]], context, findings)),

@@ -61,34 +61,33 @@ impl From<TorqueError> for SchedulerError {
 }
 
 struct Torque<'a> {
-    pub stage: Stage,
-    pub args: &'a HookArgs,
-    pub environment: &'a Environment,
+    stage: Stage,
+    args: &'a HookArgs,
+    environment: &'a Environment,
 }
 
 impl Torque<'_> {
-    /// Counted from 1, as a script's are.
+    /// Arguments are counted from 1, as in a script.
     fn argument(&self, in_prologue: usize, in_epilogue: usize) -> Option<&str> {
         let number = if self.stage == Stage::Prolog { in_prologue } else { in_epilogue };
         self.args.arguments.get(number - 1).map(String::as_str)
     }
 
-    /// Commas in values are not escaped, so a user can imitate any key here. It may only ever say
-    /// what they ask for, never which GPUs they have.
+    /// Commas in values are not escaped, so a user can imitate any resource. A resource may say
+    /// what the user asks for, but never which GPUs the job has.
     fn resource(&self, name: &str) -> Option<&str> {
         let resources = self.argument(5, 6)?;
-        let starts = std::iter::once(0).chain(resources.match_indices(',').map(|(at, _)| at + 1));
-        starts
-            .map(|at| &resources[at..])
-            .find_map(|rest| rest.strip_prefix(name)?.strip_prefix('='))
+        let after_commas = resources.match_indices(',').map(|(at, _)| &resources[at + 1..]);
+        let mut rests = std::iter::once(resources).chain(after_commas);
+        rests.find_map(|rest| rest.strip_prefix(name)?.strip_prefix('='))
     }
 
-    /// By Torque's own word, which the resources argument is not.
+    /// Torque itself sets this variable, whereas a user can imitate the resources argument.
     fn asked_for_gpus(&self) -> bool {
         has_gpus(&self.environment.text("PBS_RESOURCE_NODES").unwrap_or_default())
     }
 
-    /// `-l gpus=1`, outside `nodes`. Whether that gets a job any GPUs depends on the site.
+    /// The job has `-l gpus=1` outside `nodes`. Only some sites give such a job GPUs.
     fn asked_by_gres(&self) -> bool {
         asks_for_gpus("", &self.environment.text("PBS_RESOURCE_GRES").unwrap_or_default())
     }
@@ -97,7 +96,7 @@ impl Torque<'_> {
         self.environment.number("PBS_NODENUM").is_some_and(|number| number > 0)
     }
 
-    /// On the job's first host: a line `HOST-gpuN` for each GPU of every host.
+    /// The job's first host has a file with a line `HOST-gpuN` for each GPU of every host.
     fn gpu_file(&self) -> Result<Vec<String>, TorqueError> {
         let mut path = self.environment.path("PBS_NODEFILE").ok_or(TorqueError::NoNodeFile)?;
         path.as_mut_os_string().push("gpu");
@@ -111,32 +110,29 @@ impl Torque<'_> {
         }
     }
 
-    /// The other hosts have no such file, and must ask the server for `HOST-gpu/N+...`.
+    /// A sister has no GPU file, and must ask the server for `HOST-gpu/N+...`.
     fn exec_gpus(&self, config: &Config, host: &str) -> Result<Vec<String>, SchedulerError> {
         let id = self.argument(1, 1).unwrap_or_default();
         // Reaching the deadline would be a fault, and a silent server is not this node's trouble.
         let until = Instant::now() + config.timeout / 2;
-        let listing = qstat(config.table::<Settings>()).start(&["-f", id])?.answer(until)?;
+        let listing = qstat(config.table()).start(&["-f", id])?.answer(until)?;
         let listing = listing.ok_or(TorqueError::Silent)?.replace("\n\t", "");
         let mut hosts =
             attribute(&listing, "exec_host")?.split('+').filter_map(|item| item.split('/').next());
         if !hosts.any(|other| is_same_host(other, host)) {
             return Err(TorqueError::UnknownHost(host.to_owned()).into());
         }
-        // Such a job may have none, and then the only such line would be the user's own.
+        // A job without `nodes=...:gpus` may have no GPUs. Its only `exec_gpus` is then the user's.
         if !self.asked_for_gpus() && !has_true_exec_gpus(&listing) {
             return Ok(Vec::new());
         }
-        Ok(attribute(&listing, "exec_gpus")?
-            .split('+')
-            .map(|item| item.replace("-gpu/", "-gpu"))
-            .collect())
+        let entries = attribute(&listing, "exec_gpus")?.split('+');
+        Ok(entries.map(|entry| entry.replace("-gpu/", "-gpu")).collect())
     }
 
     fn host(&self, settings: &Settings) -> String {
         let first_host = self.environment.text("PBS_MSHOST").filter(|_| !self.is_sister());
-        let own_name = host::own_name;
-        first_host.or(settings.host.clone()).unwrap_or_else(own_name)
+        first_host.or(settings.host.clone()).unwrap_or_else(host::own_name)
     }
 
     fn requests(&self) -> (Vec<Source>, Vec<String>) {
@@ -180,10 +176,9 @@ impl Adapter for Torque<'_> {
         let mut names = Vec::new();
         for entry in &entries {
             // Hosts have names like gpu-1-11.
-            let parsed = entry
-                .rsplit_once("-gpu")
-                .and_then(|(host, number)| Some((host, number.parse().ok()?)));
-            let (owner, number) = parsed.ok_or_else(|| TorqueError::Entry(entry.clone()))?;
+            let malformed = || TorqueError::Entry(entry.clone());
+            let (owner, number) = entry.rsplit_once("-gpu").ok_or_else(malformed)?;
+            let number = number.parse().map_err(|_| malformed())?;
             if is_same_host(owner, &host) {
                 names.push(settings.gpu_numbers.name(number));
             }
@@ -225,7 +220,7 @@ impl Adapter for Torque<'_> {
         match outcome {
             _ if self.stage == Stage::Epilog => 0,
             Outcome::Done => 0,
-            // Here 1 would requeue the job for ever. The first host's prologue runs next, and ends it.
+            // On a sister, 1 would requeue the job for ever. The first host's prologue ends the job.
             Outcome::Refused if self.is_sister() => 0,
             Outcome::Refused => 1,
             Outcome::Fault | Outcome::Shortage => 2,
@@ -243,7 +238,7 @@ pub fn qstat(settings: &Settings) -> Program<'_> {
     }
 }
 
-/// Torque prints it straight after `exec_host` and `exec_port`, where no user's text can stand.
+/// Torque prints `exec_gpus` right after `exec_host` and `exec_port`, where no user's text can stand.
 fn has_true_exec_gpus(listing: &str) -> bool {
     let lines = listing.lines().map(str::trim).skip_while(|line| !line.starts_with("exec_host = "));
     let next = lines.skip(1).find(|line| !line.starts_with("exec_port = "));

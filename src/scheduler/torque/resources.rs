@@ -34,7 +34,7 @@ pub fn has_gpus(nodes: &str) -> bool {
     !words_after_gpus(nodes).is_empty()
 }
 
-/// qsub turns `-l gpus=1:shared` into `gres=gpus:1:shared`. This turns it back.
+/// qsub turns `-l gpus=1:shared` into `gres=gpus:1:shared`. This function undoes the change.
 fn gres_as_nodes(gres: &str) -> String {
     let gres = gres.to_lowercase();
     let ours = gres.split(['+', ',']).filter_map(|part| part.trim().strip_prefix("gpus:"));

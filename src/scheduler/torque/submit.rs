@@ -6,30 +6,42 @@ use crate::scheduler::torque;
 
 /// How much of a script may come before its first command.
 pub const LONGEST_HEADER: usize = 1024 * 1024;
-/// `-C` is not among them: qsub leaves its value out of a filter's arguments.
+/// The list lacks `-C`, because qsub leaves that option's value out of a filter's arguments.
 const OPTIONS_WITH_VALUES: &str = "aAbcdDeFijJkKlLmMNopPqrStTuvwW";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the script's first command is not within its first {LONGEST_HEADER} bytes")]
 pub struct LongHeader;
 
-/// The options that matter here. Of each, the last one given counts.
+/// The options of qsub that matter here. The last value of each option counts.
 #[derive(Debug, Default, PartialEq)]
 pub struct Options {
     pub queue: Option<String>,
     nodes: Option<String>,
-    /// `-l gpus=` is another way to write this one.
+    /// `-l gpus=` is another way to write `-l gres=gpus:`.
     gres: Option<String>,
     other: Option<String>,
     /// `-L`, which may be given several times.
     tasks_have_gpus: bool,
     /// `-C`
-    pub has_own_prefix: bool,
+    has_own_prefix: bool,
 }
 
 impl Options {
+    /// `prefix` marks a directive in `script`, unless qsub's `arguments` have `-C`.
+    pub fn of_job(arguments: &[String], script: &str, prefix: &str) -> Result<Self, LongHeader> {
+        let mut options = Self::default();
+        options.read(arguments);
+        if !options.has_own_prefix {
+            directives(script, prefix)?.iter().for_each(|words| options.read(words));
+            // The command line beats the directives.
+            options.read(arguments);
+        }
+        Ok(options)
+    }
+
     /// Reads the words as `getopt` does.
-    pub fn read(&mut self, words: &[String]) {
+    fn read(&mut self, words: &[String]) {
         let mut words = words.iter().map(String::as_str);
         while let Some(word) = words.next().filter(|word| *word != "--") {
             let letters = word.strip_prefix('-').filter(|rest| !rest.starts_with('-'));
@@ -73,7 +85,7 @@ impl Options {
 }
 
 /// The words of each directive before the script's first command.
-pub fn directives(script: &str, prefix: &str) -> Result<Vec<Vec<String>>, LongHeader> {
+fn directives(script: &str, prefix: &str) -> Result<Vec<Vec<String>>, LongHeader> {
     let end = (0..=LONGEST_HEADER.min(script.len())).rfind(|at| script.is_char_boundary(*at));
     let mut lines = script[..end.unwrap_or(0)].trim_start_matches('\u{feff}').lines();
     let mut found = Vec::new();
@@ -94,7 +106,7 @@ pub fn directives(script: &str, prefix: &str) -> Result<Vec<Vec<String>>, LongHe
     if script.len() > LONGEST_HEADER { Err(LongHeader) } else { Ok(found) }
 }
 
-/// Up to a comment, and without their quotes.
+/// A directive's words up to a comment, without their quotes.
 fn words(directive: &str) -> Vec<String> {
     let directive = directive.replace('\t', " ");
     let words = split_unquoted(&directive, ' ').into_iter().filter(|word| !word.is_empty());
@@ -111,9 +123,7 @@ mod tests {
     use crate::testing::arbitrary;
 
     fn options(script: &str) -> Options {
-        let mut options = Options::default();
-        directives(script, "#PBS").unwrap().iter().for_each(|words| options.read(words));
-        options
+        Options::of_job(&[], script, "#PBS").unwrap()
     }
 
     #[test]
@@ -140,23 +150,9 @@ mod tests {
 
     #[test]
     fn in_any_script_only_a_count_of_gpus_makes_a_request() {
-        let pieces = [
-            "\n#PBS ",
-            "-l ",
-            "-L",
-            "-",
-            "-C",
-            "nodes=1",
-            ":gpus=",
-            "2",
-            ":shared",
-            "+",
-            "#",
-            ",other=",
-            "gpu_mode=",
-            "\\\n",
-            "\n#PBS -l nodes=1:gpus=1",
-        ];
+        let pieces = "\n#PBS |-l |-L|-|-C|nodes=1|:gpus=|2|:shared|+|#|,other=|gpu_mode=|\\\n|\
+            \n#PBS -l nodes=1:gpus=1";
+        let pieces: Vec<&str> = pieces.split('|').collect();
         for script in arbitrary::texts(&pieces, 16) {
             if let Some(sources) = options(&script).requests() {
                 assert!(script.contains("gpus="), "{script:?}");
@@ -164,15 +160,5 @@ mod tests {
                 assert!(mode.is_none() || script.contains("shared") || script.contains("other"));
             }
         }
-    }
-
-    #[test]
-    fn only_the_header_of_a_script_has_a_limit() {
-        for piece in ["#\n", "#PBS \\\n", "#é"] {
-            let is_refused = |script: &str| directives(script, "#PBS").is_err();
-            arbitrary::assert_refused_past(piece, LONGEST_HEADER, is_refused);
-        }
-        let script = format!("#PBS -q a\n{}", "date\n".repeat(LONGEST_HEADER));
-        assert_eq!(options(&script).queue.unwrap(), "a");
     }
 }

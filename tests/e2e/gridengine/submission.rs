@@ -109,3 +109,13 @@ fn a_request_in_any_scope_is_judged() {
         assert_rejected(&verify(&node, "client", lines), "not a GPU mode");
     }
 }
+
+#[test]
+fn a_long_description_is_refused_and_the_next_is_read() {
+    let line = format!("ENV ADD A {}\n", "x".repeat(100_000));
+    for lines in [line.repeat((16 << 20) / line.len() + 1), "x".repeat(32 << 20) + "\n"] {
+        let input = format!("START\n{lines}BEGIN\nSTART\nBEGIN\n");
+        let ran = run_with_input(&site(""), "jsv", input).exits(0).says("longer than 16777216");
+        assert!(ran.stdout.ends_with("RESULT STATE ACCEPT\n"), "{}", ran.stdout);
+    }
+}

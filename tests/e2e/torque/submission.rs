@@ -66,3 +66,15 @@ fn the_script_gets_through_unchanged_whatever_is_broken() {
     let ran = run_with_input(&node, "submit-filter", &script).exits(0).says("accepted unchecked");
     assert!(ran.stdout == script);
 }
+
+#[test]
+fn only_the_header_of_a_script_has_a_limit() {
+    const LIMIT: usize = 1024 * 1024;
+    let node = site(POLICY);
+    let bad = "#PBS -l nodes=1:gpus=1,other=gpu_mode=typo\n";
+    let filter = |rest: String| run_with_input(&node, "submit-filter", format!("{bad}{rest}"));
+    for piece in ["#\n", "#PBS \\\n", "#é"] {
+        filter(piece.repeat(LIMIT / piece.len())).exits(0).says("first command is not within");
+    }
+    filter("date\n".repeat(LIMIT)).exits(255).says("not a GPU mode");
+}

@@ -35,7 +35,7 @@ impl Object {
         self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
-    /// One of its `complex_values`.
+    /// One of the object's `complex_values`.
     pub fn complex_value(&self, complex: &str) -> Option<&str> {
         let mut depth = 0;
         let mut values = self.get("complex_values")?.split(|c| {
@@ -47,8 +47,10 @@ impl Object {
 }
 
 pub struct Cell<'a> {
+    pub context: &'a Context<'a>,
+    pub settings: &'a Settings,
     pub bootstrap_path: PathBuf,
-    /// Unless it is root.
+    /// `None` stands for root.
     pub admin_user: Option<String>,
     pub qconf: Program<'a>,
 }
@@ -58,17 +60,18 @@ pub fn bootstrap_path(root: &Path, cell: Option<String>) -> PathBuf {
 }
 
 impl<'a> Cell<'a> {
-    pub fn open(context: &Context<'a>, root: &Path) -> std::io::Result<Self> {
-        let environment = context.environment;
+    pub fn open(context: &'a Context, root: &Path) -> std::io::Result<Self> {
+        let (environment, settings) = (context.environment, context.config.table());
         let bootstrap_path = bootstrap_path(root, environment.text("SGE_CELL"));
         let bootstrap = Object::parse(&files::read_text(&bootstrap_path, LARGEST_BOOTSTRAP)?);
         let admin_user = bootstrap.get("admin_user").filter(|name| *name != "root");
         let admin = admin_user.and_then(|name| User::from_name(name).ok()?);
 
-        let mut qconf = qconf::program(context.config.table::<Settings>(), environment, Some(root));
+        let mut qconf = qconf::program(settings, environment, Some(root));
         qconf.usual_places.splice(..0, context.places("qconf", &[]));
         qconf.admins.extend(admin.map(|user| user.uid.as_raw()));
-        Ok(Self { bootstrap_path, admin_user: admin_user.map(str::to_owned), qconf })
+        let admin_user = admin_user.map(str::to_owned);
+        Ok(Self { context, settings, bootstrap_path, admin_user, qconf })
     }
 
     pub fn show(&self, arguments: &[&str]) -> Result<Object, ProgramError> {
@@ -77,13 +80,13 @@ impl<'a> Cell<'a> {
 
     /// The host's queue instances, each with the values that hold there.
     pub fn queues_on(&self, host: &str) -> Vec<Object> {
-        // It fails if there is none.
+        // qconf fails if the host has no queue.
         let all = self.qconf.ask(&["-sq", &format!("*@{host}")]).unwrap_or_default();
         let all = format!("\n{all}");
         all.split("\nqname").skip(1).map(|rest| Object::parse(&format!("qname{rest}"))).collect()
     }
 
-    /// Whether it is in the list that `-sh` or `-ss` shows.
+    /// Whether the host is in the list that `-sh` or `-ss` shows.
     pub fn lists(&self, option: &str, host: &str) -> bool {
         self.show(&[option]).is_ok_and(|hosts| hosts.entry(host).is_some())
     }

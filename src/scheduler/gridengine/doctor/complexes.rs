@@ -1,49 +1,42 @@
 //! The complexes, the host's values for them, and which card each RSMAP id means.
 
-use super::cell::Object;
+use super::cell::{Cell, Object};
 use crate::gpu::GpuRef;
-use crate::scheduler::examine::{Context, Findings};
-use crate::scheduler::gridengine::qconf::{Complex, Counting};
-use crate::scheduler::gridengine::settings::Settings;
+use crate::scheduler::examine::Findings;
+use crate::scheduler::gridengine::qconf::{self, Complex, Counting};
 
 const DEFINE: &str = "define it as gpumode setup gridengine says, or give its name in [gridengine]";
 
-pub fn examine(
-    context: &Context,
-    complexes: &[Complex],
-    host: &Object,
-    queues: &[Object],
-    findings: &Findings,
-) {
-    let settings = context.config.table::<Settings>();
+pub fn examine(cell: &Cell, host: &Object, queues: &[Object], findings: &Findings) {
+    let settings = cell.settings;
+    let complexes = match cell.qconf.ask(&["-sc"]) {
+        Ok(table) => qconf::complexes(&table),
+        Err(error) => return findings.error(error, super::REACH_QMASTER),
+    };
     let gpu = &settings.gpu_complex;
     let complex = |name: &str| complexes.iter().find(|complex| complex.name == name);
     let value = |name| [host].into_iter().chain(queues).find_map(|at| at.complex_value(name));
-    let give = |value: String| {
-        let host = host.get("hostname").unwrap_or("HOST");
-        format!("qconf -mattr exechost complex_values {value} {host}")
-    };
+    let hostname = host.get("hostname").unwrap_or("HOST");
+    let give = |value: String| format!("qconf -mattr exechost complex_values {value} {hostname}");
     match complex(gpu) {
         None => findings.error(format!("there is no complex {gpu}"), DEFINE),
         Some(Complex { counting: Counting::NotConsumable, .. }) => findings.error(
             format!("the complex {gpu} is not consumable, so GPUs are handed out many times"),
             "make it so with qconf -mc",
         ),
-        Some(Complex { default, .. }) if default.parse().is_ok_and(|n: f64| n > 0.0) => {
-            findings.warning(
+        Some(Complex { default, .. }) if default.parse().is_ok_and(|n: f64| n > 0.0) => findings
+            .warning(
                 format!("the complex {gpu} has a default of {default}, which gpumode cannot see"),
                 "make it 0 with qconf -mc",
-            );
-        }
+            ),
         Some(_) => findings.ok(format!("the complex {gpu} counts GPUs")),
     }
-    let has_cards = !context.cards.shown.is_empty();
+    let has_cards = !cell.context.cards.shown.is_empty();
     for name in [&settings.mode_complex, &settings.power_complex, &settings.mps_complex] {
+        let missing = format!("there is no complex {name} to ask with -l");
         match complex(name) {
-            None if *name == settings.mode_complex => {
-                findings.warning(format!("there is no complex {name} to ask with -l"), DEFINE);
-            }
-            None => findings.note(format!("there is no complex {name} to ask with -l")),
+            None if *name == settings.mode_complex => findings.warning(missing, DEFINE),
+            None => findings.note(missing),
             Some(Complex { relation, .. }) if relation != "!=" => findings.warning(
                 format!(
                     "the complex {name} has the relation {relation}, so only one value matches"
@@ -61,9 +54,9 @@ pub fn examine(
         return;
     }
     if let Some((_, ids)) = value(gpu).and_then(|value| value.split_once('(')) {
-        return show_ids(context, ids.trim_end_matches(')'), findings);
+        return show_ids(cell, ids.trim_end_matches(')'), findings);
     }
-    let usable = show_choices(context, findings);
+    let usable = show_choices(cell, findings);
     let remedy = give(format!("{gpu}={usable}"));
     match value(gpu).and_then(|count| count.parse::<usize>().ok()) {
         None => findings.warning(format!("this host has no value for {gpu}"), remedy),
@@ -75,20 +68,18 @@ pub fn examine(
     }
 }
 
-/// With an RSMAP, the scheduler chooses.
-fn show_ids(context: &Context, ids: &str, findings: &Findings) {
-    let numbering = context.config.table::<Settings>().gpu_numbers;
+/// Shows the card behind each id of an RSMAP, from which the scheduler chooses.
+fn show_ids(cell: &Cell, ids: &str, findings: &Findings) {
     let mut shown = Vec::new();
     // An id may have attributes in brackets, and a topology mask after a colon.
     for id in crate::os::text::split_list(ids).map(|id| id.split('[').next().unwrap_or(id)) {
         let id = id.split_once(":S").map_or(id, |(id, _)| id);
         let range = GpuRef::parse_list(id).ok().filter(|names| names.len() > 1);
-        for id in
-            range.map_or(vec![id.to_owned()], |names| names.iter().map(GpuRef::label).collect())
-        {
-            match numbering.read(&id) {
+        let labels = range.map(|names| names.iter().map(GpuRef::label).collect());
+        for id in labels.unwrap_or_else(|| vec![id.to_owned()]) {
+            match cell.settings.gpu_numbers.read(&id) {
                 _ if shown.contains(&id) => {}
-                Ok(name) => context.cards.show(&id, &name, "the host's RSMAP", findings),
+                Ok(name) => cell.context.cards.show(&id, &name, "the host's RSMAP", findings),
                 Err(error) => findings.error(error, "name the RSMAP's ids 0, gpu0, or by UUID"),
             }
             shown.push(id);
@@ -96,14 +87,14 @@ fn show_ids(context: &Context, ids: &str, findings: &Findings) {
     }
 }
 
-/// Without one gpumode does, and there are no numbers. Returns how many it can choose from.
-fn show_choices(context: &Context, findings: &Findings) -> usize {
-    let names = &context.config.table::<Settings>().gpus;
-    for name in names.iter().filter(|name| context.cards.named(name).next().is_none()) {
+/// Shows the cards that gpumode chooses from where there is no RSMAP, and returns their count.
+fn show_choices(cell: &Cell, findings: &Findings) -> usize {
+    let (names, shown) = (&cell.settings.gpus, cell.context.cards);
+    for name in names.iter().filter(|name| shown.named(name).next().is_none()) {
         let problem = format!("gridengine.gpus has {name}, which the driver does not show");
         findings.error(problem, "compare it with nvidia-smi");
     }
-    let mut cards: Vec<_> = names.iter().flat_map(|name| context.cards.named(name)).collect();
+    let mut cards: Vec<_> = names.iter().flat_map(|name| shown.named(name)).collect();
     cards.retain(|card| card.uuid.is_some() && !card.is_in_mig_mode());
     cards.sort_by_key(|card| card.index);
     cards.dedup_by_key(|card| card.index);

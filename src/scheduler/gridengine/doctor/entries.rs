@@ -1,11 +1,10 @@
 //! A queue's prolog and epilog entries.
 
-use super::cell::{Cell, Object};
+use super::cell::Cell;
+use crate::scheduler::examine::Findings;
 use crate::scheduler::examine::hook::{Call, Hook};
-use crate::scheduler::examine::{Context, Findings};
-use crate::scheduler::gridengine::settings::Settings;
 
-/// Who runs it, and its words.
+/// Splits an entry into the user who runs it and the words of its command.
 fn split(entry: &str) -> (&str, Vec<String>) {
     let (user, command) =
         entry.split_once('@').filter(|(user, _)| !user.contains('/')).unwrap_or(("", entry));
@@ -16,25 +15,17 @@ pub fn runs_gpumode(entry: &str) -> bool {
     Call::find(&split(entry).1, &[]).is_some()
 }
 
-pub fn examine(
-    context: &Context,
-    cell: &Cell,
-    queue: &Object,
-    stage: &'static str,
-    entry: Option<&str>,
-    findings: &Findings,
-) {
-    let queue = queue.get("qname").unwrap_or_default();
+pub fn examine(cell: &Cell, queue: &str, stage: &str, entry: Option<&str>, findings: &Findings) {
     let title = format!("the {stage} of {queue}");
     let remedy = format!(
         "set it as gpumode setup gridengine says, or keep GPU jobs out with complex_values {}=0",
-        context.config.table::<Settings>().gpu_complex
+        cell.settings.gpu_complex
     );
     let admins = &cell.qconf.admins;
     let hook = Hook { title, scheduler: "gridengine", command: stage, admins, remedy };
     let Some(entry) = entry else { return hook.report_missing("is not set", findings) };
     let (user, words) = split(entry);
-    let (call, title) = (hook.examine(&[words], context, findings), &hook.title);
+    let (call, title) = (hook.examine(&[words], cell.context, findings), &hook.title);
     if user != "root" {
         findings.error(format!("{title} does not run as root"), "start the entry with root@");
     }
@@ -48,10 +39,8 @@ pub fn examine(
         return;
     };
     if call.command.is_none() {
-        hook.report_missing(
-            &format!("runs gpumode with no command, not gpumode {stage}"),
-            findings,
-        );
+        let why = format!("runs gpumode with no command, not gpumode {stage}");
+        hook.report_missing(&why, findings);
     }
     if !call.passed_on.is_empty() && call.passed_on != ["$job_id", "$ja_task_id"] {
         findings.error(

@@ -7,13 +7,23 @@ use crate::scheduler::examine::permissions::is_trusted;
 
 /// What `qalter` could change behind the stamp's back.
 const STAMPED: [&str; 4] = ["ac", "v", "l_hard", "l_soft"];
-const REMEDY: &str = "set jsv_url as gpumode setup gridengine says, or remove that setting";
 
 pub fn examine(cell: &Cell, global: &Object, findings: &Findings) {
     let Some(url) = global.get("jsv_url") else {
-        return report_forgery("the cell has no JSV", findings);
+        return findings.error(
+            "gridengine.server_jsv is true, but the cell has no JSV, so any user can forge a stamp \
+             and take every GPU",
+            "set jsv_url as gpumode setup gridengine says, or remove that setting",
+        );
     };
-    follow(cell, url, findings);
+    // The URL is `[script:][USER@]PATH`.
+    let script = url.find('/').map_or(url, |start| &url[start..]);
+    if is_trusted("the JSV", script.as_ref(), &cell.qconf.admins, findings) {
+        findings.note(format!(
+            "doctor cannot see whether {script} runs gpumode jsv, and if it does not, any user can \
+             forge a stamp; to try it, see that qsub -l gpu=1,gpu_mode=typo is rejected at once"
+        ));
+    }
     let mut allowed: Vec<&str> =
         text::split_list(global.get("jsv_allowed_mod").unwrap_or_default()).collect();
     allowed.retain(|option| STAMPED.contains(option));
@@ -27,20 +37,4 @@ pub fn examine(cell: &Cell, global: &Object, findings: &Findings) {
             format!("with qconf -mconf, keep {} out of it", STAMPED.join(", ")),
         );
     }
-}
-
-/// `url` is `[script:][USER@]PATH`.
-fn follow(cell: &Cell, url: &str, findings: &Findings) {
-    let script = url.find('/').map_or(url, |start| &url[start..]);
-    if is_trusted("the JSV", script.as_ref(), &cell.qconf.admins, findings) {
-        findings.note(format!(
-            "doctor cannot see whether {script} runs gpumode jsv, and if it does not, any user can \
-             forge a stamp; to try it, see that qsub -l gpu=1,gpu_mode=typo is rejected at once"
-        ));
-    }
-}
-
-fn report_forgery(why: &str, findings: &Findings) {
-    let loss = "any user can forge a stamp and take every GPU";
-    findings.error(format!("gridengine.server_jsv is true, but {why}, so {loss}"), REMEDY);
 }

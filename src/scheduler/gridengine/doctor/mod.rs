@@ -7,14 +7,14 @@ mod jsv;
 
 use std::path::{Path, PathBuf};
 
-use super::qconf;
-use super::settings::Settings;
 use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::os::program::{Program, ProgramError};
 use crate::os::text;
 use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use cell::{Cell, Object};
+
+const REACH_QMASTER: &str = "source the cell's settings.sh, and see that qmaster answers qconf -sh";
 
 pub const CHECK: SchedulerCheck =
     SchedulerCheck { title: "Grid Engine", variable: "SGE_ROOT", locate, examine };
@@ -26,20 +26,18 @@ fn locate(_: &Config, environment: &Environment) -> Option<PathBuf> {
 }
 
 fn examine(context: &Context, root: &Path, findings: &Findings) {
-    let remedy = "source the cell's settings.sh, and see that qmaster answers qconf -sh";
-    match Cell::open(context, root).map(|cell| examine_cell(context, &cell, findings)) {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) => findings.error(error, remedy),
-        Err(error) => findings.error(
-            format!("cannot read the cell's bootstrap in {}: {error}", root.display()),
-            remedy,
-        ),
-    }
+    let examined = match Cell::open(context, root) {
+        Ok(cell) => examine_cell(&cell, findings).map_err(|error| error.to_string()),
+        Err(error) => {
+            Err(format!("cannot read the cell's bootstrap in {}: {error}", root.display()))
+        }
+    };
+    examined.unwrap_or_else(|problem| findings.error(problem, REACH_QMASTER));
 }
 
-fn examine_cell(context: &Context, cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
+fn examine_cell(cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
     let global = cell.show(&["-sconf"])?;
-    let name = context.node_name();
+    let name = cell.context.node_name();
     let found = Some(&name).filter(|name| !name.starts_with('-'));
     let Some(host) = found.and_then(|name| cell.show(&["-se", name]).ok()) else {
         findings.error(
@@ -53,46 +51,49 @@ fn examine_cell(context: &Context, cell: &Cell, findings: &Findings) -> Result<(
     let of_cell = |key| if local.entry(key).is_some() { local.get(key) } else { global.get(key) };
 
     let mut queues = cell.queues_on(name);
-    let gpu_complex = &context.config.table::<Settings>().gpu_complex;
-    queues.retain(|queue| queue.complex_value(gpu_complex) != Some("0"));
-    let has_gpus = !context.cards.are_absent;
+    queues.retain(|queue| queue.complex_value(&cell.settings.gpu_complex) != Some("0"));
+    let has_gpus = !cell.context.cards.are_absent;
     if has_gpus && queues.is_empty() {
         findings.warning(format!("no queue runs GPU jobs on {name}"), "add it to one's hostlist");
     }
     let mut is_hooked = has_gpus;
     for queue in &queues {
         for stage in ["prolog", "epilog"] {
-            // A queue's own replaces the cell's.
+            // A queue's own entry replaces the cell's entry.
             let entry = queue.get(stage).or(of_cell(stage));
             if has_gpus || entry.is_some_and(entries::runs_gpumode) {
-                entries::examine(context, cell, queue, stage, entry, findings);
+                entries::examine(
+                    cell,
+                    queue.get("qname").unwrap_or_default(),
+                    stage,
+                    entry,
+                    findings,
+                );
                 is_hooked = true;
             }
         }
     }
     if is_hooked {
         check_admin_user(cell, &queues, findings);
-        check_qstat(context, cell, name, findings);
+        check_qstat(cell, name, findings);
     }
-    if context.config.table::<Settings>().server_jsv {
+    if cell.settings.server_jsv {
         jsv::examine(cell, &global, findings);
     }
     let parameters = of_cell("execd_params").unwrap_or_default().to_lowercase();
-    if ["true", "1", "always", "error"]
-        .iter()
-        .any(|on| parameters.contains(&format!("keep_active={on}")))
-    {
+    let keeps_active = |value| parameters.contains(&format!("keep_active={value}"));
+    if ["true", "1", "always", "error"].into_iter().any(keeps_active) {
         findings.warning(
             "execd_params has KEEP_ACTIVE, so a job whose epilog was skipped keeps its GPUs",
             "remove it with qconf -mconf",
         );
     }
-    let complexes = qconf::complexes(&cell.qconf.ask(&["-sc"])?);
-    complexes::examine(context, &complexes, &host, &queues, findings);
+    complexes::examine(cell, &host, &queues, findings);
     Ok(())
 }
 
 fn check_admin_user(cell: &Cell, queues: &[Object], findings: &Findings) {
+    let bootstrap = cell.bootstrap_path.display();
     let takes_qrsh = |queue: &Object| queue.get("qtype").is_some_and(|t| t.contains("INTERACTIVE"));
     match &cell.admin_user {
         None => findings.ok("admin_user is root, so qrsh works with a prolog"),
@@ -101,19 +102,16 @@ fn check_admin_user(cell: &Cell, queues: &[Object], findings: &Findings) {
                 "admin_user is {admin}, so Son of Grid Engine kills the prolog of any qrsh job \
                  and puts the queue in error"
             ),
-            format!(
-                "set admin_user root in {}, and restart the daemons",
-                cell.bootstrap_path.display()
-            ),
+            format!("set admin_user root in {bootstrap}, and restart the daemons"),
         ),
         Some(admin) => findings.note(format!("admin_user is {admin}, so keep qrsh off this host")),
     }
 }
 
-fn check_qstat(context: &Context, cell: &Cell, host: &str, findings: &Findings) {
+fn check_qstat(cell: &Cell, host: &str, findings: &Findings) {
     let qstat = Program {
         name: "qstat",
-        setting: ("gridengine.qstat", context.config.table::<Settings>().qstat.as_deref()),
+        setting: ("gridengine.qstat", cell.settings.qstat.as_deref()),
         usual_places: cell.qconf.usual_places.iter().map(|p| p.with_file_name("qstat")).collect(),
         variables: Vec::new(),
         admins: cell.qconf.admins.clone(),

@@ -11,11 +11,11 @@ use crate::os::program::Running;
 use crate::scheduler::gridengine::qconf::{self, Complex};
 use crate::scheduler::gridengine::settings::{HostGroup, Settings};
 
-/// For all the questions about one job. It is enough when another thread of the qmaster is free.
-const SERVERS_PATIENCE: Duration = Duration::from_millis(500);
-/// Here only qsub waits, for ten seconds, and there is no later job.
-const CLIENTS_PATIENCE: Duration = Duration::from_secs(4);
-/// After a failure the question rests this long, and after a wait in vain all waiting does.
+/// One job's questions share this wait, which is enough when another qmaster thread is free.
+const SERVER_WAIT: Duration = Duration::from_millis(500);
+/// At a client only qsub waits, for ten seconds, and no later job can collect the answer.
+const CLIENT_WAIT: Duration = Duration::from_secs(4);
+/// A failed question is not repeated for this long. After a wait in vain, no job waits for this long.
 const PAUSE: Duration = Duration::from_secs(10);
 const RENEWED_AFTER: Duration = Duration::from_secs(60);
 /// An idle cell's answer can be of any age, and is then worth waiting to renew.
@@ -36,7 +36,7 @@ pub enum Unknown {
 
 #[derive(Default)]
 pub struct Cell {
-    /// By qconf's arguments.
+    /// The key is qconf's arguments.
     questions: BTreeMap<String, Question>,
     waited_in_vain: Option<Instant>,
 }
@@ -90,14 +90,14 @@ impl Cell {
         }
     }
 
-    /// Only if it is due.
+    /// Starts qconf, if the question is due.
     fn start(&mut self, arguments: &str, settings: &Settings) {
         let running = self.questions.values().filter(|other| other.running.is_some()).count();
         let question = self.questions.entry(arguments.to_owned()).or_default();
         if !question.is_due() || running >= MOST_RUNNING {
             return;
         }
-        // It is the qmaster's, or that of the user whom this runs as.
+        // The environment is the qmaster's, or that of the user who runs the JSV.
         let environment = Environment::capture();
         let qconf = qconf::program(settings, &environment, environment.path("SGE_ROOT").as_deref());
         match qconf.start(&arguments.split(' ').collect::<Vec<_>>()) {
@@ -120,9 +120,9 @@ impl<'a> Inquiry<'a> {
         if is_at_server {
             cell.prepare(settings);
         }
-        let patience = if is_at_server { SERVERS_PATIENCE } else { CLIENTS_PATIENCE };
+        let wait = if is_at_server { SERVER_WAIT } else { CLIENT_WAIT };
         let may_wait = cell.waited_in_vain.is_none_or(|then| then.elapsed() >= PAUSE);
-        Self { cell, settings, until: may_wait.then(|| Instant::now() + patience) }
+        Self { cell, settings, until: may_wait.then(|| Instant::now() + wait) }
     }
 
     pub fn complexes(&mut self) -> Result<Vec<Complex>, Unknown> {
@@ -142,11 +142,9 @@ impl<'a> Inquiry<'a> {
         if until.is_some() && question.running.is_some() {
             self.cell.waited_in_vain = Some(Instant::now());
         }
-        match question {
-            Question { answer: Some((_, printed)), .. } => Ok(printed),
-            Question { running: None, failure: Some((_, why)), .. } => {
-                Err(Unknown::Failed(why.clone()))
-            }
+        match (&question.answer, &question.failure) {
+            (Some((_, printed)), _) => Ok(printed),
+            (_, Some((_, why))) if question.running.is_none() => Err(Unknown::Failed(why.clone())),
             _ => Err(Unknown::NotYet),
         }
     }

@@ -15,7 +15,7 @@ use crate::os::process::Process;
 
 pub struct Input {
     reader: BufReader<File>,
-    /// Anyone else may send a whole transcript at once, and has only themselves to fool.
+    /// Any caller but the qmaster may send a whole transcript at once, and can fool only itself.
     pub is_qmasters: bool,
 }
 
@@ -30,7 +30,7 @@ impl Input {
         Ok(Self { reader: BufReader::new(stdin.into()), is_qmasters })
     }
 
-    /// Of a line that is too long for any job, only enough to show that.
+    /// Returns the next line. A line that is too long for any job is cut just past that limit.
     pub fn line(&mut self) -> io::Result<Option<String>> {
         let mut line = Vec::new();
         if self.reader.by_ref().take(MOST_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {

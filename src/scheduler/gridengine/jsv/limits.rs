@@ -7,15 +7,16 @@ use crate::os::text;
 use crate::scheduler::gridengine::amount::Amount;
 use crate::scheduler::gridengine::qconf::{Complex, Counting};
 use crate::scheduler::gridengine::settings::{HostGroup, Settings, SlotLimits};
+use crate::setting::Key;
 
 /// How a job's requests compare with the limits.
 #[derive(Default)]
 pub struct Fit<'s> {
     pub roomy: Vec<&'s HostGroup>,
     pub tight: Vec<&'s HostGroup>,
-    /// The limits that it is over, in words.
+    /// The limits that the job is over, in words.
     pub excess: String,
-    /// The job's number of slots went into this.
+    /// The comparison depends on the job's number of slots.
     pub used_slots: bool,
 }
 
@@ -30,13 +31,10 @@ pub fn fit<'s>(
     let mut fit = Fit::default();
     let mut excesses = Vec::new();
     for (name, written) in hard {
-        let mut limited = limits
-            .iter()
-            .filter_map(|(group, limits)| Some((group, limits.get(*name)?)))
-            .peekable();
-        if limited.peek().is_none() {
+        if !limits.values().any(|limits| limits.contains_key(*name)) {
             continue;
         }
+        let limited = limits.iter().filter_map(|(group, limits)| Some((group, limits.get(*name)?)));
         let asked: Amount = as_number(written)
             .parse()
             .map_err(|bad| Rejection::new(format!("-l {name}: {bad}")))?;
@@ -46,11 +44,8 @@ pub fn fit<'s>(
         let per_slot = if is_spread { asked.value / f64::from(slots) } else { asked.value };
         let over: Vec<_> = limited.filter(|(_, limit)| per_slot > limit.value).collect();
         if !over.is_empty() {
-            let each: Vec<String> = over
-                .iter()
-                .map(|(group, limit)| format!("{limit} on {}", group.as_str()))
-                .collect();
-            let (name, each) = (text::escaped(name), each.join(", "));
+            let each = over.iter().map(|(group, limit)| format!("{limit} on {}", group.as_str()));
+            let (name, each) = (text::escaped(name), Vec::from_iter(each).join(", "));
             excesses.push(format!("{name}={asked} is over the limit for a slot: {each}"));
             fit.tight.extend(over.into_iter().map(|(group, _)| group));
         }
@@ -64,15 +59,10 @@ pub fn fit<'s>(
 /// slots, and a name may be the shortcut of a limited one.
 pub fn depends_on_complexes(settings: &Settings, job: &Described, hard: &[(&str, &str)]) -> bool {
     let limits = &settings.slot_limits;
-    let ours = [
-        &settings.gpu_complex,
-        &settings.mode_complex,
-        &settings.power_complex,
-        &settings.mps_complex,
-    ];
     let is_full = |name: &str| {
         name == "hostname"
-            || ours.iter().any(|complex| *complex == name)
+            || name == settings.gpu_complex
+            || Key::ALL.into_iter().any(|key| name == settings.complex(key))
             || limits.values().any(|limits| limits.contains_key(name))
     };
     let is_over = || fit(limits, job, hard, &[]).is_ok_and(|fit| !fit.tight.is_empty());

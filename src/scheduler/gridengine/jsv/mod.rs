@@ -10,10 +10,10 @@ mod steer;
 
 pub use cell::Cell;
 pub use input::Input;
-pub use protocol::{Conversation, Step};
+pub use protocol::{Conversation, Described, Step};
 
 use cell::Inquiry;
-use protocol::{Described, Flaw};
+use protocol::Flaw;
 use resources::Hard;
 use steer::Tasks;
 
@@ -26,7 +26,7 @@ use crate::job::request::Request;
 use crate::job::submission::{self, Submission, SubmitError};
 use crate::os::{output, text};
 
-/// What a pipe takes in one piece. It also fits the fixed buffer that Grid Engine reads into.
+/// A pipe takes a line of this length in one piece, and Grid Engine's fixed buffer holds it.
 const LONGEST_LINE: usize = 4000;
 
 struct Rejection {
@@ -45,11 +45,8 @@ impl Rejection {
     }
 
     fn answer(self) -> Vec<String> {
-        vec![format!(
-            "RESULT STATE {} {}",
-            self.state,
-            output::signed(SubmitError::Refused(self.why))
-        )]
+        let why = output::signed(SubmitError::Refused(self.why));
+        vec![format!("RESULT STATE {} {why}", self.state)]
     }
 }
 
@@ -58,16 +55,18 @@ pub fn imitation() -> Vec<String> {
     Rejection::new(Flaw::Imitation).answer()
 }
 
-/// The lines of the answer.
+/// Returns the lines of the answer to a job.
 pub fn verify(job: &Described, config: &Config, cell: &mut Cell) -> Vec<String> {
-    let cell = Inquiry::new(cell, config.table::<Settings>(), job.is_at_server());
-    let verifier = Verifier { job, config, cell, remarks: Vec::new(), changes: Vec::new() };
+    let settings = config.table();
+    let cell = Inquiry::new(cell, settings, job.is_at_server());
+    let verifier = Verifier { job, config, settings, cell, remarks: vec![], changes: vec![] };
     verifier.answer().unwrap_or_else(Rejection::answer)
 }
 
 struct Verifier<'a> {
     job: &'a Described,
     config: &'a Config,
+    settings: &'a Settings,
     cell: Inquiry<'a>,
     remarks: Vec<String>,
     changes: Vec<String>,
@@ -89,16 +88,15 @@ impl Verifier<'_> {
             Ok(_) => self.check()?,
         }
         if self.changes.iter().any(|line| line.len() > LONGEST_LINE) {
-            return Err(Rejection::new(format!(
-                "its resources or queues take more than {LONGEST_LINE} bytes"
-            )));
+            let why = format!("its resources or queues take more than {LONGEST_LINE} bytes");
+            return Err(Rejection::new(why));
         }
         let state = if self.changes.is_empty() { "ACCEPT" } else { "CORRECT" };
         Ok([self.remarks, self.changes, vec![format!("RESULT STATE {state}")]].concat())
     }
 
     fn check(&mut self) -> Result<(), Rejection> {
-        let (job, settings) = (self.job, self.config.table::<Settings>());
+        let (job, settings) = (self.job, self.settings);
         let (has_limits, spares_qstat) =
             (!settings.slot_limits.is_empty(), settings.server_jsv && job.is_at_server());
         let written = Hard::of(job, &[]).all();
@@ -107,9 +105,9 @@ impl Verifier<'_> {
         let complexes =
             if is_binding && !written.is_empty() { self.complexes(&written)? } else { Vec::new() };
         let hard = Hard::of(job, &complexes);
-        let complex =
-            complexes.iter().find(|each| each.name == settings.gpu_complex && !each.is_rsmap);
-        let counting = complex
+        let counting = complexes
+            .iter()
+            .find(|complex| complex.name == settings.gpu_complex && !complex.is_rsmap)
             .map(|complex| complex.counting)
             .filter(|counting| *counting != Counting::NotConsumable);
 
@@ -138,10 +136,10 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Empty if they are not known, and only the stamp would gain by them.
+    /// Unknown complexes count as none, unless the limits for a slot depend on them.
     fn complexes(&mut self, hard: &Pairs) -> Result<Vec<Complex>, Rejection> {
         self.cell.complexes().or_else(|unknown| {
-            if limits::depends_on_complexes(self.config.table::<Settings>(), self.job, hard) {
+            if limits::depends_on_complexes(self.settings, self.job, hard) {
                 let why = format!("the limits for a slot depend on the complexes, and {unknown}");
                 return Err(Rejection::for_now(why));
             }
@@ -149,7 +147,7 @@ impl Verifier<'_> {
         })
     }
 
-    /// `None` if it cannot be judged here.
+    /// Returns `None` if the request cannot be judged here.
     fn judge(&mut self, hard: &Pairs) -> Result<Option<Request>, Rejection> {
         let job = self.job;
         let places = Places {
@@ -158,18 +156,12 @@ impl Verifier<'_> {
             variables: job.variables(),
             context: job.context(),
         };
-        let submission = Submission {
-            user: job.parameter("USER").map(str::to_owned),
-            gid: None,
-            queues: resources::queues(job),
-        };
-        match submission
-            .judge(self.config.checked_policy(), &[places.sources(self.config.table::<Settings>())])
-        {
+        let user = job.parameter("USER").map(str::to_owned);
+        let submission = Submission { user, gid: None, queues: resources::queues(job) };
+        match submission.judge(self.config.checked_policy(), &[places.sources(self.settings)]) {
             Ok(mut grants) => {
-                let notices = submission::notices(&grants).into_iter();
-                self.remarks
-                    .extend(notices.map(|notice| format!("LOG INFO {}", output::signed(notice))));
+                let notices = submission::notices(&grants).into_iter().map(output::signed);
+                self.remarks.extend(notices.map(|notice| format!("LOG INFO {notice}")));
                 Ok(grants.pop().map(|grant| grant.request))
             }
             Err(SubmitError::Refused(why)) => Err(Rejection::new(why)),
@@ -181,11 +173,9 @@ impl Verifier<'_> {
     }
 
     fn keep_within_limits(&mut self, hard: &Hard, complexes: &[Complex]) -> Result<(), Rejection> {
-        let (job, limits) = (self.job, &self.config.table::<Settings>().slot_limits);
-        let mut all_queues: Vec<&str> = job.items("q_hard").collect();
-        if all_queues.is_empty() {
-            all_queues.push("*");
-        }
+        let (job, limits) = (self.job, &self.settings.slot_limits);
+        let named: Vec<&str> = job.items("q_hard").collect();
+        let all_queues = if named.is_empty() { vec!["*"] } else { named };
         let mut used_slots = false;
         // The first task may run in a queue that -q does not name, so each list is narrowed.
         for (parameter, option, own) in [
@@ -220,12 +210,12 @@ impl Verifier<'_> {
         if !self.job.is_at_server() {
             return;
         }
-        // A job that was submitted from another, with -V, has that one's.
-        let old =
-            self.job.variables().into_iter().filter(|(name, _)| name.starts_with(stamp::PREFIX));
-        self.changes.extend(old.map(|(name, _)| format!("ENV DEL {}", text::escaped(name))));
-        let (name, value) =
-            stamp::write(self.job.parameter("JOB_ID").unwrap_or("0"), facts.as_ref());
+        // A job that another job submits with -V inherits that job's stamp.
+        let names = self.job.variables().into_iter().map(|(name, _)| name);
+        let inherited = names.filter(|name| name.starts_with(stamp::PREFIX));
+        self.changes.extend(inherited.map(|name| format!("ENV DEL {}", text::escaped(name))));
+        let id = self.job.parameter("JOB_ID").unwrap_or("0");
+        let (name, value) = stamp::write(id, facts.as_ref());
         self.changes.push(format!("ENV ADD {name} {value}"));
     }
 

@@ -1,8 +1,8 @@
 //! Grid Engine's patterns for hosts, as far as they are read here.
 
-/// Longer than any host's name.
+/// No host's name is this long.
 const LONGEST_PATTERN: usize = 1024;
-/// For a user who wrote something else.
+/// This advice is for a user whose pattern has other syntax.
 pub const ACCEPTED: &str =
     "name hosts, with no other pattern than *, ? and |, or one existing @group";
 

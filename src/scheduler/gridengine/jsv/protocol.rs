@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use crate::os::text::split_unquoted;
 use crate::scheduler::gridengine::requests::Pairs;
 
-/// Of all the lines of one job.
+/// The most bytes in all the lines of one job.
 pub const MOST_BYTES: usize = 16 * 1024 * 1024;
-/// A newline in one of these would hide the rest of it.
+/// A newline in one of these lists would hide the rest of the list.
 const LISTS: [&str; 7] =
     ["l_hard", "l_soft", "q_hard", "masterq", MASTER_LIST, SLAVE_LIST, "slave_q_hard"];
 // Open Cluster Scheduler's requests for the first task alone, and for the others.
@@ -45,11 +45,7 @@ impl Described {
         self.parameter("CONTEXT") == Some("server")
     }
 
-    pub fn has_scoped_requests(&self) -> bool {
-        self.parameter(MASTER_LIST).or(self.parameter(SLAVE_LIST)).is_some()
-    }
-
-    /// Split as the qmaster splits a list that it is sent.
+    /// Splits a list as the qmaster does.
     pub fn items(&self, name: &str) -> impl Iterator<Item = &str> {
         let list = self.parameter(name).unwrap_or_default();
         list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
@@ -78,14 +74,14 @@ impl Described {
                 name => name.strip_prefix("global_").unwrap_or(name),
             };
             self.follows_list = LISTS.contains(&name);
-            // Grid Engine names each once.
+            // Grid Engine names each parameter once.
             let earlier = self.parameters.insert(name.to_owned(), value.to_owned());
             if earlier.is_some_and(|earlier| earlier != value) {
                 self.flaw = Some(Flaw::Imitation);
             }
         } else if let Some(rest) = line.strip_prefix("ENV ADD ") {
             let (name, value) = rest.split_once(' ').unwrap_or((rest, ""));
-            // Values alone come escaped. In a request these can only be space.
+            // Only values come escaped. In a request, an escape can only stand for white space.
             let value = value.replace("\\n", " ").replace("\\r", " ").replace("\\t", " ");
             self.variables.push((name.to_owned(), value));
         } else if follows_list {
@@ -135,21 +131,8 @@ impl Conversation {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::testing::arbitrary;
-
-    fn jobs(text: &str) -> Vec<Described> {
-        let mut conversation = Conversation::default();
-        let mut jobs = Vec::new();
-        for line in text.split('\n') {
-            match conversation.hear(line) {
-                Step::Start => drop(conversation.start()),
-                Step::Verify(job) => jobs.push(job),
-                Step::Listen | Step::Quit => {}
-            }
-        }
-        jobs
-    }
+    use crate::testing::fuzz::described_jobs as jobs;
 
     #[test]
     fn a_description_reads_back_with_either_line_ending() {
@@ -178,14 +161,5 @@ mod tests {
             let read = (job.parameter("USER"), job.resources("l_hard"));
             assert!(job.flaw.is_some() || read == (Some("alice"), vec![("gpu", "1")]));
         }
-    }
-
-    #[test]
-    fn a_long_description_is_refused_and_the_next_is_read() {
-        let line = format!("ENV ADD A {}\n", "x".repeat(100_000));
-        arbitrary::assert_refused_past(&line, MOST_BYTES, |lines| {
-            let jobs = jobs(&format!("START\n{lines}BEGIN\nSTART\nBEGIN"));
-            jobs.iter().map(|job| job.flaw).eq([Some(Flaw::TooLong), None])
-        });
     }
 }

@@ -1,5 +1,7 @@
 //! Narrows a job's queues to the hosts whose limits it fits.
 
+use std::collections::BTreeSet;
+
 use super::Rejection;
 use super::cell::{Inquiry, Unknown};
 use super::limits::Fit;
@@ -12,7 +14,7 @@ const MOST_QUEUES: usize = 1000;
 
 /// One of a job's lists of queues, with the requests of the tasks that it places.
 pub struct Tasks<'a> {
-    /// What the user knows the list as.
+    /// The option of qsub that gives the list.
     pub option: &'static str,
     pub queues: Vec<&'a str>,
     pub hard: Pairs<'a>,
@@ -21,83 +23,60 @@ pub struct Tasks<'a> {
 /// The hosts where the job may run.
 struct Room<'f> {
     fit: &'f Fit<'f>,
+    /// The option whose queues are being narrowed.
+    option: &'static str,
     hosts: Vec<String>,
-    /// The same, as briefly as Grid Engine can be told: by group where all of one will do.
+    /// The same hosts, with a group's name wherever the job fits the whole group.
     places: Vec<String>,
 }
 
-/// The new list. An empty one stays empty.
+/// Returns the narrowed list of queues. An empty list stays empty.
 pub fn steer(tasks: &Tasks, fit: &Fit, cell: &mut Inquiry) -> Result<String, Rejection> {
-    let room = Room::find(fit, cell)?;
+    let option = tasks.option;
+    let room = Room::find(fit, option, cell)?;
     if room.places.is_empty() {
         return Err(Rejection::new(&fit.excess));
+    } else if tasks.queues.len() > MOST_QUEUES {
+        return Err(Rejection::new(format!("{option} names more than {MOST_QUEUES} queues")));
     }
-    let queues = room.narrow(&tasks.queues, tasks.option, cell)?;
-    // The scheduler obeys this as well, so the job would only wait for ever.
-    let hostname = tasks.hard.iter().find(|(name, _)| *name == "hostname");
-    if let Some((_, pattern)) = hostname
+    let mut kept = BTreeSet::new();
+    // A reference is `QUEUE`, `QUEUE@HOST` or `QUEUE@@GROUP`.
+    for reference in &tasks.queues {
+        let (queue, place) = reference.split_once('@').unwrap_or((reference, "*"));
+        kept.extend(room.within(place, cell)?.iter().map(|place| format!("{queue}@{place}")));
+    }
+    if kept.is_empty() && !tasks.queues.is_empty() {
+        return Err(room.none_in(option));
+    }
+    // The scheduler obeys `-l hostname` as well, so the job would wait for ever.
+    if let Some((_, pattern)) = tasks.hard.iter().find(|(name, _)| *name == "hostname")
         && matching(pattern, &room.hosts).is_some_and(|hosts| hosts.is_empty())
     {
         return Err(room.none_in("-l hostname"));
     }
-    Ok(queues)
+    Ok(Vec::from_iter(kept).join(","))
 }
 
 impl<'f> Room<'f> {
-    fn find(fit: &'f Fit, cell: &mut Inquiry) -> Result<Self, Rejection> {
-        let mut members = |groups: &[&HostGroup]| -> Result<Vec<Vec<String>>, Rejection> {
-            let ask = |group| cell.hosts_in(group).map_err(|why| not_known(fit, group, &why));
-            groups.iter().copied().map(ask).collect()
-        };
-        let names = fit.roomy.iter().map(|group| group.as_str().to_owned());
-        let roomy = members(&fit.roomy)?;
-        let tight = if roomy.is_empty() { Vec::new() } else { members(&fit.tight)?.concat() };
+    fn find(fit: &'f Fit, option: &'static str, cell: &mut Inquiry) -> Result<Self, Rejection> {
+        let mut members = |group| cell.hosts_in(group).map_err(|why| not_known(fit, group, &why));
         let (mut places, mut hosts) = (Vec::new(), Vec::new());
-        for (name, all) in names.zip(roomy) {
-            let free: Vec<String> =
-                all.iter().filter(|host| !tight.contains(host)).cloned().collect();
+        let roomy = fit.roomy.iter().copied().map(&mut members).collect::<Result<Vec<_>, _>>()?;
+        let tight = fit.tight.iter().copied().filter(|_| !roomy.is_empty()).map(members);
+        let tight = tight.collect::<Result<Vec<_>, _>>()?.concat();
+        for (group, all) in fit.roomy.iter().zip(roomy) {
+            let free = Vec::from_iter(all.iter().filter(|host| !tight.contains(host)).cloned());
             match free.len() {
                 0 => {}
-                count if count == all.len() => places.push(name),
+                count if count == all.len() => places.push(group.as_str().to_owned()),
                 _ => places.extend(free.clone()),
             }
             hosts.extend(free);
         }
-        Ok(Self { fit, hosts, places })
+        Ok(Self { fit, option, hosts, places })
     }
 
-    /// Each of `named` is `QUEUE`, `QUEUE@HOST` or `QUEUE@@GROUP`.
-    fn narrow(
-        &self,
-        named: &[&str],
-        option: &str,
-        cell: &mut Inquiry,
-    ) -> Result<String, Rejection> {
-        if named.len() > MOST_QUEUES {
-            return Err(Rejection::new(format!("{option} names more than {MOST_QUEUES} queues")));
-        }
-        let mut kept = Vec::new();
-        for reference in named {
-            let (queue, place) = reference.split_once('@').unwrap_or((reference, "*"));
-            kept.extend(
-                self.within(place, option, cell)?.iter().map(|place| format!("{queue}@{place}")),
-            );
-        }
-        kept.sort();
-        kept.dedup();
-        if kept.is_empty() && !named.is_empty() {
-            Err(self.none_in(option))
-        } else {
-            Ok(kept.join(","))
-        }
-    }
-
-    fn within(
-        &self,
-        place: &str,
-        option: &str,
-        cell: &mut Inquiry,
-    ) -> Result<Vec<String>, Rejection> {
+    fn within(&self, place: &str, cell: &mut Inquiry) -> Result<Vec<String>, Rejection> {
         if place == "*" {
             return Ok(self.places.clone());
         } else if self.places.iter().any(|other| other == place) {
@@ -105,19 +84,18 @@ impl<'f> Room<'f> {
         } else if self.fit.tight.iter().any(|group| group.as_str() == place) {
             return Ok(Vec::new());
         }
+        let is_roomy = |host: &String| self.hosts.contains(host);
         let found = match HostGroup::try_from(place.to_owned()) {
             Ok(group) => match cell.hosts_in(&group) {
-                Ok(members) => {
-                    Some(members.into_iter().filter(|host| self.hosts.contains(host)).collect())
-                }
-                // It has answered for the site's groups, so there is no such group.
+                Ok(members) => Some(members.into_iter().filter(is_roomy).collect()),
+                // qconf has answered for the site's groups, so this group does not exist.
                 Err(Unknown::Failed(_)) => None,
                 Err(unknown) => return Err(not_known(self.fit, &group, &unknown)),
             },
             Err(_) => matching(place, &self.hosts),
         };
         found.ok_or_else(|| {
-            let (excess, place) = (&self.fit.excess, text::quoted(place));
+            let (excess, option, place) = (&self.fit.excess, self.option, text::quoted(place));
             Rejection::new(format!(
                 "{excess}; and it is not clear which hosts {place} in {option} means: {ACCEPTED}"
             ))
@@ -133,7 +111,6 @@ impl<'f> Room<'f> {
 /// Groups may overlap, so nothing can be said of one without the hosts of all.
 fn not_known(fit: &Fit, group: &HostGroup, unknown: &Unknown) -> Rejection {
     let (excess, group) = (&fit.excess, text::quoted(group.as_str()));
-    Rejection::for_now(format!(
-        "{excess}; the hosts of {group} decide where it fits, and {unknown}"
-    ))
+    let why = format!("{excess}; the hosts of {group} decide where it fits, and {unknown}");
+    Rejection::for_now(why)
 }
