@@ -23,9 +23,9 @@ mkdir -p "$copy"
 cp -r Cargo.toml Cargo.lock benches docs examples hooks packaging src tests "$copy"
 
 mutant "a newcomer takes what it finds for the baseline" src/node/transaction.rs \
-    'baseline.clone().or(&part.before.settings)' 'part.before.settings.clone().or(baseline)'
+    'baseline.clone().or(&locked.before.settings)' 'locked.before.settings.clone().or(baseline)'
 mutant "GPUs change before their records are written" src/node/hold.rs \
-    'self.write_ahead(&mut parts, &hold)?;' ''
+    'self.write_ahead(&mut gpus, &hold)?;' ''
 mutant "a late epilog releases whoever holds the GPU" src/node/release.rs \
     'job.scheduler == scheduler && job.id == *id' 'job.scheduler == scheduler'
 mutant "a record is dropped though its restore failed" src/node/release.rs \

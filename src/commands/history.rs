@@ -14,7 +14,7 @@ use crate::os::text;
 
 const HEADINGS: [&str; 9] =
     ["TIME", "ACTION", "JOB", "USER", "GPU", "BEFORE", "AFTER", "OUTCOME", "NOTES"];
-/// Fixed, since measuring the columns would mean holding every row.
+/// The widths are fixed, since measuring the columns would mean holding every row.
 const WIDTHS: [usize; 9] = [20, 10, 10, 10, 12, 14, 14, 8, 0];
 
 #[derive(clap::Args)]
@@ -69,36 +69,27 @@ pub fn run(args: &Args, site: &Site) -> u8 {
         let lines = text::counted(skipped.lines as usize, "line");
         output::complain(format!("left out {lines}: torn, or of a newer format"));
     }
-    let unread = skipped
-        .files
-        .iter()
-        .map(|(path, error)| format!("cannot read {}: {error}", path.display()));
+    for (path, error) in &skipped.files {
+        output::complain(format!("cannot read {}: {error}", path.display()));
+    }
     let unwritten = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-    let errors: Vec<String> =
-        unread.chain(unwritten.map(|error| format!("cannot print: {error}"))).collect();
-    errors.iter().for_each(output::complain);
-    if errors.is_empty() { 0 } else { FAILURE }
+    unwritten.iter().for_each(|error| output::complain(format!("cannot print: {error}")));
+    if skipped.files.is_empty() && unwritten.is_none() { 0 } else { FAILURE }
 }
 
 fn without_indexes(names: &[GpuRef], site: &Site) -> Result<Vec<GpuRef>, String> {
     let (indexes, mut names): (Vec<_>, Vec<_>) =
         names.iter().cloned().partition(|name| matches!(name, GpuRef::Index(_)));
     if !indexes.is_empty() {
-        let (found, finished) =
-            site.with_inventory::<Result<GpuUuid, String>>(|inventory, found| {
-                for index in &indexes {
-                    found.send(
-                        inventory
-                            .find(index)
-                            .map(|gpu| gpu.uuid)
-                            .map_err(|error| error.to_string()),
-                    );
-                }
-            });
+        let (found, finished) = site.with_inventory(|inventory, found| {
+            for index in &indexes {
+                let uuid = inventory.find(index).map(|gpu| gpu.uuid);
+                found.send(uuid.map_err(|error| format!("{error}; name it by its UUID")));
+            }
+        });
         finished.map_err(|error| error.to_string())?;
         for uuid in found {
-            names
-                .push(GpuRef::Uuid(uuid.map_err(|error| format!("{error}; name it by its UUID"))?));
+            names.push(GpuRef::Uuid(uuid?));
         }
     }
     Ok(names)
@@ -152,10 +143,8 @@ fn total(site: &Site, filter: &Filter, json: bool) -> Skipped {
         ControlFlow::Continue(())
     });
     if json {
-        totals
-            .by_user()
-            .filter_map(|total| serde_json::to_string(total).ok())
-            .for_each(output::print);
+        let lines = totals.by_user().filter_map(|total| serde_json::to_string(total).ok());
+        lines.for_each(output::print);
         return skipped;
     }
     let mut table = Table::new(&[

@@ -53,24 +53,36 @@ pub trait Device: Send {
     fn uuid(&self) -> Result<String, DriverError>;
     fn pci(&self) -> Result<String, DriverError>;
     fn minor(&self) -> Result<u32, DriverError>;
-    fn name(&self) -> Result<String, DriverError>;
+    fn name(&self) -> Result<String, DriverError> {
+        Err(DriverError::NotSupported)
+    }
     fn mig_enabled(&self) -> Result<bool, DriverError>;
     /// The names of its MIG instances, which end in their profiles.
     fn mig_instances(&self) -> Result<Vec<String>, DriverError>;
     fn mode(&self) -> Result<Mode, DriverError>;
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError>;
-    fn memory_bytes(&self) -> Result<u64, DriverError>;
+    fn memory_bytes(&self) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
+    }
     /// Major and minor.
-    fn compute_capability(&self) -> Result<(u32, u32), DriverError>;
-    fn is_persistent(&self) -> Result<bool, DriverError>;
+    fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn is_persistent(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
     /// In milliwatts: the one that was set, which may not be the one enforced.
     fn power_limit(&self) -> Result<u32, DriverError>;
     fn power_range(&self) -> Result<PowerRange, DriverError>;
     fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError>;
     /// In millijoules, since the driver was loaded.
     fn energy(&self) -> Result<u64, DriverError>;
-    fn ecc_errors(&self, kind: EccKind, counter: EccCounter) -> Result<u64, DriverError>;
-    fn clear_ecc_errors(&mut self, counter: EccCounter) -> Result<(), DriverError>;
+    fn ecc_errors(&self, _kind: EccKind, _counter: EccCounter) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn clear_ecc_errors(&mut self, _counter: EccCounter) -> Result<(), DriverError> {
+        Err(DriverError::NotSupported)
+    }
     /// The ids of those that compute on it.
     fn processes(&self) -> Result<Vec<u32>, DriverError>;
 }

@@ -10,9 +10,9 @@ use crate::job::Outcome;
 use crate::os::syslog::Severity;
 use crate::os::{accounts, output, text};
 
-/// None of it can fail the run. `details` are more words for the log line.
+/// A failure to log never fails the run. `details` are more words for the log line.
 pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<Entry>) {
-    let (severity, line) = report.log_line(&subject(run, details));
+    let (severity, line) = report.log_line(&describe_run(run, details));
     site.syslog.write(severity, &line);
     let _ = match report.outcome() {
         Outcome::Refused => site.spool.count(Tally::Refusals),
@@ -26,13 +26,13 @@ pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<
     }
 }
 
-/// Who is at the keyboard. It is for the record, and decides nothing.
+/// Returns the name of the person at the keyboard. The name is only logged, and decides nothing.
 pub fn operator() -> Option<String> {
     let through_sudo = std::env::var("SUDO_USER").ok().filter(|_| getuid().is_root());
     through_sudo.or_else(accounts::caller)
 }
 
-fn subject(run: &Run, details: &str) -> String {
+fn describe_run(run: &Run, details: &str) -> String {
     let mut words = vec![run.action.to_owned()];
     if let Some(job) = run.job {
         words.push(format!("scheduler={} job={}", job.scheduler, job.id));
@@ -45,6 +45,6 @@ fn subject(run: &Run, details: &str) -> String {
 }
 
 fn word(name: &str) -> String {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+    let is_plain = name.is_empty() || text::is_word(name, "._-@");
     if is_plain { text::escaped(name) } else { text::quoted(name) }
 }

@@ -8,27 +8,26 @@ use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
 use crate::os::parallel;
 
+/// A GPU and the scheduler's number for it.
+type NumberedGpu<'a> = (Gpu<'a>, Option<u32>);
+
 pub struct Chosen<'a> {
-    /// Each with the scheduler's number for it. By UUID, the order in which everyone takes locks.
-    pub gpus: Vec<(Gpu<'a>, Option<u32>)>,
-    /// Other jobs may be using their instances, so these are left alone.
+    /// The GPUs are sorted by UUID, because every run takes its locks in that order.
+    pub gpus: Vec<NumberedGpu<'a>>,
+    /// These GPUs are left alone, because other jobs may be using their instances.
     pub in_mig_mode: Vec<GpuUuid>,
-    /// Keeps other prologs from choosing the same ones, until these are recorded.
-    _allocation: Option<File>,
+    /// This lock keeps other prologs from choosing the same GPUs until the GPUs are recorded.
+    _lock: Option<File>,
 }
 
 impl<'a> Chosen<'a> {
-    fn new(
-        mut gpus: Vec<(Gpu<'a>, Option<u32>)>,
-        in_mig_mode: Vec<GpuUuid>,
-        allocation: Option<File>,
-    ) -> Self {
+    fn new(mut gpus: Vec<NumberedGpu<'a>>, in_mig_mode: Vec<GpuUuid>, lock: Option<File>) -> Self {
         gpus.sort_by(|(a, _), (b, _)| a.uuid.cmp(&b.uuid));
         gpus.dedup_by(|(a, _), (b, _)| a.uuid == b.uuid);
-        Self { gpus, in_mig_mode, _allocation: allocation }
+        Self { gpus, in_mig_mode, _lock: lock }
     }
 
-    /// In the order in which the job should number them.
+    /// Lists the GPUs in the order in which the job should number them.
     pub fn uuids(&self) -> Vec<GpuUuid> {
         let mut gpus: Vec<_> = self.gpus.iter().collect();
         gpus.sort_by_key(|(_, number)| *number);
@@ -39,10 +38,10 @@ impl<'a> Chosen<'a> {
 /// How good a choice a GPU is, the best first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Vacancy {
-    /// From an earlier run of the same job.
+    /// An earlier run of the same job holds the GPU.
     Own,
     Idle,
-    /// Its job is gone. It comes last, since it may be the one whose restore keeps failing.
+    /// The GPU's job is gone. Such a GPU comes last, because its restore may keep failing.
     Abandoned,
 }
 
@@ -81,15 +80,12 @@ impl<'a> Node<'a> {
         };
         let opened: Vec<Result<_, NodeError>> = parallel::map(&self.inventory.expand(among)?, open);
 
-        let allocation = self.records.lock_allocation()?;
+        let lock = self.records.lock_allocation()?;
         let mut free: Vec<(Vacancy, Gpu)> = Vec::new();
         for gpu in opened.into_iter().filter_map(Result::transpose) {
+            let is_listed = |gpu: &Gpu| free.iter().any(|(_, other)| other.uuid == gpu.uuid);
             match gpu.and_then(|gpu| Ok((self.vacancy(&gpu, job, &boot_id)?, gpu))) {
-                Ok((Some(vacancy), gpu))
-                    if free.iter().all(|(_, other)| other.uuid != gpu.uuid) =>
-                {
-                    free.push((vacancy, gpu))
-                }
+                Ok((Some(vacancy), gpu)) if !is_listed(&gpu) => free.push((vacancy, gpu)),
                 Ok(_) => {}
                 Err(error) => self.send(Event::Remark(error.to_string())),
             }
@@ -98,26 +94,16 @@ impl<'a> Node<'a> {
             return Err(NodeError::Shortage { wanted: count, free: free.len() });
         }
         free.sort_by(|(a, _), (b, _)| a.cmp(b));
-        Ok(Chosen::new(
-            free.into_iter().take(count).map(|(_, gpu)| (gpu, None)).collect(),
-            Vec::new(),
-            allocation,
-        ))
+        let best = free.into_iter().take(count).map(|(_, gpu)| (gpu, None));
+        Ok(Chosen::new(best.collect(), Vec::new(), lock))
     }
 
     fn vacancy(&self, gpu: &Gpu, job: &Job, boot_id: &str) -> Result<Option<Vacancy>, NodeError> {
-        let Some(record) = self.records.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id))
-        else {
-            return Ok(Some(Vacancy::Idle));
-        };
-        let mut holders = record.live_holders().peekable();
-        if holders.peek().is_none() {
-            return Ok(Some(if record.awaits_restore() {
-                Vacancy::Abandoned
-            } else {
-                Vacancy::Idle
-            }));
-        }
-        Ok(holders.all(|holder| holder.is(job)).then_some(Vacancy::Own))
+        Ok(match self.records.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id)) {
+            Some(record) if record.live_holders().any(|holder| !holder.is(job)) => None,
+            Some(record) if record.live_holders().next().is_some() => Some(Vacancy::Own),
+            Some(record) if record.awaits_restore() => Some(Vacancy::Abandoned),
+            _ => Some(Vacancy::Idle),
+        })
     }
 }

@@ -5,8 +5,7 @@ use super::report::{Change, Event};
 use super::spool::{GpuState, Record};
 use super::{Node, NodeError};
 use crate::gpu::{Gpu, GpuError};
-use crate::setting;
-use crate::setting::{Setting, SettingError, State};
+use crate::setting::{self, Setting, SettingError, State};
 
 /// The GPU is opened only if something needs it.
 pub struct GpuWithRecord<'n> {
@@ -51,8 +50,8 @@ impl<'n> GpuWithRecord<'n> {
     /// The daemon that serves the GPU now. An ended job's daemon counts even if it is gone, since the
     /// restore of another GPU may have stopped it a moment ago.
     pub fn running_daemon(&self) -> Option<Daemon> {
-        let ended = self.record.holders.iter().filter(|holder| holder.ended);
-        let of_ended = ended.filter_map(|holder| holder.wants.mps.as_ref()).next();
+        let mut ended = self.record.holders.iter().filter(|holder| holder.ended);
+        let of_ended = ended.find_map(|holder| holder.wants.mps.as_ref());
         self.record.daemon().filter(|daemon| daemon.has_folder()).or(of_ended).cloned()
     }
 
@@ -108,7 +107,7 @@ impl<'n> GpuWithRecord<'n> {
     }
 
     /// A card may turn out to lack a setting. If the card is still as it was found, nothing is lost,
-    /// and the record drops that setting. Returns whether it did.
+    /// and the record drops that setting. Returns whether the setting was dropped.
     pub fn forget_if_lacking(
         &mut self,
         setting: &dyn Setting,

@@ -9,21 +9,20 @@ use super::usage::{Meter, Usage};
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::job::policy::Grant;
-use crate::setting;
-use crate::setting::{Key, SettingError, State};
+use crate::setting::{self, Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
 pub struct HoldOptions<'a> {
     pub grant: &'a Grant,
     pub daemon: Option<&'a Daemon>,
     pub shared: bool,
-    /// Without a mode of its own, each GPU stays in the one it is in.
+    /// If the job has no mode of its own, each GPU stays in its present mode.
     pub keeps_mode: bool,
-    /// The record is also all that keeps other jobs off the GPU, so one without a mode gets one too.
+    /// Only the record keeps other jobs off the GPU, so a job without a mode gets a record too.
     pub reserves: bool,
     /// After a rollback the job stays a holder, until its epilog.
     pub outlasts_faults: bool,
-    /// If not, the job is refused where another holds a GPU that is not shared.
+    /// Without this option, the job is refused if another job holds a GPU that is not shared.
     pub may_take_over: bool,
     /// Holders whose jobs the scheduler reports as ended.
     pub ended: &'a [Holder],
@@ -57,36 +56,32 @@ impl<'a> Node<'a> {
     ) -> Result<(), NodeError> {
         let hold = Hold { node: self, job, options };
         let boot_id = self.inventory.boot_id()?;
-        let mut parts = Vec::new();
+        let mut gpus = Vec::new();
         for (gpu, number) in chosen.gpus.drain(..) {
-            let mut part = self.begin(gpu, &boot_id)?;
-            hold.admit(&mut part, number)?;
-            parts.push(part);
+            let mut locked = self.begin(gpu, &boot_id)?;
+            hold.admit(&mut locked, number)?;
+            gpus.push(locked);
         }
-        self.write_ahead(&mut parts, &hold)?;
+        self.write_ahead(&mut gpus, &hold)?;
         // Now that the choice is on record, other prologs need not wait for the driver.
         drop(chosen);
-        self.commit(parts, &hold);
+        self.commit(gpus, &hold);
         Ok(())
     }
 }
 
 impl Hold<'_> {
-    fn admit(&self, part: &mut LockedGpu, number: Option<u32>) -> Result<(), NodeError> {
+    fn admit(&self, locked: &mut LockedGpu, number: Option<u32>) -> Result<(), NodeError> {
         let mut wants = GpuState { settings: State::default(), mps: self.options.daemon.cloned() };
+        let granted = &self.options.grant.settings;
         for setting in setting::ALL {
-            match setting.resolve(
-                part.subject.gpu()?,
-                &self.options.grant.settings,
-                &mut wants.settings,
-            ) {
-                Ok(warning) => {
-                    warning.into_iter().for_each(|warning| self.mention(setting.key(), warning))
-                }
+            match setting.resolve(locked.gpu.gpu()?, granted, &mut wants.settings) {
+                Ok(Some(warning)) => self.report_skipped(setting.key(), warning),
+                Ok(None) => {}
                 Err(error) => self.tolerate_error(setting.key(), error)?,
             }
         }
-        let meter = Some(Meter::read(part.subject.gpu()?));
+        let meter = Some(Meter::read(locked.gpu.gpu()?));
         let holder = Holder {
             number,
             meter,
@@ -94,24 +89,23 @@ impl Hold<'_> {
             granted: Some(self.options.grant.to_string()).filter(|text| !text.is_empty()),
             ..Holder::new(self.job, wants)
         };
-        let record = &mut part.subject.record;
+        let record = &mut locked.gpu.record;
         record.end(|holder| self.options.ended.iter().any(|ended| ended.is_same_hold(holder)));
         self.check_turn(record, &holder)?;
         record.admit(holder);
-        refuse_shared_mps(&part.subject.record)?;
-        self.node.read_baseline(part, self)?;
-        let uuid = &part.subject.record.uuid;
+        refuse_shared_mps(&locked.gpu.record)?;
+        self.node.read_baseline(locked, self)?;
+        let uuid = &locked.gpu.record.uuid;
         if self.node.records.has_lost_record_of(uuid) {
             self.node.send(Event::Notice(format!(
                 "{uuid} may still have an earlier job's mode ({}) and power cap, since its record \
                  was damaged; ask an administrator to check it",
-                State::of_mode(part.before.settings.mode)
+                State::of_mode(locked.before.settings.mode)
             )));
         }
-        if let Some(own) =
-            part.subject.record.holders.last_mut().filter(|_| self.options.keeps_mode)
-        {
-            own.wants.settings.mode = own.wants.settings.mode.or(part.before.settings.mode);
+        let own = locked.gpu.record.holders.last_mut();
+        if let Some(own) = own.filter(|_| self.options.keeps_mode) {
+            own.wants.settings.mode = own.wants.settings.mode.or(locked.before.settings.mode);
         }
         Ok(())
     }
@@ -128,39 +122,35 @@ impl Hold<'_> {
     }
 
     /// One daemon serves all of a job's GPUs, so it starts once each of them has its settings.
-    fn start_daemon(&self, part: &mut LockedGpu) -> Result<(), NodeError> {
-        let daemon = part.subject.record.daemon();
-        part.subject.stop_daemons(daemon)?;
+    fn start_daemon(&self, locked: &mut LockedGpu) -> Result<(), NodeError> {
+        let daemon = locked.gpu.record.daemon();
+        locked.gpu.stop_daemons(daemon)?;
         if let Some(daemon) = daemon.filter(|_| !self.node.dry_run) {
             // The daemon is the user's own process, so the user could make it fail at will.
             let refuse = |error| SettingError::Refused(format!("cannot start MPS: {error}"));
             daemon.start(self.node.deadline).map_err(refuse)?;
         }
-        if part.now.mps.as_ref() != daemon {
-            part.now.mps = daemon.cloned();
-            self.node.report(part);
+        if locked.now.mps.as_ref() != daemon {
+            locked.now.mps = daemon.cloned();
+            self.node.report(locked);
         }
         Ok(())
     }
 
-    fn mention(&self, key: Key, what: impl ToString) {
+    fn report_skipped(&self, key: Key, what: impl ToString) {
         self.node.send(Event::skipped(what, self.options.grant.request.has(key)));
     }
 
-    /// Drops the jobs that this one has taken the GPU from, and says what there is to say.
-    fn conclude(&self, part: &LockedGpu) -> Result<(), NodeError> {
-        let (node, record) = (self.node, &part.subject.record);
+    /// Drops the jobs that this one has taken the GPU from, and reports overruled requests.
+    fn conclude(&self, locked: &LockedGpu) -> Result<(), NodeError> {
+        let (node, record) = (self.node, &locked.gpu.record);
         for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
             node.send(Event::Remark(format!("job {} still held {}", holder.job, record.uuid)));
-            let mut earlier = part.record_before.iter().flat_map(|record| &record.holders);
+            let mut earlier = locked.record_before.iter().flat_map(|record| &record.holders);
             let is_known =
                 earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
-            node.send(Event::Left(Departure::of(
-                record,
-                holder,
-                (!is_known).then(Usage::late),
-                true,
-            )));
+            let usage = (!is_known).then(Usage::late);
+            node.send(Event::Left(Departure::of(record, holder, usage, true)));
         }
         if let Some(own) = record.holders.last() {
             let notices = record.overrulings(own, &own.wants.settings, node.config.idle_mode);
@@ -169,11 +159,11 @@ impl Hold<'_> {
         let is_pointless = record.target(None) == State::default()
             && record.daemon().is_none()
             && !self.options.reserves;
-        if is_pointless && part.record_before.is_none() {
-            part.slot.store(None)?;
-        } else if record.awaits_restore() || record.baseline != part.before.settings {
-            // If this fails the marks stay, and the epilog drops them.
-            let _ = part.slot.store(record.clone().settled().as_ref());
+        if is_pointless && locked.record_before.is_none() {
+            locked.lock.store(None)?;
+        } else if record.awaits_restore() || record.baseline != locked.before.settings {
+            // If this write fails, the ended holders stay on record until the epilog drops them.
+            let _ = locked.lock.store(record.clone().settled().as_ref());
         }
         Ok(())
     }
@@ -184,7 +174,7 @@ impl Transaction for Hold<'_> {
         // A user must not be able to drain a node by choosing a number that its cards dislike.
         let is_users_number = key == Key::Power && self.options.grant.request.has(key);
         match error {
-            error if error.is_lack() => self.mention(key, error),
+            error if error.is_lack() => self.report_skipped(key, error),
             error if error.is_rejection() && is_users_number => {
                 return Err(SettingError::Refused(error.to_string()).into());
             }
@@ -193,30 +183,26 @@ impl Transaction for Hold<'_> {
         Ok(())
     }
 
-    fn finish(&self, parts: &mut [LockedGpu]) -> Result<(), NodeError> {
-        parts.iter_mut().try_for_each(|part| self.start_daemon(part))?;
+    fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError> {
+        gpus.iter_mut().try_for_each(|locked| self.start_daemon(locked))?;
         // A repeated prolog may find the job's own processes.
-        let has_begun = |part: &LockedGpu| {
-            part.record_before
-                .iter()
-                .flat_map(Record::live_holders)
-                .any(|holder| holder.is(self.job))
-        };
-        let newcomer = Some(self.job).filter(|_| !parts.iter().any(has_begun));
-        let subjects = parts.iter_mut().map(|part| &mut part.subject);
-        self.node.deal_with_leftovers(subjects, newcomer, self.node.config.leftovers)?;
-        parts.iter().try_for_each(|part| self.conclude(part))
+        let earlier_records = gpus.iter().flat_map(|locked| &locked.record_before);
+        let has_begun = earlier_records.flat_map(Record::live_holders).any(|old| old.is(self.job));
+        let newcomer = (!has_begun).then_some(self.job);
+        let with_records = gpus.iter_mut().map(|locked| &mut locked.gpu);
+        self.node.deal_with_leftovers(with_records, newcomer, self.node.config.leftovers)?;
+        gpus.iter().try_for_each(|locked| self.conclude(locked))
     }
 
-    fn abandon(&self, part: &LockedGpu, is_undone: bool) -> Option<Record> {
+    fn abandon(&self, locked: &LockedGpu, is_undone: bool) -> Option<Record> {
         if self.options.outlasts_faults {
-            return Some(part.subject.record.clone());
+            return Some(locked.gpu.record.clone());
         }
         if is_undone {
-            return part.record_before.clone();
+            return locked.record_before.clone();
         }
         // The mark lets `recover` see that the record is stale.
-        let mut record = part.subject.record.clone();
+        let mut record = locked.gpu.record.clone();
         record.end(|holder| holder.is(self.job));
         Some(record)
     }

@@ -8,8 +8,7 @@ use super::transaction::{LockedGpu, Transaction};
 use super::{Node, NodeError, in_mig_mode};
 use crate::gpu::Mode;
 use crate::os::parallel;
-use crate::setting;
-use crate::setting::{Key, SettingError, State};
+use crate::setting::{self, Key, SettingError, State};
 
 struct Pin;
 
@@ -19,16 +18,16 @@ impl Transaction for Pin {
         Err(error.into())
     }
 
-    fn finish(&self, parts: &mut [LockedGpu]) -> Result<(), NodeError> {
+    fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError> {
         let is_empty = |record: &Record| record.holders.is_empty() && record.pinned_mode.is_none();
-        let mut empty = parts.iter().filter(|part| is_empty(&part.subject.record));
-        Ok(empty.try_for_each(|part| part.slot.store(None))?)
+        let mut empty = gpus.iter().filter(|locked| is_empty(&locked.gpu.record));
+        Ok(empty.try_for_each(|locked| locked.lock.store(None))?)
     }
 
-    fn abandon(&self, part: &LockedGpu, is_undone: bool) -> Option<Record> {
+    fn abandon(&self, locked: &LockedGpu, is_undone: bool) -> Option<Record> {
         // Without its pin a new record awaits `recover`, and keeps the baseline for it.
-        let unpinned = || Record { pinned_mode: None, ..part.subject.record.clone() };
-        part.record_before.clone().or_else(|| (!is_undone).then(unpinned))
+        let unpinned = || Record { pinned_mode: None, ..locked.gpu.record.clone() };
+        locked.record_before.clone().or_else(|| (!is_undone).then(unpinned))
     }
 }
 
@@ -44,15 +43,15 @@ impl<'a> Node<'a> {
             return Err(in_mig_mode(uuid.clone()).into());
         }
         let boot_id = self.inventory.boot_id()?;
-        let mut parts = Vec::new();
+        let mut gpus = Vec::new();
         for (gpu, _) in chosen.gpus {
-            let mut part = self.begin(gpu, &boot_id)?;
+            let mut locked = self.begin(gpu, &boot_id)?;
             // Clearing what was never pinned must not move a GPU whose job has no record.
-            if mode.is_none() && part.record_before.is_none() {
+            if mode.is_none() && locked.record_before.is_none() {
                 continue;
             }
-            self.read_baseline(&mut part, &Pin)?;
-            let record = &mut part.subject.record;
+            self.read_baseline(&mut locked, &Pin)?;
+            let record = &mut locked.gpu.record;
             record.pin(mode, now, self.config.idle_mode);
             if let Some(holder) = record.live_holders().next().filter(|_| !now) {
                 self.send(Event::Notice(format!(
@@ -60,25 +59,22 @@ impl<'a> Node<'a> {
                     holder.job, record.uuid
                 )));
             }
-            parts.push(part);
+            gpus.push(locked);
         }
-        self.write_ahead(&mut parts, &Pin)?;
-        self.commit(parts, &Pin);
+        self.write_ahead(&mut gpus, &Pin)?;
+        self.commit(gpus, &Pin);
         Ok(())
     }
 
     /// Brings each GPU that no job holds to its pinned mode, or else to `idle_mode`.
     pub fn settle_idle_gpus(&self) -> Result<(), NodeError> {
-        let is_pinned = |uuid| {
-            self.records
-                .peek(uuid)
-                .is_ok_and(|record| record.is_some_and(|record| record.pinned_mode.is_some()))
-        };
-        let has_work =
-            self.config.idle_mode.is_some() || self.records.list()?.iter().any(is_pinned);
+        let peek = |uuid| self.records.peek(&uuid).ok().flatten();
+        let has_pin = |record: Record| record.pinned_mode.is_some();
+        let has_work = self.config.idle_mode.is_some()
+            || self.records.list()?.into_iter().filter_map(peek).any(has_pin);
         if has_work && self.inventory.is_nvidia()? {
-            let (boot_id, indexes) =
-                (self.inventory.boot_id()?, Vec::from_iter(0..self.inventory.count()?));
+            let boot_id = self.inventory.boot_id()?;
+            let indexes = Vec::from_iter(0..self.inventory.count()?);
             parallel::map(&indexes, |index| {
                 self.settle_if_idle(*index, &boot_id).map_err(|error| self.send(error))
             });
@@ -91,36 +87,36 @@ impl<'a> Node<'a> {
         if gpu.is_in_mig_mode()? {
             return Ok(());
         }
-        let slot = self.records.lock(&gpu.uuid)?;
-        let record = match slot.read()?.filter(|record| !record.is_void(boot_id)) {
+        let lock = self.records.lock(&gpu.uuid)?;
+        let record = match lock.read()?.filter(|record| !record.is_void(boot_id)) {
             Some(record) if !record.holders.is_empty() || record.awaits_restore() => return Ok(()),
             Some(pinned) => pinned,
             None => Record::new(&gpu, boot_id),
         };
-        let mut subject = GpuWithRecord::new(self, record, Some(gpu));
+        let mut gpu = GpuWithRecord::new(self, record, Some(gpu));
         let mut now = State::default();
         for setting in setting::ALL {
-            match subject.read(setting, &mut now) {
+            match gpu.read(setting, &mut now) {
                 Err(why) if why.is_lack() => {}
                 read => read?,
             }
         }
-        subject.record.baseline = subject.record.baseline.clone().or(&now);
-        if subject.target().settings == now {
+        gpu.record.baseline = gpu.record.baseline.clone().or(&now);
+        if gpu.target().settings == now {
             return Ok(());
         }
-        // Either may be a job that is running without a record.
-        let uuid = subject.record.uuid.clone();
-        let processes = subject.gpu()?.read("processes", |device| device.processes())?;
-        if processes.is_some_and(|processes| !processes.is_empty()) {
-            self.send(Event::Remark(format!("{uuid} is left as it is, since a process uses it")));
+        // A process or a damaged record may belong to a job that is running without a record.
+        let uuid = gpu.record.uuid.clone();
+        let processes = gpu.gpu()?.read("processes", |device| device.processes())?;
+        let reason = if processes.is_some_and(|processes| !processes.is_empty()) {
+            "since a process uses it"
         } else if self.records.has_lost_record_of(&uuid) {
-            self.send(Event::Remark(format!(
-                "{uuid} is left as it is, until its damaged record is deleted"
-            )));
+            "until its damaged record is deleted"
         } else {
-            self.put_back(&mut subject);
-        }
+            self.put_back(&mut gpu);
+            return Ok(());
+        };
+        self.send(Event::Remark(format!("{uuid} is left as it is, {reason}")));
         Ok(())
     }
 }

@@ -14,21 +14,15 @@ use crate::os::parallel;
 
 /// Which jobs are over.
 pub enum EndedJobs<'a> {
-    /// A job in its epilog. With it go `ended`: holders of its GPUs that the scheduler reports as ended.
-    Job {
-        job: &'a Job,
-        ended: &'a [Holder],
-    },
-    /// Under whichever scheduler.
+    /// A job in its epilog. `ended` lists other holders of its GPUs that the scheduler reports as ended.
+    Job { job: &'a Job, ended: &'a [Holder] },
+    /// The jobs with this id, under any scheduler.
     WithId(&'a JobId),
-    /// Those that the spool already shows to be, and these, which their scheduler has.
+    /// Jobs marked as ended in the spool, plus these, which the scheduler reports as ended.
     Stale(&'a [Holder]),
-    /// A scheduler's that it no longer lists. A list can miss a job that has only just begun.
-    Unlisted {
-        scheduler: &'a str,
-        running: &'a [String],
-        begun_before: SystemTime,
-    },
+    /// Jobs that the scheduler no longer lists. A list can miss a job that has only just begun.
+    Unlisted { scheduler: &'a str, running: &'a [String], begun_before: SystemTime },
+    /// Every job on the node.
     All,
 }
 
@@ -94,16 +88,13 @@ impl Node<'_> {
         // Without a list of its holders, an unreadable record may be that of any job that has no other.
         let has_no_other = uuids.is_empty();
         let may_be_own = |uuid: &GpuUuid| {
-            ended_jobs
-                .job()
-                .is_none_or(|job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other))
+            let is_listed = |job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other);
+            ended_jobs.job().is_none_or(is_listed)
         };
         uuids.extend(unreadable.into_iter().filter(may_be_own));
-        // Side by side, so that one that hangs does not hold up the others.
+        // The GPUs are restored in parallel, so that a GPU that hangs does not hold up the others.
         parallel::map(&uuids, |uuid| {
-            if let Err(error) = self.release_gpu(uuid, ended_jobs, boot_id) {
-                self.send(error);
-            }
+            self.release_gpu(uuid, ended_jobs, boot_id).map_err(|error| self.send(error))
         });
         Ok(())
     }
@@ -114,67 +105,62 @@ impl Node<'_> {
         ended_jobs: &EndedJobs,
         boot_id: &str,
     ) -> Result<(), NodeError> {
-        let slot = self.records.lock(uuid)?;
+        let lock = self.records.lock(uuid)?;
         // A newcomer may have taken the GPU over while this run waited for the lock.
-        let Some(found) = slot.read()?.filter(|record| ended_jobs.concern(record, boot_id)) else {
+        let Some(found) = lock.read()?.filter(|record| ended_jobs.concern(record, boot_id)) else {
             return Ok(());
         };
         if found.is_void(boot_id) {
-            self.send(Event::Remark(format!(
-                "the record of {uuid} is from an earlier boot, and void"
-            )));
-            return Ok(slot.store(None)?);
+            let remark = format!("the record of {uuid} is from an earlier boot, and void");
+            self.send(Event::Remark(remark));
+            return Ok(lock.store(None)?);
         }
-        let mut subject = GpuWithRecord::new(self, found.clone(), None);
-        subject
-            .record
-            .end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
+        let mut gpu = GpuWithRecord::new(self, found.clone(), None);
+        gpu.record.end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
-        let _ = slot.store(Some(&subject.record));
+        let _ = lock.store(Some(&gpu.record));
 
-        let is_restored = self.put_back(&mut subject);
+        let is_restored = self.put_back(&mut gpu);
         if is_restored {
-            slot.store(subject.record.clone().settled().as_ref())?;
+            lock.store(gpu.record.clone().settled().as_ref())?;
         }
         let job = ended_jobs.job();
-        self.report_usage(&mut subject, &found, job, is_restored);
+        self.report_usage(&mut gpu, &found, job, is_restored);
         // An operator may release a job that still runs, and that must not cost it its processes.
         let action = match job {
             Some(_) => self.config.leftovers,
             None => self.config.leftovers.min(Leftovers::Warn),
         };
-        self.deal_with_leftovers([&mut subject].into_iter().filter(|_| is_restored), job, action)
+        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), job, action)
     }
 
     /// Says whether the GPU is now in its target state.
-    pub(super) fn put_back(&self, subject: &mut GpuWithRecord) -> bool {
-        let mut errors = subject.restore(&subject.target(), false).errors;
+    pub(super) fn put_back(&self, gpu: &mut GpuWithRecord) -> bool {
+        let mut errors = gpu.restore(&gpu.target(), false).errors;
         // MIG mode would explain any error, and is no fault of the node.
-        if !errors.is_empty()
-            && subject.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false))
-        {
-            errors = vec![in_mig_mode(subject.record.uuid.clone()).into()];
+        if !errors.is_empty() && gpu.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false)) {
+            errors = vec![in_mig_mode(gpu.record.uuid.clone()).into()];
         }
         self.report_all(errors)
     }
 
-    /// Reports each job that has left, with what it used. Only its own epilog can know that.
+    /// Reports each job that has left, with what it used. Only a job's own epilog knows the usage.
     fn report_usage(
         &self,
-        subject: &mut GpuWithRecord,
+        gpu: &mut GpuWithRecord,
         found: &Record,
         job: Option<&Job>,
         is_restored: bool,
     ) {
-        let gpu = job.and_then(|_| subject.gpu().ok());
-        let now = gpu.as_ref().map(|gpu| Meter::read(gpu));
-        let persistence = gpu.and_then(|gpu| gpu.read_if_possible(|device| device.is_persistent()));
+        let opened = job.and_then(|_| gpu.gpu().ok());
+        let now = opened.as_ref().map(|gpu| Meter::read(gpu));
+        let persistence =
+            opened.and_then(|gpu| gpu.read_if_possible(|device| device.is_persistent()));
         let is_persistent = persistence != Some(false);
-        let record = &subject.record;
-        for (holder, earlier) in
-            record.holders.iter().zip(&found.holders).filter(|(holder, _)| holder.ended)
-        {
+        let record = &gpu.record;
+        let holders = record.holders.iter().zip(&found.holders);
+        for (holder, earlier) in holders.filter(|(holder, _)| holder.ended) {
             let usage = match holder.meter.as_ref().zip(now.as_ref()) {
                 _ if earlier.was_reported() => None,
                 Some((start, end)) if !earlier.ended && job.is_some_and(|job| holder.is(job)) => {

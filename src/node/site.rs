@@ -17,6 +17,10 @@ use crate::gpu::{Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
+const UNPREPARED: &str = "this job's GPUs may not be as it asked or as the site's defaults say, \
+    since no prolog has recorded them; Slurm can skip the prolog after a requeue, so submit the \
+    job again if they matter";
+
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Options of every command")]
 pub struct SiteArgs {
@@ -32,7 +36,7 @@ pub struct SiteArgs {
 }
 
 pub struct Site {
-    /// If `config_error` is set, this stands in for the file.
+    /// If `config_error` is set, this configuration stands in for the file.
     pub config: Config,
     config_text: String,
     pub config_error: Option<ConfigError>,
@@ -90,7 +94,7 @@ impl Site {
         })
     }
 
-    /// Keeps the configuration for the day when the file has a mistake. Failing to is no fault.
+    /// Keeps the configuration for the day when the file has a mistake. A failure is no fault.
     pub fn keep_good_config(&self) {
         if self.config.mistake.is_some() {
             return;
@@ -109,19 +113,14 @@ impl Site {
     }
 
     /// What to tell a job that has GPUs, though the spool has neither a record nor a note of it. A job
-    /// from before gpumode was installed has neither too, so this takes a sign that a prolog failed.
+    /// from before gpumode was installed has neither too, so the notice needs a sign that a prolog failed.
     pub fn unprepared_notice(&self, was_requeued: bool) -> Option<String> {
         let forgives_faults = self.config.on_fault == OnFault::Continue;
         let has_sign = was_requeued || forgives_faults || self.spool.doubt().is_some();
-        (has_sign && self.may_be_nvidia()).then(|| {
-            "this job's GPUs may not be as it asked or as the site's defaults say, since no prolog \
-             has recorded them; Slurm can skip the prolog after a requeue, so submit the job again \
-             if they matter"
-                .to_owned()
-        })
+        (has_sign && self.may_be_nvidia()).then(|| UNPREPARED.to_owned())
     }
 
-    /// It does not start the driver, so it needs no worker.
+    /// This check does not start the driver, so it needs no worker.
     pub fn may_be_nvidia(&self) -> bool {
         self.inventory().may_be_nvidia()
     }
@@ -131,11 +130,10 @@ impl Site {
     }
 
     fn inventory(&self) -> Inventory {
+        let nvml_library = self.config.nvml_library.clone();
         match &self.simulated {
             Some(node) => Inventory::new(node.clone()),
-            None => {
-                Inventory::new(NvidiaBackend { nvml_library: self.config.nvml_library.clone() })
-            }
+            None => Inventory::new(NvidiaBackend { nvml_library }),
         }
     }
 
@@ -144,7 +142,7 @@ impl Site {
         self.deadline = Deadline::after(Instant::now(), self.config.timeout);
     }
 
-    /// What a hook that runs as the user would need to read, and could not.
+    /// Returns a path that a hook which runs as the user needs to read, but cannot.
     pub fn closed_to_users(&self) -> Option<&Path> {
         let is_closed =
             |path: &&Path| path.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
@@ -159,7 +157,7 @@ impl Site {
         worker::run(self.deadline, self.inventory(), work)
     }
 
-    /// The same, for work that changes GPUs and the spool.
+    /// Runs `work`, which may change GPUs and the spool, in a worker process.
     pub fn with_node<'e>(
         &self,
         dry_run: bool,
@@ -172,7 +170,7 @@ impl Site {
         report
     }
 
-    /// The same, but the caller decides what it means that the worker did not finish.
+    /// Like [`Self::with_node`], but the caller handles a worker that did not finish.
     pub fn try_with_node(
         &self,
         dry_run: bool,

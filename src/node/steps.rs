@@ -11,7 +11,7 @@ use crate::setting::State;
 
 impl Node<'_> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
-    /// a stricter one cannot take the job's mode from under it.
+    /// a stricter step cannot change the mode under that step.
     pub fn begin_step(&self, job: &Job, step: u32, mode: Option<Mode>, gpus: &[GpuUuid]) {
         let begin =
             |uuid: &GpuUuid| self.begin_on(uuid, job, step, mode).map_err(|error| self.send(error));
@@ -24,7 +24,7 @@ impl Node<'_> {
         parallel::map(gpus, |uuid| self.end_on(uuid, job, step).map_err(|error| self.send(error)));
     }
 
-    /// Says whether the GPU followed. The driver is left asleep unless there is need of it.
+    /// Returns whether the GPU has its target mode. The driver starts only if it is needed.
     fn begin_on(
         &self,
         uuid: &GpuUuid,
@@ -32,22 +32,22 @@ impl Node<'_> {
         step: u32,
         mode: Option<Mode>,
     ) -> Result<bool, NodeError> {
-        let slot = self.records.lock(uuid)?;
-        let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(true) };
-        let earlier = self.desired(&subject, own);
+        let lock = self.records.lock(uuid)?;
+        let Some((mut gpu, own)) = self.held(&*lock, job)? else { return Ok(true) };
+        let earlier = self.desired(&gpu, own);
         // A signal for the step may have cut the first try short.
-        let holder = &mut subject.record.holders[own];
+        let holder = &mut gpu.record.holders[own];
         let is_in_doubt = holder.steps.insert(step, mode).is_some() || holder.is_unsettled;
-        slot.store(Some(&subject.record))?;
-        let (record, wanted) = (&subject.record, State::of_mode(mode));
+        lock.store(Some(&gpu.record))?;
+        let (record, wanted) = (&gpu.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
         notices.into_iter().for_each(|notice| self.send(Event::Overruled(notice)));
-        if self.desired(&subject, own) == earlier && !is_in_doubt {
+        if self.desired(&gpu, own) == earlier && !is_in_doubt {
             return Ok(true);
         }
-        let Restored { errors, lacks } = subject.restore(&subject.target(), false);
+        let Restored { errors, lacks } = gpu.restore(&gpu.target(), false);
         if !lacks.is_empty() {
-            slot.store(Some(&subject.record))?;
+            lock.store(Some(&gpu.record))?;
         }
         lacks.iter().for_each(|lack| self.send(Event::skipped(lack, mode.is_some())));
         Ok(self.report_all(errors))
@@ -55,32 +55,32 @@ impl Node<'_> {
 
     /// The step leaves the record last, so that a second try still finds it.
     fn end_on(&self, uuid: &GpuUuid, job: &Job, step: u32) -> Result<(), NodeError> {
-        let slot = self.records.lock(uuid)?;
-        let Some((mut subject, own)) = self.held(&*slot, job)? else { return Ok(()) };
-        let earlier = self.desired(&subject, own);
-        if subject.record.holders[own].steps.remove(&step).is_some() {
-            if self.desired(&subject, own) != earlier || subject.record.holders[own].is_unsettled {
-                subject.record.holders[own].is_unsettled = !self.put_back(&mut subject);
+        let lock = self.records.lock(uuid)?;
+        let Some((mut gpu, own)) = self.held(&*lock, job)? else { return Ok(()) };
+        let earlier = self.desired(&gpu, own);
+        if gpu.record.holders[own].steps.remove(&step).is_some() {
+            if self.desired(&gpu, own) != earlier || gpu.record.holders[own].is_unsettled {
+                gpu.record.holders[own].is_unsettled = !self.put_back(&mut gpu);
             }
-            slot.store(Some(&subject.record))?;
+            lock.store(Some(&gpu.record))?;
         }
         Ok(())
     }
 
-    /// The job's own, not the GPU's target: that may be another's, whose prolog was killed before
-    /// the GPU followed.
-    fn desired(&self, subject: &GpuWithRecord, own: usize) -> State {
-        subject.record.holders[own].desired(&subject.record.idle(self.config.idle_mode))
+    /// Returns the state that this job wants. The GPU's target may be that of another job, whose
+    /// prolog was killed before the GPU changed.
+    fn desired(&self, gpu: &GpuWithRecord, own: usize) -> State {
+        gpu.record.holders[own].desired(&gpu.record.idle(self.config.idle_mode))
     }
 
-    /// The GPU, and the job's place among its holders.
+    /// Returns the GPU, and the job's index among the GPU's holders.
     fn held(
         &self,
-        slot: &dyn LockedRecord,
+        lock: &dyn LockedRecord,
         job: &Job,
     ) -> Result<Option<(GpuWithRecord<'_>, usize)>, NodeError> {
         let boot_id = self.inventory.boot_id()?;
-        Ok(slot.read()?.filter(|record| !record.is_void(&boot_id)).and_then(|record| {
+        Ok(lock.read()?.filter(|record| !record.is_void(&boot_id)).and_then(|record| {
             let own = record.holders.iter().position(|holder| holder.is(job) && !holder.ended)?;
             Some((GpuWithRecord::new(self, record, None), own))
         }))

@@ -12,13 +12,13 @@ use crate::node::usage::Usage;
 use crate::os::text;
 use crate::setting::State;
 
-/// Fields may be added without raising it. Raise it when one changes its meaning.
+/// Raise this version when a field changes its meaning. A new field needs no new version.
 pub const VERSION: u64 = 1;
 const LONGEST_MESSAGE: usize = 1000;
 const LONGEST_NAME: usize = 256;
 
-/// Its fields are a public interface.
-#[derive(Clone, Serialize, Deserialize)]
+/// An entry's fields are a public interface.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Entry {
     pub version: u64,
     pub time: String,
@@ -66,13 +66,13 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// One for each job and GPU. Trouble that concerns no GPU in particular gets one without.
+    /// Returns an entry for each job and GPU. Trouble that concerns no GPU gets an entry too.
     pub fn entries(&self, report: &Report) -> Vec<Entry> {
         let run = self.entry(report);
         let mut entries: Vec<Entry> = Vec::new();
         for change in report.changes() {
             match entries.last_mut().filter(|entry| entry.gpu.as_ref() == Some(&change.uuid)) {
-                // A rollback.
+                // A second change of the same GPU is a rollback.
                 Some(entry) => entry.after = Some(Settings::of(&change.after)),
                 None => entries.push(Entry {
                     gpu: Some(change.uuid.clone()),
@@ -90,9 +90,8 @@ impl Run<'_> {
             entries.retain(|entry| departed.iter().all(|left| left.gpu != entry.gpu));
         }
         let mut entries = [departed, entries].concat();
-        if report.outcome() != Outcome::Done
-            && entries.iter().all(|entry| entry.outcome != run.outcome)
-        {
+        let shows_outcome = entries.iter().any(|entry| entry.outcome == run.outcome);
+        if report.outcome() != Outcome::Done && !shows_outcome {
             entries.push(run);
         }
         entries
@@ -112,14 +111,9 @@ impl Run<'_> {
             job: self.job.map(|job| job.id.to_string()),
             step: self.step,
             user: name(self.job.map_or(self.operator.as_ref(), |job| job.user.as_ref())),
-            gpu: None,
-            minor: None,
-            pci: None,
-            before: None,
-            after: None,
             outcome: report.outcome().word().to_owned(),
             message: messages.map(|text| text::one_line(&text, LONGEST_MESSAGE)),
-            usage: None,
+            ..Entry::default()
         }
     }
 

@@ -10,13 +10,13 @@ use crate::os::text;
 pub struct Filter<'a> {
     pub job: Option<&'a str>,
     pub user: Option<&'a str>,
-    /// No NVML index: those change between boots.
+    /// The list has no NVML index, because indexes change between boots.
     pub gpus: Option<Vec<GpuRef>>,
     pub since: Option<&'a Time>,
     pub until: Option<&'a Time>,
 }
 
-/// Written as the history writes it, in which later times sort later.
+/// A time in the history's own format, in which later times sort later.
 #[derive(Clone)]
 pub struct Time(String);
 
@@ -35,12 +35,8 @@ impl FromStr for Time {
             let age = humantime::parse_duration(written).ok()?;
             Some(SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH))
         };
-        let time = completed
-            .into_iter()
-            .flatten()
-            .next()
-            .or_else(ago)
-            .ok_or_else(|| BadTime(written.to_owned()))?;
+        let time = completed.into_iter().flatten().next().or_else(ago);
+        let time = time.ok_or_else(|| BadTime(written.to_owned()))?;
         Ok(Self(humantime::format_rfc3339_seconds(time).to_string()))
     }
 }

@@ -10,13 +10,13 @@ use flate2::read::MultiGzDecoder;
 use super::entry::{Entry, VERSION};
 use crate::os::files::if_present;
 
-/// Far longer than any that gpumode writes.
+/// This limit is far above any line that gpumode writes.
 const LONGEST_LINE: u64 = 64 * 1024;
 
 /// What could not be shown.
 #[derive(Default)]
 pub struct Skipped {
-    /// Torn, or of a newer format.
+    /// The number of lines that are torn, or of a newer format.
     pub lines: u64,
     pub files: Vec<(PathBuf, io::Error)>,
 }
@@ -24,7 +24,7 @@ pub struct Skipped {
 /// `visit` is given each entry, and its line as it stands in the file.
 pub fn read(path: &Path, mut visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>) -> Skipped {
     let mut skipped = Skipped::default();
-    // All are opened first, so that a rotation meanwhile neither hides nor repeats one.
+    // All files are opened first, so that a rotation meanwhile neither hides nor repeats one.
     let opened: Vec<_> =
         files(path).into_iter().map(|path| (if_present(File::open(&path)), path)).collect();
     for (file, path) in opened {
@@ -55,7 +55,7 @@ fn files(path: &Path) -> Vec<PathBuf> {
     let mut rotated: Vec<_> =
         beside.filter_map(|file| Some((age(&file.path())?, file.path()))).collect();
     rotated.sort();
-    // While one is being compressed it is there twice, and the plain one is whole.
+    // While a file is being compressed it is there twice, and the plain copy is whole.
     rotated.dedup_by(|a, b| a.0 == b.0);
     rotated.into_iter().map(|(_, file)| file).chain([path.to_owned()]).collect()
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Entry;
 
-/// Its fields are a public interface.
+/// The fields of a total are a public interface.
 #[derive(Default, Serialize)]
 pub struct Total {
     pub user: Option<String>,

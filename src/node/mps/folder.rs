@@ -1,4 +1,4 @@
-//! A daemon's folder. It is root's, so that the user cannot replace the two of theirs inside it.
+//! A daemon's folder. Root owns it, so that the user cannot replace the pipe and log folders.
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -15,13 +15,13 @@ use crate::os::{trust, wait};
 pub(super) const PIPE: &str = "pipe";
 pub(super) const LOG: &str = "log";
 /// What the daemon printed while starting.
-pub(super) const SAID: &str = "stderr";
+pub(super) const STDERR: &str = "stderr";
 const PREFIX: &str = "gpumode-mps-";
 /// A socket's whole path must fit in 108 bytes.
 const ID_CHARACTERS: usize = 12;
 const REMOVAL_TIME: Duration = Duration::from_secs(2);
 
-/// The same for a repeated prolog, which must find the daemon that it started.
+/// A repeated prolog gets the same name, and so finds the daemon that it started.
 pub(super) fn name(job: &Job, uid: u32, gpus: &[GpuUuid]) -> String {
     let id = job.id.to_string();
     let gpus: Vec<&str> = gpus.iter().map(GpuUuid::as_str).collect();
@@ -39,12 +39,12 @@ pub(super) fn create(folder: &Path, uid: u32) -> Result<File, MpsError> {
         let made = DirBuilder::new().mode(0o700).create(&private);
         made.and_then(|()| lchown(&private, Some(uid), None)).map_err(unusable(&private))?;
     }
-    let said = folder.join(SAID);
+    let said = folder.join(STDERR);
     File::create_new(&said).map_err(unusable(&said))
 }
 
-/// Follows no link. It cannot fail, since the user decides how long it would take: what is left
-/// stays out of the way, for `recover`.
+/// Removes the folder without following links. The user decides how long that takes, so a
+/// removal never fails: what is left is moved aside for `recover`.
 pub(super) fn remove(folder: &Path, deadline: Deadline) {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let aside = folder.with_extension(format!("stopped-{}", now.as_nanos()));
@@ -68,7 +68,7 @@ pub fn list(parent: &Path) -> Vec<PathBuf> {
     ours.map(|entry| entry.path()).filter(|path| trust::check_path(path).unwrap_or(false)).collect()
 }
 
-/// For a folder that no record names, as after a reboot. A daemon that still runs keeps it.
+/// Removes a folder that no record names, as after a reboot, unless its daemon still runs.
 pub fn remove_if_unused(folder: &Path, deadline: Deadline) {
     let owner = fs::symlink_metadata(folder.join(PIPE)).map(|pipe| pipe.uid());
     if !owner.is_ok_and(|uid| !processes(folder, uid, deadline).is_empty()) {

@@ -10,8 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -27,7 +26,7 @@ use crate::os::{accounts, files, sys, text, wait};
 
 pub const CONTROL: &str = "nvidia-cuda-mps-control";
 pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
-/// Only the daemon and its servers are given this one, so it tells them from every other process.
+/// Only the daemon and its servers are given this variable, so it tells them from every other process.
 const LOG_VARIABLE: &str = "CUDA_MPS_LOG_DIRECTORY";
 const START_TIME: Duration = Duration::from_secs(10);
 /// `quit` waits for the daemon's clients, and a job that is over should have none.
@@ -58,7 +57,7 @@ fn unusable(path: &Path) -> impl FnOnce(io::Error) -> MpsError {
     move |source| MpsError::Io { path: path.to_owned(), source }
 }
 
-/// All that it takes to start the daemon, and to find and stop it with no configuration.
+/// A daemon's record has all that is needed to start the daemon, and to find and stop it with no configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Daemon {
@@ -67,7 +66,7 @@ pub struct Daemon {
     uid: u32,
     gid: u32,
     pub gpus: Vec<GpuUuid>,
-    /// The device and inode of the /dev/shm that it is started with.
+    /// The device and inode of the /dev/shm that the daemon is started with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     shared_memory: Option<(u64, u64)>,
 }
@@ -95,11 +94,8 @@ impl Daemon {
         deadline: Deadline,
     ) -> Result<Self, MpsError> {
         let program = find_program(settings)?;
-        let (uid, gid) = job
-            .uid
-            .zip(job.gid)
-            .or_else(|| accounts::ids_of(job.uid, job.user.as_deref(), deadline))
-            .ok_or(MpsError::NoOwner)?;
+        let look_up = || accounts::ids_of(job.uid, job.user.as_deref(), deadline);
+        let (uid, gid) = job.uid.zip(job.gid).or_else(look_up).ok_or(MpsError::NoOwner)?;
         let folder = settings.folder.join(folder::name(job, uid, &gpus));
         Ok(Self { folder, program, uid, gid, gpus, shared_memory: own_shared_memory() })
     }
@@ -117,7 +113,7 @@ impl Daemon {
         self.shared_memory.is_none() || self.shared_memory == own_shared_memory()
     }
 
-    /// Does nothing if it already runs.
+    /// Starts the daemon, unless it is already running.
     pub fn start(&self, deadline: Deadline) -> Result<(), MpsError> {
         if self.has_folder() {
             if self.answers(deadline) || !processes(&self.folder, self.uid, deadline).is_empty() {
@@ -134,14 +130,10 @@ impl Daemon {
         let time = deadline.share(3, START_TIME);
         let status = self.run(command, "", time)?;
         if !status.success() {
-            let said = files::read_text(&self.folder.join(folder::SAID), 64 * 1024);
+            let said = files::read_text(&self.folder.join(folder::STDERR), 64 * 1024);
             return Err(MpsError::Failed { status, said: said.unwrap_or_default() });
         }
-        if wait::until(time / 2, || self.answers(deadline)) {
-            Ok(())
-        } else {
-            Err(MpsError::Silent)
-        }
+        wait::until(time / 2, || self.answers(deadline)).then_some(()).ok_or(MpsError::Silent)
     }
 
     pub fn answers(&self, deadline: Deadline) -> bool {
@@ -149,7 +141,7 @@ impl Daemon {
             .is_ok_and(|status| status.success())
     }
 
-    /// Asks it to quit, ends whatever of it is left, and removes its folder.
+    /// Asks the daemon to quit, ends its remaining processes, and removes its folder.
     pub fn stop(&self, deadline: Deadline) -> Result<(), MpsError> {
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         // The folder is made first and removed last.
@@ -161,7 +153,7 @@ impl Daemon {
             let quitting = processes(&self.folder, self.uid, deadline);
             wait::until(time, || !quitting.iter().any(Process::is_alive));
         }
-        // Twice, since the daemon may start a server while it is being ended.
+        // The search runs twice, since the daemon may start a server while it is being ended.
         let mut survivors = Vec::new();
         for _ in 0..2 {
             let mut left = processes(&self.folder, self.uid, deadline);
@@ -169,10 +161,8 @@ impl Daemon {
             for survivor in process::end(&left, deadline) {
                 // Any user can leave a process that waits for a file server for ever.
                 if survivor.holds_gpu() {
-                    return Err(MpsError::Survives {
-                        pid: survivor.pid,
-                        folder: self.folder.clone(),
-                    });
+                    let folder = self.folder.clone();
+                    return Err(MpsError::Survives { pid: survivor.pid, folder });
                 }
                 survivors.push(survivor.pid);
             }
@@ -200,11 +190,11 @@ impl Daemon {
     fn run(
         &self,
         mut command: Command,
-        input: &str,
+        line: &str,
         time: Duration,
     ) -> Result<ExitStatus, MpsError> {
         let _waiting = worker::waiting_for(CONTROL);
-        let input = input.to_owned();
+        let input = line.to_owned();
         // Even the spawn can be kept waiting: the user may stop the child before its exec.
         let ran = wait::within(time + time / 4, move || {
             let ended = Running::start(&mut command, &input)?.wait(Instant::now() + time)?;

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, store, unless_being_written};
-use crate::os::files;
+use super::{PUBLIC, Spool, SpoolError, store, unless_being_written};
 
 const DOUBTS: &str = "doubts";
 
@@ -20,9 +19,7 @@ pub struct Doubt {
 
 impl Spool {
     pub fn doubt(&self) -> Option<Doubt> {
-        let path = self.doubt_path();
-        self.trusted.has(&path).ok().filter(|exists| *exists)?;
-        serde_json::from_slice(&files::read(&path, LARGEST_FILE).ok()?).ok()
+        serde_json::from_slice(&self.read_trusted(&self.doubt_path())?).ok()
     }
 
     /// Replaces the doubt, or with `None` removes it.

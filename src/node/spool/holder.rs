@@ -42,7 +42,7 @@ pub struct Holder {
     pub owner: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,
-    /// With `queue`, for the policy of its steps, whose own environment is the user's.
+    /// The policy of steps needs `gid` and `queue`, because a step's environment is the user's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gid: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -70,12 +70,12 @@ pub struct Holder {
     /// The scheduler may give the GPU to other jobs at the same time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares: bool,
-    /// What it leaves out is as on an idle GPU.
+    /// A setting that the job leaves out is as on an idle GPU.
     pub wants: GpuState,
     /// The steps that are running on this GPU, each with its own mode or else the job's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub steps: BTreeMap<u32, Option<Mode>>,
-    /// A step could not be undone, so the next must look at the GPU for itself.
+    /// A step could not be undone, so the next step must look at the GPU for itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unsettled: bool,
     /// What an operator has set under the job.
@@ -85,7 +85,7 @@ pub struct Holder {
     pub meter: Option<Meter>,
     /// The job is over, and stays here only until the GPU has been put back.
     pub ended: bool,
-    /// It counts as ended only because `alive_while` is gone: no epilog has tried yet.
+    /// The job counts as ended only because `alive_while` is gone: no epilog has tried yet.
     #[serde(skip)]
     pub has_vanished: bool,
 }
@@ -158,12 +158,12 @@ impl Holder {
         self.uid.map(|uid| uid.to_string()).or_else(|| self.owner.clone())
     }
 
-    /// An earlier run has marked it as over, and has reported that.
+    /// An earlier run has marked the job as over, and has reported that.
     pub fn was_reported(&self) -> bool {
         self.ended && !self.has_vanished
     }
 
-    /// What it would have if it had the GPU to itself.
+    /// Returns the state that the job would have if it had the GPU to itself.
     pub fn desired(&self, idle: &State) -> State {
         let own = self.wants.settings.clone().or(idle);
         let of_steps = self.steps.values().map(|mode| mode.or(own.mode)).max().flatten();

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, cannot, unless_being_written};
+use super::{PUBLIC, Spool, SpoolError, cannot, unless_being_written};
 use crate::os::files;
 
 const CONFIGURATIONS: &str = "configurations";
@@ -11,9 +11,7 @@ const CONFIGURATIONS: &str = "configurations";
 impl Spool {
     /// The text that the file at `source` had when it was last good.
     pub fn last_good_config(&self, source: &Path) -> Option<String> {
-        let path = self.copy_of(source);
-        self.trusted.has(&path).ok().filter(|exists| *exists)?;
-        String::from_utf8(files::read(&path, LARGEST_FILE).ok()?).ok()
+        String::from_utf8(self.read_trusted(&self.copy_of(source))?).ok()
     }
 
     pub fn keep_good_config(&self, source: &Path, text: &str) -> Result<(), SpoolError> {

@@ -78,12 +78,12 @@ impl Spool {
         Ok(json_files(&self.folder)?.iter().filter_map(|path| gpu_of(path)).collect())
     }
 
-    /// For callers that must not fail: what cannot be read or trusted is left out.
+    /// Leaves out each record that cannot be read or trusted, for callers that must not fail.
     pub fn readable_records(&self) -> impl Iterator<Item = Record> {
         self.list().unwrap_or_default().into_iter().filter_map(|uuid| self.peek(&uuid).ok()?)
     }
 
-    /// Of all the readable records of this boot.
+    /// Returns the live holders in all the readable records of this boot.
     pub fn live_holders(&self, boot_id: &str) -> impl Iterator<Item = Holder> {
         let records = self.readable_records().filter(|record| !record.is_void(boot_id));
         records.flat_map(|record| record.holders).filter(|holder| !holder.ended)
@@ -123,10 +123,7 @@ impl Spool {
             version: u64,
         }
         let path = self.record_path(uuid);
-        let damaged = |cause: &dyn ToString| SpoolError::Damaged {
-            path: path.clone(),
-            cause: cause.to_string(),
-        };
+        let damaged = |cause: String| SpoolError::Damaged { path: path.clone(), cause };
         if !self.trusted.has(&path)? {
             return Ok(None);
         }
@@ -134,7 +131,7 @@ impl Spool {
             Ok(Some(bytes)) => bytes,
             Ok(None) => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return Err(damaged(&error));
+                return Err(damaged(error.to_string()));
             }
             Err(error) => return Err(cannot("read", &path)(error)),
         };
@@ -151,10 +148,10 @@ impl Spool {
             cause if cause.starts_with("unknown field") => {
                 SpoolError::UnknownField { path: path.clone(), cause }
             }
-            cause => damaged(&cause),
+            cause => damaged(cause),
         })?;
         if record.uuid != *uuid {
-            return Err(damaged(&"it describes another GPU"));
+            return Err(damaged("it describes another GPU".to_owned()));
         }
         // If the scheduler's whole spool is out of reach, that says nothing of the job.
         let is_gone = |path: &PathBuf| {
@@ -170,13 +167,10 @@ impl Spool {
     /// Whether a run is at work on the GPU. Only root can tell for sure, and anyone else goes by
     /// whether its record is younger than the longest run.
     pub fn is_in_use(&self, uuid: &GpuUuid, longest_run: Duration) -> bool {
+        let age = || self.record_path(uuid).metadata().ok()?.modified().ok()?.elapsed().ok();
         match File::open(self.folder.join(LOCKS).join(uuid.as_str())) {
             Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)),
-            Err(_) => {
-                let written =
-                    self.record_path(uuid).metadata().and_then(|record| record.modified());
-                written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < longest_run))
-            }
+            Err(_) => age().is_some_and(|age| age < longest_run),
         }
     }
 
@@ -186,6 +180,12 @@ impl Spool {
         let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
         file.lock().map_err(cannot("lock", &path))?;
         Ok(file)
+    }
+
+    /// Reads a small file, unless the file is missing, unreadable or not to be trusted.
+    fn read_trusted(&self, path: &Path) -> Option<Vec<u8>> {
+        self.trusted.has(path).ok().filter(|exists| *exists)?;
+        files::read(path, LARGEST_FILE).ok()
     }
 
     fn record_path(&self, uuid: &GpuUuid) -> PathBuf {

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{LARGEST_FILE, PUBLIC, Spool, SpoolError, json_files, store};
+use super::{PUBLIC, Spool, SpoolError, json_files, store};
 use crate::job::{Job, JobId, Run};
-use crate::os::files;
 
 const NOTES: &str = "notes";
 const VERSION: u64 = 1;
@@ -96,10 +95,10 @@ impl Spool {
     }
 
     fn read_note(&self, path: &Path) -> Option<Note> {
-        let bytes = files::read(path, LARGEST_FILE).ok()?;
-        self.trusted.has(path).ok()?;
+        let bytes = self.read_trusted(path)?;
         if bytes.is_empty() {
             let (scheduler, job) = path.file_stem()?.to_str()?.split_once('.')?;
+            let refusal = Some(UNWRITTEN_REFUSAL.to_owned());
             return Some(Note {
                 version: VERSION,
                 scheduler: scheduler.to_owned(),
@@ -107,10 +106,7 @@ impl Spool {
                 run: Run::default(),
                 leader: None,
                 uid: None,
-                messages: JobMessages {
-                    refusal: Some(UNWRITTEN_REFUSAL.to_owned()),
-                    ..JobMessages::default()
-                },
+                messages: JobMessages { refusal, ..JobMessages::default() },
             });
         }
         let note: Note = serde_json::from_slice(&bytes).ok()?;

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Holder;
 use crate::gpu::{Gpu, GpuUuid, Mode, PciId};
 use crate::node::mps::Daemon;
-use crate::setting;
-use crate::setting::{Setting, State};
+use crate::setting::{self, Setting, State};
 
 /// Raise this whenever an older gpumode would restore a new record wrongly or in part.
 pub const VERSION: u64 = 2;
@@ -50,8 +49,8 @@ impl Record {
     /// The state the GPU should be in: the most permissive that a live holder wants.
     pub fn target(&self, idle_mode: Option<Mode>) -> State {
         let idle = self.idle(idle_mode);
-        let wishes = self.live_holders().map(|holder| holder.desired(&idle));
-        wishes.reduce(State::most_permissive).unwrap_or(idle).within(&self.baseline)
+        let desired = self.live_holders().map(|holder| holder.desired(&idle));
+        desired.reduce(State::most_permissive).unwrap_or(idle).within(&self.baseline)
     }
 
     pub fn idle(&self, idle_mode: Option<Mode>) -> State {
@@ -120,7 +119,7 @@ impl Record {
     }
 
     /// Sets the idle mode, or with `None` leaves it to the site again. The jobs that hold the GPU
-    /// go on as they are, unless it is for `now`.
+    /// go on as they are, unless `now` is set.
     pub fn pin(&mut self, mode: Option<Mode>, now: bool, idle_mode: Option<Mode>) {
         let idle = self.idle(idle_mode);
         for holder in &mut self.holders {
@@ -143,20 +142,20 @@ impl Record {
         Some(self).filter(|record| !record.awaits_restore())
     }
 
-    /// What to tell a holder, or one of its steps, whose wishes have given way to another's.
+    /// What to tell a holder, or one of its steps, whose request has given way to another's.
     pub fn overrulings(
         &self,
-        holder: &Holder,
+        own: &Holder,
         wanted: &State,
         idle_mode: Option<Mode>,
     ) -> Vec<String> {
         let (uuid, idle, target) = (&self.uuid, self.idle(idle_mode), self.target(idle_mode));
-        let because = |setting: &dyn Setting| match self
-            .live_holders()
-            .find(|other| setting.is_same(&other.desired(&idle), &target))
-        {
+        let winner = |setting: &dyn Setting| {
+            self.live_holders().find(|other| setting.is_same(&other.desired(&idle), &target))
+        };
+        let because = |setting: &dyn Setting| match winner(setting) {
             Some(winner) if winner.forced_mode.is_some() => "an operator has set it".to_owned(),
-            Some(winner) if !winner.is_same_job(holder) => {
+            Some(winner) if !winner.is_same_job(own) => {
                 format!("job {} shares it, and the most permissive request is in force", winner.job)
             }
             _ => "another step of this job uses it, and the most permissive request is in force"

@@ -17,9 +17,9 @@ pub trait Records: Sync {
     fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError>;
     /// Waits for the GPU's lock. To hold several, take them in the order of their UUIDs.
     fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn LockedRecord + '_>, SpoolError>;
-    /// Held while choosing among free GPUs, and taken before any GPU's lock.
+    /// A run holds this lock while it chooses among free GPUs, and takes it before any GPU's lock.
     fn lock_allocation(&self) -> Result<Option<File>, SpoolError>;
-    /// A damaged one was set aside, and nobody has looked into it yet.
+    /// Whether a damaged record of the GPU was set aside, and nobody has deleted it yet.
     fn has_lost_record_of(&self, uuid: &GpuUuid) -> bool;
     /// Whether the job is on the GPU's list of holders. `None` if there is no list.
     fn lists_as_holder(&self, _uuid: &GpuUuid, _job: &Job) -> Option<bool> {
@@ -38,7 +38,7 @@ pub trait LockedRecord: Send {
     fn list_holders(&self, _record: &Record) {}
 }
 
-/// In a dry run it takes no lock, and what is stored goes nowhere.
+/// The records in the spool's files. A dry run takes no lock and stores nothing.
 pub struct Files<'s> {
     pub spool: &'s Spool,
     pub dry_run: bool,
@@ -65,10 +65,8 @@ impl Records for Files<'_> {
     fn has_lost_record_of(&self, uuid: &GpuUuid) -> bool {
         let start = format!("{uuid}.");
         let damaged = self.spool.list_damaged().unwrap_or_default();
-        damaged
-            .iter()
-            .filter_map(|path| path.file_name()?.to_str())
-            .any(|name| name.starts_with(&start))
+        let mut names = damaged.iter().filter_map(|path| path.file_name()?.to_str());
+        names.any(|name| name.starts_with(&start))
     }
 
     fn lists_as_holder(&self, uuid: &GpuUuid, job: &Job) -> Option<bool> {

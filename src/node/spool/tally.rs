@@ -42,12 +42,7 @@ impl Spool {
     }
 
     pub fn last_run(&self, scheduler: &str, hook: &str) -> Option<SystemTime> {
-        self.folder
-            .join(TALLIES)
-            .join(format!("{scheduler}.{hook}"))
-            .metadata()
-            .ok()?
-            .modified()
-            .ok()
+        let stamp = self.folder.join(TALLIES).join(format!("{scheduler}.{hook}"));
+        stamp.metadata().ok()?.modified().ok()
     }
 }

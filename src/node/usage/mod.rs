@@ -19,7 +19,7 @@ pub struct Meter {
     pub shared: bool,
 }
 
-/// LockedGpu of the history's format.
+/// These fields are part of the history's format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -38,7 +38,7 @@ impl Usage {
         Self { unmeasured: Some("late".to_owned()), ..Self::default() }
     }
 
-    /// Of two GPUs at the same time. If either's energy is unknown, so is the sum.
+    /// Adds up two GPUs that were used at the same time. If one's energy is unknown, so is the sum.
     pub fn beside(self, other: Self) -> Self {
         let add =
             |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
@@ -55,24 +55,23 @@ impl Usage {
 
 impl fmt::Display for Usage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reason = self.unmeasured.as_deref().unwrap_or_default();
         match self.energy_joules {
             Some(joules) => write!(formatter, "{joules:.0} J")?,
-            None => write!(
-                formatter,
-                "energy not measured ({})",
-                self.unmeasured.as_deref().unwrap_or_default()
-            )?,
+            None => write!(formatter, "energy not measured ({reason})")?,
         }
         if let Some(watts) = self.mean_watts {
             write!(formatter, ", a mean of {watts:.0} W")?;
         }
-        match (self.ecc_corrected.unwrap_or(0), self.ecc_uncorrected.unwrap_or(0)) {
-            (0, 0) => Ok(()),
-            (corrected, uncorrected) => write!(
+        let corrected = self.ecc_corrected.unwrap_or(0);
+        let uncorrected = self.ecc_uncorrected.unwrap_or(0);
+        if corrected > 0 || uncorrected > 0 {
+            write!(
                 formatter,
                 "; new ECC errors: {corrected} corrected, {uncorrected} uncorrected"
-            ),
+            )?;
         }
+        Ok(())
     }
 }
 

@@ -22,14 +22,9 @@ impl Adapter for ModelAdapter {
     }
 
     fn allocation(&self, config: &Config, _: &Inventory) -> Result<Allocation, SchedulerError> {
-        let gpus = self.gpus.clone().ok_or(SchedulerError::doubt("garbled"))?;
+        let gpus = Gpus::Named(self.gpus.clone().ok_or(SchedulerError::doubt("garbled"))?);
         let requests = self.known_requests(config).unwrap();
-        Ok(Allocation {
-            gpus: Gpus::Named(gpus),
-            requests,
-            shared: self.shared,
-            ..Allocation::default()
-        })
+        Ok(Allocation { gpus, requests, shared: self.shared, ..Allocation::default() })
     }
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {

@@ -6,8 +6,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::gpu::{
-    Backend, Device, Driver, DriverError, EccCounter, EccKind, GpuUuid, KernelCard, Mode, PciId,
-    PowerRange,
+    Backend, Device, Driver, DriverError, GpuUuid, KernelCard, Mode, PciId, PowerRange,
 };
 use crate::node::spool::{LockedRecord, Record, Records, SpoolError};
 
@@ -20,13 +19,12 @@ pub struct Settings {
 pub const FACTORY: Settings = Settings { mode: Mode::Shared, watts: 700 };
 
 /// Counts one GPU's driver calls and spool writes, so that threads cannot make a seed unrepeatable.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub enum Fuse {
-    #[default]
     Sound,
-    /// After so many, nothing more happens: the process was killed.
+    /// After this many calls, nothing more happens: the process was killed.
     Kill(u32),
-    /// After so many, one fails.
+    /// After this many calls, one call fails.
     Glitch(u32),
 }
 
@@ -49,7 +47,7 @@ pub struct Inner {
     pub cards: Vec<Card>,
     pub boots: u32,
     pub disk: Disk,
-    /// As JSON, so that the format is under test too.
+    /// The records are kept as JSON, so that the format is under test too.
     pub records: BTreeMap<usize, Vec<u8>>,
 }
 
@@ -129,11 +127,8 @@ impl Driver for Bench {
 
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError> {
         let bus = pci.to_string().split(':').nth(1).unwrap().parse().unwrap();
-        match self.by_index(bus) {
-            // Anything else would start a search, through the other GPUs' fuses.
-            Err(_) => Err(DriverError::Lost),
-            device => device,
-        }
+        // Any other error would start a search, which would use up the other GPUs' fuses.
+        self.by_index(bus).map_err(|_| DriverError::Lost)
     }
 }
 
@@ -163,9 +158,6 @@ impl Device for Handle<'_> {
     fn minor(&self) -> Result<u32, DriverError> {
         Ok(self.gpu as u32)
     }
-    fn name(&self) -> Result<String, DriverError> {
-        Err(DriverError::NotSupported)
-    }
     fn mig_enabled(&self) -> Result<bool, DriverError> {
         Ok(false)
     }
@@ -178,15 +170,6 @@ impl Device for Handle<'_> {
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError> {
         self.call(|settings| settings.mode = mode)
     }
-    fn memory_bytes(&self) -> Result<u64, DriverError> {
-        Err(DriverError::NotSupported)
-    }
-    fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
-        Err(DriverError::NotSupported)
-    }
-    fn is_persistent(&self) -> Result<bool, DriverError> {
-        Err(DriverError::NotSupported)
-    }
     fn power_limit(&self) -> Result<u32, DriverError> {
         self.call(|settings| settings.watts * 1000)
     }
@@ -198,12 +181,6 @@ impl Device for Handle<'_> {
     }
     fn energy(&self) -> Result<u64, DriverError> {
         Ok(0)
-    }
-    fn ecc_errors(&self, _: EccKind, _: EccCounter) -> Result<u64, DriverError> {
-        Err(DriverError::NotSupported)
-    }
-    fn clear_ecc_errors(&mut self, _: EccCounter) -> Result<(), DriverError> {
-        Err(DriverError::NotSupported)
     }
     fn processes(&self) -> Result<Vec<u32>, DriverError> {
         Ok(Vec::new())
@@ -232,12 +209,8 @@ impl Records for Bench {
 
 impl LockedRecord for Handle<'_> {
     fn read(&self) -> Result<Option<Record>, SpoolError> {
-        Ok(self
-            .bench
-            .get()
-            .records
-            .get(&self.gpu)
-            .map(|json| serde_json::from_slice(json).unwrap()))
+        let bench = self.bench.get();
+        Ok(bench.records.get(&self.gpu).map(|json| serde_json::from_slice(json).unwrap()))
     }
 
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {

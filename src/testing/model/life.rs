@@ -35,19 +35,12 @@ impl Life {
         let natural: Vec<Settings> =
             (0..rng.usize(1..=4)).map(|_| any_settings(&mut rng)).collect();
         let bench = Bench::default();
-        bench.get().cards = natural
-            .iter()
-            .map(|&settings| Card { settings, is_lost: false, fuse: Fuse::Sound })
-            .collect();
-        let (shared, idle_mode) = (rng.u8(..3) == 0, any_wish(&mut rng).filter(|_| rng.bool()));
+        let card = |&settings| Card { settings, is_lost: false, fuse: Fuse::Sound };
+        bench.get().cards = natural.iter().map(card).collect();
+        let (shared, idle_mode) = (rng.u8(..3) == 0, any_mode(&mut rng).filter(|_| rng.bool()));
         let diary = vec![format!("shared {shared}, idle_mode {idle_mode:?}, {natural:?}")];
-        let oracle = Oracle {
-            shared,
-            idle_mode,
-            pins: vec![None; natural.len()],
-            natural,
-            jobs: Vec::new(),
-        };
+        let pins = vec![None; natural.len()];
+        let oracle = Oracle { shared, idle_mode, pins, natural, jobs: Vec::new() };
         let has_start_times = rng.u8(..4) > 0;
         Self { oracle, diary, rng, bench, file: ConfigFile::new(idle_mode), has_start_times }
     }
@@ -86,18 +79,12 @@ impl Life {
         let gpus = self.all_gpus();
         let idle = |oracle: &Oracle| gpus.iter().map(|gpu| oracle.idle(*gpu)).collect::<Vec<_>>();
         assert_eq!(self.settings(), idle(&self.oracle), "a GPU is stranded");
-        let pinned: Vec<GpuUuid> = gpus
-            .iter()
-            .filter(|gpu| self.oracle.pins[**gpu].is_some())
-            .map(|gpu| uuid(*gpu))
-            .collect();
+        let pinned = gpus.iter().copied().filter(|gpu| self.oracle.pins[*gpu].is_some());
+        let pinned: Vec<GpuUuid> = pinned.map(uuid).collect();
         assert_eq!(self.bench.list().unwrap(), pinned, "only pins may stay on the spool");
 
-        assert!(self.run("clear".into(), &gpus, false, |node| node.pin(
-            node.open(&names(&gpus), &[])?,
-            None,
-            false
-        )));
+        let clear = |node: &Node| node.pin(node.open(&names(&gpus), &[])?, None, false);
+        assert!(self.run("clear".into(), &gpus, false, clear));
         self.oracle.pins.fill(None);
         assert_eq!((self.settings(), self.bench.list().unwrap()), (idle(&self.oracle), Vec::new()));
     }
@@ -117,26 +104,15 @@ impl Life {
 
     fn submit(&mut self, requeued_id: Option<usize>) {
         let mut gpus = self.all_gpus();
-        gpus.retain(|gpu| {
-            self.oracle.running_on(*gpu).count() < if self.oracle.shared { 3 } else { 1 }
-        });
+        let most_jobs = if self.oracle.shared { 3 } else { 1 };
+        gpus.retain(|gpu| self.oracle.running_on(*gpu).count() < most_jobs);
         self.rng.shuffle(&mut gpus);
         gpus.truncate(self.rng.usize(1..=3));
         if !gpus.is_empty() {
-            let (mode, watts) =
-                (any_wish(&mut self.rng), self.rng.bool().then(|| self.rng.u32(2..=7) * 100));
-            let (due, steps) = Default::default();
-            self.oracle.jobs.push(Job {
-                id: requeued_id.unwrap_or(self.oracle.jobs.len()),
-                gpus,
-                mode,
-                watts,
-                due,
-                steps,
-                is_running: false,
-                has_run: false,
-                is_disturbed: false,
-            });
+            let mode = any_mode(&mut self.rng);
+            let watts = self.rng.bool().then(|| self.rng.u32(2..=7) * 100);
+            let id = requeued_id.unwrap_or(self.oracle.jobs.len());
+            self.oracle.jobs.push(Job { id, gpus, mode, watts, ..Job::default() });
             self.prolog(self.oracle.jobs.len() - 1);
         }
     }
@@ -156,7 +132,7 @@ impl Life {
         self.oracle.jobs[job].is_disturbed |= is_in_doubt;
     }
 
-    /// The prolog of a job that is already over, and whose GPUs may be another's by now.
+    /// Runs the prolog of a job that is already over, and whose GPUs may be another job's by now.
     fn late_prolog(&mut self, job: usize) {
         self.run_prolog(job, false, self.file.leaves_doubt());
     }
@@ -184,9 +160,8 @@ impl Life {
         let (id, adapter, gpus) =
             (self.identity(job), self.adapter(job), self.oracle.gpus_of_id(job));
         self.file.after_hook();
-        self.outcome_of(format!("epilog {job}"), &gpus, true, |node| {
-            epilog::put_back(node, &adapter, &id)
-        });
+        let epilog = |node: &Node| epilog::put_back(node, &adapter, &id);
+        self.outcome_of(format!("epilog {job}"), &gpus, true, epilog);
     }
 
     fn identity(&self, job: usize) -> crate::job::Job {
@@ -215,38 +190,30 @@ impl Life {
     }
 
     fn step(&mut self, job: usize) {
-        let (step, mode, id) = (self.rng.u32(..3), any_wish(&mut self.rng), self.identity(job));
+        let (step, mode, id) = (self.rng.u32(..3), any_mode(&mut self.rng), self.identity(job));
         let gpus = self.oracle.jobs[job].gpus.clone();
         let uuids: Vec<GpuUuid> = gpus.iter().copied().map(uuid).collect();
         let is_ending = self.oracle.jobs[job].steps.remove(&step).is_some();
-        let is_done = self.run(
-            format!("step {job}.{step}: {mode:?}, ending {is_ending}"),
-            &gpus,
-            true,
-            |node| {
-                if is_ending {
-                    node.end_step(&id, step, &uuids)
-                } else {
-                    node.begin_step(&id, step, mode, &uuids)
-                }
-                Ok(())
-            },
-        );
+        let title = format!("step {job}.{step}: {mode:?}, ending {is_ending}");
+        let is_done = self.run(title, &gpus, true, |node| {
+            match is_ending {
+                true => node.end_step(&id, step, &uuids),
+                false => node.begin_step(&id, step, mode, &uuids),
+            }
+            Ok(())
+        });
         let job = &mut self.oracle.jobs[job];
         job.steps.extend((!is_ending).then_some((step, mode)));
         job.is_disturbed |= !is_done;
     }
 
     fn set(&mut self) {
-        let (gpu, mode, now) = (
-            self.rng.usize(..self.oracle.pins.len()),
-            any_wish(&mut self.rng),
-            self.rng.u8(..4) == 0,
-        );
+        let gpu = self.rng.usize(..self.oracle.pins.len());
+        let (mode, now) = (any_mode(&mut self.rng), self.rng.u8(..4) == 0);
         let title = format!("set {mode:?}, now {now}");
         let is_done = self
             .run(title, &[gpu], true, |node| node.pin(node.open(&names(&[gpu]), &[])?, mode, now));
-        // One that failed may have got as far as the spool, or not.
+        // A `set` that failed may have got as far as the spool, or not.
         let boot_id = self.bench.get().boots.to_string();
         let stored =
             self.bench.peek(&uuid(gpu)).unwrap().filter(|record| !record.is_void(&boot_id));
@@ -260,12 +227,8 @@ impl Life {
 
     /// The scheduler says which jobs are over, as Slurm's controller does.
     fn recover(&mut self, may_fail: bool) -> bool {
-        let records = self
-            .bench
-            .list()
-            .unwrap()
-            .into_iter()
-            .filter_map(|uuid| self.bench.peek(&uuid).unwrap());
+        let uuids = self.bench.list().unwrap();
+        let records = uuids.iter().filter_map(|uuid| self.bench.peek(uuid).unwrap());
         let is_over = |holder: &Holder| {
             let id = holder.job.to_string().parse().unwrap();
             !self.oracle.jobs[holder.run.started.unwrap_or(id) as usize].is_running
@@ -296,7 +259,7 @@ impl Life {
                 self.oracle.reboot();
                 self.file.after_reboot();
             }
-            // With nvidia-smi, on a GPU in which gpumode has no say.
+            // An administrator uses nvidia-smi on a GPU that has no record.
             4..8 if !bench.records.contains_key(&gpu) => {
                 self.oracle.natural[gpu] = any_settings(&mut self.rng);
                 bench.cards[gpu].settings = self.oracle.natural[gpu];
@@ -361,16 +324,11 @@ impl Life {
         outcome
     }
 
-    /// One that is running, or else one of the last few that are over.
+    /// Picks one of the last few jobs that are running, or that are over.
     fn any_job(&mut self, is_running: bool) -> Option<usize> {
-        let jobs = self
-            .oracle
-            .jobs
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, job)| job.is_running == is_running);
-        self.rng.choice(jobs.map(|(place, _)| place).take(6).collect::<Vec<_>>())
+        let jobs = &self.oracle.jobs;
+        let newest_first = (0..jobs.len()).rev().filter(|job| jobs[*job].is_running == is_running);
+        self.rng.choice(newest_first.take(6).collect::<Vec<_>>())
     }
 
     fn all_gpus(&self) -> Vec<usize> {
@@ -386,7 +344,7 @@ fn names(gpus: &[usize]) -> Vec<GpuRef> {
     gpus.iter().map(|gpu| GpuRef::Index(*gpu as u32)).collect()
 }
 
-fn any_wish(rng: &mut Rng) -> Option<Mode> {
+fn any_mode(rng: &mut Rng) -> Option<Mode> {
     Mode::ALL.get(rng.usize(..4)).copied()
 }
 

@@ -6,6 +6,7 @@ use super::bench::{FACTORY, Settings};
 use crate::gpu::Mode;
 
 /// One run of a job.
+#[derive(Default)]
 pub struct Job {
     /// A requeued job has the id of its first run.
     pub id: usize,
@@ -17,7 +18,7 @@ pub struct Job {
     /// For each of `gpus`: what it asked for, or else what the GPU had when idle.
     pub due: Vec<Settings>,
     pub steps: BTreeMap<u32, Option<Mode>>,
-    /// Its prolog was in doubt, its step was cut short, or an operator stepped in, so what it has may not be its due.
+    /// The job may lack its due after a doubt, a step that was cut short, or an operator's change.
     pub is_disturbed: bool,
 }
 
@@ -75,11 +76,8 @@ impl Oracle {
     /// After anything at all: each running job has its due, or on a shared GPU no less.
     pub fn assert_jobs_are_served(&self, now: &[Settings]) {
         for (gpu, has) in now.iter().enumerate() {
-            for due in self
-                .running_on(gpu)
-                .filter(|job| !job.is_disturbed)
-                .filter_map(|job| job.due_on(gpu))
-            {
+            let undisturbed = self.running_on(gpu).filter(|job| !job.is_disturbed);
+            for due in undisturbed.filter_map(|job| job.due_on(gpu)) {
                 let is_served =
                     *has == due || (self.shared && has.mode >= due.mode && has.watts >= due.watts);
                 assert!(is_served, "GPU {gpu} has {has:?}, and its job is due {due:?}");
