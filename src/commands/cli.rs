@@ -27,24 +27,12 @@ pub struct Cli {
     pub command: Option<Command>,
 }
 
-/// The commands by their readers, for `--help`.
-const GROUPS: [(&str, &[&str]); 4] = [
-    ("For users", &["status", "validate", "job-env"]),
-    ("For operators", &["check", "history", "metrics", "recover", "set"]),
-    ("For setting up", &["setup", "doctor", "features"]),
-    (
-        "Called by a scheduler",
-        &[
-            "prolog",
-            "epilog",
-            "task-prolog",
-            "step",
-            "sweep",
-            "jsv",
-            "submit-filter",
-            "load-sensor",
-        ],
-    ),
+/// The headings in `--help`, each with its commands.
+const GROUPS: [(&str, &str); 4] = [
+    ("For users", "status validate job-env"),
+    ("For operators", "check history metrics recover set"),
+    ("For setting up", "setup doctor features"),
+    ("Called by a scheduler", "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"),
 ];
 
 impl Cli {
@@ -69,7 +57,7 @@ pub fn definition() -> clap::Command {
     for (readers, names) in GROUPS {
         let heading = command.get_styles().get_header();
         lists += &format!("{heading}{readers}:{heading:#}\n");
-        for each in names.iter().filter_map(|name| command.find_subcommand(name)) {
+        for each in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
             lists += &format!("  {:15}{}\n", each.get_name(), each.get_about().unwrap_or_default());
         }
         lists.push('\n');
@@ -79,7 +67,7 @@ pub fn definition() -> clap::Command {
     ))
 }
 
-// Deferred, so that a job without GPUs does not pay for describing every command.
+// The definitions are deferred, so that a job without GPUs does not pay for every command.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {

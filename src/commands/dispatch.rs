@@ -5,24 +5,26 @@ use log::LevelFilter;
 use nix::sys::stat::{Mode, umask};
 
 use super::cli::{self, Cli, Command};
-use super::{USAGE, hook, on_site, recover, status, sweep, task_prolog};
+use super::{
+    USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, on_site,
+    qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, validate,
+};
 use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
 use crate::os::{limits, output, sys, worker};
 use crate::scheduler::examine::hook::Call;
 use crate::scheduler::slurm::ScriptContext;
-use crate::scheduler::{HookArgs, Stage};
-use crate::{commands, scheduler};
+use crate::scheduler::{self, HookArgs, Stage};
 
 pub fn run() -> u8 {
     limits::lift();
     sys::ignore_jobs_signals();
-    // Users must be able to read the spool, and never to write it, whoever starts us.
+    // Users must be able to read the spool, and never to write it, whoever starts gpumode.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
-    // The default would obey RUST_BACKTRACE.
+    // The default panic hook would obey RUST_BACKTRACE.
     std::panic::set_hook(Box::new(|panic| output::complain(panic)));
 
-    if let Some(status) = commands::qgpu::run_if_named() {
+    if let Some(status) = qgpu::run_if_named() {
         return status;
     }
     let environment = Environment::capture();
@@ -54,25 +56,21 @@ pub fn run() -> u8 {
         Command::Status { json } => on_site(&cli.site, |site| status::run(json, site)),
         Command::Recover(args) => on_site(&cli.site, |site| recover::run(&args, site)),
         Command::Sweep(args) => on_site(&cli.site, |site| sweep::run(&args, site)),
-        Command::Set(args) => on_site(&cli.site, |site| commands::set::run(&args, site)),
-        Command::Check(args) => commands::check::run(&args, &cli.site),
-        Command::History(args) => on_site(&cli.site, |site| commands::history::run(&args, site)),
-        Command::Metrics(args) => on_site(&cli.site, |site| commands::metrics::run(&args, site)),
-        Command::JobEnv(args) => {
-            on_site(&cli.site, |site| commands::job_env::run(&args, site, &environment))
-        }
-        Command::Step(args) => on_site(&cli.site, |site| commands::step::run(&args, site)),
-        Command::Validate(args) => commands::validate::run(&args, &cli.site),
-        Command::Jsv(args) => commands::jsv::run(&args, &cli.site),
-        Command::SubmitFilter(args) => commands::submit_filter::run(&args, &cli.site),
-        Command::Features(args) => {
-            on_site(&cli.site, |site| commands::features::run(&args, &cli.site, site))
-        }
-        Command::LoadSensor(args) => commands::load_sensor::run(&args, &cli.site),
+        Command::Set(args) => on_site(&cli.site, |site| set::run(&args, site)),
+        Command::Check(args) => check::run(&args, &cli.site),
+        Command::History(args) => on_site(&cli.site, |site| history::run(&args, site)),
+        Command::Metrics(args) => on_site(&cli.site, |site| metrics::run(&args, site)),
+        Command::JobEnv(args) => on_site(&cli.site, |site| job_env::run(&args, site, &environment)),
+        Command::Step(args) => on_site(&cli.site, |site| step::run(&args, site)),
+        Command::Validate(args) => validate::run(&args, &cli.site),
+        Command::Jsv(args) => jsv::run(&args, &cli.site),
+        Command::SubmitFilter(args) => submit_filter::run(&args, &cli.site),
+        Command::Features(args) => on_site(&cli.site, |site| features::run(&args, &cli.site, site)),
+        Command::LoadSensor(args) => load_sensor::run(&args, &cli.site),
         Command::Doctor(args) => on_site(&cli.site, |site| {
-            commands::doctor::run(&args, cli.site.simulate.is_some(), &command_names(), site)
+            doctor::run(&args, cli.site.simulate.is_some(), &command_names(), site)
         }),
-        Command::Setup(args) => commands::setup::run(&args, &cli.site),
+        Command::Setup(args) => setup::run(&args, &cli.site),
     }
 }
 
@@ -96,20 +94,14 @@ fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
         (Some("epilog"), _) => Stage::Epilog,
         (None, Some(ScriptContext::Node(stage))) => stage,
         (Some("task-prolog"), _) | (None, Some(ScriptContext::TaskProlog)) => return 0,
-        (Some("check"), _) => return commands::check::UNKNOWN,
+        (Some("check"), _) => return check::UNKNOWN,
         _ => return USAGE,
     };
     let scheduler = call.scheduler.as_deref().and_then(scheduler::named);
     let (config, simulate) = (call.config.map(Into::into), call.simulate.map(Into::into));
     let site = SiteArgs { config, simulate, verbose: false };
-    let cause = format!("bad command line: {}", error.kind());
-    hook::run(
-        stage,
-        &HookArgs { scheduler, ..HookArgs::default() },
-        &site,
-        environment,
-        Some(cause),
-    )
+    let args = HookArgs { scheduler, ..HookArgs::default() };
+    hook::run(stage, &args, &site, environment, Some(format!("bad command line: {}", error.kind())))
 }
 
 fn command_names() -> Vec<String> {

@@ -57,19 +57,17 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     exit_status(&report)
 }
 
-/// With no `mode` it removes the pin. It logs, and prints nothing.
+/// Pins `mode`, or removes the pin if there is no mode. The run is logged, and prints nothing.
 pub fn pin(site: &Site, gpus: &[GpuRef], mode: Option<Mode>, now: bool) -> Report {
     let report = change(site, gpus, false, |node| pin_on(node, gpus, mode, now));
     let action = if mode.is_some() { "set" } else { "clear" };
-    let details = mode
-        .map(|mode| format!("mode={mode}"))
-        .into_iter()
-        .chain(now.then(|| "when=now".to_owned()));
-    log(site, action, &details.collect::<Vec<_>>().join(" "), &report);
+    let mut details = Vec::from_iter(mode.map(|mode| format!("mode={mode}")));
+    details.extend(now.then(|| "when=now".to_owned()));
+    log(site, action, &details.join(" "), &report);
     report
 }
 
-/// It logs, and prints nothing.
+/// Clears ECC error counts. The run is logged, and prints nothing.
 pub fn clear_ecc(site: &Site, gpus: &[GpuRef], counter: EccCounter) -> Report {
     let report = change(site, gpus, false, |node| {
         let names = node.inventory.expand(gpus)?;
@@ -109,7 +107,7 @@ fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), No
         let (what, reason) = ("an ECC reset", "it has no ECC, or ECC is off");
         return Err(SettingError::Lacking { gpu: gpu.uuid, what, reason }.into());
     }
-    // Corrected ones may be counted again at once.
+    // Only uncorrected errors are read back, since corrected ones may recur at once.
     let left = gpu.read("ECC errors", |device| device.ecc_errors(EccKind::Uncorrected, counter))?;
     if let Some(found @ 1..) = left {
         let (wanted, found) = (NO_ERRORS.to_owned(), found.to_string());

@@ -12,13 +12,13 @@ use crate::scheduler::Scheduler;
 pub struct Args {
     /// Whose jobs to sweep
     #[arg(long, value_name = "NAME", ignore_case = true)]
-    pub scheduler: &'static Scheduler,
+    scheduler: &'static Scheduler,
     /// Spare jobs younger than this, which the list may have missed
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
-    pub grace: u32,
+    grace: u32,
     /// The ids of the jobs that are running on this node
     #[arg(value_name = "ID")]
-    pub running: Vec<String>,
+    running: Vec<String>,
 }
 
 pub fn run(args: &Args, site: &Site) -> u8 {
@@ -26,7 +26,7 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     let begun_before = SystemTime::now() - Duration::from_secs(args.grace.into());
     let ended_jobs = EndedJobs::Unlisted { scheduler, running: &args.running, begun_before };
     let report = site.with_node(false, |node| Ok(release(site, node, &ended_jobs)?));
-    // It runs every few minutes, and mostly finds nothing.
+    // A sweep runs every few minutes, and mostly finds nothing.
     if !report.events.is_empty() {
         let run = Run { action: "sweep", ..Run::default() };
         announce(site, &run, &format!("scheduler={scheduler}"), &report, false);

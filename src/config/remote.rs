@@ -10,7 +10,7 @@ use super::values::{absolute_path, some_absolute_path, timeout};
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remote {
-    /// The program, and the site's options for it. Never empty.
+    /// The program and the site's options for it. The list is never empty.
     #[serde(deserialize_with = "command")]
     pub ssh: Vec<String>,
     /// What stands before the command on the other host, such as `sudo -n`.
@@ -32,7 +32,7 @@ impl Default for Remote {
             prefix: Vec::new(),
             folder: "/usr/bin".into(),
             config: None,
-            // Time to connect, and for the other host to reach its own deadline and say why.
+            // ssh must connect, and the other host must reach its own deadline and say why.
             timeout: Duration::from_secs(30),
         }
     }
@@ -41,12 +41,8 @@ impl Default for Remote {
 fn command<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let is_program =
         |name: &String| name.starts_with('/') || !(name.is_empty() || name.contains(['/', ' ']));
-    Vec::<String>::deserialize(deserializer)
-        .ok()
-        .filter(|words| words.first().is_some_and(is_program))
-        .ok_or_else(|| {
-            de::Error::custom(
-                r#"give a program's name or whole path, and then its options: ["ssh", "-l", "ops"]"#,
-            )
-        })
+    let advice =
+        r#"give a program's name or whole path, and then its options: ["ssh", "-l", "ops"]"#;
+    let words = Vec::<String>::deserialize(deserializer).unwrap_or_default();
+    if words.first().is_some_and(is_program) { Ok(words) } else { Err(de::Error::custom(advice)) }
 }

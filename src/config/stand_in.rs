@@ -22,7 +22,7 @@ const ESSENTIAL_KEYS: [&str; 7] = [
 #[derive(Debug)]
 pub struct Mistake {
     pub cause: String,
-    /// The last good configuration is in force. Without it the site's policy is unknown.
+    /// Whether the last good configuration is in force. If not, the site's policy is unknown.
     pub has_last_good: bool,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-const LONGEST_TIMEOUT_SECONDS: u64 = 3600;
+const MOST_SECONDS: u64 = 3600;
 
 /// A hook's working directory may be a user's choice, so no path may depend on it.
 pub fn absolute_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
@@ -15,24 +15,20 @@ pub fn absolute_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathB
 }
 
 pub fn library_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-    Some(String::deserialize(deserializer)?)
-        // The loader would expand $ORIGIN and its like, to a path that was never checked.
-        .filter(|name| !name.is_empty() && !name.contains('$'))
-        .filter(|name| name.starts_with('/') || !name.contains('/'))
-        .map(PathBuf::from)
-        .ok_or_else(|| {
-            de::Error::custom("give a file name, or a path that starts with /, without $")
-        })
+    let name = String::deserialize(deserializer)?;
+    let is_relative_path = name.contains('/') && !name.starts_with('/');
+    // The loader would expand $ORIGIN and its like, to a path that was never checked.
+    if name.is_empty() || name.contains('$') || is_relative_path {
+        return Err(de::Error::custom("give a file name, or a path that starts with /, without $"));
+    }
+    Ok(name.into())
 }
 
 pub fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    u64::deserialize(deserializer)
-        .ok()
-        .filter(|seconds| (1..=LONGEST_TIMEOUT_SECONDS).contains(seconds))
-        .map(Duration::from_secs)
-        .ok_or_else(|| {
-            de::Error::custom(format!("give a whole number from 1 to {LONGEST_TIMEOUT_SECONDS}"))
-        })
+    match u64::deserialize(deserializer) {
+        Ok(seconds @ 1..=MOST_SECONDS) => Ok(Duration::from_secs(seconds)),
+        _ => Err(de::Error::custom(format!("give a whole number from 1 to {MOST_SECONDS}"))),
+    }
 }
 
 pub fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(

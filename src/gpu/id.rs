@@ -23,7 +23,7 @@ pub enum BadGpuName {
     TooMany,
 }
 
-/// A whole GPU's UUID. One that exists is safe as a file name.
+/// A whole GPU's UUID, which is safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct GpuUuid(String);
@@ -37,7 +37,7 @@ impl GpuUuid {
         self.0.get(..start.0.len()).is_some_and(|head| head.eq_ignore_ascii_case(&start.0))
     }
 
-    /// Long enough to tell GPUs apart, and accepted wherever a UUID is.
+    /// The start of the UUID, which tells GPUs apart and is accepted wherever a UUID is.
     pub fn short(&self) -> &str {
         self.0.get(..12).unwrap_or(&self.0)
     }
@@ -48,9 +48,7 @@ impl TryFrom<String> for GpuUuid {
 
     fn try_from(uuid: String) -> Result<Self, BadGpuName> {
         let valid = uuid.len() <= LONGEST_UUID
-            && uuid.strip_prefix("GPU-").is_some_and(|rest| {
-                !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-            });
+            && uuid.strip_prefix("GPU-").is_some_and(|rest| text::is_word(rest, "-"));
         if valid { Ok(Self(uuid)) } else { Err(BadGpuName::Unknown(uuid)) }
     }
 }
@@ -61,7 +59,7 @@ impl fmt::Display for GpuUuid {
     }
 }
 
-/// Kept as numbers: NVML and the kernel write the same address differently.
+/// A PCI address is kept as numbers, since NVML and the kernel spell it differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct PciId {
@@ -106,7 +104,7 @@ impl From<PciId> for String {
 }
 
 impl fmt::Display for PciId {
-    /// As NVML and nvidia-smi write it.
+    /// Writes the address as NVML and nvidia-smi do.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { domain, bus, device, function } = self;
         write!(formatter, "{domain:08X}:{bus:02X}:{device:02X}.{function:X}")
@@ -140,7 +138,7 @@ impl GpuRef {
         Ok(gpus)
     }
 
-    /// As one word, for a log line.
+    /// The name as one word, for a log line.
     pub fn label(&self) -> String {
         match self {
             Self::All => "all".to_owned(),
@@ -184,7 +182,7 @@ impl FromStr for GpuList {
     }
 }
 
-/// Expands `0-2,5`, no further than shows that a list is too long.
+/// Expands `0-2,5`, and stops as soon as the list is known to be too long.
 fn numbers(ranges: &str, name: fn(u32) -> GpuRef) -> Option<Vec<GpuRef>> {
     let ranges = ranges.split(',').map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -209,26 +207,11 @@ impl fmt::Display for GpuRef {
 
 #[cfg(test)]
 mod tests {
-    use super::GpuRef::{Index, Minor};
-    use super::*;
+    use super::GpuRef::{self, Index, Minor};
 
     #[test]
     fn ranges_expand_in_the_order_written() {
         let gpus = GpuRef::parse_list("3, 0-1 /dev/nvidia[5,1-2],/dev/nvidia7").unwrap();
         assert_eq!(gpus, [Index(3), Index(0), Index(1), Minor(5), Minor(1), Minor(2), Minor(7)]);
-    }
-
-    #[test]
-    fn pci_ids_compare_as_numbers() {
-        for id in ["0000:3b:00.0", "00000000:3B:00.0", "3b:00.0", "3B:00"] {
-            assert_eq!(id.parse::<PciId>().unwrap().to_string(), "00000000:3B:00.0");
-        }
-    }
-
-    #[test]
-    fn what_names_no_gpu_is_an_error() {
-        for list in ["-1", "3-1", "GPU-", "GPU-../x", "/dev/nvidiactl", "x:y", "0-4000000000"] {
-            assert!(GpuRef::parse_list(list).is_err(), "{list}");
-        }
     }
 }

@@ -15,25 +15,25 @@ pub fn is_word_character(c: char) -> bool {
     c.is_ascii_lowercase() || c.is_ascii_digit() || "._+-".contains(c)
 }
 
-/// What people call a card: its name without the brand, the socket and the memory. It stays a part
-/// of the whole name, which is what slurmd asks of a gres type when it detects GPUs.
+/// What people call a card: its name without the brand, the socket and the memory. The model stays
+/// a substring of the whole name, since slurmd asks that of a gres type when it detects GPUs.
 pub fn model(gpu: &GpuFacts) -> String {
     let name = word(gpu.name.as_deref().unwrap_or_default());
     let unbranded = BRANDS.iter().fold(&*name, |name, brand| name.trim_start_matches(brand));
-    let mut parts = unbranded.split_inclusive(['_', '-']);
-    let first = parts.next();
+    let mut pieces = unbranded.split_inclusive(['_', '-']);
+    let first = pieces.next();
     let model: String =
-        first.into_iter().chain(parts.take_while(|part| !is_detail(part))).collect();
+        first.into_iter().chain(pieces.take_while(|piece| !is_detail(piece))).collect();
     match model.trim_matches(['_', '-']) {
         "" => "unknown".to_owned(),
         model => model.to_owned(),
     }
 }
 
-fn is_detail(part: &str) -> bool {
-    let part = part.trim_end_matches(['_', '-']);
-    ["sxm", "pcie", "hbm", "generation"].iter().any(|start| part.starts_with(start))
-        || part.strip_suffix("gb").is_some_and(is_number)
+fn is_detail(piece: &str) -> bool {
+    let piece = piece.trim_end_matches(['_', '-']);
+    ["sxm", "pcie", "hbm", "generation"].iter().any(|start| piece.starts_with(start))
+        || piece.strip_suffix("gb").is_some_and(is_number)
 }
 
 pub fn is_number(text: &str) -> bool {

@@ -15,7 +15,7 @@ use crate::os::text;
 const LONGEST_ID: usize = 128;
 const ID_PUNCTUATION: &str = "._-+@:[]";
 
-/// A job's id. One that exists is safe in a file name and in a log line.
+/// A job's id, which is safe in a file name and in a log line.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct JobId(String);
@@ -32,9 +32,7 @@ impl TryFrom<String> for JobId {
     type Error = BadJobId;
 
     fn try_from(id: String) -> Result<Self, BadJobId> {
-        let valid = id.len() <= LONGEST_ID
-            && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id.chars().all(|c| c.is_ascii_alphanumeric() || ID_PUNCTUATION.contains(c));
+        let valid = id.len() <= LONGEST_ID && text::is_name(&id, ID_PUNCTUATION);
         if valid { Ok(Self(id)) } else { Err(BadJobId(id)) }
     }
 }
@@ -53,7 +51,7 @@ impl fmt::Display for JobId {
     }
 }
 
-/// One run of a job. A requeued job keeps its id, so only this tells its runs apart.
+/// One run of a job. A requeued job keeps its id, so the id cannot tell runs apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Run {
@@ -141,16 +139,16 @@ impl Job {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Done,
-    /// The user's doing.
+    /// The request is wrong, or the policy forbids it.
     Refused,
     /// Too few GPUs are free, for now.
     Shortage,
-    /// The node's.
+    /// Something is wrong with the node.
     Fault,
 }
 
 impl Outcome {
-    /// As the log and the history have it.
+    /// The outcome as the log and the history spell it.
     pub fn word(self) -> &'static str {
         match self {
             Self::Done => "done",

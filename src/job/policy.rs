@@ -12,6 +12,7 @@ use crate::gpu::{GpuFacts, Mode};
 use crate::os::text;
 use crate::setting::{Cap, Choice, Key, Watts};
 
+/// The keys of [`Rules`] are repeated here, since serde cannot place a mistake in a flattened table.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
@@ -22,7 +23,7 @@ pub struct Policy {
     allow_mps: Option<bool>,
     partition: BTreeMap<String, Rules>,
     queue: BTreeMap<String, Rules>,
-    /// With their places in the file: of a user's groups, the one written first wins.
+    /// Each name keeps its place in the file, since the group that is written first wins.
     group: BTreeMap<Spanned<String>, Rules>,
     user: BTreeMap<String, Rules>,
 }
@@ -46,7 +47,7 @@ pub struct Grant {
     pub mps: bool,
 }
 
-/// As a request that asks for all of it, site defaults included.
+/// Writes a request for everything that was granted, site defaults included.
 impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Choice { mode, power, power_watts: _ } = self.settings;
@@ -86,7 +87,7 @@ impl Policy {
         self.partition.keys().chain(self.queue.keys())
     }
 
-    /// The rules for one job. Key by key, its user's beat its groups', which beat its queue's.
+    /// The rules for one job. For each key, a user's rule beats a group's, which beats a queue's.
     pub fn rules_for(&self, job: &Job, own_groups: &[String]) -> Rules {
         let mut groups: Vec<_> =
             self.group.iter().filter(|(name, _)| own_groups.contains(name.get_ref())).collect();
@@ -121,7 +122,7 @@ impl Policy {
     }
 
     /// The rules of a job that no exception names.
-    pub fn site_rules(&self) -> Rules {
+    fn site_rules(&self) -> Rules {
         Rules {
             default_mode: self.default_mode,
             allowed_modes: self.allowed_modes.clone(),
@@ -142,6 +143,8 @@ impl Rules {
     }
 
     pub fn judge(&self, sources: &[Source]) -> Result<Grant, Refusal> {
+        let Self { default_mode, allowed_modes: _, default_power, power_watts, allow_mps: _ } =
+            *self;
         let refuse = |key, cause| Refusal { cause, accepted: self.accepted(key) };
         let request =
             Request::read(sources).map_err(|bad| refuse(bad.key(), Cause::Malformed(bad)))?;
@@ -162,9 +165,9 @@ impl Rules {
             return Err(refuse(Key::Power, Cause::Power(cap)));
         }
         let settings = Choice {
-            mode: if mps { Some(Mode::Exclusive) } else { mode.or(self.default_mode) },
-            power: power.or(self.default_power),
-            power_watts: power.and(self.power_watts),
+            mode: if mps { Some(Mode::Exclusive) } else { mode.or(default_mode) },
+            power: power.or(default_power),
+            power_watts: power.and(power_watts),
         };
         Ok(Grant { request, settings, mps })
     }

@@ -8,22 +8,22 @@ use super::request::Source;
 use crate::os::worker::{self, Deadline};
 use crate::os::{accounts, text};
 
-/// For the name service. A scheduler's server is waiting, and does little else meanwhile.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long the name service may take. A scheduler's server does little else meanwhile.
+const LOOK_UP_TIME: Duration = Duration::from_secs(2);
 
 /// Who submits a job, and where to.
 #[derive(Default)]
 pub struct Submission {
     pub user: Option<String>,
     pub gid: Option<u32>,
-    /// The job may start in any of these, so each must accept it. With none the scheduler will
-    /// choose, and it is enough that some queue would.
+    /// The job may start in any of these queues, so each must accept the job. If the list is empty,
+    /// the scheduler will choose, and one accepting queue is enough.
     pub queues: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SubmitError {
-    /// The only one that stops a job.
+    /// Only this error stops a job.
     #[error("request refused: {0}")]
     Refused(String),
     #[error("{0}")]
@@ -41,14 +41,14 @@ impl SubmitError {
 }
 
 impl Submission {
-    /// `parts` are the job's chunks, or whatever else may have a request of its own. Returns a
-    /// grant for each. `policy` is an error if the configuration has a mistake.
+    /// Returns a grant for each of `requests`. A job has several if, say, each PBS chunk has its
+    /// own. `policy` is an error if the configuration has a mistake.
     pub fn judge(
         &self,
         policy: Result<&Policy, &str>,
-        parts: &[Vec<Source>],
+        requests: &[Vec<Source>],
     ) -> Result<Vec<Grant>, SubmitError> {
-        if parts.is_empty() {
+        if requests.is_empty() {
             return Ok(Vec::new());
         }
         let policy = policy.map_err(SubmitError::unchecked)?;
@@ -58,7 +58,7 @@ impl Submission {
         let mut judge_in = |queue: Option<&String>| -> Result<Vec<Grant>, Refusal> {
             job.queue = queue.cloned();
             let rules = policy.rules_for(&job, &groups);
-            parts.iter().map(|sources| rules.judge(sources)).collect()
+            requests.iter().map(|sources| rules.judge(sources)).collect()
         };
         if self.queues.is_empty() {
             return judge_in(None).or_else(|refusal| {
@@ -77,7 +77,7 @@ impl Submission {
     }
 }
 
-/// What the user should know about the way they wrote it, each thing once.
+/// What the user should know about the spelling of the requests, without repeats.
 pub fn notices(grants: &[Grant]) -> Vec<&String> {
     let mut notices: Vec<_> = grants.iter().flat_map(|grant| &grant.request.notices).collect();
     notices.sort();
@@ -85,15 +85,16 @@ pub fn notices(grants: &[Grant]) -> Vec<&String> {
     notices
 }
 
-/// In a worker, since the look-up may leave a thread behind and a JSV lives on.
+/// The look-up runs in a worker, since it may leave a thread behind and a JSV lives on.
 fn own_groups(policy: &Policy, job: &Job) -> Result<Vec<String>, SubmitError> {
     let named = policy.groups();
     if named.is_empty() {
         return Ok(named);
     }
-    let (mut answers, _) = worker::run(Deadline::after(Instant::now(), PATIENCE), (), |(), own| {
-        own.send(accounts::memberships(job.user.clone(), job.gid, named, PATIENCE));
-    });
+    let (mut answers, _) =
+        worker::run(Deadline::after(Instant::now(), LOOK_UP_TIME), (), |(), own| {
+            own.send(accounts::memberships(job.user.clone(), job.gid, named, LOOK_UP_TIME));
+        });
     let silence = "the name service did not say which groups the user is in";
     answers.pop().flatten().ok_or_else(|| SubmitError::unchecked(silence))
 }

@@ -26,17 +26,17 @@ fn by_uid(uid: u32, deadline: Deadline) -> Option<User> {
     ask(deadline, move || User::from_uid(Uid::from_raw(uid)).ok()?)
 }
 
-/// Of a name, or of a number written out.
+/// The uid of a user who is given by name or by number.
 pub fn uid_of(name: &str, deadline: Deadline) -> Option<u32> {
     name.parse().ok().or_else(|| Some(by_name(name, deadline)?.uid.as_raw()))
 }
 
-/// The number will do if there is no name.
+/// The user's name, or the uid as text if there is no name.
 pub fn name_of(uid: u32, deadline: Deadline) -> String {
     by_uid(uid, deadline).map_or_else(|| uid.to_string(), |user| user.name)
 }
 
-/// Whoever runs this command. No hook asks, so it needs no deadline.
+/// The name of the user who runs this command. No hook asks, so there is no deadline.
 pub fn caller() -> Option<String> {
     Some(User::from_uid(getuid()).ok()??.name)
 }
@@ -47,7 +47,7 @@ pub fn ids_of(uid: Option<u32>, name: Option<&str>, deadline: Deadline) -> Optio
     Some((account.uid.as_raw(), account.gid.as_raw()))
 }
 
-/// Some sites open their GPUs to a group only.
+/// All of a user's groups. They matter because some sites open their GPUs to a group only.
 pub fn groups_of(uid: u32, gid: u32, deadline: Deadline) -> Vec<u32> {
     let name = by_uid(uid, deadline).and_then(|user| CString::new(user.name).ok());
     let groups =

@@ -16,7 +16,7 @@ impl Environment {
         Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 
-    /// For working out what a hook would make of it.
+    /// An invented environment, for working out what a hook would do in it.
     pub fn imagined(variables: impl IntoIterator<Item = (&'static str, OsString)>) -> Self {
         Self(variables.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }
@@ -44,7 +44,7 @@ impl Environment {
         self.raw(name).is_some()
     }
 
-    /// Even as an empty string.
+    /// Whether the variable is set, even to an empty string.
     pub fn is_defined(&self, name: &str) -> bool {
         self.0.contains_key(OsStr::new(name))
     }

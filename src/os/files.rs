@@ -39,8 +39,8 @@ pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()
     replace(path, &bytes, 0o644)
 }
 
-/// Writes a file by rename, so that a reader or a kill never leaves half of it. The caller makes
-/// sure that it is the only writer.
+/// Writes a file by rename, so that a reader never sees half of it, even after a kill. The caller
+/// must be the only writer.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     // The draft's name is fixed, so the next writer reuses the draft of one that was killed.
     let mut options = OpenOptions::new();

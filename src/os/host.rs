@@ -38,9 +38,8 @@ impl FromStr for NodeName {
 
     fn from_str(name: &str) -> Result<Self, BadNodeName> {
         let is_valid = name.len() <= LONGEST_NODE_NAME
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-            // To Slurm and Grid Engine these mean every node.
+            && text::is_name(name, "._-")
+            // To Slurm and Grid Engine these names mean every node.
             && !["all", "default", "global"].contains(&name.to_ascii_lowercase().as_str());
         if is_valid { Ok(Self(name.to_owned())) } else { Err(BadNodeName(name.to_owned())) }
     }

@@ -2,7 +2,7 @@
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, rlim_t, setrlimit};
 
-/// Each limit that could break a run, what is enough of it, and the users' name for it.
+/// Each limit that could break a run, with a value that is enough and Grid Engine's name for it.
 const NEEDED: [(Resource, rlim_t, &str); 6] = [
     (Resource::RLIMIT_AS, RLIM_INFINITY, "h_vmem"),
     (Resource::RLIMIT_DATA, RLIM_INFINITY, "h_data"),
@@ -15,7 +15,7 @@ const NEEDED: [(Resource, rlim_t, &str); 6] = [
 /// With less memory than this, qstat or the driver's library may crash as it loads.
 const LEAST_MEMORY: rlim_t = 128 << 20;
 
-/// Raises each as far as this process may. Past a hard limit, that takes CAP_SYS_RESOURCE.
+/// Raises each limit as far as this process may. Passing a hard limit takes CAP_SYS_RESOURCE.
 pub fn lift() {
     // A program that the job's limits crash must not leave root's core file behind.
     let _ = getrlimit(Resource::RLIMIT_CORE)
@@ -30,16 +30,17 @@ pub fn lift() {
     }
 }
 
-/// The names of those that could not be lifted.
+/// The names of the limits that could not be lifted.
 pub fn still_binding() -> Vec<&'static str> {
-    let binds = |(resource, enough, name)| {
-        getrlimit(resource).is_ok_and(|(soft, _)| soft < enough).then_some(name)
-    };
-    NEEDED.into_iter().filter_map(binds).collect()
+    let binding = NEEDED.into_iter().filter(|(resource, enough, _)| is_below(*resource, *enough));
+    binding.map(|(.., name)| name).collect()
 }
 
 /// Whether a limit that could not be lifted leaves too little memory to use a GPU at all.
 pub fn is_memory_scarce() -> bool {
-    let is_low = |resource| getrlimit(resource).is_ok_and(|(soft, _)| soft < LEAST_MEMORY);
-    is_low(Resource::RLIMIT_AS) || is_low(Resource::RLIMIT_DATA)
+    is_below(Resource::RLIMIT_AS, LEAST_MEMORY) || is_below(Resource::RLIMIT_DATA, LEAST_MEMORY)
+}
+
+fn is_below(resource: Resource, enough: rlim_t) -> bool {
+    getrlimit(resource).is_ok_and(|(soft, _)| soft < enough)
 }

@@ -8,7 +8,7 @@ use std::thread::{self, Builder, Scope};
 use std::time::Duration;
 
 /// How long items may wait for their turn before each gets a thread.
-const PATIENCE: Duration = Duration::from_millis(5);
+const LONGEST_WAIT: Duration = Duration::from_millis(5);
 
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let (sender, results) = mpsc::channel();
@@ -51,7 +51,7 @@ pub fn start<'scope, T: Send + 'scope>(
     add_thread();
     let (queue, emptied, _) = &*shared;
     let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-    let waited = emptied.wait_timeout_while(queue, PATIENCE, |queue| queue.len() > 0);
+    let waited = emptied.wait_timeout_while(queue, LONGEST_WAIT, |queue| queue.len() > 0);
     let left = waited.unwrap_or_else(PoisonError::into_inner).0.len();
     (0..left).for_each(|_| add_thread());
 }

@@ -1,7 +1,7 @@
 //! Other processes, each held by its folder in /proc.
 //!
-//! That descriptor stays with the process that it was opened for. So once it has ended nothing
-//! read or sent here can reach another that was given the same id.
+//! An open folder stays with the process that it was opened for. So after that process has ended,
+//! no read or signal can reach a new process with the same id.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -22,16 +22,16 @@ const LARGEST_ENTRY: u64 = 16 * 1024 * 1024;
 
 pub struct Process {
     pub pid: u32,
-    /// The real one, which a set-uid program does not change.
+    /// The real uid, which a set-uid program does not change.
     pub uid: u32,
-    /// As it calls itself. Its arguments may be secret, and are never read.
+    /// The process's name for itself. The arguments may be secret, and are never shown.
     pub command: String,
     pub parent_pid: u32,
     folder: File,
 }
 
 impl Process {
-    /// `None` if it has ended, or is in another PID namespace.
+    /// Returns `None` if the process has ended, or is in another PID namespace.
     pub fn open(pid: u32) -> Option<Self> {
         let folder = File::open(format!("/proc/{pid}")).ok()?;
         let mut process = Self { pid, uid: 0, command: String::new(), parent_pid: 0, folder };
@@ -69,14 +69,14 @@ impl Process {
         fs::read_link(self.path("cwd")).ok()
     }
 
-    /// Its first argument, which a daemon may have replaced with a title.
+    /// The first argument, which a daemon may have replaced with a title.
     pub fn title(&self) -> String {
         let arguments = self.read("cmdline");
         String::from_utf8_lossy(arguments.split(|byte| *byte == 0).next().unwrap_or_default())
             .into()
     }
 
-    /// A variable of the environment that it started with.
+    /// A variable of the environment that the process started with.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let environment = self.read("environ");
         let mut entries = environment.split(|byte| *byte == 0);
@@ -85,12 +85,12 @@ impl Process {
         value.map(|value| OsStr::from_bytes(value).to_owned())
     }
 
-    /// By the file's own name, since a container may have it in another folder.
+    /// Compares only the file's name, since a container may have the file in another folder.
     pub fn has_open(&self, file_name: &OsStr) -> bool {
         self.open_files().any(|file| file.file_name() == Some(file_name))
     }
 
-    /// Whether it has the device file of any NVIDIA GPU open.
+    /// Whether the process has the device file of any NVIDIA GPU open.
     pub fn holds_gpu(&self) -> bool {
         let minor =
             |file: PathBuf| file.file_name()?.to_str()?.strip_prefix("nvidia")?.parse::<u32>().ok();
@@ -130,7 +130,7 @@ fn field(status: &[u8], name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(value).into_owned())
 }
 
-/// Sends SIGTERM, and SIGKILL to those that stay. Returns those that outlive both.
+/// Sends SIGTERM, then SIGKILL. Returns the processes that outlive both.
 pub fn end(processes: &[Process], deadline: Deadline) -> Vec<&Process> {
     let mut left: Vec<&Process> = processes.iter().collect();
     // A killed process can take many seconds to give back its pinned memory.

@@ -45,20 +45,20 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: &[u32]) {
     let groups: Vec<Gid> = groups.iter().copied().map(Gid::from_raw).collect();
     let become_user = move || {
         unistd::setsid()?;
-        // Anyone else can only be themselves, which the last call sees to.
+        // Without root, skip the groups. setuid then fails for any other uid.
         if unistd::geteuid().is_root() {
             unistd::setgroups(&groups)?;
             unistd::setgid(Gid::from_raw(gid))?;
         }
         Ok(unistd::setuid(Uid::from_raw(uid))?)
     };
-    // SAFETY: between fork and exec it only makes system calls, and allocates nothing.
+    // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
     unsafe { command.pre_exec(become_user) };
 }
 
 /// Runs `child` in a new process that has an empty environment, /dev/null for its standard
-/// streams, and no other descriptor than `keep`. It leads a process group of its own, and is
-/// killed if this process ends first.
+/// streams, and no other descriptor than `keep`. The child leads its own process group, and
+/// is killed if this process ends first.
 ///
 /// Threads are only ever started inside such a child, which never calls this again.
 pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Result<Pid> {
@@ -70,7 +70,7 @@ pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Re
             // A panic must not unwind into the parent's code.
             let run = std::panic::AssertUnwindSafe(|| child(isolate(parent, keep)));
             let status = i32::from(std::panic::catch_unwind(run).is_err());
-            // SAFETY: always sound. It skips the driver's exit handlers, which could hang.
+            // SAFETY: _exit is always sound. It skips the driver's exit handlers, which could hang.
             unsafe { libc::_exit(status) }
         }
     }
@@ -86,7 +86,7 @@ fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
     unsafe { libc::clearenv() };
     // A heap for each thread takes time to make, and 64 MB of a job's address space.
     #[cfg(target_env = "gnu")]
-    // SAFETY: it only sets a number, while there is one thread.
+    // SAFETY: mallopt only sets a number, while there is one thread.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };

@@ -16,7 +16,7 @@ use super::text;
 const LONGEST_LINE: usize = 4000;
 const DAEMON_FACILITY: u8 = 3 << 3;
 /// syslog(3) would wait for ever on a log daemon that has stalled.
-const PATIENCE: TimeVal = TimeVal::new(0, 50_000);
+const LONGEST_WAIT: TimeVal = TimeVal::new(0, 50_000);
 
 #[derive(Clone, Copy)]
 pub enum Severity {
@@ -28,7 +28,7 @@ pub enum Severity {
 
 pub enum Syslog {
     Socket(PathBuf),
-    /// A simulated node's.
+    /// A simulated node logs to a file.
     File(PathBuf),
 }
 
@@ -56,7 +56,7 @@ impl Syslog {
 
 fn send(path: &Path, kind: SockType, line: &str) -> nix::Result<()> {
     let socket = socket::socket(AddressFamily::Unix, kind, SockFlag::SOCK_CLOEXEC, None)?;
-    socket::setsockopt(&socket, sockopt::SendTimeout, &PATIENCE)?;
+    socket::setsockopt(&socket, sockopt::SendTimeout, &LONGEST_WAIT)?;
     socket::connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?;
     socket::send(socket.as_raw_fd(), line.as_bytes(), MsgFlags::MSG_NOSIGNAL).map(drop)
 }

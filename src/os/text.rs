@@ -14,7 +14,7 @@ pub fn escaped(text: &str) -> String {
     escape(text, SHOWN_BYTES, &['\''])
 }
 
-/// The same in double quotes, for use inside a message.
+/// A user's text, escaped and in double quotes, for use inside a message.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", escaped(text))
 }
@@ -74,7 +74,12 @@ pub fn is_word(text: &str, punctuation: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
-/// Without repeats, in the order of first appearance.
+/// Whether the text passes [`is_word`] and starts with a letter or digit, as no option does.
+pub fn is_name(text: &str, punctuation: &str) -> bool {
+    is_word(text, punctuation) && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+/// Drops repeats, and keeps the order of first appearance.
 pub fn distinct<T: PartialEq>(names: impl Iterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for name in names {
@@ -107,15 +112,15 @@ pub fn fold(word: &str) -> String {
 /// Splits except inside quotes, where a string resource may hold anything.
 pub fn split_unquoted(text: &str, separator: char) -> Vec<&str> {
     let mut quote = None;
-    let parts = text.split(|c: char| {
+    let is_boundary = |c: char| {
         match quote {
             None if c == '"' || c == '\'' => quote = Some(c),
             Some(open) if open == c => quote = None,
             _ => {}
         }
         quote.is_none() && c == separator
-    });
-    parts.collect()
+    };
+    text.split(is_boundary).collect()
 }
 
 /// A parser for arguments that a job's user has written. No bytes in them may cause a usage error.

@@ -36,7 +36,7 @@ pub fn check_path(path: &Path) -> Result<bool, TrustError> {
     check_path_under(path, &[])
 }
 
-/// The same, trusting also a scheduler's administrative accounts, which can run anything as root.
+/// Like [`check_path`], but also trusts a scheduler's administrators, who can run anything as root.
 pub fn check_path_under(path: &Path, admins: &[u32]) -> Result<bool, TrustError> {
     let absolute = std::path::absolute(path).map_err(io_error(path))?;
     Walk { place: PathBuf::new(), links: 0, admins }.reach(&absolute)
@@ -53,7 +53,8 @@ pub fn make_folder(folder: &Path, mode: u32) -> Result<(), TrustError> {
     Ok(())
 }
 
-/// A folder that is checked until it is found to exist, and from then on only what is in it.
+/// A folder whose own path is checked until it is found to exist. After that, only the paths inside
+/// the folder are checked.
 pub struct Folder {
     path: PathBuf,
     resolved: OnceLock<PathBuf>,
@@ -64,7 +65,7 @@ impl Folder {
         Self { path: path.to_owned(), resolved: OnceLock::new() }
     }
 
-    /// As [`check_path`], which it comes to for a path that is not in the folder.
+    /// Checks `path` as [`check_path`] does, and returns whether it exists.
     pub fn has(&self, path: &Path) -> Result<bool, TrustError> {
         let Ok(inner) = path.strip_prefix(&self.path) else { return check_path(path) };
         let place = match self.resolved.get() {
@@ -82,7 +83,7 @@ impl Folder {
 }
 
 struct Walk<'a> {
-    /// How far it has come, with every link resolved.
+    /// How far the walk has come, with every link resolved.
     place: PathBuf,
     links: u32,
     admins: &'a [u32],
@@ -133,7 +134,7 @@ impl Walk<'_> {
             self.place.pop();
             return self.follow(&target);
         }
-        // In a sticky folder such as /tmp others can add names, but not replace ours.
+        // In a sticky folder such as /tmp others can add names, but not replace gpumode's.
         if !(metadata.is_dir() && metadata.mode() & STICKY != 0) {
             refuse_writable(path, &metadata)?;
         }

@@ -1,8 +1,8 @@
 //! Runs work that may never return, and gives up on it at a deadline.
 //!
-//! A driver call can block in the kernel, where no signal ends it and its process cannot finish
-//! exiting. So the work runs in a child that holds none of the scheduler's pipes. It reports as
-//! it goes, and the parent can leave without it.
+//! A driver call can block in the kernel, where no signal ends the call and the process cannot
+//! finish exiting. So the work runs in a child that holds none of the scheduler's pipes. The child
+//! reports as it goes, and the parent can exit alone.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sys;
 
-/// Of the time limit, this much is kept for reporting.
+/// This much of the time limit is kept for reporting.
 const RESERVE: Duration = Duration::from_millis(200);
 
 /// How long a child with a full pipe may have to wait.
@@ -141,7 +141,7 @@ fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
     }
 }
 
-/// How the child ended, or `StillAlive` if it had to be killed. That is never waited for.
+/// How the child ended, or `StillAlive` if it had to be killed. A killed child is not waited for.
 fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
     loop {
         let status = waitpid(child, Some(WaitPidFlag::WNOHANG))?;
@@ -149,7 +149,7 @@ fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
             return Ok(status);
         }
         if deadline.time_left().is_zero() {
-            // With it goes any program that it is waiting for.
+            // Killing the group also ends any program that the child is waiting for.
             return killpg(child, Signal::SIGKILL).map(|()| status);
         }
         thread::sleep(Duration::from_micros(100));
@@ -202,7 +202,7 @@ fn send_note(message: Message<()>) {
     send(&message);
 }
 
-/// Until it is dropped, a timeout or a crash is blamed on the thing that this names.
+/// While this guard lives, a timeout or a crash is blamed on the thing that it names.
 pub struct Waiting(String);
 
 pub fn waiting_for(what: impl ToString) -> Waiting {

@@ -7,14 +7,14 @@ use serde::{Deserialize, Deserializer};
 
 use crate::os::text;
 
-/// Far above any card's, and low enough that its milliwatts fit NVML's numbers.
+/// This limit is far above any card's, and its milliwatts still fit NVML's numbers.
 const MOST_WATTS: u32 = 100_000;
 const MOST_PERCENT: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cap {
     Watts(u32),
-    /// Of the card's default limit.
+    /// A percentage of the card's default limit.
     Percent(u32),
 }
 
@@ -40,7 +40,7 @@ impl Cap {
     pub fn milliwatts(self, default_milliwatts: u32) -> u32 {
         match self {
             Self::Watts(watts) => watts.saturating_mul(1000),
-            // In whole watts, since a driver that rounds would fail the reading back.
+            // The cap is in whole watts, since a driver may round it and then read back another.
             Self::Percent(percent) => {
                 ((default_milliwatts / 1000).saturating_mul(percent) / 100).saturating_mul(1000)
             }

@@ -1,8 +1,7 @@
 //! The names by which a job asks for things.
 
-const MODE_KEYS: [&str; 2] = ["gpu_mode", "gpu_cmode"];
+use super::State;
 
-/// What a job can ask for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Key {
     Mode,
@@ -11,7 +10,10 @@ pub enum Key {
 }
 
 impl Key {
-    pub const ALL: [Self; 3] = [Self::Mode, Self::Power, Self::Mps];
+    /// One key for each setting, and one for MPS. The match stops a new key from being left out.
+    pub const ALL: [Self; State::FIELDS + 1] = match Self::Mode {
+        Self::Mode | Self::Power | Self::Mps => [Self::Mode, Self::Power, Self::Mps],
+    };
 
     pub fn name(self) -> &'static str {
         match self {
@@ -22,10 +24,9 @@ impl Key {
     }
 
     pub fn of(folded: &str) -> Option<Self> {
-        let is_named = |key: &Self| match key {
-            Self::Mode => MODE_KEYS.contains(&folded),
-            key => key.name() == folded,
-        };
-        Self::ALL.into_iter().find(is_named)
+        match folded {
+            "gpu_cmode" => Some(Self::Mode),
+            name => Self::ALL.into_iter().find(|key| key.name() == name),
+        }
     }
 }

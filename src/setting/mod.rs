@@ -25,7 +25,7 @@ pub trait Setting: Sync {
     /// The setting's value in a sentence, such as "300 W". `None` if `state` has no value.
     fn show(&self, state: &State) -> Option<String>;
 
-    /// What a GPU is that has `value`, such as "capped at 300 W".
+    /// Describes a GPU that has `value`, such as "capped at 300 W".
     fn describe(&self, value: &str) -> String;
 
     fn clear(&self, state: &mut State);
@@ -77,10 +77,10 @@ pub enum SettingError {
     Gpu(#[from] GpuError),
     #[error("{gpu} was set to {wanted}, but reads back as {found}")]
     DidNotTake { gpu: GpuUuid, wanted: String, found: String },
-    /// Neither a refusal nor a fault: the job runs without it, and is told.
+    /// The job runs without the setting, and is told. This is no refusal and no fault.
     #[error("{gpu} cannot take {what}: {reason}")]
     Lacking { gpu: GpuUuid, what: &'static str, reason: &'static str },
-    /// The user's doing, or something that a user could bring about.
+    /// The user caused this error, or could have.
     #[error("{0}")]
     Refused(String),
 }
@@ -95,7 +95,7 @@ impl SettingError {
         matches!(self, Self::Lacking { .. })
     }
 
-    /// The driver works, and will not have this value.
+    /// Whether a working driver has rejected the value.
     pub fn is_rejection(&self) -> bool {
         use DriverError::{BadValue, NoPermission};
         matches!(

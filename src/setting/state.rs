@@ -60,7 +60,7 @@ impl State {
         }
     }
 
-    /// What two jobs on one GPU get. Neither takes anything from the other.
+    /// What two jobs on one GPU get. Neither job takes anything from the other.
     pub fn most_permissive(self, other: Self) -> Self {
         Self {
             mode: self.mode.max(other.mode),
@@ -89,9 +89,8 @@ impl State {
     /// The state as one word, for a log line or a table: `exclusive+300W+mps`.
     pub fn label(&self, has_mps: bool) -> String {
         let words = self.words().into_iter().flatten().chain(has_mps.then(|| "mps".to_owned()));
-        Some(Vec::from_iter(words).join("+"))
-            .filter(|label| !label.is_empty())
-            .unwrap_or("-".into())
+        let label = Vec::from_iter(words).join("+");
+        if label.is_empty() { "-".to_owned() } else { label }
     }
 }
 

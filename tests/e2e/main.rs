@@ -12,6 +12,8 @@ mod doubt;
 mod driver;
 mod energy;
 mod field_cases;
+mod gpu_names;
+mod grammar;
 mod gridengine;
 mod harness;
 mod history;

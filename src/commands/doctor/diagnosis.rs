@@ -16,11 +16,11 @@ const LONGEST_TEXT: usize = 1000;
 pub struct Diagnosis {
     pub errors: usize,
     warnings: usize,
-    parts: Vec<Part>,
+    parts: Vec<Section>,
 }
 
 #[derive(Serialize)]
-struct Part {
+struct Section {
     title: &'static str,
     findings: Vec<Finding>,
     gpus: Vec<Numbered>,
@@ -37,33 +37,34 @@ impl Diagnosis {
         site.renew_deadline();
         let (messages, finished) =
             site.with_inventory(|inventory, sender| examine(site, inventory, &Findings(sender)));
-        let mut part = Part { title, findings: Vec::new(), gpus: Vec::new() };
+        let mut section = Section { title, findings: Vec::new(), gpus: Vec::new() };
         for message in messages {
             match message {
-                Message::Finding(finding) if part.has(&finding) => {}
-                Message::Finding(finding) => part.findings.push(finding),
-                Message::Numbered(row) => part.gpus.push(row),
+                Message::Finding(finding) if section.has(&finding) => {}
+                Message::Finding(finding) => section.findings.push(finding),
+                Message::Numbered(row) => section.gpus.push(row),
             }
         }
         if let Err(error) = &finished {
             let remedy = "see whether it answers when run by hand (the driver: nvidia-smi, and \
                           dmesg); if it is only slow, raise timeout_seconds";
             let (text, remedy) = (error.to_string(), Some(remedy.to_owned()));
-            part.findings.push(Finding { level: Level::Error, text, remedy });
+            section.findings.push(Finding { level: Level::Error, text, remedy });
         }
-        let count = |level| part.findings.iter().filter(|finding| finding.level == level).count();
+        let count =
+            |level| section.findings.iter().filter(|finding| finding.level == level).count();
         self.errors += count(Level::Error);
         self.warnings += count(Level::Warning);
-        self.parts.push(part);
+        self.parts.push(section);
     }
 
     pub fn print(&self) {
-        self.parts.iter().for_each(Part::print);
+        self.parts.iter().for_each(Section::print);
         output::print(format_args!("Errors: {}. Warnings: {}.", self.errors, self.warnings));
     }
 }
 
-impl Part {
+impl Section {
     fn has(&self, finding: &Finding) -> bool {
         self.findings.iter().any(|other| other.text == finding.text)
     }

@@ -14,7 +14,7 @@ use crate::os::environment::Environment;
 use crate::os::output;
 use crate::scheduler;
 use crate::scheduler::Scheduler;
-use crate::scheduler::examine::{Context, SchedulerCheck, ShownCards};
+use crate::scheduler::examine::{Context, ShownCards};
 use diagnosis::Diagnosis;
 
 /// Examine this node's installation, and say how to mend what is wrong
@@ -44,8 +44,8 @@ pub struct Args {
 
 /// `commands` are the names of gpumode's commands.
 pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site) -> u8 {
-    // Each part has a worker and a deadline of its own, so a driver or a server that hangs is one
-    // finding, and hides no other.
+    // Each examination has its own worker and deadline. So a driver or a server that hangs gives
+    // one finding, and hides no other.
     let (environment, mut diagnosis) = (&Environment::capture(), Diagnosis::default());
     diagnosis.add("Configuration and files", site, |site, _, findings| {
         node_files::examine(site, findings)
@@ -108,15 +108,11 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
 
 /// The schedulers that the environment shows, or else those that are installed.
 fn find_schedulers(config: &Config, environment: &Environment) -> Vec<&'static Scheduler> {
-    let those = |is_meant: &dyn Fn(&SchedulerCheck) -> bool| {
-        Vec::from_iter(
-            scheduler::ALL.into_iter().filter(|each| each.check.as_ref().is_some_and(is_meant)),
-        )
-    };
-    let shown = those(&|check| environment.has(check.variable));
-    if shown.is_empty() {
-        those(&|check| (check.locate)(config, environment).is_some())
-    } else {
-        shown
+    let checks =
+        || scheduler::ALL.into_iter().filter_map(|each| Some((each, each.check.as_ref()?)));
+    let mut found = Vec::from_iter(checks().filter(|(_, check)| environment.has(check.variable)));
+    if found.is_empty() {
+        found.extend(checks().filter(|(_, check)| (check.locate)(config, environment).is_some()));
     }
+    found.into_iter().map(|(scheduler, _)| scheduler).collect()
 }

@@ -76,8 +76,8 @@ pub struct Target {
     pub simulate: Option<PathBuf>,
 }
 
-/// The option, if any, that would give more than GPUs to someone whose sudoers rule ends in
-/// `--local *`. Such a rule can fix how a command starts, but cannot limit what follows.
+/// Finds a `--config` or `--simulate` after `--local`. A sudoers rule that ends in `--local *`
+/// cannot limit what follows, and these options would give its user more than GPUs.
 pub fn forbidden_after_local(matches: &ArgMatches) -> Option<&'static str> {
     let local = matches.index_of("local").filter(|_| matches.get_flag("local"))?;
     ["config", "simulate"].into_iter().find(|option| matches.index_of(option) > Some(local))

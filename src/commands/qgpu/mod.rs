@@ -15,9 +15,9 @@ use crate::job::Outcome;
 use crate::node::site::{Site, SiteArgs};
 use crate::os::text;
 use args::{ModeArgs, ResetArgs, Target};
-use ssh::{Host, RemoteError};
+use ssh::Host;
 
-/// As Torque's commands have it, whatever went wrong.
+/// Torque's commands exit with this status, whatever went wrong.
 const FAILURE: u8 = 2;
 const LONGEST_MESSAGE: usize = 1000;
 
@@ -42,7 +42,7 @@ enum Action {
     Clear(EccCounter),
 }
 
-/// `None` if the binary was not called by either name.
+/// Returns `None` if the binary was called by neither name.
 pub fn run_if_named() -> Option<u8> {
     let called = std::env::args_os().next()?;
     match Path::new(&called).file_name()?.to_str()? {
@@ -72,7 +72,7 @@ fn say(name: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{name}: {}", text::one_line(message, LONGEST_MESSAGE));
 }
 
-/// `None` if only the help was wanted.
+/// Returns `None` if only the help was wanted.
 fn parse<A: CommandFactory + FromArgMatches>() -> Result<Option<A>, Failure> {
     let mistake = |error: clap::Error| {
         let about = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
@@ -114,8 +114,8 @@ fn clear_counts(name: &str, args: ResetArgs) -> Result<(), Failure> {
 }
 
 fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> {
-    let host = target.host.as_deref().map(str::parse::<Host>).transpose();
-    let elsewhere = host.map_err(|e| Failure::illegal("-H", e))?.filter(|host| !host.is_this_one());
+    let host = target.host.as_deref().map(checked_host).transpose()?;
+    let elsewhere = host.filter(|host| !host.is_local());
     let gpus = whole_gpus(&target.gpus)?;
     if elsewhere.is_some() && target.simulate.is_some() {
         return Err(Failure::Usage("a simulated node is only reached by -H localhost".to_owned()));
@@ -136,16 +136,21 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
     }
 }
 
+fn checked_host(name: &str) -> Result<Host<'_>, Failure> {
+    let why = format!("{} is not a host's name or address", text::quoted(name));
+    Host::new(name).ok_or_else(|| Failure::illegal("-H", why))
+}
+
 fn whole_gpus(list: &str) -> Result<Vec<GpuRef>, Failure> {
     let gpus = GpuRef::parse_list(list).map_err(|error| Failure::illegal("-g", error))?;
     match gpus.iter().find(|gpu| matches!(gpu, GpuRef::MigInstance(_))) {
-        Some(part) => Err(Failure::illegal("-g", format!("{part} is not a whole GPU"))),
+        Some(instance) => Err(Failure::illegal("-g", format!("{instance} is not a whole GPU"))),
         None if gpus.is_empty() => Err(Failure::illegal("-g", "it names no GPU")),
         None => Ok(gpus),
     }
 }
 
-/// The other host gets what was understood, in our spelling, and never what was typed.
+/// The other host gets the parsed arguments in gpumode's spelling, never what was typed.
 fn forward(
     name: &str,
     site: &Site,
@@ -153,21 +158,12 @@ fn forward(
     gpus: &[GpuRef],
     action: Action,
 ) -> Result<(), Failure> {
-    let gpus: Vec<String> = gpus.iter().map(GpuRef::label).collect();
-    let mut arguments = vec!["--local".to_owned(), "-g".to_owned(), gpus.join(",")];
-    match action {
-        Action::Set(mode) => arguments.extend(["-m".to_owned(), mode.to_string()]),
-        Action::Clear(EccCounter::Aggregate) => arguments.push("-p".to_owned()),
-        Action::Clear(EccCounter::Volatile) => arguments.push("-v".to_owned()),
-    }
-    let (said, Err(error)) = ssh::run(&site.config.remote, host, name, &arguments) else {
-        return Ok(());
+    let gpus = Vec::from_iter(gpus.iter().map(GpuRef::label)).join(",");
+    let options: &[&str] = match action {
+        Action::Set(mode) => &["-m", &mode.to_string()],
+        Action::Clear(EccCounter::Aggregate) => &["-p"],
+        Action::Clear(EccCounter::Volatile) => &["-v"],
     };
-    let signature = format!("{name}: ");
-    let own: Vec<&str> = said.iter().filter_map(|line| line.strip_prefix(&signature)).collect();
-    let causes: Vec<String> = match error {
-        RemoteError::Failed(_) if !own.is_empty() => own.into_iter().map(str::to_owned).collect(),
-        error => said.iter().cloned().chain([error.to_string()]).collect(),
-    };
-    Err(Failure::Causes(causes.iter().map(|cause| format!("{host}: {cause}")).collect()))
+    let arguments = [&["--local", "-g", &gpus], options].concat();
+    ssh::run(&site.config.remote, host, name, &arguments).map_err(Failure::Causes)
 }

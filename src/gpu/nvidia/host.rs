@@ -1,4 +1,4 @@
-//! The real computer.
+//! The backend for a real node, with NVIDIA's driver.
 
 use std::fs;
 use std::io;
@@ -11,7 +11,7 @@ use super::{library, nvml, procfs};
 use crate::gpu::{Backend, Driver, DriverError, KernelCard};
 
 const NVIDIA_VENDOR: &str = "0x10de";
-/// Display controllers. NVIDIA also makes bridges and switches.
+/// The PCI class of display controllers. NVIDIA also makes bridges and switches.
 const DISPLAY_CLASS: &str = "0x03";
 
 pub struct NvidiaBackend {
@@ -39,7 +39,8 @@ impl Backend for NvidiaBackend {
     }
 
     fn gpus_in_kernel(&self) -> usize {
-        // Either alone may be too many: a container sees the host's /sys, and sites make spare files.
+        // Either count alone may be too high: a container sees the host's /sys, and sites make
+        // spare device files.
         let bound =
             entries("/sys/bus/pci/drivers/nvidia").filter(|entry| entry.join("vendor").exists());
         bound.count().min(device_files().count())

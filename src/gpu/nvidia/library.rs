@@ -1,8 +1,8 @@
 //! Finds the NVML library.
 //!
-//! The loader is never given a bare name. It read `LD_LIBRARY_PATH` when the process started, so
-//! clearing the environment does not stop it from searching there, and it would run the library's
-//! code before anyone could check who may write the file.
+//! The loader is never given a bare name. The loader read `LD_LIBRARY_PATH` when the process
+//! started, and searches there even after the environment is cleared. A library found there would
+//! run before gpumode could check who may write the file.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -26,7 +26,7 @@ pub fn load<T>(
         {
             log::debug!("NVML is at {}", path.display());
             match start(&path) {
-                // Perhaps the 32-bit one.
+                // This file may be the 32-bit library.
                 Err(error @ DriverError::NoLibrary(_)) => drop(first_failure.get_or_insert(error)),
                 started => return started,
             }
@@ -55,7 +55,7 @@ fn candidates(library: &Path) -> Vec<PathBuf> {
 fn cached(cache: &[u8], library: &OsStr) -> Option<Vec<PathBuf>> {
     const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
     const HEADER_BYTES: usize = 48;
-    /// Flags, the offsets of a name and a path, and fields that do not matter here.
+    /// An entry has flags, the offsets of a name and a path, and fields that do not matter here.
     const ENTRY_BYTES: usize = 24;
 
     // Before glibc 2.32 a table in an older format comes first.

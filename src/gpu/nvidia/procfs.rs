@@ -1,4 +1,4 @@
-//! What the kernel module says of each GPU. Reading it wakes none, which NVML would.
+//! What the kernel module says of each GPU. Unlike NVML, reading these files wakes no GPU.
 
 use std::fs;
 use std::path::Path;

@@ -13,13 +13,13 @@ use crate::setting::{BadCap, Cap, Key};
 
 /// The longest text that is read for a request.
 const MOST_BYTES: usize = 64 * 1024;
-/// Typographic ones too: requests get pasted from web pages.
+/// Typographic quotes count too, since requests get pasted from web pages.
 const QUOTES: [char; 6] = ['"', '\'', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
 
 /// One place where a user may have written a request.
 #[derive(Clone)]
 pub struct Source {
-    /// What the user knows it as, such as `--comment`.
+    /// The user's name for the place, such as `--comment`.
     name: String,
     syntax: Syntax,
     text: String,
@@ -30,7 +30,7 @@ impl Source {
         Self { name: name.into(), syntax, text: text.into() }
     }
 
-    /// For a place that holds one key's value and nothing else, perhaps several times over.
+    /// A place that holds only one key's value, perhaps several times over.
     pub fn of_values(name: impl Into<String>, key: Key, values: &[&str]) -> Option<Self> {
         let mut values = values.to_vec();
         values.dedup();
@@ -42,11 +42,11 @@ impl Source {
 pub enum Syntax {
     /// A value and nothing else, or several with a NUL between, which no user can write.
     Values(Key),
-    /// Written for gpumode alone, so a word that means nothing is worth a mention.
+    /// Text for gpumode alone, in which a word that means nothing is worth a notice.
     Request,
     /// `key=value` words among anything else, as in a comment.
     FreeText,
-    /// An expression over node features, of which `gpu_shared` and its like are ours.
+    /// An expression over node features, in which a feature such as `gpu_shared` asks for a mode.
     Features,
     /// One `name=value` whose name is no key. It asks for nothing, but may be a misspelt request.
     Unrelated,
@@ -57,7 +57,7 @@ pub struct Request {
     pub mode: Option<Mode>,
     pub power: Option<Cap>,
     pub mps: Option<bool>,
-    /// What the user should know about the way they wrote it.
+    /// What the user should know about the spelling of the request.
     pub notices: Vec<String>,
 }
 
@@ -113,12 +113,12 @@ impl Request {
     pub fn read(sources: &[Source]) -> Result<Self, BadRequest> {
         let mut request = Self::default();
         for source in sources {
-            let found = Self::parse(source)
+            let Self { mode, power, mps, notices } = Self::parse(source)
                 .map_err(|mistake| BadRequest { place: source.name.clone(), mistake })?;
-            request.mode = request.mode.or(found.mode);
-            request.power = request.power.or(found.power);
-            request.mps = request.mps.or(found.mps);
-            let notices = found.notices.iter().map(|notice| format!("{}: {notice}", source.name));
+            request.mode = request.mode.or(mode);
+            request.power = request.power.or(power);
+            request.mps = request.mps.or(mps);
+            let notices = notices.iter().map(|notice| format!("{}: {notice}", source.name));
             request.notices.extend(notices);
         }
         Ok(request)
@@ -151,7 +151,7 @@ impl Request {
             while !rest.is_empty() {
                 let (word, after_word) = first_word(rest);
                 rest = match assignment(rest) {
-                    Some((key, value, after_value)) if self.ask_if_ours(&key, value)? => {
+                    Some((key, value, after_value)) if self.ask_if_known(&key, value)? => {
                         after_value
                     }
                     Some((key, ..)) if syntax == Syntax::Request && key.starts_with("gpu_") => {
@@ -188,8 +188,8 @@ impl Request {
         Ok(())
     }
 
-    /// Takes one `key=value`, and says whether the key was ours.
-    fn ask_if_ours(&mut self, key: &str, value: &str) -> Result<bool, Mistake> {
+    /// Takes one `key=value`, and returns whether gpumode knows the key.
+    fn ask_if_known(&mut self, key: &str, value: &str) -> Result<bool, Mistake> {
         Key::of(key).map_or(Ok(false), |key| self.ask(key, value).map(|()| true))
     }
 
@@ -215,14 +215,15 @@ impl Request {
     }
 }
 
-/// In the grammar that it was read in, and without a space.
+/// Writes the request in the grammar that reads it, without spaces.
 impl fmt::Display for Request {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = [
-            self.mode.map(|mode| format!("gpu_mode={mode}")),
-            self.power.map(|cap| format!("gpu_power={cap}")),
-            self.mps.map(|mps| format!("gpu_mps={mps}")),
-        ];
+        let Self { mode, power, mps, notices: _ } = self;
+        let words = Key::ALL.map(|key| match key {
+            Key::Mode => mode.map(|mode| format!("gpu_mode={mode}")),
+            Key::Power => power.map(|cap| format!("gpu_power={cap}")),
+            Key::Mps => mps.map(|mps| format!("gpu_mps={mps}")),
+        });
         formatter.write_str(&Vec::from_iter(words.into_iter().flatten()).join(";"))
     }
 }
@@ -261,6 +262,3 @@ fn yes_or_no(word: &str) -> Option<bool> {
         _ => None,
     }
 }
-
-#[cfg(test)]
-mod tests;

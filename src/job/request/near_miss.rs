@@ -7,30 +7,18 @@ use crate::gpu::Mode;
 use crate::os::text::{self, fold};
 use crate::setting::{Cap, Key};
 
-/// What people call each key, in lower case and without punctuation.
-const SPELLINGS: [(&str, Key); 9] = [
-    ("gpumode", Key::Mode),
-    ("gpucmode", Key::Mode),
-    ("gpucomputemode", Key::Mode),
-    ("gpupower", Key::Power),
-    ("gpupwr", Key::Power),
-    ("gpupowercap", Key::Power),
-    ("gpupowerlimit", Key::Power),
-    ("gpuwatts", Key::Power),
-    ("gpumps", Key::Mps),
-];
-/// After `gpu` each is one letter away from a key, and is a word of its own.
+/// After `gpu`, each of these words is one letter away from a key, but is no misspelling.
 const OTHER_WORDS: [&str; 9] =
     ["model", "node", "code", "lower", "tower", "mpi", "maps", "fps", "ops"];
 const MODE_WORDS: [&str; 6] =
     ["shared", "default", "normal", "exclusive", "exclusive_process", "prohibited"];
-/// No longer word is compared with anything, which keeps a long text cheap.
+/// A longer word is compared with nothing, which keeps a long text cheap.
 const LONGEST_WORD: usize = 32;
 
 pub struct NearMiss<'t> {
     pub key: Key,
     written: &'t str,
-    /// In the grammar's spelling, if the attempt had a value that can be made out.
+    /// The value in the grammar's spelling, if it can be made out.
     value: Option<String>,
 }
 
@@ -52,13 +40,9 @@ impl<'t> NearMiss<'t> {
         if let Some(topic) = topic
             && let Some(mode) = Mode::ALL.into_iter().find(|mode| mode.to_string() == topic)
         {
-            // A node feature's name, which means nothing outside a constraint.
-            let value = Some(mode.to_string());
-            return (!is_spaced && separator.is_none()).then_some(Self {
-                key: Key::Mode,
-                written: name,
-                value,
-            });
+            // A node feature's name means nothing outside a constraint.
+            let feature = Self { key: Key::Mode, written: name, value: Some(mode.to_string()) };
+            return (!is_spaced && separator.is_none()).then_some(feature);
         }
         let (key, distance) = nearest(&squashed)?;
         if distance > 1 || topic.is_some_and(|topic| OTHER_WORDS.contains(&topic)) {
@@ -97,9 +81,18 @@ pub fn nearest_key(name: &str) -> Key {
 }
 
 fn nearest(squashed: &str) -> Option<(Key, usize)> {
-    let spellings = SPELLINGS.into_iter().filter(|_| squashed.len() <= LONGEST_WORD);
-    let distances = spellings.map(|(spelling, key)| (key, osa_distance(spelling, squashed)));
-    distances.min_by_key(|(_, distance)| *distance)
+    let keys = Key::ALL.into_iter().filter(|_| squashed.len() <= LONGEST_WORD);
+    keys.flat_map(|key| spellings(key).iter().map(move |name| (key, osa_distance(name, squashed))))
+        .min_by_key(|(_, distance)| *distance)
+}
+
+/// What people call a key, in lower case and without punctuation.
+fn spellings(key: Key) -> &'static [&'static str] {
+    match key {
+        Key::Mode => &["gpumode", "gpucmode", "gpucomputemode"],
+        Key::Power => &["gpupower", "gpupwr", "gpupowercap", "gpupowerlimit", "gpuwatts"],
+        Key::Mps => &["gpumps"],
+    }
 }
 
 fn split_name(text: &str) -> (&str, &str) {
@@ -120,7 +113,7 @@ fn value_for(key: Key, word: &str) -> Option<String> {
     }
 }
 
-/// `exlusive` or `excl`
+/// Recognises a word such as `exlusive` or `excl`.
 fn misspelt_mode(word: &str) -> Option<Mode> {
     let word = fold(word);
     let is_meant = |known: &&str| {

@@ -4,12 +4,11 @@
 mod running;
 
 use std::ffi::OsString;
-use std::io::{self};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use running::Running;
 
@@ -38,14 +37,14 @@ pub struct Program<'a> {
     /// The configuration's key for its path, and the value there.
     pub setting: (&'static str, Option<&'a Path>),
     pub usual_places: Vec<PathBuf>,
-    /// Its whole environment, but for a fixed `PATH`.
+    /// The program's whole environment, but for a fixed `PATH`.
     pub variables: Vec<(OsString, OsString)>,
     /// The scheduler's administrative accounts, which often own its programs.
     pub admins: Vec<u32>,
 }
 
 impl Program<'_> {
-    /// What the program printed. It stays in the worker's process group, and so ends at the deadline.
+    /// Returns the program's output. The program is in the worker's group, so ends at the deadline.
     pub fn ask(&self, arguments: &[&str]) -> Result<String, ProgramError> {
         let mut command = self.command(arguments)?;
         let _waiting = worker::waiting_for(command.get_program().display());
@@ -65,15 +64,13 @@ impl Program<'_> {
         Ok(command)
     }
 
-    /// Its path, if only those who are trusted can change what is there.
+    /// The program's path, if only trusted accounts can change what is there.
     pub fn find(&self) -> Result<PathBuf, ProgramError> {
         let (key, configured) = self.setting;
-        for path in
-            configured.map_or_else(|| self.usual_places.clone(), |path| vec![path.to_owned()])
-        {
-            if trust::check_path_under(&path, &self.admins)
-                .map_err(|error| ProgramError::Untrusted(self.name, error))?
-            {
+        let places = configured.map_or_else(|| self.usual_places.clone(), |path| vec![path.into()]);
+        let untrusted = |error| ProgramError::Untrusted(self.name, error);
+        for path in places {
+            if trust::check_path_under(&path, &self.admins).map_err(untrusted)? {
                 return Ok(path);
             }
         }

@@ -15,7 +15,7 @@ use super::{MOST_OUTPUT, ProgramError};
 
 const NAP: Duration = Duration::from_millis(2);
 
-/// Dropping it kills the program.
+/// A running program, which is killed when this value is dropped.
 pub struct Running {
     path: PathBuf,
     child: Child,
@@ -24,7 +24,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// `input` goes to a piped standard input. It must be short enough to fit in the pipe.
+    /// `input` goes to a piped standard input. The input must fit in the pipe.
     pub fn start(command: &mut Command, input: &str) -> io::Result<Self> {
         let mut child = command.spawn()?;
         let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));

@@ -1,12 +1,18 @@
-use super::*;
-use crate::setting::Key;
+//! The grammar of requests, as `validate` reads it in a Slurm job and on its command line.
 
-fn read(syntax: Syntax, text: &str) -> Result<Request, String> {
-    Request::read(&[Source::new("here", syntax, text)]).map_err(|error| error.to_string())
+use crate::harness::submission::*;
+use crate::node::*;
+
+/// Under this policy every request is refused, and the refusal shows what was understood.
+const NOTHING_ALLOWED: &str = "policy.allowed_modes = []";
+
+fn submit(node: &Node, field: &str, text: &str) -> Ran {
+    run_with_input(node, "validate --slurm-job", format!("{field}={text}\0"))
 }
 
 #[test]
 fn every_spelling_of_a_request_reads_the_same() {
+    let (open, closed) = (site(""), site(NOTHING_ALLOWED));
     for text in [
         "gpu_mode=shared",
         "GPU-CMODE = Default",
@@ -19,13 +25,14 @@ fn every_spelling_of_a_request_reads_the_same() {
         "first\r\ngpu_mode\t=\u{a0}shared\r\n",
         "gpu_mode=shared gpu_cmode=default gpu_mps=no",
     ] {
-        let request = read(Syntax::FreeText, text).unwrap();
-        assert_eq!((request.mode, request.notices), (Some(Mode::Shared), vec![]), "{text}");
+        submit(&open, "comment", text).says_nothing();
+        submit(&closed, "comment", text).exits(3).says("GPU mode shared is not allowed");
     }
 }
 
 #[test]
 fn only_whole_words_count_in_free_text() {
+    let node = site(NOTHING_ALLOWED);
     for text in [
         "lammps",
         "shared",
@@ -43,13 +50,13 @@ fn only_whole_words_count_in_free_text() {
         "gpu shared memory test",
         "gpu:2 --gpus=2 --gpu-bind=closest",
     ] {
-        let request = read(Syntax::FreeText, text).unwrap();
-        assert_eq!((request.mode, request.notices), (None, vec![]), "{text}");
+        submit(&node, "comment", text).says_nothing();
     }
 }
 
 #[test]
 fn an_attempt_at_a_request_is_shown_its_right_spelling() {
+    let node = site(NOTHING_ALLOWED);
     for (attempt, right) in [
         ("gpu_mode:exclusive", "gpu_mode=exclusive"),
         ("gpu_mode: Prohibited", "gpu_mode=prohibited"),
@@ -72,33 +79,38 @@ fn an_attempt_at_a_request_is_shown_its_right_spelling() {
         ("gpu_mps", "gpu_mps=yes"),
         ("gpu_msp=off", "gpu_mps=no"),
     ] {
+        let notice = format!("\"{attempt}\" was ignored; a request looks like {right}");
         for text in [attempt.to_owned(), format!("run 7 {attempt} again")] {
-            let request = read(Syntax::FreeText, &text).unwrap();
-            assert!(request.is_empty(), "{text}");
-            let notice = format!("here: \"{attempt}\" was ignored; a request looks like {right}");
-            assert_eq!(request.notices, [notice]);
+            let said = submit(&node, "comment", &text).exits(0).stderr;
+            assert_eq!(said, format!("gpumode: --comment: {notice}\n"));
         }
     }
 }
 
 #[test]
 fn each_key_gets_one_notice_and_a_good_word_beside_them_counts() {
-    let request = read(Syntax::FreeText, "--gpu-mps gpu_mode=3 gpu_pwr=1 gpu_pwr=2").unwrap();
-    assert_eq!((request.mode, request.notices.len()), (Some(Mode::Exclusive), 2));
+    let (open, closed) = (site(""), site(NOTHING_ALLOWED));
+    for (text, notices) in [
+        ("--gpu-mps gpu_mode=3 gpu_pwr=1 gpu_pwr=2", 2),
+        ("gpu_mode=Exclusive-Thread gpu_mode=1", 1),
+    ] {
+        assert_eq!(submit(&open, "comment", text).exits(0).stderr.lines().count(), notices);
+        submit(&closed, "comment", text).exits(3).says("GPU mode exclusive is not allowed");
+    }
 }
 
 #[test]
 fn advice_on_an_unknown_key_is_for_the_key_that_was_meant() {
-    for (text, key) in [("gpu_pwoer=300", Key::Power), ("gpu_msp=1", Key::Mps)] {
-        let bad = Request::read(&[Source::new("here", Syntax::Request, text)]).unwrap_err();
-        assert!(bad.key() == key && bad.to_string().contains(key.name()), "{bad}");
-    }
-    let notices = read(Syntax::Request, "gpu_power 300").unwrap().notices;
-    assert!(matches!(&notices[..], [notice] if notice.ends_with("gpu_power=300")), "{notices:?}");
+    let node = site(POLICY);
+    node.run("validate gpu_pwoer=300").exits(3).says("nearest is gpu_power); gpu_power may be");
+    node.run("validate gpu_msp=1").exits(3).says("nearest is gpu_mps); gpu_mps may be");
+    let ran = node.run("validate gpu_power 300").exits(0).says("looks like gpu_power=300");
+    assert_eq!(ran.stderr.lines().count(), 1);
 }
 
 #[test]
 fn mistakes_are_named() {
+    let node = site("");
     for (text, cause) in [
         ("gpu_mode=sharde", "\"sharde\" is not a GPU mode"),
         ("gpu_mode=,shared", "\"\" is not a GPU mode"),
@@ -107,39 +119,36 @@ fn mistakes_are_named() {
         ("gpu_power=3kW", "\"3kW\" is not a power cap such as 300, 300W or 80%"),
         ("gpu_power=300 gpu_power=80%", "it asks for both 300W and 80%"),
         ("gpu_mps=maybe", "\"maybe\" is neither yes nor no"),
-        (&"x".repeat(MOST_BYTES + 1), "it is longer than 65536 bytes"),
+        (&"x".repeat(65537), "it is longer than 65536 bytes"),
     ] {
-        assert_eq!(read(Syntax::FreeText, text).unwrap_err(), format!("here: {cause}"));
+        submit(&node, "comment", text).exits(3).says(&format!("--comment: {cause};"));
     }
 }
 
 #[test]
 fn text_written_for_gpumode_is_read_more_closely() {
-    assert_eq!(read(Syntax::Request, "Shared").unwrap().mode, Some(Mode::Shared));
-    assert!(read(Syntax::Request, "gpu_mod=shared").unwrap_err().contains("not a setting"));
-    assert!(read(Syntax::Request, "sharde").unwrap().notices[0].contains("was ignored"));
-}
-
-#[test]
-fn exclusive_thread_gives_exclusive_with_one_notice() {
-    let request = read(Syntax::FreeText, "gpu_mode=Exclusive-Thread gpu_mode=1").unwrap();
-    assert_eq!((request.mode, request.notices.len()), (Some(Mode::Exclusive), 1));
+    let node = site(NOTHING_ALLOWED);
+    node.run("validate Shared").exits(3).says("GPU mode shared is not allowed");
+    node.run("validate gpu_mod=shared").exits(3).says("not a setting");
+    node.run("validate sharde").exits(0).says("was ignored");
 }
 
 #[test]
 fn features_count_inside_an_expression_but_only_whole() {
-    let mode = |text| read(Syntax::Features, text).unwrap().mode;
-    assert_eq!(mode("[(a100|h100)*1&gpu_prohibited*2]"), Some(Mode::Prohibited));
-    assert_eq!(mode("gpu_shared_fs&no_gpu_exclusive&gpu_0"), None);
+    let node = site(NOTHING_ALLOWED);
+    let ran = submit(&node, "features", "[(a100|h100)*1&gpu_prohibited*2]");
+    ran.exits(3).says("GPU mode prohibited is not allowed");
+    submit(&node, "features", "gpu_shared_fs&no_gpu_exclusive&gpu_0").says_nothing();
 }
 
 #[test]
 fn a_cap_is_watts_or_a_percentage() {
+    let node = site("");
     for (text, cap) in [
-        ("gpu_power=300", Cap::Watts(300)),
-        ("GPU-Power = 300w", Cap::Watts(300)),
-        ("gpu_power=80%,gpu_mps=Yes", Cap::Percent(80)),
+        ("gpu_power=300", "300W"),
+        ("GPU-Power = 300w", "300W"),
+        ("gpu_power=80%,gpu_mps=Yes", "80%"),
     ] {
-        assert_eq!(read(Syntax::FreeText, text).unwrap().power, Some(cap));
+        submit(&node, "comment", text).exits(3).says(&format!("a power cap of {cap} is not"));
     }
 }
