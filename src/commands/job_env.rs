@@ -10,6 +10,7 @@ use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
 use crate::os::{output, text};
+use crate::scheduler::slurm::namespace::PRIVATE_MEMORY;
 
 pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -44,7 +45,7 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
     0
 }
 
-/// A job inherits this variable from the job that submitted it. A user's own folder does not count.
+/// A job inherits the pipe's variable from the submitting job. A user's own folder does not count.
 pub fn has_daemons_pipe(environment: &Environment) -> bool {
     environment.path(PIPE_VARIABLE).is_some_and(|path| folder::is_pipe_folder(&path))
 }
@@ -60,8 +61,8 @@ pub enum NotServed {
     PrivateMemory,
 }
 
-/// A client numbers GPUs within its daemon's set, so the node's numbers would be the wrong ones,
-/// or none. UUIDs mean the same to both.
+/// A client numbers GPUs within its daemon's set, so the node's numbers would be wrong. The
+/// variables therefore name the GPUs by UUID.
 pub fn variables(
     held: &[(Record, Holder)],
     environment: &Environment,
@@ -87,7 +88,7 @@ pub fn variables(
     Ok(BTreeMap::from([(PIPE_VARIABLE, pipe), (VISIBLE, uuids.join(","))]))
 }
 
-/// A task may have been bound to some of the job's GPUs, and stays so.
+/// A task that is bound to some of the job's GPUs keeps that binding.
 fn own_gpus<'h>(
     held: &'h [(Record, Holder)],
     environment: &Environment,
@@ -104,12 +105,11 @@ fn own_gpus<'h>(
     };
     let bound: Option<Vec<_>> = text::split_list(&list).map(find).collect();
     // Only Slurm's numbers are on record, and only Slurm binds tasks.
-    bound.or_else(|| {
-        reachable.iter().all(|(_, holder)| holder.number.is_none()).then_some(reachable)
-    })
+    let has_no_numbers = reachable.iter().all(|(_, holder)| holder.number.is_none());
+    bound.or(has_no_numbers.then_some(reachable))
 }
 
-/// By a device cgroup, within which the GPUs count from 0.
+/// Whether a device cgroup bars the GPU. Within such a cgroup, the GPUs count from 0.
 fn is_barred(minor: u32) -> bool {
     gpu::is_barred(format!("/dev/nvidia{minor}").as_ref())
 }

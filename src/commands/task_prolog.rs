@@ -1,8 +1,8 @@
-//! `gpumode task-prolog`: the only Slurm hook whose words reach the user, and the only one that
-//! can stop a job without draining the node.
+//! `gpumode task-prolog`: the only Slurm hook that can print to the user, or stop a job without
+//! draining the node.
 //!
-//! It runs as the user, in an environment of their choosing, so it only reads and prints. A user
-//! who misleads it merely misses a message: the prolog has already changed nothing.
+//! The task prolog runs as the user, in the user's environment, so it only reads and prints. A user
+//! who misleads the task prolog merely misses a message. The prolog has made every decision.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -15,19 +15,19 @@ use crate::config::Config;
 use crate::job::JobId;
 use crate::node::mps::PIPE_VARIABLE;
 use crate::node::site::{Site, SiteArgs};
-use crate::node::spool::{Holder, JobMessages, Record};
+use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
 use crate::os::{output, sys, text};
 use crate::scheduler::slurm::task::Task;
 use crate::scheduler::slurm::{self, run_of};
 use crate::setting::State;
 
-/// A copy of the UUIDs that were exported with a daemon's pipe. A job that inherits them can so
-/// tell them from UUIDs that Slurm or its user has set.
+/// A copy of the UUIDs that were exported with a daemon's pipe. The copy distinguishes inherited
+/// UUIDs from UUIDs that Slurm or the user has set.
 const EXPORTED_UUIDS: &str = "GPUMODE_MPS_DEVICES";
 
 pub fn run(site: &SiteArgs, environment: &Environment) -> u8 {
-    // No problem of its own may fail a job.
+    // No problem of the task prolog's own may fail a job.
     sys::exit_after(Config::default().timeout, 0);
     let refused = catch_unwind(AssertUnwindSafe(|| relay(&open_site(site).ok()?, environment)));
     if matches!(refused, Ok(Some(true))) { FAILURE } else { 0 }
@@ -49,7 +49,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
             && !note.run.is_before(&run)
     });
 
-    // Every task says why it stops, since the first to fail may get the others killed.
+    // Every task says why it stops, since the first task to fail may get the other tasks killed.
     if let Some(refusal) = notes.iter().find_map(|note| note.messages.refusal.as_ref()) {
         tell(refusal);
         return Some(true);
@@ -59,34 +59,28 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
     let task = Task::of(environment);
     if is_first {
-        notes.iter().flat_map(|note| &note.messages.notices).for_each(|notice| tell(notice));
-        if let Some(notice) = unprepared(notes.iter().map(|note| &note.messages), &held, &task) {
-            tell(&notice);
-        }
+        notes.iter().flat_map(|note| &note.messages.notices).for_each(tell);
+        let seen = notes.iter().flat_map(|note| note.messages.prepared_gpus.iter().flatten());
+        tell_of_unprepared(&Vec::from_iter(seen.copied()), &held, &task);
         if held.is_empty() && notes.is_empty() && !task.gpus.is_empty() {
-            site.unprepared_notice(environment.has("SLURM_RESTART_COUNT"))
-                .iter()
-                .for_each(|notice| tell(notice));
+            site.unprepared_notice(environment.has("SLURM_RESTART_COUNT")).iter().for_each(tell);
         }
-        // From the records, since a job that came later may be the cause.
+        // Overrulings are read from the records, since a later job may be the cause.
         for (record, holder) in &held {
             let step = task.step.and_then(|step| holder.steps.get(&step));
-            let wanted = State::of_mode(step.copied().flatten()).or(&holder.wants.settings);
-            // Another step's mode is nothing to a step that does not use this GPU.
+            let desired = State::of_mode(step.copied().flatten()).or(&holder.wants.settings);
+            // Another step's mode does not matter to a step that does not use this GPU.
             if step.is_some() || holder.steps.is_empty() {
-                record
-                    .overrulings(holder, &wanted, site.config.idle_mode)
-                    .iter()
-                    .for_each(|notice| tell(notice));
+                record.overrulings(holder, &desired, site.config.idle_mode).iter().for_each(tell);
             }
         }
     }
     match set_variables(&held, environment) {
         Err(refusal @ NotServed::PrivateMemory) => {
-            tell(&refusal.to_string());
+            tell(refusal);
             return Some(true);
         }
-        Err(notice) if is_first => tell(&notice.to_string()),
+        Err(notice) if is_first => tell(notice),
         _ => {}
     }
     let mut daemons = held.iter().filter_map(|(_, holder)| holder.wants.mps.as_ref());
@@ -98,7 +92,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     Some(false)
 }
 
-/// Gives the task the variables of its own MPS daemon, and takes away those of any other.
+/// Gives the task the variables of its own MPS daemon, and removes any other daemon's variables.
 fn set_variables(held: &[(Record, Holder)], environment: &Environment) -> Result<(), NotServed> {
     let is_held = |uuid: &str| held.iter().any(|(record, _)| record.uuid.as_str() == uuid);
     let has_others_uuids = environment.text(EXPORTED_UUIDS).is_some_and(|uuids| {
@@ -122,27 +116,17 @@ fn set_variables(held: &[(Record, Holder)], environment: &Environment) -> Result
 }
 
 /// Unlike the prolog, a task is told of all its GPUs, whatever their types.
-fn unprepared<'t>(
-    messages: impl Iterator<Item = &'t JobMessages>,
-    held: &[(Record, Holder)],
-    task: &Task,
-) -> Option<String> {
-    let seen: Vec<u32> =
-        messages.flat_map(|messages| messages.prepared_gpus.iter().flatten()).copied().collect();
-    if seen.is_empty() {
-        return None;
+fn tell_of_unprepared(seen: &[u32], held: &[(Record, Holder)], task: &Task) {
+    let missed = other_types::unprepared(&task.gpus, seen, held);
+    if !seen.is_empty() && !missed.is_empty() {
+        let missed = Vec::from_iter(missed.iter().map(u32::to_string)).join(",");
+        tell(format!(
+            "the mode of GPU {missed} was not set: Slurm tells a prolog of only one of a job's GPU types"
+        ));
     }
-    let missed = other_types::unprepared(&task.gpus, &seen, held);
-    let missed: Vec<String> = missed.iter().map(u32::to_string).collect();
-    (!missed.is_empty()).then(|| {
-        format!(
-            "the mode of GPU {} was not set: Slurm tells a prolog of only one of a job's GPU types",
-            missed.join(",")
-        )
-    })
 }
 
 /// Slurm reads each line as a command, so a message must never become two.
-fn tell(message: &str) {
-    output::print(format!("print {}", output::signed(message)));
+fn tell(message: impl ToString) {
+    output::print(format!("print {}", output::signed(message.to_string())));
 }

@@ -1,4 +1,4 @@
-//! `gpumode validate`
+//! `gpumode validate`: judges a request before the job is submitted.
 
 use std::io::{self, Read};
 
@@ -10,8 +10,7 @@ use crate::node::site::{Site, SiteArgs};
 use crate::os::text::any_bytes;
 use crate::os::{accounts, output, sys};
 use crate::scheduler::pbs::select;
-use crate::scheduler::slurm::submit::SlurmJob;
-use crate::scheduler::slurm::{self};
+use crate::scheduler::slurm::{self, submit::SlurmJob};
 
 const REFUSED: u8 = 3;
 const HOOKS: &str = "For the submission hooks";
@@ -77,17 +76,18 @@ fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
     let words: Vec<&str> = args.words.iter().chain(&args.request).map(String::as_str).collect();
     let place = if args.select.is_some() { "-l" } else { "the request" };
     let of_job = || Source::new(place, Syntax::Request, words.join(" "));
-    let parts = match &args.select {
+    let requests = match &args.select {
         None => vec![vec![of_job()]],
         Some(statement) => {
-            let terms = select::gpu_terms(statement).map_err(SubmitError::refused)?;
-            let sources = |term| select::requests(&[term]).into_iter().chain([of_job()]).collect();
-            terms.into_iter().map(sources).collect()
+            let chunks = select::gpu_terms(statement).map_err(SubmitError::refused)?;
+            let sources =
+                |chunk| select::requests(&[chunk]).into_iter().chain([of_job()]).collect();
+            chunks.into_iter().map(sources).collect()
         }
     };
     let user = args.user.clone().or_else(accounts::caller);
     Submission { user, gid: None, queues: args.queue.clone() }
-        .judge(site.config.checked_policy(), &parts)
+        .judge(site.config.checked_policy(), &requests)
 }
 
 fn judge_slurm_job(site: &Site) -> Result<Vec<Grant>, SubmitError> {
@@ -102,7 +102,7 @@ fn print_preferences(site: &Site) -> Result<(), SubmitError> {
         return Err(SubmitError::unchecked(error));
     }
     for (partition, preference) in &site.config.table::<slurm::Settings>().prefer {
-        output::print(format!("{} {}", partition.escape_debug(), preference.as_str()));
+        output::print(format!("{} {}", partition.escape_debug(), preference.0));
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! `gpumode step`: what the SPANK plugin runs, as root, when a step starts and when it ends.
 //!
-//! All that the step says of itself may be its user's invention. So it can only choose among the
-//! GPUs that the spool shows its job to hold, and who the job is comes from there too. A step that
-//! names other GPUs only makes gpumode ask the controller for the job's.
+//! A step's user can forge all that the step says of itself. So a step can only choose among the
+//! GPUs that the spool shows its job to hold. The job's owner comes from the spool too. A step that
+//! names other GPUs only makes gpumode ask the controller for the job's GPUs.
 
 pub mod other_types;
 
@@ -13,7 +13,7 @@ use clap::ValueEnum;
 use super::hook::prolog::rules;
 use crate::config::OnFault;
 use crate::gpu::{GpuUuid, Mode};
-use crate::job::request::Source;
+use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobId, Outcome};
 use crate::node::history::Run;
 use crate::node::report::{Event, Report};
@@ -26,7 +26,7 @@ use crate::scheduler::slurm::{self, task};
 use crate::setting::Key;
 
 const FAULT: u8 = 1;
-/// The plugin stops even a step that asked for nothing itself.
+/// On this exit status, the plugin stops even a step that asked for nothing.
 const STOP: u8 = 3;
 
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ enum Moment {
 }
 
 pub fn run(args: &Args, site: &Site) -> u8 {
-    // A step that asked for nothing must not fail over this.
+    // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
     let is_lenient = site.config.on_fault == OnFault::Continue;
     let fault = if asks_nothing || is_lenient { 0 } else { FAULT };
@@ -86,11 +86,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
         _ if held.is_empty() && args.mode.is_none() => return 0,
         Moment::Start => site.with_node(false, |node| start(args, &job, &held, site, node)),
         Moment::End => site.with_node(false, |node| {
-            node.end_step(
-                &job,
-                args.step,
-                &uuids(&held, |holder| holder.steps.contains_key(&args.step)),
-            );
+            let gpus = uuids(&held, |holder| holder.steps.contains_key(&args.step));
+            node.end_step(&job, args.step, &gpus);
             Ok(())
         }),
     };
@@ -102,7 +99,7 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     }
 }
 
-/// Whether the step claims GPUs that are not prepared, and something is wanted of them.
+/// Whether the step names unprepared GPUs that need a setting.
 fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site) -> bool {
     let numbers = task::numbers(&args.gpus);
     let is_known = |number: &u32| held.iter().any(|(_, holder)| holder.number == Some(*number));
@@ -122,7 +119,7 @@ fn prepare_other_types(
     site: &Site,
     node: &Node,
 ) -> Result<(), Box<dyn Error>> {
-    // Of steps that start together, the first prepares the GPUs for all.
+    // If steps start together, the first step prepares the GPUs for all steps.
     let _turn = node.records.lock_allocation()?;
     let held = site.spool.held_by(|holder| holder.is(job));
     if has_other_types(args, job, &held, site) {
@@ -140,11 +137,9 @@ fn start(
     node: &Node,
 ) -> Result<(), Box<dyn Error>> {
     let numbers = task::numbers(&args.gpus);
-    // Where the prolog could not tell which GPU has which number, a step is on all of them.
+    // If the prolog could not tell which GPU has which number, a step is on all of the job's GPUs.
     let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
-    let Some(source) =
-        args.mode.as_deref().and_then(|mode| Source::of_values("--gpu_cmode", Key::Mode, &[mode]))
-    else {
+    let Some(mode) = &args.mode else {
         node.begin_step(job, args.step, None, &gpus);
         return Ok(());
     };
@@ -166,6 +161,7 @@ fn start(
         return Ok(());
     }
     let has_mps = held.iter().any(|(_, holder)| holder.wants.mps.is_some());
+    let source = Source::new("--gpu_cmode", Syntax::Values(Key::Mode), mode);
     match rules(job, node).judge(&[source]).map(|grant| grant.request.mode) {
         Err(refusal) => node.send(Event::refusal(refusal)),
         Ok(Some(mode)) if has_mps && mode != Mode::Exclusive => {
@@ -177,13 +173,11 @@ fn start(
 }
 
 fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<GpuUuid> {
-    held.iter()
-        .filter(|(_, holder)| is_chosen(holder))
-        .map(|(record, _)| record.uuid.clone())
-        .collect()
+    let chosen = held.iter().filter(|(_, holder)| is_chosen(holder));
+    chosen.map(|(record, _)| record.uuid.clone()).collect()
 }
 
-/// A job may run thousands of steps, so one that changes nothing leaves no trace.
+/// A job may run thousands of steps, so a step that changes nothing is not logged.
 fn log(args: &Args, job: &Job, site: &Site, report: &Report) {
     if !report.events.is_empty() {
         let action = if args.moment == Moment::End { "step-end" } else { "step-start" };

@@ -1,4 +1,4 @@
-//! The GPUs of a Slurm job that its prolog did not hear of, because they are of another type.
+//! Prepares a Slurm job's GPUs of the types that the prolog did not hear of.
 
 use crate::commands::ended_holders;
 use crate::commands::hook::prolog::rules;
@@ -14,7 +14,7 @@ use crate::scheduler::Gpus;
 use crate::scheduler::slurm::all_types;
 use crate::setting::SettingError;
 
-/// Those of `numbers` that neither the prolog nor a step has prepared. The prolog knew of `seen`.
+/// Returns the `numbers` that neither the prolog nor a step has prepared. The prolog knew `seen`.
 pub fn unprepared(numbers: &[u32], seen: &[u32], held: &[(Record, Holder)]) -> Vec<u32> {
     let known: Vec<u32> = held.iter().filter_map(|(_, holder)| holder.number).collect();
     // A device cgroup can hide which GPU has which number. Then only the count tells.
@@ -26,14 +26,14 @@ pub fn unprepared(numbers: &[u32], seen: &[u32], held: &[(Record, Holder)]) -> V
     numbers.iter().copied().filter(is_missed).collect()
 }
 
-/// Gives the job's other GPUs what the prolog gave those in `held`.
+/// Gives the job's other GPUs the settings that the prolog gave the GPUs in `held`.
 ///
-/// A daemon that is started here ends with the step. So only the step of a batch script, which
-/// `lasts` as long as the job, replaces the job's MPS daemon with one for all of its GPUs.
+/// A daemon that is started here ends with the step. Only a batch script's step lasts as long as
+/// the job. So only that step replaces the job's MPS daemon with a daemon for all GPUs.
 pub fn prepare(
     job: &Job,
     held: &[(Record, Holder)],
-    lasts: bool,
+    is_batch: bool,
     node: &Node,
 ) -> Result<(), NodeError> {
     let give_up = |cause: &dyn ToString| {
@@ -47,21 +47,16 @@ pub fn prepare(
     }
     let known = held.iter().filter_map(|(record, own)| Some((record.uuid.clone(), own.number?)));
     let known: Vec<_> = known.collect();
-    let claim = match all_types::allocation(
-        &on_node,
-        job.run,
-        &known,
-        node.config,
-        node.inventory,
-        node.deadline,
-    ) {
-        Ok(Some(claim)) => claim,
+    let Node { config, inventory, deadline, .. } = *node;
+    let found = all_types::allocation(&on_node, job.run, &known, config, inventory, deadline);
+    let allocation = match found {
+        Ok(Some(allocation)) => allocation,
         Ok(None) => return Ok(()),
         Err(error) => return give_up(&error),
     };
-    let Gpus::Named(mut names) = claim.gpus else { return Ok(()) };
+    let Gpus::Named(mut names) = allocation.gpus else { return Ok(()) };
     names.retain(|name| !matches!(name, GpuRef::MigInstance(_)));
-    let mut chosen = node.open(&names, &claim.numbers)?;
+    let mut chosen = node.open(&names, &allocation.numbers)?;
     let is_held = |uuid: &_| held.iter().any(|(record, _)| record.uuid == *uuid);
     if chosen.uuids().iter().all(is_held) {
         return Ok(());
@@ -70,42 +65,38 @@ pub fn prepare(
     let refuse = |why: String| NodeError::from(SettingError::Refused(why));
     let grant = grant_of(first, job, node).map_err(|refusal| refuse(refusal.to_string()))?;
     let has_steps = held.iter().any(|(_, holder)| !holder.steps.is_empty());
-    let daemon = match grant.mps && lasts && !has_steps {
-        true => Some(Daemon::plan(job, chosen.uuids(), &node.config.mps, node.deadline)),
-        false => None,
-    };
+    let plan = || Daemon::plan(job, chosen.uuids(), &config.mps, deadline);
+    let daemon = (grant.mps && is_batch && !has_steps).then(plan);
     let daemon = daemon.transpose().map_err(|why| refuse(format!("cannot start MPS: {why}")))?;
     if daemon.is_none() {
         chosen.gpus.retain(|(gpu, _)| !is_held(&gpu.uuid));
     }
     // A job whose epilog was missed is still on record.
     let others = node.other_holders(job, |record| chosen.uuids().contains(&record.uuid));
-    let ended = ended_holders(others, node.config, node.deadline);
-    let terms = HoldOptions {
+    let ended = ended_holders(others, config, deadline);
+    let options = HoldOptions {
         grant: &grant,
         daemon: daemon.as_ref(),
-        shared: claim.shared || node.config.shared_gpus,
+        shared: allocation.shared || node.config.shared_gpus,
         keeps_mode: false,
         reserves: false,
         outlasts_faults: false,
         may_take_over: false,
         ended: &ended,
     };
-    match node.hold(job, &terms, chosen) {
+    match node.hold(job, &options, chosen) {
         Err(NodeError::Taken { by }) => give_up(&format!("job {by} still holds one of them")),
         held => held,
     }
 }
 
-/// What the prolog granted. A site's default stays a default, which fits itself to each card.
+/// Returns the prolog's grant. A site's default stays a default, which fits itself to each card.
 fn grant_of(holder: &Holder, job: &Job, node: &Node) -> Result<Grant, Refusal> {
     let rules = rules(job, node);
-    let source =
-        Source::new("the job", Syntax::Request, holder.granted.clone().unwrap_or_default());
-    let (granted, defaults) = (Request::read(&[source]).unwrap_or_default(), rules.judge(&[])?);
-    let Request { mode, power, mps, notices } = granted;
-    let mode = mode.filter(|mode| defaults.settings.mode != Some(*mode));
-    let power = power.filter(|cap| defaults.settings.power != Some(*cap));
-    let asked = Request { mode, power, mps, notices };
-    rules.judge(&[Source::new("the job", Syntax::Request, asked.to_string())])
+    let source = |text: String| [Source::new("the job", Syntax::Request, text)];
+    let granted = source(holder.granted.clone().unwrap_or_default());
+    let (mut asked, defaults) = (Request::read(&granted).unwrap_or_default(), rules.judge(&[])?);
+    asked.mode.take_if(|mode| defaults.settings.mode == Some(*mode));
+    asked.power.take_if(|cap| defaults.settings.power == Some(*cap));
+    rules.judge(&source(asked.to_string()))
 }

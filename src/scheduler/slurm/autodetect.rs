@@ -1,19 +1,19 @@
 //! The list that slurmd arrives at when it looks for GPUs itself.
 //!
-//! It pairs the configured entries with the cards that it finds, leaves the other cards out, and
-//! sorts. A position equals an NVML index only if none is left out and none is in MIG mode.
+//! slurmd pairs the configured entries with the cards found, leaves the other cards out, and sorts.
+//! A position equals an NVML index only if no card is left out or in MIG mode.
 
 use std::cmp::Reverse;
 
 use super::gres::{Device, Entry};
 use crate::gpu::GpuFacts;
 
-/// How slurmd sorts the GPUs it keeps. Ties, and those without a rank, go by device file.
+/// How slurmd sorts its GPUs. GPUs with an equal rank or no rank are sorted by device file.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ranking {
     /// `AutoDetect=nvidia` ranks nothing.
     None,
-    /// By NVML index, with MIG instances last.
+    /// GPUs are ranked by NVML index, and MIG instances come last.
     Nvml,
     /// Until 23.02.7 a MIG instance is ranked too, by its place within its GPU.
     NvmlWithMigAmong,
@@ -39,22 +39,15 @@ impl Unit {
     /// `3g.39gb`. No two profiles of a card are that close, so the configuration's figure is taken.
     fn round_memory(&mut self, entries: &[Entry]) {
         let Some((start, rest)) = self.kind.rsplit_once("g.") else { return };
-        let Some((Ok(gigabytes), end)) =
-            rest.split_once("gb").map(|(size, end)| (size.parse::<i64>(), end))
-        else {
-            return;
-        };
+        let Some((size, end)) = rest.split_once("gb") else { return };
+        let Ok(gigabytes) = size.parse::<i64>() else { return };
         let slices = start.rsplit('_').next().unwrap_or(start);
         let is_configured = |size: &i64| {
             let profile = format!("{slices}g.{size}gb");
-            entries
-                .iter()
-                .filter_map(|entry| entry.kind.as_ref())
-                .any(|kind| kind.contains(&profile))
+            entries.iter().flat_map(|entry| &entry.kind).any(|kind| kind.contains(&profile))
         };
-        if let Some(size) =
-            [0, -1, 1, -2, 2].map(|error| gigabytes + error).into_iter().find(is_configured)
-        {
+        let nearby = [0, -1, 1, -2, 2].map(|error| gigabytes + error);
+        if let Some(size) = nearby.into_iter().find(is_configured) {
             self.kind = format!("{start}g.{size}gb{end}");
         }
     }
@@ -71,16 +64,13 @@ pub struct Detected {
     pub is_complete: bool,
 }
 
-/// How many things slurmd could hand out.
 pub fn count_units(cards: &[GpuFacts]) -> usize {
-    cards
-        .iter()
-        .map(|card| card.mig_profiles.as_ref().map_or(1, |profiles| profiles.len().max(1)))
-        .sum()
+    let instances = |card: &GpuFacts| card.mig_profiles.as_ref().map_or(0, Vec::len);
+    cards.iter().map(|card| instances(card).max(1)).sum()
 }
 
-/// `cards` are in NVML's order. Without entries, all of them count. `None` if an entry finds no
-/// card: the node is then not as slurmd saw it.
+/// `cards` are in NVML's order. Without entries, every card counts. Returns `None` if an entry
+/// finds no card, which means that the node has changed since slurmd looked.
 pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<Detected> {
     let mut units = units(cards, ranking);
     units.iter_mut().filter(|unit| unit.is_instance).for_each(|unit| unit.round_memory(entries));
@@ -136,10 +126,10 @@ fn units(cards: &[&GpuFacts], ranking: Ranking) -> Vec<Unit> {
     units
 }
 
-/// A configured type may be any part of a card's name. Each entry renames one card, longest
-/// names first on both sides, so that `a100` does not claim what `a100_80gb` describes.
+/// A configured type such as `a100` may be any part of a card's name. Each entry renames one card.
+/// The longest names go first, so that `a100` does not take the card that `a100_80gb` describes.
 fn shorten_kinds(units: &mut [Unit], entries: &[Entry]) {
-    let mut kinds: Vec<&String> = entries.iter().filter_map(|entry| entry.kind.as_ref()).collect();
+    let mut kinds: Vec<&String> = entries.iter().flat_map(|entry| &entry.kind).collect();
     kinds.sort_by_key(|kind| (Reverse(kind.len()), *kind));
     units.sort_by_key(|unit| (Reverse(unit.kind.len()), unit.kind.clone(), unit.minor));
     for unit in units {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::hostlist::BadList;
 use crate::os::{files, text};
 
-/// More GPUs than any node has, so that a wild count costs nothing.
+/// No node has so many GPUs. The limit keeps a wild count from using up memory.
 pub const MOST_GPUS: usize = 4096;
 const LARGEST_FILE: u64 = 64 * 1024 * 1024;
 const DEEPEST_INCLUDE: u32 = 16;
@@ -34,7 +34,7 @@ pub enum Mistake {
 }
 
 /// The `Key=value` pairs of one line.
-pub struct Line<'a>(Vec<(&'a str, &'a str)>);
+pub struct Line<'a>(pub Vec<(&'a str, &'a str)>);
 
 impl<'a> Line<'a> {
     pub fn parse(mut text: &'a str) -> Result<Self, Mistake> {
@@ -54,25 +54,21 @@ impl<'a> Line<'a> {
         Ok(Self(pairs))
     }
 
-    pub fn pairs(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.0.iter().copied()
-    }
-
-    /// Keys have no case, and of two the later counts.
+    /// The case of a key does not matter. If a key is repeated, the last value counts.
     pub fn get(&self, key: &str) -> Option<&'a str> {
         self.0.iter().rfind(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| *value)
     }
 }
 
 pub struct Reader<'a> {
-    /// slurm.conf's, from which every relative `Include` starts.
+    /// Every relative `Include` starts from the folder of slurm.conf.
     pub folder: &'a Path,
-    /// For `%c` in an `Include`.
+    /// The cluster's name replaces `%c` in an `Include`.
     pub cluster: String,
 }
 
 impl Reader<'_> {
-    /// Visits, in order, the lines of a file and its includes that `is_wanted` picks by their text.
+    /// Visits in order the lines of a file and its includes. `is_wanted` picks lines by text.
     pub fn read(
         &self,
         path: &Path,
@@ -99,7 +95,8 @@ impl Reader<'_> {
                     if depth == DEEPEST_INCLUDE {
                         return Err(invalid(Mistake::TooDeep));
                     }
-                    // Slurm expands no patterns, and under GLOB_SILENCE skips them.
+                    // Slurm expands no patterns, and under GLOB_SILENCE skips an Include that has
+                    // one.
                     if !name.contains('*') {
                         let name = name.trim().replace("%c", &self.cluster.to_lowercase());
                         self.read_nested(&self.folder.join(name), depth + 1, visit)?;
@@ -116,7 +113,7 @@ pub fn starts_with_key(text: &str, key: &str) -> bool {
     text.split('=').next().is_some_and(|first| first.trim().eq_ignore_ascii_case(key))
 }
 
-/// Drops comments, joins lines that end in a backslash, and numbers each by where it starts.
+/// Drops comments and joins lines that end in a backslash. A joined line keeps its first number.
 pub fn logical_lines(file: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continued = false;
@@ -131,7 +128,7 @@ pub fn logical_lines(file: &str) -> Vec<(usize, String)> {
     lines
 }
 
-/// A line up to its comment, and whether it goes on in the next.
+/// Returns a line without its comment, and whether the next line continues the text.
 fn unescape(physical: &str) -> (String, bool) {
     let mut text = String::new();
     let mut characters = physical.chars();

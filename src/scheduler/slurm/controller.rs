@@ -1,11 +1,11 @@
 //! Asks the controller which jobs are no longer on this node.
 
-use std::path::Path;
 use std::time::Duration;
 
 use nix::unistd::geteuid;
 
 use super::hostlist::Hostlist;
+use super::programs;
 use super::settings::Settings;
 use crate::config::Config;
 use crate::job::JobOnNode;
@@ -14,50 +14,27 @@ use crate::os::worker::Deadline;
 use crate::os::{parallel, wait};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
-/// The states of a job that has no node. A job that has had a prolog is pending again only after a
-/// requeue.
-const STATES_WITHOUT_NODES: [&str; 14] = [
-    "PENDING",
-    "REQUEUED",
-    "REQUEUE_FED",
-    "REQUEUE_HOLD",
-    "SPECIAL_EXIT",
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-];
+/// The states of a job that has no node. After a prolog, only a requeue makes a job pending.
+const STATES_WITHOUT_NODES: &str = "PENDING REQUEUED REQUEUE_FED REQUEUE_HOLD SPECIAL_EXIT \
+    BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT";
 
-/// Those of `jobs` that are over, requeued, or running on other nodes. No answer proves nothing.
+/// Returns the jobs that are over, requeued or on other nodes. Silence proves nothing.
 pub fn ended(jobs: Vec<JobOnNode>, config: &Config, deadline: Deadline) -> Vec<JobOnNode> {
-    let settings: &Settings = config.table();
     // PrivateData makes other users' jobs look unknown to anyone but root.
-    if settings.spare_controller || !geteuid().is_root() {
+    if config.table::<Settings>().spare_controller || !geteuid().is_root() {
         return Vec::new();
     }
     let time = deadline.share(3, TIME_TO_ANSWER);
     let answers = parallel::map(&jobs, |job| {
-        let (job, squeue) = (job.clone(), settings.squeue.clone());
-        wait::within(time, move || has_ended(&job, squeue.as_deref()).then_some(job))
+        // Only the job's own cluster knows the job.
+        let (job, squeue) = (job.clone(), programs::squeue(config, Some(&job.cluster)));
+        wait::within(time, move || has_ended(&job, &squeue).then_some(job))
     });
     answers.into_iter().flatten().flatten().collect()
 }
 
-fn has_ended(job: &JobOnNode, squeue: Option<&Path>) -> bool {
+fn has_ended(job: &JobOnNode, squeue: &Program) -> bool {
     let id = &job.id;
-    let squeue = Program {
-        name: "squeue",
-        setting: ("slurm.squeue", squeue),
-        usual_places: vec!["/usr/bin/squeue".into(), "/usr/local/bin/squeue".into()],
-        // The job's own cluster: any other would not know it.
-        variables: vec![("SLURM_CONF".into(), job.cluster.clone().into())],
-        admins: Vec::new(),
-    };
     // For a single id the controller sends that job alone, not its whole queue.
     let jobs = format!("--jobs={id}");
     match squeue.ask(&["--noheader", "--all", "--states=all", "--format=%A %T %N", &jobs]) {
@@ -74,12 +51,13 @@ fn has_ended(job: &JobOnNode, squeue: Option<&Path>) -> bool {
     }
 }
 
-/// `state_and_nodes` is such as `RUNNING gpu[01-04]`. A COMPLETING job lists the nodes whose epilogs
-/// are still to end.
+/// Reads text such as `RUNNING gpu[01-04]`. A COMPLETING job lists the nodes whose epilogs have not
+/// ended.
 fn is_off_node(job: &JobOnNode, state_and_nodes: &str) -> bool {
     let (state, nodes) = state_and_nodes.split_once(' ').unwrap_or((state_and_nodes, ""));
     let is_elsewhere = |node: &str| {
         !nodes.trim().is_empty() && Hostlist::parse(nodes).is_ok_and(|nodes| !nodes.contains(node))
     };
-    STATES_WITHOUT_NODES.contains(&state) || job.node_name.as_deref().is_some_and(is_elsewhere)
+    STATES_WITHOUT_NODES.split(' ').any(|name| name == state)
+        || job.node_name.as_deref().is_some_and(is_elsewhere)
 }

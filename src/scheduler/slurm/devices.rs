@@ -7,7 +7,7 @@ use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
 use crate::os::environment::Environment;
 use crate::scheduler::numbering::{reachable, within_cgroup};
 
-/// Under WSL this one file stands for every GPU.
+/// Under WSL one file stands for every GPU.
 const WSL_DEVICE: &str = "/dev/dxg";
 
 /// One of the job's GPUs, as the environment has it.
@@ -17,13 +17,13 @@ pub struct Granted {
     pub name: Option<GpuRef>,
 }
 
-/// The question of which cards are at `positions` in slurmd's list.
+/// A search for the cards at `positions` in slurmd's list.
 pub struct Lookup<'a> {
     pub gres: NodeGres,
     pub granted: &'a [Granted],
-    /// Those of `granted` that came without a UUID.
+    /// The positions of the granted GPUs that came without a UUID.
     pub positions: &'a [u32],
-    /// The node has shards, which come without a UUID even where they are on a MIG instance.
+    /// The node has shards. A shard comes without a UUID, even on a MIG instance.
     pub is_shared: bool,
     pub environment: &'a Environment,
     pub inventory: &'a Inventory,
@@ -43,11 +43,9 @@ impl Lookup<'_> {
         {
             return pick(&[GpuRef::Index(0)], self.positions, "gres.conf");
         }
-        // 23.02 added this variable, and 23.02.7 moved MIG instances to the end.
-        let by_nvml = match self.environment.has("SLURM_JOB_START_TIME") {
-            true => Ranking::Nvml,
-            false => Ranking::NvmlWithMigAmong,
-        };
+        // Slurm 23.02 added the start time, and 23.02.7 moved MIG instances to the end.
+        let has_mig_last = self.environment.has("SLURM_JOB_START_TIME");
+        let by_nvml = if has_mig_last { Ranking::Nvml } else { Ranking::NvmlWithMigAmong };
         let cards = match self.gres.autodetect {
             AutoDetect::OtherVendor => Ok(Vec::new()),
             AutoDetect::Off => return self.in_files(&self.gres.files()),
@@ -73,7 +71,7 @@ impl Lookup<'_> {
         name_devices(files, self.positions)
     }
 
-    /// Nothing shows which plugin `AutoDetect=full` has used, so the two must give the same cards.
+    /// Nothing shows which plugin `AutoDetect=full` has used, so both plugins must agree.
     fn detected_either_way(&self, by_nvml: Ranking) -> Result<Vec<GpuRef>, LayoutError> {
         let with_nvml = self.detected(by_nvml)?;
         let without = match self.detected(Ranking::None) {
@@ -104,8 +102,7 @@ impl Lookup<'_> {
             && is_whole_list(entries, minors.len())
             && !(files.is_some() && has_no_sign)
         {
-            let by_file: Vec<Device> =
-                minors.iter().map(|&minor| Device::Whole { minor }).collect();
+            let by_file = Vec::from_iter(minors.iter().map(|&minor| Device::Whole { minor }));
             let by_index = Vec::from_iter((0..).map(GpuRef::Index).take(minors.len()));
             return match files {
                 Some(files) => self.in_files(&files),
@@ -114,32 +111,27 @@ impl Lookup<'_> {
             };
         }
 
-        let survey = GpuFacts::identify_all(inventory)?;
-        let has_denial = survey.iter().any(GpuFacts::is_denied);
+        let facts = GpuFacts::identify_all(inventory)?;
+        let has_denial = facts.iter().any(GpuFacts::is_denied);
         if inventory.is_confined() || has_denial {
-            return self.inside_cgroup(&survey, has_denial);
+            return self.inside_cgroup(&facts, has_denial);
         }
-        if let uncounted @ 1.. = inventory.gpus_in_kernel().saturating_sub(survey.len()) {
-            return Err(LayoutError::TooFew {
-                found: survey.len(),
-                counted: survey.len() + uncounted,
-            });
+        let (found, in_kernel) = (facts.len(), inventory.gpus_in_kernel());
+        if found < in_kernel {
+            return Err(LayoutError::TooFew { found, counted: in_kernel });
         }
-        let cards = match (reachable(&survey), files.as_ref().filter(|_| !has_no_sign)) {
+        let cards = match (reachable(&facts), files.as_ref().filter(|_| !has_no_sign)) {
             (Ok(cards), _) => cards,
             (Err(_), Some(files)) => return self.in_files(files),
-            (Err(_), None) if files.is_none() && keeps_indexes(&survey, entries, ranking) => {
+            (Err(_), None) if files.is_none() && keeps_indexes(&facts, entries, ranking) => {
                 return Ok(positions.iter().copied().map(GpuRef::Index).collect());
             }
             (Err(lost), None) => return Err(lost.into()),
         };
         let Some(detected) = autodetect::list(entries, &cards, ranking) else {
-            let (found, counted) = (autodetect::count_units(&survey), entries.len());
-            return Err(if found < counted {
-                LayoutError::TooFew { found, counted }
-            } else {
-                LayoutError::Changed
-            });
+            let (found, counted) = (autodetect::count_units(&facts), entries.len());
+            let too_few = LayoutError::TooFew { found, counted };
+            return Err(if found < counted { too_few } else { LayoutError::Changed });
         };
         let names = name_devices(&detected.devices, positions)?;
         match files.map(|files| self.in_files(&files)).transpose()? {
@@ -152,24 +144,23 @@ impl Lookup<'_> {
 
     fn inside_cgroup(
         &self,
-        survey: &[GpuFacts],
+        facts: &[GpuFacts],
         has_denial: bool,
     ) -> Result<Vec<GpuRef>, LayoutError> {
         // A hook hears of only one type of the job's GPUs. But if Slurm manages every card of the
-        // node, all that the cgroup lets through are the job's.
-        let on_node =
-            self.inventory.gpus_in_kernel().max(if has_denial { survey.len() } else { 0 });
+        // node, every card that the cgroup lets through is the job's.
+        let on_node = self.inventory.gpus_in_kernel().max(if has_denial { facts.len() } else { 0 });
         let is_all_managed = on_node > 0
             && on_node == self.gres.entries.len()
             && is_whole_list(&self.gres.entries, on_node);
         let count = match self.gres.has_types && is_all_managed {
-            true => reachable(survey)?.len().max(self.positions.len()),
+            true => reachable(facts)?.len().max(self.positions.len()),
             false => self.positions.len(),
         };
-        Ok(within_cgroup(survey, count)?)
+        Ok(within_cgroup(facts, count)?)
     }
 
-    /// Slurm gives the UUID of each MIG instance, so those show whether the list is right.
+    /// Slurm gives the UUID of each MIG instance, so the UUIDs show whether the list is right.
     fn contradicts_slurms_names(&self, devices: &[Device]) -> bool {
         let contradicts = |gpu: &Granted| {
             let is_instance =
@@ -196,14 +187,14 @@ fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, La
     Ok(names)
 }
 
-/// A lost GPU has no name or minor number to match, but keeps its index. That is enough if
-/// slurmd's list is simply all of NVML's.
-fn keeps_indexes(survey: &[GpuFacts], entries: &[Entry], ranking: Ranking) -> bool {
-    let has_mig = survey.iter().any(GpuFacts::is_in_mig_mode);
-    ranking != Ranking::None && !has_mig && is_whole_list(entries, survey.len())
+/// A lost GPU has no name or minor number to match, but keeps its index. The index is enough if
+/// slurmd's list is the same as NVML's.
+fn keeps_indexes(facts: &[GpuFacts], entries: &[Entry], ranking: Ranking) -> bool {
+    let has_mig = facts.iter().any(GpuFacts::is_in_mig_mode);
+    ranking != Ranking::None && !has_mig && is_whole_list(entries, facts.len())
 }
 
-/// Whether the configuration takes all of so many GPUs, and none in parts.
+/// Whether the configuration uses every one of the node's GPUs, and splits none.
 fn is_whole_list(entries: &[Entry], gpus: usize) -> bool {
     let is_mig_profile = |kind: &String| kind.contains("g.");
     let is_whole = |entry: &Entry| {

@@ -1,4 +1,4 @@
-//! What must hold of the readers of gres.conf and slurm.conf, for any text.
+//! The properties that the readers of gres.conf and slurm.conf must have for any text.
 
 use super::conf_file::{Line, MOST_GPUS, logical_lines};
 use super::gres::{self, Declared, Described};
@@ -16,18 +16,16 @@ pub fn check(text: &str) {
         }
         Some(gres::merge(&declared, &described).files())
     };
-    let plain = text.replace('\r', "");
-    let read = files(&plain);
-    assert!(read.as_ref().is_none_or(|files| files.len() <= MOST_GPUS));
-    assert_eq!(files(&plain.replace('\n', "\r\n")), read);
+    let read = files(text);
+    let commented: String = text.lines().map(|line| format!("{line} # Count=7\n")).collect();
+    assert_eq!(files(&commented), read, "a comment changed the GPUs");
+    let foreign = format!("NodeName=n[2-9],n01 Name=gpu Type=a File=/dev/nvidia9\n{text}");
+    assert_eq!(files(&foreign), read, "another node's line changed the GPUs");
+    assert!(read.is_none_or(|files| files.len() <= MOST_GPUS));
 
-    if let Ok(list) = Hostlist::parse(text) {
-        assert!(
-            list.expand()
-                .unwrap_or_default()
-                .iter()
-                .take(20)
-                .all(|name| name.len() > 40 || list.contains(name))
-        );
+    let Ok(list) = Hostlist::parse(text) else { return };
+    // The search in a long run of digits would take too long.
+    for name in list.expand().unwrap_or_default().iter().filter(|name| name.len() <= 40).take(20) {
+        assert!(list.contains(name), "the list does not contain its own {name}");
     }
 }

@@ -7,13 +7,14 @@ use super::hostlist::Hostlist;
 
 /// The resources through which Slurm gives one GPU to several jobs.
 const SHARED: [&str; 2] = ["shard", "mps"];
+const OTHER_VENDORS: [&str; 5] = ["/dev/dri/", "/dev/kfd", "/dev/accel", "/dev/neuron", "/dev/hl"];
 
 /// One of the node's GPUs, as far as the files describe it.
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// Slurm's `Type`, in lower case.
     pub kind: Option<String>,
-    /// `None` is left for AutoDetect to fill.
+    /// AutoDetect fills in a missing device.
     pub device: Option<Device>,
 }
 
@@ -26,7 +27,7 @@ pub enum Device {
         parent: Option<u32>,
     },
     OtherVendor,
-    /// Perhaps NVIDIA's, but nothing says which card.
+    /// The device may be NVIDIA's, but nothing says which card.
     Unknown(String),
 }
 
@@ -35,20 +36,21 @@ pub enum AutoDetect {
     #[default]
     Off,
     Nvml,
-    /// Reads /proc, and so knows neither NVML's order nor MIG.
+    /// This plugin reads /proc, and so knows neither NVML's order nor MIG.
     Nvidia,
-    /// As `Nvml` if slurmd can use NVML, and else as `Nvidia`.
+    /// slurmd uses NVML if it can, and otherwise reads /proc.
     Full,
     OtherVendor,
 }
 
 pub struct NodeGres {
     pub autodetect: AutoDetect,
-    /// In slurmd's order, before AutoDetect has its say.
+    /// The entries are in slurmd's order before AutoDetect sorts them.
     pub entries: Vec<Entry>,
     /// Some GPU's line has `Flags`, which choose the variables that hooks get.
     pub has_flags: bool,
     pub has_types: bool,
+    pub shares: bool,
     /// gres.conf has several types, and the `Gres=` that orders them is not in slurm.conf.
     pub lacks_type_order: bool,
 }
@@ -56,8 +58,7 @@ pub struct NodeGres {
 /// The node's `Gres=` in slurm.conf.
 #[derive(Default)]
 pub struct Declared {
-    /// Each type of GPU with its count, in the order written. Empty if the node is not in the
-    /// file, as a dynamic node is not.
+    /// Each type of GPU with its count, in the order written. A dynamic node has none.
     gpus: Vec<(Option<String>, usize)>,
     pub shares: bool,
 }
@@ -78,9 +79,9 @@ impl Declared {
         let mut inherited = String::new();
         let mut cluster_has_shares = false;
         let is_wanted = |text: &str| {
-            let is_default =
-                node_names(text).is_some_and(|names| names.eq_ignore_ascii_case("DEFAULT"));
-            is_default || names_node(text, node) == Some(true) || starts_with_key(text, "GresTypes")
+            let applies =
+                |names: &str| names.eq_ignore_ascii_case("DEFAULT") || includes(names, node);
+            node_names(text).is_some_and(applies) || starts_with_key(text, "GresTypes")
         };
         reader.read(slurm_conf, &is_wanted, |line| {
             let gres = line.get("Gres").unwrap_or(&inherited).to_lowercase();
@@ -127,7 +128,7 @@ impl Declared {
         self.gpus.len() > 1
     }
 
-    /// How many GPUs and MIG instances slurmd has. 0 if unknown.
+    /// Returns how many GPUs and MIG instances slurmd has, or 0 if slurm.conf does not say.
     pub fn count(&self) -> usize {
         self.gpus.iter().map(|(_, count)| count).sum()
     }
@@ -136,11 +137,9 @@ impl Declared {
 impl Described {
     pub fn read(reader: &Reader, node: &str) -> Result<Self, ConfError> {
         let mut described = Self::default();
-        reader.read(
-            &reader.folder.join("gres.conf"),
-            &|text| names_node(text, node) != Some(false),
-            |line| described.take(line, node),
-        )?;
+        let is_wanted = |text: &str| node_names(text).is_none_or(|names| includes(names, node));
+        let path = reader.folder.join("gres.conf");
+        reader.read(&path, &is_wanted, |line| described.take(line, node))?;
         Ok(described)
     }
 
@@ -160,23 +159,15 @@ impl Described {
             Some(names) if !includes(names, node) => return Ok(()),
             Some(_) => self.own_autodetect = autodetect.or(self.own_autodetect),
             // Slurm ignores an AutoDetect after a Name, unless there is a NodeName.
-            None if name.is_none() => {
-                self.common_autodetect = autodetect.unwrap_or(self.common_autodetect)
-            }
-            None => {}
+            None if name.is_some() => {}
+            None => self.common_autodetect = autodetect.unwrap_or(self.common_autodetect),
         }
         match name.as_deref() {
             Some("gpu") => {
                 self.has_flags |= line.get("Flags").is_some();
                 let kind = line.get("Type").map(str::to_lowercase);
                 let entry = |device| Entry { kind: kind.clone(), device };
-                match devices(line)? {
-                    Some(devices) => self.gpus.extend(devices.into_iter().map(Some).map(entry)),
-                    None => {
-                        let count = line.get("Count").map_or(Ok(1), parse_count)?;
-                        self.gpus.extend(vec![entry(None); count]);
-                    }
-                }
+                self.gpus.extend(devices(line)?.into_iter().map(entry));
             }
             Some(name) if SHARED.contains(&name) => self.shares = true,
             _ => {}
@@ -185,16 +176,11 @@ impl Described {
     }
 }
 
-/// The list after the `NodeName=` that starts a line.
+/// Returns the list after a leading `NodeName=`. The rest of the line is not parsed, so that
+/// mistakes in other nodes' lines do not matter.
 fn node_names(text: &str) -> Option<&str> {
     let (_, rest) = text.split_once('=').filter(|_| starts_with_key(text, "NodeName"))?;
     Some(rest.split_whitespace().next()?.trim_matches('"'))
-}
-
-/// Whether a line that starts with `NodeName=` is this node's. Other nodes' lines are not parsed, so
-/// their mistakes do not matter here.
-fn names_node(text: &str, node: &str) -> Option<bool> {
-    node_names(text).map(|names| includes(names, node))
 }
 
 /// slurmd passes over a line whose list is malformed.
@@ -221,6 +207,7 @@ pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
         entries,
         has_flags: described.has_flags,
         has_types: declared.has_types() || described.has_types(),
+        shares: declared.shares || described.shares,
         lacks_type_order: declared.gpus.is_empty() && described.has_types(),
     }
 }
@@ -239,25 +226,27 @@ fn parse_count(count: &str) -> Result<usize, Mistake> {
 
 /// Slurm looks for each word anywhere in the value, in this order.
 fn parse_autodetect(value: &str) -> AutoDetect {
-    let words = [
-        ("nvml", AutoDetect::Nvml),
-        ("rsmi", AutoDetect::OtherVendor),
-        ("oneapi", AutoDetect::OtherVendor),
-        ("nrt", AutoDetect::OtherVendor),
-        ("nvidia", AutoDetect::Nvidia),
-        ("full", AutoDetect::Full),
-    ];
     let value = value.to_lowercase();
-    words.into_iter().find(|(word, _)| value.contains(word)).map_or(AutoDetect::Off, |(_, it)| it)
+    match ["nvml", "rsmi", "oneapi", "nrt", "nvidia", "full"]
+        .into_iter()
+        .find(|word| value.contains(word))
+    {
+        Some("nvml") => AutoDetect::Nvml,
+        Some("nvidia") => AutoDetect::Nvidia,
+        Some("full") => AutoDetect::Full,
+        Some(_) => AutoDetect::OtherVendor,
+        None => AutoDetect::Off,
+    }
 }
 
-/// One device for each `File`, or one for all of `MultipleFiles`.
-fn devices(line: &Line) -> Result<Option<Vec<Device>>, Mistake> {
-    if let Some(list) = line.get("MultipleFiles") {
-        return Ok(Some(vec![classify(&Hostlist::parse(list)?.expand()?)]));
-    }
-    let Some(list) = line.get("File").or(line.get("Files")) else { return Ok(None) };
-    Ok(Some(Hostlist::parse(list)?.expand()?.chunks(1).map(classify).collect()))
+/// Returns a device for each `File`, or one for all of `MultipleFiles`, or else `Count` gaps.
+fn devices(line: &Line) -> Result<Vec<Option<Device>>, Mistake> {
+    let expand = |list| Hostlist::parse(list)?.expand();
+    Ok(match (line.get("MultipleFiles"), line.get("File").or(line.get("Files"))) {
+        (Some(list), _) => vec![Some(classify(&expand(list)?))],
+        (_, Some(list)) => expand(list)?.chunks(1).map(classify).map(Some).collect(),
+        _ => vec![None; line.get("Count").map_or(Ok(1), parse_count)?],
+    })
 }
 
 fn classify(files: &[String]) -> Device {
@@ -269,11 +258,8 @@ fn classify(files: &[String]) -> Device {
     let minor =
         |file: &String| Path::new(file).file_name()?.to_str()?.strip_prefix("nvidia")?.parse().ok();
     let minors: Vec<u32> = files.iter().filter_map(minor).collect();
-    let is_other_vendors = |file: &String| {
-        ["/dev/dri/", "/dev/kfd", "/dev/accel", "/dev/neuron", "/dev/hl"]
-            .iter()
-            .any(|start| file.starts_with(start))
-    };
+    let is_other_vendors =
+        |file: &String| OTHER_VENDORS.iter().any(|start| file.starts_with(start));
     match minors[..] {
         _ if files.iter().any(|file| file.contains("nvidia-cap")) => {
             Device::MigInstance { parent: minors.first().copied() }

@@ -1,7 +1,7 @@
 //! Slurm's bracket lists: `gpu[01-16,20],login`, `/dev/nvidia[3,0-1]`.
 //!
-//! Two things matter that host-list crates do not give: a list of files keeps the order in which
-//! it is written, and a list of a hundred thousand hosts is searched without being expanded.
+//! Host-list crates lack two things. A list of files must keep its written order. A list of a
+//! hundred thousand hosts must be searched without being expanded.
 
 use std::ops::RangeInclusive;
 
@@ -18,9 +18,9 @@ pub enum BadList {
     TooLong,
 }
 
-pub struct Hostlist<'a>(Vec<Vec<Part<'a>>>);
+pub struct Hostlist<'a>(Vec<Vec<Piece<'a>>>);
 
-enum Part<'a> {
+enum Piece<'a> {
     Text(&'a str),
     Numbers(Vec<Numbers>),
 }
@@ -66,28 +66,28 @@ impl<'a> Hostlist<'a> {
     }
 }
 
-fn parse_pattern(mut pattern: &str) -> Option<Vec<Part<'_>>> {
+fn parse_pattern(mut pattern: &str) -> Option<Vec<Piece<'_>>> {
     if pattern.matches('[').count() > MOST_BRACKETS {
         return None;
     }
-    let mut parts = Vec::new();
+    let mut pieces = Vec::new();
     while let Some((text, rest)) = pattern.split_once('[') {
         let (ranges, rest) = rest.split_once(']')?;
         let numbers = ranges.split(',').map(Numbers::parse).collect::<Option<_>>()?;
-        parts.extend([Part::Text(text), Part::Numbers(numbers)]);
+        pieces.extend([Piece::Text(text), Piece::Numbers(numbers)]);
         pattern = rest;
     }
-    parts.push(Part::Text(pattern));
-    Some(parts)
+    pieces.push(Piece::Text(pattern));
+    Some(pieces)
 }
 
-fn matches(pattern: &[Part], name: &str) -> bool {
+fn matches(pattern: &[Piece], name: &str) -> bool {
     match pattern {
         [] => name.is_empty(),
-        [Part::Text(text), rest @ ..] => {
+        [Piece::Text(text), rest @ ..] => {
             name.strip_prefix(text).is_some_and(|name| matches(rest, name))
         }
-        [Part::Numbers(ranges), rest @ ..] => {
+        [Piece::Numbers(ranges), rest @ ..] => {
             let digits = name.bytes().take_while(u8::is_ascii_digit).count();
             (1..=digits).map(|length| name.split_at(length)).any(|(number, name)| {
                 ranges.iter().any(|range| range.contains(number)) && matches(rest, name)
@@ -96,13 +96,13 @@ fn matches(pattern: &[Part], name: &str) -> bool {
     }
 }
 
-fn expand<'a>(pattern: &'a [Part]) -> Box<dyn Iterator<Item = String> + 'a> {
+fn expand<'a>(pattern: &'a [Piece]) -> Box<dyn Iterator<Item = String> + 'a> {
     match pattern {
         [] => Box::new(std::iter::once(String::new())),
-        [Part::Text(text), rest @ ..] => {
+        [Piece::Text(text), rest @ ..] => {
             Box::new(expand(rest).map(move |tail| format!("{text}{tail}")))
         }
-        [Part::Numbers(ranges), rest @ ..] => {
+        [Piece::Numbers(ranges), rest @ ..] => {
             let heads =
                 ranges.iter().flat_map(|each| each.range.clone().map(|number| each.spell(number)));
             Box::new(heads.flat_map(|head| expand(rest).map(move |tail| format!("{head}{tail}"))))

@@ -1,4 +1,4 @@
-//! From Slurm's GPU numbers to cards.
+//! Turns Slurm's GPU numbers into cards.
 //!
 //! A number in `SLURM_JOB_GPUS` is a position in slurmd's list of GPUs, which need be neither an
 //! NVML index nor a minor number. Wherever the list is in doubt, the answer is an error.
@@ -8,6 +8,7 @@ use std::path::Path;
 use super::conf_file::{ConfError, Reader};
 use super::devices::{Granted, Lookup, pick};
 use super::gres::{self, Declared, Described};
+use super::inspect::SlurmConf;
 use super::layout_error::LayoutError;
 use super::{GpuOrder, autodetect};
 use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
@@ -28,7 +29,38 @@ pub const VARIABLES: [&str; 9] = [
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
     "ROCR_VISIBLE_DEVICES",
 ];
-/// All of the claim but the requests.
+
+/// A prolog that is not running, for working out which cards the prolog would find.
+pub struct ImaginedProlog<'a> {
+    pub conf: &'a SlurmConf,
+    pub node: &'a str,
+    /// The start time and the SLUID matter only as signs of Slurm's release.
+    pub has_start_time: bool,
+    pub has_sluid: bool,
+    /// A slurmd that detects no GPUs sets every vendor's variable.
+    pub detects: bool,
+    pub order: &'a GpuOrder,
+    pub inventory: &'a Inventory,
+}
+
+impl ImaginedProlog<'_> {
+    pub fn allocation(&self, numbers: &[u32]) -> Result<Allocation, LayoutError> {
+        let numbers = Vec::from_iter(numbers.iter().map(u32::to_string)).join(",");
+        let set_if = |is_set| if is_set { "set" } else { "" }.into();
+        let environment = Environment::imagined([
+            ("SLURM_CONF", self.conf.path.clone().into()),
+            ("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default().into()),
+            ("SLURMD_NODENAME", self.node.into()),
+            ("SLURM_JOB_GPUS", numbers.into()),
+            ("SLURM_JOB_START_TIME", set_if(self.has_start_time)),
+            ("SLURM_JOB_SLUID", set_if(self.has_sluid)),
+            ("ROCR_VISIBLE_DEVICES", set_if(!self.detects)),
+        ]);
+        allocation(&environment, self.order, self.inventory)
+    }
+}
+
+/// Returns the job's allocation without its requests.
 pub fn allocation(
     environment: &Environment,
     order: &GpuOrder,
@@ -42,14 +74,15 @@ pub fn allocation(
             declared => declared,
         });
     let described = read(environment, |reader, _, name| Described::read(reader, name));
-    // Nothing marks a shard job, and the controller may put shards on other GPUs than gres.conf
-    // names. So on a node that has any, every job's GPUs count as shared.
-    // So they do if a file that might say so cannot be read: a takeover would harm a live job.
+    // Slurm does not tell a prolog whether a job has a shard or a whole GPU. The controller may
+    // also put shards on other GPUs than gres.conf names. So on a node with shards, every job may
+    // share. An unreadable file counts as one with shards, because a takeover would harm a live
+    // job.
     let shared = declared.as_ref().map_or_else(may_hide_shards, |declared| declared.shares)
         || described.as_ref().map_or_else(may_hide_shards, |described| described.shares)
         || environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
 
-    // Of a job with GPUs of several types, the hooks are told only the last type's.
+    // If a job has GPUs of several types, Slurm tells the hooks only of the last type.
     let has_types = declared.as_ref().is_ok_and(Declared::has_types)
         || described.as_ref().is_ok_and(Described::has_types);
 
@@ -59,11 +92,10 @@ pub fn allocation(
     if !positions.is_empty() {
         let expected = declared.as_ref().map_or(0, Declared::count);
         gpus.extend(match order {
-            GpuOrder::Numbered(numbering) => by_index(
-                positions.iter().map(|number| numbering.name(*number)).collect(),
-                expected,
-                inventory,
-            )?,
+            GpuOrder::Numbered(numbering) => {
+                let names = positions.iter().map(|number| numbering.name(*number));
+                by_index(names.collect(), expected, inventory)?
+            }
             GpuOrder::Listed(list) => {
                 by_index(pick(list, &positions, "slurm.gpu_order")?, expected, inventory)?
             }
@@ -82,13 +114,12 @@ pub fn allocation(
             }
         });
     }
-    // A cgroup may leave only the set of the job's GPUs known, and not which has which number.
+    // Inside a cgroup, the job's GPUs may be known while their numbers are not.
     let named = granted.iter().filter(|gpu| gpu.name.is_some()).map(|gpu| gpu.position);
+    let is_in_order =
+        gpus.len() == granted.len() && (positions.len() < 2 || !inventory.is_confined());
     let numbers =
-        match gpus.len() == granted.len() && (positions.len() < 2 || !inventory.is_confined()) {
-            true => gpus.iter().cloned().zip(named.chain(positions)).collect(),
-            false => Vec::new(),
-        };
+        gpus.iter().cloned().zip(named.chain(positions)).filter(|_| is_in_order).collect();
     // The job's cgroup may have shown the other types too.
     let is_partial = has_types && gpus.len() <= granted.len();
     let partial_view = is_partial.then(|| granted.iter().map(|gpu| gpu.position).collect());
@@ -97,8 +128,8 @@ pub fn allocation(
     Ok(Allocation { gpus, numbers, shared, partial_view, listed_cards, ..Allocation::default() })
 }
 
-/// A dynamic node of 26.05 needs no gres.conf, and detects its GPUs. Its own `Gres=` may leave some
-/// cards out by type, so they must all be of one model.
+/// A dynamic node of 26.05 needs no gres.conf, and detects its GPUs. The node's own `Gres=` may
+/// leave some cards out by type, so all cards must be of one model.
 fn is_dynamic_node(
     gres_conf_error: &LayoutError,
     declared: &Declared,
@@ -129,15 +160,13 @@ fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {
     let positions: Result<Vec<u32>, _> = text::split_list(&numbers).map(str::parse).collect();
     let positions = positions.map_err(|_| LayoutError::NotNumbers(numbers.clone()))?;
 
-    // The two lists run in step. A number here adds nothing, and may be a renumbered one.
+    // The two lists run in step. Only a UUID helps here, since a cgroup may change the numbers.
     let visible = environment.text("CUDA_VISIBLE_DEVICES").unwrap_or_default();
     let names = GpuRef::parse_list(&visible).ok().filter(|names| names.len() == positions.len());
     let mut names = names.into_iter().flatten();
     let is_uuid = |name: &GpuRef| matches!(name, GpuRef::Uuid(_) | GpuRef::MigInstance(_));
-    Ok(positions
-        .into_iter()
-        .map(|position| Granted { position, name: names.next().filter(is_uuid) })
-        .collect())
+    let grant = |position| Granted { position, name: names.next().filter(is_uuid) };
+    Ok(positions.into_iter().map(grant).collect())
 }
 
 fn read<T>(

@@ -1,4 +1,4 @@
-//! Which jobs slurmd shows to be running on this node, with no word from the controller.
+//! Finds the jobs that slurmd runs on this node, without asking the controller.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,12 +7,12 @@ use super::inspect::SlurmConf;
 use crate::job::JobOnNode;
 use crate::os::host;
 
-/// Jobs that start together on one GPU have no steps yet. This keeps each of their hooks from
-/// asking the controller about all of the others.
+/// Jobs that start together on one GPU have no steps yet. The limit keeps each job's hook from
+/// asking the controller about all of the other jobs.
 const MOST_QUESTIONS: usize = 3;
 
-/// The first few of `jobs` that have no step on this node. Such a job may be over, but it may also
-/// be in its prolog or between two steps, so only the controller can tell.
+/// Returns the first few jobs that have no step on this node. Such a job may be over, in its prolog
+/// or between two steps, so only the controller can tell.
 pub fn worth_asking_about(mut jobs: Vec<JobOnNode>) -> Vec<JobOnNode> {
     let Some(first) = jobs.first().cloned() else { return jobs };
     let Some(files) = files_in_slurmds_spool(&first) else { return Vec::new() };

@@ -1,4 +1,4 @@
-//! Slurm, which says everything through a hook's environment.
+//! The adapter for Slurm, which describes a job through a hook's environment.
 
 pub mod all_types;
 mod autodetect;
@@ -16,6 +16,7 @@ mod layout;
 mod layout_error;
 mod live_jobs;
 pub mod namespace;
+mod programs;
 mod settings;
 mod setup;
 pub mod submit;
@@ -45,21 +46,23 @@ pub const SCHEDULER: Scheduler = Scheduler {
     setup: Some(setup::SETUP),
 };
 
-/// Where requests arrive, strongest first, and what users know each place as.
-const REQUESTS: [(&str, &str, Syntax); 6] = [
-    ("SPANK_GPU_CMODE", "--gpu_cmode", Syntax::Values(Key::Mode)),
-    ("SPANK_GPU_POWER", "--gpu-power", Syntax::Values(Key::Power)),
-    ("SPANK_GPU_MPS", "--gpu-mps", Syntax::Values(Key::Mps)),
-    ("SLURM_JOB_EXTRA", "--extra", Syntax::FreeText),
-    ("SLURM_JOB_COMMENT", "--comment", Syntax::FreeText),
-    ("SLURM_JOB_CONSTRAINTS", "--constraint", Syntax::Features),
+/// The places where a job's request arrives, strongest first. Each place has a variable in a
+/// prolog, a field in gpumode.lua, and an option by which users know the place.
+const REQUESTS: [(Option<&str>, &str, &str, Syntax); 7] = [
+    (Some("SPANK_GPU_CMODE"), "mode", "--gpu_cmode", Syntax::Values(Key::Mode)),
+    (Some("SPANK_GPU_POWER"), "power", "--gpu-power", Syntax::Values(Key::Power)),
+    (Some("SPANK_GPU_MPS"), "mps", "--gpu-mps", Syntax::Values(Key::Mps)),
+    (Some("SLURM_JOB_EXTRA"), "extra", "--extra", Syntax::FreeText),
+    (Some("SLURM_JOB_COMMENT"), "comment", "--comment", Syntax::FreeText),
+    (None, "prefer", "--prefer", Syntax::Features),
+    (Some("SLURM_JOB_CONSTRAINTS"), "features", "--constraint", Syntax::Features),
 ];
 
-/// Which of its hooks Slurm is running. It passes no arguments, so this is the only way to tell.
+/// The hook that Slurm is running. Slurm passes no arguments, so only a variable tells.
 pub enum ScriptContext {
     Node(Stage),
     TaskProlog,
-    /// On the controller, in srun or after a task, where there is nothing to do.
+    /// A hook on the controller, in srun or after a task has nothing to do.
     Other,
 }
 
@@ -77,7 +80,7 @@ impl ScriptContext {
 /// The run that a hook or a task belongs to. Slurm gives the start time from 23.02 on, and the
 /// SLUID from 25.11 on.
 pub fn run_of(environment: &Environment) -> Run {
-    // A SLUID is an `s` and a number in Crockford's base 32. A requeue gives a higher one.
+    // A SLUID is an `s` and a number in Crockford's base 32. A requeue raises the number.
     let number = |sluid: String| {
         sluid.strip_prefix('s')?.chars().try_fold(0u64, |number, digit| {
             let digit = "0123456789ABCDEFGHJKMNPQRSTVWXYZ".find(digit)?;
@@ -90,13 +93,13 @@ pub fn run_of(environment: &Environment) -> Run {
     }
 }
 
-pub struct Slurm<'a> {
-    pub environment: &'a Environment,
+struct Slurm<'a> {
+    environment: &'a Environment,
 }
 
 impl Adapter for Slurm<'_> {
-    /// Each array task and heterogeneous component has an id of its own. A requeued job keeps
-    /// its id, and its restart count is no help: it rises between a prolog and its epilog.
+    /// Each array task and heterogeneous component has an id of its own. A requeued job keeps its
+    /// id. The restart count is no help, because it rises between a prolog and its epilog.
     fn job(&self) -> Result<Job, SchedulerError> {
         let environment = self.environment;
         let id = environment.text("SLURM_JOB_ID").ok_or_else(|| {
@@ -125,19 +128,13 @@ impl Adapter for Slurm<'_> {
         inventory: &Inventory,
     ) -> Result<Allocation, SchedulerError> {
         let requests = self.known_requests(config).unwrap_or_default();
-        Ok(Allocation {
-            requests,
-            ..layout::allocation(
-                self.environment,
-                &config.table::<Settings>().gpu_order,
-                inventory,
-            )?
-        })
+        let order = &config.table::<Settings>().gpu_order;
+        Ok(Allocation { requests, ..layout::allocation(self.environment, order, inventory)? })
     }
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {
-        let source = |(variable, name, syntax)| {
-            Some(Source::new(name, syntax, self.environment.text(variable)?))
+        let source = |(variable, _, option, syntax): (Option<_>, _, _, _)| {
+            Some(Source::new(option, syntax, self.environment.text(variable?)?))
         };
         Some(REQUESTS.into_iter().filter_map(source).collect())
     }

@@ -1,8 +1,8 @@
 //! Whether Slurm gives each job on this node a /dev/shm of its own.
 //!
-//! This knows the tmpfs plugin, under both of its names. The task prolog catches any other way.
+//! Only the tmpfs plugin is recognized here. The task prolog catches any other cause.
 
-use super::conf_file::{Line, Reader};
+use super::conf_file::Line;
 use super::hostlist::Hostlist;
 use super::inspect::SlurmConf;
 use crate::os::environment::Environment;
@@ -11,7 +11,7 @@ use crate::os::environment::Environment;
 pub const PRIVATE_MEMORY: &str = "the job has a /dev/shm of its own on this node, and a client needs \
     the same one as its daemon; leave gpu_mps out, or start nvidia-cuda-mps-control in the job";
 
-/// `None` if the files do not tell.
+/// Returns `None` if Slurm's files do not tell.
 pub fn has_private_shm(environment: &Environment) -> Option<bool> {
     let conf = SlurmConf::read(&environment.path("SLURM_CONF")?).ok()?;
     conf.get("NamespaceType").or(conf.get("JobContainerType"))?.strip_suffix("tmpfs")?;
@@ -33,8 +33,6 @@ pub fn has_private_shm(environment: &Environment) -> Option<bool> {
         }
         Ok(())
     };
-    let cluster = conf.get("ClusterName").unwrap_or_default().to_owned();
-    let reader = Reader { folder: conf.folder(), cluster };
-    reader.read(&conf.folder().join("job_container.conf"), &|_| true, visit).ok()?;
+    conf.reader().read(&conf.folder().join("job_container.conf"), &|_| true, visit).ok()?;
     Some(is_enabled && own_dirs.or(default_dirs).unwrap_or(true))
 }

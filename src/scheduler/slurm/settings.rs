@@ -18,7 +18,7 @@ pub struct Settings {
     pub spare_controller: bool,
     #[serde(deserialize_with = "some_absolute_path")]
     pub squeue: Option<PathBuf>,
-    /// By partition.
+    /// The keys are the names of partitions.
     pub prefer: BTreeMap<String, Preference>,
 }
 
@@ -53,19 +53,13 @@ impl<'de> Deserialize<'de> for GpuOrder {
 /// An expression over Slurm's node features.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "OneOrMore")]
-pub struct Preference(String);
+pub struct Preference(pub String);
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected features, such as \"a100\" or [\"a100\", \"ib\"]")]
 enum OneOrMore {
     One(String),
     More(Vec<String>),
-}
-
-impl Preference {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
 }
 
 impl TryFrom<OneOrMore> for Preference {
@@ -77,7 +71,7 @@ impl TryFrom<OneOrMore> for Preference {
             OneOrMore::More(features) => features.join("&"),
         };
         let features: Vec<&str> = written.split(['&', '|']).map(str::trim).collect();
-        // Slurm's releases disagree on which of the two binds tighter.
+        // Slurm's releases disagree on whether `&` or `|` binds tighter.
         let is_mixed = written.contains('&') && written.contains('|');
         if is_mixed || !features.iter().all(|feature| text::is_word(feature, "._-+:=")) {
             return Err(format!("{} is not features joined by & or by |", text::quoted(&written)));

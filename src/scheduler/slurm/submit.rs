@@ -1,24 +1,13 @@
 //! A Slurm job, as hooks/slurm/gpumode.lua describes it: `name=value` fields, each ended by NUL.
 
+use super::REQUESTS;
 use crate::config::Config;
 use crate::job::policy::Grant;
-use crate::job::request::{Source, Syntax};
+use crate::job::request::Source;
 use crate::job::submission::{Submission, SubmitError};
 use crate::os::text;
-use crate::setting::Key;
 
 pub const MOST_BYTES: usize = 1024 * 1024;
-
-/// The fields that may hold a request, as strong as on the node, and what users know each as.
-const REQUESTS: [(&str, &str, Syntax); 7] = [
-    ("mode", "--gpu_cmode", Syntax::Values(Key::Mode)),
-    ("power", "--gpu-power", Syntax::Values(Key::Power)),
-    ("mps", "--gpu-mps", Syntax::Values(Key::Mps)),
-    ("extra", "--extra", Syntax::FreeText),
-    ("comment", "--comment", Syntax::FreeText),
-    ("prefer", "--prefer", Syntax::Features),
-    ("features", "--constraint", Syntax::Features),
-];
 
 pub struct SlurmJob<'t>(Vec<(&'t str, &'t str)>);
 
@@ -34,11 +23,12 @@ impl<'t> SlurmJob<'t> {
         self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)
     }
 
-    /// The node sees the preference if Slurm honours it, and otherwise the constraints.
+    /// The node sees `--prefer` if Slurm honours the preference, and otherwise `--constraint`.
     fn sources_without(&self, hidden: &str) -> Vec<Source> {
-        let seen = REQUESTS.into_iter().filter(|(field, ..)| *field != hidden);
-        seen.filter_map(|(field, name, syntax)| Some(Source::new(name, syntax, self.field(field)?)))
-            .collect()
+        let seen = REQUESTS.into_iter().filter(|(_, field, ..)| *field != hidden);
+        let source =
+            |(_, field, option, syntax)| Some(Source::new(option, syntax, self.field(field)?));
+        seen.filter_map(source).collect()
     }
 
     pub fn judge(&self, config: &Config) -> Result<Vec<Grant>, SubmitError> {

@@ -1,17 +1,17 @@
 //! What a task's environment says of the task itself.
 //!
-//! A job inherits the variables of the job or step that submitted it, and Slurm replaces only those
-//! that it sets for the new one. So a batch script may have a SLURM_STEP_ID that is not its own.
+//! A batch script may have a SLURM_STEP_ID that is not its own. A job inherits the variables of the
+//! step that submitted the job, and Slurm replaces only the variables that the new job needs.
 
 use crate::os::environment::Environment;
 use crate::os::process::Process;
 use crate::os::text;
 
-/// Slurm's own steps, such as salloc's interactive one, have numbers above this.
+/// Slurm's own steps, such as salloc's interactive step, have higher numbers.
 const LAST_ORDINARY_STEP: u32 = 0xffff_fff0;
 
 pub struct Task {
-    /// `None` for a batch script or an interactive shell, which have all of the job's GPUs.
+    /// A batch script or an interactive shell has no step, and has all of the job's GPUs.
     pub step: Option<u32>,
     /// Slurm's numbers for the GPUs of the step, or else of the job, whatever their types.
     pub gpus: Vec<u32>,

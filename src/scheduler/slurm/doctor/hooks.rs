@@ -1,4 +1,4 @@
-//! `Prolog`, `Epilog` and `TaskProlog`.
+//! Checks `Prolog`, `Epilog` and `TaskProlog`.
 
 use std::path::PathBuf;
 
@@ -10,6 +10,8 @@ use crate::scheduler::slurm::inspect::SlurmConf;
 const HOOKS: [(&str, &str); 3] =
     [("Prolog", "prolog"), ("Epilog", "epilog"), ("TaskProlog", "task-prolog")];
 const FIRST_WITH_SEVERAL_LINES: Release = Release(24, 5);
+const FLAGS_THAT_IMPLY_ALLOC: [&str; 5] =
+    ["alloc", "contain", "x11", "runinjob", "forcerequeueonfail"];
 
 pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
     let binary = std::env::current_exe().unwrap_or_else(|_| "/usr/bin/gpumode".into());
@@ -37,10 +39,8 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
         }
         let scripts = values.iter().flat_map(|value| scripts(key, value, conf, findings));
         let commands: Vec<_> = scripts.map(|path| vec![path.display().to_string()]).collect();
-        if hook.examine(&commands, context, findings).is_some()
-            && key == "Epilog"
-            && commands.len() > 1
-        {
+        let runs_gpumode = hook.examine(&commands, context, findings).is_some();
+        if runs_gpumode && key == "Epilog" && commands.len() > 1 {
             findings.warning(
                 "Epilog runs gpumode among other scripts, and Slurm skips the rest when one fails",
                 "name epilog.sh instead, which runs them all, as gpumode setup slurm says",
@@ -53,11 +53,7 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
         }
     }
     let flags = conf.get("PrologFlags").unwrap_or_default().to_lowercase();
-    // The others imply Alloc.
-    if !["alloc", "contain", "x11", "runinjob", "forcerequeueonfail"]
-        .iter()
-        .any(|f| flags.contains(f))
-    {
+    if !FLAGS_THAT_IMPLY_ALLOC.iter().any(|flag| flags.contains(flag)) {
         findings.note("without PrologFlags=Alloc, a node is prepared by a job's first step there");
     }
 }

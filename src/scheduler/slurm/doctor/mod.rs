@@ -1,4 +1,4 @@
-//! Slurm's settings, from its files. The controller is never asked.
+//! Checks the settings in Slurm's files. The controller is never asked.
 
 mod hooks;
 mod numbers;
@@ -7,13 +7,14 @@ mod spank;
 
 use std::path::{Path, PathBuf};
 
-use super::inspect::{ConfError, SlurmConf};
+use super::conf_file::ConfError;
+use super::inspect::SlurmConf;
 use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use slurmd::Slurmd;
 
-/// The last two are where a slurmd without files of its own keeps the controller's.
+/// A slurmd without files of its own keeps the controller's files in the last two folders.
 const USUAL_FOLDERS: [&str; 6] = [
     "/etc/slurm",
     "/etc/slurm-llnl",

@@ -1,14 +1,15 @@
 //! Which card each of Slurm's GPU numbers means.
 
 use super::slurmd::{Release, Slurmd};
-use crate::gpu::GpuRef;
-use crate::os::environment::Environment;
 use crate::os::text;
+use crate::scheduler::Gpus;
 use crate::scheduler::examine::{Context, Findings};
-use crate::scheduler::slurm::GpuOrder;
-use crate::scheduler::slurm::inspect::{self, ConfError, SlurmConf};
+use crate::scheduler::slurm::conf_file::ConfError;
+use crate::scheduler::slurm::gres::AutoDetect;
+use crate::scheduler::slurm::inspect::SlurmConf;
+use crate::scheduler::slurm::layout::ImaginedProlog;
 use crate::scheduler::slurm::layout_error::LayoutError;
-use crate::scheduler::slurm::settings::Settings;
+use crate::scheduler::slurm::{GpuOrder, Settings};
 
 const FIRST_WITH_START_TIME: Release = Release(23, 2);
 const FIRST_WITH_SLUID: Release = Release(25, 11);
@@ -26,13 +27,15 @@ pub fn examine(
     }
     let Some(node) = node_name(context, conf, findings)? else { return Ok(()) };
     let gpus = conf.gpus_of(&node)?;
+    let is_detected = matches!(gpus.autodetect, AutoDetect::Nvml | AutoDetect::Full);
     let detects_unasked = slurmd.release >= Some(FIRST_TO_DETECT_WITHOUT_GRES_CONF)
         && conf.nodes_called(&node)?.is_empty()
         && !conf.folder().join("gres.conf").exists();
-    let count = match &context.config.table::<Settings>().gpu_order {
-        _ if gpus.count > 0 => gpus.count,
+    let order = &context.config.table::<Settings>().gpu_order;
+    let count = match order {
+        _ if !gpus.entries.is_empty() => gpus.entries.len(),
         GpuOrder::Listed(list) => list.len(),
-        GpuOrder::Auto if !gpus.is_detected && !detects_unasked => 0,
+        GpuOrder::Auto if !is_detected && !detects_unasked => 0,
         _ => cards.len(),
     };
     let node_shown = text::escaped(&node);
@@ -43,34 +46,47 @@ pub fn examine(
         );
         return Ok(());
     }
-    if gpus.is_shared {
+    if gpus.shares {
         findings.note("the node has shard or mps, so jobs on one GPU get the most permissive mode");
     }
-    if gpus.needs_nvml && slurmd.has_nvml() == Some(false) {
+    let needs_nvml = gpus.autodetect == AutoDetect::Nvml && gpus.files().is_empty();
+    if needs_nvml && slurmd.has_nvml() == Some(false) {
         findings.warning(
             "gres.conf finds the GPUs only through AutoDetect=nvml, and slurmd has no gpu_nvml plugin",
             "install that plugin, or write File= lines as gpumode features --gres-conf prints them",
         );
         return Ok(());
     }
-    if gpus.is_detected && slurmd.has_nvml().is_none() {
+    if is_detected && slurmd.has_nvml().is_none() {
         findings.note("slurmd's plugins were not found, so it is taken to be built with NVML");
     }
 
-    let prolog = Rehearsal { context, conf, slurmd, node: &node };
-    let numbers: Vec<String> = (0..count).map(|number| number.to_string()).collect();
-    let names = prolog.ask(&numbers.join(",")).and_then(|names| match names.len() {
-        // Other vendors' GPUs are left out, so the list does not show whose the rest are.
-        known if known < count => numbers.iter().map(|one| Ok(prolog.ask(one)?.pop())).collect(),
+    let prolog = ImaginedProlog {
+        conf,
+        node: &node,
+        has_start_time: slurmd.release.is_none_or(|release| release >= FIRST_WITH_START_TIME),
+        has_sluid: slurmd.release >= Some(FIRST_WITH_SLUID),
+        detects: slurmd.has_nvml() != Some(false),
+        order,
+        inventory: context.inventory,
+    };
+    let names_of = |numbers: &[u32]| match prolog.allocation(numbers)?.gpus {
+        Gpus::Named(names) => Ok::<_, LayoutError>(names),
+        _ => Ok(Vec::new()),
+    };
+    let numbers: Vec<u32> = (0..).take(count).collect();
+    let names = names_of(&numbers).and_then(|names| match names.len() {
+        // Other vendors' GPUs are left out, so the list does not show which number each card has.
+        known if known < count => numbers.chunks(1).map(|one| Ok(names_of(one)?.pop())).collect(),
         _ => Ok(names.into_iter().map(Some).collect::<Vec<_>>()),
     });
     match names {
         Ok(names) => {
             findings.ok(format!("node {node_shown} has {count} GPUs, numbered as below"));
-            for (number, name) in numbers.iter().zip(names) {
-                if let Some(name) = name {
-                    context.cards.show(number, &name, "gres.conf and slurm.gpu_order", findings);
-                }
+            for (number, name) in names.iter().enumerate() {
+                let Some(name) = name else { continue };
+                let source = "gres.conf and slurm.gpu_order";
+                context.cards.show(&number.to_string(), name, source, findings);
             }
         }
         // These releases give the hooks a UUID for each whole GPU that slurmd has detected.
@@ -78,7 +94,7 @@ pub fn examine(
             findings.ok(format!("node {node_shown} has {count} GPUs, which Slurm names by UUID"));
             let problem = "a shard or mps job gets only a number, so its requests are refused";
             let remedy = "write AutoDetect=nvml or nvidia in gres.conf, or set slurm.gpu_order";
-            match gpus.is_shared {
+            match gpus.shares {
                 true => findings.warning(problem, remedy),
                 false => findings.note(problem),
             }
@@ -108,44 +124,11 @@ fn node_name(
         return Ok(None);
     }
     if nodes.is_empty() {
+        let host = text::quoted(&host);
         findings.warning(
-            format!(
-                "slurm.conf has no node {}, so it is taken for a dynamic one",
-                text::quoted(&host)
-            ),
+            format!("slurm.conf has no node {host}, so it is taken for a dynamic one"),
             "if it has another name there, give that with --node",
         );
     }
     Ok(nodes.pop().or(given).or_else(|| host.split('.').next().map(str::to_owned)))
-}
-
-struct Rehearsal<'a> {
-    context: &'a Context<'a>,
-    conf: &'a SlurmConf,
-    slurmd: &'a Slurmd,
-    node: &'a str,
-}
-
-impl Rehearsal<'_> {
-    /// The GPUs of a job that has these numbers, in the environment that slurmd would make.
-    fn ask(&self, numbers: &str) -> Result<Vec<GpuRef>, LayoutError> {
-        let mut variables = vec![
-            ("SLURM_CONF", self.conf.path.clone().into()),
-            ("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default().into()),
-            ("SLURMD_NODENAME", self.node.into()),
-            ("SLURM_JOB_GPUS", numbers.into()),
-        ];
-        if self.slurmd.release.is_none_or(|release| release >= FIRST_WITH_START_TIME) {
-            variables.push(("SLURM_JOB_START_TIME", "1".into()));
-        }
-        if self.slurmd.release >= Some(FIRST_WITH_SLUID) {
-            variables.push(("SLURM_JOB_SLUID", "s0".into()));
-        }
-        if self.slurmd.has_nvml() == Some(false) {
-            variables.push(("ROCR_VISIBLE_DEVICES", numbers.into()));
-        }
-        let (order, inventory) =
-            (&self.context.config.table::<Settings>().gpu_order, self.context.inventory);
-        inspect::job_gpus(&Environment::imagined(variables), order, inventory)
-    }
 }

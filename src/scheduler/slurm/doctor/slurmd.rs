@@ -7,7 +7,7 @@ use crate::os::program::Program;
 use crate::scheduler::examine::Context;
 use crate::scheduler::slurm::inspect::SlurmConf;
 
-/// `YY.MM`: plugins load only in the release that they were built for.
+/// A release is written `YY.MM`. A plugin loads only in the release that it was built for.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct Release(pub u32, pub u32);
 
@@ -28,7 +28,7 @@ impl fmt::Display for Release {
 pub struct Slurmd {
     pub release: Option<Release>,
     pub plugin_folders: Vec<PathBuf>,
-    /// `SlurmUser`, who can have the node run anything as root.
+    /// `SlurmUser` is trusted, since that user can have the node run anything as root.
     pub admins: Vec<u32>,
 }
 
@@ -59,7 +59,7 @@ impl Slurmd {
         self.plugin_folders.iter().map(|folder| folder.join(name)).find(|path| path.exists())
     }
 
-    /// Whether it can obey `AutoDetect=nvml`. `None` if its plugins were not found.
+    /// Whether slurmd can obey `AutoDetect=nvml`. Returns `None` if no plugins were found.
     pub fn has_nvml(&self) -> Option<bool> {
         self.plugin("gres_gpu.so".as_ref())?;
         Some(self.plugin("gpu_nvml.so".as_ref()).is_some())

@@ -1,4 +1,4 @@
-//! The plugin behind `--gpu_cmode`, as plugstack.conf names it. It is read, never loaded.
+//! Checks the plugin behind `--gpu_cmode`. The plugin's file is read, never loaded.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use crate::scheduler::examine::permissions::is_trusted;
 use crate::scheduler::examine::{Context, Findings, expand_pattern};
 use crate::scheduler::slurm::inspect::SlurmConf;
 
-/// In the plugin, followed by the release of Slurm that it was built for.
+/// In the plugin's file, the stamp precedes the release that the plugin was built for.
 const STAMP: &[u8] = b"gpumode-spank-slurm-";
 const LARGEST_FILE: u64 = 16 * 1024 * 1024;
 const MOST_FILES: usize = 256;
@@ -39,7 +39,7 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
     }
 }
 
-/// The words of each plugin's line, in the file and those that it includes.
+/// Returns the words of each plugin's line in a file and its includes.
 fn read_stack(first: PathBuf) -> Vec<Vec<String>> {
     let (mut paths, mut lines) = (vec![first], Vec::new());
     for place in 0..MOST_FILES {
@@ -62,13 +62,9 @@ fn read_stack(first: PathBuf) -> Vec<Vec<String>> {
 fn examine_plugin(name: &Path, slurmd: &Slurmd, findings: &Findings) {
     let file = slurmd.plugin(name).unwrap_or_else(|| name.to_owned());
     let path = file.display();
-    let bytes = match files::read(&file, LARGEST_FILE) {
-        Ok(bytes) => bytes,
-        Err(error) => {
-            return findings
-                .error(format!("cannot read the SPANK plugin {path}: {error}"), REBUILD);
-        }
-    };
+    let unreadable =
+        |error| findings.error(format!("cannot read the SPANK plugin {path}: {error}"), REBUILD);
+    let Ok(bytes) = files::read(&file, LARGEST_FILE).map_err(unreadable) else { return };
     is_trusted("the SPANK plugin", &file, &slurmd.admins, findings);
     let stamp = bytes
         .windows(STAMP.len() + "YY.MM".len())

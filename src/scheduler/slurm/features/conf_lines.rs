@@ -12,7 +12,7 @@ use crate::os::text::distinct;
 #[error("the driver does not say which device file is that of {0}")]
 pub struct NoDeviceFile(String);
 
-/// Without the processors and memory, which `slurmd -C` prints.
+/// The line leaves out the processors and memory, which `slurmd -C` prints.
 pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String {
     let types: Vec<String> = by_device_file(gpus).into_iter().flat_map(gres_types).collect();
     let counted = |kind: &String| {
@@ -30,9 +30,9 @@ pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String
     given.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
 }
 
-/// One line for each model.
+/// Returns one line for each model.
 pub fn gres_conf(node: &NodeName, gpus: &[GpuFacts]) -> Result<Vec<String>, NoDeviceFile> {
-    // An instance's device files change whenever it is made anew, so slurmd must find them itself.
+    // A MIG instance gets new device files whenever it is made, so slurmd must detect the files.
     if gpus.iter().any(|gpu| gpu.is_in_mig_mode()) {
         return Ok(vec![format!("NodeName={node} AutoDetect=nvml")]);
     }
@@ -53,8 +53,8 @@ fn by_device_file(gpus: &[GpuFacts]) -> Vec<&GpuFacts> {
     gpus
 }
 
-/// One for each thing that Slurm can hand out. An instance gets the whole name that slurmd detects,
-/// since with a shorter one slurmd might match it to the type of a whole card.
+/// Returns a type for each thing that Slurm can hand out. A MIG instance gets the whole name that
+/// slurmd detects, because slurmd might match a shorter name to the type of a whole card.
 fn gres_types(gpu: &GpuFacts) -> Vec<String> {
     let Some(profiles) = &gpu.mig_profiles else { return vec![names::model(gpu)] };
     let card =
@@ -62,7 +62,7 @@ fn gres_types(gpu: &GpuFacts) -> Vec<String> {
     profiles.iter().map(|profile| format!("{card}_{}", names::word(profile))).collect()
 }
 
-/// `2`, or `[0-1,3]`
+/// Writes numbers as `2` or `[0-1,3]`.
 fn ranges(ascending: &[u32]) -> String {
     let range = |run: &[u32]| match run {
         [first, .., last] => format!("{first}-{last}"),

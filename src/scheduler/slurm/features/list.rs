@@ -1,4 +1,4 @@
-//! Slurm's features for a node's GPUs, and which names are ours to add and remove.
+//! Slurm's features for a node's GPUs, and the names that gpumode may add and remove.
 
 use super::settings::Features;
 use crate::config::Config;
@@ -6,7 +6,7 @@ use crate::gpu::names::{self, is_number, is_word_character};
 use crate::gpu::{GpuFacts, Mode};
 use crate::os::text::distinct;
 
-/// Each is true of at least one of the GPUs.
+/// Each feature is true of at least one of the GPUs.
 pub fn of(gpus: &[GpuFacts], config: &Config) -> Vec<String> {
     let models = gpus.iter().map(|gpu| format!("gpu_model_{}", names::model(gpu)));
     // No job gets the whole memory of a card that is split.
@@ -20,11 +20,11 @@ pub fn of(gpus: &[GpuFacts], config: &Config) -> Vec<String> {
     });
     let modes = config.policy.modes_on_offer(gpus).into_iter().map(|mode| format!("gpu_{mode}"));
     let features = models.chain(sizes).chain(capabilities).chain(mig).chain(modes);
-    // What we would not know for ours later could never be withdrawn.
+    // A feature that gpumode would not recognize later could never be withdrawn.
     distinct(features.filter(|feature| is_ours(feature, config)))
 }
 
-/// Whether it has exactly the form of one that [`of`] makes. A shared start is not enough.
+/// Whether the feature has exactly a form that [`of`] makes. A common prefix is not enough.
 pub fn is_ours(feature: &str, config: &Config) -> bool {
     let Some(name) = feature.strip_prefix("gpu_") else { return false };
     let has_our_form = match name.split_once('_') {
@@ -40,15 +40,11 @@ pub fn is_ours(feature: &str, config: &Config) -> bool {
     has_our_form && !config.table::<Features>().keep.iter().any(|kept| kept == feature)
 }
 
-/// `1g.10gb`, `1c.3g.40gb` or `1g.10gb+me`
+/// A profile is such as `1g.10gb`, `1c.3g.40gb` or `1g.10gb+me`.
 fn is_mig_profile(profile: &str) -> bool {
     let plain = profile.split(['+', '-']).next().unwrap_or_default();
-    let counts = |part: &str, unit| part.strip_suffix(unit).is_some_and(is_number);
-    match plain.split('.').collect::<Vec<_>>()[..] {
-        [slices, memory] => counts(slices, "g") && counts(memory, "gb"),
-        [compute, slices, memory] => {
-            counts(compute, "c") && counts(slices, "g") && counts(memory, "gb")
-        }
-        _ => false,
-    }
+    let fields: Vec<&str> = plain.split('.').collect();
+    let units = if fields.len() == 3 { &["c", "g", "gb"][..] } else { &["g", "gb"] };
+    let is_count = |(field, unit): (&&str, &&str)| field.strip_suffix(unit).is_some_and(is_number);
+    fields.len() == units.len() && fields.iter().zip(units).all(is_count)
 }

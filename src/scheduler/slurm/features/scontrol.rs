@@ -9,9 +9,7 @@ use crate::config::Config;
 use crate::gpu::GpuFacts;
 use crate::os::host::NodeName;
 use crate::os::program::{Program, ProgramError};
-
-const USUAL_PLACES: [&str; 3] =
-    ["/usr/bin/scontrol", "/usr/local/bin/scontrol", "/opt/slurm/bin/scontrol"];
+use crate::scheduler::slurm::programs;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScontrolError {
@@ -35,60 +33,45 @@ pub struct Scontrol<'a> {
     config: &'a Config,
 }
 
-/// What the controller says of a node.
-struct Shown {
+struct NodeRecord {
     available: Vec<String>,
     active: Vec<String>,
     weight: u32,
 }
 
 impl<'a> Scontrol<'a> {
-    /// `slurm_conf` is for when the configuration names none. With neither, scontrol finds it.
+    /// The configuration's `slurm_conf` takes precedence over the argument.
     pub fn new(node: &'a NodeName, config: &'a Config, slurm_conf: Option<PathBuf>) -> Self {
         let slurm_conf = config.table::<Features>().slurm_conf.clone().or(slurm_conf);
-        let program = Program {
-            name: "scontrol",
-            setting: ("features.scontrol", config.table::<Features>().scontrol.as_deref()),
-            usual_places: USUAL_PLACES.map(PathBuf::from).into(),
-            variables: slurm_conf
-                .map(|path| ("SLURM_CONF".into(), path.into()))
-                .into_iter()
-                .collect(),
-            admins: Vec::new(),
-        };
-        Self { program, node, config }
+        Self { program: programs::scontrol(config, slurm_conf.as_deref()), node, config }
     }
 
-    /// The `KEY=VALUE` words that are not yet so. Without `gpus`, those that withdraw our features.
+    /// Returns the `KEY=VALUE` changes to make. Without `gpus`, gpumode's features are withdrawn.
     pub fn plan(&self, gpus: Option<&[GpuFacts]>) -> Result<Vec<String>, ScontrolError> {
         Ok(self.changes(&self.show()?, gpus))
     }
 
-    fn show(&self) -> Result<Shown, ScontrolError> {
+    fn show(&self) -> Result<NodeRecord, ScontrolError> {
         // A node whose partitions are all hidden is shown only with --all.
         let printed = self.program.ask(&["--all", "show", "node", self.node.as_str()])?;
-        Shown::read(&printed, self.node)
+        NodeRecord::read(&printed, self.node)
             .ok_or_else(|| ScontrolError::NotShown(self.node.to_string()))
     }
 
-    fn changes(&self, shown: &Shown, gpus: Option<&[GpuFacts]>) -> Vec<String> {
-        let ours = list::of(gpus.unwrap_or_default(), self.config);
-        let active = self.with_ours(&shown.active, &ours);
+    fn changes(&self, shown: &NodeRecord, gpus: Option<&[GpuFacts]>) -> Vec<String> {
+        let active = self.desired(&shown.active, gpus);
         // Withdrawn features stay available, so that `scontrol show node` tells what is missing.
-        let available = match gpus {
-            Some(_) => self.with_ours(&shown.available, &ours),
-            None => shown.available.clone(),
-        };
+        let available = self.desired(&shown.available, gpus);
         let mut changes = Vec::new();
-        let available_differs = differ(&available, &shown.available);
+        let available_differs = gpus.is_some() && differ(&available, &shown.available);
         if available_differs {
             changes.push(format!("AvailableFeatures={}", available.join(",")));
         }
-        // Given the available ones alone, Slurm would make them all active.
+        // Given AvailableFeatures alone, Slurm would make every feature active.
         if available_differs || differ(&active, &shown.active) {
             changes.push(format!("ActiveFeatures={}", active.join(",")));
         }
-        // A node that lost a GPU keeps its weight: a lighter one would draw jobs to it.
+        // A node that lost a GPU keeps its weight, because a lighter weight would draw jobs.
         let weight = self.config.table::<Features>().weight_mask.as_ref().zip(gpus);
         let weight = weight.map(|(mask, gpus)| mask.weigh(gpus)).filter(|new| *new != shown.weight);
         changes.extend(weight.map(|weight| format!("Weight={weight}")));
@@ -107,10 +90,9 @@ impl<'a> Scontrol<'a> {
         self.program.ask(&arguments)?;
 
         let shown = self.show()?;
-        let wanted =
-            self.with_ours(&shown.active, &list::of(gpus.unwrap_or_default(), self.config));
-        let kept =
-            Vec::from_iter(shown.active.iter().filter(|name| !wanted.contains(name)).cloned());
+        let desired = self.desired(&shown.active, gpus);
+        let mut kept = shown.active.clone();
+        kept.retain(|name| !desired.contains(name));
         match self.changes(&shown, gpus) {
             left if left.is_empty() => Ok(()),
             left if kept.is_empty() => Err(ScontrolError::NotTaken(left)),
@@ -118,9 +100,10 @@ impl<'a> Scontrol<'a> {
         }
     }
 
-    fn with_ours(&self, present: &[String], ours: &[String]) -> Vec<String> {
-        let theirs = present.iter().filter(|name| !list::is_ours(name, self.config));
-        theirs.chain(ours).cloned().collect()
+    /// Returns the site's own features in `present`, and gpumode's features for `gpus`.
+    fn desired(&self, present: &[String], gpus: Option<&[GpuFacts]>) -> Vec<String> {
+        let theirs = present.iter().filter(|name| !list::is_ours(name, self.config)).cloned();
+        theirs.chain(list::of(gpus.unwrap_or_default(), self.config)).collect()
     }
 }
 
@@ -129,7 +112,7 @@ fn differ(one: &[String], other: &[String]) -> bool {
     BTreeSet::from_iter(one) != BTreeSet::from_iter(other)
 }
 
-impl Shown {
+impl NodeRecord {
     /// Takes the first line of each kind, since a reason or a comment further down is free text.
     fn read(printed: &str, node: &NodeName) -> Option<Self> {
         let line = |start| printed.lines().find_map(|line| line.trim().strip_prefix(start));

@@ -10,9 +10,9 @@ use crate::config::values::some_absolute_path;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Features {
-    /// Unset, a node's weight is the site's own business.
+    /// Without a mask, gpumode leaves a node's weight alone.
     pub weight_mask: Option<WeightMask>,
-    /// The site's own features whose names have the form of ours.
+    /// The site's own features whose names have the form of gpumode's features.
     pub keep: Vec<String>,
     #[serde(deserialize_with = "some_absolute_path")]
     pub scontrol: Option<PathBuf>,

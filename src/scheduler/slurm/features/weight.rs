@@ -7,8 +7,7 @@ use crate::gpu::GpuFacts;
 /// Slurm's weights are 32 bits wide.
 const MOST_PLACES: usize = 9;
 
-// A digit is 1, and one more for each of these steps that the node is above.
-/// The last of Maxwell, Pascal, Volta, Turing, Ampere, Ada, Hopper and Blackwell.
+/// The last compute capability of Maxwell, Pascal, Volta, Turing, Ampere, Ada, Hopper, Blackwell.
 const GENERATIONS: [(u32, u32); 8] =
     [(5, 9), (6, 9), (7, 2), (7, 9), (8, 8), (8, 9), (9, 9), (12, 9)];
 const GPU_GIB: [u64; 8] = [12, 16, 24, 32, 48, 80, 96, 144];
@@ -23,20 +22,11 @@ pub struct BadMask;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct WeightMask(Vec<Place>);
-
-#[derive(Clone, Copy, Debug)]
-enum Place {
-    Fixed(u32),
-    Count,
-    Generation,
-    GpuMemory,
-    HostMemory,
-}
+pub struct WeightMask(String);
 
 impl Default for WeightMask {
     fn default() -> Self {
-        Self(vec![Place::Fixed(1), Place::Count, Place::Generation, Place::GpuMemory])
+        Self("1CGM".to_owned())
     }
 }
 
@@ -44,38 +34,29 @@ impl TryFrom<String> for WeightMask {
     type Error = BadMask;
 
     fn try_from(mask: String) -> Result<Self, BadMask> {
-        if !(1..=MOST_PLACES).contains(&mask.len()) {
-            return Err(BadMask);
-        }
-        let place = |letter: char| match letter.to_ascii_uppercase() {
-            'C' => Ok(Place::Count),
-            'G' => Ok(Place::Generation),
-            'M' => Ok(Place::GpuMemory),
-            'R' => Ok(Place::HostMemory),
-            digit => digit.to_digit(10).map(Place::Fixed).ok_or(BadMask),
-        };
-        mask.chars().map(place).collect::<Result<_, _>>().map(Self)
+        let mask = mask.to_ascii_uppercase();
+        let is_valid = (1..=MOST_PLACES).contains(&mask.len())
+            && mask.chars().all(|place| "CGMR".contains(place) || place.is_ascii_digit());
+        if is_valid { Ok(Self(mask)) } else { Err(BadMask) }
     }
 }
 
 impl WeightMask {
     /// A node is as scarce as its best GPU.
     pub fn weigh(&self, gpus: &[GpuFacts]) -> u32 {
-        let digit = |place: &Place| match *place {
-            Place::Fixed(digit) => digit,
-            Place::Count => gpus.len().min(9) as u32,
-            Place::Generation => {
-                grade(gpus.iter().filter_map(|gpu| gpu.compute_capability).max(), GENERATIONS)
-            }
-            Place::GpuMemory => grade(gpus.iter().filter_map(|gpu| gpu.memory_gib).max(), GPU_GIB),
-            Place::HostMemory => grade(host_gib(), HOST_GIB),
+        let digit = |place: char| match place {
+            'C' => gpus.len().min(9) as u32,
+            'G' => grade(gpus.iter().filter_map(|gpu| gpu.compute_capability).max(), GENERATIONS),
+            'M' => grade(gpus.iter().filter_map(|gpu| gpu.memory_gib).max(), GPU_GIB),
+            'R' => grade(host_gib(), HOST_GIB),
+            fixed => fixed.to_digit(10).unwrap_or(0),
         };
-        // 1 is what Slurm gives a node by default, so a node with nothing scarce matches those.
-        self.0.iter().map(digit).fold(0, |weight, digit| weight * 10 + digit).max(1)
+        // A node with nothing scarce gets Slurm's default weight, which is 1.
+        self.0.chars().map(digit).fold(0, |weight, digit| weight * 10 + digit).max(1)
     }
 }
 
-/// 0 for what the node does not have.
+/// A grade is 1, plus one for each step below the value. A missing value has grade 0.
 fn grade<T: Ord>(value: Option<T>, steps: [T; 8]) -> u32 {
     value.map_or(0, |value| 1 + steps.iter().filter(|step| value > **step).count() as u32)
 }
