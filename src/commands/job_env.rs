@@ -54,10 +54,7 @@ pub fn has_daemons_pipe(environment: &Environment) -> bool {
 pub enum NotServed {
     #[error("this task runs without MPS: no one daemon serves all of its GPUs")]
     OtherGpus,
-    #[error(
-        "request refused: cannot use MPS: {}",
-        crate::scheduler::slurm::namespace::PRIVATE_MEMORY
-    )]
+    #[error("request refused: cannot use MPS: {PRIVATE_MEMORY}")]
     PrivateMemory,
 }
 

@@ -106,10 +106,8 @@ fn set_variables(held: &[(Record, Holder)], environment: &Environment) -> Result
     for (name, _) in inherited.into_iter().filter(|(_, is_inherited)| *is_inherited) {
         output::print(format!("unset {name}"));
     }
-    let mut variables = match has_others_uuids {
-        true => job_env::variables(held, &environment.without(VISIBLE))?,
-        false => job_env::variables(held, environment)?,
-    };
+    let cleaned = has_others_uuids.then(|| environment.without(VISIBLE));
+    let mut variables = job_env::variables(held, cleaned.as_ref().unwrap_or(environment))?;
     variables.extend(variables.get(VISIBLE).map(|uuids| (EXPORTED_UUIDS, uuids.clone())));
     variables.iter().for_each(|(name, value)| output::print(format!("export {name}={value}")));
     Ok(())

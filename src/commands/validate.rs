@@ -56,10 +56,7 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
         sys::exit_after(site.config.timeout, FAILURE);
         let Err(error) = validate(args, site) else { return 0 };
         output::complain(&error);
-        match error {
-            SubmitError::Refused(_) => REFUSED,
-            SubmitError::Unchecked(_) => FAILURE,
-        }
+        if matches!(error, SubmitError::Refused(_)) { REFUSED } else { FAILURE }
     })
 }
 

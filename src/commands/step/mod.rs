@@ -81,16 +81,18 @@ pub fn run(args: &Args, site: &Site) -> u8 {
         }
         held = site.spool.held_by(|holder| holder.is(&job));
     }
-    let report = match args.moment {
-        Moment::Batch => return 0,
-        _ if held.is_empty() && args.mode.is_none() => return 0,
-        Moment::Start => site.with_node(false, |node| start(args, &job, &held, site, node)),
-        Moment::End => site.with_node(false, |node| {
+    if args.moment == Moment::Batch || (held.is_empty() && args.mode.is_none()) {
+        return 0;
+    }
+    let report = site.with_node(false, |node| {
+        if args.moment == Moment::Start {
+            start(args, &job, &held, site, node);
+        } else {
             let gpus = uuids(&held, |holder| holder.steps.contains_key(&args.step));
             node.end_step(&job, args.step, &gpus);
-            Ok(())
-        }),
-    };
+        }
+        Ok(())
+    });
     log(args, &job, site, &report);
     match report.outcome() {
         Outcome::Done => 0,
@@ -129,24 +131,14 @@ fn prepare_other_types(
     Ok(())
 }
 
-fn start(
-    args: &Args,
-    job: &Job,
-    held: &[(Record, Holder)],
-    site: &Site,
-    node: &Node,
-) -> Result<(), Box<dyn Error>> {
+fn start(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site, node: &Node) {
     let numbers = task::numbers(&args.gpus);
     // If the prolog could not tell which GPU has which number, a step is on all of the job's GPUs.
     let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
-    let Some(mode) = &args.mode else {
-        node.begin_step(job, args.step, None, &gpus);
-        return Ok(());
-    };
+    let Some(mode) = &args.mode else { return node.begin_step(job, args.step, None, &gpus) };
     let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_be_nvidia());
     if let Some(mistake) = site.policy_doubt().filter(|_| has_gpus) {
-        node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
-        return Ok(());
+        return node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
     }
     if gpus.is_empty() {
         // The task prolog tells of a refusal.
@@ -158,7 +150,7 @@ fn start(
                 "--gpu_cmode has no effect: gpumode's Prolog has prepared none of this step's GPUs";
             node.send(Event::Notice(why.to_owned()));
         }
-        return Ok(());
+        return;
     }
     let has_mps = held.iter().any(|(_, holder)| holder.wants.mps.is_some());
     let source = Source::new("--gpu_cmode", Syntax::Values(Key::Mode), mode);
@@ -169,7 +161,6 @@ fn start(
         }
         Ok(mode) => node.begin_step(job, args.step, mode, &gpus),
     }
-    Ok(())
 }
 
 fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<GpuUuid> {

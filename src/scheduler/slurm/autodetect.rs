@@ -22,19 +22,12 @@ pub enum Ranking {
 /// Something that slurmd can hand to a job: a whole GPU or a MIG instance.
 struct Unit {
     minor: u32,
-    is_instance: bool,
+    device: Device,
     kind: String,
     rank: Option<usize>,
 }
 
 impl Unit {
-    fn device(&self) -> Device {
-        match self.is_instance {
-            true => Device::MigInstance { parent: Some(self.minor) },
-            false => Device::Whole { minor: self.minor },
-        }
-    }
-
     /// Some releases work out an instance's memory for themselves, and call NVML's `3g.40gb`
     /// `3g.39gb`. No two profiles of a card are that close, so the configuration's figure is taken.
     fn round_memory(&mut self, entries: &[Entry]) {
@@ -54,7 +47,7 @@ impl Unit {
 
     fn fits(&self, entry: &Entry) -> bool {
         entry.kind.as_ref().is_none_or(|kind| *kind == self.kind)
-            && entry.device.as_ref().is_none_or(|device| *device == self.device())
+            && entry.device.as_ref().is_none_or(|device| *device == self.device)
     }
 }
 
@@ -73,14 +66,15 @@ pub fn count_units(cards: &[GpuFacts]) -> usize {
 /// finds no card, which means that the node has changed since slurmd looked.
 pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<Detected> {
     let mut units = units(cards, ranking);
-    units.iter_mut().filter(|unit| unit.is_instance).for_each(|unit| unit.round_memory(entries));
+    let instances = units.iter_mut().filter(|unit| !matches!(unit.device, Device::Whole { .. }));
+    instances.for_each(|unit| unit.round_memory(entries));
     shorten_kinds(&mut units, entries);
     units.sort_by_key(|unit| unit.minor);
 
     let mut kept = Vec::new();
     let mut is_complete = true;
     if entries.is_empty() {
-        kept.extend(units.drain(..).map(|unit| (unit.rank, unit.device())));
+        kept.extend(units.drain(..).map(|unit| (unit.rank, unit.device)));
     }
     let (with_file, without): (Vec<_>, Vec<_>) =
         entries.iter().partition(|entry| entry.device.is_some());
@@ -88,7 +82,7 @@ pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<
         let unit = units.iter().position(|unit| unit.fits(entry)).map(|place| units.remove(place));
         is_complete &= unit.is_some();
         kept.push(match unit {
-            Some(unit) => (unit.rank, unit.device()),
+            Some(unit) => (unit.rank, unit.device),
             // A file that matches nothing is kept on the administrator's word.
             None => (None, entry.device.clone()?),
         });
@@ -113,14 +107,15 @@ fn units(cards: &[&GpuFacts], ranking: Ranking) -> Vec<Unit> {
         let kind = card.name.as_deref().unwrap_or_default().to_lowercase().replace(' ', "_");
         if profiles.is_empty() || ranking == Ranking::None {
             let rank = (ranking != Ranking::None).then_some(index);
-            units.push(Unit { minor, is_instance: false, kind, rank });
+            units.push(Unit { minor, device: Device::Whole { minor }, kind, rank });
             continue;
         }
         // "NVIDIA A100-SXM4-40GB MIG 1g.5gb" is of type nvidia_a100_1g.5gb.
         let model = kind.split('-').next().unwrap_or_default();
         for (place, profile) in profiles.iter().enumerate() {
             let rank = (ranking == Ranking::NvmlWithMigAmong).then_some(place);
-            units.push(Unit { minor, is_instance: true, kind: format!("{model}_{profile}"), rank });
+            let device = Device::MigInstance { parent: Some(minor) };
+            units.push(Unit { minor, device, kind: format!("{model}_{profile}"), rank });
         }
     }
     units

@@ -112,9 +112,8 @@ impl Lookup<'_> {
         }
 
         let facts = GpuFacts::identify_all(inventory)?;
-        let has_denial = facts.iter().any(GpuFacts::is_denied);
-        if inventory.is_confined() || has_denial {
-            return self.inside_cgroup(&facts, has_denial);
+        if inventory.is_confined() || facts.iter().any(GpuFacts::is_denied) {
+            return self.inside_cgroup(&facts);
         }
         let (found, in_kernel) = (facts.len(), inventory.gpus_in_kernel());
         if found < in_kernel {
@@ -142,17 +141,13 @@ impl Lookup<'_> {
         }
     }
 
-    fn inside_cgroup(
-        &self,
-        facts: &[GpuFacts],
-        has_denial: bool,
-    ) -> Result<Vec<GpuRef>, LayoutError> {
+    fn inside_cgroup(&self, facts: &[GpuFacts]) -> Result<Vec<GpuRef>, LayoutError> {
+        let (entries, has_denial) = (&self.gres.entries, facts.iter().any(GpuFacts::is_denied));
         // A hook hears of only one type of the job's GPUs. But if Slurm manages every card of the
         // node, every card that the cgroup lets through is the job's.
         let on_node = self.inventory.gpus_in_kernel().max(if has_denial { facts.len() } else { 0 });
-        let is_all_managed = on_node > 0
-            && on_node == self.gres.entries.len()
-            && is_whole_list(&self.gres.entries, on_node);
+        let is_all_managed =
+            on_node > 0 && on_node == entries.len() && is_whole_list(entries, on_node);
         let count = match self.gres.has_types && is_all_managed {
             true => reachable(facts)?.len().max(self.positions.len()),
             false => self.positions.len(),
@@ -173,18 +168,13 @@ impl Lookup<'_> {
 }
 
 fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, LayoutError> {
-    let mut names = Vec::new();
-    for (device, position) in pick(devices, positions, "gres.conf")?.into_iter().zip(positions) {
-        match device {
-            Device::Whole { minor } => names.push(GpuRef::Minor(minor)),
-            Device::MigInstance { .. } => {
-                names.push(GpuRef::MigInstance(format!("GPU {position}")))
-            }
-            Device::OtherVendor => {}
-            Device::Unknown(files) => return Err(LayoutError::UnknownDevice(files)),
-        }
-    }
-    Ok(names)
+    let name = |(device, position)| match device {
+        Device::Whole { minor } => Some(Ok(GpuRef::Minor(minor))),
+        Device::MigInstance { .. } => Some(Ok(GpuRef::MigInstance(format!("GPU {position}")))),
+        Device::OtherVendor => None,
+        Device::Unknown(files) => Some(Err(LayoutError::UnknownDevice(files))),
+    };
+    pick(devices, positions, "gres.conf")?.into_iter().zip(positions).filter_map(name).collect()
 }
 
 /// A lost GPU has no name or minor number to match, but keeps its index. The index is enough if

@@ -18,16 +18,12 @@ pub struct Entry {
     pub device: Option<Device>,
 }
 
+/// An `Unknown` device may be NVIDIA's, but nothing says which card the device is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Device {
-    Whole {
-        minor: u32,
-    },
-    MigInstance {
-        parent: Option<u32>,
-    },
+    Whole { minor: u32 },
+    MigInstance { parent: Option<u32> },
     OtherVendor,
-    /// The device may be NVIDIA's, but nothing says which card.
     Unknown(String),
 }
 
@@ -258,14 +254,13 @@ fn classify(files: &[String]) -> Device {
     let minor =
         |file: &String| Path::new(file).file_name()?.to_str()?.strip_prefix("nvidia")?.parse().ok();
     let minors: Vec<u32> = files.iter().filter_map(minor).collect();
-    let is_other_vendors =
-        |file: &String| OTHER_VENDORS.iter().any(|start| file.starts_with(start));
+    if files.iter().any(|file| file.contains("nvidia-cap")) {
+        return Device::MigInstance { parent: minors.first().copied() };
+    }
+    let is_foreign = |file: &String| OTHER_VENDORS.iter().any(|start| file.starts_with(start));
     match minors[..] {
-        _ if files.iter().any(|file| file.contains("nvidia-cap")) => {
-            Device::MigInstance { parent: minors.first().copied() }
-        }
         [minor] => Device::Whole { minor },
-        [] if files.iter().all(is_other_vendors) => Device::OtherVendor,
+        [] if files.iter().all(is_foreign) => Device::OtherVendor,
         _ => Device::Unknown(files.join(",")),
     }
 }

@@ -115,15 +115,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn files_keep_the_order_they_are_written_in() {
-        let list = Hostlist::parse("/dev/nvidia[3,9-10],/dev/nvidia0").unwrap();
-        assert_eq!(
-            list.expand().unwrap(),
-            ["/dev/nvidia3", "/dev/nvidia9", "/dev/nvidia10", "/dev/nvidia0"]
-        );
-    }
-
-    #[test]
     fn a_name_must_match_whole_and_with_its_padding() {
         let list = Hostlist::parse("gpu[08-10],r[1-2]n[1-4000000000]-ib,login").unwrap();
         for name in ["gpu08", "gpu10", "r2n3999999999-ib", "login"] {

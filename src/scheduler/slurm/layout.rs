@@ -74,10 +74,9 @@ pub fn allocation(
             declared => declared,
         });
     let described = read(environment, |reader, _, name| Described::read(reader, name));
-    // Slurm does not tell a prolog whether a job has a shard or a whole GPU. The controller may
-    // also put shards on other GPUs than gres.conf names. So on a node with shards, every job may
-    // share. An unreadable file counts as one with shards, because a takeover would harm a live
-    // job.
+    // Slurm does not tell a prolog whether a job has a shard or a whole GPU, and may put shards on
+    // other GPUs than gres.conf names. So on a node with shards, every job may share. An unreadable
+    // file counts as one with shards, because a takeover would harm a live job.
     let shared = declared.as_ref().map_or_else(may_hide_shards, |declared| declared.shares)
         || described.as_ref().map_or_else(may_hide_shards, |described| described.shares)
         || environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
@@ -136,10 +135,9 @@ fn is_dynamic_node(
     environment: &Environment,
     inventory: &Inventory,
 ) -> Result<bool, GpuError> {
-    let has_no_files = matches!(gres_conf_error, LayoutError::Conf(_))
+    Ok(matches!(gres_conf_error, LayoutError::Conf(_))
         && !may_hide_shards(gres_conf_error)
-        && declared.count() == 0;
-    Ok(has_no_files
+        && declared.count() == 0
         && environment.has("SLURM_JOB_SLUID")
         && inventory.is_nvidia()?
         && inventory.identical_gpus()?.is_some())

@@ -32,10 +32,7 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
         );
     }
     for words in &lines {
-        if let [need, plugin, arguments @ ..] = &words[..] {
-            examine_plugin(Path::new(plugin), slurmd, findings);
-            examine_line(context, need, arguments, slurmd, findings);
-        }
+        examine_line(context, words, slurmd, findings);
     }
 }
 
@@ -88,13 +85,9 @@ fn examine_plugin(name: &Path, slurmd: &Slurmd, findings: &Findings) {
     }
 }
 
-fn examine_line(
-    context: &Context,
-    need: &str,
-    arguments: &[String],
-    slurmd: &Slurmd,
-    findings: &Findings,
-) {
+fn examine_line(context: &Context, words: &[String], slurmd: &Slurmd, findings: &Findings) {
+    let [need, plugin, arguments @ ..] = words else { return };
+    examine_plugin(Path::new(plugin), slurmd, findings);
     if need == "required" {
         findings.warning(
             "the SPANK plugin is required, so after an upgrade of Slurm nobody can submit a job",

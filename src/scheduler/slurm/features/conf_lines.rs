@@ -18,13 +18,12 @@ pub fn slurm_conf(node: &NodeName, gpus: &[GpuFacts], config: &Config) -> String
     let counted = |kind: &String| {
         format!("gpu:{kind}:{}", types.iter().filter(|other| *other == kind).count())
     };
-    let weight =
-        config.table::<Features>().weight_mask.as_ref().map(|mask| mask.weigh(gpus).to_string());
+    let mask = config.table::<Features>().weight_mask.as_ref();
     let fields = [
         ("NodeName", node.to_string()),
         ("Gres", distinct(types.iter().map(counted)).join(",")),
         ("Features", list::of(gpus, config).join(",")),
-        ("Weight", weight.unwrap_or_default()),
+        ("Weight", mask.map(|mask| mask.weigh(gpus).to_string()).unwrap_or_default()),
     ];
     let given = fields.iter().filter(|(_, value)| !value.is_empty());
     given.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
