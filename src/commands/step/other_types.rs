@@ -36,18 +36,17 @@ pub fn prepare(
     is_batch: bool,
     node: &Node,
 ) -> Result<(), NodeError> {
-    let give_up = |cause: &dyn ToString| {
-        let cause = cause.to_string();
+    let Node { config, inventory, deadline, .. } = *node;
+    let give_up = |cause: &dyn std::fmt::Display| {
         node.send(Event::Notice(format!("cannot prepare the job's other GPU types: {cause}")));
         Ok(())
     };
     let (Some((_, first)), Some(on_node)) = (held.first(), job.on_node()) else { return Ok(()) };
-    if let Some(mistake) = node.config.policy_doubt() {
+    if let Some(mistake) = config.policy_doubt() {
         return give_up(&mistake);
     }
     let known = held.iter().filter_map(|(record, own)| Some((record.uuid.clone(), own.number?)));
     let known: Vec<_> = known.collect();
-    let Node { config, inventory, deadline, .. } = *node;
     let found = all_types::allocation(&on_node, job.run, &known, config, inventory, deadline);
     let allocation = match found {
         Ok(Some(allocation)) => allocation,
@@ -77,7 +76,7 @@ pub fn prepare(
     let options = HoldOptions {
         grant: &grant,
         daemon: daemon.as_ref(),
-        shared: allocation.shared || node.config.shared_gpus,
+        shared: allocation.shared || config.shared_gpus,
         keeps_mode: false,
         reserves: false,
         outlasts_faults: false,

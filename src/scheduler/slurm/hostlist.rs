@@ -43,9 +43,8 @@ impl Numbers {
     }
 
     fn contains(&self, digits: &str) -> bool {
-        digits
-            .parse()
-            .is_ok_and(|number| self.range.contains(&number) && self.spell(number) == digits)
+        let number = digits.parse();
+        number.is_ok_and(|number| self.range.contains(&number) && self.spell(number) == digits)
     }
 }
 

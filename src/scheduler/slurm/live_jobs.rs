@@ -1,7 +1,6 @@
 //! Finds the jobs that slurmd runs on this node, without asking the controller.
 
 use std::fs;
-use std::path::PathBuf;
 
 use super::inspect::SlurmConf;
 use crate::job::JobOnNode;
@@ -30,7 +29,7 @@ fn files_in_slurmds_spool(job: &JobOnNode) -> Option<Vec<String>> {
     let host = host::own_name();
     let folder = conf.get("SlurmdSpoolDir").unwrap_or("/var/spool/slurmd");
     let folder = folder.replace("%n", job.node_name.as_deref()?);
-    let folder = PathBuf::from(folder.replace("%h", host.split('.').next()?));
+    let folder = folder.replace("%h", host.split('.').next()?);
     let files = fs::read_dir(folder).ok()?.flatten();
     Some(files.map(|file| file.file_name().to_string_lossy().into_owned()).collect())
 }
