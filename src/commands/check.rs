@@ -23,7 +23,7 @@ pub struct Args {
     expect: Option<usize>,
 }
 
-/// From the mildest to the gravest.
+/// The levels are in order, from the mildest to the gravest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Level {
     Ok,
@@ -36,13 +36,13 @@ enum Level {
 struct Problem {
     level: Level,
     text: String,
-    /// The GPU, if a hook at work on it would look just the same.
-    may_pass: Option<GpuUuid>,
+    /// Names the GPU if the problem could be nothing more than a hook at work on that GPU.
+    transient_on: Option<GpuUuid>,
 }
 
 impl Problem {
     fn new(level: Level, text: impl ToString) -> Self {
-        Self { level, text: text.to_string(), may_pass: None }
+        Self { level, text: text.to_string(), transient_on: None }
     }
 }
 
@@ -52,16 +52,23 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
         Err(error) => return conclude(Level::Unknown, &error.to_string()),
     };
     let expected = args.expect.or(site.config.expected_gpus).unwrap_or(0);
-    let (survey, mut found) = look(&site, expected);
+    let (survey, mut found) = find_problems(&site, expected);
 
-    // A false alarm would take the node out of service, so it has to be seen twice, at rest.
+    // A false alarm would take the node out of service. So a problem that a hook could explain
+    // counts only if two surveys show it, and no hook has the GPU locked.
     found.retain(|problem| {
-        !problem.may_pass.as_ref().is_some_and(|gpu| site.spool.is_in_use(gpu, site.config.timeout))
+        !problem
+            .transient_on
+            .as_ref()
+            .is_some_and(|gpu| site.spool.is_in_use(gpu, site.config.timeout))
     });
-    if found.iter().any(|problem| problem.may_pass.is_some()) && survey.cards.problem.is_none() {
-        let (second, again) = look(&site, expected);
+    if found.iter().any(|problem| problem.transient_on.is_some()) && survey.cards.problem.is_none()
+    {
+        let (second, again) = find_problems(&site, expected);
         found.retain(|problem| {
-            problem.may_pass.is_none() || second.cards.problem.is_some() || again.contains(problem)
+            problem.transient_on.is_none()
+                || second.cards.problem.is_some()
+                || again.contains(problem)
         });
     }
     found.sort_by_key(|problem| std::cmp::Reverse(problem.level));
@@ -91,7 +98,7 @@ fn conclude(level: Level, text: &str) -> u8 {
     status
 }
 
-fn look(site: &Site, expected: usize) -> (Survey, Vec<Problem>) {
+fn find_problems(site: &Site, expected: usize) -> (Survey, Vec<Problem>) {
     let (gone, _) = site.with_inventory(|inventory, gone| {
         let boot_id = inventory.boot_id().unwrap_or_default();
         let holders =
@@ -103,7 +110,7 @@ fn look(site: &Site, expected: usize) -> (Survey, Vec<Problem>) {
     (survey, problems)
 }
 
-/// `gone` are the holders whose schedulers report them as ended.
+/// `gone` lists the holders whose jobs have ended, according to their schedulers.
 fn problems(survey: &Survey, gone: &[Holder], expected: usize) -> Vec<Problem> {
     let level = if survey.cards.problem.is_some() { Level::Critical } else { Level::Unknown };
     let mut problems: Vec<Problem> =
@@ -124,7 +131,7 @@ fn problems(survey: &Survey, gone: &[Holder], expected: usize) -> Vec<Problem> {
 
 fn problems_of(row: &Row, survey: &Survey, gone: &[Holder]) -> Vec<Problem> {
     let gpu = output::or_dash(row.uuid.as_ref().map(GpuUuid::short));
-    let passing = |level, text| Problem { level, text, may_pass: row.uuid.clone() };
+    let transient = |level, text| Problem { level, text, transient_on: row.uuid.clone() };
     let mut problems = Vec::new();
     problems.extend(row.problem.iter().map(|problem| {
         Problem::new(if row.has_bad_record { Level::Warning } else { Level::Critical }, problem)
@@ -141,7 +148,7 @@ fn problems_of(row: &Row, survey: &Survey, gone: &[Holder]) -> Vec<Problem> {
             ));
         }
         Condition::Unrestored if row.holders.is_empty() => {
-            problems.push(passing(
+            problems.push(transient(
                 Level::Critical,
                 format!("{gpu} was not put back, so run gpumode recover"),
             ));
@@ -150,8 +157,8 @@ fn problems_of(row: &Row, survey: &Survey, gone: &[Holder]) -> Vec<Problem> {
             let remedy =
                 if row.holders.is_empty() { ", so run gpumode recover" } else { " under its job" };
             let drifts = row.drifts().into_iter();
-            problems.extend(drifts.map(|(found, due)| {
-                passing(Level::Warning, format!("{gpu} is {found} instead of {due}{remedy}"))
+            problems.extend(drifts.map(|(found, expected)| {
+                transient(Level::Warning, format!("{gpu} is {found} instead of {expected}{remedy}"))
             }));
         }
         _ => {}
@@ -161,7 +168,7 @@ fn problems_of(row: &Row, survey: &Survey, gone: &[Holder]) -> Vec<Problem> {
         let is_gone =
             gone.iter().any(|gone| gone.scheduler == holder.scheduler && gone.job == *job);
         if holder.has_vanished || is_gone {
-            problems.push(passing(
+            problems.push(transient(
                 Level::Warning,
                 format!("job {job} is gone but holds {gpu}, so run gpumode recover"),
             ));
@@ -169,9 +176,9 @@ fn problems_of(row: &Row, survey: &Survey, gone: &[Holder]) -> Vec<Problem> {
             let text = format!(
                 "{gpu} went into MIG mode under job {job}, so run gpumode recover once it is out of it"
             );
-            problems.push(passing(Level::Warning, text));
+            problems.push(transient(Level::Warning, text));
         } else if holder.ended {
-            problems.push(passing(
+            problems.push(transient(
                 Level::Critical,
                 format!("{gpu} was not put back after job {job}, so run gpumode recover"),
             ));

@@ -64,7 +64,7 @@ fn serve(args: &Args, site_args: &SiteArgs) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// `false` once it is time to stop.
+/// Waits for Grid Engine's next request. Returns `false` on "quit" or at the end of the input.
 fn await_request() -> Result<bool, Box<dyn Error>> {
     let mut line = Vec::new();
     let length = io::stdin().lock().take(LONGEST_REQUEST + 1).read_until(b'\n', &mut line)?;
@@ -74,7 +74,7 @@ fn await_request() -> Result<bool, Box<dyn Error>> {
     Ok(length > 0 && line.trim_ascii() != b"quit")
 }
 
-/// Reaps the workers that were given up on, and says whether one has outlived its kill.
+/// Reaps the workers that timed out, and says whether one has survived SIGKILL.
 fn has_stuck_worker() -> bool {
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
@@ -85,7 +85,7 @@ fn has_stuck_worker() -> bool {
     }
 }
 
-/// Only a change, since a fault may last for thousands of reports.
+/// Logs only a change of health, since a fault may last for thousands of reports.
 fn log_change(site: &Site, was_healthy: bool, trouble: Option<&Trouble>) {
     match (was_healthy, trouble) {
         (true, Some(trouble)) => {

@@ -17,7 +17,7 @@ pub struct Args {}
 type Labels = Vec<(&'static str, String)>;
 type Samples = Vec<(Labels, u64)>;
 
-/// Succeeds even when the node cannot be read, so that the bad news replaces the last good file.
+/// Succeeds even when the node cannot be read, so that cron replaces the file of healthy metrics.
 pub fn run(_: &Args, site: &Site) -> u8 {
     let (survey, is_in_doubt) = super::survey(site);
     survey.errors.iter().chain(&survey.warnings).for_each(output::complain);
@@ -90,7 +90,7 @@ fn plain(value: impl Into<u64>) -> Samples {
     vec![(Labels::new(), value.into())]
 }
 
-/// A lost GPU has only one of the two.
+/// Labels a GPU with its index and its UUID. A lost GPU has only one of the two.
 fn identity(row: &Row) -> Labels {
     let index = row.index.map(|index| ("gpu", index.to_string()));
     index.into_iter().chain(row.uuid.as_ref().map(|uuid| ("uuid", uuid.to_string()))).collect()
@@ -101,7 +101,7 @@ fn modes(row: &Row) -> Samples {
     Mode::ALL.into_iter().filter(|_| row.mode.is_some()).map(sample).collect()
 }
 
-/// Not `job`, which is a label of Prometheus's own.
+/// The label is called `job_id`, because Prometheus reserves `job` for itself.
 fn holders(row: &Row) -> Samples {
     let live = row.holders.iter().filter(|holder| !holder.ended);
     live.map(|holder| {

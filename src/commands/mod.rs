@@ -45,7 +45,7 @@ fn open_site(args: &SiteArgs) -> Result<Site, SimulatorError> {
     Site::open(args, &scheduler::table_parsers())
 }
 
-/// Those of `holders` whose jobs their schedulers report as no longer on this node.
+/// Asks each holder's scheduler, and returns the holders whose jobs have left this node.
 fn ended_holders(holders: Vec<Holder>, config: &Config, deadline: Deadline) -> Vec<Holder> {
     let of_scheduler = |scheduler: &Scheduler| {
         let own: Vec<Holder> =
@@ -56,7 +56,7 @@ fn ended_holders(holders: Vec<Holder>, config: &Config, deadline: Deadline) -> V
     scheduler::ALL.into_iter().flat_map(of_scheduler).collect()
 }
 
-/// Runs `command` on the site, or says why there is none.
+/// Opens the site and runs `command` on it, or prints why the site cannot be opened.
 pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
     match open_site(site) {
         Ok(mut site) => command(&mut site),
@@ -67,7 +67,7 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
     }
 }
 
-/// The survey, with a warning if prologs are in doubt, and whether they are.
+/// Surveys the node. The flag is true, and the survey has a warning, while prologs are in doubt.
 fn survey(site: &Site) -> (Survey, bool) {
     let mut survey = Survey::take(site);
     let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(site)).flatten();
@@ -77,7 +77,7 @@ fn survey(site: &Site) -> (Survey, bool) {
     (survey, doubt.is_some())
 }
 
-/// Takes jobs off their GPUs, and drops what was still to be told to them.
+/// Takes jobs off their GPUs, and removes the notes that those jobs have not read.
 fn release(site: &Site, node: &Node, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
     node.release(ended_jobs)?;
     for note in site.spool.notes().iter().filter(|_| !node.dry_run) {
@@ -88,7 +88,7 @@ fn release(site: &Site, node: &Node, ended_jobs: &EndedJobs) -> Result<(), NodeE
     Ok(())
 }
 
-/// Says what a run has to say, and unless it was a dry run logs it.
+/// Prints a run's messages. A run that is not a dry run also goes to syslog and the history.
 fn announce(site: &Site, run: &Run, details: &str, report: &Report, dry_run: bool) {
     if !dry_run {
         audit::log(site, run, details, report, run.entries(report));

@@ -30,14 +30,14 @@ pub fn run(args: &Args, site: &Site) -> u8 {
             .events
             .extend(site.config.mistake.iter().map(|mistake| Event::Remark(mistake.to_string()))),
     }
-    let whose = match &args.job {
+    let details = match &args.job {
         Some(id) => format!("job={id}"),
         None if args.all => "jobs=all".to_owned(),
         None => "jobs=stale".to_owned(),
     };
     print_changes(&report, args.dry_run);
     let run = Run { action: "recover", operator: audit::operator(), ..Run::default() };
-    announce(site, &run, &whose, &report, args.dry_run);
+    announce(site, &run, &details, &report, args.dry_run);
     exit_status(&report)
 }
 
@@ -56,7 +56,7 @@ fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), NodeError> {
     node.settle_idle_gpus()?;
     if !node.dry_run {
         site.spool.remove_drafts();
-        // `check` cannot test this kind again, so an operator who has mended the cause ends it.
+        // `check` cannot retest a doubt that has no variables, so the operator's `recover` ends it.
         if site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty()) {
             site.spool.store_doubt(None)?;
         }
@@ -66,7 +66,7 @@ fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), NodeError> {
 }
 
 fn remove_stray_mps_folders(site: &Site, node: &Node) {
-    // In this order: a prolog stores its record before it makes its folder.
+    // A prolog stores its record before it makes its folder, so the folders are listed first.
     let folders = mps::folder::list(&site.config.mps.folder);
     let daemons = site
         .spool

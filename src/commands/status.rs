@@ -43,7 +43,7 @@ fn cells(row: &Row) -> [String; 8] {
         None => holder.job.to_string(),
     };
     let jobs: Vec<String> = row.holders.iter().map(job).collect();
-    // The limit is shown only while a job has a say in it.
+    // The power limit is shown only while a job has capped it.
     let watts = row.expected_power_watts.and(row.power_watts);
     [
         or_dash(row.index),

@@ -16,22 +16,22 @@ use crate::os::{accounts, text, wait};
 const NOBODY: u32 = 65534;
 /// A process that was killed with its job can take a moment to let go of a GPU.
 const TIME_TO_FINISH_DYING: Duration = Duration::from_secs(1);
-/// Enough to act on, and few enough for a log line.
+/// A message names at most this many processes, so that it fits a log line.
 const MOST_NAMED: usize = 8;
 
 struct Leftover {
     process: Process,
     gpu: GpuUuid,
-    /// Why it is only named, whatever the site would have done.
+    /// The reason to leave the process alone, whatever `leftovers` is set to.
     spared: Option<&'static str>,
 }
 
 impl Node<'_> {
     /// The GPUs are locked, so no job can start on them meanwhile. `absent` is a job that has no
     /// processes of its own here, whatever the spool says: one that is just starting or has ended.
-    pub(super) fn deal_with_leftovers<'s, 'm: 's>(
+    pub(super) fn deal_with_leftovers<'g, 'm: 'g>(
         &self,
-        subjects: impl Iterator<Item = &'s mut GpuWithRecord<'m>>,
+        gpus: impl Iterator<Item = &'g mut GpuWithRecord<'m>>,
         absent: Option<&Job>,
         action: Leftovers,
     ) -> Result<(), NodeError> {
@@ -39,9 +39,9 @@ impl Node<'_> {
             return Ok(());
         }
         let mut found: Vec<Leftover> = Vec::new();
-        let mut subjects: Vec<_> = subjects.collect();
-        for subject in &mut subjects {
-            let on_gpu = self.find_leftovers(subject, absent);
+        let mut gpus: Vec<_> = gpus.collect();
+        for gpu in &mut gpus {
+            let on_gpu = self.find_leftovers(gpu, absent);
             let is_new =
                 |new: &Leftover| found.iter().all(|old| old.process.pid != new.process.pid);
             found.extend(on_gpu.into_iter().filter(is_new).collect::<Vec<_>>());
@@ -51,7 +51,7 @@ impl Node<'_> {
             found.iter().all(|leftover| leftover.spared.is_some())
         });
 
-        let (spared, guilty): (Vec<_>, Vec<_>) =
+        let (spared, unwanted): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|leftover| leftover.spared.is_some());
         for leftover in spared.iter().take(MOST_NAMED) {
             let why = leftover.spared.unwrap_or_default();
@@ -60,14 +60,14 @@ impl Node<'_> {
                 self.describe(leftover)
             )));
         }
-        if guilty.is_empty() {
+        if unwanted.is_empty() {
             return Ok(());
         }
         let mut names: Vec<String> =
-            guilty.iter().take(MOST_NAMED).map(|leftover| self.describe(leftover)).collect();
+            unwanted.iter().take(MOST_NAMED).map(|leftover| self.describe(leftover)).collect();
         names.extend(
-            (guilty.len() > MOST_NAMED)
-                .then(|| format!("so are {} more", guilty.len() - MOST_NAMED)),
+            (unwanted.len() > MOST_NAMED)
+                .then(|| format!("so are {} more", unwanted.len() - MOST_NAMED)),
         );
         let names = names.join("; ");
         match action {
@@ -76,14 +76,12 @@ impl Node<'_> {
             }
             Leftovers::Kill if !self.dry_run => {
                 let processes: Vec<Process> =
-                    guilty.into_iter().map(|leftover| leftover.process).collect();
+                    unwanted.into_iter().map(|leftover| leftover.process).collect();
                 let survivors = process::end(&processes, self.deadline);
                 // A process can be stuck on anything, such as a file system that its user controls.
                 let on_gpus: Vec<u32> = match survivors.is_empty() {
                     true => Vec::new(),
-                    false => {
-                        subjects.into_iter().flat_map(|subject| self.pids_on(subject)).collect()
-                    }
+                    false => gpus.into_iter().flat_map(|gpu| self.pids_on(gpu)).collect(),
                 };
                 if let Some(Process { pid, .. }) =
                     survivors.iter().find(|left| on_gpus.contains(&left.pid))
@@ -99,21 +97,22 @@ impl Node<'_> {
         Ok(())
     }
 
-    fn pids_on(&self, subject: &mut GpuWithRecord) -> Vec<u32> {
-        let pids = subject.gpu().and_then(|gpu| gpu.read("processes", |device| device.processes()));
+    fn pids_on(&self, gpu: &mut GpuWithRecord) -> Vec<u32> {
+        let pids = gpu.gpu().and_then(|open| open.read("processes", |device| device.processes()));
         let pids = pids.map_err(|error| self.send(Event::Remark(error.to_string())));
         pids.ok().flatten().unwrap_or_default()
     }
 
-    fn find_leftovers(&self, subject: &mut GpuWithRecord, absent: Option<&Job>) -> Vec<Leftover> {
+    fn find_leftovers(&self, gpu: &mut GpuWithRecord, absent: Option<&Job>) -> Vec<Leftover> {
         let mut processes: Vec<Process> =
-            self.pids_on(subject).into_iter().filter_map(Process::open).collect();
+            self.pids_on(gpu).into_iter().filter_map(Process::open).collect();
         if processes.is_empty() {
             return Vec::new();
         }
-        // An id may have passed to another process before it was opened. Now it no longer can.
-        let still_listed = self.pids_on(subject);
-        let record = &subject.record;
+        // A pid may have passed to another process before `Process::open` pinned it, so the
+        // driver is asked again.
+        let still_listed = self.pids_on(gpu);
+        let record = &gpu.record;
         let users_of_gpu = self.users(record, record, absent);
         processes.retain(|process| {
             still_listed.contains(&process.pid)
@@ -134,7 +133,7 @@ impl Node<'_> {
             .map(|owner| accounts::uid_of(owner.as_deref()?, self.deadline))
             .collect();
         let judge = |process: Process| {
-            let spared = if self.is_systems(process.uid) {
+            let spared = if self.is_system_account(process.uid) {
                 Some("it is a system account's")
             } else if users_of_node.iter().any(|user| user.is_none_or(|uid| uid == process.uid)) {
                 Some("it may belong to a job that is running on this node")
@@ -152,12 +151,12 @@ impl Node<'_> {
         processes.into_iter().map(judge).collect()
     }
 
-    /// `None` could be anyone.
+    /// Returns `None` if the owner is unknown, and so could be any user.
     fn owner(&self, holder: &Holder) -> Option<u32> {
         holder.uid.or_else(|| accounts::uid_of(holder.owner.as_deref()?, self.deadline))
     }
 
-    /// The owners of the jobs that hold a GPU, but for those that `here` shows to be over.
+    /// Returns the owners of the jobs in `record`, except for jobs that `here` marks as ended.
     fn users(&self, record: &Record, here: &Record, absent: Option<&Job>) -> Vec<Option<u32>> {
         let is_over = |holder: &Holder| {
             let mut own = here.holders.iter().filter(|other| other.is_same_job(holder)).peekable();
@@ -183,21 +182,20 @@ impl Node<'_> {
         uuids.iter().flat_map(users).collect()
     }
 
-    fn is_systems(&self, uid: u32) -> bool {
+    fn is_system_account(&self, uid: u32) -> bool {
         let first = self.config.first_user_uid;
         uid < first || (uid == NOBODY && first != NOBODY)
     }
 
     fn is_exempt(&self, process: &Process) -> bool {
-        let is_its_user =
-            |user: &String| accounts::uid_of(user, self.deadline) == Some(process.uid);
-        let is_its_command = |command: &String| match command.starts_with('/') {
+        let is_owner = |user: &String| accounts::uid_of(user, self.deadline) == Some(process.uid);
+        let is_command = |command: &String| match command.starts_with('/') {
             true => process.program().is_some_and(|program| program == Path::new(command)),
             // The kernel keeps 15 bytes of a name.
             false => *command == process.command || command.get(..15) == Some(&process.command),
         };
-        self.config.exempt_users.iter().any(is_its_user)
-            || self.config.exempt_commands.iter().any(is_its_command)
+        self.config.exempt_users.iter().any(is_owner)
+            || self.config.exempt_commands.iter().any(is_command)
     }
 
     fn describe(&self, Leftover { process, gpu, .. }: &Leftover) -> String {

@@ -11,7 +11,7 @@ use crate::job::{JobId, Outcome};
 use crate::os::syslog::Severity;
 use crate::os::text;
 
-/// So that a long list of GPUs cannot push the cause off the end of a log line.
+/// The list of GPUs is cut, so that it cannot push the cause off the end of a log line.
 const LONGEST_GPU_LIST: usize = 2400;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,13 +24,13 @@ pub enum Event {
     PartialView(Vec<u32>),
     Settled(Change),
     Left(Departure),
-    /// For the job's owner.
+    /// A message for the job's owner.
     Notice(String),
-    /// For the job's owner too, but true only while other jobs share the GPU.
+    /// A message for the job's owner that is true only while other jobs share the GPU.
     Overruled(String),
-    /// For the administrator.
+    /// A message for the administrator.
     Remark(String),
-    /// For the administrator too: gpumode cannot work out the job's GPUs, so it changed nothing.
+    /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
     Doubt(String),
     Refusal(String),
     Shortage(String),
@@ -69,7 +69,7 @@ impl Event {
     }
 }
 
-/// One GPU's way to its target, which may have been no way at all.
+/// Holds one GPU's state from before a run and from after it, even if nothing changed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Change {
     pub uuid: GpuUuid,
@@ -77,7 +77,7 @@ pub struct Change {
     pub pci: Option<PciId>,
     pub before: GpuState,
     pub after: GpuState,
-    /// It is a rollback.
+    /// The change rolls back an earlier change of the same run.
     pub undoes: bool,
 }
 
@@ -94,7 +94,7 @@ impl Change {
     }
 }
 
-/// A job's leaving one GPU.
+/// Records that a job has left one GPU.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Departure {
     pub uuid: GpuUuid,
@@ -103,7 +103,7 @@ pub struct Departure {
     pub scheduler: String,
     pub job: JobId,
     pub owner: Option<String>,
-    /// `None` if an earlier run has reported it.
+    /// This is `None` if an earlier run has reported the usage.
     pub usage: Option<Usage>,
     pub is_restored: bool,
 }
@@ -175,8 +175,8 @@ impl Report {
         })
     }
 
-    /// By device number, since threads report in any order. A GPU is reported after each setting,
-    /// in case the worker gets no further, and only its last word counts.
+    /// Sorts the changes by device number, since threads report in any order. The worker reports a
+    /// GPU after each setting, in case it gets no further, so only the last report counts.
     pub fn changes(&self) -> Vec<&Change> {
         let changes = self.events.iter().rev().filter_map(|event| match event {
             Event::Settled(change) => Some(change),
@@ -198,7 +198,7 @@ impl Report {
         departures.into_iter()
     }
 
-    /// Everything there is to say, causes first, and each thing once.
+    /// Returns each message once, with faults and refusals first.
     pub fn all_messages(&self) -> Vec<&str> {
         let is_cause = |event: &Event| matches!(event, Event::Fault(_) | Event::Refusal(_));
         let mut messages: Vec<&str> = Vec::new();
@@ -211,8 +211,8 @@ impl Report {
         messages
     }
 
-    /// The run's line for syslog. `subject` says what ran, and for whom.
-    pub fn log_line(&self, subject: &str) -> (Severity, String) {
+    /// Builds the run's line for syslog. `heading` says what ran, and for whom.
+    pub fn log_line(&self, heading: &str) -> (Severity, String) {
         let severity = match self.outcome() {
             Outcome::Fault => Severity::Error,
             Outcome::Refused => Severity::Notice,
@@ -228,7 +228,7 @@ impl Report {
         let gpus = Some(&changes).filter(|changes| !changes.is_empty()).or(assigned);
         let gpus = gpus.map_or_else(|| "none".to_owned(), |gpus| gpus.join(","));
         let gpus = text::one_line(&gpus, LONGEST_GPU_LIST);
-        let mut parts = vec![format!("{subject} outcome={outcome} gpus={gpus}")];
+        let mut parts = vec![format!("{heading} outcome={outcome} gpus={gpus}")];
         parts.extend(self.all_messages().into_iter().map(str::to_owned));
         (severity, parts.join(" | "))
     }

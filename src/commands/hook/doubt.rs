@@ -13,7 +13,7 @@ use crate::os::environment::Environment;
 use crate::scheduler;
 use crate::scheduler::{Adapter, HookArgs, Stage};
 
-/// What follows for the node.
+/// Returns the event for the administrator: a doubt, or a fault under `on_doubt = "fail"`.
 pub fn event(cause: &str, config: &Config) -> Event {
     match config.on_doubt {
         OnFault::Fail => Event::fault(cause),
@@ -21,7 +21,7 @@ pub fn event(cause: &str, config: &Config) -> Event {
     }
 }
 
-/// What follows for the job. `requests` is `None` if it is unknown what the job asked for.
+/// Returns the job's refusal or notices. `requests` is `None` if the job's requests are unknown.
 pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Config) -> Vec<Event> {
     if config.on_doubt == OnFault::Fail {
         return Vec::new();
@@ -43,11 +43,11 @@ pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Con
 }
 
 /// Keeps the run's doubt for `check`, or drops an earlier one that the run has disproved.
-pub fn record(report: &Report, name: &str, scheduler: &dyn Adapter, has_job: bool, site: &Site) {
+pub fn record(report: &Report, name: &str, adapter: &dyn Adapter, has_job: bool, site: &Site) {
     let _ = if let Some(cause) = report.doubt() {
         // `check` runs outside the job's cgroup, where it would not meet the same doubt.
         let can_repeat = has_job && !site.is_confined();
-        let variables = if can_repeat { scheduler.allocation_variables() } else { Vec::new() };
+        let variables = if can_repeat { adapter.allocation_variables() } else { Vec::new() };
         site.spool.store_doubt(Some(&Doubt {
             scheduler: name.to_owned(),
             cause: cause.to_owned(),
@@ -62,7 +62,7 @@ pub fn record(report: &Report, name: &str, scheduler: &dyn Adapter, has_job: boo
     };
 }
 
-/// The doubt that a hook last had, unless the same question now has an answer.
+/// Returns the cause of the last doubt, unless that job's GPUs can now be worked out.
 pub fn lasting(site: &Site) -> Option<String> {
     let Doubt { scheduler, cause, variables } = site.spool.doubt()?;
     let Some(scheduler) = scheduler::named(&scheduler).filter(|_| !variables.is_empty()) else {
@@ -70,9 +70,9 @@ pub fn lasting(site: &Site) -> Option<String> {
     };
     let (args, environment) = (HookArgs::default(), Environment::of(variables));
     let (mut causes, _) = site.with_inventory(|inventory, causes| {
-        let claim = (scheduler.adapter)(Stage::Prolog, &args, &environment)
+        let allocation = (scheduler.adapter)(Stage::Prolog, &args, &environment)
             .allocation(&site.config, inventory);
-        causes.send(claim.err().map(|error| error.to_string()));
+        causes.send(allocation.err().map(|error| error.to_string()));
     });
     causes.pop().unwrap_or(Some(cause))
 }

@@ -9,17 +9,17 @@ use crate::node::{EndedJobs, Node};
 use crate::os::text;
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
-pub fn run(scheduler: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
-    // The spool has the last word on what a job holds. But a job without GPUs must not fail
-    // over someone else's record, or over the configuration.
+pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
+    // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
+    // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
     let holds_any = || site.spool.readable_records().any(|record| ended_jobs.hold(&record));
-    if !scheduler.may_have_gpus() && !holds_any() {
+    if !adapter.may_have_gpus() && !holds_any() {
         return Report::default();
     }
     site.with_node(dry_run, |node| {
-        put_back(node, scheduler, job);
-        if scheduler.needs_notes() && !dry_run {
+        put_back(node, adapter, job);
+        if adapter.needs_notes() && !dry_run {
             // A note that stays behind harms no job: the next prolog with this id replaces it.
             let removed = site.spool.remove_own_note(job);
             removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
@@ -28,9 +28,9 @@ pub fn run(scheduler: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Re
     })
 }
 
-/// The epilog's work on the node. Restoring comes first, whatever else is wrong.
-pub fn put_back(node: &Node, scheduler: &dyn Adapter, job: &Job) {
-    let ended = neighbours::ended_beside(job, node, scheduler);
+/// Does the epilog's work on the node. The GPUs are restored first, whatever else is wrong.
+pub fn put_back(node: &Node, adapter: &dyn Adapter, job: &Job) {
+    let ended = neighbours::ended_beside(job, node, adapter);
     let mut events = Vec::from_iter(
         node.release(&EndedJobs::Job { job, ended: &ended }).err().map(Event::fault),
     );
@@ -40,7 +40,7 @@ pub fn put_back(node: &Node, scheduler: &dyn Adapter, job: &Job) {
     });
     let has_no_nvidia_gpus = || {
         matches!(
-            scheduler.allocation(node.config, node.inventory),
+            adapter.allocation(node.config, node.inventory),
             Ok(Allocation { gpus: Gpus::None, .. })
         ) || matches!(node.inventory.is_nvidia(), Ok(false))
     };
@@ -49,7 +49,7 @@ pub fn put_back(node: &Node, scheduler: &dyn Adapter, job: &Job) {
     }
 }
 
-/// What the job's GPUs used, in one line. `None` if it had none.
+/// Says in one line what the job's GPUs used. Returns `None` for a job without GPUs.
 pub fn energy_summary(report: &Report) -> Option<String> {
     let usage = report
         .departures()

@@ -18,7 +18,7 @@ use crate::os::environment::Environment;
 use crate::os::{output, sys};
 use crate::scheduler::{Adapter, HookArgs, Stage};
 
-/// With a `usage_error`, the arguments are only as much as could be made out.
+/// After a `usage_error`, `args` holds only the arguments that could still be read.
 pub fn run(
     stage: Stage,
     args: &HookArgs,
@@ -29,44 +29,44 @@ pub fn run(
     let caller = args.caller(environment);
     let adapter = (caller.adapter)(stage, args, environment);
     let hook =
-        Hook { stage, scheduler_name: caller.name, scheduler: &*adapter, dry_run: args.dry_run };
-    let unforeseen = hook.exit_status(Outcome::Fault, &Config::default());
-    sys::exit_after(Config::default().timeout, unforeseen);
+        Hook { stage, scheduler_name: caller.name, adapter: &*adapter, dry_run: args.dry_run };
+    let fault_status = hook.exit_status(Outcome::Fault, &Config::default());
+    sys::exit_after(Config::default().timeout, fault_status);
 
     let usage_error = usage_error.or(args.misplaced_option(caller));
     let run = || Some(hook.run(&open_site(site).map_err(output::complain).ok()?, usage_error));
-    catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(unforeseen)
+    catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }
 
 struct Hook<'a> {
     stage: Stage,
     scheduler_name: &'static str,
-    scheduler: &'a dyn Adapter,
+    adapter: &'a dyn Adapter,
     dry_run: bool,
 }
 
 impl Hook<'_> {
     fn run(&self, site: &Site, usage_error: Option<String>) -> u8 {
         sys::exit_after(site.config.timeout, self.exit_status(Outcome::Fault, &site.config));
-        let job = usage_error
-            .map_or_else(|| self.scheduler.job().map_err(|error| error.to_string()), Err);
+        let job =
+            usage_error.map_or_else(|| self.adapter.job().map_err(|error| error.to_string()), Err);
         let mut report = match (&job, self.stage) {
-            (Ok(job), Stage::Prolog) => prolog::run(self.scheduler, job, site, self.dry_run),
-            (Ok(job), Stage::Epilog) => epilog::run(self.scheduler, job, site, self.dry_run),
-            (Err(error), _) if self.scheduler.fails_on_usage() => {
+            (Ok(job), Stage::Prolog) => prolog::run(self.adapter, job, site, self.dry_run),
+            (Ok(job), Stage::Epilog) => epilog::run(self.adapter, job, site, self.dry_run),
+            (Err(error), _) if self.adapter.fails_on_usage() => {
                 Report { events: vec![Event::fault(error)] }
             }
             (Err(error), _) => Report { events: vec![doubt::event(error, &site.config)] },
         };
         if report.outcome() == Outcome::Fault {
-            report.events.extend(self.scheduler.users_share_in_faults().map(Event::Notice));
+            report.events.extend(self.adapter.users_share_in_faults().map(Event::Notice));
         }
 
-        // Forgiving a fault does not forgive a refusal that came with it.
+        // `on_fault = "continue"` lets a job run after a fault, but not if it was also refused.
         let is_still_refused =
             site.config.on_fault == OnFault::Continue && report.refusal().is_some();
         let mut outcome = if is_still_refused { Outcome::Refused } else { report.outcome() };
-        if outcome == Outcome::Refused && report.doubt().is_some() && !self.scheduler.can_refuse() {
+        if outcome == Outcome::Refused && report.doubt().is_some() && !self.adapter.can_refuse() {
             outcome = Outcome::Shortage;
         }
         let status = self.exit_status(outcome, &site.config);
@@ -78,14 +78,14 @@ impl Hook<'_> {
         }
         let run = Run { action: &self.stage.to_string(), job: job.as_ref().ok(), ..Run::default() };
         announce(site, &run, "", &report, self.dry_run);
-        // A job without NVIDIA GPUs has nothing to report, and pays for neither of these.
+        // A job without NVIDIA GPUs must not pay for these writes to the spool.
         if !self.dry_run && report.concerns_gpus() {
             site.keep_good_config();
             let _ = job
                 .is_ok()
                 .then(|| site.spool.stamp_run(self.scheduler_name, &self.stage.to_string()));
             if self.stage == Stage::Prolog || job.is_err() {
-                doubt::record(&report, self.scheduler_name, self.scheduler, job.is_ok(), site);
+                doubt::record(&report, self.scheduler_name, self.adapter, job.is_ok(), site);
             }
         }
         if self.stage == Stage::Epilog && site.config.energy_summary {
@@ -95,9 +95,9 @@ impl Hook<'_> {
     }
 
     fn exit_status(&self, outcome: Outcome, config: &Config) -> u8 {
-        self.scheduler.exit_status(match outcome {
+        self.adapter.exit_status(match outcome {
             Outcome::Fault if config.on_fault == OnFault::Continue => Outcome::Done,
-            Outcome::Fault if self.scheduler.users_share_in_faults().is_some() => Outcome::Refused,
+            Outcome::Fault if self.adapter.users_share_in_faults().is_some() => Outcome::Refused,
             outcome => outcome,
         })
     }

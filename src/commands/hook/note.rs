@@ -1,15 +1,15 @@
-//! The note in which a Slurm prolog leaves its words for the task prolog.
+//! A Slurm prolog cannot print to the user, so it leaves a note that the task prolog prints.
 
 use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
 use crate::node::spool::{GpuState, JobMessages};
 
-/// A job with NVIDIA GPUs is left with a record or a note, even an empty note. So its task prolog
-/// can tell when no prolog has run.
+/// Every job with NVIDIA GPUs gets a record or a note, even an empty note. The job's task prolog
+/// can therefore tell when no prolog has run.
 pub fn leave(report: &mut Report, job: &Job, site: &Site) {
     let mut notices: Vec<String> = report.notices().map(str::to_owned).collect();
-    // Read only under `on_fault = "continue"`: otherwise the job does not start.
+    // A job starts after a fault, and reads this notice, only under `on_fault = "continue"`.
     notices.extend(report.first_fault().map(|fault| {
         format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
     }));

@@ -15,21 +15,21 @@ use crate::node::{Chosen, HoldOptions, Node, NodeError, in_mig_mode};
 use crate::os::accounts;
 use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
-pub fn run(scheduler: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
-    let keeps_notes = scheduler.needs_notes() && !dry_run;
-    if !scheduler.may_have_gpus() {
+pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
+    let keeps_notes = adapter.needs_notes() && !dry_run;
+    if !adapter.may_have_gpus() {
         // Ids are used again, and an earlier job's refusal must not stop this one.
         let _ = keeps_notes.then(|| site.spool.remove_own_note(job));
         return Report::default();
     }
-    let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, scheduler, job));
-    let has_claim = report.events.iter().any(|event| matches!(event, Event::Allocated));
+    let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, adapter, job));
+    let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
     match finished {
         // The scheduler's files may be on a file server that has stalled.
-        Err(error) if error.is_stall() && !has_claim => {
+        Err(error) if error.is_stall() && !has_allocation => {
             let (cause, config) =
                 (format!("cannot tell which GPUs are the job's: {error}"), &site.config);
-            let requests = scheduler.known_requests(config);
+            let requests = adapter.known_requests(config);
             report.events.push(doubt::event(&cause, config));
             report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
         }
@@ -41,69 +41,70 @@ pub fn run(scheduler: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Re
     report
 }
 
-/// The prolog's work on the node.
-pub fn prepare(node: &Node, scheduler: &dyn Adapter, job: &Job) {
-    if let Err(Failure(event)) = (Prolog { node, scheduler, job }).run() {
+/// Does the prolog's work on the node.
+pub fn prepare(node: &Node, adapter: &dyn Adapter, job: &Job) {
+    if let Err(Failure(event)) = (Prolog { node, adapter, job }).run() {
         node.send(*event);
     }
 }
 
 struct Prolog<'a> {
     node: &'a Node<'a>,
-    scheduler: &'a dyn Adapter,
+    adapter: &'a dyn Adapter,
     job: &'a Job,
 }
 
 impl Prolog<'_> {
     fn run(&self) -> Result<(), Failure> {
-        let Some(claim) = self.allocation()? else { return Ok(()) };
-        if let Gpus::Named(names) = &claim.gpus {
+        let Some(allocation) = self.allocation()? else { return Ok(()) };
+        if let Gpus::Named(names) = &allocation.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
-        let grant = match rules(self.job, self.node).judge(&claim.requests) {
+        let grant = match rules(self.job, self.node).judge(&allocation.requests) {
             Ok(grant) => grant,
             Err(refusal) => {
                 self.send(Event::refusal(refusal));
-                if !self.must_undo_preset(&claim) {
+                if !self.must_undo_preset(&allocation) {
                     return Ok(());
                 }
                 Grant::default()
             }
         };
-        for notice in claim.notices.iter().chain(&grant.request.notices) {
+        for notice in allocation.notices.iter().chain(&grant.request.notices) {
             self.send(Event::Notice(notice.clone()));
         }
-        if let Err(Failure(event)) = self.hold(&claim, &claim.gpus, &grant) {
+        if let Err(Failure(event)) = self.hold(&allocation, &allocation.gpus, &grant) {
             self.send(*event);
-            self.hold_those_that_answer(&claim);
+            self.hold_those_that_answer(&allocation);
         }
         Ok(())
     }
 
-    /// After a failure, which is already known: the other GPUs still need their preset undone.
-    fn hold_those_that_answer(&self, claim: &Allocation) {
-        if let Gpus::Named(names) = &claim.gpus
-            && self.must_undo_preset(claim)
+    /// One GPU has failed and been reported. The job holds the others, so that its epilog undoes
+    /// the mode that the scheduler has set on them.
+    fn hold_those_that_answer(&self, allocation: &Allocation) {
+        if let Gpus::Named(names) = &allocation.gpus
+            && self.must_undo_preset(allocation)
         {
             for name in names {
-                let _ = self.hold(claim, &Gpus::Named(vec![name.clone()]), &Grant::default());
+                let _ = self.hold(allocation, &Gpus::Named(vec![name.clone()]), &Grant::default());
             }
         }
     }
 
     /// The scheduler has changed the mode even of a job that will not run. That job must still
     /// hold its GPUs, so that its epilog takes them to `idle_mode`.
-    fn must_undo_preset(&self, claim: &Allocation) -> bool {
-        claim.mode_is_preset && self.node.config.idle_mode.is_some()
+    fn must_undo_preset(&self, allocation: &Allocation) -> bool {
+        allocation.mode_is_preset && self.node.config.idle_mode.is_some()
     }
 
-    /// `None` if there is no more to do.
+    /// Returns `None` if the prolog has no more to do.
     fn allocation(&self) -> Result<Option<Allocation>, Failure> {
         let (config, inventory) = (self.node.config, self.node.inventory);
-        let claim = self.scheduler.allocation(config, inventory);
+        let allocation = self.adapter.allocation(config, inventory);
         self.send(Event::Allocated);
         // Nothing can fail before the job is known to have GPUs, and the node to be NVIDIA's.
-        let is_served = match &claim {
+        let is_served = match &allocation {
             Ok(Allocation { gpus: Gpus::None, .. }) => false,
             Ok(Allocation { gpus: Gpus::NotHere, .. }) => true,
             // The job may have no GPUs, so a driver that hangs or crashes must not be started.
@@ -117,21 +118,21 @@ impl Prolog<'_> {
             return Err(Event::fault(mistake).into());
         }
         config.mistake.iter().for_each(|mistake| self.send(Event::Remark(mistake.to_string())));
-        match (claim, config.policy_doubt()) {
-            (Ok(claim), Some(mistake)) => self.tell_job(mistake, Some(&claim.requests)),
-            (Ok(claim), None) => return Ok(Some(claim)),
-            (Err(error), _) => self.sort_out(error)?,
+        match (allocation, config.policy_doubt()) {
+            (Ok(allocation), Some(mistake)) => self.tell_job(mistake, Some(&allocation.requests)),
+            (Ok(allocation), None) => return Ok(Some(allocation)),
+            (Err(error), _) => self.classify(error)?,
         }
         Ok(None)
     }
 
-    /// Makes a refusal, a fault or doubt of the adapter's error.
-    fn sort_out(&self, error: SchedulerError) -> Result<(), Failure> {
+    /// Reports the adapter's error as a refusal, a fault or a doubt.
+    fn classify(&self, error: SchedulerError) -> Result<(), Failure> {
         let (config, inventory, cause) = (self.node.config, self.node.inventory, error.to_string());
         let lacks_gpu = || !inventory.is_confined() && matches!(inventory.uncounted(), Ok(1..));
         match error {
             SchedulerError::UsersDoing(_) => return Err(Event::refusal(cause).into()),
-            _ if matches!(error, SchedulerError::Fault(_)) || self.scheduler.fails_on_usage() => {
+            _ if matches!(error, SchedulerError::Fault(_)) || self.adapter.fails_on_usage() => {
                 return Err(Event::fault(cause).into());
             }
             _ if error.concerns_gpus() && lacks_gpu() => {
@@ -141,7 +142,7 @@ impl Prolog<'_> {
             }
             _ => self.send(doubt::event(&cause, config)),
         }
-        self.tell_job(&cause, self.scheduler.known_requests(config).as_deref());
+        self.tell_job(&cause, self.adapter.known_requests(config).as_deref());
         Ok(())
     }
 
@@ -150,7 +151,7 @@ impl Prolog<'_> {
         events.into_iter().for_each(|event| self.send(event));
     }
 
-    fn hold(&self, claim: &Allocation, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
+    fn hold(&self, allocation: &Allocation, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
         let has_asked = !grant.request.is_empty();
         let mut instances = Vec::new();
         let chosen = match gpus {
@@ -158,11 +159,11 @@ impl Prolog<'_> {
             Gpus::Named(names) => {
                 instances
                     .extend(names.iter().filter(|name| matches!(name, GpuRef::MigInstance(_))));
-                match self.node.open(names, &claim.numbers) {
-                    Err(NodeError::Gpu(error)) if self.is_misnamed(&error, claim) => {
+                match self.node.open(names, &allocation.numbers) {
+                    Err(NodeError::Gpu(error)) if self.is_misnamed(&error, allocation) => {
                         let cause = format!("the site's list of cards is out of date: {error}");
                         self.send(doubt::event(&cause, self.node.config));
-                        self.tell_job(&cause, Some(&claim.requests));
+                        self.tell_job(&cause, Some(&allocation.requests));
                         return Ok(());
                     }
                     chosen => chosen?,
@@ -179,13 +180,13 @@ impl Prolog<'_> {
         for uuid in &chosen.in_mig_mode {
             self.send(Event::skipped(in_mig_mode(uuid.clone()), has_asked));
         }
-        let has_wishes = !grant.settings.is_empty();
-        if let Some(numbers) = claim.partial_view.clone().filter(|_| has_wishes) {
+        let has_settings = !grant.settings.is_empty();
+        if let Some(numbers) = allocation.partial_view.clone().filter(|_| has_settings) {
             self.send(Event::PartialView(numbers));
         }
-        let shared = claim.shared || self.node.config.shared_gpus;
+        let shared = allocation.shared || self.node.config.shared_gpus;
         let ended =
-            neighbours::ended_before(self.job, &chosen.uuids(), shared, self.node, self.scheduler)?;
+            neighbours::ended_before(self.job, &chosen.uuids(), shared, self.node, self.adapter)?;
         let daemon = self.daemon(grant, &chosen, shared)?;
         if !self.node.dry_run {
             self.export(&chosen, &instances, daemon.as_ref())
@@ -193,28 +194,28 @@ impl Prolog<'_> {
         }
 
         let runs_regardless = self.node.config.on_fault == OnFault::Continue;
-        let terms = HoldOptions {
+        let options = HoldOptions {
             grant,
             daemon: daemon.as_ref(),
             shared,
-            keeps_mode: claim.mode_is_preset,
+            keeps_mode: allocation.mode_is_preset,
             reserves: matches!(gpus, Gpus::AnyFree { .. }),
-            outlasts_faults: runs_regardless || self.must_undo_preset(claim),
+            outlasts_faults: runs_regardless || self.must_undo_preset(allocation),
             may_take_over: true,
             ended: &ended,
         };
-        Ok(self.node.hold(self.job, &terms, chosen)?)
+        Ok(self.node.hold(self.job, &options, chosen)?)
     }
 
     /// A listed card is not missing if the node has as many cards as the list. It was replaced.
-    fn is_misnamed(&self, error: &GpuError, claim: &Allocation) -> bool {
+    fn is_misnamed(&self, error: &GpuError, allocation: &Allocation) -> bool {
         let inventory = self.node.inventory;
         let has_all = |listed: usize| {
             inventory
                 .count()
                 .is_ok_and(|count| count as usize >= listed.max(inventory.gpus_in_kernel()))
         };
-        error.is_unknown_name() && claim.listed_cards.is_some_and(has_all)
+        error.is_unknown_name() && allocation.listed_cards.is_some_and(has_all)
     }
 
     fn daemon(
@@ -234,7 +235,7 @@ impl Prolog<'_> {
                 (through Slurm's gres/mps or shard, or shared_gpus); leave gpu_mps out",
             ));
         }
-        if let Some(obstacle) = self.scheduler.mps_obstacle() {
+        if let Some(obstacle) = self.adapter.mps_obstacle() {
             return Err(refuse(&obstacle));
         }
         let planned =
@@ -242,7 +243,7 @@ impl Prolog<'_> {
         planned.map(Some).map_err(|error| refuse(&error))
     }
 
-    /// By UUID, which an MPS client too can use: its numbers count within the daemon's GPUs.
+    /// Names the GPUs by UUID, because an MPS client numbers only the GPUs of its daemon.
     fn export(
         &self,
         chosen: &Chosen,
@@ -252,9 +253,9 @@ impl Prolog<'_> {
         let uuids = [chosen.uuids(), chosen.in_mig_mode.clone()].concat();
         let names =
             uuids.iter().map(ToString::to_string).chain(instances.iter().map(ToString::to_string));
-        self.scheduler.export("CUDA_VISIBLE_DEVICES", &names.collect::<Vec<_>>().join(","))?;
+        self.adapter.export("CUDA_VISIBLE_DEVICES", &names.collect::<Vec<_>>().join(","))?;
         daemon.map_or(Ok(()), |daemon| {
-            self.scheduler.export(PIPE_VARIABLE, &daemon.pipe_folder().to_string_lossy())
+            self.adapter.export(PIPE_VARIABLE, &daemon.pipe_folder().to_string_lossy())
         })
     }
 
@@ -263,7 +264,7 @@ impl Prolog<'_> {
     }
 }
 
-/// A refusal, a shortage or a fault.
+/// The refusal, shortage or fault that ends a prolog.
 struct Failure(Box<Event>);
 
 impl From<Event> for Failure {
@@ -278,14 +279,14 @@ impl From<NodeError> for Failure {
     }
 }
 
-/// The policy for a job that is starting, or for one of its steps.
+/// Returns the policy's rules for a job that is starting, or for one of its steps.
 pub fn rules(job: &Job, node: &Node) -> Rules {
     let policy = &node.config.policy;
     let time = node.deadline.time_left() / 4;
     let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
     if groups.is_none() {
-        let silence = "the name service did not say which groups the user is in, so no group's policy applies";
-        node.send(Event::Remark(silence.to_owned()));
+        let remark = "the name service did not say which groups the user is in, so no group's policy applies";
+        node.send(Event::Remark(remark.to_owned()));
     }
     policy.rules_for(job, &groups.unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Everything that the driver says of the node's cards, read once under the deadline.
+//! Reads all that the driver says of the node's GPUs, once and under the deadline.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,9 +14,9 @@ pub struct Cards {
     pub boot_id: Option<String>,
     /// `None` on a node without NVIDIA GPUs, or if the driver did not start.
     pub driver: Option<DriverFacts>,
-    /// The cards in NVML's order, with those that could not be read.
+    /// The GPUs in NVML's order, including those that could not be read.
     pub gpus: Vec<GpuFacts>,
-    /// The driver failed or hung, so there may be more cards.
+    /// The driver failed or hung, so the node may have more GPUs than `gpus` lists.
     pub problem: Option<Problem>,
     pub has_hung: bool,
 }
@@ -30,7 +30,7 @@ pub struct DriverFacts {
     pub uncounted: usize,
 }
 
-/// Why the cards that answered may not be all that the node should have.
+/// A reason to think that the node lacks a GPU.
 #[derive(Debug, thiserror::Error)]
 pub enum Trouble {
     #[error("{0}")]
@@ -44,7 +44,7 @@ pub enum Trouble {
     Confined,
 }
 
-/// Each is sent as soon as it is known, so that one card that hangs hides no other.
+/// The worker sends each reading at once, so that a GPU that hangs does not hide the others.
 #[derive(Serialize, Deserialize)]
 enum Reading {
     Boot(String),

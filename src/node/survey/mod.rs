@@ -17,7 +17,7 @@ use crate::gpu::GpuUuid;
 pub struct Survey {
     pub gpus: Vec<Row>,
     pub warnings: Vec<String>,
-    /// What kept the survey from showing everything.
+    /// These errors kept the survey from showing the whole node.
     pub errors: Vec<String>,
     #[serde(skip)]
     pub cards: Cards,
@@ -59,7 +59,7 @@ impl Survey {
     }
 
     fn row_of(&mut self, uuid: GpuUuid) -> &mut Row {
-        let place =
+        let position =
             self.gpus.iter().position(|row| row.uuid.as_ref() == Some(&uuid)).unwrap_or_else(
                 || {
                     self.gpus.push(Row {
@@ -70,6 +70,6 @@ impl Survey {
                     self.gpus.len() - 1
                 },
             );
-        &mut self.gpus[place]
+        &mut self.gpus[position]
     }
 }

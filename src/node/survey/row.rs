@@ -21,11 +21,11 @@ pub struct Row {
     pub pinned_mode: Option<Mode>,
     pub power_watts: Option<u32>,
     pub expected_power_watts: Option<u32>,
-    /// Since the driver was loaded, or the count was cleared.
+    /// The errors since the driver was loaded, or since the count was cleared.
     pub ecc_uncorrected: Option<u64>,
     pub holders: Vec<HolderRow>,
     pub problem: Option<String>,
-    /// The problem is only with its record.
+    /// The GPU answers, and `problem` is about its record.
     #[serde(skip)]
     pub has_bad_record: bool,
 }
@@ -49,16 +49,16 @@ pub struct HolderRow {
 pub enum Condition {
     #[default]
     Idle,
-    /// Idle, in a mode that an operator has set.
+    /// The GPU is idle, in a mode that an operator has set.
     Pinned,
     Held,
-    /// Not in the state it should be in.
+    /// The GPU's settings differ from those that its record or `idle_mode` calls for.
     Drifted,
-    /// Its job has ended, but it has not been put back.
+    /// The GPU's job has ended, but the GPU has not been put back.
     Unrestored,
     Mig,
     Unsupported,
-    /// Has a record, but the driver does not show it.
+    /// The GPU has a record, but the driver does not show the GPU.
     Unseen,
     Error,
 }
@@ -136,7 +136,7 @@ impl Row {
         }
     }
 
-    /// Each setting that is not as it should be, as it is and as it should be.
+    /// Returns the found value and the expected value of each setting where the two differ.
     pub fn drifts(&self) -> Vec<(String, String)> {
         let found = State::in_watts(self.mode, self.power_watts).words();
         let expected = State::in_watts(self.expected_mode, self.expected_power_watts).words();
