@@ -1,4 +1,4 @@
-//! Says what is wrong with a configuration file in one line, as a log needs it.
+//! Says what is wrong with a configuration file, in one line that fits a log.
 
 use std::cmp::Ordering;
 
@@ -7,9 +7,9 @@ use toml::de::DeTable;
 use super::{Config, TableParser};
 use crate::os::text;
 
-const A_RULE: &str = "policy.user.NAME";
+const EXAMPLE_RULE: &str = "policy.user.NAME";
 
-/// Knows every key, from the schedulers' parsers and the configuration's own.
+/// Explains mistakes. The known keys come from `Config` and from the schedulers' parsers.
 pub struct Explainer<'a>(pub &'a [TableParser]);
 
 impl Explainer<'_> {
@@ -31,23 +31,24 @@ impl Explainer<'_> {
         format!("line {}: {problem}", number + 1)
     }
 
-    /// Finds a key that a table of the site's own names has taken for a name, as `[slurm.prefer]`
-    /// takes `on_fault = "continue"` for a partition. `table` is the part of `file` at `path`.
+    /// Finds a key that was mistaken for a name. For example, `[slurm.prefer]` takes partition
+    /// names, so it reads `on_fault = "continue"` as a partition. `table` is the table at `path` in
+    /// `file`.
     pub fn swallowed_key(&self, file: &str, table: &DeTable, path: &str) -> Option<String> {
-        // Only a table within a table can hold the site's own names.
-        let has_own_names = path.contains('.') && self.keys_of(path).is_empty();
+        // Only a table within a table can hold names that the site chooses.
+        let holds_names = path.contains('.') && self.keys_of(path).is_empty();
         table.iter().find_map(|(key, value)| {
             let (name, written) = (key.get_ref(), file.get(key.span())?);
             if let Some(inner) = value.get_ref().as_table() {
                 let path = format!("{path}.{written}");
                 return self.swallowed_key(file, inner, path.trim_start_matches('.'));
             }
-            // A plain word such as `gpus` or `leftovers` is a likely name too. Such a word counts as
-            // a key only if the whole entry would be good above the first table.
+            // A plain word such as `gpus` or `leftovers` is a likely name too. Such a word counts
+            // as a key only if the whole entry would be valid above the first table.
             let entry = format!("{written} = {}", file.get(value.span())?);
             let is_top_level =
                 || !self.tables().any(|table| table == name) && self.error_in(&entry).is_none();
-            if !has_own_names || !(name.contains('_') || is_top_level()) {
+            if !holds_names || !(name.contains('_') || is_top_level()) {
                 return None;
             }
             let number = file.get(..key.span().start)?.matches('\n').count() + 1;
@@ -59,20 +60,22 @@ impl Explainer<'_> {
         self.misplaced(key).unwrap_or_else(|| {
             let nearest = self.nearest(key, before, error);
             let name = name_of(&nearest);
-            let is_here = expected(error).any(|known| known == name);
-            let place =
-                self.home(name).filter(|_| !is_here).map(|home| format!(", which belongs {home}"));
+            let is_here = expected_keys(error).any(|known| known == name);
+            let place = self
+                .places_of(name)
+                .filter(|_| !is_here)
+                .map(|places| format!(", which belongs {places}"));
             let (key, place) = (text::quoted(key), place.unwrap_or_default());
             format!("unknown key {key}; the nearest known key is {nearest}{place}")
         })
     }
 
-    /// A table of the site's own names, such as `[policy.user]`, takes any key for one of those names,
-    /// and then finds fault with its value.
+    /// Explains a key that has strayed into a table of names. For example, `[policy.user]` reads
+    /// any key as a user's name, so the parser wrongly blames the key's value.
     fn stray_key(&self, line: &str, before: &str) -> Option<String> {
         let key = line.split_once('=')?.0.trim();
         let header = before.lines().rev().map(str::trim).find(|line| line.starts_with('['))?;
-        // Only a key with a place in this table can have no fault but its value.
+        // If the table has fixed keys, the parser has accepted this key, so the value is at fault.
         let probe = self.error_in(&format!("{header}\nnonsense = 1"));
         let has_fixed_keys =
             probe.is_some_and(|error| error.message().starts_with("unknown field"));
@@ -84,11 +87,15 @@ impl Explainer<'_> {
     }
 
     fn misplaced(&self, key: &str) -> Option<String> {
-        Some(format!("{} is in the wrong place; it belongs {}", text::quoted(key), self.home(key)?))
+        Some(format!(
+            "{} is in the wrong place; it belongs {}",
+            text::quoted(key),
+            self.places_of(key)?
+        ))
     }
 
-    /// Every place where a key of this name may stand, in words.
-    fn home(&self, name: &str) -> Option<String> {
+    /// Describes every place where a key of this name is allowed.
+    fn places_of(&self, name: &str) -> Option<String> {
         let known = self.known_keys().into_iter().filter(|known| name_of(known) == name);
         let mut places: Vec<String> = known
             .map(|known| match known.rsplit_once('.') {
@@ -99,30 +106,30 @@ impl Explainer<'_> {
                 None => "above the first table".to_owned(),
             })
             .collect();
-        if self.keys_of(A_RULE).iter().any(|known| known == name) {
-            places.push(format!("in a rule such as [{A_RULE}]"));
+        if self.keys_of(EXAMPLE_RULE).iter().any(|known| known == name) {
+            places.push(format!("in a rule such as [{EXAMPLE_RULE}]"));
         }
         (!places.is_empty()).then(|| text::choices(&places))
     }
 
-    /// Looks in every table, since a good key in the wrong table is a common slip. Of equals, the one
-    /// in the table that the file opened last wins, and then the one in none.
+    /// Finds the most similar known key in any table, since users often pick the wrong table. In a
+    /// tie, a key of the table that the file opened last wins. A top-level key comes next.
     fn nearest(&self, key: &str, before: &str, error: &toml::de::Error) -> String {
         let mut known = self.known_keys();
-        // The keys of a table that lies deeper.
-        for name in expected(error) {
+        // `known_keys` omits the keys of nested tables, so take those keys from the error.
+        for name in expected_keys(error) {
             if !known.iter().any(|known| name_of(known) == name) {
                 known.push(name.to_owned());
             }
         }
         let key = key.to_lowercase();
-        let merit = |known: &str| {
+        let rank = |known: &str| {
             let (table, name) = known.rsplit_once('.').unwrap_or(("", known));
             (strsim::jaro_winkler(name, &key), before.rfind(&format!("[{table}")), table.is_empty())
         };
         let best = known
             .into_iter()
-            .max_by(|a, b| merit(a).partial_cmp(&merit(b)).unwrap_or(Ordering::Equal));
+            .max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
         best.unwrap_or_default()
     }
 
@@ -135,11 +142,11 @@ impl Explainer<'_> {
         keys
     }
 
-    /// Asks the parser itself, so that no list can fall behind it.
+    /// Asks the parser for a table's keys, so that no separate list can go out of date.
     fn keys_of(&self, table: &str) -> Vec<String> {
         let probe = format!("{table}.nonsense = 1");
         let error = self.error_in(probe.trim_start_matches('.'));
-        error.iter().flat_map(expected).map(str::to_owned).collect()
+        error.iter().flat_map(expected_keys).map(str::to_owned).collect()
     }
 
     fn tables(&self) -> impl Iterator<Item = &str> {
@@ -155,8 +162,8 @@ fn name_of(key: &str) -> &str {
     key.rsplit('.').next().unwrap_or(key)
 }
 
-/// From ``unknown field `x`, expected one of `a`, `b` ``.
-fn expected(error: &toml::de::Error) -> impl Iterator<Item = &str> {
+/// Returns `a` and `b` from the message ``unknown field `x`, expected one of `a`, `b` ``.
+fn expected_keys(error: &toml::de::Error) -> impl Iterator<Item = &str> {
     let (_, list) = error.message().rsplit_once("`, expected ").unwrap_or_default();
     list.split('`').skip(1).step_by(2)
 }

@@ -47,24 +47,24 @@ pub struct Config {
     pub on_doubt: OnFault,
     #[serde(deserialize_with = "absolute_path")]
     pub history_file: PathBuf,
-    /// The epilog tells the job what its GPUs used.
+    /// Whether the epilog tells the job how much energy its GPUs used.
     pub energy_summary: bool,
     #[serde(deserialize_with = "any_case")]
     pub leftovers: Leftovers,
-    /// Whose processes, and which, are never leftovers.
+    /// Processes of these users, and processes that run these commands, are never leftovers.
     pub exempt_users: Vec<String>,
     pub exempt_commands: Vec<String>,
-    /// Those below it are the system's.
+    /// A uid below this number belongs to a system account.
     pub first_user_uid: u32,
-    /// With fewer, `check` complains.
+    /// `check` reports a problem if the node has fewer GPUs than this number.
     pub expected_gpus: Option<usize>,
     pub mps: Mps,
     pub policy: Policy,
     pub remote: remote::Remote,
-    /// Set if the file has a mistake, and this configuration stands in for it.
+    /// The file's mistake, if this configuration stands in for a faulty file.
     #[serde(skip)]
     pub mistake: Option<Mistake>,
-    /// The schedulers' tables, each as its own parser made it.
+    /// The schedulers' tables. Each table has the type that its `TableParser` produces.
     #[serde(skip)]
     tables: Vec<AnyTable>,
 }
@@ -103,7 +103,7 @@ pub enum OnFault {
     Continue,
 }
 
-/// From the mildest to the harshest.
+/// What to do about leftover processes. The variants go from the mildest to the harshest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Leftovers {
@@ -118,7 +118,7 @@ pub enum Leftovers {
 pub struct Mps {
     #[serde(deserialize_with = "some_absolute_path")]
     pub program: Option<PathBuf>,
-    /// Not in the spool, which a user could then fill.
+    /// Users write to this folder. It lies outside the spool, so that no user can fill the spool.
     #[serde(deserialize_with = "absolute_path")]
     pub folder: PathBuf,
 }
@@ -165,7 +165,7 @@ impl TableParser {
 }
 
 impl Config {
-    /// `path` is only for the error.
+    /// Parses the text of a configuration file. `path` is used only in error messages.
     pub fn parse(text: &str, path: &Path, parsers: &[TableParser]) -> Result<Self, ConfigError> {
         let explainer = mistake::Explainer(parsers);
         let invalid = |mistake| ConfigError::Invalid { path: path.into(), mistake };
@@ -184,14 +184,14 @@ impl Config {
         Ok(Self { tables, ..Self::deserialize(file.into_deserializer())? })
     }
 
-    /// A scheduler's table, by its type.
+    /// Returns the scheduler's table that has the type `T`.
     pub fn table<T: Any>(&self) -> &T {
         let table = self.tables.iter().find_map(|table| table.downcast_ref());
         table.expect("each scheduler lists the parsers of its tables")
     }
 }
 
-/// The text of a configuration file. A file that need not exist, and does not, is empty.
+/// Reads a configuration file. A missing file counts as empty, unless `must_exist` is set.
 pub fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
     let unreadable = |source| ConfigError::Unreadable { path: path.to_owned(), source };
     let bytes = match trust::check_path(path)? {

@@ -1,4 +1,4 @@
-//! The one description of a card, for schedulers' adapters, `status`, `doctor` and `features`.
+//! The one description of a GPU, for schedulers' adapters, `status`, `doctor` and `features`.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,26 +6,26 @@ use super::mode::Mode;
 use super::{DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Inventory, PciId};
 use crate::os::parallel;
 
-/// Whatever the card or its driver does not report is `None`.
+/// A field is `None` if the GPU or its driver does not report the value.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct GpuFacts {
     pub index: Option<u32>,
     pub minor: Option<u32>,
     pub pci: Option<PciId>,
     pub uuid: Option<GpuUuid>,
-    /// The name as the driver gives it, so it is not safe to print.
+    /// The name comes unchanged from the driver, so it is not safe to print.
     pub name: Option<String>,
-    /// For a card in MIG mode, the profiles of its instances, such as `3g.40gb`.
+    /// For a GPU in MIG mode, the profiles of its instances, such as `3g.40gb`.
     pub mig_profiles: Option<Vec<String>>,
     pub mode: Option<Mode>,
     pub power_milliwatts: Option<u32>,
-    /// Rounded up, since the driver keeps a little back.
+    /// The size is rounded up, because the driver reserves a little memory.
     pub memory_gib: Option<u64>,
     pub compute_capability: Option<(u32, u32)>,
     pub is_persistent: Option<bool>,
-    /// The count since the driver was loaded, or the count was cleared.
+    /// The number of errors since the driver was loaded or the counter was cleared.
     pub ecc_uncorrected: Option<u64>,
-    /// What kept the card from being read.
+    /// The error that kept gpumode from reading the GPU.
     pub problem: Option<Problem>,
 }
 
@@ -35,12 +35,12 @@ pub struct GpuFacts {
 pub struct Problem {
     pub text: String,
     pub remedy: String,
-    /// A device cgroup keeps this process from the card, which says nothing about the card.
+    /// A device cgroup keeps this process from the GPU. The GPU itself may be healthy.
     pub is_denial: bool,
 }
 
 impl GpuFacts {
-    /// Reads only what a scheduler would have seen of each card. This wakes them all.
+    /// Reads only the facts that a scheduler would have seen. Reading them wakes every GPU.
     pub fn identify_all(inventory: &Inventory) -> Result<Vec<Self>, GpuError> {
         let indexes = Vec::from_iter(0..inventory.count()?);
         Ok(parallel::map(&indexes, |index| Self::read_with(inventory, *index, |_, _| Ok(()))))

@@ -1,4 +1,4 @@
-//! Finds GPUs by name, on a driver that is started once, and only if it is needed.
+//! Finds GPUs by name. The driver is started at most once, when it is first needed.
 
 use std::sync::OnceLock;
 
@@ -37,23 +37,23 @@ impl Inventory {
         count.clone().map_err(GpuError::Driver)
     }
 
-    /// How many more GPUs the kernel has.
+    /// How many more GPUs the kernel has than NVML counts.
     pub fn uncounted(&self) -> Result<usize, GpuError> {
         Ok(self.backend.gpus_in_kernel().saturating_sub(self.count()? as usize))
     }
 
-    /// How many GPUs the kernel has, with those that a device cgroup hides. 0 if it does not say.
+    /// The kernel's count of GPUs, or 0 if unknown. GPUs that a device cgroup hides count too.
     pub fn gpus_in_kernel(&self) -> usize {
         self.backend.gpus_in_kernel()
     }
 
-    /// `false` if it is plain, without starting the driver, that there is no NVIDIA GPU.
+    /// Returns `false` if the node plainly has no NVIDIA GPU. The driver is not started.
     pub fn may_be_nvidia(&self) -> bool {
         self.backend.has_nvidia_gpu() || self.backend.has_driver_library()
     }
 
-    /// Tells a node without NVIDIA GPUs (`false`) from one whose driver is broken (an error).
-    /// A node without them may still have the library, from a system image that all nodes share.
+    /// Tells a node without NVIDIA GPUs (`false`) from a node whose driver is broken (an error). A
+    /// node without GPUs may still have the library, from a system image that all nodes share.
     pub fn is_nvidia(&self) -> Result<bool, GpuError> {
         use DriverError::{NoLibrary, NotLoaded};
         match self.count() {
@@ -71,15 +71,15 @@ impl Inventory {
         self.backend.hides_gpus()
     }
 
-    /// The GPUs' minor numbers in ascending order, if the kernel shows that they are all of one
-    /// model and without MIG instances. No GPU is opened.
+    /// Returns the minor numbers in ascending order, if the kernel shows that all GPUs are of one
+    /// model and have no MIG instances. No GPU is opened.
     pub fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError> {
-        let cards = self.kernel_cards();
+        let listed = self.kernel_cards();
         let are_alike =
-            cards.iter().all(|card| card.model == cards[0].model && !card.has_mig_instances);
-        let mut minors: Vec<u32> = cards.iter().map(|card| card.minor).collect();
+            listed.iter().all(|entry| entry.model == listed[0].model && !entry.has_mig_instances);
+        let mut minors: Vec<u32> = listed.iter().map(|entry| entry.minor).collect();
         minors.sort_unstable();
-        Ok((are_alike && !cards.is_empty() && cards.len() == self.count()? as usize)
+        Ok((are_alike && !listed.is_empty() && listed.len() == self.count()? as usize)
             .then_some(minors))
     }
 
@@ -89,7 +89,7 @@ impl Inventory {
         driver.version().map_err(GpuError::Driver)
     }
 
-    /// Spells `all` out, and leaves MIG instances out.
+    /// Replaces `all` with every GPU's index, and drops the names of MIG instances.
     pub fn expand(&self, names: &[GpuRef]) -> Result<Vec<GpuRef>, GpuError> {
         let mut expanded = Vec::new();
         for name in names {
@@ -112,9 +112,9 @@ impl Inventory {
                 let pci = self
                     .kernel_cards()
                     .iter()
-                    .find(|card| card.minor == *minor)
-                    .map(|card| card.pci);
-                self.at_or_search(name, pci, *minor, |gpu| gpu.minor == Some(*minor))?
+                    .find(|entry| entry.minor == *minor)
+                    .map(|entry| entry.pci);
+                self.by_pci_or_search(name, pci, *minor, |gpu| gpu.minor == Some(*minor))?
             }
             GpuRef::Pci(pci) => self.open(name, |driver| driver.by_pci(*pci))?,
             GpuRef::Uuid(start) => self.by_uuid(start)?,
@@ -123,10 +123,10 @@ impl Inventory {
         Ok(gpu)
     }
 
-    /// Opens a GPU from its record. NVML's own look-up by UUID wakes every GPU and fails if any
-    /// is lost; one by PCI id concerns only the GPU in question.
+    /// Opens a GPU from its record. NVML's look-up by UUID wakes every GPU, and fails if any GPU is
+    /// lost. A look-up by PCI id touches only the wanted GPU.
     pub fn reopen(&self, uuid: &GpuUuid, pci: Option<PciId>) -> Result<Gpu<'_>, GpuError> {
-        self.at_or_search(&GpuRef::Uuid(uuid.clone()), pci, 0, |gpu| gpu.uuid == *uuid)
+        self.by_pci_or_search(&GpuRef::Uuid(uuid.clone()), pci, 0, |gpu| gpu.uuid == *uuid)
     }
 
     fn kernel_cards(&self) -> &[KernelCard] {
@@ -142,13 +142,16 @@ impl Inventory {
 
     fn by_uuid(&self, start: &GpuUuid) -> Result<Gpu<'_>, GpuError> {
         let is_match = |gpu: &Gpu| gpu.uuid.starts_with(start);
-        let cards = self.kernel_cards();
+        let listed = self.kernel_cards();
         let may_match =
-            |card: &&KernelCard| card.uuid.as_ref().is_none_or(|uuid| uuid.starts_with(start));
-        let pci =
-            cards.iter().filter(may_match).find(|card| card.uuid.is_some()).map(|card| card.pci);
-        let gpu = self.at_or_search(&GpuRef::Uuid(start.clone()), pci, 0, is_match)?;
-        let is_only_one = pci.is_some() && cards.iter().filter(may_match).count() == 1;
+            |entry: &&KernelCard| entry.uuid.as_ref().is_none_or(|uuid| uuid.starts_with(start));
+        let pci = listed
+            .iter()
+            .filter(may_match)
+            .find(|entry| entry.uuid.is_some())
+            .map(|entry| entry.pci);
+        let gpu = self.by_pci_or_search(&GpuRef::Uuid(start.clone()), pci, 0, is_match)?;
+        let is_only_one = pci.is_some() && listed.iter().filter(may_match).count() == 1;
         if gpu.uuid.as_str().len() > start.as_str().len() && !is_only_one {
             let mut all = (0..self.count()?).filter_map(|index| self.at(index).ok());
             if all.any(|other| is_match(&other) && other.uuid != gpu.uuid) {
@@ -158,49 +161,49 @@ impl Inventory {
         Ok(gpu)
     }
 
-    fn at_or_search(
+    fn by_pci_or_search(
         &self,
         name: &GpuRef,
         pci: Option<PciId>,
-        likeliest: u32,
+        likeliest_index: u32,
         is_match: impl Fn(&Gpu) -> bool,
     ) -> Result<Gpu<'_>, GpuError> {
         match pci.map(|pci| self.open(name, |driver| driver.by_pci(pci))) {
             Some(Ok(gpu)) if is_match(&gpu) => Ok(gpu),
             Some(Err(error @ GpuError::Open { cause: DriverError::Lost, .. })) => Err(error),
-            _ => self.search(name, likeliest, is_match),
+            _ => self.search(name, likeliest_index, is_match),
         }
     }
 
-    /// Tries the likeliest index first, since each GPU opened may take seconds to wake. Other
-    /// GPUs' troubles matter only when the one wanted may be among them.
+    /// Tries the likeliest index first, since each GPU opened may take seconds to wake. An error
+    /// from another index is reported only if no GPU matches.
     fn search(
         &self,
         name: &GpuRef,
-        likeliest: u32,
+        likeliest_index: u32,
         is_match: impl Fn(&Gpu) -> bool,
     ) -> Result<Gpu<'_>, GpuError> {
         let mut indexes: Vec<u32> = (0..self.count()?).collect();
-        indexes.sort_by_key(|index| *index != likeliest);
-        let mut trouble = None;
+        indexes.sort_by_key(|index| *index != likeliest_index);
+        let mut first_error = None;
         for index in indexes {
             match self.at(index) {
                 Ok(gpu) if is_match(&gpu) => return Ok(gpu),
                 Ok(_) => {}
-                Err(error) => trouble = trouble.or(Some(error)),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
         }
-        let cause = trouble.map_or(DriverError::NotFound, |error| {
+        let cause = first_error.map_or(DriverError::NotFound, |error| {
             DriverError::Other(format!("it is not among the GPUs that answer ({error})"))
         });
         Err(not_opened(name, cause))
     }
 
-    fn open<'m>(
-        &'m self,
+    fn open<'a>(
+        &'a self,
         name: &GpuRef,
-        look_up: impl FnOnce(&'m dyn Driver) -> Result<Box<dyn Device + 'm>, DriverError>,
-    ) -> Result<Gpu<'m>, GpuError> {
+        look_up: impl FnOnce(&'a dyn Driver) -> Result<Box<dyn Device + 'a>, DriverError>,
+    ) -> Result<Gpu<'a>, GpuError> {
         let driver = self.driver()?;
         let _waiting = worker::waiting_for(name);
         look_up(driver).and_then(Gpu::identify).map_err(|cause| not_opened(name, cause))

@@ -1,4 +1,4 @@
-//! The node's GPUs: one set of traits, with NVML and a simulator behind it.
+//! The node's GPUs, behind one set of traits that both NVML and a simulator implement.
 
 mod facts;
 mod id;
@@ -17,7 +17,7 @@ pub use nvidia::{NvidiaBackend, is_barred};
 pub use open::{Gpu, GpuError};
 pub use simulator::{SimulatedNode, SimulatorError};
 
-/// A computer that may have NVIDIA GPUs.
+/// Access to a node's driver and to its kernel's list of GPUs. The node may have no GPU.
 pub trait Backend: Sync {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
     /// Whether anything but the driver's library shows an NVIDIA GPU.
@@ -25,18 +25,18 @@ pub trait Backend: Sync {
     fn has_driver_library(&self) -> bool;
     /// How many GPUs the kernel has given to NVIDIA's driver and shows to this process.
     fn gpus_in_kernel(&self) -> usize;
-    /// Empty if the kernel does not say.
+    /// The GPUs that the kernel lists. The list is empty if the kernel gives no details.
     fn kernel_cards(&self) -> Vec<KernelCard>;
     /// Whether a device cgroup keeps this process from some of the GPUs.
     fn hides_gpus(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;
 }
 
-/// Only ever a hint: the GPU that it leads to is checked through NVML.
+/// A GPU as the kernel lists it. The entry is only a hint, which gpumode checks through NVML.
 pub struct KernelCard {
     pub pci: PciId,
     pub minor: u32,
-    /// Unknown until the GPU is first used.
+    /// The kernel does not know the UUID until the GPU is first used.
     pub uuid: Option<GpuUuid>,
     pub model: String,
     pub has_mig_instances: bool,
@@ -57,25 +57,25 @@ pub trait Device: Send {
         Err(DriverError::NotSupported)
     }
     fn mig_enabled(&self) -> Result<bool, DriverError>;
-    /// The names of its MIG instances, which end in their profiles.
+    /// The names of the GPU's MIG instances. Each name ends in the instance's profile.
     fn mig_instances(&self) -> Result<Vec<String>, DriverError>;
     fn mode(&self) -> Result<Mode, DriverError>;
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError>;
     fn memory_bytes(&self) -> Result<u64, DriverError> {
         Err(DriverError::NotSupported)
     }
-    /// Major and minor.
+    /// The major and the minor version, such as `(9, 0)`.
     fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
         Err(DriverError::NotSupported)
     }
     fn is_persistent(&self) -> Result<bool, DriverError> {
         Err(DriverError::NotSupported)
     }
-    /// In milliwatts: the one that was set, which may not be the one enforced.
+    /// The limit that was set, in milliwatts. The driver may enforce a different limit.
     fn power_limit(&self) -> Result<u32, DriverError>;
     fn power_range(&self) -> Result<PowerRange, DriverError>;
     fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError>;
-    /// In millijoules, since the driver was loaded.
+    /// The energy used since the driver was loaded, in millijoules.
     fn energy(&self) -> Result<u64, DriverError>;
     fn ecc_errors(&self, _kind: EccKind, _counter: EccCounter) -> Result<u64, DriverError> {
         Err(DriverError::NotSupported)
@@ -83,11 +83,11 @@ pub trait Device: Send {
     fn clear_ecc_errors(&mut self, _counter: EccCounter) -> Result<(), DriverError> {
         Err(DriverError::NotSupported)
     }
-    /// The ids of those that compute on it.
+    /// The ids of the processes that compute on the GPU.
     fn processes(&self) -> Result<Vec<u32>, DriverError>;
 }
 
-/// In milliwatts.
+/// The power limits that a GPU accepts, in milliwatts.
 #[derive(Clone, Copy)]
 pub struct PowerRange {
     pub least: u32,
@@ -103,9 +103,9 @@ pub enum EccKind {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum EccCounter {
-    /// Since the driver was loaded.
+    /// Counts the errors since the driver was loaded.
     Volatile,
-    /// Over the card's life.
+    /// Counts the errors over the GPU's whole life.
     Aggregate,
 }
 
@@ -119,7 +119,7 @@ pub enum DriverError {
     NotLoaded,
     #[error("NVML and the NVIDIA kernel module are of different versions")]
     VersionMismatch,
-    /// By the card, or by a driver too old to have the function.
+    /// The GPU lacks the feature, or the driver is too old to have the function.
     #[error("not supported by this GPU or its driver")]
     NotSupported,
     #[error("no permission (it takes root, and access to the device)")]

@@ -1,4 +1,4 @@
-//! One open GPU, and what can go wrong with it.
+//! An open GPU, and the errors of opening, reading and changing a GPU.
 
 use std::io;
 
@@ -32,27 +32,26 @@ impl GpuError {
         }
     }
 
-    /// The driver works, and no one GPU has this name.
+    /// Whether the driver works, but the name matches no GPU or several GPUs.
     pub fn is_unknown_name(&self) -> bool {
         matches!(self, Self::Open { cause: DriverError::NotFound, .. } | Self::Ambiguous(_))
     }
 
-    /// Some drivers leave a GPU that a device cgroup hides out of their count, and others answer so.
+    /// Whether a device cgroup denies the GPU. Some drivers omit such a GPU from the count instead.
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Open { cause: DriverError::NoPermission, .. })
     }
 }
 
-/// An open GPU.
-pub struct Gpu<'m> {
+pub struct Gpu<'a> {
     pub uuid: GpuUuid,
     pub pci: Option<PciId>,
     pub minor: Option<u32>,
-    device: Box<dyn Device + 'm>,
+    device: Box<dyn Device + 'a>,
 }
 
-impl<'m> Gpu<'m> {
-    pub(super) fn identify(device: Box<dyn Device + 'm>) -> Result<Self, DriverError> {
+impl<'a> Gpu<'a> {
+    pub(super) fn identify(device: Box<dyn Device + 'a>) -> Result<Self, DriverError> {
         let uuid = GpuUuid::try_from(device.uuid()?)
             .map_err(|_| DriverError::Other("its UUID is malformed".to_owned()))?;
         let pci = if_supported(device.pci())?.and_then(|id| id.parse().ok());
@@ -60,36 +59,37 @@ impl<'m> Gpu<'m> {
         Ok(Self { uuid, pci, minor, device })
     }
 
-    /// Asks the driver for the thing that `what` names. `None` if the card or the driver lacks it.
+    /// Reads the value that `what` names. Returns `None` if the GPU or the driver lacks the value.
     pub fn read<T>(
         &self,
         what: &'static str,
-        ask: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
+        get: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
     ) -> Result<Option<T>, GpuError> {
         let _waiting = worker::waiting_for(&self.uuid);
-        if_supported(ask(&*self.device)).map_err(|cause| GpuError::Read {
+        if_supported(get(&*self.device)).map_err(|cause| GpuError::Read {
             what,
             gpu: self.uuid.clone(),
             cause,
         })
     }
 
-    /// For a value that the caller can do without. Any error gives `None`.
+    /// Reads a value that the caller can do without. Any error gives `None`.
     pub fn read_if_possible<T>(
         &self,
-        ask: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
+        get: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
     ) -> Option<T> {
-        self.read("value", ask).ok()?
+        self.read("value", get).ok()?
     }
 
-    /// The same for a change, which the caller must read back.
+    /// Sets a value, which the caller must read back. Returns `None` if the GPU or the driver lacks
+    /// the setting.
     pub fn write(
         &mut self,
         value: &dyn ToString,
-        tell: impl FnOnce(&mut dyn Device) -> Result<(), DriverError>,
+        set: impl FnOnce(&mut dyn Device) -> Result<(), DriverError>,
     ) -> Result<Option<()>, GpuError> {
         let _waiting = worker::waiting_for(&self.uuid);
-        if_supported(tell(&mut *self.device)).map_err(|cause| GpuError::Write {
+        if_supported(set(&mut *self.device)).map_err(|cause| GpuError::Write {
             gpu: self.uuid.clone(),
             value: value.to_string(),
             cause,

@@ -16,7 +16,8 @@ const LONGEST_TEXT: usize = 1000;
 pub struct Diagnosis {
     pub errors: usize,
     warnings: usize,
-    parts: Vec<Section>,
+    #[serde(rename = "parts")]
+    sections: Vec<Section>,
 }
 
 #[derive(Serialize)]
@@ -55,11 +56,11 @@ impl Diagnosis {
             |level| section.findings.iter().filter(|finding| finding.level == level).count();
         self.errors += count(Level::Error);
         self.warnings += count(Level::Warning);
-        self.parts.push(section);
+        self.sections.push(section);
     }
 
     pub fn print(&self) {
-        self.parts.iter().for_each(Section::print);
+        self.sections.iter().for_each(Section::print);
         output::print(format_args!("Errors: {}. Warnings: {}.", self.errors, self.warnings));
     }
 }
@@ -89,14 +90,14 @@ impl Section {
         if !self.gpus.is_empty() {
             output::print("");
             let mut table = Table::new(&["  NUMBER", "NVML", "DEVICE", "PCI", "UUID", "NAME"]);
-            for card in &self.gpus {
+            for gpu in &self.gpus {
                 let cells = [
-                    format!("  {}", text::escaped(&card.number)),
-                    or_dash(card.index),
-                    device_file(card.minor),
-                    or_dash(card.pci),
-                    or_dash(card.uuid.as_ref()),
-                    or_dash(card.name.as_deref().map(text::escaped)),
+                    format!("  {}", text::escaped(&gpu.number)),
+                    or_dash(gpu.index),
+                    device_file(gpu.minor),
+                    or_dash(gpu.pci),
+                    or_dash(gpu.uuid.as_ref()),
+                    or_dash(gpu.name.as_deref().map(text::escaped)),
                 ];
                 table.add(Style::new(), &cells);
             }

@@ -1,4 +1,4 @@
-//! The driver, and each GPU as far as it can be tried without changing it.
+//! Examines the driver and each GPU, without changing any GPU.
 
 use crate::node::survey::Cards;
 use crate::os::output::or_dash;
@@ -52,14 +52,14 @@ pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
 }
 
 fn examine_persistence(cards: &Cards, findings: &Findings) {
-    let without = cards.gpus.iter().filter(|gpu| gpu.is_persistent == Some(false));
-    let without: Vec<String> = without.map(|gpu| or_dash(gpu.index)).collect();
-    if !without.is_empty() {
+    let not_persistent = cards.gpus.iter().filter(|gpu| gpu.is_persistent == Some(false));
+    let indexes: Vec<String> = not_persistent.map(|gpu| or_dash(gpu.index)).collect();
+    if !indexes.is_empty() {
         findings.warning(
             format!(
                 "persistence mode is off on GPU {}: each takes seconds to wake, and may forget its \
                  mode while idle",
-                without.join(", ")
+                indexes.join(", ")
             ),
             "systemctl enable --now nvidia-persistenced, or until the next boot: nvidia-smi -pm 1",
         );

@@ -1,4 +1,4 @@
-//! gpumode's own configuration, and who can read and change its files.
+//! Examines gpumode's configuration, and checks who can read and change gpumode's files.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
@@ -69,7 +69,7 @@ fn examine_spool(site: &Site, findings: &Findings) {
         return;
     }
     let path = folder.display();
-    let nearest = folder.ancestors().find(|place| place.exists()).unwrap_or(folder);
+    let nearest = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder);
     if !nearest.is_dir() {
         let problem = format!("the spool {path} cannot be: {} is no folder", nearest.display());
         findings.error(problem, "move that file away, or set spool_dir");
@@ -105,17 +105,17 @@ fn examine_spool(site: &Site, findings: &Findings) {
     }
 }
 
-/// The history never fails a job, so this is the only place where its loss shows.
+/// A failure to write the history never fails a job, so only `doctor` reveals the failure.
 fn examine_history(file: &Path, findings: &Findings) {
     let path = file.display();
-    let nearest = file.ancestors().find(|place| place.exists()).unwrap_or(file);
-    let is_fit = if nearest == file { file.is_file() } else { nearest.is_dir() };
+    let nearest = file.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(file);
+    let has_right_type = if nearest == file { file.is_file() } else { nearest.is_dir() };
     match trust::check_path(file) {
         Err(error) => findings.warning(
             format!("no history is kept in {path}: {error}"),
             "let only root change it and its folders, or set history_file",
         ),
-        Ok(_) if !is_fit => findings.warning(
+        Ok(_) if !has_right_type => findings.warning(
             format!("no history is kept in {path}: {} is in the way", nearest.display()),
             "move that away, or set history_file",
         ),
@@ -129,7 +129,7 @@ fn examine_history(file: &Path, findings: &Findings) {
     }
 }
 
-/// Why root could not add to this file or folder. Another user's lack of permission is no reason.
+/// Says why root could not write to `path`. A denial counts only if this process runs as root.
 fn write_error(path: &Path) -> Option<Errno> {
     let is_full = statfs(path).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
     let denial = access(path, AccessFlags::W_OK)
@@ -153,7 +153,7 @@ fn examine_mps(settings: &Mps, findings: &Findings) {
     }
     let folder = &settings.folder;
     let is_closed =
-        |place: &&Path| place.metadata().is_ok_and(|found| found.mode() & OTHERS_RUN == 0);
+        |path: &&Path| path.metadata().is_ok_and(|found| found.mode() & OTHERS_RUN == 0);
     if is_trusted("mps.folder", folder, &[], findings)
         && let Some(closed) = folder.ancestors().find(is_closed)
     {

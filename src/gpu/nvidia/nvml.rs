@@ -9,7 +9,7 @@ use nvml_wrapper::error::NvmlError;
 
 use crate::gpu::{Device, Driver, DriverError, EccCounter, EccKind, Mode, PciId, PowerRange};
 
-// Return codes that are newer than nvml-wrapper.
+// These return codes of NVML are newer than nvml-wrapper.
 const DEPRECATED: u32 = 26;
 const GPU_NOT_FOUND: u32 = 28;
 
@@ -57,7 +57,7 @@ impl Device for nvml_wrapper::Device<'_> {
     }
 
     fn mig_instances(&self) -> Result<Vec<String>, DriverError> {
-        // The count is the most there could be. Like Slurm, stop at the first gap.
+        // NVML's count is only an upper bound. Like Slurm, stop at the first index that is unused.
         (0..self.mig_device_count()?)
             .map_while(|index| self.mig_device_by_index(index).ok())
             .map(|instance| Ok(instance.name()?))
@@ -125,7 +125,7 @@ impl Device for nvml_wrapper::Device<'_> {
 
     fn processes(&self) -> Result<Vec<u32>, DriverError> {
         let processes = match self.running_compute_processes() {
-            // Driver 470 has only the older one.
+            // Driver 470 has only the older function.
             Err(NvmlError::FailedToLoadSymbol(_)) => self.running_compute_processes_v2(),
             processes => processes,
         };

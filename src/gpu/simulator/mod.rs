@@ -1,4 +1,4 @@
-//! The simulator's built-in door: `--simulate DIR`.
+//! The backend for `--simulate DIR`, which answers from the simulator instead of NVML.
 
 mod model;
 
@@ -27,7 +27,8 @@ pub enum SimulatorError {
 pub struct SimulatedNode(Simulator);
 
 impl SimulatedNode {
-    /// Opens the node in `folder`, and makes one with four GPUs if there is none.
+    /// Opens the simulated node in `folder`. If the folder has no node, makes a node with four
+    /// GPUs.
     pub fn open(folder: &Path) -> Result<Self, SimulatorError> {
         let path = folder.join(STATE_FILE);
         let unusable = |source| SimulatorError::Unusable { path: path.clone(), source };
@@ -36,17 +37,17 @@ impl SimulatedNode {
         if !path.exists() {
             let _lock = simulator.lock().map_err(unusable)?;
             if !path.exists() {
-                four_gpus().and_then(|node| simulator.save(&node)).map_err(unusable)?;
+                node_with_four_gpus().and_then(|node| simulator.save(&node)).map_err(unusable)?;
             }
         }
-        // Not `load`, whose open file the worker process would close.
+        // `load` would keep the file open, and the worker process would close that file.
         simulator.read().map_err(unusable)?;
         Ok(Self(simulator))
     }
 }
 
-fn four_gpus() -> io::Result<Node> {
-    let card = |(minor, (id, bus)): (u32, (&str, u8))| {
+fn node_with_four_gpus() -> io::Result<Node> {
+    let describe = |(minor, (id, bus)): (u32, (&str, u8))| {
         json!({
             "uuid": format!("GPU-{id}-5c1e-4a6b-9d20-00000000000{minor}"),
             "name": "Simulated H100",
@@ -54,8 +55,9 @@ fn four_gpus() -> io::Result<Node> {
             "minor": minor,
         })
     };
-    let cards = [("a1f3c9d0", 0x17), ("b27e5d14", 0x3b), ("c8d94a62", 0x86), ("d40b7e98", 0xaf)];
-    let gpus: Vec<_> = (0..).zip(cards).map(card).collect();
+    let ids_and_buses =
+        [("a1f3c9d0", 0x17), ("b27e5d14", 0x3b), ("c8d94a62", 0x86), ("d40b7e98", 0xaf)];
+    let gpus: Vec<_> = (0..).zip(ids_and_buses).map(describe).collect();
     Ok(serde_json::from_value(json!({"boot_id": "first", "gpus": gpus}))?)
 }
 
@@ -78,7 +80,7 @@ impl Backend for SimulatedNode {
     }
 
     fn kernel_cards(&self) -> Vec<KernelCard> {
-        let card = |card: Card| {
+        let kernel_entry = |card: Card| {
             Some(KernelCard {
                 pci: card.pci.parse().ok()?,
                 minor: card.minor,
@@ -90,7 +92,7 @@ impl Backend for SimulatedNode {
         self.0
             .load()
             .ok()
-            .and_then(|node| node.gpus.iter().cloned().map(card).collect())
+            .and_then(|node| node.gpus.iter().cloned().map(kernel_entry).collect())
             .unwrap_or_default()
     }
 
@@ -116,26 +118,26 @@ impl Driver for Simulator {
     }
 
     fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError> {
-        Ok(Box::new(Handle { simulator: self, gpu: self.by_index(index)? }))
+        Ok(Box::new(SimulatedDevice { simulator: self, gpu: self.by_index(index)? }))
     }
 
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError> {
-        Ok(Box::new(Handle { simulator: self, gpu: self.by_pci(&pci.to_string())? }))
+        Ok(Box::new(SimulatedDevice { simulator: self, gpu: self.by_pci(&pci.to_string())? }))
     }
 }
 
-struct Handle<'s> {
+struct SimulatedDevice<'s> {
     simulator: &'s Simulator,
     gpu: usize,
 }
 
-impl Handle<'_> {
+impl SimulatedDevice<'_> {
     fn ask(&self, call: &str) -> Result<Card, Failure> {
         self.simulator.ask(call, self.gpu)
     }
 }
 
-impl Device for Handle<'_> {
+impl Device for SimulatedDevice<'_> {
     fn uuid(&self) -> Result<String, DriverError> {
         Ok(self.ask("nvmlDeviceGetUUID")?.uuid)
     }

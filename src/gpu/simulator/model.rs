@@ -1,7 +1,7 @@
-//! A node's GPUs as a JSON file, answering as NVML would.
+//! Keeps a node's GPUs in a JSON file, and answers calls as NVML would.
 //!
-//! This file is built twice: into gpumode for `--simulate`, and into the `libnvidia-ml.so.1`
-//! that the tests load. So it uses nothing else of the crate, and speaks in NVML's numbers.
+//! This file is built twice: into gpumode for `--simulate`, and into the `libnvidia-ml.so.1` that
+//! the tests load. So this file imports nothing from the crate, and uses NVML's numbers.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -47,7 +47,7 @@ pub enum ComputeMode {
 pub struct Node {
     #[serde(default)]
     pub boot_id: String,
-    /// In NVML's order.
+    /// The GPUs are listed in NVML's order.
     pub gpus: Vec<Card>,
     #[serde(default)]
     pub quirks: Vec<Quirk>,
@@ -64,14 +64,14 @@ pub struct Card {
     pub mode: ComputeMode,
     #[serde(default)]
     pub state: CardState,
-    /// The profiles of its MIG instances. Any at all put it in MIG mode.
+    /// The profiles of the GPU's MIG instances. A GPU with any instance is in MIG mode.
     #[serde(default)]
     pub mig: Vec<String>,
-    #[serde(default = "usual_memory")]
+    #[serde(default = "default_memory")]
     pub memory_mib: u64,
-    #[serde(default = "usual_capability")]
+    #[serde(default = "default_capability")]
     pub compute_capability: (u32, u32),
-    #[serde(default = "yes")]
+    #[serde(default = "default_persistence")]
     pub persistence: bool,
     #[serde(default)]
     pub power: Power,
@@ -79,24 +79,24 @@ pub struct Card {
     pub energy_millijoules: u64,
     #[serde(default)]
     pub ecc: Ecc,
-    /// Process ids. Those that have ended are not reported.
+    /// The ids of the processes on the GPU. A process that has ended is not reported.
     #[serde(default)]
     pub processes: Vec<u32>,
 }
 
-fn usual_memory() -> u64 {
+fn default_memory() -> u64 {
     81_559
 }
 
-fn usual_capability() -> (u32, u32) {
+fn default_capability() -> (u32, u32) {
     (9, 0)
 }
 
-fn yes() -> bool {
+fn default_persistence() -> bool {
     true
 }
 
-/// In watts.
+/// A GPU's power limits, in watts.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Power {
@@ -112,7 +112,7 @@ impl Default for Power {
     }
 }
 
-/// Each is the corrected errors, then the uncorrected.
+/// Each array holds the count of corrected errors, then the count of uncorrected errors.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ecc {
@@ -126,15 +126,15 @@ pub enum CardState {
     #[default]
     Ok,
     Lost,
-    /// So lost that NVML no longer counts it.
+    /// The GPU is lost, and NVML no longer counts it.
     Vanished,
-    /// Outside the caller's device cgroup, and left out of the numbering.
+    /// The GPU is outside the caller's device cgroup, and NVML gives it no index.
     Hidden,
-    /// Outside the caller's device cgroup, but still counted.
+    /// The GPU is outside the caller's device cgroup, but NVML still counts it.
     Denied,
 }
 
-/// Misbehaviour of one NVML function, for one GPU (by its place in `gpus`) or for all.
+/// Makes one NVML function misbehave, for one GPU (by its position in `gpus`) or for all GPUs.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Quirk {
@@ -151,13 +151,13 @@ enum Effect {
     Crash,
     Panic,
     Fail(Failure),
-    /// A setter that reports success and does nothing.
+    /// The setter reports success and changes nothing.
     Ignore,
 }
 
 impl Card {
     pub fn live_processes(&self) -> Vec<u32> {
-        // A zombie has no program any more, and no GPU.
+        // A zombie has no `VmSize` line, because it has released its memory and its GPU.
         let is_alive = |pid: &u32| {
             let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
             String::from_utf8_lossy(&status).contains("\nVmSize:")
@@ -178,7 +178,8 @@ impl Node {
     }
 }
 
-/// The node in a folder. Every call reads it anew, so processes see each other's changes.
+/// Simulates the node in a folder. Every call checks the file, so processes see each other's
+/// changes.
 #[derive(Clone)]
 pub struct Simulator {
     pub folder: PathBuf,
@@ -187,21 +188,21 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// Reads it only if it has changed, so that a call costs about what a system call does.
+    /// Reads the file only if it has changed, so that a call costs about as much as a system call.
     pub fn load(&self) -> io::Result<Arc<Node>> {
-        /// The file stays open, so that no newer one can have its inode.
-        static LAST: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
+        /// The file stays open, so that no newer file can reuse its inode.
+        static CACHE: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
         type Stamp = (u64, u64, i64, i64);
         let stamp = |file: Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
 
-        let now = stamp(self.folder.join(STATE_FILE).metadata()?);
-        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, _, node)) = last.as_ref().filter(|(_, read, _)| *read == now) {
+        let current = stamp(self.folder.join(STATE_FILE).metadata()?);
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, _, node)) = cache.as_ref().filter(|(_, cached, _)| *cached == current) {
             return Ok(node.clone());
         }
         let (file, node) = self.read()?;
-        let (read, node) = (stamp(file.metadata()?), Arc::new(node));
-        *last = Some((file, read, node.clone()));
+        let (cached, node) = (stamp(file.metadata()?), Arc::new(node));
+        *cache = Some((file, cached, node.clone()));
         Ok(node)
     }
 
@@ -217,14 +218,14 @@ impl Simulator {
         fs::rename(draft, self.folder.join(STATE_FILE))
     }
 
-    /// Held, until it is dropped, by whoever changes the node.
+    /// Takes the lock that guards changes to the node. Dropping the file releases the lock.
     pub fn lock(&self) -> io::Result<File> {
         let file = File::create(self.folder.join(LOCK_FILE))?;
         file.lock()?;
         Ok(file)
     }
 
-    /// Logs one call, and plays its quirks.
+    /// Logs one call, and applies the call's quirks.
     pub fn call(&self, call: &str, gpu: Option<usize>) -> Result<Arc<Node>, Failure> {
         let line = gpu.map_or_else(|| format!("{call}\n"), |gpu| format!("{call} {gpu}\n"));
         // Users who may only read the folder still get answers.
@@ -250,7 +251,7 @@ impl Simulator {
         Ok(node)
     }
 
-    /// A call about one GPU.
+    /// Makes a call about one GPU, and returns that GPU's values.
     pub fn ask(&self, call: &str, gpu: usize) -> Result<Card, Failure> {
         let node = self.call(call, Some(gpu))?;
         let card = node.gpus.get(gpu).cloned().ok_or(Failure::InvalidArgument)?;
@@ -262,19 +263,19 @@ impl Simulator {
     }
 
     pub fn count(&self) -> Result<u32, Failure> {
-        Ok(self.numbered(self.call("nvmlDeviceGetCount_v2", None)?).len() as u32)
+        Ok(self.counted_gpus(self.call("nvmlDeviceGetCount_v2", None)?).len() as u32)
     }
 
     pub fn by_index(&self, index: u32) -> Result<usize, Failure> {
-        let cards = self.numbered(self.load().map_err(|_| Failure::Unknown)?);
-        let (gpu, _) = cards.get(index as usize).ok_or(Failure::InvalidArgument)?;
+        let counted = self.counted_gpus(self.load().map_err(|_| Failure::Unknown)?);
+        let (gpu, _) = counted.get(index as usize).ok_or(Failure::InvalidArgument)?;
         self.ask("nvmlDeviceGetHandleByIndex_v2", *gpu).map(|_| *gpu)
     }
 
     pub fn by_pci(&self, pci: &str) -> Result<usize, Failure> {
         let digits = |id: &str| id.trim_start_matches('0').to_uppercase();
-        let cards = self.numbered(self.load().map_err(|_| Failure::Unknown)?);
-        let found = cards.iter().find(|(_, card)| digits(&card.pci) == digits(pci));
+        let counted = self.counted_gpus(self.load().map_err(|_| Failure::Unknown)?);
+        let found = counted.iter().find(|(_, card)| digits(&card.pci) == digits(pci));
         let (gpu, _) = found.ok_or(Failure::NotFound)?;
         self.ask("nvmlDeviceGetHandleByPciBusId_v2", *gpu).map(|_| *gpu)
     }
@@ -321,7 +322,7 @@ impl Simulator {
         edit: impl FnOnce(&mut Card),
     ) -> Result<(), Failure> {
         check(&self.ask(call, gpu)?)?;
-        // Only those who may write the folder can take its lock, as only root may set a real GPU.
+        // Only a user who may write the folder can lock it, as only root may set a real GPU.
         let _lock = self.lock().map_err(|_| Failure::NoPermission)?;
         let mut node = Node::clone(&*self.load().map_err(|_| Failure::Unknown)?);
         if !node.effects(call, Some(gpu)).contains(&Effect::Ignore) {
@@ -330,8 +331,8 @@ impl Simulator {
         self.save(&node).map_err(|_| Failure::Unknown)
     }
 
-    /// The GPUs that NVML gives an index, each with its place in the file.
-    fn numbered(&self, node: Arc<Node>) -> Vec<(usize, Card)> {
+    /// Returns the GPUs that have an NVML index, each with its position in the file.
+    fn counted_gpus(&self, node: Arc<Node>) -> Vec<(usize, Card)> {
         let is_counted = |card: &Card| {
             !matches!(card.state, CardState::Hidden | CardState::Vanished)
                 && !(self.is_hidden)(card.minor)

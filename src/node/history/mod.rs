@@ -23,7 +23,7 @@ use crate::os::{trust, wait};
 /// The file grows a page at a time, so another hook's write looks like a torn line until it ends.
 const UNFINISHED_WRITE: Duration = Duration::from_secs(1);
 
-/// Opens the file anew and writes once, so that neither rotation nor other hooks can part a line.
+/// Opens the file anew and writes once, so that neither rotation nor other hooks can split a line.
 /// It takes no lock: users can open this file, and so could hold one.
 pub fn append(path: &Path, entries: &[Entry]) -> io::Result<()> {
     if entries.is_empty() {

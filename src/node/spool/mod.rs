@@ -115,8 +115,8 @@ impl Spool {
         if folder.exists() { json_files(&folder) } else { Ok(Vec::new()) }
     }
 
-    /// Reads a record without its lock, so it may be out of date by the time it is used. Holders
-    /// that their scheduler shows to be over come marked as ended.
+    /// Reads a record without its lock, so the result may be out of date. A holder is marked as
+    /// ended if its scheduler reports the job as ended.
     pub fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError> {
         #[derive(Deserialize)]
         struct Versioned {

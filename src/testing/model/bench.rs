@@ -36,7 +36,7 @@ pub enum Disk {
     ReadOnly,
 }
 
-pub struct Card {
+pub struct FakeGpu {
     pub settings: Settings,
     pub is_lost: bool,
     pub fuse: Fuse,
@@ -44,7 +44,7 @@ pub struct Card {
 
 #[derive(Default)]
 pub struct Inner {
-    pub cards: Vec<Card>,
+    pub gpus: Vec<FakeGpu>,
     pub boots: u32,
     pub disk: Disk,
     /// The records are kept as JSON, so that the format is under test too.
@@ -69,7 +69,7 @@ impl Bench {
 
     pub fn is_well(&self) -> bool {
         let bench = self.get();
-        bench.disk == Disk::Sound && bench.cards.iter().all(|card| !card.is_lost)
+        bench.disk == Disk::Sound && bench.gpus.iter().all(|fake| !fake.is_lost)
     }
 }
 
@@ -98,7 +98,7 @@ impl Backend for Bench {
         true
     }
     fn gpus_in_kernel(&self) -> usize {
-        self.get().cards.len()
+        self.get().gpus.len()
     }
     fn kernel_cards(&self) -> Vec<KernelCard> {
         Vec::new()
@@ -116,7 +116,7 @@ impl Driver for Bench {
         Err(DriverError::NotSupported)
     }
     fn count(&self) -> Result<u32, DriverError> {
-        Ok(self.get().cards.len() as u32)
+        Ok(self.get().gpus.len() as u32)
     }
 
     fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError> {
@@ -139,10 +139,10 @@ struct Handle<'b> {
 
 impl Handle<'_> {
     fn call<T>(&self, act: impl FnOnce(&mut Settings) -> T) -> Result<T, DriverError> {
-        let card = &mut self.bench.get().cards[self.gpu];
-        match card.fuse.lets_through() {
-            _ if card.is_lost => Err(DriverError::Lost),
-            true => Ok(act(&mut card.settings)),
+        let fake = &mut self.bench.get().gpus[self.gpu];
+        match fake.fuse.lets_through() {
+            _ if fake.is_lost => Err(DriverError::Lost),
+            true => Ok(act(&mut fake.settings)),
             false => Err(DriverError::Other("cut short".to_owned())),
         }
     }
@@ -216,7 +216,7 @@ impl LockedRecord for Handle<'_> {
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
         let mut bench = self.bench.get();
         let has_room = bench.disk == Disk::Sound || (bench.disk == Disk::Full && record.is_none());
-        if !(bench.cards[self.gpu].fuse.lets_through() && has_room) {
+        if !(bench.gpus[self.gpu].fuse.lets_through() && has_room) {
             let source = io::Error::other("cut short");
             return Err(SpoolError::Io { action: "write", path: "the bench".into(), source });
         }

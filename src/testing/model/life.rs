@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::adapter::ModelAdapter;
-use super::bench::{Bench, Card, Disk, FACTORY, Fuse, Settings, uuid};
+use super::bench::{Bench, Disk, FACTORY, FakeGpu, Fuse, Settings, uuid};
 use super::config_file::{ConfigFile, MISTAKES};
 use super::oracle::{Job, Oracle};
 use crate::commands::hook::{epilog, prolog};
@@ -35,8 +35,8 @@ impl Life {
         let natural: Vec<Settings> =
             (0..rng.usize(1..=4)).map(|_| any_settings(&mut rng)).collect();
         let bench = Bench::default();
-        let card = |&settings| Card { settings, is_lost: false, fuse: Fuse::Sound };
-        bench.get().cards = natural.iter().map(card).collect();
+        let fake = |&settings| FakeGpu { settings, is_lost: false, fuse: Fuse::Sound };
+        bench.get().gpus = natural.iter().map(fake).collect();
         let (shared, idle_mode) = (rng.u8(..3) == 0, any_mode(&mut rng).filter(|_| rng.bool()));
         let diary = vec![format!("shared {shared}, idle_mode {idle_mode:?}, {natural:?}")];
         let pins = vec![None; natural.len()];
@@ -74,7 +74,7 @@ impl Life {
         self.oracle.jobs.iter_mut().for_each(|job| job.is_running = false);
         self.edit_config(None);
         self.bench.get().disk = Disk::Sound;
-        self.bench.get().cards.iter_mut().for_each(|card| card.is_lost = false);
+        self.bench.get().gpus.iter_mut().for_each(|fake| fake.is_lost = false);
         assert!(self.recover(false));
         let gpus = self.all_gpus();
         let idle = |oracle: &Oracle| gpus.iter().map(|gpu| oracle.idle(*gpu)).collect::<Vec<_>>();
@@ -247,26 +247,26 @@ impl Life {
     fn mishap(&mut self) {
         let gpu = self.rng.usize(..self.oracle.pins.len());
         let mut bench = self.bench.get();
-        bench.cards.iter_mut().for_each(|card| card.is_lost = false);
+        bench.gpus.iter_mut().for_each(|fake| fake.is_lost = false);
         bench.disk = Disk::Sound;
         match self.rng.u8(..14) {
-            0 => bench.cards[gpu].is_lost = true,
+            0 => bench.gpus[gpu].is_lost = true,
             1 => bench.disk = Disk::Full,
             2 => bench.disk = Disk::ReadOnly,
             3 => {
                 bench.boots += 1;
-                bench.cards.iter_mut().for_each(|card| card.settings = FACTORY);
+                bench.gpus.iter_mut().for_each(|fake| fake.settings = FACTORY);
                 self.oracle.reboot();
                 self.file.after_reboot();
             }
             // An administrator uses nvidia-smi on a GPU that has no record.
             4..8 if !bench.records.contains_key(&gpu) => {
                 self.oracle.natural[gpu] = any_settings(&mut self.rng);
-                bench.cards[gpu].settings = self.oracle.natural[gpu];
+                bench.gpus[gpu].settings = self.oracle.natural[gpu];
             }
             _ => {}
         }
-        let lost = bench.cards[gpu].is_lost;
+        let lost = bench.gpus[gpu].is_lost;
         self.diary.push(format!(
             "GPU {gpu} lost {lost}, disk {:?}, boot {}, {:?}",
             bench.disk, bench.boots, self.oracle.natural
@@ -294,13 +294,13 @@ impl Life {
     ) -> Outcome {
         let trouble = if may_fail { self.rng.u8(..8) } else { u8::MAX };
         let mut fuses = Vec::new();
-        for card in &mut self.bench.get().cards {
-            card.fuse = match trouble {
+        for fake in &mut self.bench.get().gpus {
+            fake.fuse = match trouble {
                 0 => Fuse::Kill(self.rng.u32(..14)),
                 1 if self.rng.bool() => Fuse::Glitch(self.rng.u32(..14)),
                 _ => Fuse::Sound,
             };
-            fuses.push(card.fuse);
+            fuses.push(fake.fuse);
         }
         let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
         let node = Node {
@@ -336,7 +336,7 @@ impl Life {
     }
 
     fn settings(&self) -> Vec<Settings> {
-        self.bench.get().cards.iter().map(|card| card.settings).collect()
+        self.bench.get().gpus.iter().map(|fake| fake.settings).collect()
     }
 }
 
