@@ -77,15 +77,20 @@ local function validate_job(fields)
     return status, words
 end
 
--- Whether the job has GPUs, and whether it shares them. Slurm writes gres:gpu:a100:2, and later
--- releases gres/gpu=2.
+-- The kind and the count of one resource. Slurm writes gres:gpu:a100:2, and later releases
+-- gres/gpu=2. A type may end in digits, so only a whole last field is a count.
+local function resource_in(item)
+    return item:gsub("^gres[:/]", ""):match("^[^:=]*"), tonumber(item:match("[:=](%d+)$") or "1")
+end
+
+-- Whether the job has GPUs, and whether it shares them.
 local function gpus_of(field)
     local has, shares = false, false
     for _, name in ipairs(TRES_FIELDS) do
         for item in (field(name) or ""):gmatch("[^,]+") do
-            local kind = not item:find("[:=]0+$") and item:gsub("^gres[:/]", ""):match("^[^:=]*")
-            shares = shares or kind == "shard" or kind == "mps"
-            has = has or shares or kind == "gpu"
+            local kind, count = resource_in(item)
+            shares = shares or (count > 0 and (kind == "shard" or kind == "mps"))
+            has = has or shares or (count > 0 and kind == "gpu")
         end
     end
     return has, shares
@@ -190,7 +195,11 @@ local function may_span_nodes(job_desc)
     local function exceeds_one(name)
         return (job_desc[name] or 1) > 1 and job_desc[name] ~= slurm.NO_VAL
     end
-    local gpus = tonumber((job_desc.tres_per_job or ""):match("%d+$")) or 1
+    local gpus = 0
+    for item in (job_desc.tres_per_job or ""):gmatch("[^,]+") do
+        local kind, count = resource_in(item)
+        gpus = gpus + (kind == "gpu" and count or 0)
+    end
     return job_desc.max_nodes ~= 1
         and (exceeds_one("min_nodes") or exceeds_one("num_tasks") or gpus > 1)
 end

@@ -93,6 +93,13 @@ fn a_preference_keeps_the_meaning_of_the_constraints_or_is_left_out() {
         ("min_nodes = 2", ""),
         ("num_tasks = 4", ""),
         ("tres_per_job = 'gres/gpu:2'", ""),
+        ("tres_per_job = 'gres/gpu:a100'", "ib&ssd"),
+        ("tres_per_job = 'gres:gpu:a100:2'", ""),
+        ("tres_per_job = 'gres/gpu:a100=2'", ""),
+        ("tres_per_job = 'gres/gpu:a100:1,gres/gpu:v100:1'", ""),
+        ("tres_per_job = 'gres/gpu:a100,gres/gpu:tesla'", ""),
+        ("tres_per_job = 'gres/gpu:2,gres/nic:1'", ""),
+        ("tres_per_job = 'gres/gpu:1,gres/nic:4'", "ib&ssd"),
         ("num_tasks = 4, max_nodes = 1", "ib&ssd"),
         ("num_tasks = slurm.NO_VAL, tres_per_job = 'gres/gpu:a100:1'", "ib&ssd"),
     ] {
