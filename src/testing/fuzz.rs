@@ -59,10 +59,8 @@ fn assert_reads_back(sources: &[Source]) {
             let again =
                 Request::read(&[Source::new("again", Syntax::Request, request.to_string())])
                     .unwrap();
-            assert_eq!(
-                (again.mode, again.power, again.mps),
-                (request.mode, request.power, request.mps)
-            );
+            let Request { mode, power, mps, notices: _ } = again;
+            assert_eq!((mode, power, mps), (request.mode, request.power, request.mps));
             request.notices.iter().for_each(|notice| assert_harmless(notice));
         }
         Err(error) => assert_harmless(&error.to_string()),

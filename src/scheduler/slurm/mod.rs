@@ -48,7 +48,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
 
 /// The places where a job's request arrives, strongest first. Each place has a variable in a
 /// prolog, a field in gpumode.lua, and an option by which users know the place.
-const REQUESTS: [(Option<&str>, &str, &str, Syntax); 7] = [
+const REQUESTS: [(Option<&str>, &str, &str, Syntax); Key::ALL.len() + 4] = [
     (Some("SPANK_GPU_CMODE"), "mode", "--gpu_cmode", Syntax::Values(Key::Mode)),
     (Some("SPANK_GPU_POWER"), "power", "--gpu-power", Syntax::Values(Key::Power)),
     (Some("SPANK_GPU_MPS"), "mps", "--gpu-mps", Syntax::Values(Key::Mps)),
