@@ -1,9 +1,10 @@
 //! Whether one of a scheduler's hooks runs gpumode, and runs it rightly.
 
-use std::fs::File;
+use std::fs::{File, Metadata, metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use super::permissions::is_trusted;
 use super::{Context, Findings};
@@ -19,6 +20,24 @@ pub struct Hook<'a> {
     pub admins: &'a [u32],
     /// How to wire gpumode in.
     pub remedy: String,
+}
+
+/// What keeps a run of gpumode from vouching for a hook's script.
+#[derive(Default)]
+pub struct Wiring {
+    /// The files that choose the script. A run from before their last change may be another's.
+    pub files: Vec<PathBuf>,
+    /// Another command serves the same hook on this node, and leaves the same stamp.
+    pub is_ambiguous: bool,
+}
+
+/// Copying or renaming can keep a file's mtime, but not its ctime. A link has times of its own.
+fn last_change(path: &Path) -> Option<SystemTime> {
+    let times = [path.metadata(), path.symlink_metadata()].into_iter().flatten().map(|file| {
+        let ctime = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
+        file.modified().ok().max(SystemTime::UNIX_EPOCH.checked_add(ctime))
+    });
+    times.max()?
 }
 
 /// A command line that runs gpumode. The line is read even if clap would refuse it.
@@ -82,6 +101,7 @@ impl Hook<'_> {
     pub fn examine(
         &self,
         commands: &[Vec<String>],
+        wiring: Wiring,
         context: &Context,
         findings: &Findings,
     ) -> Option<Call> {
@@ -94,14 +114,14 @@ impl Hook<'_> {
                 findings.ok(format!("{} runs {}", self.title, call.program.display()));
             }
             None if programs.is_empty() => self.report_missing("names no file", findings),
-            None if broken == 0 => self.report_evidence(&programs, context, findings),
+            None if broken == 0 => self.report_run(&commands.concat(), wiring, context, findings),
             _ => {}
         }
         call
     }
 
     /// Nobody can tell what a script does by reading it, so only a run of gpumode counts.
-    fn report_evidence(&self, scripts: &[&Path], context: &Context, findings: &Findings) {
+    fn report_run(&self, words: &[String], wiring: Wiring, context: &Context, findings: &Findings) {
         let (title, command) = (&self.title, self.command);
         if command == "task-prolog" {
             return findings.note(format!(
@@ -109,8 +129,6 @@ impl Hook<'_> {
                  gpumode; to try it, see that a GPU job with --comment=gpu_mode=typo is stopped"
             ));
         }
-        let changed =
-            scripts.iter().filter_map(|script| script.metadata().ok()?.modified().ok()).max();
         let remedy = &self.remedy;
         let try_it = format!(
             "run a job with a GPU on this node, then doctor again; if this stays, {remedy}"
@@ -123,9 +141,17 @@ impl Hook<'_> {
         };
         let time = humantime::format_rfc3339_seconds(ran);
         let seen = format!("{title} is a script, and gpumode's {command} last ran at {time}");
-        match changed > Some(ran) {
-            true => findings.warning(format!("{seen}, before that script was changed"), try_it),
-            false => findings.ok(seen),
+        let is_newer = |path: &Path| last_change(path) > Some(ran);
+        // Behind a program such as `env`, the script is a later word. A log that it writes is not.
+        let is_program = |file: Metadata| file.is_file() && file.mode() & 0o111 != 0;
+        if words.iter().any(|arg| metadata(arg).is_ok_and(is_program) && is_newer(arg.as_ref())) {
+            findings.warning(format!("{seen}, before that script was changed"), try_it);
+        } else if let Some(file) = wiring.files.iter().find(|file| is_newer(file)) {
+            findings.warning(format!("{seen}, before {} was changed", file.display()), try_it);
+        } else if wiring.is_ambiguous {
+            findings.note(format!("{seen}, but gpumode cannot tell through which queue's script"));
+        } else {
+            findings.ok(seen);
         }
     }
 

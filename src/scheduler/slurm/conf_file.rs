@@ -68,13 +68,13 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Visits in order the lines of a file and its includes. `is_wanted` picks lines by text.
+    /// Visits in order the lines that `is_wanted` picks in a file and its includes. Lists the files.
     pub fn read(
         &self,
         path: &Path,
         is_wanted: &dyn Fn(&str) -> bool,
         mut visit: impl FnMut(&Line) -> Result<(), Mistake>,
-    ) -> Result<(), ConfError> {
+    ) -> Result<Vec<PathBuf>, ConfError> {
         self.read_nested(path, 0, &mut |text| {
             if is_wanted(text) { visit(&Line::parse(text)?) } else { Ok(()) }
         })
@@ -85,7 +85,8 @@ impl Reader<'_> {
         path: &Path,
         depth: u32,
         visit: &mut dyn FnMut(&str) -> Result<(), Mistake>,
-    ) -> Result<(), ConfError> {
+    ) -> Result<Vec<PathBuf>, ConfError> {
+        let mut paths = vec![path.to_owned()];
         let file = files::read_text(path, LARGEST_FILE)
             .map_err(|source| ConfError::Unreadable { path: path.to_owned(), source })?;
         for (line, text) in logical_lines(&file) {
@@ -99,13 +100,14 @@ impl Reader<'_> {
                     // one.
                     if !name.contains('*') {
                         let name = name.trim().replace("%c", &self.cluster.to_lowercase());
-                        self.read_nested(&self.folder.join(name), depth + 1, visit)?;
+                        let included = self.folder.join(name);
+                        paths.extend(self.read_nested(&included, depth + 1, visit)?);
                     }
                 }
                 _ => visit(text.trim()).map_err(invalid)?,
             }
         }
-        Ok(())
+        Ok(paths)
     }
 }
 

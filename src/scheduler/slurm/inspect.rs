@@ -12,13 +12,15 @@ const ENTITIES: [&str; 5] = ["nodename", "partitionname", "nodeset", "downnodes"
 
 pub struct SlurmConf {
     pub path: PathBuf,
+    /// slurm.conf and its includes.
+    pub files: Vec<PathBuf>,
     /// The settings are in the order written, with includes followed.
     settings: Vec<(String, String)>,
 }
 
 impl SlurmConf {
     pub fn read(path: &Path) -> Result<Self, ConfError> {
-        let mut conf = Self { path: path.to_owned(), settings: Vec::new() };
+        let mut conf = Self { path: path.to_owned(), files: Vec::new(), settings: Vec::new() };
         // An Include may contain the cluster's name, so a first reading looks for that name.
         let _ = conf.read_settings();
         conf.read_settings().map(|()| conf)
@@ -32,7 +34,7 @@ impl SlurmConf {
             Ok(())
         });
         self.settings = settings;
-        read
+        read.map(|files| self.files = files)
     }
 
     pub fn folder(&self) -> &Path {

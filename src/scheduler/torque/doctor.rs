@@ -7,7 +7,7 @@ use super::settings::Settings;
 use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::os::files;
-use crate::scheduler::examine::hook::Hook;
+use crate::scheduler::examine::hook::{Hook, Wiring};
 use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use crate::scheduler::numbering::Numbering;
 
@@ -83,6 +83,6 @@ fn examine_script(context: &Context, script: &Path, command: &'static str, findi
                 findings.note(format!("{title} is there; to try it, run a GPU job on two hosts"));
             }
         }
-        _ => drop(hook.examine(&[vec![path]], context, findings)),
+        _ => drop(hook.examine(&[vec![path]], Wiring::default(), context, findings)),
     }
 }

@@ -87,3 +87,27 @@ fn every_keep_active_that_can_keep_a_jobs_folder_is_a_warning() {
         assert_eq!(ran.stdout.matches("execd_params has KEEP_ACTIVE").count(), warnings, "{value}");
     }
 }
+
+#[test]
+fn one_queues_run_does_not_vouch_for_another_queues_script() {
+    let node = Node::new();
+    let [first, second] = ["first", "second"].map(|name| node.script(name, "true"));
+    make_folder(&node.path("spool"));
+    make_folder(&node.path("spool/tallies"));
+    write(&node.path("spool/tallies/gridengine.prolog"), "");
+    let levels = |other: &str| {
+        let queues = format!(
+            "-sq) printf 'qname %s\\nprolog root@%s\\n' a.q '{}' b.q '{other}' ;;",
+            first.display()
+        );
+        doctor_after(&node, "-sq) echo qname all.q ;;", &queues);
+        let diagnosis = doctor_again(&node, "--json").json();
+        let findings = diagnosis["parts"][2]["findings"].as_array().unwrap().iter();
+        let runs = findings.filter(|found| found["text"].as_str().unwrap().contains("last ran at"));
+        runs.map(|found| found["level"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(levels(first.to_str().unwrap()), ["ok", "ok"]);
+    assert_eq!(levels(&format!("{} prolog", gpumode(&node))), ["note"]);
+    assert_eq!(levels(second.to_str().unwrap()), ["note", "note"]);
+    doctor_again(&node, "").says("cannot tell through which queue's script");
+}

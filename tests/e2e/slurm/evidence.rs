@@ -1,6 +1,7 @@
 //! Where a hook line names a script, `doctor` believes only a real run of gpumode.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::time::SystemTime;
 
 use super::harness::*;
@@ -39,7 +40,7 @@ fn a_call_that_is_never_reached_is_never_ok() {
         let node = wired_through(body);
         run_job_through(&node, "hook", "0");
         assert_eq!(levels(&node), ["warning", "warning", "note"], "{body}");
-        with(&node, "").says(UNSEEN).says("run a job with a GPU on this node");
+        doctor(&node, "--node n1").says(UNSEEN).says("run a job with a GPU on this node");
     }
 }
 
@@ -56,14 +57,14 @@ fn any_dispatcher_is_ok_after_a_real_run_and_not_before() {
         assert_eq!(levels(&node), ["warning", "warning", "note"], "{body}");
         run_job_through(&node, "hook", "0");
         assert_eq!(levels(&node), ["ok", "ok", "note"], "{body}");
-        with(&node, "").says("prolog last ran at 2").says("Warnings: 0.");
+        doctor(&node, "--node n1").says("prolog last ran at 2").says("Warnings: 0.");
     }
 }
 
 #[test]
 fn doctor_runs_no_script_and_each_hook_needs_its_own_run() {
     let node = wired_through(": >@/ran\n[ $SLURM_SCRIPT_CONTEXT = epilog_slurmd ] || #");
-    with(&node, "").says(UNSEEN);
+    doctor(&node, "--node n1").says(UNSEEN);
     assert!(!node.path("ran").exists());
     run_job_through(&node, "hook", "0");
     assert_eq!(levels(&node), ["ok", "warning", "note"]);
@@ -75,7 +76,7 @@ fn a_script_that_has_changed_since_needs_another_run() {
     // The kernel's own time for a write may lag behind the clock by a tick.
     File::open(node.path("hook")).unwrap().set_modified(SystemTime::now()).unwrap();
     assert_eq!(levels(&node), ["warning", "warning", "note"]);
-    with(&node, "").says("before that script was changed");
+    doctor(&node, "--node n1").says("before that script was changed");
     run_job_through(&node, "hook", "0");
     assert_eq!(levels(&node), ["ok", "ok", "note"]);
 }
@@ -104,4 +105,55 @@ fn a_job_without_gpus_writes_nothing_to_the_spool() {
     assert!(before.contains("tallies/slurm.prolog"));
     run_job_through(&node, "hook", "");
     assert_eq!(listing(), before);
+}
+
+/// Waits until files get later times than the last run, since the kernel's time for them lags.
+fn let_the_last_run_pass(node: &Node) {
+    let modified = |name| node.path(name).metadata().unwrap().modified().unwrap();
+    wait_until("a new file is younger than the stamp", || {
+        write(&node.path("clock"), "tick");
+        modified("clock") > modified("spool/tallies/slurm.epilog")
+    });
+}
+
+#[test]
+fn an_older_script_that_takes_the_hooks_place_is_not_ok() {
+    for newcomer in ["older", "link"] {
+        let node = newly_installed();
+        let older = node.script("older", "true");
+        run_job_through(&node, "hook", "0");
+        let_the_last_run_pass(&node);
+        symlink(older, node.path("link")).unwrap();
+        fs::rename(node.path(newcomer), node.path("hook")).unwrap();
+        assert_eq!(levels(&node), ["warning", "warning", "note"], "{newcomer}");
+    }
+}
+
+#[test]
+fn pointing_slurm_at_an_older_script_is_not_ok() {
+    for file in ["slurm.conf", "hooks.conf"] {
+        let node = newly_installed();
+        node.script("older", "true");
+        write(&node.path("hooks.conf"), format!("Prolog={}\n", node.path("hook").display()));
+        configure(&node, "Prolog=\nEpilog=@/hook\nInclude hooks.conf", FILES);
+        run_job_through(&node, "hook", "0");
+        assert_eq!(levels(&node), ["ok", "ok", "note"]);
+        let_the_last_run_pass(&node);
+        let conf = fs::read_to_string(node.path(file)).unwrap();
+        write(&node.path(file), conf.replace("/hook\n", "/older\n"));
+        assert_eq!(levels(&node), ["warning", "warning", "note"], "{file}");
+        doctor(&node, "--node n1").says(&format!("{file} was changed"));
+    }
+}
+
+#[test]
+fn the_scripts_that_remain_in_a_patterns_folder_are_not_ok() {
+    let node = wired_through("exec #");
+    node.script("parts/10-site", "true");
+    configure(&node, "Prolog=@/parts/*", FILES);
+    run_job_through(&node, "parts/50-gpu", "0");
+    assert_eq!(levels(&node), ["ok", "ok", "note"]);
+    let_the_last_run_pass(&node);
+    fs::remove_file(node.path("parts/50-gpu")).unwrap();
+    assert_eq!(levels(&node), ["warning", "ok", "note"]);
 }

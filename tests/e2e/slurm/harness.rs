@@ -1,6 +1,8 @@
 //! A Slurm installation for `doctor` to examine.
 
+use std::fs::File;
 use std::process::Command;
+use std::time::SystemTime;
 
 use crate::harness::doctor::gpumode;
 use crate::node::*;
@@ -44,6 +46,12 @@ pub fn configure(node: &Node, lines: &str, gres_conf: &str) {
     let usual = usual.into_iter().filter(is_kept).collect::<Vec<_>>().join("\n");
     let conf = format!("ClusterName=Test\nPluginDir=@/plugins\n{usual}\n{lines}\n");
     node.slurm_files(&conf.replace('@', node.folder.to_str().unwrap()), gres_conf);
+    // Some of these files let no job run, so the runs so far are dated after the change.
+    for hook in ["prolog", "epilog"] {
+        if let Ok(stamp) = File::open(node.path(&format!("spool/tallies/slurm.{hook}"))) {
+            stamp.set_modified(SystemTime::now()).unwrap();
+        }
+    }
 }
 
 pub fn doctor(node: &Node, words: &str) -> Ran {

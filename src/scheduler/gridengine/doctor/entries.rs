@@ -2,7 +2,7 @@
 
 use super::cell::Cell;
 use crate::scheduler::examine::Findings;
-use crate::scheduler::examine::hook::{Call, Hook};
+use crate::scheduler::examine::hook::{Call, Hook, Wiring};
 
 /// Splits an entry into the user who runs it and the words of its command.
 fn split(entry: &str) -> (&str, Vec<String>) {
@@ -15,7 +15,15 @@ pub fn runs_gpumode(entry: &str) -> bool {
     Call::find(&split(entry).1, &[]).is_some()
 }
 
-pub fn examine(cell: &Cell, queue: &str, stage: &str, entry: Option<&str>, findings: &Findings) {
+/// `all` has the entry of each queue on the host for this stage.
+pub fn examine(
+    cell: &Cell,
+    queue: &str,
+    stage: &str,
+    entry: Option<&str>,
+    all: &[&str],
+    findings: &Findings,
+) {
     let title = format!("the {stage} of {queue}");
     let remedy = format!(
         "set it as gpumode setup gridengine says, or keep GPU jobs out with complex_values {}=0",
@@ -25,7 +33,9 @@ pub fn examine(cell: &Cell, queue: &str, stage: &str, entry: Option<&str>, findi
     let hook = Hook { title, scheduler: "gridengine", command: stage, admins, remedy };
     let Some(entry) = entry else { return hook.report_missing("is not set", findings) };
     let (user, words) = split(entry);
-    let (call, title) = (hook.examine(&[words], cell.context, findings), &hook.title);
+    let is_ambiguous = all.iter().any(|other| split(other).1 != words);
+    let wiring = Wiring { files: Vec::new(), is_ambiguous };
+    let (call, title) = (hook.examine(&[words], wiring, cell.context, findings), &hook.title);
     if user != "root" {
         findings.error(format!("{title} does not run as root"), "start the entry with root@");
     }

@@ -62,13 +62,9 @@ fn examine_cell(cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
             // A queue's own entry replaces the cell's entry.
             let entry = queue.get(stage).or(of_cell(stage));
             if has_gpus || entry.is_some_and(entries::runs_gpumode) {
-                entries::examine(
-                    cell,
-                    queue.get("qname").unwrap_or_default(),
-                    stage,
-                    entry,
-                    findings,
-                );
+                let all = queues.iter().filter_map(|queue| queue.get(stage).or(of_cell(stage)));
+                let name = queue.get("qname").unwrap_or_default();
+                entries::examine(cell, name, stage, entry, &all.collect::<Vec<_>>(), findings);
                 is_hooked = true;
             }
         }

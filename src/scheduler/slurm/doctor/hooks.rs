@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use super::slurmd::{Release, Slurmd};
-use crate::scheduler::examine::hook::Hook;
+use crate::scheduler::examine::hook::{Hook, Wiring};
 use crate::scheduler::examine::{Context, Findings, expand_pattern};
 use crate::scheduler::slurm::inspect::SlurmConf;
 
 const HOOKS: [(&str, &str); 3] =
     [("Prolog", "prolog"), ("Epilog", "epilog"), ("TaskProlog", "task-prolog")];
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 const FIRST_WITH_SEVERAL_LINES: Release = Release(24, 5);
 const FLAGS_THAT_IMPLY_ALLOC: [&str; 5] =
     ["alloc", "contain", "x11", "runinjob", "forcerequeueonfail"];
@@ -39,7 +40,12 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
         }
         let scripts = values.iter().flat_map(|value| scripts(key, value, conf, findings));
         let commands: Vec<_> = scripts.map(|path| vec![path.display().to_string()]).collect();
-        let runs_gpumode = hook.examine(&commands, context, findings).is_some();
+        // A script that has left a pattern's folder may have been the one that ran gpumode.
+        let patterns = values.iter().filter(|value| value.contains(WILDCARDS));
+        let folders = patterns.filter_map(|value| Some(conf.folder().join(value).parent()?.into()));
+        let files = folders.chain(conf.files.clone()).collect();
+        let wiring = Wiring { files, is_ambiguous: false };
+        let runs_gpumode = hook.examine(&commands, wiring, context, findings).is_some();
         if runs_gpumode && key == "Epilog" && commands.len() > 1 {
             findings.warning(
                 "Epilog runs gpumode among other scripts, and Slurm skips the rest when one fails",
@@ -69,7 +75,7 @@ fn scripts(key: &str, value: &str, conf: &SlurmConf, findings: &Findings) -> Vec
         return Vec::new();
     }
     // Slurm takes no pattern for a task prolog.
-    if key == "TaskProlog" || !value.contains(['*', '?', '[']) {
+    if key == "TaskProlog" || !value.contains(WILDCARDS) {
         return vec![path];
     }
     expand_pattern(&path).into_iter().rev().collect()
