@@ -24,7 +24,7 @@ mod validate;
 
 use anstyle::Style;
 
-use crate::config::Config;
+use crate::config::{Config, TableParser};
 use crate::gpu::SimulatorError;
 use crate::job::Outcome;
 use crate::node::history::Run;
@@ -32,7 +32,7 @@ use crate::node::report::Report;
 use crate::node::site::{Site, SiteArgs};
 use crate::node::spool::Holder;
 use crate::node::survey::Survey;
-use crate::node::{EndedJobs, Node, NodeError, audit};
+use crate::node::{EndedJobs, Node, NodeError, audit, health};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::worker::Deadline;
 use crate::scheduler;
@@ -42,7 +42,12 @@ pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
 
 fn open_site(args: &SiteArgs) -> Result<Site, SimulatorError> {
-    Site::open(args, &scheduler::table_parsers())
+    Site::open(args, &table_parsers())
+}
+
+/// Lists the parsers of the configuration's tables that the `config` module does not know.
+pub fn table_parsers() -> Vec<TableParser> {
+    [scheduler::table_parsers(), vec![health::TABLE]].concat()
 }
 
 /// Asks each holder's scheduler, and returns the holders whose jobs have left this node.

@@ -69,6 +69,14 @@ pub struct PciId {
     function: u8,
 }
 
+impl PciId {
+    /// Writes the address as dmesg and lspci do, such as `0000:3b:00.0`.
+    pub fn as_in_kernel(self) -> String {
+        let Self { domain, bus, device, function } = self;
+        format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+    }
+}
+
 impl FromStr for PciId {
     type Err = BadGpuName;
 

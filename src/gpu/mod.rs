@@ -1,6 +1,7 @@
 //! The node's GPUs, behind one set of traits that both NVML and a simulator implement.
 
 mod facts;
+mod field;
 mod id;
 mod inventory;
 mod mode;
@@ -10,6 +11,7 @@ mod open;
 mod simulator;
 
 pub use facts::{GpuFacts, Problem};
+pub use field::{Field, Fields};
 pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
 pub use inventory::Inventory;
 pub use mode::Mode;
@@ -49,7 +51,7 @@ pub trait Driver: Send + Sync {
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError>;
 }
 
-pub trait Device: Send {
+pub trait Device: Send + Sync {
     fn uuid(&self) -> Result<String, DriverError>;
     fn pci(&self) -> Result<String, DriverError>;
     fn minor(&self) -> Result<u32, DriverError>;
@@ -83,8 +85,66 @@ pub trait Device: Send {
     fn clear_ecc_errors(&mut self, _counter: EccCounter) -> Result<(), DriverError> {
         Err(DriverError::NotSupported)
     }
-    /// The ids of the processes that compute on the GPU.
-    fn processes(&self) -> Result<Vec<u32>, DriverError>;
+    /// The ids of the processes that use the GPU in this way.
+    fn processes(&self, _kind: ProcessKind) -> Result<Vec<u32>, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn fields(&self) -> Result<Fields, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// Why the hardware is holding the clocks down at this moment.
+    fn slowdown(&self) -> Result<Slowdown, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// In degrees Celsius.
+    fn temperature(&self) -> Result<u32, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// The temperature at which the card slows itself down.
+    fn slowdown_temperature(&self) -> Result<u32, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// The number of PCIe lanes in use.
+    fn pcie_width(&self) -> Result<u32, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn is_nvlink_active(&self, _link: u32) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// Whether the card has had more SRAM errors than NVIDIA allows over its life.
+    fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn fabric(&self) -> Result<Fabric, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProcessKind {
+    Compute,
+    Graphics,
+    MpsClient,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Slowdown {
+    pub for_heat: bool,
+    /// The power supply has pulled the card's brake.
+    pub for_power: bool,
+}
+
+/// A card's place in an NVSwitch fabric, in NVML's numbers.
+pub struct Fabric {
+    /// 0 without a fabric, 1 before registration, 2 during it, and 3 after it.
+    pub state: u8,
+    /// The result of the registration. 0 is success.
+    pub status: u32,
+    /// 1 is healthy, 2 unhealthy and 3 limited. An older driver gives 0.
+    pub health: u8,
 }
 
 /// The power limits that a GPU accepts, in milliwatts.

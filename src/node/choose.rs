@@ -41,8 +41,10 @@ enum Vacancy {
     /// An earlier run of the same job holds the GPU.
     Own,
     Idle,
-    /// The GPU's job is gone. Such a GPU comes last, because its restore may keep failing.
+    /// The GPU's job is gone. Such a GPU comes late, because its restore may keep failing.
     Abandoned,
+    /// The GPU fails a health signal, so a job gets it only when no other is free.
+    Sick,
 }
 
 impl<'a> Node<'a> {
@@ -102,6 +104,7 @@ impl<'a> Node<'a> {
         Ok(match self.records.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id)) {
             Some(record) if record.live_holders().any(|holder| !holder.is(job)) => None,
             Some(record) if record.live_holders().next().is_some() => Some(Vacancy::Own),
+            _ if self.is_sick(gpu) => Some(Vacancy::Sick),
             Some(record) if record.awaits_restore() => Some(Vacancy::Abandoned),
             _ => Some(Vacancy::Idle),
         })

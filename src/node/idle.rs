@@ -6,7 +6,7 @@ use super::report::Event;
 use super::spool::Record;
 use super::transaction::{LockedGpu, Transaction};
 use super::{Node, NodeError, in_mig_mode};
-use crate::gpu::Mode;
+use crate::gpu::{Mode, ProcessKind};
 use crate::os::parallel;
 use crate::setting::{self, Key, SettingError, State};
 
@@ -107,7 +107,8 @@ impl<'a> Node<'a> {
         }
         // A process or a damaged record may belong to a job that is running without a record.
         let uuid = gpu.record.uuid.clone();
-        let processes = gpu.gpu()?.read("processes", |device| device.processes())?;
+        let processes =
+            gpu.gpu()?.read("processes", |device| device.processes(ProcessKind::Compute))?;
         let reason = if processes.is_some_and(|processes| !processes.is_empty()) {
             "since a process uses it"
         } else if self.records.has_lost_record_of(&uuid) {

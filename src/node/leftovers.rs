@@ -8,7 +8,7 @@ use super::report::Event;
 use super::spool::{Holder, Record};
 use super::{Node, NodeError};
 use crate::config::Leftovers;
-use crate::gpu::GpuUuid;
+use crate::gpu::{GpuUuid, ProcessKind};
 use crate::job::Job;
 use crate::os::process::{self, Process};
 use crate::os::{accounts, text, wait};
@@ -98,7 +98,9 @@ impl Node<'_> {
     }
 
     fn pids_on(&self, gpu: &mut GpuWithRecord) -> Vec<u32> {
-        let pids = gpu.gpu().and_then(|open| open.read("processes", |device| device.processes()));
+        let pids = gpu.gpu().and_then(|open| {
+            open.read("processes", |device| device.processes(ProcessKind::Compute))
+        });
         let pids = pids.map_err(|error| self.send(Event::Remark(error.to_string())));
         pids.ok().flatten().unwrap_or_default()
     }

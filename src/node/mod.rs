@@ -3,6 +3,7 @@
 pub mod audit;
 mod choose;
 mod gpu_with_record;
+pub mod health;
 pub mod history;
 mod hold;
 mod idle;
@@ -64,6 +65,7 @@ impl From<NodeError> for Event {
 pub struct Node<'a> {
     pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
+    pub kernel_log: health::KernelLog<'a>,
     pub config: &'a Config,
     pub dry_run: bool,
     pub deadline: Deadline,

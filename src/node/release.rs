@@ -3,12 +3,13 @@
 use std::time::SystemTime;
 
 use super::gpu_with_record::GpuWithRecord;
+use super::health::Moment;
 use super::report::{Departure, Event};
 use super::spool::{Holder, Record};
 use super::usage::{Meter, Usage};
 use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
-use crate::gpu::GpuUuid;
+use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
 use crate::os::parallel;
 
@@ -127,12 +128,30 @@ impl Node<'_> {
         }
         let job = ended_jobs.job();
         self.report_usage(&mut gpu, &found, job, is_restored);
+        if job.is_some() {
+            self.report_health(&mut gpu, is_restored);
+        }
         // An operator may release a job that still runs, and that must not cost it its processes.
         let action = match job {
             Some(_) => self.config.leftovers,
             None => self.config.leftovers.min(Leftovers::Warn),
         };
         self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), job, action)
+    }
+
+    fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool) {
+        // A GPU can be lost while it is open.
+        let is_lost = |open: &Gpu| {
+            let mode = || open.read("mode", |device| device.mode());
+            !is_restored && mode().is_err_and(|error| error.cause() == Some(&DriverError::Lost))
+        };
+        match gpu.gpu() {
+            Ok(open) if !is_lost(open) => {
+                self.pass_gate(open, Moment::AfterJob);
+            }
+            Err(GpuError::Driver(_)) => {}
+            _ => self.report_lost(&gpu.record.uuid, gpu.record.pci),
+        }
     }
 
     /// Says whether the GPU is now in its target state.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::health::Finding;
 use super::spool::{GpuState, Holder, Record};
 use super::usage::Usage;
 use crate::gpu::{GpuUuid, PciId};
@@ -32,6 +33,12 @@ pub enum Event {
     Remark(String),
     /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
     Doubt(String),
+    /// A finding on one of the job's GPUs, for the job's owner and the administrator alike.
+    Unwell {
+        finding: Finding,
+        text: String,
+        is_fault: bool,
+    },
     Refusal(String),
     Shortage(String),
     Fault(String),
@@ -51,6 +58,10 @@ impl Event {
         if has_asked { Self::Notice(why.to_string()) } else { Self::Remark(why.to_string()) }
     }
 
+    fn is_fault(&self) -> bool {
+        matches!(self, Self::Fault(_) | Self::Unwell { is_fault: true, .. })
+    }
+
     fn message(&self) -> Option<&str> {
         match self {
             Self::Assigned(_)
@@ -62,6 +73,7 @@ impl Event {
             | Self::Overruled(text)
             | Self::Remark(text)
             | Self::Doubt(text)
+            | Self::Unwell { text, .. }
             | Self::Refusal(text)
             | Self::Shortage(text)
             | Self::Fault(text) => Some(text),
@@ -149,7 +161,7 @@ impl Report {
     }
 
     pub fn first_fault(&self) -> Option<&str> {
-        self.messages(|event| matches!(event, Event::Fault(_))).next()
+        self.messages(Event::is_fault).next()
     }
 
     pub fn refusal(&self) -> Option<&str> {
@@ -165,7 +177,16 @@ impl Report {
     }
 
     pub fn notices(&self) -> impl Iterator<Item = &str> {
-        self.messages(|event| matches!(event, Event::Notice(_)))
+        self.messages(|event| {
+            matches!(event, Event::Notice(_) | Event::Unwell { is_fault: false, .. })
+        })
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.events.iter().filter_map(|event| match event {
+            Event::Unwell { finding, .. } => Some(finding),
+            _ => None,
+        })
     }
 
     pub fn partial_view(&self) -> Option<&Vec<u32>> {
@@ -200,7 +221,7 @@ impl Report {
 
     /// Returns each message once, with faults and refusals first.
     pub fn all_messages(&self) -> Vec<&str> {
-        let is_cause = |event: &Event| matches!(event, Event::Fault(_) | Event::Refusal(_));
+        let is_cause = |event: &Event| event.is_fault() || matches!(event, Event::Refusal(_));
         let mut messages: Vec<&str> = Vec::new();
         for message in self.messages(is_cause).chain(self.messages(|event| !is_cause(event))) {
             // A refusal may end in the very words of a doubt.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::health::{self, KernelLog};
 use super::report::{Event, Report};
 use super::spool::{Files, Spool};
 use super::{Node, mps};
@@ -129,6 +130,14 @@ impl Site {
         self.inventory().is_confined()
     }
 
+    /// A simulated node has its own log, so that the real node's Xids stay out of a simulation.
+    pub fn kernel_log(&self) -> KernelLog<'_> {
+        let path = self.config.table::<health::Settings>().kernel_log.clone();
+        let simulation = self.simulated.as_ref().and(self.spool.folder.parent());
+        let in_simulation = |path| simulation.map_or(path, |folder| folder.join("kmsg"));
+        KernelLog::new(path.map(in_simulation), &self.spool)
+    }
+
     fn inventory(&self) -> Inventory {
         let nvml_library = self.config.nvml_library.clone();
         match &self.simulated {
@@ -180,6 +189,7 @@ impl Site {
             work(&Node {
                 inventory,
                 records: &Files { spool: &self.spool, dry_run },
+                kernel_log: self.kernel_log(),
                 config: &self.config,
                 dry_run,
                 deadline: self.deadline,

@@ -10,7 +10,7 @@ mod model;
 fn every_key_is_in_the_reference_and_the_template() {
     let reference = include_str!("../../docs/configuration.md");
     let template = include_str!("../../packaging/config.toml");
-    let keys = crate::config::mistake::Explainer(&crate::scheduler::table_parsers()).known_keys();
+    let keys = crate::config::mistake::Explainer(&crate::commands::table_parsers()).known_keys();
     assert!(keys.iter().any(|key| key == "slurm.gpu_order"));
     let is_table = |key: &str| keys.iter().any(|other| other.starts_with(&format!("{key}.")));
     for key in keys.iter().filter(|key| !is_table(key) && *key != "policy.queue") {

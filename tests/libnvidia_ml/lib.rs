@@ -7,9 +7,12 @@
 //! Every export has NVML's contract: pointers are valid, and buffers as long as stated.
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
+#[path = "../../src/gpu/simulator/health.rs"]
+mod health;
 #[path = "../../src/gpu/simulator/model.rs"]
 mod model;
 mod readings;
+mod signals;
 
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_uint, c_void};
@@ -166,8 +169,12 @@ pub unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetUUID(handle: Handle, out: *mut u8, length: c_uint) -> c_uint {
+    let uuid = || {
+        let card = handle.ask("nvmlDeviceGetUUID")?;
+        Ok(handle.instance().map_or_else(|| card.uuid.clone(), |place| card.instance_uuid(place)))
+    };
     // SAFETY: the buffer is the caller's, passed on.
-    unsafe { answer_text(out, length, || Ok(handle.ask("nvmlDeviceGetUUID")?.uuid)) }
+    unsafe { answer_text(out, length, uuid) }
 }
 
 #[unsafe(no_mangle)]

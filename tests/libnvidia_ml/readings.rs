@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint};
 
-use super::model::DRIVER_VERSION;
+use super::model::{COMPUTE_PROCESSES, GRAPHICS_PROCESSES, MPS_PROCESSES};
 use super::{Handle, SIMULATOR, SUCCESS, answer, answer_text, status};
 
 const INSUFFICIENT_SIZE: c_uint = 7;
@@ -30,7 +30,7 @@ pub struct Process {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlSystemGetDriverVersion(out: *mut u8, length: c_uint) -> c_uint {
     let version =
-        || SIMULATOR.call("nvmlSystemGetDriverVersion", None).map(|_| DRIVER_VERSION.to_owned());
+        || SIMULATOR.call("nvmlSystemGetDriverVersion", None).map(|node| node.driver.clone());
     // SAFETY: the buffer is the caller's, passed on.
     unsafe { answer_text(out, length, version) }
 }
@@ -111,10 +111,14 @@ pub extern "C" fn nvmlDeviceClearEccErrorCounts(handle: Handle, counter: c_uint)
     status(|| SIMULATOR.clear_ecc_errors(handle.gpu(), counter == AGGREGATE))
 }
 
-unsafe fn list_processes(handle: Handle, count: &mut c_uint, out: *mut Process) -> c_uint {
+unsafe fn list_processes(
+    call: &str,
+    handle: Handle,
+    count: &mut c_uint,
+    out: *mut Process,
+) -> c_uint {
     let mut pids = Vec::new();
-    let call = "nvmlDeviceGetComputeRunningProcesses_v3";
-    let code = answer(&mut pids, || Ok(handle.ask(call)?.live_processes()));
+    let code = answer(&mut pids, || Ok(handle.ask(call)?.live_processes(call)));
     if code != SUCCESS {
         return code;
     }
@@ -129,22 +133,20 @@ unsafe fn list_processes(handle: Handle, count: &mut c_uint, out: *mut Process) 
     SUCCESS
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
-    handle: Handle,
-    count: &mut c_uint,
-    out: *mut Process,
-) -> c_uint {
-    // SAFETY: the array is the caller's, passed on.
-    unsafe { list_processes(handle, count, out) }
+macro_rules! process_lists {
+    ($($name:ident: $call:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(handle: Handle, count: &mut c_uint, out: *mut Process) -> c_uint {
+            // SAFETY: the array is the caller's, passed on.
+            unsafe { list_processes($call, handle, count, out) }
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
-    handle: Handle,
-    count: &mut c_uint,
-    out: *mut Process,
-) -> c_uint {
-    // SAFETY: the array is the caller's, passed on.
-    unsafe { list_processes(handle, count, out) }
-}
+process_lists!(
+    nvmlDeviceGetComputeRunningProcesses_v2: COMPUTE_PROCESSES,
+    nvmlDeviceGetComputeRunningProcesses_v3: COMPUTE_PROCESSES,
+    nvmlDeviceGetGraphicsRunningProcesses_v2: GRAPHICS_PROCESSES,
+    nvmlDeviceGetGraphicsRunningProcesses_v3: GRAPHICS_PROCESSES,
+    nvmlDeviceGetMPSComputeRunningProcesses_v3: MPS_PROCESSES
+);

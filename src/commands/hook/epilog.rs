@@ -18,7 +18,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         return Report::default();
     }
     site.with_node(dry_run, |node| {
-        put_back(node, adapter, job);
+        node.while_reading_kernel_log(|| put_back(node, adapter, job));
         if adapter.needs_notes() && !dry_run {
             // A note that stays behind harms no job: the next prolog with this id replaces it.
             let removed = site.spool.remove_own_note(job);

@@ -8,11 +8,12 @@ use crate::gpu::{GpuError, GpuRef};
 use crate::job::Job;
 use crate::job::policy::{Grant, Rules};
 use crate::job::request::Source;
+use crate::node::health::Moment;
 use crate::node::mps::{Daemon, PIPE_VARIABLE};
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
 use crate::node::{Chosen, HoldOptions, Node, NodeError, in_mig_mode};
-use crate::os::accounts;
+use crate::os::{accounts, parallel};
 use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
 pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
@@ -22,7 +23,9 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         let _ = keeps_notes.then(|| site.spool.remove_own_note(job));
         return Report::default();
     }
-    let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, adapter, job));
+    let (mut report, finished) = site.try_with_node(dry_run, |node| {
+        node.while_reading_kernel_log(|| prepare(node, adapter, job))
+    });
     let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
     match finished {
         // The scheduler's files may be on a file server that has stalled.
@@ -43,8 +46,8 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
 
 /// Does the prolog's work on the node.
 pub fn prepare(node: &Node, adapter: &dyn Adapter, job: &Job) {
-    if let Err(Failure(event)) = (Prolog { node, adapter, job }).run() {
-        node.send(*event);
+    if let Err(failure) = (Prolog { node, adapter, job }).run() {
+        failure.report(node);
     }
 }
 
@@ -73,8 +76,8 @@ impl Prolog<'_> {
         for notice in allocation.notices.iter().chain(&grant.request.notices) {
             self.send(Event::Notice(notice.clone()));
         }
-        if let Err(Failure(event)) = self.hold(&allocation, &allocation.gpus, &grant) {
-            self.send(*event);
+        if let Err(failure) = self.hold(&allocation, &allocation.gpus, &grant, true) {
+            failure.report(self.node);
             self.hold_those_that_answer(&allocation);
         }
         Ok(())
@@ -87,7 +90,12 @@ impl Prolog<'_> {
             && self.must_undo_preset(allocation)
         {
             for name in names {
-                let _ = self.hold(allocation, &Gpus::Named(vec![name.clone()]), &Grant::default());
+                let _ = self.hold(
+                    allocation,
+                    &Gpus::Named(vec![name.clone()]),
+                    &Grant::default(),
+                    false,
+                );
             }
         }
     }
@@ -151,7 +159,13 @@ impl Prolog<'_> {
         events.into_iter().for_each(|event| self.send(event));
     }
 
-    fn hold(&self, allocation: &Allocation, gpus: &Gpus, grant: &Grant) -> Result<(), Failure> {
+    fn hold(
+        &self,
+        allocation: &Allocation,
+        gpus: &Gpus,
+        grant: &Grant,
+        is_gated: bool,
+    ) -> Result<(), Failure> {
         let has_asked = !grant.request.is_empty();
         let mut instances = Vec::new();
         let chosen = match gpus {
@@ -187,13 +201,16 @@ impl Prolog<'_> {
         let shared = allocation.shared || self.node.config.shared_gpus;
         let ended =
             neighbours::ended_before(self.job, &chosen.uuids(), shared, self.node, self.adapter)?;
+        let runs_regardless = self.node.config.on_fault == OnFault::Continue;
+        if is_gated && !self.pass_gate(&chosen, shared) && !runs_regardless {
+            return Err(Failure::Reported);
+        }
         let daemon = self.daemon(grant, &chosen, shared)?;
         if !self.node.dry_run {
             self.export(&chosen, &instances, daemon.as_ref())
                 .map_err(|error| Failure::from(Event::fault(error)))?;
         }
 
-        let runs_regardless = self.node.config.on_fault == OnFault::Continue;
         let options = HoldOptions {
             grant,
             daemon: daemon.as_ref(),
@@ -205,6 +222,14 @@ impl Prolog<'_> {
             ended: &ended,
         };
         Ok(self.node.hold(self.job, &options, chosen)?)
+    }
+
+    /// Looks at every GPU, even after one has failed, so that the log names all that are sick.
+    fn pass_gate(&self, chosen: &Chosen, shared: bool) -> bool {
+        let (node, moment) =
+            (self.node, if shared { Moment::BeforeSharingJob } else { Moment::BeforeJob });
+        let passed = parallel::map(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
+        passed.into_iter().all(|has_passed| has_passed)
     }
 
     /// A listed card is not missing if the node has as many cards as the list. It was replaced.
@@ -265,11 +290,22 @@ impl Prolog<'_> {
 }
 
 /// The refusal, shortage or fault that ends a prolog.
-struct Failure(Box<Event>);
+enum Failure {
+    Unreported(Box<Event>),
+    Reported,
+}
+
+impl Failure {
+    fn report(self, node: &Node) {
+        if let Self::Unreported(event) = self {
+            node.send(*event);
+        }
+    }
+}
 
 impl From<Event> for Failure {
     fn from(event: Event) -> Self {
-        Self(Box::new(event))
+        Self::Unreported(Box::new(event))
     }
 }
 

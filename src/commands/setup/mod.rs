@@ -67,7 +67,7 @@ fn set_up(args: &Args, site: &SiteArgs) -> Result<(), SetupError> {
         output::complain(format!("root should not run this copy of the binary: {error}"));
     }
     let load =
-        |path| Config::parse(&crate::config::read(path, true)?, path, &scheduler::table_parsers());
+        |path| Config::parse(&crate::config::read(path, true)?, path, &super::table_parsers());
     if let Some(Err(error)) = site.config.as_deref().map(load) {
         output::complain(format!("mend this before you wire the hooks in: {error}"));
     }

@@ -4,5 +4,6 @@ mod host;
 mod library;
 mod nvml;
 mod procfs;
+mod unwrapped;
 
 pub use host::{NvidiaBackend, is_barred};

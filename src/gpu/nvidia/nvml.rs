@@ -4,10 +4,18 @@ use std::error::Error;
 use std::path::Path;
 
 use nvml_wrapper::Nvml;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{self as wrapped, ComputeMode, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::FieldValueSample;
+use nvml_wrapper::structs::device::FieldId;
 
-use crate::gpu::{Device, Driver, DriverError, EccCounter, EccKind, Mode, PciId, PowerRange};
+use super::unwrapped;
+use crate::gpu::{
+    Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, Mode, PciId,
+    PowerRange, ProcessKind, Slowdown,
+};
 
 // These return codes of NVML are newer than nvml-wrapper.
 const DEPRECATED: u32 = 26;
@@ -123,13 +131,74 @@ impl Device for nvml_wrapper::Device<'_> {
         Ok(self.clear_ecc_error_counts(counter.into())?)
     }
 
-    fn processes(&self) -> Result<Vec<u32>, DriverError> {
-        let processes = match self.running_compute_processes() {
-            // Driver 470 has only the older function.
-            Err(NvmlError::FailedToLoadSymbol(_)) => self.running_compute_processes_v2(),
-            processes => processes,
+    fn processes(&self, kind: ProcessKind) -> Result<Vec<u32>, DriverError> {
+        let newest = match kind {
+            ProcessKind::Compute => self.running_compute_processes(),
+            ProcessKind::Graphics => self.running_graphics_processes(),
+            ProcessKind::MpsClient => self.mps_running_compute_processes(),
+        };
+        // Driver 470 has only the older functions.
+        let processes = match (newest, kind) {
+            (Err(NvmlError::FailedToLoadSymbol(_)), ProcessKind::Compute) => {
+                self.running_compute_processes_v2()
+            }
+            (Err(NvmlError::FailedToLoadSymbol(_)), ProcessKind::Graphics) => {
+                self.running_graphics_processes_v2()
+            }
+            (processes, _) => processes,
         };
         Ok(processes?.iter().map(|process| process.pid).collect())
+    }
+
+    fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
+        let instances =
+            (0..self.mig_device_count()?).filter_map(|index| self.mig_device_by_index(index).ok());
+        instances.map(|instance| Ok(instance.uuid()?)).collect()
+    }
+
+    /// The replies are matched by position, since their ids are the driver's and not the ones asked.
+    fn fields(&self) -> Result<Fields, DriverError> {
+        let replies = self.field_values_for(&Field::ALL.map(|field| FieldId(field as u32)))?;
+        let number = |reply: Result<FieldValueSample, _>| match reply.ok()?.value.ok()? {
+            SampleValue::U32(number) => Some(number.into()),
+            SampleValue::U64(number) => Some(number),
+            SampleValue::I64(number) => number.try_into().ok(),
+            SampleValue::F64(_) => None,
+        };
+        Ok(Fields(replies.into_iter().map(number).collect()))
+    }
+
+    /// The general bit for a hardware slowdown is left out, since any change of clocks can set it.
+    fn slowdown(&self) -> Result<Slowdown, DriverError> {
+        let reasons = self.current_throttle_reasons()?;
+        Ok(Slowdown {
+            for_heat: reasons.contains(ThrottleReasons::HW_THERMAL_SLOWDOWN),
+            for_power: reasons.contains(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN),
+        })
+    }
+
+    fn temperature(&self) -> Result<u32, DriverError> {
+        Ok(self.temperature(wrapped::TemperatureSensor::Gpu)?)
+    }
+
+    fn slowdown_temperature(&self) -> Result<u32, DriverError> {
+        Ok(self.temperature_threshold(wrapped::TemperatureThreshold::Slowdown)?)
+    }
+
+    fn pcie_width(&self) -> Result<u32, DriverError> {
+        Ok(self.current_pcie_link_width()?)
+    }
+
+    fn is_nvlink_active(&self, link: u32) -> Result<bool, DriverError> {
+        Ok(self.link_wrapper_for(link).is_active()?)
+    }
+
+    fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
+        Ok(unwrapped::exceeds_sram_threshold(self)?)
+    }
+
+    fn fabric(&self) -> Result<Fabric, DriverError> {
+        Ok(unwrapped::fabric(self)?)
     }
 }
 

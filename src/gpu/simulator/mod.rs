@@ -1,5 +1,6 @@
 //! The backend for `--simulate DIR`, which answers from the simulator instead of NVML.
 
+mod health;
 mod model;
 
 use std::io;
@@ -7,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use model::{Card, CardState, ComputeMode, DRIVER_VERSION, Failure, Node, STATE_FILE, Simulator};
+use model::{Card, CardState, ComputeMode, Failure, Node, STATE_FILE, Simulator};
 
 use super::mode::Mode;
 use super::{
-    Backend, Device, Driver, DriverError, EccCounter, EccKind, KernelCard, PciId, PowerRange,
+    Backend, Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, KernelCard,
+    PciId, PowerRange, ProcessKind, Slowdown,
 };
 use crate::os::trust::{self, TrustError};
 
@@ -109,8 +111,7 @@ impl Backend for SimulatedNode {
 
 impl Driver for Simulator {
     fn version(&self) -> Result<String, DriverError> {
-        self.call("nvmlSystemGetDriverVersion", None)?;
-        Ok(DRIVER_VERSION.to_owned())
+        Ok(self.call("nvmlSystemGetDriverVersion", None)?.driver.clone())
     }
 
     fn count(&self) -> Result<u32, DriverError> {
@@ -134,6 +135,14 @@ struct SimulatedDevice<'s> {
 impl SimulatedDevice<'_> {
     fn ask(&self, call: &str) -> Result<Card, Failure> {
         self.simulator.ask(call, self.gpu)
+    }
+
+    fn health<T>(
+        &self,
+        call: &str,
+        pick: impl FnOnce(&health::Health) -> Option<T>,
+    ) -> Result<T, DriverError> {
+        pick(&self.ask(call)?.health).ok_or(DriverError::NotSupported)
     }
 }
 
@@ -222,8 +231,61 @@ impl Device for SimulatedDevice<'_> {
         Ok(self.simulator.clear_ecc_errors(self.gpu, counter == EccCounter::Aggregate)?)
     }
 
-    fn processes(&self) -> Result<Vec<u32>, DriverError> {
-        Ok(self.ask("nvmlDeviceGetComputeRunningProcesses_v3")?.live_processes())
+    fn processes(&self, kind: ProcessKind) -> Result<Vec<u32>, DriverError> {
+        let call = match kind {
+            ProcessKind::Compute => model::COMPUTE_PROCESSES,
+            ProcessKind::Graphics => model::GRAPHICS_PROCESSES,
+            ProcessKind::MpsClient => model::MPS_PROCESSES,
+        };
+        Ok(self.ask(call)?.live_processes(call))
+    }
+
+    fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
+        let card = self.ask("nvmlDeviceGetMaxMigDeviceCount")?;
+        Ok((0..card.mig.len()).map(|place| card.instance_uuid(place)).collect())
+    }
+
+    fn fields(&self) -> Result<Fields, DriverError> {
+        let card = self.ask("nvmlDeviceGetFieldValues")?;
+        let driver = self.simulator.load().map_err(|_| Failure::Unknown)?.driver.clone();
+        let value = |field: Field| {
+            let number = field as u32;
+            let has_moved = number > 250 && health::is_at_least(&driver, [580, 82]);
+            card.field(if has_moved { number + 18 } else { number }, &driver)
+        };
+        Ok(Fields(Field::ALL.map(value).into()))
+    }
+
+    fn slowdown(&self) -> Result<Slowdown, DriverError> {
+        let bits = self
+            .health("nvmlDeviceGetCurrentClocksThrottleReasons", |health| health.clock_reasons)?;
+        Ok(Slowdown { for_heat: bits & 0x40 != 0, for_power: bits & 0x80 != 0 })
+    }
+
+    fn temperature(&self) -> Result<u32, DriverError> {
+        self.health("nvmlDeviceGetTemperature", |health| health.temperature)
+    }
+
+    fn slowdown_temperature(&self) -> Result<u32, DriverError> {
+        self.health("nvmlDeviceGetTemperatureThreshold", |health| health.slowdown_temperature)
+    }
+
+    fn pcie_width(&self) -> Result<u32, DriverError> {
+        self.health("nvmlDeviceGetCurrPcieLinkWidth", |health| health.pcie_width)
+    }
+
+    fn is_nvlink_active(&self, link: u32) -> Result<bool, DriverError> {
+        self.health("nvmlDeviceGetNvLinkState", |health| health.is_nvlink_active(link))
+    }
+
+    fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
+        self.health("nvmlDeviceGetSramEccErrorStatus", |health| health.sram_threshold_exceeded)
+    }
+
+    fn fabric(&self) -> Result<Fabric, DriverError> {
+        let (state, status, health) =
+            self.health("nvmlDeviceGetGpuFabricInfoV", |health| health.fabric)?;
+        Ok(Fabric { state, status, health })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps a node's GPUs in a JSON file, and answers calls as NVML would.
 //!
 //! This file is built twice: into gpumode for `--simulate`, and into the `libnvidia-ml.so.1` that
-//! the tests load. So this file imports nothing from the crate, and uses NVML's numbers.
+//! the tests load. So this file imports only its sibling files, and uses NVML's numbers.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -13,8 +13,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::health::Health;
+
 pub const STATE_FILE: &str = "node.json";
-pub const DRIVER_VERSION: &str = "580.65.06";
+pub const COMPUTE_PROCESSES: &str = "nvmlDeviceGetComputeRunningProcesses_v3";
+pub const GRAPHICS_PROCESSES: &str = "nvmlDeviceGetGraphicsRunningProcesses_v3";
+pub const MPS_PROCESSES: &str = "nvmlDeviceGetMPSComputeRunningProcesses_v3";
 const CALL_LOG: &str = "calls.log";
 const LOCK_FILE: &str = "node.lock";
 
@@ -47,6 +51,8 @@ pub enum ComputeMode {
 pub struct Node {
     #[serde(default)]
     pub boot_id: String,
+    #[serde(default = "default_driver")]
+    pub driver: String,
     /// The GPUs are listed in NVML's order.
     pub gpus: Vec<Card>,
     #[serde(default)]
@@ -82,6 +88,16 @@ pub struct Card {
     /// The ids of the processes on the GPU. A process that has ended is not reported.
     #[serde(default)]
     pub processes: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub graphics_processes: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mps_processes: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Health::is_usual")]
+    pub health: Health,
+}
+
+fn default_driver() -> String {
+    "580.65.06".to_owned()
 }
 
 fn default_memory() -> u64 {
@@ -156,13 +172,27 @@ enum Effect {
 }
 
 impl Card {
-    pub fn live_processes(&self) -> Vec<u32> {
+    /// The live ones among the processes that an NVML function lists.
+    pub fn live_processes(&self, call: &str) -> Vec<u32> {
+        let listed = match call {
+            GRAPHICS_PROCESSES => &self.graphics_processes,
+            MPS_PROCESSES => &self.mps_processes,
+            _ => &self.processes,
+        };
         // A zombie has no `VmSize` line, because it has released its memory and its GPU.
         let is_alive = |pid: &u32| {
             let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
             String::from_utf8_lossy(&status).contains("\nVmSize:")
         };
-        self.processes.iter().copied().filter(is_alive).collect()
+        listed.iter().copied().filter(is_alive).collect()
+    }
+
+    pub fn field(&self, number: u32, driver: &str) -> Option<u64> {
+        self.health.field(number, driver, self.ecc.volatile[1], !self.mig.is_empty())
+    }
+
+    pub fn instance_uuid(&self, place: usize) -> String {
+        format!("MIG-{place}{}", self.uuid.get("GPU-a".len()..).unwrap_or_default())
     }
 
     pub fn instance_name(&self, profile: &str) -> String {

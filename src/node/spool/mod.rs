@@ -7,6 +7,7 @@ mod note;
 mod record;
 mod records;
 mod tally;
+mod xids;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -22,6 +23,7 @@ pub use note::JobMessages;
 pub use record::Record;
 pub use records::{Files, LockedRecord, Records};
 pub use tally::Tally;
+pub use xids::{CardXids, Xid};
 
 use crate::gpu::GpuUuid;
 use crate::os::files::{self, if_present};

@@ -182,9 +182,6 @@ impl Device for Handle<'_> {
     fn energy(&self) -> Result<u64, DriverError> {
         Ok(0)
     }
-    fn processes(&self) -> Result<Vec<u32>, DriverError> {
-        Ok(Vec::new())
-    }
 }
 
 impl Records for Bench {

@@ -304,6 +304,7 @@ impl Life {
         }
         let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
         let node = Node {
+            kernel_log: Default::default(),
             inventory: &Inventory::new(self.bench.clone()),
             records: &self.bench,
             config: &self.file.config,

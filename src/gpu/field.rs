@@ -1,0 +1,42 @@
+//! Values that the driver gives all at once, in one call.
+
+/// The numbers are NVML's up to driver 580.81. Later drivers number the slowdown times differently,
+/// and the backends translate them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Field {
+    /// The count since the driver was loaded.
+    UncorrectedErrors = 4,
+    PagesRetiredForCorrectedErrors = 29,
+    PagesRetiredForUncorrectedErrors = 30,
+    RetirementPending = 31,
+    RemapPending = 144,
+    RemapFailure = 145,
+    RecoveryAction = 230,
+    HeatSlowdownNanoseconds = 252,
+    BrakeSlowdownNanoseconds = 253,
+}
+
+impl Field {
+    pub const ALL: [Self; 9] = [
+        Self::UncorrectedErrors,
+        Self::PagesRetiredForCorrectedErrors,
+        Self::PagesRetiredForUncorrectedErrors,
+        Self::RetirementPending,
+        Self::RemapPending,
+        Self::RemapFailure,
+        Self::RecoveryAction,
+        Self::HeatSlowdownNanoseconds,
+        Self::BrakeSlowdownNanoseconds,
+    ];
+}
+
+/// The value of each of [`Field::ALL`], in that order. A driver without the call gives none.
+#[derive(Default)]
+pub struct Fields(pub Vec<Option<u64>>);
+
+impl Fields {
+    /// `None` if the card or its driver does not have the field.
+    pub fn get(&self, field: Field) -> Option<u64> {
+        *self.0.get(Field::ALL.iter().position(|other| *other == field)?)?
+    }
+}

@@ -1,0 +1,61 @@
+//! One thing that is wrong with a node. Every command shows the same findings.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::{GpuUuid, PciId};
+
+/// From the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ignore,
+    Warn,
+    /// gpumode could not look. No signal has this level, so a site cannot write it.
+    #[serde(skip_deserializing)]
+    Unknown,
+    Fail,
+}
+
+/// Its fields are a public interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub gpu: Option<GpuUuid>,
+    pub pci: Option<PciId>,
+    pub signal: String,
+    pub level: Level,
+    pub text: String,
+    pub remedy: String,
+}
+
+impl Level {
+    pub fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Finding {
+    pub fn new(signal: &str, level: Level, text: impl ToString, remedy: impl ToString) -> Self {
+        let (signal, text, remedy) = (signal.to_owned(), text.to_string(), remedy.to_string());
+        Self { gpu: None, pci: None, signal, level, text, remedy }
+    }
+
+    /// The finding as one about a card, whose name then starts the text.
+    pub fn on(self, gpu: Option<&GpuUuid>, pci: Option<PciId>) -> Self {
+        let text = format!("{} {}", card_name(gpu, pci), self.text);
+        Self { gpu: gpu.cloned(), pci, text, ..self }
+    }
+}
+
+/// A name such as `GPU-a1f3c9d0 (0000:3b:00.0)`. The PCI id is as dmesg and lspci write it.
+pub fn card_name(gpu: Option<&GpuUuid>, pci: Option<PciId>) -> String {
+    let gpu = gpu.map_or_else(|| "a GPU".to_owned(), |uuid| uuid.short().to_string());
+    pci.map_or_else(|| gpu.clone(), |pci| format!("{gpu} ({})", pci.as_in_kernel()))
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}, so {}", self.text, self.remedy)
+    }
+}

@@ -1,0 +1,108 @@
+//! What a hook does about the health of its job's GPUs.
+
+use std::thread;
+
+use super::{Finding, Gate, Level, Settings, card_name, xid};
+use crate::gpu::{Gpu, GpuUuid, PciId};
+use crate::node::Node;
+use crate::node::report::Event;
+use crate::node::spool::CardXids;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    BeforeJob,
+    /// Other jobs may be working on the GPU, so it may well be hot.
+    BeforeSharingJob,
+    AfterJob,
+}
+
+impl Node<'_> {
+    pub fn health_settings(&self) -> &Settings {
+        self.config.table()
+    }
+
+    /// Runs `work`, which starts the driver, and reads the kernel's log meanwhile.
+    pub fn while_reading_kernel_log<T>(&self, work: impl FnOnce() -> T) -> T {
+        thread::scope(|scope| {
+            if self.health_settings().gate != Gate::Off {
+                // Without a thread, the log is read when it is first needed.
+                let _ = thread::Builder::new().spawn_scoped(scope, || self.kernel_log.xids());
+            }
+            work()
+        })
+    }
+
+    /// Reports what is wrong with one of a job's GPUs. Returns whether the gate lets the GPU pass.
+    pub fn pass_gate(&self, gpu: &Gpu, moment: Moment) -> bool {
+        let settings = self.health_settings();
+        if settings.gate == Gate::Off {
+            return true;
+        }
+        let mut findings = super::of_card(gpu, settings, moment != Moment::BeforeJob, &[]);
+        findings.extend(self.report_xids(&gpu.uuid, gpu.pci, moment));
+        let fails = |finding: &Finding| settings.gate == Gate::Fail && finding.level == Level::Fail;
+        for finding in &findings {
+            self.send(Event::Unwell {
+                finding: finding.clone(),
+                text: finding.to_string(),
+                is_fault: fails(finding),
+            });
+        }
+        !findings.iter().any(fails)
+    }
+
+    /// Whether a failing signal speaks against choosing this GPU. Nothing is reported.
+    pub fn is_sick(&self, gpu: &Gpu) -> bool {
+        let settings = self.health_settings();
+        if settings.gate == Gate::Off {
+            return false;
+        }
+        let boot_id = self.inventory.boot_id().unwrap_or_default();
+        let mut findings = super::of_card(gpu, settings, true, &[]);
+        if let Some(pci) = gpu.pci {
+            let xids = self.kernel_log.peek(&boot_id).remove(&pci).unwrap_or_default();
+            findings.extend(xid::findings(&xids, Some(&gpu.uuid), pci, settings));
+        }
+        findings.iter().any(|finding| finding.level == Level::Fail)
+    }
+
+    /// Reports a GPU that could not be opened after its job, with the Xids that may say why.
+    pub fn report_lost(&self, uuid: &GpuUuid, pci: Option<PciId>) {
+        let text = "was lost during this job, and the job's results may be incomplete";
+        let remedy = super::remedy_for_lost(uuid, pci);
+        let mut findings =
+            vec![Finding::new("lost", Level::Fail, text, remedy).on(Some(uuid), pci)];
+        if self.health_settings().gate != Gate::Off {
+            findings.extend(self.report_xids(uuid, pci, Moment::AfterJob));
+        }
+        // The restore that failed is the fault, whatever the gate is set to.
+        for finding in findings {
+            self.send(Event::Unwell { text: finding.to_string(), finding, is_fault: false });
+        }
+    }
+
+    /// Returns the card's findings. Its other new Xids are logged, and a job is told of its own.
+    fn report_xids(&self, uuid: &GpuUuid, pci: Option<PciId>, moment: Moment) -> Vec<Finding> {
+        let (Some(pci), settings) = (pci, self.health_settings()) else { return Vec::new() };
+        let xids = self.take_unreported_xids(pci);
+        for (number, text) in xid::others(&xids, settings) {
+            let text = format!("{} {text}", card_name(Some(uuid), Some(pci)));
+            self.send(match moment == Moment::AfterJob && xid::is_applications(number) {
+                true => Event::Notice(format!("during this job, {text}")),
+                false => Event::Remark(text),
+            });
+        }
+        xid::findings(&xids, Some(uuid), pci, settings)
+    }
+
+    /// Returns the card's Xids, and marks them on the spool as reported.
+    fn take_unreported_xids(&self, pci: PciId) -> CardXids {
+        let (boot_id, log) = (self.inventory.boot_id().unwrap_or_default(), &self.kernel_log);
+        let taken =
+            (!self.dry_run).then(|| log.update(&boot_id, pci, |xids| xids.unreported.clear()));
+        // A spool that takes no writes must not hide a fatal Xid.
+        taken
+            .and_then(Result::ok)
+            .unwrap_or_else(|| log.peek(&boot_id).remove(&pci).unwrap_or_default())
+    }
+}

@@ -1,0 +1,19 @@
+//! Processes that are on a card though no job that holds it owns them.
+
+use super::{Card, Level, Look, Signal, Symptom};
+
+pub const SIGNAL: Signal = Signal {
+    name: "leftovers",
+    default_level: Level::Warn,
+    remedy: "run gpumode recover --kill once no job holds the card",
+    look: Look::AtCard(look),
+};
+
+/// A hook does not come here. It finds the same processes while it has the card locked, and may end
+/// them.
+fn look(card: &Card) -> Option<Symptom> {
+    let names: Vec<&str> = card.leftovers.iter().map(|leftover| leftover.name.as_str()).collect();
+    let text = format!("has {}", names.first().map(|_| names.join(", and "))?) + " left over";
+    let is_certain = card.leftovers.iter().any(|leftover| leftover.is_certain);
+    Some(if is_certain { Symptom::grave(text) } else { Symptom::mild(text) })
+}

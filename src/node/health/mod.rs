@@ -1,0 +1,145 @@
+//! Signals that a GPU is sick, one file each. They only read, and what is unknown is never sick.
+
+mod ecc_uncorrected;
+mod fabric;
+mod finding;
+mod gate;
+mod gpu_count;
+pub mod kernel_log;
+pub mod leftovers;
+mod nvlinks;
+mod pcie_width;
+mod recovery_action;
+mod remap_failure;
+mod remap_pending;
+mod retired_pages;
+mod retirement_pending;
+mod settings;
+mod slowdown;
+mod sram_threshold;
+mod temperature;
+pub mod xid;
+
+use serde::{Deserialize, Serialize};
+
+pub use finding::{Finding, Level, card_name};
+pub use gate::Moment;
+pub use kernel_log::KernelLog;
+pub use settings::{Gate, Settings};
+
+use crate::config::TableParser;
+use crate::gpu::{Fields, Gpu, GpuUuid, PciId};
+use crate::os::worker;
+
+pub const TABLE: TableParser = TableParser::of::<Settings>("health");
+
+pub const ALL: [&Signal; 15] = [
+    &recovery_action::SIGNAL,
+    &remap_failure::SIGNAL,
+    &remap_pending::SIGNAL,
+    &retirement_pending::SIGNAL,
+    &retired_pages::SIGNAL,
+    &ecc_uncorrected::SIGNAL,
+    &sram_threshold::SIGNAL,
+    &slowdown::SIGNAL,
+    &temperature::SIGNAL,
+    &pcie_width::SIGNAL,
+    &nvlinks::SIGNAL,
+    &fabric::SIGNAL,
+    &gpu_count::SIGNAL,
+    &leftovers::SIGNAL,
+    &xid::SIGNAL,
+];
+
+pub struct Signal {
+    /// The name in `health.levels`, in `check --json` and in the metrics.
+    pub name: &'static str,
+    default_level: Level,
+    remedy: &'static str,
+    look: Look,
+}
+
+enum Look {
+    AtCard(fn(&Card) -> Option<Symptom>),
+    AtNode(fn(&Counts) -> Option<Symptom>),
+    /// A card has Xids even when it can no longer be opened, and may have several.
+    InKernelLog,
+}
+
+/// One open GPU, as a signal sees it.
+struct Card<'a> {
+    gpu: &'a Gpu<'a>,
+    fields: Fields,
+    settings: &'a Settings,
+    /// A job is running on the card or has just ended, so the card may well be hot.
+    has_been_working: bool,
+    leftovers: &'a [LeftoverName],
+}
+
+/// A leftover process, for a finding.
+#[derive(Serialize, Deserialize)]
+pub struct LeftoverName {
+    pub name: String,
+    /// No running job can own the process.
+    pub is_certain: bool,
+}
+
+pub struct Counts {
+    pub shown: usize,
+    pub in_kernel: usize,
+    pub expected: Option<usize>,
+}
+
+struct Symptom {
+    /// What is wrong. For a card, the sentence starts after the card's name.
+    text: String,
+    /// The gravest level that this symptom can have, whatever the signal's level is.
+    at_most: Level,
+}
+
+impl Symptom {
+    fn grave(text: impl ToString) -> Self {
+        Self { text: text.to_string(), at_most: Level::Fail }
+    }
+
+    fn mild(text: impl ToString) -> Self {
+        Self { text: text.to_string(), at_most: Level::Warn }
+    }
+}
+
+/// Asks `look` for each signal that the site has not turned off.
+fn findings(settings: &Settings, look: impl Fn(&Look) -> Option<Symptom>) -> Vec<Finding> {
+    let finding = |signal: &Signal| {
+        let level = Some(settings.level_of(signal)).filter(|level| *level != Level::Ignore)?;
+        let Symptom { text, at_most } = look(&signal.look)?;
+        Some(Finding::new(signal.name, level.min(at_most), text, signal.remedy))
+    };
+    ALL.into_iter().filter_map(finding).collect()
+}
+
+/// What the driver shows to be wrong with one card.
+pub fn of_card(
+    gpu: &Gpu,
+    settings: &Settings,
+    has_been_working: bool,
+    leftovers: &[LeftoverName],
+) -> Vec<Finding> {
+    let _waiting = worker::waiting_for(&gpu.uuid);
+    let fields = gpu.read_if_possible(|device| device.fields()).unwrap_or_default();
+    let card = Card { gpu, fields, settings, has_been_working, leftovers };
+    let found =
+        findings(settings, |look| if let Look::AtCard(look) = look { look(&card) } else { None });
+    found.into_iter().map(|finding| finding.on(Some(&gpu.uuid), gpu.pci)).collect()
+}
+
+/// A plain `recover` cannot help, since it needs the card to answer.
+pub fn remedy_for_lost(uuid: &GpuUuid, pci: Option<PciId>) -> String {
+    let name = pci.map_or_else(|| uuid.short().to_string(), PciId::as_in_kernel);
+    format!(
+        "drain the node and reboot it, or if the card is gone for good run gpumode recover --forget {name}"
+    )
+}
+
+pub fn of_node(counts: &Counts, settings: &Settings) -> Vec<Finding> {
+    findings(settings, |look| if let Look::AtNode(look) = look { look(counts) } else { None })
+}

@@ -1,0 +1,128 @@
+//! The exports for a card's health. Their structures are those of NVIDIA's header.
+
+use std::ffi::{c_int, c_uint};
+
+use nvml_wrapper_sys::bindings::{
+    nvmlEccSramErrorStatus_t, nvmlFieldValue_t, nvmlGpuFabricInfo_v3_t,
+};
+
+use super::health::{Health, is_at_least};
+use super::model::Failure;
+use super::{Handle, SIMULATOR, SUCCESS, answer, status};
+
+const ARGUMENT_VERSION_MISMATCH: c_uint = 25;
+const UNSIGNED_LONG_LONG: c_uint = 3;
+
+fn read<T>(
+    handle: Handle,
+    call: &str,
+    pick: impl FnOnce(&Health) -> Option<T>,
+) -> Result<T, Failure> {
+    pick(&handle.ask(call)?.health).ok_or(Failure::NotSupported)
+}
+
+fn driver() -> String {
+    SIMULATOR.load().map(|node| node.driver.clone()).unwrap_or_default()
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetFieldValues(
+    handle: Handle,
+    count: c_int,
+    values: *mut nvmlFieldValue_t,
+) -> c_uint {
+    // SAFETY: the caller's array has `count` places.
+    let values = unsafe { std::slice::from_raw_parts_mut(values, count as usize) };
+    status(|| {
+        let (card, driver) = (handle.ask("nvmlDeviceGetFieldValues")?, driver());
+        for value in values {
+            let number = card.field(value.fieldId, &driver);
+            value.nvmlReturn = number.map_or(Failure::NotSupported as c_uint, |_| SUCCESS);
+            (value.valueType, value.value.ullVal) = (UNSIGNED_LONG_LONG, number.unwrap_or(0));
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetCurrentClocksThrottleReasons(
+    handle: Handle,
+    bits: &mut u64,
+) -> c_uint {
+    answer(bits, || {
+        read(handle, "nvmlDeviceGetCurrentClocksThrottleReasons", |health| health.clock_reasons)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetTemperature(
+    handle: Handle,
+    _sensor: c_uint,
+    degrees: &mut c_uint,
+) -> c_uint {
+    answer(degrees, || read(handle, "nvmlDeviceGetTemperature", |health| health.temperature))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetTemperatureThreshold(
+    handle: Handle,
+    _threshold: c_uint,
+    degrees: &mut c_uint,
+) -> c_uint {
+    answer(degrees, || {
+        read(handle, "nvmlDeviceGetTemperatureThreshold", |health| health.slowdown_temperature)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetCurrPcieLinkWidth(handle: Handle, lanes: &mut c_uint) -> c_uint {
+    answer(lanes, || read(handle, "nvmlDeviceGetCurrPcieLinkWidth", |health| health.pcie_width))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetNvLinkState(
+    handle: Handle,
+    link: c_uint,
+    state: &mut c_uint,
+) -> c_uint {
+    answer(state, || {
+        read(handle, "nvmlDeviceGetNvLinkState", |health| {
+            health.is_nvlink_active(link).map(c_uint::from)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetSramEccErrorStatus(
+    handle: Handle,
+    sram: &mut nvmlEccSramErrorStatus_t,
+) -> c_uint {
+    if sram.version != size_of_val(sram) as c_uint | 1 << 24 {
+        return ARGUMENT_VERSION_MISMATCH;
+    }
+    let is_exceeded = |health: &Health| health.sram_threshold_exceeded.map(c_uint::from);
+    answer(&mut sram.bThresholdExceeded, || {
+        read(handle, "nvmlDeviceGetSramEccErrorStatus", is_exceeded)
+    })
+}
+
+/// Before 580 the simulated driver knows only version 2 of the structure, which has no summary.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetGpuFabricInfoV(
+    handle: Handle,
+    info: &mut nvmlGpuFabricInfo_v3_t,
+) -> c_uint {
+    let has_summary = info.version >> 24 == 3;
+    if has_summary && !is_at_least(&driver(), [580, 0]) {
+        return ARGUMENT_VERSION_MISMATCH;
+    }
+    status(|| {
+        let (state, result, summary) =
+            read(handle, "nvmlDeviceGetGpuFabricInfoV", |health| health.fabric)?;
+        (info.state, info.status) = (state, result);
+        if has_summary {
+            info.healthSummary = summary;
+        }
+        Ok(())
+    })
+}
