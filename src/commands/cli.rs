@@ -108,6 +108,7 @@ Examples:
 Examples:
   gpumode recover
   gpumode recover --job 42
+  gpumode recover --forget 0000:3b:00.0
   gpumode recover --all --dry-run")]
     Recover(commands::recover::Args),
 

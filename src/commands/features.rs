@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::FAILURE;
+use super::{FAILURE, verdict};
 use crate::gpu::GpuFacts;
 use crate::node::site::{Site, SiteArgs};
-use crate::node::survey::{Cards, Trouble};
+use crate::node::survey::Trouble;
 use crate::os::environment::Environment;
 use crate::os::host::NodeName;
 use crate::os::output;
@@ -77,11 +77,17 @@ pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
 }
 
 fn print(args: &Args, site: &Site) -> Result<(), Box<dyn Error>> {
-    let (cards, config) = (Cards::read(site), &site.config);
-    if let Some(trouble) = cards.trouble(config.expected_gpus) {
+    let (config, expected) = (&site.config, site.config.expected_gpus);
+    let survey = verdict::take(site, expected);
+    // A sick card offers no features, but the lines that describe the node must still list it.
+    let is_description = args.slurm_conf || args.gres_conf || args.weight;
+    if let Some(trouble) =
+        if is_description { survey.cards.trouble(expected) } else { survey.trouble(expected) }
+    {
         return Err(trouble.into());
     }
-    let gpus = &cards.gpus;
+    survey.findings.iter().for_each(output::complain);
+    let gpus = &survey.cards.gpus;
     if args.slurm_conf {
         output::print(conf_lines::slurm_conf(&node_name(args)?, gpus, config));
     } else if args.gres_conf {
@@ -101,10 +107,10 @@ fn apply(args: &Args, site: &mut Site) -> Result<(), Box<dyn Error>> {
     // A driver that hangs must leave time to tell the controller.
     let whole_run = site.deadline;
     site.deadline = Deadline::after(Instant::now(), site.config.timeout * 3 / 4);
-    let cards = Cards::read(site);
+    let survey = verdict::take(site, site.config.expected_gpus);
     site.deadline = whole_run;
-    match cards.trouble(site.config.expected_gpus) {
-        None => tell_slurm(site, &node, Some(&cards.gpus), args.dry_run),
+    match survey.trouble(site.config.expected_gpus) {
+        None => tell_slurm(site, &node, Some(&survey.cards.gpus), args.dry_run),
         Some(Trouble::Confined) => Err(Trouble::Confined.into()),
         Some(trouble) => Err(match tell_slurm(site, &node, None, args.dry_run) {
             Ok(()) => format!("{node} offers no GPU features: {trouble}").into(),

@@ -5,9 +5,9 @@ use std::io::{self, BufRead, Read};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
-use super::{FAILURE, open_site};
+use super::{FAILURE, open_site, verdict};
 use crate::node::site::{Site, SiteArgs};
-use crate::node::survey::{Cards, Trouble};
+use crate::node::survey::{Survey, Trouble};
 use crate::os::host::NodeName;
 use crate::os::output;
 use crate::os::syslog::Severity;
@@ -38,26 +38,26 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
 
 fn serve(args: &Args, site_args: &SiteArgs) -> Result<(), Box<dyn Error>> {
     let host = args.host.clone().map_or_else(NodeName::of_this_host, Ok)?;
-    let (mut cards, mut was_healthy) = (Cards::default(), true);
+    let (mut survey, mut was_healthy) = (Survey::default(), true);
     while await_request()? {
         // The sensor lives as long as the daemon, so each report reads the configuration anew.
         let site = open_site(site_args)?;
         let mistake = site.config.fatal_mistake().map(|mistake| Trouble::Fault(mistake.to_owned()));
         if mistake.is_some() {
-            cards = Cards::default();
+            survey = Survey::default();
         // While one worker is stuck in the driver, more would get stuck too, and pile up.
-        } else if !(cards.has_hung && has_stuck_worker()) {
-            cards = Cards::read(&site);
+        } else if !(survey.cards.has_hung && has_stuck_worker()) {
+            survey = verdict::take(&site, site.config.expected_gpus);
         }
-        let trouble = mistake.or_else(|| cards.trouble(site.config.expected_gpus));
+        let trouble = mistake.or_else(|| survey.trouble(site.config.expected_gpus));
         log_change(&site, was_healthy, trouble.as_ref());
         was_healthy = trouble.is_none();
 
-        let boot_id = cards.boot_id.as_deref().unwrap_or_default();
+        let boot_id = survey.cards.boot_id.as_deref().unwrap_or_default();
         let records = site.spool.readable_records().filter(|record| !record.is_void(boot_id));
         let held = records.filter(|record| record.live_holders().next().is_some());
         let held: Vec<_> = held.map(|record| record.uuid).collect();
-        let values = load_values::of(&cards.gpus, was_healthy, &held, &site.config);
+        let values = load_values::of(&survey.cards.gpus, was_healthy, &held, &site.config);
         let lines = values.map(|(name, value)| format!("{host}:{name}:{value}\n"));
         output::print(format_args!("begin\n{}end", lines.concat()));
     }

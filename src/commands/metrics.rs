@@ -1,8 +1,11 @@
 //! `gpumode metrics`
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use super::{check, verdict};
 use crate::gpu::Mode;
+use crate::node::health::Finding;
 use crate::node::site::Site;
 use crate::node::spool::Tally;
 use crate::node::survey::{Condition, Row};
@@ -19,7 +22,8 @@ type Samples = Vec<(Labels, u64)>;
 
 /// Succeeds even when the node cannot be read, so that cron replaces the file of healthy metrics.
 pub fn run(_: &Args, site: &Site) -> u8 {
-    let (survey, is_in_doubt) = super::survey(site);
+    let survey = verdict::take(site, site.config.expected_gpus);
+    let is_in_doubt = survey.findings.iter().any(|finding| finding.signal == "doubt");
     survey.errors.iter().chain(&survey.warnings).for_each(output::complain);
     let of_node = |value: u64| vec![(Labels::new(), value)];
     let of_gpus = |samples: fn(&Row) -> Samples| -> Samples {
@@ -40,6 +44,21 @@ pub fn run(_: &Args, site: &Site) -> u8 {
             "doubt",
             "Whether prologs cannot work out jobs' GPUs or the site's policy.",
             of_node((is_in_doubt || site.policy_doubt().is_some()).into()),
+        ),
+        (
+            "check_level",
+            "The exit status of gpumode check: 0 OK, 1 WARNING, 2 CRITICAL, 3 UNKNOWN.",
+            of_node(check::nagios_state(&survey.findings).1.into()),
+        ),
+        (
+            "finding",
+            "1 for each thing that is wrong with the node or one of its GPUs.",
+            findings(&survey.findings),
+        ),
+        (
+            "gpus",
+            "The number of GPUs that answer.",
+            of_node(survey.cards.gpus.iter().filter(|gpu| gpu.problem.is_none()).count() as u64),
         ),
         ("gpu_mode", "1 for the compute mode that the GPU is in.", of_gpus(modes)),
         ("gpu_holder", "1 for each job that holds the GPU.", of_gpus(holders)),
@@ -90,10 +109,21 @@ fn plain(value: impl Into<u64>) -> Samples {
     vec![(Labels::new(), value.into())]
 }
 
-/// Labels a GPU with its index and its UUID. A lost GPU has only one of the two.
+/// Labels a GPU with its index and its UUID. A lost GPU may have only one of the two.
 fn identity(row: &Row) -> Labels {
     let index = row.index.map(|index| ("gpu", index.to_string()));
     index.into_iter().chain(row.uuid.as_ref().map(|uuid| ("uuid", uuid.to_string()))).collect()
+}
+
+/// Findings with the same labels give one sample, since Prometheus refuses a series twice.
+fn findings(findings: &[Finding]) -> Samples {
+    let labels = |finding: &Finding| -> Labels {
+        let uuid = finding.gpu.as_ref().map(|uuid| ("uuid", uuid.to_string()));
+        let pci = finding.pci.map(|pci| ("pci", pci.as_in_kernel()));
+        let kind = [("signal", finding.signal.clone()), ("level", finding.level.word())];
+        uuid.into_iter().chain(pci).chain(kind).collect()
+    };
+    BTreeSet::from_iter(findings.iter().map(labels)).into_iter().map(|labels| (labels, 1)).collect()
 }
 
 fn modes(row: &Row) -> Samples {

@@ -21,6 +21,7 @@ mod submit_filter;
 mod sweep;
 mod task_prolog;
 mod validate;
+mod verdict;
 
 use anstyle::Style;
 
@@ -31,7 +32,6 @@ use crate::node::history::Run;
 use crate::node::report::Report;
 use crate::node::site::{Site, SiteArgs};
 use crate::node::spool::Holder;
-use crate::node::survey::Survey;
 use crate::node::{EndedJobs, Node, NodeError, audit, health};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::worker::Deadline;
@@ -70,16 +70,6 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
             FAILURE
         }
     }
-}
-
-/// Surveys the node. The flag is true, and the survey has a warning, while prologs are in doubt.
-fn survey(site: &Site) -> (Survey, bool) {
-    let mut survey = Survey::take(site);
-    let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(site)).flatten();
-    survey
-        .warnings
-        .extend(doubt.iter().map(|cause| format!("jobs' GPUs are left as they are: {cause}")));
-    (survey, doubt.is_some())
 }
 
 /// Takes jobs off their GPUs, and removes the notes that those jobs have not read.

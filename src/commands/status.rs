@@ -2,7 +2,8 @@
 
 use anstyle::{AnsiColor, Style};
 
-use super::FAILURE;
+use super::{FAILURE, verdict};
+use crate::gpu::PciId;
 use crate::node::site::Site;
 use crate::node::survey::{Condition, HolderRow, Row, Survey};
 use crate::os::output::{self, Table, device_file, or_dash};
@@ -10,15 +11,14 @@ use crate::os::text;
 use crate::setting::State;
 
 pub fn run(json: bool, site: &Site) -> u8 {
-    let survey = super::survey(site).0;
+    let survey = verdict::take(site, site.config.expected_gpus);
     if json {
         output::print(serde_json::to_string_pretty(&survey).unwrap_or_default());
+        survey.errors.iter().for_each(output::complain);
     } else {
         print_table(&survey);
-        let problems = survey.gpus.iter().filter_map(|row| row.problem.as_ref());
-        problems.chain(&survey.warnings).for_each(output::complain);
+        survey.findings.iter().for_each(output::complain);
     }
-    survey.errors.iter().for_each(output::complain);
     if survey.errors.is_empty() { 0 } else { FAILURE }
 }
 
@@ -49,7 +49,8 @@ fn cells(row: &Row) -> [String; 8] {
         or_dash(row.index),
         device_file(row.minor),
         or_dash(row.uuid.as_ref().map(|uuid| uuid.short())),
-        or_dash(row.name.as_deref().map(text::escaped)),
+        // A lost GPU has no name, and its PCI id is what dmesg calls it.
+        or_dash(row.name.as_deref().map(text::escaped).or(row.pci.map(PciId::as_in_kernel))),
         State::in_watts(row.mode, watts).label(row.holders.iter().any(|holder| holder.mps)),
         or_dash(row.baseline_mode),
         row.state.word(),
@@ -63,6 +64,6 @@ fn style(condition: Condition) -> Style {
         Condition::Pinned => AnsiColor::Cyan.on_default(),
         Condition::Held => AnsiColor::Green.on_default(),
         Condition::Drifted | Condition::Unseen => AnsiColor::Yellow.on_default(),
-        Condition::Unrestored | Condition::Error => AnsiColor::Red.on_default(),
+        Condition::Unrestored | Condition::Error | Condition::Sick => AnsiColor::Red.on_default(),
     }
 }

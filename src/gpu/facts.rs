@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::mode::Mode;
-use super::{DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Inventory, PciId};
+use super::{
+    DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Inventory, KernelCard, PciId,
+};
 use crate::os::parallel;
 
 /// A field is `None` if the GPU or its driver does not report the value.
@@ -37,6 +39,8 @@ pub struct Problem {
     pub remedy: String,
     /// A device cgroup keeps this process from the GPU. The GPU itself may be healthy.
     pub is_denial: bool,
+    /// The card has fallen off the bus.
+    pub is_lost: bool,
 }
 
 impl GpuFacts {
@@ -46,14 +50,30 @@ impl GpuFacts {
         Ok(parallel::map(&indexes, |index| Self::read_with(inventory, *index, |_, _| Ok(()))))
     }
 
-    pub fn read(inventory: &Inventory, index: u32) -> Self {
-        Self::read_with(inventory, index, Self::read_details)
+    /// Reads the card, and passes it to `look` while it is open.
+    pub fn read(inventory: &Inventory, index: u32, look: impl FnOnce(&Gpu)) -> Self {
+        Self::read_with(inventory, index, |facts, gpu| facts.read_details(gpu).map(|()| look(gpu)))
+    }
+
+    /// Takes from the kernel the names of the cards that did not open. NVML orders cards by PCI id.
+    pub fn name_silent_cards(cards: &mut [Self], kernel_cards: &[KernelCard]) {
+        let is_silent = |known: &&KernelCard| cards.iter().all(|card| card.pci != Some(known.pci));
+        let mut silent: Vec<&KernelCard> = kernel_cards.iter().filter(is_silent).collect();
+        silent.sort_by_key(|known| known.pci);
+        let nameless: Vec<&mut Self> =
+            cards.iter_mut().filter(|card| card.uuid.is_none()).collect();
+        if nameless.len() == silent.len() {
+            for (card, known) in nameless.into_iter().zip(silent) {
+                (card.pci, card.minor, card.uuid) =
+                    (Some(known.pci), Some(known.minor), known.uuid.clone());
+            }
+        }
     }
 
     fn read_with(
         inventory: &Inventory,
         index: u32,
-        read_more: fn(&mut Self, &Gpu) -> Result<(), GpuError>,
+        read_more: impl FnOnce(&mut Self, &Gpu) -> Result<(), GpuError>,
     ) -> Self {
         let mut facts = Self { index: Some(index), ..Self::default() };
         let read = inventory.at(index).and_then(|gpu| {
@@ -124,6 +144,11 @@ impl From<GpuError> for Problem {
             Some(DriverError::Lost) => "drain the node, then reset the GPU or reboot",
             _ => "see what nvidia-smi and dmesg say",
         };
-        Self { text: error.to_string(), remedy: remedy.to_owned(), is_denial: error.is_denial() }
+        Self {
+            text: error.to_string(),
+            remedy: remedy.to_owned(),
+            is_denial: error.is_denial(),
+            is_lost: error.cause() == Some(&DriverError::Lost),
+        }
     }
 }

@@ -129,7 +129,7 @@ impl Inventory {
         self.by_pci_or_search(&GpuRef::Uuid(uuid.clone()), pci, 0, |gpu| gpu.uuid == *uuid)
     }
 
-    fn kernel_cards(&self) -> &[KernelCard] {
+    pub fn kernel_cards(&self) -> &[KernelCard] {
         self.kernel_cards.get_or_init(|| {
             let _waiting = worker::waiting_for("the NVIDIA driver");
             self.backend.kernel_cards()

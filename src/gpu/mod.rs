@@ -35,6 +35,7 @@ pub trait Backend: Sync {
 }
 
 /// A GPU as the kernel lists it. The entry is only a hint, which gpumode checks through NVML.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct KernelCard {
     pub pci: PciId,
     pub minor: u32,

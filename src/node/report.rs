@@ -189,6 +189,11 @@ impl Report {
         })
     }
 
+    pub fn has_failed_gate(&self, gpu: &GpuUuid) -> bool {
+        let is_own = |finding: &Finding| finding.gpu.as_ref() == Some(gpu);
+        self.events.iter().any(|event| matches!(event, Event::Unwell { finding, is_fault: true, .. } if is_own(finding)))
+    }
+
     pub fn partial_view(&self) -> Option<&Vec<u32>> {
         self.events.iter().find_map(|event| match event {
             Event::PartialView(numbers) => Some(numbers),

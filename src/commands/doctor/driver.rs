@@ -17,18 +17,13 @@ pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
             findings.ok(format!("driver {version} answers, and counts {found} GPUs"));
         }
     }
-    for gpu in cards.gpus.iter().filter(|gpu| gpu.mode.is_none() && !gpu.is_denied()) {
+    for gpu in cards.gpus.iter().filter(|gpu| gpu.mode.is_none() && gpu.problem.is_none()) {
         let reason = match gpu.is_in_mig_mode() {
             true => "it is in MIG mode",
             false => "the card or its driver does not support it",
         };
         let uuid = or_dash(gpu.uuid.as_ref());
-        match &gpu.problem {
-            Some(problem) => findings.error(problem, &problem.remedy),
-            None => {
-                findings.note(format!("{uuid} cannot take a compute mode: {reason}; jobs skip it"))
-            }
-        }
+        findings.note(format!("{uuid} cannot take a compute mode: {reason}; jobs skip it"));
     }
     examine_persistence(cards, findings);
     if cards.is_confined() {

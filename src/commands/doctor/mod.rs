@@ -2,14 +2,14 @@
 
 mod diagnosis;
 mod driver;
+mod health;
 mod node_files;
 
 use std::path::PathBuf;
 
-use super::FAILURE;
+use super::{FAILURE, verdict};
 use crate::config::Config;
 use crate::node::site::Site;
-use crate::node::survey::Cards;
 use crate::os::environment::Environment;
 use crate::os::output;
 use crate::scheduler;
@@ -51,10 +51,12 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
         node_files::examine(site, findings)
     });
     site.renew_deadline();
-    let read = Cards::read(site);
+    let survey = verdict::take(site, site.config.expected_gpus);
     diagnosis.add("Driver", site, |site, _, findings| {
-        driver::examine(&read, site.config.expected_gpus, findings)
+        driver::examine(&survey.cards, site.config.expected_gpus, findings)
     });
+    diagnosis.add("Health", site, |site, _, findings| health::examine(&survey, site, findings));
+    let read = survey.cards;
 
     let is_whole = read.problem.is_none() && !read.is_confined() && read.uncounted() == 0;
     let are_absent = is_whole && read.driver.is_none();

@@ -3,16 +3,14 @@
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use nix::errno::Errno;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
-use nix::unistd::{AccessFlags, access, geteuid};
 
 use crate::config::{ConfigError, Leftovers, Mps, OnFault};
-use crate::node::mps;
 use crate::node::site::Site;
+use crate::node::{history, mps};
 use crate::os::program::ProgramError;
 use crate::os::syslog::Syslog;
-use crate::os::{accounts, text, trust};
+use crate::os::{accounts, text};
 use crate::scheduler::examine::Findings;
 use crate::scheduler::examine::permissions::{check_open_to_users, distrust, is_trusted};
 
@@ -105,37 +103,11 @@ fn examine_spool(site: &Site, findings: &Findings) {
     }
 }
 
-/// A failure to write the history never fails a job, so only `doctor` reveals the failure.
 fn examine_history(file: &Path, findings: &Findings) {
-    let path = file.display();
-    let nearest = file.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(file);
-    let has_right_type = if nearest == file { file.is_file() } else { nearest.is_dir() };
-    match trust::check_path(file) {
-        Err(error) => findings.warning(
-            format!("no history is kept in {path}: {error}"),
-            "let only root change it and its folders, or set history_file",
-        ),
-        Ok(_) if !has_right_type => findings.warning(
-            format!("no history is kept in {path}: {} is in the way", nearest.display()),
-            "move that away, or set history_file",
-        ),
-        Ok(_) => match write_error(nearest) {
-            Some(error) => findings.warning(
-                format!("the history {path} cannot be written: {error}"),
-                "make room on its file system and let root write there, or set history_file",
-            ),
-            None => findings.ok(format!("the history goes to {path}")),
-        },
+    match history::obstacle(file) {
+        Some((text, remedy)) => findings.warning(text, remedy),
+        None => findings.ok(format!("the history goes to {}", file.display())),
     }
-}
-
-/// Says why root could not write to `path`. A denial counts only if this process runs as root.
-fn write_error(path: &Path) -> Option<Errno> {
-    let is_full = statfs(path).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
-    let denial = access(path, AccessFlags::W_OK)
-        .err()
-        .filter(|error| *error != Errno::EACCES || geteuid().is_root());
-    denial.or(is_full.then_some(Errno::ENOSPC))
 }
 
 fn examine_mps(settings: &Mps, findings: &Findings) {

@@ -69,7 +69,7 @@ impl Node<'_> {
     /// Reports a GPU that could not be opened after its job, with the Xids that may say why.
     pub fn report_lost(&self, uuid: &GpuUuid, pci: Option<PciId>) {
         let text = "was lost during this job, and the job's results may be incomplete";
-        let remedy = super::remedy_for_lost(uuid, pci);
+        let remedy = super::remedy_for_lost(Some(uuid), pci);
         let mut findings =
             vec![Finding::new("lost", Level::Fail, text, remedy).on(Some(uuid), pci)];
         if self.health_settings().gate != Gate::Off {

@@ -133,11 +133,12 @@ pub fn of_card(
 }
 
 /// A plain `recover` cannot help, since it needs the card to answer.
-pub fn remedy_for_lost(uuid: &GpuUuid, pci: Option<PciId>) -> String {
-    let name = pci.map_or_else(|| uuid.short().to_string(), PciId::as_in_kernel);
-    format!(
-        "drain the node and reboot it, or if the card is gone for good run gpumode recover --forget {name}"
-    )
+pub fn remedy_for_lost(uuid: Option<&GpuUuid>, pci: Option<PciId>) -> String {
+    let name = pci.map(PciId::as_in_kernel).or(uuid.map(|uuid| uuid.short().to_string()));
+    let forget = name.map(|name| {
+        format!(", or if the card is gone for good run gpumode recover --forget {name}")
+    });
+    format!("drain the node and reboot it{}", forget.unwrap_or_default())
 }
 
 pub fn of_node(counts: &Counts, settings: &Settings) -> Vec<Finding> {

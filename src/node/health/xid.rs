@@ -24,6 +24,14 @@ pub fn is_applications(number: u32) -> bool {
         || matches!(number, 82..=86 | 88 | 89 | 94 | 96..=105 | 126..=135 | 139)
 }
 
+/// Lists the Xids that the site has set to fail, though they are applications' errors.
+pub fn failing_at_users_will(settings: &Settings) -> impl Iterator<Item = u32> {
+    // Xid 94 stops one application, but the cause is a memory error.
+    (0..=u32::from(u8::MAX)).filter(|&number| {
+        is_applications(number) && number != 94 && level(number, settings) == Level::Fail
+    })
+}
+
 fn meaning(number: u32) -> &'static str {
     match number {
         13 => "a kernel ran an illegal instruction, or went out of bounds",

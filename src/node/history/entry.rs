@@ -85,11 +85,14 @@ impl Run<'_> {
             }
         }
         let departed: Vec<Entry> =
-            report.departures().map(|left| self.departure(left, &run, &entries)).collect();
+            report.departures().map(|left| self.departure(left, report, &run, &entries)).collect();
         if !self.is_prolog() {
             entries.retain(|entry| departed.iter().all(|left| left.gpu != entry.gpu));
         }
         let mut entries = [departed, entries].concat();
+        if !self.is_prolog() {
+            keep_messages_with_their_gpus(&mut entries, report);
+        }
         let shows_outcome = entries.iter().any(|entry| entry.outcome == run.outcome);
         if report.outcome() != Outcome::Done && !shows_outcome {
             entries.push(run);
@@ -102,7 +105,6 @@ impl Run<'_> {
     }
 
     fn entry(&self, report: &Report) -> Entry {
-        let messages = Some(report.all_messages().join(" | ")).filter(|text| !text.is_empty());
         Entry {
             version: VERSION,
             time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -112,12 +114,18 @@ impl Run<'_> {
             step: self.step,
             user: name(self.job.map_or(self.operator.as_ref(), |job| job.user.as_ref())),
             outcome: report.outcome().word().to_owned(),
-            message: messages.map(|text| text::one_line(&text, LONGEST_MESSAGE)),
+            message: join(report.all_messages()),
             ..Entry::default()
         }
     }
 
-    fn departure(&self, left: &Departure, run: &Entry, changes: &[Entry]) -> Entry {
+    fn departure(
+        &self,
+        left: &Departure,
+        report: &Report,
+        run: &Entry,
+        changes: &[Entry],
+    ) -> Entry {
         let change = changes.iter().find(|entry| entry.gpu.as_ref() == Some(&left.uuid));
         let mut entry = change.filter(|_| !self.is_prolog()).unwrap_or(run).clone();
         if self.is_prolog() {
@@ -126,6 +134,9 @@ impl Run<'_> {
         // Each GPU is put back on its own, whatever became of the others.
         if left.is_restored {
             entry.outcome = Outcome::Done.word().to_owned();
+        }
+        if report.has_failed_gate(&left.uuid) {
+            entry.outcome = Outcome::Fault.word().to_owned();
         }
         Entry {
             scheduler: Some(left.scheduler.clone()),
@@ -138,6 +149,24 @@ impl Run<'_> {
             ..entry
         }
     }
+}
+
+/// A message that names some of the run's GPUs is left off the entries of the others. A prolog is
+/// exempt, since one GPU's error is why its job gets none of them.
+fn keep_messages_with_their_gpus(entries: &mut [Entry], report: &Report) {
+    let gpus: Vec<GpuUuid> = entries.iter().filter_map(|entry| entry.gpu.clone()).collect();
+    let names = |message: &str, gpu: &GpuUuid| message.contains(&gpu.short().to_string());
+    for entry in entries {
+        let Some(own) = &entry.gpu else { continue };
+        let mut messages = report.all_messages();
+        messages
+            .retain(|message| names(message, own) || !gpus.iter().any(|gpu| names(message, gpu)));
+        entry.message = join(messages);
+    }
+}
+
+fn join(messages: Vec<&str>) -> Option<String> {
+    (!messages.is_empty()).then(|| text::one_line(&messages.join(" | "), LONGEST_MESSAGE))
 }
 
 fn name(user: Option<&String>) -> Option<String> {

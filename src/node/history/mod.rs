@@ -2,6 +2,7 @@
 
 mod entry;
 mod filter;
+mod obstacle;
 mod read;
 mod totals;
 
@@ -15,6 +16,7 @@ use nix::fcntl::OFlag;
 
 pub use entry::{Entry, Run};
 pub use filter::{Filter, Time};
+pub use obstacle::obstacle;
 pub use read::{Skipped, read};
 pub use totals::Totals;
 

@@ -141,6 +141,14 @@ impl Daemon {
             .is_ok_and(|status| status.success())
     }
 
+    /// Only root and the daemon's owner can see the daemon, so for anyone else this is `false`.
+    pub fn is_dead(&self, deadline: Deadline) -> bool {
+        let caller = nix::unistd::geteuid();
+        (caller.is_root() || caller.as_raw() == self.uid)
+            && processes(&self.folder, self.uid, deadline).is_empty()
+            && !self.answers(deadline)
+    }
+
     /// Asks the daemon to quit, ends its remaining processes, and removes its folder.
     pub fn stop(&self, deadline: Deadline) -> Result<(), MpsError> {
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,9 +1,13 @@
 //! Reads all that the driver says of the node's GPUs, once and under the deadline.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuError, GpuFacts, Inventory, Problem};
+use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, PciId, Problem};
+use crate::node::health::{self, Finding};
 use crate::node::site::Site;
+use crate::node::spool::CardXids;
 use crate::os::parallel;
 use crate::os::worker::{Sender, WorkerError};
 
@@ -19,6 +23,9 @@ pub struct Cards {
     /// The driver failed or hung, so the node may have more GPUs than `gpus` lists.
     pub problem: Option<Problem>,
     pub has_hung: bool,
+    /// The health signals that the GPUs raise.
+    pub findings: Vec<Finding>,
+    pub xids: BTreeMap<PciId, CardXids>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,28 +58,36 @@ enum Reading {
     Driver(DriverFacts),
     Gpu(Box<GpuFacts>),
     Problem(Problem),
+    Findings(Vec<Finding>),
+    Xids(BTreeMap<PciId, CardXids>),
+    Kernel(Vec<KernelCard>),
 }
 
 impl Cards {
     pub fn read(site: &Site) -> Self {
         let (readings, finished) = site.with_inventory(|inventory, readings| {
-            read_all(inventory, readings)
+            read_all(site, inventory, readings)
                 .unwrap_or_else(|error| readings.send(Reading::Problem(error.into())));
         });
-        let mut cards = Self::default();
+        let (mut cards, mut kernel_cards) = (Self::default(), Vec::new());
         for reading in readings {
             match reading {
                 Reading::Boot(id) => cards.boot_id = Some(id),
                 Reading::Driver(driver) => cards.driver = Some(driver),
                 Reading::Gpu(gpu) => cards.gpus.push(*gpu),
                 Reading::Problem(problem) => cards.problem = Some(problem),
+                Reading::Findings(findings) => cards.findings.extend(findings),
+                Reading::Xids(xids) => cards.xids = xids,
+                Reading::Kernel(known) => kernel_cards = known,
             }
         }
         cards.gpus.sort_by_key(|gpu| gpu.index);
+        cards.findings.sort_by_key(|finding| finding.pci);
+        GpuFacts::name_silent_cards(&mut cards.gpus, &kernel_cards);
         if let Err(error) = finished {
             cards.has_hung = matches!(error, WorkerError::TimedOut { .. });
             let (text, remedy) = (error.to_string(), HANG_REMEDY.to_owned());
-            cards.problem = Some(Problem { text, remedy, is_denial: false });
+            cards.problem = Some(Problem { text, remedy, is_denial: false, is_lost: false });
         }
         cards
     }
@@ -99,16 +114,39 @@ impl Cards {
     }
 }
 
-fn read_all(inventory: &Inventory, readings: &Sender<Reading>) -> Result<(), GpuError> {
-    readings.send(Reading::Boot(inventory.boot_id()?));
-    if inventory.is_nvidia()? {
-        let (is_confined, uncounted) = (inventory.is_confined(), inventory.uncounted()?);
-        let version = inventory.driver_version().ok();
-        readings.send(Reading::Driver(DriverFacts { version, is_confined, uncounted }));
-        let indexes = Vec::from_iter(0..inventory.count()?);
-        parallel::map(&indexes, |index| {
-            readings.send(Reading::Gpu(GpuFacts::read(inventory, *index).into()))
+fn read_all(
+    site: &Site,
+    inventory: &Inventory,
+    readings: &Sender<Reading>,
+) -> Result<(), GpuError> {
+    let boot_id = inventory.boot_id()?;
+    readings.send(Reading::Boot(boot_id.clone()));
+    // The Xids come before the driver, since they may say why the driver hangs.
+    if inventory.may_be_nvidia() {
+        readings.send(Reading::Xids(site.kernel_log().peek(&boot_id)));
+    }
+    if !inventory.is_nvidia()? {
+        return Ok(());
+    }
+    let (is_confined, uncounted) = (inventory.is_confined(), inventory.uncounted()?);
+    let version = inventory.driver_version().ok();
+    readings.send(Reading::Driver(DriverFacts { version, is_confined, uncounted }));
+    let (spool, settings) = (&site.spool, site.config.table());
+    let have_opened = parallel::map(&Vec::from_iter(0..inventory.count()?), |index| {
+        let facts = GpuFacts::read(inventory, *index, |gpu| {
+            // A card in MIG mode has no record, though jobs may be working on it.
+            let is_held = spool
+                .peek(&gpu.uuid)
+                .is_ok_and(|record| record.is_some_and(|record| !record.holders.is_empty()));
+            let may_be_working = is_held || gpu.is_in_mig_mode().unwrap_or(true);
+            readings.send(Reading::Findings(health::of_card(gpu, settings, may_be_working, &[])));
         });
+        let has_opened = facts.uuid.is_some();
+        readings.send(Reading::Gpu(facts.into()));
+        has_opened
+    });
+    if have_opened.contains(&false) && !is_confined {
+        readings.send(Reading::Kernel(inventory.kernel_cards().to_vec()));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::gpu::{GpuFacts, GpuUuid, Mode, PciId};
+use crate::gpu::{GpuFacts, GpuUuid, Mode, PciId, Problem};
 use crate::job::JobId;
 use crate::node::spool::{Record, SpoolError};
 use crate::setting::State;
@@ -27,7 +27,12 @@ pub struct Row {
     pub problem: Option<String>,
     /// The GPU answers, and `problem` is about its record.
     #[serde(skip)]
-    pub has_bad_record: bool,
+    pub(super) has_bad_record: bool,
+    #[serde(skip)]
+    pub(super) card_problem: Option<Problem>,
+    /// The state that the GPU would be in if it were not sick.
+    #[serde(skip)]
+    pub(super) record_state: Condition,
 }
 
 #[derive(Serialize)]
@@ -61,6 +66,8 @@ pub enum Condition {
     /// The GPU has a record, but the driver does not show the GPU.
     Unseen,
     Error,
+    /// The GPU fails a health signal.
+    Sick,
 }
 
 impl Condition {
@@ -91,6 +98,7 @@ impl Row {
             power_watts,
             ecc_uncorrected,
             problem,
+            card_problem: gpu.problem.clone(),
             ..Self::default()
         }
     }
@@ -126,13 +134,17 @@ impl Row {
         }));
     }
 
-    pub(super) fn judge(&mut self, idle_mode: Option<Mode>) {
+    pub(super) fn judge(&mut self, idle_mode: Option<Mode>, is_sick: bool) {
         if self.state == Condition::Idle {
             self.expected_mode = idle_mode;
         }
         let can_drift = matches!(self.state, Condition::Idle | Condition::Pinned | Condition::Held);
         if can_drift && !self.drifts().is_empty() {
             self.state = Condition::Drifted;
+        }
+        self.record_state = self.state;
+        if is_sick && !matches!(self.state, Condition::Error | Condition::Unseen) {
+            self.state = Condition::Sick;
         }
     }
 

@@ -1,13 +1,17 @@
 //! `gpumode recover`
 
+mod forget;
+
+use std::error::Error;
 use std::path::PathBuf;
 
 use super::{announce, ended_holders, exit_status, print_changes, release};
+use crate::gpu::GpuRef;
 use crate::job::JobId;
 use crate::node::history::Run;
 use crate::node::report::Event;
 use crate::node::site::Site;
-use crate::node::{EndedJobs, Node, NodeError, audit, mps};
+use crate::node::{EndedJobs, Node, audit, mps};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,23 +21,27 @@ pub struct Args {
     /// Treat every job as over, running or not
     #[arg(long)]
     pub all: bool,
+    /// Drop the record and the past Xids of a card that is gone, or has been reset
+    #[arg(long, value_name = "GPU", conflicts_with_all = ["job", "all"], value_parser = forget::one_card)]
+    pub forget: Option<GpuRef>,
     /// Print what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }
 
 pub fn run(args: &Args, site: &Site) -> u8 {
-    let mut report = site.with_node(args.dry_run, |node| Ok(recover(args, site, node)?));
+    let mut report = site.with_node(args.dry_run, |node| recover(args, site, node));
     match site.config.fatal_mistake() {
         Some(mistake) => report.fail(mistake),
         None => report
             .events
             .extend(site.config.mistake.iter().map(|mistake| Event::Remark(mistake.to_string()))),
     }
-    let details = match &args.job {
-        Some(id) => format!("job={id}"),
-        None if args.all => "jobs=all".to_owned(),
-        None => "jobs=stale".to_owned(),
+    let details = match (&args.job, &args.forget) {
+        (Some(id), _) => format!("job={id}"),
+        (_, Some(name)) => format!("forget={}", name.label()),
+        _ if args.all => "jobs=all".to_owned(),
+        _ => "jobs=stale".to_owned(),
     };
     print_changes(&report, args.dry_run);
     let run = Run { action: "recover", operator: audit::operator(), ..Run::default() };
@@ -41,9 +49,12 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     exit_status(&report)
 }
 
-fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), NodeError> {
+fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), Box<dyn Error>> {
+    if let Some(name) = &args.forget {
+        return forget::forget(name, site, node);
+    }
     if let Some(id) = &args.job {
-        return release(site, node, &EndedJobs::WithId(id));
+        return Ok(release(site, node, &EndedJobs::WithId(id))?);
     }
     if args.all {
         release(site, node, &EndedJobs::All)?;

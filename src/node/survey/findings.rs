@@ -1,0 +1,127 @@
+//! The findings that come from comparing a GPU with its record.
+
+use serde::{Deserialize, Serialize};
+
+use super::row::{Condition, HolderRow, Row};
+use crate::node::health::{self, Finding, Level};
+use crate::node::spool::Holder;
+use crate::os::output::or_dash;
+
+const RECOVER: &str = "run gpumode recover";
+
+/// What has gone wrong with a job that the spool still shows as running.
+#[derive(Serialize, Deserialize)]
+pub enum Lapse {
+    /// The job's scheduler reports that the job has left this node.
+    EndedJob(Holder),
+    DeadDaemon(Holder),
+}
+
+impl Row {
+    /// Says why the GPU or its record cannot be read, if that is so.
+    pub(super) fn lasting_finding(&self, is_driver_up: bool) -> Option<Finding> {
+        let (uuid, pci) = (self.uuid.as_ref(), self.pci);
+        let remedy_for_lost = || health::remedy_for_lost(uuid, pci);
+        let finding = match (&self.card_problem, &self.problem) {
+            (Some(problem), _) => {
+                let remedy =
+                    if problem.is_lost { remedy_for_lost() } else { problem.remedy.clone() };
+                Finding::new("lost", Level::Fail, format!("does not answer: {problem}"), remedy)
+            }
+            (None, Some(problem)) => {
+                let level = if self.has_bad_record { Level::Warn } else { Level::Fail };
+                return Some(self.finding("record", level, problem.clone(), "run gpumode doctor"));
+            }
+            _ if self.state == Condition::Unseen && is_driver_up => {
+                let text = "has a record, but the driver does not show it";
+                Finding::new("lost", Level::Fail, text, remedy_for_lost())
+            }
+            _ => return None,
+        };
+        Some(finding.on(uuid, pci))
+    }
+
+    /// Returns the findings that a hook at work on the GPU would also cause, for a moment.
+    pub fn passing_findings(&self, lapses: &[Lapse]) -> Vec<Finding> {
+        let gpu = self.short_name();
+        let mut findings = Vec::new();
+        if self.record_state == Condition::Unrestored && self.holders.is_empty() {
+            findings.push(self.finding(
+                "unrestored",
+                Level::Fail,
+                format!("{gpu} was not put back"),
+                RECOVER,
+            ));
+        }
+        for (found, expected) in
+            self.drifts().into_iter().filter(|_| self.record_state == Condition::Drifted)
+        {
+            let text = format!("{gpu} is {found} instead of {expected}");
+            findings.push(match self.holders.is_empty() {
+                true => self.finding("drift", Level::Warn, text, RECOVER),
+                false => self.finding(
+                    "drift",
+                    Level::Warn,
+                    text + " under its job",
+                    "find out what else changes it",
+                ),
+            });
+        }
+        // `recover` cannot put back a card that does not answer, and that card has its own finding.
+        if self.card_problem.is_none() && self.state != Condition::Unseen {
+            findings
+                .extend(self.holders.iter().filter_map(|holder| self.finding_of(holder, lapses)));
+        }
+        findings
+    }
+
+    fn finding_of(&self, holder: &HolderRow, lapses: &[Lapse]) -> Option<Finding> {
+        let (gpu, job) = (self.short_name(), &holder.job);
+        let is_own = |other: &Holder| other.scheduler == holder.scheduler && other.job == *job;
+        let has_left =
+            lapses.iter().any(|lapse| matches!(lapse, Lapse::EndedJob(other) if is_own(other)));
+        let lacks_daemon =
+            lapses.iter().any(|lapse| matches!(lapse, Lapse::DeadDaemon(other) if is_own(other)));
+        Some(if holder.has_vanished || has_left {
+            self.finding(
+                "ended_job",
+                Level::Warn,
+                format!("job {job} is gone but holds {gpu}"),
+                RECOVER,
+            )
+        } else if holder.ended && self.record_state == Condition::Mig {
+            let text = format!("{gpu} went into MIG mode under job {job}");
+            self.finding(
+                "unrestored",
+                Level::Warn,
+                text,
+                "run gpumode recover once it is out of it",
+            )
+        } else if holder.ended {
+            self.finding(
+                "unrestored",
+                Level::Fail,
+                format!("{gpu} was not put back after job {job}"),
+                RECOVER,
+            )
+        } else if lacks_daemon {
+            // The daemon is the user's own process, so its death must not take the node out of service.
+            let text = format!("the MPS daemon of job {job} on {gpu} is dead");
+            self.finding("mps", Level::Warn, text, "tell the job's owner to submit it again")
+        } else {
+            return None;
+        })
+    }
+
+    fn finding(&self, signal: &str, level: Level, text: String, remedy: &str) -> Finding {
+        Finding {
+            gpu: self.uuid.clone(),
+            pci: self.pci,
+            ..Finding::new(signal, level, text, remedy)
+        }
+    }
+
+    fn short_name(&self) -> String {
+        or_dash(self.uuid.as_ref().map(|uuid| uuid.short()))
+    }
+}
