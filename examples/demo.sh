@@ -1,6 +1,6 @@
 #!/bin/bash
-# Builds gpumode and takes two jobs through it on a simulated node. Needs no root and no GPU.
-# With GPUMODE set to a binary, it uses that one instead of building.
+# Builds gpumode and takes jobs through it on a simulated node, one of whose GPUs falls sick.
+# Needs no root and no GPU. With GPUMODE set to a binary, it uses that one instead of building.
 set -euo pipefail
 umask 022
 
@@ -59,3 +59,10 @@ show_node
 step "The health check, and the history"
 gpumode check
 gpumode history
+
+step "GPU 1 has a memory error between two jobs, and the gate keeps job 103 off it"
+printf '[health]\ngate = "fail"\n' >"$node/config.toml"
+echo '4,1,9500,-;NVRM: Xid (PCI:0000:3b:00): 48, An uncorrectable double bit error' >"$node/kmsg"
+gpumode prolog --job 103 --user carol --gpus 1 --request gpu_mode=exclusive || echo "(exit status $?)"
+gpumode check || echo "(exit status $?)"
+gpumode status

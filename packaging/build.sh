@@ -69,7 +69,9 @@ stage_manuals() {
 # Laid out as the repository is, so that the pages' links lead somewhere.
 stage_docs() {
     local docs=usr/share/doc/$NAME file
-    for file in README.md LICENSE-* packaging/config.toml; do put "$file" "$docs/$file"; done
+    for file in README.md LICENSE-* packaging/config.toml packaging/prometheus-alerts.yml; do
+        put "$file" "$docs/$file"
+    done
     put_folder docs "$docs/docs"
     put_folder examples "$docs/examples"
     put_folder tests/fixtures "$docs/tests/fixtures"

@@ -3,6 +3,7 @@
 
 use crate::gpu::GpuRef;
 use crate::job::request::{Request, Source, Syntax};
+use crate::node::health::kernel_log;
 use crate::scheduler::gridengine::amount::Amount;
 use crate::scheduler::gridengine::jsv::{Conversation, Described, Step};
 use crate::scheduler::gridengine::stamp;
@@ -19,7 +20,7 @@ pub struct Parser {
     pub pieces: &'static str,
 }
 
-pub const PARSERS: [Parser; 6] = [
+pub const PARSERS: [Parser; 7] = [
     Parser {
         name: "request",
         check: request,
@@ -49,6 +50,11 @@ pub const PARSERS: [Parser; 6] = [
         name: "jsv",
         check: jsv,
         pieces: "START\n|BEGIN\n|PARAM l_hard |gpu=1|,h_vmem=|1.5G|\nPARAM ac |\nENV ADD |GPUMODE_JSV_1=1:gpu:2:slot:",
+    },
+    Parser {
+        name: "xid",
+        check: xid,
+        pieces: "4,7,9,-;|12,8,9,-;|NVRM: Xid (|PCI:|0000:3b:00| GPU-I:01|): |79|, |pid=1, name=|;",
     },
 ];
 
@@ -138,6 +144,18 @@ fn jsv(text: &str) {
     if let Some(description) = stamp::read(text, "1", "gpu", 2) {
         assert_reads_back(&description.requests);
     }
+}
+
+fn xid(text: &str) {
+    let parse = |record: String| kernel_log::parse(record.as_bytes());
+    if parse(text.to_owned()).is_some() {
+        assert!(text.split(',').next().unwrap().parse::<u32>().unwrap() < 8);
+    }
+    // A process's name changes nothing, and nothing that a process writes to the log is an Xid.
+    let xid = parse(format!("4,7,9,-;NVRM: Xid (PCI:0000:17:00): 31, pid=1, name={text}")).unwrap();
+    assert_eq!((xid.sequence, xid.pci, xid.number), (7, "0000:17:00.0".parse().unwrap(), 31));
+    assert_eq!(parse(format!("12,7,9,-;{text}")), None);
+    assert_eq!(parse(format!("6,7,9,-;traps: {text}")), None);
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod gpu_names;
 mod grammar;
 mod gridengine;
 mod harness;
+mod health;
 mod history;
 mod kills;
 mod late_hooks;

@@ -90,7 +90,7 @@ fn a_refusal_gets_through_a_site_task_prolog() {
 }
 
 #[test]
-fn the_demo_takes_two_jobs_through_and_leaves_the_node_as_it_began() {
+fn the_demo_leaves_the_node_as_it_began_and_then_catches_a_sick_card() {
     let ran = run(Command::new("bash").arg(repository("examples/demo.sh")).env("GPUMODE", BINARY));
     let ran = ran
         .exits(0)
@@ -101,5 +101,8 @@ fn the_demo_takes_two_jobs_through_and_leaves_the_node_as_it_began() {
     let steps: Vec<&str> =
         ran.stdout.split("===").map(|step| step.split_once("\n\n").unwrap_or_default().1).collect();
     assert!(steps[1].contains("(empty)"));
-    assert!(steps[steps.len() - 2].ends_with(steps[1]));
+    assert!(steps[steps.len() - 3].ends_with(steps[1]));
+    for text in ["Xid 48", "(exit status 1)", "GPUMODE CRITICAL", "sick"] {
+        assert!(steps[steps.len() - 1].contains(text), "{text}");
+    }
 }

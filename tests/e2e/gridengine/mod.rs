@@ -2,7 +2,7 @@
 
 mod doctor;
 mod gpus;
-mod harness;
+pub mod harness;
 mod hooks;
 mod jsv_harness;
 mod load_sensor;

@@ -1,7 +1,7 @@
 //! The cases that are particular to PBS.
 
 mod doctor;
-mod harness;
+pub mod harness;
 mod hooks;
 mod mom_hook;
 mod runs;

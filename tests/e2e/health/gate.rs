@@ -1,0 +1,121 @@
+//! What the hooks do about a sick card.
+
+use serde_json::json;
+
+use super::cards::*;
+use crate::gridengine::harness::{asking, cell, task};
+use crate::node::*;
+use crate::pbs::harness::pbs_node;
+use crate::torque::harness::{job, replay};
+
+const CAUSE: &str = "(0000:1a:00.0) has failed to remap a faulty memory row, so ask its supplier";
+
+fn sicken(node: &Node, index: usize) {
+    node.set(index, "health", json!({"remap_failure": true}));
+}
+
+#[test]
+fn by_default_the_job_runs_and_the_finding_is_logged_recorded_and_told() {
+    let node = node_with("");
+    sicken(&node, 0);
+    let job = node.slurm_job(1, "0").asking(S);
+    job.prolog().exits(0);
+    assert_eq!(node.minors_in(S), [0]);
+    assert!(node.syslog.lines()[0].contains(CAUSE));
+    assert!(node.history()[0]["message"].as_str().unwrap().contains(CAUSE));
+    job.task_prolog().exits(0).says("print gpumode: ").says(CAUSE);
+    job.epilog().exits(0).says(CAUSE);
+    assert_eq!(node.minors_in(S), [0; 0]);
+}
+
+#[test]
+fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
+    type Prolog = fn(&Node) -> Ran;
+    let cases: [(Node, Prolog, i32); 5] = [
+        (Node::new(), |node| node.prolog(1, "0,1", S), 1),
+        (Node::new(), |node| node.slurm_job(1, "0,1").asking(S).prolog(), 1),
+        (cell(), |node| task(node, "1.1", asking("4", S)).prolog(), 1),
+        (
+            Node::new(),
+            |node| {
+                let [prologue, _] = job("1:gpus=1", ",other=gpu_mode=shared", Some("node1-gpu0"));
+                replay(node, &prologue, &with_log(node, FAIL))
+            },
+            2,
+        ),
+        (
+            pbs_node(),
+            |node| {
+                write(&node.path("aux/1.env"), "CUDA_VISIBLE_DEVICES=0,1");
+                let mut prolog = node.command("prolog --job 1 --request shared");
+                run(prolog.env("PBS_CONF_FILE", node.path("pbs.conf")))
+            },
+            1,
+        ),
+    ];
+    for (node, prolog, status) in cases {
+        node.configure(&with_log(&node, FAIL));
+        sicken(&node, 0);
+        prolog(&node).exits(status).says(CAUSE);
+        assert_eq!(node.calls(SET), 0);
+        assert!(node.syslog.lines()[0].contains("outcome=fault"));
+        assert!(node.modes().iter().all(|mode| mode == E) && node.files_in("spool").is_empty());
+    }
+}
+
+#[test]
+fn an_epilog_restores_a_card_that_fell_sick_and_then_fails() {
+    let node = node_with(FAIL);
+    node.prolog(1, "0,1", S).says_nothing();
+    sicken(&node, 0);
+    node.epilog(1).exits(1).says(CAUSE);
+    node.assert_pristine();
+}
+
+#[test]
+fn with_on_fault_continue_the_job_gets_its_settings_on_a_sick_card() {
+    let node = node_with(&format!("{FAIL}\non_fault = 'continue'"));
+    sicken(&node, 0);
+    node.prolog(1, "0", S).exits(0).says(CAUSE);
+    assert_eq!(node.minors_in(S), [0]);
+}
+
+#[test]
+fn with_the_gate_off_the_hooks_make_no_health_call() {
+    let calls = ["FieldValues", "Sram", "CurrentClocks", "Temp", "CurrPcie", "NvLink", "GpuFabric"];
+    for (gate, is_asked) in [("off", false), ("warn", true)] {
+        let node = node_with(&format!(
+            "health.gate = '{gate}'\nhealth.nvlinks = 18\nhealth.pcie_width = 16"
+        ));
+        sicken(&node, 0);
+        log_xid(&node, 0, 79);
+        for hook in [node.prolog(1, "0", S), node.epilog(1)] {
+            assert_eq!(hook.exits(0).stderr.contains("Xid 79"), is_asked);
+        }
+        for call in calls {
+            assert_eq!(node.calls(&format!("nvmlDeviceGet{call}")) > 0, is_asked, "{call}");
+        }
+    }
+}
+
+#[test]
+fn another_gpus_sickness_never_fails_a_job() {
+    let node = node_with(FAIL);
+    sicken(&node, 1);
+    log_xid(&node, 2, 79);
+    node.set(3, "state", "lost");
+    node.prolog(1, "0", S).says_nothing();
+    node.epilog(1).says_nothing();
+    node.prolog(2, "2", S).exits(1).says("Xid 79");
+}
+
+#[test]
+fn gpumodes_own_choice_passes_over_a_sick_gpu() {
+    let node = cell();
+    node.configure(&with_log(&node, ""));
+    sicken(&node, 0);
+    log_xid(&node, 1, 79);
+    let task = task(&node, "1.1", asking("2", S));
+    task.prolog().says_nothing();
+    assert_eq!(node.modes(), [E, E, S, S]);
+}
