@@ -46,7 +46,7 @@ fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
         (
             pbs_node(),
             |node| {
-                write(&node.path("aux/1.env"), "CUDA_VISIBLE_DEVICES=0,1");
+                write(&node.path("aux/1.env"), "CUDA_VISIBLE_DEVICES=2,3");
                 let mut prolog = node.command("prolog --job 1 --request shared");
                 run(prolog.env("PBS_CONF_FILE", node.path("pbs.conf")))
             },
