@@ -22,6 +22,7 @@ LONGEST_REQUEST = 256
 # An older PBS lacks these two events.
 POSTSUSPEND = getattr(pbs, "EXECJOB_POSTSUSPEND", None)
 PRERESUME = getattr(pbs, "EXECJOB_PRERESUME", None)
+ENDINGS = (pbs.EXECJOB_EPILOGUE, pbs.EXECJOB_END, pbs.EXECJOB_ABORT)
 
 
 def text(value: Any) -> str:
@@ -205,7 +206,11 @@ def renew(event: Any) -> None:
 
 def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
-    status, words = run_for_job("epilog", event.job, [])
+    job = event.job
+    # By the later events PBS has delivered the job's files. Only the first host has them.
+    has_files = event.type == pbs.EXECJOB_EPILOGUE and job.in_ms_mom()
+    stderr_file = text(job.stderr_file()) if has_files else ""
+    status, words = run_for_job("epilog", job, [], stderr_file=stderr_file or None)
     if status != DONE and is_whole(event):
         take_offline(event, words)
 
@@ -227,7 +232,7 @@ def main() -> None:
         launch(event)
     elif event.type in (POSTSUSPEND, PRERESUME) and has_gpus(event.job):
         renew(event)
-    elif event.type in (pbs.EXECJOB_END, pbs.EXECJOB_ABORT) and has_gpus(event.job):
+    elif event.type in ENDINGS and has_gpus(event.job):
         end(event)
     event.accept()
 

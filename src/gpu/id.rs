@@ -130,7 +130,26 @@ pub enum GpuRef {
     Uuid(GpuUuid),
     Pci(PciId),
     /// A part of a GPU, which has no compute mode to set.
-    MigInstance(String),
+    MigInstance(MigInstance),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MigInstance {
+    /// The instance's UUID, or a stand-in where the scheduler gives none.
+    pub name: String,
+    /// The N of its card's /dev/nvidiaN, where the scheduler's files say.
+    pub parent_minor: Option<u32>,
+}
+
+impl MigInstance {
+    /// The card, if the driver need not be asked. Before driver 470 a name was `MIG-GPU-uuid/1/0`.
+    pub fn known_parent(&self) -> Option<GpuRef> {
+        let in_name = || {
+            let (uuid, _) = self.name.strip_prefix("MIG-")?.split_once('/')?;
+            Some(GpuRef::Uuid(uuid.to_owned().try_into().ok()?))
+        };
+        self.parent_minor.map(GpuRef::Minor).or_else(in_name)
+    }
 }
 
 impl GpuRef {
@@ -165,7 +184,7 @@ impl GpuRef {
         let one = if lower == "all" {
             Self::All
         } else if lower.starts_with("mig-") {
-            Self::MigInstance(name.to_owned())
+            Self::MigInstance(MigInstance { name: name.to_owned(), parent_minor: None })
         } else if let Some(rest) = lower.strip_prefix("gpu-") {
             Self::Uuid(format!("GPU-{rest}").try_into().ok()?)
         } else if name.contains(':') {
@@ -208,7 +227,7 @@ impl fmt::Display for GpuRef {
             Self::Minor(minor) => write!(formatter, "/dev/nvidia{minor}"),
             Self::Uuid(uuid) => uuid.fmt(formatter),
             Self::Pci(pci) => write!(formatter, "the GPU at {pci}"),
-            Self::MigInstance(name) => formatter.write_str(&text::escaped(name)),
+            Self::MigInstance(instance) => formatter.write_str(&text::escaped(&instance.name)),
         }
     }
 }

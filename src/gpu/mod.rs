@@ -12,7 +12,7 @@ mod simulator;
 
 pub use facts::{GpuFacts, Problem};
 pub use field::{Field, Fields};
-pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, PciId};
+pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, MigInstance, PciId};
 pub use inventory::Inventory;
 pub use mode::Mode;
 pub use nvidia::{NvidiaBackend, is_barred};

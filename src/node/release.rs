@@ -129,7 +129,9 @@ impl Node<'_> {
         let job = ended_jobs.job();
         self.report_usage(&mut gpu, &found, job, is_restored);
         if job.is_some() {
-            self.report_health(&mut gpu, is_restored);
+            let is_shared = found.holders.iter().any(|holder| holder.shares);
+            let moment = if is_shared { Moment::AfterSharingJob } else { Moment::AfterJob };
+            self.report_health(&mut gpu, is_restored, moment);
         }
         // An operator may release a job that still runs, and that must not cost it its processes.
         let action = match job {
@@ -139,7 +141,7 @@ impl Node<'_> {
         self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), job, action)
     }
 
-    fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool) {
+    fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool, moment: Moment) {
         // A GPU can be lost while it is open.
         let is_lost = |open: &Gpu| {
             let mode = || open.read("mode", |device| device.mode());
@@ -147,10 +149,10 @@ impl Node<'_> {
         };
         match gpu.gpu() {
             Ok(open) if !is_lost(open) => {
-                self.pass_gate(open, Moment::AfterJob);
+                self.pass_gate(open, moment);
             }
             Err(GpuError::Driver(_)) => {}
-            _ => self.report_lost(&gpu.record.uuid, gpu.record.pci),
+            _ => self.report_lost(&gpu.record.uuid, gpu.record.pci, moment),
         }
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::health::Finding;
-use super::spool::{GpuState, Holder, Record};
+use super::spool::{GpuState, Holder, MigParent, Record};
 use super::usage::Usage;
 use crate::gpu::{GpuUuid, PciId};
 use crate::job::{JobId, Outcome};
@@ -23,6 +23,8 @@ pub enum Event {
     Allocated,
     /// See `Allocation::partial_view`.
     PartialView(Vec<u32>),
+    /// The job runs on a part of this card, and its epilog must look at the card again.
+    OnMigParent(MigParent),
     Settled(Change),
     Left(Departure),
     /// A message for the job's owner.
@@ -67,6 +69,7 @@ impl Event {
             Self::Assigned(_)
             | Self::Allocated
             | Self::PartialView(_)
+            | Self::OnMigParent(_)
             | Self::Settled(_)
             | Self::Left(_) => None,
             Self::Notice(text)
@@ -192,6 +195,14 @@ impl Report {
     pub fn has_failed_gate(&self, gpu: &GpuUuid) -> bool {
         let is_own = |finding: &Finding| finding.gpu.as_ref() == Some(gpu);
         self.events.iter().any(|event| matches!(event, Event::Unwell { finding, is_fault: true, .. } if is_own(finding)))
+    }
+
+    pub fn mig_parents(&self) -> Vec<MigParent> {
+        let parents = self.events.iter().filter_map(|event| match event {
+            Event::OnMigParent(parent) => Some(parent.clone()),
+            _ => None,
+        });
+        parents.collect()
     }
 
     pub fn partial_view(&self) -> Option<&Vec<u32>> {

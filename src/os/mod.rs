@@ -13,5 +13,6 @@ pub mod sys;
 pub mod syslog;
 pub mod text;
 pub mod trust;
+pub mod users_file;
 pub mod wait;
 pub mod worker;

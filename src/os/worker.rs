@@ -48,6 +48,11 @@ impl Deadline {
         self.at.saturating_duration_since(Instant::now())
     }
 
+    /// The deadline for a side task, which gets a [`Self::share`] of the time left.
+    pub fn shortened(self, parts: u32, most: Duration) -> Self {
+        Self { at: Instant::now() + self.share(parts, most), ..self }
+    }
+
     /// One of `parts` of the time left, and no more than `most`.
     pub fn share(self, parts: u32, most: Duration) -> Duration {
         (self.time_left() / parts).min(most)

@@ -1,6 +1,7 @@
 //! What a hook asks of its scheduler. An adapter knows nothing of NVML or the spool.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use crate::config::Config;
 use crate::gpu::{BadGpuName, GpuRef, Inventory};
@@ -80,6 +81,16 @@ pub trait Adapter {
     /// Whether a later hook must pass the prolog's messages on, because they reach nobody.
     fn needs_notes(&self) -> bool {
         false
+    }
+
+    /// Whether an epilog should look for [`Self::output_file`], since its own output reaches nobody.
+    fn may_have_output_file(&self) -> bool {
+        false
+    }
+
+    /// The file with the job's standard error. The user chooses the path, so root must not open it.
+    fn output_file(&self, _: &Config) -> Result<Option<PathBuf>, SchedulerError> {
+        Ok(None)
     }
 
     /// Why a fault in this run may be the user's doing rather than the node's.

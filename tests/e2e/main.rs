@@ -17,6 +17,8 @@ mod grammar;
 mod gridengine;
 mod harness;
 mod health;
+mod health_mig;
+mod health_owner;
 mod history;
 mod kills;
 mod late_hooks;

@@ -11,6 +11,7 @@ import sys
 QUEUEJOB = 1
 MODIFYJOB = 2
 EXECJOB_BEGIN = 64
+EXECJOB_EPILOGUE = 256
 EXECJOB_END = 512
 EXECJOB_LAUNCH = 2048
 EXECHOST_PERIODIC = 4096
@@ -74,6 +75,12 @@ class _Job:
         # On a mom these two are None whatever the job asked for.
         self.Resource_List = _Resources({"select": None, "ngpus": None, **_given["resources"]})
         self.Variable_List = _decoded("Variable_List", dict(_given["variables"]))
+
+    def in_ms_mom(self):
+        return "True" if "stderr_file" in _given else False
+
+    def stderr_file(self):
+        return _given["stderr_file"]
 
     def delete(self):
         _result["deleted"] = True

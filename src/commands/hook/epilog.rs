@@ -1,6 +1,6 @@
 //! `gpumode epilog`
 
-use super::neighbours;
+use super::{neighbours, owner};
 use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
@@ -17,15 +17,27 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     if !adapter.may_have_gpus() && !holds_any() {
         return Report::default();
     }
-    site.with_node(dry_run, |node| {
-        node.while_reading_kernel_log(|| put_back(node, adapter, job));
+    let mut report = site.with_node(dry_run, |node| {
+        let parents = site.spool.mig_parents(job);
+        node.while_reading_kernel_log(|| {
+            put_back(node, adapter, job);
+            node.report_mig_parents(&parents);
+        });
+        if !parents.is_empty() && !dry_run {
+            let removed = site.spool.remove_mig_parents(job);
+            removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
+        }
         if adapter.needs_notes() && !dry_run {
             // A note that stays behind harms no job: the next prolog with this id replaces it.
             let removed = site.spool.remove_own_note(job);
             removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
         }
         Ok(())
-    })
+    });
+    if !dry_run {
+        owner::tell(&mut report, adapter, job, site);
+    }
+    report
 }
 
 /// Does the epilog's work on the node. The GPUs are restored first, whatever else is wrong.

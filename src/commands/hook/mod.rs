@@ -4,6 +4,7 @@ pub mod doubt;
 pub mod epilog;
 mod neighbours;
 mod note;
+mod owner;
 pub mod prolog;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use super::{doubt, neighbours, note};
 use crate::config::OnFault;
 use crate::gpu::{GpuError, GpuRef};
-use crate::job::Job;
 use crate::job::policy::{Grant, Rules};
 use crate::job::request::Source;
+use crate::job::{Job, Outcome};
 use crate::node::health::Moment;
 use crate::node::mps::{Daemon, PIPE_VARIABLE};
 use crate::node::report::{Event, Report};
@@ -37,6 +37,13 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
             report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
         }
         finished => report.events.extend(finished.err().map(Event::fault)),
+    }
+    let parents = report.mig_parents();
+    // A job that is turned away may get no epilog, which would leave the file behind.
+    let may_run = report.outcome() == Outcome::Done || site.config.on_fault == OnFault::Continue;
+    if !parents.is_empty() && may_run && !dry_run {
+        let stored = site.spool.store_mig_parents(job, parents);
+        report.events.extend(stored.err().map(|error| Event::Remark(error.to_string())));
     }
     if keeps_notes {
         note::leave(&mut report, job, site);
@@ -202,7 +209,7 @@ impl Prolog<'_> {
         let ended =
             neighbours::ended_before(self.job, &chosen.uuids(), shared, self.node, self.adapter)?;
         let runs_regardless = self.node.config.on_fault == OnFault::Continue;
-        if is_gated && !self.pass_gate(&chosen, shared) && !runs_regardless {
+        if is_gated && !self.pass_gate(&chosen, &instances, shared) && !runs_regardless {
             return Err(Failure::Reported);
         }
         let daemon = self.daemon(grant, &chosen, shared)?;
@@ -225,11 +232,12 @@ impl Prolog<'_> {
     }
 
     /// Looks at every GPU, even after one has failed, so that the log names all that are sick.
-    fn pass_gate(&self, chosen: &Chosen, shared: bool) -> bool {
+    fn pass_gate(&self, chosen: &Chosen, instances: &[&GpuRef], shared: bool) -> bool {
         let (node, moment) =
             (self.node, if shared { Moment::BeforeSharingJob } else { Moment::BeforeJob });
         let passed = parallel::map(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
-        passed.into_iter().all(|has_passed| has_passed)
+        node.pass_mig_gate(instances, &chosen.in_mig_mode)
+            && passed.into_iter().all(|has_passed| has_passed)
     }
 
     /// A listed card is not missing if the node has as many cards as the list. It was replaced.

@@ -14,6 +14,8 @@ pub enum Moment {
     /// Other jobs may be working on the GPU, so it may well be hot.
     BeforeSharingJob,
     AfterJob,
+    /// Another job may have caused the card's Xids.
+    AfterSharingJob,
 }
 
 impl Node<'_> {
@@ -67,13 +69,13 @@ impl Node<'_> {
     }
 
     /// Reports a GPU that could not be opened after its job, with the Xids that may say why.
-    pub fn report_lost(&self, uuid: &GpuUuid, pci: Option<PciId>) {
+    pub fn report_lost(&self, uuid: &GpuUuid, pci: Option<PciId>, moment: Moment) {
         let text = "was lost during this job, and the job's results may be incomplete";
         let remedy = super::remedy_for_lost(Some(uuid), pci);
         let mut findings =
             vec![Finding::new("lost", Level::Fail, text, remedy).on(Some(uuid), pci)];
         if self.health_settings().gate != Gate::Off {
-            findings.extend(self.report_xids(uuid, pci, Moment::AfterJob));
+            findings.extend(self.report_xids(uuid, pci, moment));
         }
         // The restore that failed is the fault, whatever the gate is set to.
         for finding in findings {
@@ -87,9 +89,12 @@ impl Node<'_> {
         let xids = self.take_unreported_xids(pci);
         for (number, text) in xid::others(&xids, settings) {
             let text = format!("{} {text}", card_name(Some(uuid), Some(pci)));
-            self.send(match moment == Moment::AfterJob && xid::is_applications(number) {
-                true => Event::Notice(format!("during this job, {text}")),
-                false => Event::Remark(text),
+            self.send(match (moment, xid::is_applications(number)) {
+                (Moment::AfterJob, true) => Event::Notice(format!("during this job, {text}")),
+                (Moment::AfterSharingJob, true) => Event::Notice(format!(
+                    "on a card that this job shares, {text}; the cause may be another job"
+                )),
+                _ => Event::Remark(text),
             });
         }
         xid::findings(&xids, Some(uuid), pci, settings)

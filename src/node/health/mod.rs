@@ -7,6 +7,7 @@ mod gate;
 mod gpu_count;
 pub mod kernel_log;
 pub mod leftovers;
+mod mig;
 mod nvlinks;
 mod pcie_width;
 mod recovery_action;

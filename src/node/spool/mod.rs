@@ -3,6 +3,7 @@
 mod doubt;
 mod holder;
 mod last_good;
+mod mig_parents;
 mod note;
 mod record;
 mod records;
@@ -19,6 +20,7 @@ use serde::Deserialize;
 
 pub use doubt::Doubt;
 pub use holder::{GpuState, Holder};
+pub use mig_parents::MigParent;
 pub use note::JobMessages;
 pub use record::Record;
 pub use records::{Files, LockedRecord, Records};

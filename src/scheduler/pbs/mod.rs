@@ -157,6 +157,14 @@ impl Adapter for Pbs<'_> {
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
         Some(self.requests())
     }
+
+    fn may_have_output_file(&self) -> bool {
+        self.placement.get().is_some_and(|placement| placement.stderr_file.is_some())
+    }
+
+    fn output_file(&self, _: &Config) -> Result<Option<PathBuf>, SchedulerError> {
+        Ok(self.placement.get().and_then(|placement| placement.stderr_file.clone()))
+    }
 }
 
 /// The mom's folder, by `pbs.home` or else by pbs.conf. A hook's environment is the mom's own.

@@ -3,7 +3,7 @@
 use super::autodetect::{self, Ranking};
 use super::gres::{AutoDetect, Device, Entry, NodeGres};
 use super::layout_error::LayoutError;
-use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
+use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory, MigInstance};
 use crate::os::environment::Environment;
 use crate::scheduler::numbering::{reachable, within_cgroup};
 
@@ -170,7 +170,10 @@ impl Lookup<'_> {
 fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, LayoutError> {
     let name = |(device, position)| match device {
         Device::Whole { minor } => Some(Ok(GpuRef::Minor(minor))),
-        Device::MigInstance { .. } => Some(Ok(GpuRef::MigInstance(format!("GPU {position}")))),
+        Device::MigInstance { parent: parent_minor } => {
+            let name = format!("GPU {position}");
+            Some(Ok(GpuRef::MigInstance(MigInstance { name, parent_minor })))
+        }
         Device::OtherVendor => None,
         Device::Unknown(files) => Some(Err(LayoutError::UnknownDevice(files))),
     };

@@ -16,11 +16,14 @@ mod layout;
 mod layout_error;
 mod live_jobs;
 pub mod namespace;
+mod output_file;
 mod programs;
 mod settings;
 mod setup;
 pub mod submit;
 pub mod task;
+
+use std::path::PathBuf;
 
 pub use settings::{GpuOrder, Settings};
 
@@ -159,6 +162,14 @@ impl Adapter for Slurm<'_> {
 
     fn needs_notes(&self) -> bool {
         true
+    }
+
+    fn may_have_output_file(&self) -> bool {
+        self.environment.has("SLURM_JOB_WORK_DIR")
+    }
+
+    fn output_file(&self, config: &Config) -> Result<Option<PathBuf>, SchedulerError> {
+        output_file::find(self.environment, config)
     }
 
     /// Any failure drains the node, so a refusal is left to the task prolog.

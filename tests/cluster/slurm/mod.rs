@@ -10,6 +10,7 @@ mod mistakes;
 mod mps;
 mod nested;
 mod operator;
+mod owner;
 mod recording;
 mod requeue;
 mod settings;
