@@ -83,14 +83,15 @@ pub trait Adapter {
         false
     }
 
-    /// Whether an epilog should look for [`Self::output_file`], since its own output reaches nobody.
+    /// Whether an epilog should look for [`Self::output_paths`], since its own output reaches nobody.
     fn may_have_output_file(&self) -> bool {
         false
     }
 
-    /// The file with the job's standard error. The user chooses the path, so root must not open it.
-    fn output_file(&self, _: &Config) -> Result<Option<PathBuf>, SchedulerError> {
-        Ok(None)
+    /// Where the job's standard error may be, the likeliest path first. The user chooses the paths,
+    /// so root must not open them.
+    fn output_paths(&self, _: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
+        Ok(Vec::new())
     }
 
     /// Why a fault in this run may be the user's doing rather than the node's.

@@ -47,13 +47,15 @@ fn append(
     site: &Site,
     deadline: Deadline,
 ) -> Result<(), Box<dyn Error>> {
-    let Some(path) = adapter.output_file(&site.config)? else { return Ok(()) };
+    let paths = adapter.output_paths(&site.config)?;
+    let Some(likeliest) = paths.first() else { return Ok(()) };
     let (uid, gid) = (job.uid.zip(job.gid))
         .or_else(|| accounts::ids_of(job.uid, job.user.as_deref(), site.deadline))
         .ok_or("the name service does not know the job's owner")?;
     users_file::become_user(uid, gid, &accounts::groups_of(uid, gid, deadline))?;
+    let _waiting = worker::waiting_for("the file system");
+    let path = paths.iter().find(|path| path.exists()).unwrap_or(likeliest);
     let name = text::quoted(&path.to_string_lossy());
-    let _waiting = worker::waiting_for(&name);
-    Ok(users_file::append(&path, lines)
+    Ok(users_file::append(path, lines)
         .map_err(|error| format!("cannot append to {name}: {error}"))?)
 }

@@ -162,8 +162,8 @@ impl Adapter for Pbs<'_> {
         self.placement.get().is_some_and(|placement| placement.stderr_file.is_some())
     }
 
-    fn output_file(&self, _: &Config) -> Result<Option<PathBuf>, SchedulerError> {
-        Ok(self.placement.get().and_then(|placement| placement.stderr_file.clone()))
+    fn output_paths(&self, _: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
+        Ok(Vec::from_iter(self.placement.get().and_then(|placement| placement.stderr_file.clone())))
     }
 }
 

@@ -168,7 +168,7 @@ impl Adapter for Slurm<'_> {
         self.environment.has("SLURM_JOB_WORK_DIR")
     }
 
-    fn output_file(&self, config: &Config) -> Result<Option<PathBuf>, SchedulerError> {
+    fn output_paths(&self, config: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
         output_file::find(self.environment, config)
     }
 

@@ -6,27 +6,34 @@ use super::programs;
 use super::settings::Settings;
 use crate::config::Config;
 use crate::os::environment::Environment;
+use crate::os::host::NodeName;
+use crate::os::text;
 use crate::scheduler::SchedulerError;
 
 const USUAL_PATTERN: &str = "slurm-%j.out";
 /// Slurm pads a number to this many digits at most.
 const WIDEST: usize = 10;
 
-/// Returns `None` for a job of `srun` or `salloc`, which has no such file.
-pub fn find(environment: &Environment, config: &Config) -> Result<Option<PathBuf>, SchedulerError> {
-    let given = ["SLURM_JOB_STDERR", "SLURM_JOB_STDOUT"].map(|name| environment.text(name));
-    let given = given.into_iter().flatten().next();
-    let name = match given.as_ref().and_then(|pattern| expand(pattern, environment)) {
-        Some(name) => Some(name),
-        None if config.table::<Settings>().spare_controller => {
-            expand(given.as_deref().unwrap_or(USUAL_PATTERN), environment)
+/// Returns the paths that the file may have. A job of `srun` or `salloc` has none.
+pub fn find(environment: &Environment, config: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
+    let given = environment.text("SLURM_JOB_STDERR").or(environment.text("SLURM_JOB_STDOUT"));
+    let pattern = match given {
+        Some(pattern) if expand(&pattern, "", environment).is_some() => Some(pattern),
+        given if config.table::<Settings>().spare_controller => {
+            given.or(Some(USUAL_PATTERN.to_owned()))
         }
-        None => ask_controller(environment, config)?,
+        _ => ask_controller(environment, config)?,
     };
+    // `%N` is the node's name in Slurm 26.05, but the host's in 22.05.
+    let host = NodeName::of_this_host().ok().map(|host| host.without_domain().to_string());
+    let nodes = environment.text("SLURMD_NODENAME").into_iter().chain(host);
+    let names = nodes.filter_map(|node| expand(pattern.as_ref()?, &node, environment));
     let folder = environment.path("SLURM_JOB_WORK_DIR").unwrap_or_default();
-    Ok(name.filter(|name| name != "/dev/null").map(|name| folder.join(name)))
+    Ok(text::distinct(names.filter(|name| name != "/dev/null").map(|name| folder.join(name))))
 }
 
+/// Returns the name as scontrol has it, which may still have some patterns.
+///
 /// A user can imitate a line of the answer, but gains nothing: the file is written as that user.
 fn ask_controller(
     environment: &Environment,
@@ -39,13 +46,12 @@ fn ask_controller(
     let start = format!("JobId={id} ");
     let mut own = (answer.lines().skip_while(|line| !line.starts_with(&start)).skip(1))
         .take_while(|line| !line.starts_with("JobId="));
-    // scontrol leaves some patterns in the name.
     let name = own.find_map(|line| line.trim_start().strip_prefix("StdErr="));
-    Ok(name.filter(|name| !name.is_empty()).and_then(|name| expand(name, environment)))
+    Ok(name.filter(|name| !name.is_empty()).map(str::to_owned))
 }
 
 /// Fills in sbatch's patterns. Returns `None` if the environment lacks a value.
-fn expand(pattern: &str, environment: &Environment) -> Option<String> {
+fn expand(pattern: &str, node: &str, environment: &Environment) -> Option<String> {
     if pattern.contains('\\') {
         return Some(pattern.replace('\\', ""));
     }
@@ -63,7 +69,7 @@ fn expand(pattern: &str, environment: &Environment) -> Option<String> {
             // The batch script is the first task on the job's first node.
             Some('n' | 't') => format!("{:0>width$}", 0),
             Some('s') => "batch".to_owned(),
-            Some('N') => environment.text("SLURMD_NODENAME")?,
+            Some('N') => node.to_owned(),
             Some('u') => environment.text("SLURM_JOB_USER")?,
             Some('x') => environment.text("SLURM_JOB_NAME")?,
             _ => format!("%{}", &after[..after.len() - letters.as_str().len()]),
