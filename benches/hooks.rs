@@ -6,6 +6,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufWriter, Write};
@@ -42,15 +43,18 @@ fn main() {
 
     println!("Medians of runs taken in turn.\n");
     bench.gpus.quirk(INIT, None, json!({"delay_ms": 100}));
-    bench.against_the_floor("a driver that takes 100 ms to start", 25, 1.05);
+    bench.fill_kernel_log(10_000);
+    bench.against_the_floor("a driver that takes 100 ms to start, 10,000 kernel records", 25, 1.05);
+    bench.eight_against_one();
     bench.gpus.mend();
+    bench.fill_kernel_log(0);
     bench.against_the_floor("a driver that answers at once", 300, 3.0);
     bench.without_gpus();
     bench.gpus_opened();
     bench.beside_a_long_history();
     bench.past_the_limits();
     println!(
-        "the binary: {} bytes (target: at most 4,000,000)",
+        "the binary: {} bytes (target: at most 5,000,000)",
         bench.binary.metadata().unwrap().len()
     );
 }
@@ -61,7 +65,8 @@ impl Bench {
         let shown = folder.display();
         let config = format!(
             "spool_dir = '{shown}/spool'\nnvml_library = '{shown}/{LIBRARY}'\n\
-             syslog_socket = '{shown}/log'\nhistory_file = '{shown}/history.jsonl'\n"
+             syslog_socket = '{shown}/log'\nhistory_file = '{shown}/history.jsonl'\n\
+             [health]\ngate = 'fail'\nkernel_log = '{shown}/kmsg'\n"
         );
         write(&folder.join("config.toml"), config);
         write(&folder.join("slurm.conf"), "NodeName=n1 Gres=gpu:8\n");
@@ -148,6 +153,28 @@ impl Bench {
             "  gpumode is {:.3} x the floor (target: at most {target}), the shell {:.2} x",
             ours / floor,
             shell / floor
+        );
+    }
+
+    fn fill_kernel_log(&self, records: usize) {
+        let record = |number| {
+            format!(
+                "6,{number},{number}000,-;eth0: renamed from veth{number:07x}, link becomes ready\n"
+            )
+        };
+        write(&self.path("kmsg"), String::from_iter((0..records).map(record)));
+    }
+
+    /// Adds 2 ms to each call that a job makes, on top of the driver's slow start.
+    fn eight_against_one(&self) {
+        let log = fs::read_to_string(self.path("calls.log")).unwrap();
+        let calls = BTreeSet::from_iter(log.lines().filter_map(|line| line.split(' ').next()));
+        calls.into_iter().for_each(|call| self.gpus.quirk(call, None, json!({"delay_ms": 2})));
+        let [one, eight] = self.race(15, [self.job("0"), self.job(ALL)]);
+        println!("the same driver, with 2 ms added to each call:");
+        println!(
+            "  1 GPU {one:.2} ms, 8 GPUs {eight:.2} ms: {:.3} x (target: at most 1.2)",
+            eight / one
         );
     }
 

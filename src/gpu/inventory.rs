@@ -11,6 +11,7 @@ pub struct Inventory {
     backend: Box<dyn Backend>,
     driver: OnceLock<Result<Box<dyn Driver>, DriverError>>,
     kernel_cards: OnceLock<Vec<KernelCard>>,
+    boot_id: OnceLock<String>,
     count: OnceLock<Result<u32, DriverError>>,
 }
 
@@ -20,12 +21,17 @@ impl Inventory {
             backend: Box::new(backend),
             driver: OnceLock::new(),
             kernel_cards: OnceLock::new(),
+            boot_id: OnceLock::new(),
             count: OnceLock::new(),
         }
     }
 
     pub fn boot_id(&self) -> Result<String, GpuError> {
-        self.backend.boot_id().map_err(GpuError::BootId)
+        if let Some(id) = self.boot_id.get() {
+            return Ok(id.clone());
+        }
+        let id = self.backend.boot_id().map_err(GpuError::BootId)?;
+        Ok(self.boot_id.get_or_init(|| id).clone())
     }
 
     pub fn count(&self) -> Result<u32, GpuError> {

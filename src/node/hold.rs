@@ -9,6 +9,7 @@ use super::usage::{Meter, Usage};
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::job::policy::Grant;
+use crate::os::{parallel, worker};
 use crate::setting::{self, Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
@@ -56,12 +57,15 @@ impl<'a> Node<'a> {
     ) -> Result<(), NodeError> {
         let hold = Hold { node: self, job, options };
         let boot_id = self.inventory.boot_id()?;
-        let mut gpus = Vec::new();
+        let (mut gpus, mut numbers) = (Vec::new(), Vec::new());
         for (gpu, number) in chosen.gpus.drain(..) {
-            let mut locked = self.begin(gpu, &boot_id)?;
-            hold.admit(&mut locked, number)?;
-            gpus.push(locked);
+            gpus.push(self.begin(gpu, &boot_id)?);
+            numbers.push(number);
         }
+        let admit = |(locked, number)| hold.admit(locked, number);
+        parallel::map(gpus.iter_mut().zip(numbers), admit)
+            .into_iter()
+            .collect::<Result<(), _>>()?;
         self.write_ahead(&mut gpus, &hold)?;
         // Now that the choice is on record, other prologs need not wait for the driver.
         drop(chosen);
@@ -72,6 +76,7 @@ impl<'a> Node<'a> {
 
 impl Hold<'_> {
     fn admit(&self, locked: &mut LockedGpu, number: Option<u32>) -> Result<(), NodeError> {
+        let _waiting = worker::waiting_for(&locked.gpu.record.uuid);
         let mut wants = GpuState { settings: State::default(), mps: self.options.daemon.cloned() };
         let granted = &self.options.grant.settings;
         for setting in setting::ALL {

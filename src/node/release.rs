@@ -11,7 +11,7 @@ use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
-use crate::os::parallel;
+use crate::os::{parallel, worker};
 
 /// Which jobs are over.
 pub enum EndedJobs<'a> {
@@ -122,6 +122,7 @@ impl Node<'_> {
         // spool is no reason to leave the GPU as it is.
         let _ = lock.store(Some(&gpu.record));
 
+        let _waiting = worker::waiting_for(uuid);
         let is_restored = self.put_back(&mut gpu);
         if is_restored {
             lock.store(gpu.record.clone().settled().as_ref())?;

@@ -9,7 +9,7 @@ use super::report::{Change, Event};
 use super::spool::{GpuState, LockedRecord, Record, SpoolError};
 use super::{Node, NodeError};
 use crate::gpu::Gpu;
-use crate::os::parallel;
+use crate::os::{parallel, worker};
 use crate::setting::{self, Key, Setting, SettingError};
 
 /// One locked GPU: what is to become of it, and how to take that back.
@@ -89,8 +89,10 @@ impl<'a> Node<'a> {
         let (sender, finished) = mpsc::channel();
         thread::scope(|scope| {
             parallel::start(scope, gpus, move |mut locked| {
+                let waiting = worker::waiting_for(&locked.gpu.record.uuid);
                 let applied = (setting::ALL.into_iter())
                     .try_for_each(|setting| self.advance(setting, &mut locked, transaction));
+                drop(waiting);
                 let is_applied = applied.map_err(|error| self.send(error)).is_ok();
                 drop(sender.send((locked, is_applied)));
             });

@@ -3,6 +3,7 @@
 //! A GPU that has been idle takes seconds to wake, and one that hangs must not hold up the others.
 //! But with a driver that answers at once, a thread for each would cost more than the work.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread::{self, Builder, Scope};
 use std::time::Duration;
@@ -10,10 +11,16 @@ use std::time::Duration;
 /// How long items may wait for their turn before each gets a thread.
 const LONGEST_WAIT: Duration = Duration::from_millis(5);
 
-pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+/// Once the driver has proved slow, later items get their threads without that wait.
+static IS_SLOW: AtomicBool = AtomicBool::new(false);
+
+pub fn map<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
     let (sender, results) = mpsc::channel();
     let send = |(place, item)| drop(sender.send((place, work(item))));
-    thread::scope(|scope| start(scope, items.iter().enumerate().collect(), send));
+    thread::scope(|scope| start(scope, items.into_iter().enumerate().collect(), send));
     let mut results: Vec<(usize, R)> = results.try_iter().collect();
     results.sort_by_key(|(place, _)| *place);
     results.into_iter().map(|(_, result)| result).collect()
@@ -51,7 +58,9 @@ pub fn start<'scope, T: Send + 'scope>(
     add_thread();
     let (queue, emptied, _) = &*shared;
     let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-    let waited = emptied.wait_timeout_while(queue, LONGEST_WAIT, |queue| queue.len() > 0);
+    let wait = if IS_SLOW.load(Ordering::Relaxed) { Duration::ZERO } else { LONGEST_WAIT };
+    let waited = emptied.wait_timeout_while(queue, wait, |queue| queue.len() > 0);
     let left = waited.unwrap_or_else(PoisonError::into_inner).0.len();
+    IS_SLOW.fetch_or(left > 0, Ordering::Relaxed);
     (0..left).for_each(|_| add_thread());
 }

@@ -4,6 +4,7 @@
 //! finish exiting. So the work runs in a child that holds none of the scheduler's pipes. The child
 //! reports as it goes, and the parent can exit alone.
 
+use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
@@ -208,17 +209,30 @@ fn send_note(message: Message<()>) {
 }
 
 /// While this guard lives, a timeout or a crash is blamed on the thing that it names.
-pub struct Waiting(String);
+pub struct Waiting {
+    /// What the thread waited for before. This is `None` if that was the same thing.
+    outer: Option<String>,
+}
 
+thread_local! {
+    static AWAITED: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// A guard inside another for the same thing costs no message, so one guard can cover many calls.
 pub fn waiting_for(what: impl ToString) -> Waiting {
     let what = what.to_string();
-    send_note(Message::Waiting(what.clone()));
-    Waiting(what)
+    let outer = Some(AWAITED.replace(what.clone())).filter(|outer| *outer != what);
+    if outer.is_some() {
+        send_note(Message::Waiting(what));
+    }
+    Waiting { outer }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        send_note(Message::Answered(std::mem::take(&mut self.0)));
+        if let Some(outer) = self.outer.take() {
+            send_note(Message::Answered(AWAITED.replace(outer)));
+        }
     }
 }
 

@@ -42,5 +42,6 @@ mod status;
 mod torque;
 mod trust;
 mod validate;
+mod verdict;
 
 use harness::node;

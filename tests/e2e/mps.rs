@@ -327,3 +327,18 @@ fn a_job_keeps_nothing_of_the_daemon_of_the_job_that_submitted_it() {
     // With Flags=env_uuid, Slurm gives a later job on the same GPU the very same list.
     assert!(!inheriting(node.slurm_job(4, "0")).contains("CUDA_VISIBLE_DEVICES"));
 }
+
+#[test]
+fn check_warns_of_a_dead_daemon() {
+    let node = node("");
+    let job = job(&node, 1, "2");
+    job.prolog().says_nothing();
+    node.run("check").exits(0);
+
+    let daemon = fs::read_to_string(pipe(&job).join("nvidia-cuda-mps-control.pid")).unwrap();
+    run(std::process::Command::new("kill").args(["-KILL", daemon.trim()])).exits(0);
+    wait_until("the daemon is gone", || !is_running(&daemon));
+    node.run("check").exits(1).says("the MPS daemon of job 1 on GPU-a2b2c3d4 is dead");
+    job.epilog().exits(0);
+    node.run("check").exits(0);
+}

@@ -50,7 +50,7 @@ fn the_json_has_these_fields() {
         "state": "held", "mode": S, "expected_mode": S, "baseline_mode": E, "holders": [holder], "problem": null,
         "pinned_mode": null, "power_watts": 700, "expected_power_watts": null, "ecc_uncorrected": 0,
     });
-    assert_eq!(status, json!({"gpus": [gpu], "warnings": [], "errors": []}));
+    assert_eq!(status, json!({"gpus": [gpu], "findings": [], "warnings": [], "errors": []}));
 }
 
 #[test]
@@ -68,8 +68,10 @@ fn each_kind_of_trouble_has_its_state() {
     let status = node.run("status --json").exits(0).json();
     let states: Vec<_> =
         status["gpus"].as_array().unwrap().iter().map(|gpu| &gpu["state"]).collect();
-    assert_eq!(states, ["drifted", "unrestored", "mig", "error", "drifted", "idle", "unseen"]);
+    assert_eq!(states, ["drifted", "unrestored", "mig", "error", "drifted", "idle"]);
     node.run("status").says("cannot open GPU 3: the GPU is lost");
+    node.set(3, "state", "vanished");
+    assert_eq!(node.run("status --json").json()["gpus"][5]["state"], "unseen");
 }
 
 #[test]

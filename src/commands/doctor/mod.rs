@@ -55,12 +55,12 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
     diagnosis.add("Driver", site, |site, _, findings| {
         driver::examine(&survey.cards, site.config.expected_gpus, findings)
     });
-    diagnosis.add("Health", site, |site, _, findings| health::examine(&survey, site, findings));
-    let read = survey.cards;
+    let read = &survey.cards;
 
     let is_whole = read.problem.is_none() && !read.is_confined() && read.uncounted() == 0;
     let are_absent = is_whole && read.driver.is_none();
-    let cards = &ShownCards { shown: if is_whole { read.gpus } else { Vec::new() }, are_absent };
+    let cards =
+        &ShownCards { shown: if is_whole { read.gpus.clone() } else { Vec::new() }, are_absent };
     // A simulated node has none of this computer's schedulers.
     let schedulers = match args.scheduler {
         None if !is_simulated => find_schedulers(&site.config, environment),
@@ -100,6 +100,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
             );
         });
     }
+    diagnosis.add("Health", site, |site, _, findings| health::examine(&survey, site, findings));
     if args.json {
         output::print(serde_json::to_string_pretty(&diagnosis).unwrap_or_default());
     } else {

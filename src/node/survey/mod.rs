@@ -129,12 +129,26 @@ impl Survey {
         Ok(())
     }
 
+    /// NVML orders cards by PCI id. So where the kernel does not name a card that fails to open, its
+    /// neighbours show whether it can be the card at `pci`. Returns the only row that can.
+    fn silent_row_at(&self, pci: PciId) -> Option<usize> {
+        let cards = &self.cards.gpus;
+        let fits = |&position: &usize| {
+            self.gpus[position].uuid.is_none()
+                && cards[..position].iter().filter_map(|card| card.pci).all(|other| other < pci)
+                && cards[position..].iter().filter_map(|card| card.pci).all(|other| other > pci)
+        };
+        let mut positions = (0..cards.len()).filter(fits);
+        positions.next().filter(|_| positions.next().is_none())
+    }
+
     /// Finds or adds a GPU's row. A lost GPU may be known only by its PCI id.
     fn row_of(&mut self, uuid: GpuUuid, pci: Option<PciId>) -> &mut Row {
         let is_own = |row: &Row| {
             row.uuid.as_ref().map_or(pci.is_some() && row.pci == pci, |own| *own == uuid)
         };
-        let position = self.gpus.iter().position(is_own).unwrap_or_else(|| {
+        let position = self.gpus.iter().position(is_own).or_else(|| self.silent_row_at(pci?));
+        let position = position.unwrap_or_else(|| {
             self.gpus.push(Row { state: Condition::Unseen, ..Row::default() });
             self.gpus.len() - 1
         });

@@ -26,7 +26,7 @@ fn each_fault_of_the_driver_has_its_own_remedy() {
     node.set(3, "mig", json!(["1g.5gb"]));
     node.run(NODE_ONLY).exits(0).says("off on GPU 1:").says("nvidia-persistenced").says("MIG mode");
     node.set(2, "state", "lost");
-    node.run(NODE_ONLY).exits(1).says("cannot open GPU 2").says("reset the GPU");
+    node.run(NODE_ONLY).exits(1).says("cannot open GPU 2").says("drain the node and reboot it");
     node.quirk(INIT, None, json!({"fail": "version_mismatch"}));
     node.run(NODE_ONLY).exits(1).says("finish the driver's upgrade");
 }

@@ -15,6 +15,8 @@ fn installed(settings: &str) -> Node {
     let qstat = node.script("qstat", "");
     node.configure(&format!("torque.qstat = '{}'\n{settings}", qstat.display()));
     run_job_through_mom_priv(&node);
+    // GPUs that are not in `idle_mode` would be warnings too.
+    node.run("recover").exits(0);
     node
 }
 
@@ -59,5 +61,6 @@ fn a_script_that_does_not_pass_the_job_on_is_no_evidence() {
     std::fs::remove_file(node.path("spool/tallies/torque.prolog")).unwrap();
     node.script("mom_priv/prologue", &format!("{} prolog --scheduler torque", gpumode(&node)));
     run_job_through_mom_priv(&node);
+    node.run("recover").exits(0);
     doctor(&node, "").exits(0).says("prolog has not been seen to run").says("Warnings: 1.");
 }

@@ -1,0 +1,117 @@
+//! Every command shows the same findings, and an operator can clear those of a lost GPU.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::submission::run_with_input;
+use crate::node::*;
+
+fn findings(node: &Node) -> Vec<Value> {
+    node.simulate("check --json").json()["findings"].as_array().unwrap().clone()
+}
+
+fn pci_of(node: &Node, gpu: usize) -> String {
+    let status = node.simulate("status --json").json();
+    status["gpus"][gpu]["pci"].as_str().unwrap()[4..].to_lowercase()
+}
+
+fn simulated_prolog(node: &Node, gpus: &str) -> Ran {
+    node.simulate(&format!("prolog --job 1 --gpus {gpus} --request gpu_mode=shared"))
+}
+
+#[test]
+fn every_command_shows_a_sick_card() {
+    let node = Node::new();
+    let pci = pci_of(&node, 1);
+    node.set(1, "health", json!({"remap_failure": true}));
+
+    let [finding] = &findings(&node)[..] else { panic!("{:?}", findings(&node)) };
+    let (text, remedy) = (finding["text"].as_str().unwrap(), finding["remedy"].as_str().unwrap());
+    assert_eq!(
+        [&finding["gpu"], &finding["signal"], &finding["level"]],
+        [&json!(uuid(1)), &json!("remap_failure"), &json!("fail")]
+    );
+    assert!(text.contains(&pci) && !remedy.is_empty(), "{finding}");
+
+    node.simulate("check").exits(2).says(text).says(remedy);
+    node.simulate("status").exits(0).says("sick").says(text);
+    assert_eq!(node.simulate("status --json").json()["findings"], json!([finding]));
+    let series = format!(
+        r#"gpumode_finding{{uuid="{}",pci="{pci}",signal="remap_failure",level="fail"}} 1"#,
+        uuid(1)
+    );
+    node.simulate("metrics").says(&series).says("gpumode_check_level 2\n").says("gpumode_gpus 4\n");
+    node.simulate("features").exits(1).says(text);
+    node.simulate("features --gres-conf --node n1").exits(0).says(text).says("/dev/nvidia");
+    node.simulate("doctor").exits(1).says("remap").says(&pci);
+    run_with_input(&node, "load-sensor --host n1", "\n").says("n1:gpu_healthy:0").says(text);
+    simulated_prolog(&node, "1").exits(0).says(text);
+}
+
+#[test]
+fn a_lost_gpu_has_one_row_and_a_remedy_that_works() {
+    let node = Node::new();
+    let pci = pci_of(&node, 1);
+    simulated_prolog(&node, "0,1").exits(0);
+    node.set(1, "state", "lost");
+    node.simulate("epilog --job 1").exits(1).says("was lost during this job").says(&pci);
+
+    let history = fs::read_to_string(node.path("history.jsonl")).unwrap();
+    let epilogs: Vec<Value> =
+        history.lines().skip(2).map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!([&epilogs[0]["outcome"], &epilogs[0]["message"]], [&json!("done"), &Value::Null]);
+    assert!(epilogs[1]["message"].as_str().unwrap().contains(&pci), "{history}");
+
+    let rows = node.simulate("status --json").json()["gpus"].clone();
+    assert_eq!((rows.as_array().unwrap().len(), &rows[1]["uuid"]), (4, &json!(uuid(1))));
+    assert!(node.simulate("status").stdout.contains(&pci));
+    let forget = format!("recover --forget {pci}");
+    assert_eq!(findings(&node).len(), 1);
+    node.simulate("check").exits(2).says(&forget);
+
+    node.edit(|state| drop(state["gpus"].as_array_mut().unwrap().remove(1)));
+    node.simulate("check").exits(2).says(&forget);
+    node.simulate(&format!("{forget} --dry-run")).exits(0).says("would drop the record");
+    node.simulate("check").exits(2);
+    node.simulate(&forget).exits(0).says("dropped the record");
+    node.simulate("check").exits(0).says("3 GPUs");
+    node.simulate(&forget).exits(1).says("names 0 cards");
+}
+
+#[test]
+fn forgetting_a_reset_card_drops_its_xids_and_keeps_a_running_jobs_record() {
+    let node = Node::new();
+    let pci = pci_of(&node, 0);
+    let xid = |sequence: u32| {
+        format!("4,{sequence},1,-;NVRM: Xid (PCI:{}): 48, pid=1, name=a\n", &pci[..10])
+    };
+    simulated_prolog(&node, "0").exits(0);
+    write(&node.path("kmsg"), xid(1));
+    node.simulate("check").exits(2).says("Xid 48");
+
+    node.simulate("recover --forget 0")
+        .exits(0)
+        .says("dropped the past Xids")
+        .says("its record is kept");
+    node.simulate("check").exits(0).says("1 held");
+    write(&node.path("kmsg"), xid(1) + &xid(2));
+    node.simulate("check").exits(2).says("Xid 48");
+    node.simulate("recover --forget 0-1").exits(2).says("give one card");
+}
+
+#[test]
+fn check_warns_of_a_history_that_cannot_be_written() {
+    let node = Node::new();
+    make_folder(&node.path("history.jsonl"));
+    node.run("check").exits(1).says("no history is kept");
+}
+
+#[test]
+fn doctor_notes_an_unreadable_kernel_log_and_warns_of_an_xid_that_users_can_cause() {
+    let node = Node::new();
+    node.simulate("doctor").exits(0).says("Xids are not seen");
+    write(&node.path("kmsg"), "");
+    node.configure("[health.levels]\nxid_31 = 'fail'");
+    node.simulate("doctor").exits(0).says("Xids are read from").says("any user can cause Xid 31");
+}
