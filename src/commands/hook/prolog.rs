@@ -234,7 +234,7 @@ impl Prolog<'_> {
     /// Looks at every GPU, even after one has failed, so that the log names all that are sick.
     fn pass_gate(&self, chosen: &Chosen, instances: &[&GpuRef], shared: bool) -> bool {
         let (node, moment) =
-            (self.node, if shared { Moment::BeforeSharingJob } else { Moment::BeforeJob });
+            (self.node, if shared { Moment::BeforeSharing } else { Moment::BeforeJob });
         let passed = parallel::map(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
         node.pass_mig_gate(instances, &chosen.in_mig_mode)
             && passed.into_iter().all(|has_passed| has_passed)

@@ -12,7 +12,7 @@ use crate::node::spool::CardXids;
 pub enum Moment {
     BeforeJob,
     /// Other jobs may be working on the GPU, so it may well be hot.
-    BeforeSharingJob,
+    BeforeSharing,
     AfterJob,
     /// Another job may have caused the card's Xids.
     AfterSharingJob,

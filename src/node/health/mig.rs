@@ -23,7 +23,7 @@ impl Node<'_> {
         parents.dedup_by(|a, b| a.uuid == b.uuid);
         let pass = |gpu: &Gpu| {
             self.send(Event::OnMigParent(MigParent { uuid: gpu.uuid.clone(), pci: gpu.pci }));
-            self.pass_gate(gpu, Moment::BeforeSharingJob)
+            self.pass_gate(gpu, Moment::BeforeSharing)
         };
         parallel::map(&parents, pass).into_iter().all(|has_passed| has_passed)
     }
