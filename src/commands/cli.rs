@@ -109,6 +109,7 @@ Examples:
   gpumode recover
   gpumode recover --job 42
   gpumode recover --forget 0000:3b:00.0
+  gpumode recover --kill --dry-run
   gpumode recover --all --dry-run")]
     Recover(commands::recover::Args),
 

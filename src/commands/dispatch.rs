@@ -54,7 +54,9 @@ pub fn run() -> u8 {
         Command::Epilog(args) => hook::run(Stage::Epilog, &args, &cli.site, &environment, None),
         Command::TaskProlog => task_prolog::run(&cli.site, &environment),
         Command::Status { json } => on_site(&cli.site, |site| status::run(json, site)),
-        Command::Recover(args) => on_site(&cli.site, |site| recover::run(&args, site)),
+        Command::Recover(args) => {
+            on_site(&cli.site, |site| recover::run(&args, site, &environment))
+        }
         Command::Sweep(args) => on_site(&cli.site, |site| sweep::run(&args, site)),
         Command::Set(args) => on_site(&cli.site, |site| set::run(&args, site)),
         Command::Check(args) => check::run(&args, &cli.site),

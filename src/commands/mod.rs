@@ -42,7 +42,7 @@ pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
 
 fn open_site(args: &SiteArgs) -> Result<Site, SimulatorError> {
-    Site::open(args, &table_parsers())
+    Site::open(args, &table_parsers(), scheduler::cgroup::job_of)
 }
 
 /// Lists the parsers of the configuration's tables that the `config` module does not know.

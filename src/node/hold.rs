@@ -1,6 +1,7 @@
 //! Gives a job its GPUs.
 
 use super::choose::Chosen;
+use super::leftovers::Occasion;
 use super::mps::Daemon;
 use super::report::{Departure, Event};
 use super::spool::{GpuState, Holder, Record};
@@ -193,9 +194,9 @@ impl Transaction for Hold<'_> {
         // A repeated prolog may find the job's own processes.
         let earlier_records = gpus.iter().flat_map(|locked| &locked.record_before);
         let has_begun = earlier_records.flat_map(Record::live_holders).any(|old| old.is(self.job));
-        let newcomer = (!has_begun).then_some(self.job);
+        let occasion = Occasion::Prolog((!has_begun).then_some(self.job));
         let with_records = gpus.iter_mut().map(|locked| &mut locked.gpu);
-        self.node.deal_with_leftovers(with_records, newcomer, self.node.config.leftovers)?;
+        self.node.deal_with_leftovers(with_records, occasion, self.node.config.leftovers)?;
         gpus.iter().try_for_each(|locked| self.conclude(locked))
     }
 

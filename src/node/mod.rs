@@ -66,6 +66,8 @@ pub struct Node<'a> {
     pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
     pub kernel_log: health::KernelLog<'a>,
+    /// Without it, only the records show whose job a process is.
+    pub evidence: Option<leftovers::Evidence<'a>>,
     pub config: &'a Config,
     pub dry_run: bool,
     pub deadline: Deadline,

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::gpu_with_record::GpuWithRecord;
 use super::health::Moment;
+use super::leftovers::Occasion;
 use super::report::{Departure, Event};
 use super::spool::{Holder, Record};
 use super::usage::{Meter, Usage};
@@ -97,6 +98,9 @@ impl Node<'_> {
         parallel::map(&uuids, |uuid| {
             self.release_gpu(uuid, ended_jobs, boot_id).map_err(|error| self.send(error))
         });
+        if let Some(job) = ended_jobs.job() {
+            self.look_again_at_leftovers(job, boot_id).unwrap_or_else(|error| self.send(error));
+        }
         Ok(())
     }
 
@@ -135,11 +139,11 @@ impl Node<'_> {
             self.report_health(&mut gpu, is_restored, moment);
         }
         // An operator may release a job that still runs, and that must not cost it its processes.
-        let action = match job {
-            Some(_) => self.config.leftovers,
-            None => self.config.leftovers.min(Leftovers::Warn),
+        let (occasion, action) = match job {
+            Some(job) => (Occasion::Epilog(job), self.config.leftovers),
+            None => (Occasion::Release, self.config.leftovers.min(Leftovers::Warn)),
         };
-        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), job, action)
+        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), occasion, action)
     }
 
     fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool, moment: Moment) {

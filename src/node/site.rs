@@ -8,13 +8,14 @@ use std::time::Instant;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::health::{self, KernelLog};
+use super::health::{self, KernelLog, LeftoverName};
+use super::leftovers::{Evidence, JobOfCgroup, Search};
 use super::report::{Event, Report};
 use super::spool::{Files, Spool};
 use super::{Node, mps};
 use crate::config;
 use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
-use crate::gpu::{Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
+use crate::gpu::{Gpu, Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
@@ -46,10 +47,15 @@ pub struct Site {
     simulated: Option<SimulatedNode>,
     pub deadline: Deadline,
     pub config_path: PathBuf,
+    job_of_cgroup: JobOfCgroup,
 }
 
 impl Site {
-    pub fn open(args: &SiteArgs, parsers: &[TableParser]) -> Result<Self, SimulatorError> {
+    pub fn open(
+        args: &SiteArgs,
+        parsers: &[TableParser],
+        job_of_cgroup: JobOfCgroup,
+    ) -> Result<Self, SimulatorError> {
         let start = Instant::now();
         let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
         let usual_config = match &args.simulate {
@@ -92,6 +98,7 @@ impl Site {
             simulated,
             deadline,
             config_path,
+            job_of_cgroup,
         })
     }
 
@@ -126,6 +133,10 @@ impl Site {
         self.inventory().may_be_nvidia()
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.simulated.is_some()
+    }
+
     pub fn is_confined(&self) -> bool {
         self.inventory().is_confined()
     }
@@ -136,6 +147,18 @@ impl Site {
         let simulation = self.simulated.as_ref().and(self.spool.folder.parent());
         let in_simulation = |path| simulation.map_or(path, |folder| folder.join("kmsg"));
         KernelLog::new(path.map(in_simulation), &self.spool)
+    }
+
+    /// The processes on a GPU that no running job can own.
+    pub fn leftovers_on(&self, gpu: &Gpu, boot_id: &str) -> Vec<LeftoverName> {
+        let records = &Files { spool: &self.spool, dry_run: true };
+        let evidence = Some(self.evidence());
+        Search { config: &self.config, records, evidence, deadline: self.deadline }
+            .names_on(gpu, boot_id)
+    }
+
+    fn evidence(&self) -> Evidence<'_> {
+        Evidence { spool: &self.spool, job_of_cgroup: self.job_of_cgroup }
     }
 
     fn inventory(&self) -> Inventory {
@@ -190,6 +213,7 @@ impl Site {
                 inventory,
                 records: &Files { spool: &self.spool, dry_run },
                 kernel_log: self.kernel_log(),
+                evidence: Some(self.evidence()),
                 config: &self.config,
                 dry_run,
                 deadline: self.deadline,

@@ -61,6 +61,24 @@ impl Process {
             || field(&status, "Threads").is_some_and(|count| count != "1" && count != "0")
     }
 
+    /// The clock ticks from the boot to the process's start. With the pid, they name one process.
+    pub fn start_time(&self) -> Option<u64> {
+        // The name comes in brackets, and may itself have brackets and spaces.
+        let stat = self.read("stat");
+        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
+    }
+
+    /// One line for each cgroup hierarchy, such as `5:devices:/slurm/uid_1000/job_7`.
+    pub fn cgroups(&self) -> String {
+        String::from_utf8_lossy(&self.read("cgroup")).into_owned()
+    }
+
+    /// Whether the caller lacks the right to see the process's open files.
+    pub fn hides_files(&self) -> bool {
+        fs::read_dir(self.path("fd")).is_err()
+    }
+
     pub fn program(&self) -> Option<PathBuf> {
         fs::read_link(self.path("exe")).ok()
     }

@@ -45,6 +45,10 @@ impl Deadline {
         Self { at: start + limit.saturating_sub(RESERVE), limit }
     }
 
+    pub fn earlier_by(self, time: Duration) -> Self {
+        Self { at: self.at - time, ..self }
+    }
+
     pub fn time_left(self) -> Duration {
         self.at.saturating_duration_since(Instant::now())
     }
@@ -129,6 +133,18 @@ pub fn run<R, E: Serialize + DeserializeOwned>(
     };
     let result = supervise();
     (events, result)
+}
+
+/// Runs `question` in a child, and returns its answer, or the text of whatever kept it from one.
+pub fn ask<T: Serialize + DeserializeOwned, E: ToString>(
+    deadline: Deadline,
+    question: impl FnOnce() -> Result<T, E>,
+) -> Result<T, String> {
+    let (mut answers, finished) = run(deadline, (), |(), answers| {
+        answers.send(question().map_err(|error| error.to_string()));
+    });
+    let silence = || finished.err().map(|error| error.to_string()).unwrap_or_default();
+    answers.pop().unwrap_or_else(|| Err(silence()))
 }
 
 /// Reads until the child closes the pipe or time runs out.

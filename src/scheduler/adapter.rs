@@ -94,6 +94,11 @@ pub trait Adapter {
         Ok(Vec::new())
     }
 
+    /// Whether the scheduler has started this hook as the job's owner, and not as root.
+    fn runs_as_owner(&self) -> bool {
+        false
+    }
+
     /// Why a fault in this run may be the user's doing rather than the node's.
     fn users_share_in_faults(&self) -> Option<String> {
         None

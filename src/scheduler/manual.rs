@@ -14,6 +14,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     adapter: |_, args, _| Box::new(Manual { args }),
     tables: &[],
     ended_jobs: |_, _, _| Vec::new(),
+    drain: None,
+    job_in_cgroup: |_| None,
     check: None,
     setup: None,
 };

@@ -1,6 +1,8 @@
 //! All that is known about each scheduler, one folder each.
 
 mod adapter;
+pub mod cgroup;
+pub mod drain;
 pub mod examine;
 pub mod gridengine;
 mod manual;
@@ -19,6 +21,7 @@ use crate::job::{Job, JobOnNode};
 use crate::os::environment::Environment;
 use crate::os::text::{self, any_bytes};
 use crate::os::worker::Deadline;
+use drain::Drain;
 use examine::SchedulerCheck;
 use setup::Setup;
 
@@ -45,6 +48,9 @@ pub struct Scheduler {
     pub tables: &'static [TableParser],
     /// Those of the jobs that the scheduler reports as no longer on this node.
     pub ended_jobs: fn(Vec<JobOnNode>, &Config, Deadline) -> Vec<JobOnNode>,
+    pub drain: Option<Drain>,
+    /// The id of the job that a cgroup belongs to, from the folders of the cgroup's path.
+    pub job_in_cgroup: for<'a> fn(&[&'a str]) -> Option<&'a str>,
     pub check: Option<SchedulerCheck>,
     pub setup: Option<Setup>,
 }
@@ -130,6 +136,11 @@ impl HookArgs {
 }
 
 impl Scheduler {
+    /// The scheduler's way to drain a node with a reason, if the site wants gpumode to use it.
+    pub fn enabled_drain(&self, config: &Config, is_simulated: bool) -> Option<&Drain> {
+        self.drain.as_ref().filter(|drain| (drain.is_enabled)(config, is_simulated))
+    }
+
     /// A job of which only the id is known.
     fn job(&self, id: &str) -> Result<Job, SchedulerError> {
         Ok(Job::new(self.name, id.parse().map_err(SchedulerError::doubt)?))

@@ -161,3 +161,21 @@ fn recover_releases_a_job_that_was_requeued_and_is_pending_or_elsewhere() {
         assert_eq!(node.modes()[0], mode, "{listing}");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_epilog_that_slurm_starts_as_the_user_drains_nothing_and_loses_nothing() {
+    let node = Node::new();
+    let job = node.slurm_job(1, "0").asking(S);
+    job.prolog().exits(0);
+    let mut epilog = node.command_as_user("");
+    epilog.envs(job.variables.clone()).env("SLURM_SCRIPT_CONTEXT", "epilog_slurmd");
+    run(&mut epilog).exits(0).says("as the job's owner and not as root");
+    assert_eq!(node.minors_in(S), [0]);
+
+    let next = node.slurm_job(2, "0");
+    next.prolog().exits(0);
+    assert_eq!(node.modes(), [E; 4]);
+    next.epilog().exits(0);
+    node.run("check").exits(0);
+}

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
@@ -239,4 +239,133 @@ fn nothing_is_signalled_while_the_configuration_has_a_mistake() {
         node.prolog(2, "0", S).exits(0);
         assert_eq!(process.ended_by(), None);
     }
+}
+
+#[test]
+fn graphics_processes_and_mps_clients_count_but_a_display_server_is_not_named() {
+    for list in ["graphics_processes", "mps_processes"] {
+        let node = node("leftovers = 'kill'");
+        let mut stray = Stray::on(&node, &[0], "");
+        node.set(0, "processes", json!([]));
+        node.set(0, list, json!([stray.0.id()]));
+        node.prolog(1, "0", S).exits(0).says("ended by gpumode");
+        assert_eq!(stray.ended_by(), Some(15));
+    }
+    let node = Node::new();
+    node.configure(&format!("first_user_uid = {}", user_id() + 1));
+    let server = Stray::on(&node, &[0], "");
+    node.set(0, "graphics_processes", json!([server.0.id()]));
+    node.prolog(1, "0", S).says_nothing();
+}
+
+#[test]
+fn a_users_last_epilog_ends_what_an_earlier_job_left_on_another_gpu() {
+    let node = node("leftovers = 'kill'");
+    let jobs =
+        [(1, "0"), (2, "1"), (3, "2")].map(|(id, gpu)| node.slurm_job(id, gpu).of_real_user());
+    jobs.iter().for_each(|job| job.prolog().says_nothing());
+    let mut stray = Stray::on(&node, &[0], "");
+    jobs[0].epilog().exits(0).says("may belong to a job that is running");
+    node.slurm_job(4, "0").with("SLURM_JOB_UID", "62000").prolog().exits(0);
+    jobs[1].epilog().says_nothing();
+    assert_eq!(stray.ended_by(), None);
+    node.quirk("nvmlDeviceGetComputeRunningProcesses_v3", Some(0), json!({"fail": "unknown"}));
+    jobs[2].epilog().exits(0).says(&stray.name()).says("ended by gpumode");
+    assert_eq!(stray.ended_by(), Some(15));
+    jobs[2].epilog().says_nothing();
+    assert!(node.files_in("spool/leftovers").is_empty());
+}
+
+#[test]
+fn every_command_shows_a_leftover_until_recover_kills_it() {
+    let node = node("");
+    let mut stray = Stray::on(&node, &[1], "");
+    node.run("check").exits(1).says(&stray.name()).says("recover --kill");
+    node.run("status").says(&stray.name());
+    node.run("metrics").says("signal=\"leftovers\"");
+    node.run("recover").exits(0);
+    node.run("recover --kill --dry-run").exits(0).says("would end");
+    assert_eq!(stray.ended_by(), None);
+    node.run("recover --kill").exits(0).says("ended by gpumode");
+    assert_eq!(stray.ended_by(), Some(15));
+    node.run("check").exits(0);
+}
+
+#[test]
+fn recover_kill_spares_a_gpu_that_a_job_holds_and_all_while_the_file_has_a_mistake() {
+    let node = node("");
+    let job = node.slurm_job(1, "1").with("SLURM_JOB_UID", "62000");
+    job.prolog().exits(0);
+    let mut stray = Stray::on(&node, &[1], "");
+    node.run("recover --kill").exits(0).says("since job 1 holds the GPU");
+    job.epilog().exits(0);
+    node.reconfigure("first_user_uid", "typo = 1\nfirst_user_uid");
+    node.run("recover --kill").exits(1).says("while the configuration has a mistake");
+    assert_eq!(stray.ended_by(), None);
+}
+
+#[test]
+fn a_process_on_a_mig_card_is_spared_until_its_users_last_job_there_ends() {
+    let node = node("leftovers = 'kill'");
+    node.set(0, "mig", ["3g.20gb"; 2].as_slice());
+    let jobs = [1, 2].map(|id| node.slurm_job(id, "0").of_real_user());
+    jobs.iter().for_each(|job| drop(job.prolog().exits(0)));
+    let mut stray = Stray::on(&node, &[0], "");
+    node.run("check").exits(0);
+    jobs[0].epilog().exits(0).says("may belong to a job that is running");
+    assert_eq!(stray.ended_by(), None);
+    jobs[1].epilog().exits(0).says("ended by gpumode");
+    assert_eq!(stray.ended_by(), Some(15));
+
+    let mut stray = Stray::on(&node, &[0], "");
+    node.run("check").exits(1).says(&stray.name());
+    node.run("recover --kill").exits(0);
+    assert_eq!(stray.ended_by(), Some(15));
+}
+
+/// A cgroup hierarchy of the test's own, which has no controller and is mounted only in a private
+/// namespace. The shell that made it removes it when its input ends.
+struct Hierarchy(Child);
+
+impl Hierarchy {
+    /// Puts each process into the cgroup of a Slurm job.
+    fn with(node: &Node, jobs: &[(u32, &Stray)]) -> Self {
+        let moves = jobs.iter().map(|(job, stray)| {
+            let folder = format!("cgroup/slurm/uid_1/job_{job}/step_0");
+            format!("mkdir -p {folder}; echo {} >{folder}/cgroup.procs;", stray.0.id())
+        });
+        let script = format!(
+            "mkdir cgroup; mount -t cgroup -o none,name=gpumode{} none cgroup; {} echo ready
+             read never || find cgroup/slurm -depth -type d -delete",
+            std::process::id(),
+            String::from_iter(moves)
+        );
+        let mut shell = Command::new("unshare");
+        shell.args(["--mount", "sh", "-ec", &script]).current_dir(&node.folder);
+        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_eq!(line, "ready\n");
+        Self(child)
+    }
+}
+
+#[test]
+#[ignore = "needs root and cgroup v1"]
+fn a_cgroup_tells_apart_two_jobs_of_one_user() {
+    let node = node("shared_gpus = true");
+    let jobs = [1, 2].map(|id| node.slurm_job(id, "0").of_real_user());
+    jobs.iter().for_each(|job| job.prolog().says_nothing());
+    let [mut first, mut second] = [(); 2].map(|()| Stray::on(&node, &[0], ""));
+    node.set(0, "processes", json!([first.0.id(), second.0.id()]));
+    let mut hierarchy = Hierarchy::with(&node, &[(1, &first), (2, &second)]);
+    jobs[0].epilog().exits(0).says(&first.name());
+
+    // The spool still knows that job 1 is over.
+    node.reconfigure("shared_gpus", "leftovers = 'kill'\nshared_gpus");
+    node.slurm_job(3, "0").of_real_user().prolog().exits(0).says("ended by gpumode");
+    assert_eq!((first.ended_by(), second.ended_by()), (Some(15), None));
+    jobs[1].epilog().exits(0).says("ended by gpumode");
+    assert_eq!(second.ended_by(), Some(15));
+    assert!(hierarchy.0.wait().unwrap().success());
 }

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use super::{FAILURE, verdict};
 use crate::config::Config;
+use crate::node::health::{Gate, Settings};
 use crate::node::site::Site;
 use crate::os::environment::Environment;
 use crate::os::output;
@@ -81,6 +82,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
                 inventory,
                 commands,
                 last_run,
+                gate_fails_hooks: config.table::<Settings>().gate == Gate::Fail,
             };
             let home = args.home.as_ref().and_then(|home| std::path::absolute(home).ok());
             match home.or_else(|| (check.locate)(config, environment)) {

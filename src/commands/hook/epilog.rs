@@ -9,6 +9,9 @@ use crate::node::{EndedJobs, Node};
 use crate::os::text;
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
+const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
+    so the job's GPUs stay on record until their next job or gpumode recover";
+
 pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
@@ -17,11 +20,16 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     if !adapter.may_have_gpus() && !holds_any() {
         return Report::default();
     }
+    // Nothing is wrong with the node, and the next prolog takes over as after a missed epilog.
+    if adapter.runs_as_owner() && site.spool.is_another_users() {
+        return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
+    }
     let mut report = site.with_node(dry_run, |node| {
         let parents = site.spool.mig_parents(job);
         node.while_reading_kernel_log(|| {
             put_back(node, adapter, job);
             node.report_mig_parents(&parents);
+            node.deal_with_mig_leftovers(job, &parents);
         });
         if !parents.is_empty() && !dry_run {
             let removed = site.spool.remove_mig_parents(job);

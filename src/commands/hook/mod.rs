@@ -1,6 +1,7 @@
 //! What the prolog and the epilog share: finding the job, and ending as its scheduler expects.
 
 pub mod doubt;
+mod drain;
 pub mod epilog;
 mod neighbours;
 mod note;
@@ -17,7 +18,7 @@ use crate::node::report::{Event, Report};
 use crate::node::site::{Site, SiteArgs};
 use crate::os::environment::Environment;
 use crate::os::{output, sys};
-use crate::scheduler::{Adapter, HookArgs, Stage};
+use crate::scheduler::{Adapter, HookArgs, Scheduler, Stage};
 
 /// After a `usage_error`, `args` holds only the arguments that could still be read.
 pub fn run(
@@ -30,25 +31,31 @@ pub fn run(
     let caller = args.caller(environment);
     let adapter = (caller.adapter)(stage, args, environment);
     let hook =
-        Hook { stage, scheduler_name: caller.name, adapter: &*adapter, dry_run: args.dry_run };
+        Hook { stage, scheduler: caller, environment, adapter: &*adapter, dry_run: args.dry_run };
     let fault_status = hook.exit_status(Outcome::Fault, &Config::default());
     sys::exit_after(Config::default().timeout, fault_status);
 
     let usage_error = usage_error.or(args.misplaced_option(caller));
-    let run = || Some(hook.run(&open_site(site).map_err(output::complain).ok()?, usage_error));
+    let run = || Some(hook.run(&mut open_site(site).map_err(output::complain).ok()?, usage_error));
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }
 
 struct Hook<'a> {
     stage: Stage,
-    scheduler_name: &'static str,
+    scheduler: &'static Scheduler,
+    environment: &'a Environment,
     adapter: &'a dyn Adapter,
     dry_run: bool,
 }
 
 impl Hook<'_> {
-    fn run(&self, site: &Site, usage_error: Option<String>) -> u8 {
+    fn run(&self, site: &mut Site, usage_error: Option<String>) -> u8 {
         sys::exit_after(site.config.timeout, self.exit_status(Outcome::Fault, &site.config));
+        let whole_run = site.deadline;
+        let drain = self.scheduler.enabled_drain(&site.config, site.is_simulated());
+        if drain.is_some() {
+            drain::keep_time_in_reserve(site);
+        }
         let job =
             usage_error.map_or_else(|| self.adapter.job().map_err(|error| error.to_string()), Err);
         let mut report = match (&job, self.stage) {
@@ -72,7 +79,7 @@ impl Hook<'_> {
         }
         let status = self.exit_status(outcome, &site.config);
         // Standard output may be a pipe that the user has filled.
-        sys::exit_after(site.deadline.time_left(), status);
+        sys::exit_after(whole_run.time_left(), status);
 
         if self.dry_run {
             print_changes(&report, self.dry_run);
@@ -84,13 +91,16 @@ impl Hook<'_> {
             site.keep_good_config();
             let _ = job
                 .is_ok()
-                .then(|| site.spool.stamp_run(self.scheduler_name, &self.stage.to_string()));
+                .then(|| site.spool.stamp_run(self.scheduler.name, &self.stage.to_string()));
             if self.stage == Stage::Prolog || job.is_err() {
-                doubt::record(&report, self.scheduler_name, self.adapter, job.is_ok(), site);
+                doubt::record(&report, self.scheduler.name, self.adapter, job.is_ok(), site);
             }
         }
         if self.stage == Stage::Epilog && site.config.energy_summary {
             epilog::energy_summary(&report).map(output::signed).into_iter().for_each(output::print);
+        }
+        if let Some(drain) = drain.filter(|_| status != 0 && !self.dry_run) {
+            drain::give_reason(drain, &report, site, self.environment, whole_run);
         }
         status
     }

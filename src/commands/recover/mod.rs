@@ -1,17 +1,19 @@
 //! `gpumode recover`
 
 mod forget;
+mod resume;
 
 use std::error::Error;
 use std::path::PathBuf;
 
 use super::{announce, ended_holders, exit_status, print_changes, release};
 use crate::gpu::GpuRef;
-use crate::job::JobId;
+use crate::job::{JobId, Outcome};
 use crate::node::history::Run;
 use crate::node::report::Event;
 use crate::node::site::Site;
 use crate::node::{EndedJobs, Node, audit, mps};
+use crate::os::environment::Environment;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,13 +26,22 @@ pub struct Args {
     /// Drop the record and the past Xids of a card that is gone, or has been reset
     #[arg(long, value_name = "GPU", conflicts_with_all = ["job", "all"], value_parser = forget::one_card)]
     pub forget: Option<GpuRef>,
+    /// End leftover processes on GPUs that no job holds
+    #[arg(long, conflicts_with = "forget")]
+    pub kill: bool,
     /// Print what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }
 
-pub fn run(args: &Args, site: &Site) -> u8 {
-    let mut report = site.with_node(args.dry_run, |node| recover(args, site, node));
+pub fn run(args: &Args, site: &mut Site, environment: &Environment) -> u8 {
+    let mut report = site.with_node(args.dry_run, |node| {
+        recover(args, site, node)?;
+        if args.kill { kill_leftovers(node) } else { Ok(()) }
+    });
+    if report.outcome() == Outcome::Done {
+        report.events.extend(resume::if_well(site, environment, args.dry_run));
+    }
     match site.config.fatal_mistake() {
         Some(mistake) => report.fail(mistake),
         None => report
@@ -74,6 +85,14 @@ fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), Box<dyn Error>> 
         remove_stray_mps_folders(site, node);
     }
     Ok(())
+}
+
+fn kill_leftovers(node: &Node) -> Result<(), Box<dyn Error>> {
+    // The mistake may be in the very line that exempts a process.
+    if node.config.mistake.is_some() {
+        return Err("no process is ended while the configuration has a mistake".into());
+    }
+    Ok(node.kill_leftovers()?)
 }
 
 fn remove_stray_mps_folders(site: &Site, node: &Node) {

@@ -7,12 +7,13 @@ mod mig_parents;
 mod note;
 mod record;
 mod records;
+mod sighting;
 mod tally;
 mod xids;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub use mig_parents::MigParent;
 pub use note::JobMessages;
 pub use record::Record;
 pub use records::{Files, LockedRecord, Records};
+pub use sighting::Sighting;
 pub use tally::Tally;
 pub use xids::{CardXids, Xid};
 
@@ -75,6 +77,10 @@ pub struct Spool {
 impl Spool {
     pub fn at(folder: &Path) -> Self {
         Self { folder: folder.to_owned(), trusted: trust::Folder::new(folder) }
+    }
+
+    pub fn is_another_users(&self) -> bool {
+        self.folder.metadata().is_ok_and(|folder| folder.uid() != nix::unistd::geteuid().as_raw())
     }
 
     /// The GPUs that have a record.

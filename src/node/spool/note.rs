@@ -89,6 +89,11 @@ impl Spool {
         paths.iter().filter_map(|path| self.read_note(path)).collect()
     }
 
+    /// Whether a job without a record has a note. Only one scheduler's prologs leave notes.
+    pub fn has_notes_for_every_scheduler(&self) -> bool {
+        self.count_schedulers() <= usize::from(self.folder.join(NOTES).exists())
+    }
+
     fn has_note_of_later_run(&self, job: &Job) -> bool {
         let note = || self.read_note(&self.note_path(job.scheduler, &job.id));
         !job.run.is_unknown() && note().is_some_and(|note| job.run.is_before(&note.run))

@@ -41,6 +41,12 @@ impl Spool {
         File::create(folder.join(format!("{scheduler}.{hook}")))?.set_modified(SystemTime::now())
     }
 
+    /// How many schedulers have run a prolog for a job with GPUs.
+    pub(super) fn count_schedulers(&self) -> usize {
+        let stamps = self.folder.join(TALLIES).read_dir().into_iter().flatten().flatten();
+        stamps.filter(|stamp| stamp.path().extension().is_some_and(|hook| hook == "prolog")).count()
+    }
+
     pub fn last_run(&self, scheduler: &str, hook: &str) -> Option<SystemTime> {
         let stamp = self.folder.join(TALLIES).join(format!("{scheduler}.{hook}"));
         stamp.metadata().ok()?.modified().ok()

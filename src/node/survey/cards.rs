@@ -139,7 +139,9 @@ fn read_all(
                 .peek(&gpu.uuid)
                 .is_ok_and(|record| record.is_some_and(|record| !record.holders.is_empty()));
             let may_be_working = is_held || gpu.is_in_mig_mode().unwrap_or(true);
-            readings.send(Reading::Findings(health::of_card(gpu, settings, may_be_working, &[])));
+            let leftovers = site.leftovers_on(gpu, &boot_id);
+            let findings = health::of_card(gpu, settings, may_be_working, &leftovers);
+            readings.send(Reading::Findings(findings));
         });
         let has_opened = facts.uuid.is_some();
         readings.send(Reading::Gpu(facts.into()));

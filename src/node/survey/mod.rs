@@ -52,11 +52,6 @@ impl Survey {
         survey
     }
 
-    /// The level of the gravest finding.
-    pub fn level(&self) -> Level {
-        self.findings.iter().map(|finding| finding.level).max().unwrap_or(Level::Ignore)
-    }
-
     /// Says why a scheduler should not count on this node's GPUs, if that is so.
     pub fn trouble(&self, expected: Option<usize>) -> Option<Trouble> {
         let failing = self.findings.iter().find(|finding| finding.level == Level::Fail);

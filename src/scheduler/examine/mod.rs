@@ -25,6 +25,8 @@ pub struct Context<'a> {
     pub environment: &'a Environment,
     pub cards: &'a ShownCards,
     pub inventory: &'a Inventory,
+    /// Whether a sick GPU fails a job's prolog.
+    pub gate_fails_hooks: bool,
     /// The names of gpumode's commands.
     pub commands: &'a [String],
     /// When this scheduler last ran gpumode's `prolog` or `epilog` for a job with GPUs.

@@ -46,6 +46,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     },
     tables: &[TableParser::of::<Settings>("gridengine")],
     ended_jobs: |_, _, _| Vec::new(),
+    drain: None,
+    job_in_cgroup: |_| None,
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
 };

@@ -2,10 +2,12 @@
 
 pub mod all_types;
 mod autodetect;
+mod cgroup;
 mod conf_file;
 mod controller;
 mod devices;
 mod doctor;
+mod drain;
 pub mod features;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -45,6 +47,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     adapter: |_, _, environment| Box::new(Slurm { environment }),
     tables: &[TableParser::of::<Settings>("slurm"), TableParser::of::<Features>("features")],
     ended_jobs: controller::ended,
+    drain: Some(drain::DRAIN),
+    job_in_cgroup: cgroup::job_in,
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
 };
@@ -170,6 +174,14 @@ impl Adapter for Slurm<'_> {
 
     fn output_paths(&self, config: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
         output_file::find(self.environment, config)
+    }
+
+    /// Under `PrologFlags=RunInJob`, one thread of Slurm 24.11's slurmstepd takes the user's ids to
+    /// tidy up after X11, while another starts the epilog. That epilog cannot become root again.
+    fn runs_as_owner(&self) -> bool {
+        let own = Some(nix::unistd::geteuid()).filter(|uid| !uid.is_root());
+        matches!(ScriptContext::of(self.environment), Some(ScriptContext::Node(_)))
+            && own.is_some_and(|uid| self.environment.number("SLURM_JOB_UID") == Some(uid.as_raw()))
     }
 
     /// Any failure drains the node, so a refusal is left to the task prolog.

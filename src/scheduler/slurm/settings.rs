@@ -14,6 +14,8 @@ use crate::scheduler::numbering::{Numbering, WrittenList};
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub gpu_order: GpuOrder,
+    /// A hook that fails drains the node itself, with the cause as the reason.
+    pub drain_reason: bool,
     /// `check` and `recover` never ask the controller whether a job is over.
     pub spare_controller: bool,
     #[serde(deserialize_with = "some_absolute_path")]

@@ -307,6 +307,7 @@ impl Life {
             kernel_log: Default::default(),
             inventory: &Inventory::new(self.bench.clone()),
             records: &self.bench,
+            evidence: None,
             config: &self.file.config,
             dry_run: false,
             deadline: Deadline::after(Instant::now(), Duration::from_secs(3600)),

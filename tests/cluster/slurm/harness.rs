@@ -116,6 +116,8 @@ pub fn write_script(path: &Path, body: &str) {
 pub struct Cluster {
     pub n1: Gpus,
     pub n2: Gpus,
+    /// Under `RunInJob`, Slurm 24.11 now and then starts an epilog as the job's owner.
+    epilogs_may_lack_root: bool,
     sandbox: Sandbox,
 }
 
@@ -130,7 +132,8 @@ impl Setup {
         let [n1, n2] = ["n1", "n2"].map(|node| sandbox.add_node(node));
         (self.prepare)(sandbox.folder());
         sandbox.boot();
-        let cluster = Cluster { n1, n2, sandbox };
+        let epilogs_may_lack_root = self.prolog_flags.contains("RunInJob") && release() < (26, 5);
+        let cluster = Cluster { n1, n2, epilogs_may_lack_root, sandbox };
         wait_until("both nodes are idle", || cluster.node_states() == ["idle", "idle"]);
         cluster
     }
@@ -182,6 +185,9 @@ impl Cluster {
         wait_until("the queue is empty", || self.root("squeue -h").exits(0).stdout.is_empty());
         assert_eq!(self.node_states(), ["idle", "idle"]);
         for (name, gpus) in [("n1", &self.n1), ("n2", &self.n2)] {
+            if self.epilogs_may_lack_root {
+                self.shell(name, "gpumode recover").exits(0);
+            }
             assert_eq!(gpus.modes(), [E; 4], "{name}");
             let status = self.shell(name, "gpumode status --json").exits(0).json();
             assert!(

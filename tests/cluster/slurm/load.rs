@@ -1,5 +1,6 @@
 //! Hundreds of jobs.
 
+use super::health::GATED;
 use super::spank::WITH_PLUGIN;
 use super::*;
 use crate::crowd::{self, Fate};
@@ -52,4 +53,44 @@ fn five_hundred_mixed_jobs_drain_no_node() {
     assert_eq!([cluster.n1.watts(), cluster.n2.watts()], [[700; 4]; 2]);
     assert_eq!(cluster.root("pgrep -r R,S -u alice -a").stdout, "");
     crowd::assert_each_saw_its_state(&cluster, &members);
+}
+
+/// An Epilog that first does the kernel's part, and logs an Xid on the job's card.
+const LOG_XID: &str = r#"#!/bin/bash
+PATH=/usr/bin:/bin job=$SLURM_JOB_ID log=/etc/gpumode/kmsg
+xids=(13 31 43) buses=(1c 1d 1a 1b)
+names=('x): 79, y' '): 48, ' ';NVRM: Xid (PCI' '4,9,9,-;' '79' ', 119, pid=1')
+{
+    flock 9
+    echo "4,$(($(wc -l <$log) + 1)),9500,-;NVRM: Xid (PCI:0000:${buses[SLURM_JOB_GPUS]}:00):" \
+        "${xids[job / 6 % 3]}, pid=$$, name=${names[job % 6]}, Ch 00000008" >&9
+} 9>>$log
+exec "${0%/*}/gpumode"
+"#;
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn two_hundred_jobs_with_user_xids_under_hostile_names_drain_no_node() {
+    let prepare = |folder: &Path| {
+        (GATED.prepare)(folder);
+        write(&folder.join("xid.sh"), LOG_XID);
+        chmod(&folder.join("xid.sh"), 0o755);
+        let epilog = |name| format!("\nEpilog={}/{name}", folder.display());
+        edit_site_conf(folder, |conf| conf.replace(&epilog("gpumode"), &epilog("xid.sh")));
+    };
+    // With PrologFlags=Alloc, a job waits a second or more for word of its prolog.
+    let cluster = Setup { prepare, prolog_flags: "", ..GATED }.start();
+    cluster.user("sbatch -o /dev/null --array=1-200 --gres=gpu:1 --wrap=true").exits(0);
+    let mut told = 0;
+    for expected in (20..=200).step_by(20) {
+        wait_until("more jobs have been told of their Xids", || {
+            for line in cluster.syslog.lines() {
+                assert!(!line.contains("outcome=fault"), "{line}");
+                told += usize::from(line.contains("during this job"));
+            }
+            told >= expected
+        });
+    }
+    cluster.assert_settles();
+    cluster.on_n1("gpumode check").exits(0);
 }

@@ -4,6 +4,7 @@ mod cgroups;
 mod detection;
 mod features;
 mod harness;
+mod health;
 mod jobs;
 mod load;
 mod mistakes;

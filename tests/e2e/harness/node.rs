@@ -97,6 +97,16 @@ impl Node {
         command
     }
 
+    /// Runs a copy of the binary, since the user may be unable to reach the build's folder.
+    pub fn command_as_user(&self, words: &str) -> Command {
+        let copy = self.path("gpumode");
+        // By another process: a file that this one has open for writing could not be run.
+        run(Command::new("install").arg(BINARY).arg(&copy)).exits(0);
+        let mut command = as_user(copy);
+        command.env_clear().args(self.command(words).get_args());
+        command
+    }
+
     pub fn run(&self, words: &str) -> Ran {
         run(&mut self.command(words))
     }

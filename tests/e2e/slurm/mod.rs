@@ -2,6 +2,7 @@
 
 mod captures;
 mod doctor;
+mod drain;
 mod evidence;
 mod features;
 mod harness;

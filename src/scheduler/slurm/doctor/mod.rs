@@ -2,6 +2,7 @@
 
 mod hooks;
 mod numbers;
+mod requeue;
 mod slurmd;
 mod spank;
 
@@ -46,6 +47,7 @@ fn examine_files(context: &Context, path: &Path, findings: &Findings) -> Result<
     let release = slurmd.release.map(|release| format!(" for Slurm {release}"));
     findings.ok(format!("read {}{}", path.display(), release.unwrap_or_default()));
     hooks::examine(context, &conf, &slurmd, findings);
+    requeue::examine(context, &conf, findings);
     spank::examine(context, &conf, &slurmd, findings);
     numbers::examine(context, &conf, &slurmd, findings)
 }

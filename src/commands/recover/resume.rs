@@ -1,0 +1,57 @@
+//! Puts a node that gpumode has drained back into service, once the node is well.
+
+use crate::commands::verdict;
+use crate::node::health::Level;
+use crate::node::report::Event;
+use crate::node::site::Site;
+use crate::os::environment::Environment;
+use crate::os::worker;
+use crate::scheduler::{self, drain::Drain};
+
+/// No event is a fault, because a scheduler that does not answer changes nothing else.
+pub fn if_well(site: &mut Site, environment: &Environment, dry_run: bool) -> Vec<Event> {
+    let mut events = Vec::new();
+    for scheduler in scheduler::ALL {
+        if let Some(drain) = scheduler.enabled_drain(&site.config, site.is_simulated()) {
+            events.extend(resume_nodes(drain, site, environment, dry_run));
+        }
+    }
+    events
+}
+
+fn resume_nodes(
+    drain: &Drain,
+    site: &mut Site,
+    environment: &Environment,
+    dry_run: bool,
+) -> Vec<Event> {
+    // Each of the three steps has the whole timeout, so that a slow one cannot fail the next.
+    site.renew_deadline();
+    let names =
+        match worker::ask(site.deadline, || (drain.drained_nodes)(&site.config, environment)) {
+            Ok(names) if names.is_empty() => return Vec::new(),
+            Ok(names) => names,
+            Err(error) => {
+                return vec![Event::Remark(format!(
+                    "cannot tell whether the node is drained: {error}"
+                ))];
+            }
+        };
+    site.renew_deadline();
+    let findings = verdict::take(site, site.config.expected_gpus).findings;
+    let obstacle = findings.iter().find(|finding| finding.level > Level::Warn);
+
+    site.renew_deadline();
+    let resume =
+        |name: &str| worker::ask(site.deadline, || (drain.resume)(name, &site.config, environment));
+    let outcome = |name: String| match obstacle {
+        Some(finding) => format!("{name} stays drained: {finding}"),
+        None if dry_run => format!("{name} would be resumed"),
+        None => match resume(&name) {
+            Ok(true) => format!("{name} is resumed"),
+            Ok(false) => format!("{name} is left as it is, since its reason has changed"),
+            Err(error) => format!("cannot resume {name}: {error}"),
+        },
+    };
+    names.into_iter().map(outcome).map(Event::Remark).collect()
+}

@@ -1,0 +1,320 @@
+//! Finds the processes on a GPU, and decides which of them no running job can own.
+
+use std::path::Path;
+
+use crate::config::{Config, Leftovers};
+use crate::gpu::{Gpu, GpuError, GpuUuid, ProcessKind};
+use crate::job::{Job, JobId};
+use crate::node::health::LeftoverName;
+use crate::node::spool::{Holder, Record, Records, Sighting, Spool};
+use crate::os::process::Process;
+use crate::os::worker::Deadline;
+use crate::os::{accounts, text};
+
+const NOBODY: u32 = 65534;
+
+/// Gives the scheduler's name and the job for the text of /proc/PID/cgroup.
+pub type JobOfCgroup = fn(&str) -> Option<(&'static str, JobId)>;
+
+/// What shows whose job a process is, besides the records.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub spool: &'a Spool,
+    pub job_of_cgroup: JobOfCgroup,
+}
+
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    /// The job is given if it is just starting, and so has no processes yet.
+    Prolog(Option<&'a Job>),
+    Epilog(&'a Job),
+    /// A job has left its part of a card in MIG mode, where no job has a record.
+    MigEpilog {
+        job: &'a Job,
+        may_hide_jobs: bool,
+    },
+    /// An operator has released a job, which may still be running.
+    Release,
+    /// An epilog looks at a process that was spared on another GPU.
+    SecondLook(&'a Job),
+    /// No scheduler has just handed the GPU out or taken it back, so a job without a record may
+    /// have it. `may_hide_jobs` is set if such a job would have no note either.
+    Survey {
+        may_hide_jobs: bool,
+    },
+}
+
+impl<'a> Occasion<'a> {
+    fn ending_job(self) -> Option<&'a Job> {
+        match self {
+            Self::Epilog(job) | Self::MigEpilog { job, .. } | Self::SecondLook(job) => Some(job),
+            Self::Prolog(_) | Self::Release | Self::Survey { .. } => None,
+        }
+    }
+
+    pub(super) fn is_about_own_gpu(self) -> bool {
+        matches!(self, Self::Prolog(_) | Self::Epilog(_) | Self::MigEpilog { .. })
+    }
+
+    fn may_hide_jobs(self) -> bool {
+        matches!(self, Self::Survey { may_hide_jobs } | Self::MigEpilog { may_hide_jobs, .. } if may_hide_jobs)
+    }
+}
+
+/// A reason to leave a process alone, whatever `leftovers` is set to.
+#[derive(Clone, Copy, PartialEq, thiserror::Error, Debug)]
+pub enum Spared {
+    #[error("it is a system account's")]
+    SystemAccount,
+    #[error("it is in the cgroup of a job that is running on this node")]
+    InLiveJob,
+    #[error("it may belong to a job that is running on this node")]
+    UserHasJob,
+    #[error("its job lost the GPU to another, and nothing shows that its job is over")]
+    Displaced,
+    #[error("the GPU is shared, and no job of that user has just left it")]
+    Shared,
+    #[error("a job that is not on record may have the GPU")]
+    HiddenJob,
+    #[error("it does not have the GPU open, so its id may once have been another's")]
+    DeviceNotOpen,
+}
+
+pub struct Leftover {
+    pub process: Process,
+    pub gpu: GpuUuid,
+    /// Every reason to spare the process. The first is the one to show.
+    pub spared: Vec<Spared>,
+    /// The process is in the cgroup of a job that has ended.
+    pub job_is_over: bool,
+}
+
+/// A job that may be running on the node.
+struct LiveJob {
+    /// The scheduler's name and the id, which a record that cannot be read does not give.
+    name: Option<(String, JobId)>,
+    /// `None` if the owner is unknown, and so could be any user.
+    uid: Option<u32>,
+    holds_this_gpu: bool,
+}
+
+pub struct Search<'a> {
+    pub config: &'a Config,
+    pub records: &'a dyn Records,
+    pub evidence: Option<Evidence<'a>>,
+    pub deadline: Deadline,
+}
+
+impl Search<'_> {
+    /// Names the processes that no running job can own, for a finding. It takes no lock.
+    pub fn names_on(&self, gpu: &Gpu, boot_id: &str) -> Vec<LeftoverName> {
+        if self.config.leftovers == Leftovers::Ignore {
+            return Vec::new();
+        }
+        // A job's record is written before its first process starts, so the record is read last.
+        let processes = self.processes_on(gpu, &drop);
+        if processes.is_empty() {
+            return Vec::new();
+        }
+        let Ok(record) = self.records.peek(&gpu.uuid) else { return Vec::new() };
+        let record = record.filter(|record| !record.is_void(boot_id));
+        let record = Record { minor: gpu.minor, ..record.unwrap_or(Record::new(gpu, boot_id)) };
+        let has_paths = self.config.exempt_commands.iter().any(|command| command.starts_with('/'));
+        let name = |Leftover { process, spared, .. }: Leftover| {
+            // Only root can see another user's open files, and the path of the program.
+            let is_likely = spared == [Spared::DeviceNotOpen]
+                && process.hides_files()
+                && (!has_paths || self.sighting(&process, &record).is_some());
+            ((spared.is_empty() || is_likely) && process.is_alive())
+                .then(|| LeftoverName { name: self.name(&process), is_certain: !is_likely })
+        };
+        self.judge(processes, &record, self.survey_of(gpu)).into_iter().filter_map(name).collect()
+    }
+
+    pub(super) fn survey_of(&self, gpu: &Gpu) -> Occasion<'static> {
+        Occasion::Survey { may_hide_jobs: self.may_hide_jobs(gpu) }
+    }
+
+    /// Whether a job that has neither a record nor a note may be running on the GPU.
+    pub(super) fn may_hide_jobs(&self, gpu: &Gpu) -> bool {
+        let spool = self.evidence.map(|evidence| evidence.spool);
+        let gets_records = matches!(gpu.is_in_mig_mode(), Ok(false))
+            && gpu.read_if_possible(|device| device.mode()).is_some();
+        self.records.has_lost_record_of(&gpu.uuid)
+            || spool.is_none_or(|spool| {
+                spool.doubt().is_some() || (!gets_records && !spool.has_notes_for_every_scheduler())
+            })
+    }
+
+    /// Leaves out exempt processes, and the display server that many nodes run on every GPU.
+    pub(super) fn processes_on(&self, gpu: &Gpu, on_error: &dyn Fn(GpuError)) -> Vec<Process> {
+        let listed = pids_on(gpu, on_error);
+        let pids = text::distinct(listed.iter().map(|(pid, _)| *pid));
+        let mut processes: Vec<Process> = pids.into_iter().filter_map(Process::open).collect();
+        processes.retain(|process| {
+            let draws = listed.contains(&(process.pid, ProcessKind::Graphics));
+            !(self.is_exempt(process) || (draws && self.is_system_account(process.uid)))
+        });
+        if !processes.is_empty() {
+            // A pid may have passed to another process before `Process::open` pinned it, so the
+            // driver is asked again.
+            let still_listed = pids_on(gpu, on_error);
+            processes.retain(|process| still_listed.iter().any(|(pid, _)| *pid == process.pid));
+        }
+        processes
+    }
+
+    /// Leaves out the processes of the jobs that hold the GPU.
+    pub(super) fn judge(
+        &self,
+        processes: Vec<Process>,
+        record: &Record,
+        occasion: Occasion,
+    ) -> Vec<Leftover> {
+        if processes.is_empty() {
+            return Vec::new();
+        }
+        let live_jobs = self.live_jobs(record, occasion);
+        // A job may be running here without a holder: one from before gpumode, for instance.
+        let is_shared = record.holders.iter().any(|holder| holder.shares);
+        let ended = Vec::from_iter(record.holders.iter().filter(|holder| holder.ended));
+        let ended_users = Vec::from_iter(ended.iter().map(|holder| self.owner(holder)));
+        let displaced: Vec<Option<u32>> = (record.holders.iter())
+            .flat_map(|holder| &holder.displaced_owners)
+            .map(|owner| accounts::uid_of(owner.as_deref()?, self.deadline))
+            .collect();
+        let judge = |process: Process| {
+            let may_own = |user: &Option<u32>| user.is_none_or(|uid| uid == process.uid);
+            let is_displaced = displaced.iter().any(may_own);
+            let own = self.evidence.and_then(|it| (it.job_of_cgroup)(&process.cgroups()));
+            let is_own = |scheduler: &str, id: &JobId| {
+                own.as_ref().is_some_and(|own| own.0 == scheduler && own.1 == *id)
+            };
+            let is_own_job =
+                |job: &LiveJob| job.name.as_ref().is_some_and(|it| is_own(&it.0, &it.1));
+            let is_live = live_jobs.iter().any(is_own_job)
+                || matches!(occasion, Occasion::Prolog(Some(job)) if is_own(job.scheduler, &job.id));
+            let has_left =
+                !is_displaced && ended.iter().any(|old| is_own(&old.scheduler, &old.job));
+            let has_ended =
+                has_left || occasion.ending_job().is_some_and(|job| is_own(job.scheduler, &job.id));
+            // A requeued job has its old id again, so a sighting outweighs a live job.
+            let sighting = self.sighting(&process, record);
+            let job_is_over =
+                (has_ended && !is_live) || sighting.as_ref().is_some_and(|seen| seen.job_is_over);
+            let is_holders = live_jobs
+                .iter()
+                .any(|job| job.holds_this_gpu && (is_own_job(job) || job.uid == Some(process.uid)));
+            if is_holders && !job_is_over {
+                return None;
+            }
+            let has_been_here = sighting.is_some() || ended_users.contains(&Some(process.uid));
+            let device = record.minor.map(|minor| format!("nvidia{minor}"));
+            let doubts = [
+                (Spared::InLiveJob, is_live),
+                (Spared::UserHasJob, live_jobs.iter().any(|job| may_own(&job.uid))),
+                (Spared::Displaced, is_displaced),
+                (Spared::Shared, is_shared && !has_been_here),
+                (Spared::HiddenJob, occasion.may_hide_jobs()),
+            ];
+            // The driver may list a process that is long gone, or give its id in another namespace.
+            let has_device = device.is_some_and(|device| process.has_open(device.as_ref()));
+            let reasons = [(Spared::SystemAccount, self.is_system_account(process.uid))]
+                .into_iter()
+                .chain(doubts.into_iter().filter(|_| !job_is_over))
+                .chain([(Spared::DeviceNotOpen, !has_device)]);
+            let spared = reasons.filter_map(|(why, applies)| applies.then_some(why)).collect();
+            Some(Leftover { process, gpu: record.uuid.clone(), spared, job_is_over })
+        };
+        processes.into_iter().filter_map(judge).collect()
+    }
+
+    /// Without device cgroups, a job on one GPU often leaves a stray context on another, so the
+    /// jobs of the whole node count. Those that `here` marks as ended do not.
+    fn live_jobs(&self, here: &Record, occasion: Occasion) -> Vec<LiveJob> {
+        let absent = if let Occasion::Prolog(job) = occasion { job } else { occasion.ending_job() };
+        let is_over = |holder: &Holder| {
+            let mut own = here.holders.iter().filter(|other| other.is_same_job(holder)).peekable();
+            absent.is_some_and(|job| holder.is(job) && !job.run.is_before(&holder.run))
+                || (own.peek().is_some()
+                    && own.all(|own| own.ended && !own.run.is_before(&holder.run)))
+        };
+        let jobs_in = |record: &Record, holds_this_gpu| -> Vec<LiveJob> {
+            let job = |holder: &Holder| LiveJob {
+                name: Some((holder.scheduler.clone(), holder.job.clone())),
+                uid: self.owner(holder),
+                holds_this_gpu,
+            };
+            record.live_holders().filter(|holder| !is_over(holder)).map(job).collect()
+        };
+        let unknown = || vec![LiveJob { name: None, uid: None, holds_this_gpu: false }];
+        let jobs_on = |uuid| match self.records.peek(uuid) {
+            Ok(record) => record.map(|record| jobs_in(&record, false)).unwrap_or_default(),
+            Err(_) => unknown(),
+        };
+        let mut jobs = jobs_in(here, true);
+        match &self.records.list() {
+            Ok(uuids) => jobs.extend(uuids.iter().flat_map(jobs_on)),
+            Err(_) => jobs.extend(unknown()),
+        }
+        // A job on a MIG card has only a note. A hook's own GPU cannot be that job's.
+        let counts_notes =
+            !matches!(occasion, Occasion::Prolog(_) | Occasion::Epilog(_) | Occasion::Release);
+        let evidence = self.evidence.filter(|_| counts_notes);
+        for note in evidence.iter().flat_map(|evidence| evidence.spool.notes()) {
+            let is_absent = |job: &Job| {
+                job.scheduler == note.scheduler
+                    && job.id == note.job
+                    && !job.run.is_before(&note.run)
+            };
+            if !absent.is_some_and(is_absent) {
+                let name = Some((note.scheduler, note.job));
+                jobs.push(LiveJob { name, uid: note.uid, holds_this_gpu: false });
+            }
+        }
+        jobs
+    }
+
+    fn sighting(&self, process: &Process, record: &Record) -> Option<Sighting> {
+        let mut sightings = self.evidence?.spool.sightings().into_iter();
+        sightings.find(|seen| seen.gpu == record.uuid && seen.is_of(process, &record.boot_id))
+    }
+
+    fn owner(&self, holder: &Holder) -> Option<u32> {
+        holder.uid.or_else(|| accounts::uid_of(holder.owner.as_deref()?, self.deadline))
+    }
+
+    fn is_system_account(&self, uid: u32) -> bool {
+        let first = self.config.first_user_uid;
+        uid < first || (uid == NOBODY && first != NOBODY)
+    }
+
+    pub(super) fn is_exempt(&self, process: &Process) -> bool {
+        let is_owner = |user: &String| accounts::uid_of(user, self.deadline) == Some(process.uid);
+        let is_command = |command: &String| match command.starts_with('/') {
+            true => process.program().is_some_and(|program| program == Path::new(command)),
+            // The kernel keeps 15 bytes of a name.
+            false => *command == process.command || command.get(..15) == Some(&process.command),
+        };
+        self.config.exempt_users.iter().any(is_owner)
+            || self.config.exempt_commands.iter().any(is_command)
+    }
+
+    pub(super) fn name(&self, process: &Process) -> String {
+        let user = text::escaped(&accounts::name_of(process.uid, self.deadline));
+        format!("process {} ({}) of user {user}", process.pid, text::quoted(&process.command))
+    }
+}
+
+pub(super) fn pids_on(gpu: &Gpu, on_error: &dyn Fn(GpuError)) -> Vec<(u32, ProcessKind)> {
+    let of_kind = |(kind, what)| {
+        let pids = gpu.read(what, |device| device.processes(kind)).map_err(on_error);
+        pids.ok().flatten().unwrap_or_default().into_iter().map(move |pid| (pid, kind))
+    };
+    let kinds = [
+        (ProcessKind::Compute, "processes"),
+        (ProcessKind::Graphics, "graphics processes"),
+        (ProcessKind::MpsClient, "MPS clients"),
+    ];
+    kinds.into_iter().flat_map(of_kind).collect()
+}
