@@ -103,6 +103,9 @@ pub struct Job {
     pub gid: Option<u32>,
     /// The partition or queue.
     pub queue: Option<String>,
+    /// The account or project that the job is charged to.
+    pub account: Option<String>,
+    pub qos: Option<String>,
     /// A path that the scheduler removes when the job is over.
     pub alive_while: Option<PathBuf>,
     /// The configuration file of the job's cluster.
@@ -122,6 +125,8 @@ impl Job {
             uid: None,
             gid: None,
             queue: None,
+            account: None,
+            qos: None,
             alive_while: None,
             cluster: None,
             node_name: None,

@@ -42,11 +42,15 @@ pub struct Holder {
     pub owner: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,
-    /// The policy of steps needs `gid` and `queue`, because a step's environment is the user's.
+    /// The policy of steps needs the next four fields, because a step's environment is the user's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gid: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qos: Option<String>,
     /// The scheduler's number for this GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub number: Option<u32>,
@@ -101,6 +105,8 @@ impl Holder {
             uid: job.uid,
             gid: job.gid,
             queue: job.queue.clone(),
+            account: job.account.clone(),
+            qos: job.qos.clone(),
             number: None,
             since: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             alive_while: job.alive_while.clone(),
@@ -154,7 +160,7 @@ impl Holder {
     }
 
     /// The owner's uid if it is known, and else the owner's name.
-    pub fn account(&self) -> Option<String> {
+    pub fn owner_key(&self) -> Option<String> {
         self.uid.map(|uid| uid.to_string()).or_else(|| self.owner.clone())
     }
 

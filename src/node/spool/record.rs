@@ -100,7 +100,7 @@ impl Record {
             } else if newcomer.displaces(holder) && !holder.run.started_before(&newcomer.run) {
                 // The newcomer's prolog may be the late one, and this job may still be running.
                 newcomer.displaced_owners.extend(holder.displaced_owners.clone());
-                newcomer.displaced_owners.insert(holder.account());
+                newcomer.displaced_owners.insert(holder.owner_key());
             }
         }
         self.end(|holder| holder.is_same_job(&newcomer) || newcomer.displaces(holder));

@@ -1,11 +1,18 @@
 //! What a job used of a GPU, from the driver's counters at its start and its end.
 
+mod settings;
+
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+pub use settings::Settings;
+
+use crate::config::TableParser;
 use crate::gpu::{EccCounter, EccKind, Gpu};
+
+pub const TABLE: TableParser = TableParser::of::<Settings>("usage");
 
 /// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,12 +37,18 @@ pub struct Usage {
     pub unmeasured: Option<String>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
+    pub busy_percent: Option<f64>,
 }
 
 impl Usage {
     /// The job ended at some unknown time, and the counters have run on.
     pub fn late() -> Self {
-        Self { unmeasured: Some("late".to_owned()), ..Self::default() }
+        Self::unknown("late")
+    }
+
+    /// No figure is known, for a reason such as `mig`.
+    pub fn unknown(reason: &str) -> Self {
+        Self { unmeasured: Some(reason.to_owned()), ..Self::default() }
     }
 
     /// Adds up two GPUs that were used at the same time. If one's energy is unknown, so is the sum.
@@ -47,6 +60,7 @@ impl Usage {
             energy_joules: self.energy_joules.zip(other.energy_joules).map(|(a, b)| a + b),
             mean_watts: self.mean_watts.zip(other.mean_watts).map(|(a, b)| a + b),
             unmeasured: self.unmeasured.or(other.unmeasured),
+            busy_percent: None,
             ecc_corrected: add(self.ecc_corrected, other.ecc_corrected),
             ecc_uncorrected: add(self.ecc_uncorrected, other.ecc_uncorrected),
         }
@@ -108,6 +122,7 @@ impl Meter {
             mean_watts: watts
                 .map(|(energy, time)| (energy as f64 * 10.0 / time as f64).round() / 10.0),
             unmeasured: millijoules.err().map(str::to_owned),
+            busy_percent: None,
             ecc_corrected: rise(self.ecc_corrected, end.ecc_corrected),
             ecc_uncorrected: rise(self.ecc_uncorrected, end.ecc_uncorrected),
         }

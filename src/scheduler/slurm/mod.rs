@@ -120,6 +120,8 @@ impl Adapter for Slurm<'_> {
             uid: environment.number("SLURM_JOB_UID"),
             gid: environment.number("SLURM_JOB_GID"),
             queue: environment.text("SLURM_JOB_PARTITION"),
+            account: environment.text("SLURM_JOB_ACCOUNT"),
+            qos: environment.text("SLURM_JOB_QOS"),
             cluster: environment.path("SLURM_CONF").filter(|path| path.to_str().is_some()),
             ..SCHEDULER.job(&id)?
         })

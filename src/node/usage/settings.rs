@@ -1,0 +1,20 @@
+//! The `[usage]` table of the configuration.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::config::values::some_absolute_path;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// NVML's accounting mode is on while a job holds a GPU.
+    pub accounting: bool,
+    /// The job's owner gets the report.
+    pub summary: bool,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub dcgm_exporter_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub jobstats_dir: Option<PathBuf>,
+}
