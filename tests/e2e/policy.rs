@@ -82,3 +82,23 @@ fn the_manual_scheduler_takes_its_queue_from_the_command_line() {
     node.run("prolog --job 2 --gpus 1 --queue other.q").says_nothing();
     assert_eq!(node.modes(), [S, E, E, E]);
 }
+
+#[test]
+fn a_refusal_names_the_strongest_rule_that_sets_the_key() {
+    let node = Node::new();
+    let rules = ["user.bob", "group.700", "account.physics", "qos.high", "partition.\"a.b\""];
+    for first in 0..rules.len() {
+        let tables = rules[first..].iter().map(|rule| format!("{rule}.allowed_modes = []\n"));
+        node.configure(&format!("[policy]\nallow_mps = false\n{}", tables.collect::<String>()));
+        let job = || {
+            node.slurm_job(1, "0")
+                .with("SLURM_JOB_USER", "bob")
+                .with("SLURM_JOB_GID", "700")
+                .with("SLURM_JOB_ACCOUNT", "physics")
+                .with("SLURM_JOB_QOS", "high")
+                .with("SLURM_JOB_PARTITION", "a.b")
+        };
+        job().asking(S).prolog().says(&format!("any mode under [policy.{}]", rules[first]));
+        job().with("SLURM_JOB_COMMENT", "gpu_mps=yes").prolog().says("only be no under [policy]");
+    }
+}

@@ -1,10 +1,11 @@
 //! What a site lets each job ask for, and what a job gets when it asks for nothing.
 
-use std::collections::BTreeMap;
+mod tables;
+
 use std::fmt;
 
-use serde::Deserialize;
-use toml::Spanned;
+use tables::Applicable;
+pub use tables::{Kind, Policy, RuleName, Ruled};
 
 use super::Job;
 use super::request::{BadRequest, Request, Source};
@@ -12,30 +13,14 @@ use crate::gpu::{GpuFacts, Mode};
 use crate::os::text;
 use crate::setting::{Cap, Choice, Key, Watts};
 
-/// The keys of [`Rules`] are repeated here, since serde cannot place a mistake in a flattened table.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Policy {
-    default_mode: Option<Mode>,
-    allowed_modes: Option<Vec<Mode>>,
-    default_power: Option<Cap>,
-    power_watts: Option<Watts>,
-    allow_mps: Option<bool>,
-    partition: BTreeMap<String, Rules>,
-    queue: BTreeMap<String, Rules>,
-    /// Each name keeps its place in the file, since the group that is written first wins.
-    group: BTreeMap<Spanned<String>, Rules>,
-    user: BTreeMap<String, Rules>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// The rules for one job. Each key has the value of the strongest rule that sets it.
+#[derive(Debug, Default)]
 pub struct Rules {
-    default_mode: Option<Mode>,
-    allowed_modes: Option<Vec<Mode>>,
-    default_power: Option<Cap>,
-    power_watts: Option<Watts>,
-    allow_mps: Option<bool>,
+    default_mode: Option<Ruled<Mode>>,
+    allowed_modes: Option<Ruled<Vec<Mode>>>,
+    default_power: Option<Ruled<Cap>>,
+    power_watts: Option<Ruled<Watts>>,
+    allow_mps: Option<Ruled<bool>>,
 }
 
 /// A request that the policy accepted.
@@ -77,65 +62,36 @@ enum Cause {
 }
 
 impl Policy {
-    /// The groups that have rules of their own.
-    pub fn groups(&self) -> Vec<String> {
-        self.group.keys().map(|name| name.get_ref().clone()).collect()
-    }
-
-    /// The partitions and queues that have rules of their own.
-    pub fn queues(&self) -> impl Iterator<Item = &String> {
-        self.partition.keys().chain(self.queue.keys())
-    }
-
-    /// The rules for one job. For each key, a user's rule beats a group's, which beats a queue's.
     pub fn rules_for(&self, job: &Job, own_groups: &[String]) -> Rules {
-        let mut groups: Vec<_> =
-            self.group.iter().filter(|(name, _)| own_groups.contains(name.get_ref())).collect();
-        groups.sort_by_key(|(name, _)| name.span().start);
-
-        let mut strongest_first = Vec::new();
-        strongest_first.extend(job.user.as_ref().and_then(|name| self.user.get(name)));
-        strongest_first.extend(groups.into_iter().map(|(_, rules)| rules));
-        if let Some(name) = &job.queue {
-            strongest_first.extend(self.partition.get(name));
-            strongest_first.extend(self.queue.get(name));
-        }
-        let site = self.site_rules();
-        strongest_first.push(&site);
-        let all = || strongest_first.iter();
-        Rules {
-            default_mode: all().find_map(|rules| rules.default_mode),
-            allowed_modes: all().find_map(|rules| rules.allowed_modes.clone()),
-            default_power: all().find_map(|rules| rules.default_power),
-            power_watts: all().find_map(|rules| rules.power_watts),
-            allow_mps: all().find_map(|rules| rules.allow_mps),
-        }
+        Rules::of(&self.applicable_to(job, own_groups))
     }
 
     /// The modes that any job may ask for, and that some card can take.
     pub fn modes_on_offer(&self, gpus: &[GpuFacts]) -> Vec<Mode> {
-        let (rules, can_be_set) = (self.site_rules(), gpus.iter().any(|gpu| gpu.mode.is_some()));
+        let rules = Rules::of(&self.applicable_to_all());
+        let can_be_set = gpus.iter().any(|gpu| gpu.mode.is_some());
         Mode::ALL
             .into_iter()
             .filter(|mode| can_be_set && rules.allowed_modes().contains(mode))
             .collect()
     }
-
-    /// The rules of a job that no exception names.
-    fn site_rules(&self) -> Rules {
-        Rules {
-            default_mode: self.default_mode,
-            allowed_modes: self.allowed_modes.clone(),
-            default_power: self.default_power,
-            power_watts: self.power_watts,
-            allow_mps: self.allow_mps,
-        }
-    }
 }
 
 impl Rules {
+    fn of(rules: &Applicable) -> Self {
+        Self {
+            default_mode: rules.values("default_mode", |table| table.default_mode).next(),
+            allowed_modes: rules
+                .values("allowed_modes", |table| table.allowed_modes.clone())
+                .next(),
+            default_power: rules.values("default_power", |table| table.default_power).next(),
+            power_watts: rules.values("power_watts", |table| table.power_watts).next(),
+            allow_mps: rules.values("allow_mps", |table| table.allow_mps).next(),
+        }
+    }
+
     pub fn allowed_modes(&self) -> &[Mode] {
-        self.allowed_modes.as_deref().unwrap_or(&Mode::ALL)
+        self.allowed_modes.as_ref().map_or(&Mode::ALL, |modes| &modes.value)
     }
 
     pub fn has_default(&self) -> bool {
@@ -144,7 +100,7 @@ impl Rules {
 
     pub fn judge(&self, sources: &[Source]) -> Result<Grant, Refusal> {
         let Self { default_mode, allowed_modes: _, default_power, power_watts, allow_mps: _ } =
-            *self;
+            self;
         let refuse = |key, cause| Refusal { cause, accepted: self.accepted(key) };
         let request =
             Request::read(sources).map_err(|bad| refuse(bad.key(), Cause::Malformed(bad)))?;
@@ -165,26 +121,40 @@ impl Rules {
             return Err(refuse(Key::Power, Cause::Power(cap)));
         }
         let settings = Choice {
-            mode: if mps { Some(Mode::Exclusive) } else { mode.or(default_mode) },
-            power: power.or(default_power),
-            power_watts: power.and(power_watts),
+            mode: if mps { Some(Mode::Exclusive) } else { mode.or(value(default_mode)) },
+            power: power.or(value(default_power)),
+            power_watts: power.and(value(power_watts)),
         };
         Ok(Grant { request, settings, mps })
     }
 
     fn allows_mps(&self) -> bool {
-        self.allow_mps != Some(false) && self.allowed_modes().contains(&Mode::Exclusive)
+        value(&self.allow_mps) != Some(false) && self.allowed_modes().contains(&Mode::Exclusive)
     }
 
     fn allows_cap(&self, cap: Cap) -> bool {
-        self.power_watts.is_some_and(|range| match cap {
+        value(&self.power_watts).is_some_and(|range| match cap {
             Cap::Watts(watts) => (range.least..=range.most).contains(&watts),
             Cap::Percent(_) => true,
         })
     }
 
+    /// Says what the job may ask for, and names the rule that decides it.
     fn accepted(&self, key: Key) -> String {
-        match (key, self.power_watts) {
+        let modes_rule = self.allowed_modes.as_ref().map(|modes| &modes.rule);
+        let rule = match (key, &self.allow_mps) {
+            (Key::Mode, _) => modes_rule,
+            (Key::Power, _) => self.power_watts.as_ref().map(|range| &range.rule),
+            (Key::Mps, _) if self.allows_mps() => None,
+            (Key::Mps, Some(Ruled { value: false, rule })) => Some(rule),
+            (Key::Mps, _) => modes_rule,
+        };
+        let under = rule.map(|rule| format!(" under {rule}")).unwrap_or_default();
+        self.choices(key) + &under
+    }
+
+    fn choices(&self, key: Key) -> String {
+        match (key, value(&self.power_watts)) {
             (Key::Mode, _) if self.allowed_modes().is_empty() => {
                 "this job may not ask for any mode".to_owned()
             }
@@ -192,9 +162,16 @@ impl Rules {
             (Key::Power, Some(Watts { least, most })) => {
                 format!("gpu_power may be {least} to {most} W")
             }
-            (Key::Power, None) => "this job may not ask for any power cap".to_owned(),
+            (Key::Power, None) => {
+                "this job may not ask for any power cap, since no rule gives it power_watts"
+                    .to_owned()
+            }
             (Key::Mps, _) if self.allows_mps() => "gpu_mps may be yes or no".to_owned(),
             (Key::Mps, _) => "gpu_mps may only be no".to_owned(),
         }
     }
+}
+
+fn value<T: Copy>(key: &Option<Ruled<T>>) -> Option<T> {
+    key.as_ref().map(|key| key.value)
 }
