@@ -3,5 +3,6 @@
 mod alerts;
 mod cards;
 mod gate;
+mod mig;
 mod signals;
 mod xids;
