@@ -25,8 +25,11 @@ Examples:
   gpumode history --gpu /dev/nvidia3 --since 2026-01-01 --until 2026-02-01
   gpumode history --since 30d --totals")]
 pub struct Args {
-    /// Only this job, with its array tasks
-    #[arg(long, value_name = "ID")]
+    /// Only these jobs. An array's id takes in its tasks, except under Slurm
+    ///
+    /// Slurm gives each task an id of its own, and does not tell a hook which array the task is in.
+    /// For array 42, use --job "$(sacct -nXo JobIDRaw -j 42)".
+    #[arg(long, value_name = "LIST")]
     job: Option<String>,
     /// Only this user
     #[arg(long, value_name = "NAME")]
@@ -57,8 +60,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     let gpus = args.gpu.as_ref().map(|list| without_indexes(&list.0, site)).transpose();
     let Ok(gpus) = gpus.map_err(output::complain) else { return FAILURE };
     let (since, until) = (args.since.as_ref(), args.until.as_ref());
-    let filter =
-        Filter { job: args.job.as_deref(), user: args.user.as_deref(), gpus, since, until };
+    let of_jobs = args.job.as_deref().map(Filter::of_jobs).unwrap_or_default();
+    let filter = Filter { user: args.user.as_deref(), gpus, since, until, ..of_jobs };
     let (skipped, written) = if args.totals {
         (total(site, &filter, args.json), Ok(()))
     } else {

@@ -118,6 +118,10 @@ pub struct Departure {
     pub scheduler: String,
     pub job: JobId,
     pub owner: Option<String>,
+    pub account: Option<String>,
+    pub queue: Option<String>,
+    /// The scheduler's name for this node.
+    pub node_name: Option<String>,
     /// This is `None` if an earlier run has reported the usage.
     pub usage: Option<Usage>,
     pub is_restored: bool,
@@ -125,9 +129,21 @@ pub struct Departure {
 
 impl Departure {
     pub fn of(record: &Record, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
-        let Holder { scheduler, job, owner, .. } = holder.clone();
+        let Holder { scheduler, job, owner, account, queue, node_name, .. } = holder.clone();
         let (uuid, minor, pci) = (record.uuid.clone(), record.minor, record.pci);
-        Self { uuid, minor, pci, scheduler, job, owner, usage, is_restored }
+        Self {
+            uuid,
+            minor,
+            pci,
+            scheduler,
+            job,
+            owner,
+            account,
+            queue,
+            node_name,
+            usage,
+            is_restored,
+        }
     }
 }
 

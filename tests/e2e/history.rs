@@ -19,6 +19,10 @@ fn fixture() -> String {
     fs::read_to_string(repository("tests/fixtures/history-v1.jsonl")).unwrap()
 }
 
+fn host() -> String {
+    nix::unistd::gethostname().unwrap().to_str().unwrap().split('.').next().unwrap().to_owned()
+}
+
 #[test]
 fn each_job_and_gpu_gets_an_entry_with_who_what_before_after_and_outcome() {
     let node = Node::new();
@@ -27,6 +31,7 @@ fn each_job_and_gpu_gets_an_entry_with_who_what_before_after_and_outcome() {
     let settings = |mode| json!({"mode": mode, "power_watts": null, "mps": false});
     let expected = json!({
         "version": 1, "time": entries[1]["time"], "action": "prolog", "scheduler": "manual", "job": "1",
+        "node": host(), "account": null, "queue": null,
         "step": null, "user": "alice", "gpu": uuid(1), "minor": 1, "pci": "00000000:1B:00.0",
         "before": settings(E), "after": settings(S), "outcome": "done", "message": null, "usage": null,
     });
@@ -60,6 +65,58 @@ fn each_job_and_gpu_gets_an_entry_with_who_what_before_after_and_outcome() {
         "recover 2 1 null fault",
     ];
     assert_eq!(node.history()[2..].iter().map(summary).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn an_entry_has_its_own_jobs_node_account_and_queue_whoever_writes_it() {
+    let node = Node::new();
+    let job = |id, account, queue| {
+        node.slurm_job(id, "0")
+            .with("SLURM_JOB_ACCOUNT", account)
+            .with("SLURM_JOB_PARTITION", queue)
+    };
+    job(1, "(null)", "short").prolog().exits(0);
+    job(2, "physics", "long").prolog().exits(0);
+    job(2, "", "").epilog().exits(0);
+    job(3, "biology", "main").prolog().exits(0);
+    node.run("recover --all").exits(0);
+    let summary = |entry: &Value| {
+        let fields = ["action", "job", "node", "account", "queue"];
+        fields.map(|field| entry[field].to_string()).join(" ").replace('"', "")
+    };
+    let expected = [
+        "prolog 1 n1 null short",
+        "takeover 1 n1 null short",
+        "prolog 2 n1 physics long",
+        "epilog 2 n1 physics long",
+        "prolog 3 n1 biology main",
+        "recover 3 n1 biology main",
+    ];
+    assert_eq!(Vec::from_iter(node.history().iter().map(summary)), expected);
+}
+
+#[test]
+fn an_array_is_found_by_each_of_its_names_and_slurms_tasks_by_a_list() {
+    let node = Node::new();
+    let ids = ["7[1].head", "7[2].head", "8.1", "8.10", "70", "71", "72"];
+    let line = |id| fixture().replace("\"42\"", &format!("\"{id}\""));
+    write(&node.path("history.jsonl"), ids.map(line).concat());
+    for (list, expected) in [
+        ("7", &ids[..2]),
+        ("7[]", &ids[..2]),
+        ("7[].head", &ids[..2]),
+        ("7[2]", &ids[1..2]),
+        ("8", &ids[2..4]),
+        ("8.1", &ids[2..3]),
+        ("70,71", &ids[4..6]),
+        // As sacct prints them.
+        ("71           \n72           ", &ids[5..]),
+        ("", &[]),
+    ] {
+        let expected = Vec::from_iter(expected.iter().map(|id| format!("epilog {id}")));
+        assert_eq!(shown(&node, &["--job", list]), expected, "{list}");
+    }
+    node.run("history --help").says("except under Slurm").says("sacct -nXo JobIDRaw");
 }
 
 #[test]

@@ -69,6 +69,7 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     let mut held = site.spool.held_by(|holder| holder.is(&job));
     if let Some((_, holder)) = held.first() {
         (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
+        job.account = holder.account.clone();
         (job.uid, job.gid) = (holder.uid, holder.gid);
         (job.run, job.leader) = (holder.run, holder.leader.clone());
         (job.cluster, job.node_name) = (holder.cluster.clone(), holder.node_name.clone());

@@ -9,7 +9,7 @@ use crate::job::{Job, Outcome};
 use crate::node::report::{Departure, Report};
 use crate::node::spool::GpuState;
 use crate::node::usage::Usage;
-use crate::os::text;
+use crate::os::{host, text};
 use crate::setting::State;
 
 /// Raise this version when a field changes its meaning. A new field needs no new version.
@@ -22,12 +22,15 @@ const LONGEST_NAME: usize = 256;
 pub struct Entry {
     pub version: u64,
     pub time: String,
+    pub node: Option<String>,
     pub action: String,
     pub scheduler: Option<String>,
     pub job: Option<String>,
     pub step: Option<u32>,
     /// The job's owner, or the operator.
     pub user: Option<String>,
+    pub account: Option<String>,
+    pub queue: Option<String>,
     pub gpu: Option<GpuUuid>,
     pub minor: Option<u32>,
     pub pci: Option<PciId>,
@@ -97,6 +100,9 @@ impl Run<'_> {
         if report.outcome() != Outcome::Done && !shows_outcome {
             entries.push(run);
         }
+        for entry in &mut entries {
+            entry.node.get_or_insert_with(short_host_name);
+        }
         entries
     }
 
@@ -108,11 +114,14 @@ impl Run<'_> {
         Entry {
             version: VERSION,
             time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            node: name(self.job.and_then(|job| job.node_name.as_ref())),
             action: self.action.to_owned(),
             scheduler: self.job.map(|job| job.scheduler.to_owned()),
             job: self.job.map(|job| job.id.to_string()),
             step: self.step,
             user: name(self.job.map_or(self.operator.as_ref(), |job| job.user.as_ref())),
+            account: name(self.job.and_then(|job| job.account.as_ref())),
+            queue: name(self.job.and_then(|job| job.queue.as_ref())),
             outcome: report.outcome().word().to_owned(),
             message: join(report.all_messages()),
             ..Entry::default()
@@ -138,10 +147,15 @@ impl Run<'_> {
         if report.has_failed_gate(&left.uuid) {
             entry.outcome = Outcome::Fault.word().to_owned();
         }
+        // A record from an older gpumode has no account, but the job's own epilog may know it.
+        let own = self.job.filter(|job| job.scheduler == left.scheduler && job.id == left.job);
         Entry {
+            node: name(left.node_name.as_ref().or_else(|| own?.node_name.as_ref())),
             scheduler: Some(left.scheduler.clone()),
             job: Some(left.job.to_string()),
             user: name(left.owner.as_ref()),
+            account: name(left.account.as_ref().or_else(|| own?.account.as_ref())),
+            queue: name(left.queue.as_ref().or_else(|| own?.queue.as_ref())),
             gpu: Some(left.uuid.clone()),
             minor: left.minor,
             pci: left.pci,
@@ -169,6 +183,11 @@ fn join(messages: Vec<&str>) -> Option<String> {
     (!messages.is_empty()).then(|| text::one_line(&messages.join(" | "), LONGEST_MESSAGE))
 }
 
-fn name(user: Option<&String>) -> Option<String> {
-    user.map(|user| user.chars().take(LONGEST_NAME).collect())
+fn name(name: Option<&String>) -> Option<String> {
+    name.map(|name| name.chars().take(LONGEST_NAME).collect())
+}
+
+/// Schedulers usually name a node without its domain, and totals must see one name for one node.
+fn short_host_name() -> String {
+    host::own_name().chars().take_while(|c| *c != '.').collect()
 }

@@ -1,5 +1,6 @@
 //! Which entries to show.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -7,8 +8,10 @@ use super::Entry;
 use crate::gpu::GpuRef;
 use crate::os::text;
 
+/// The default filter admits every entry.
+#[derive(Default)]
 pub struct Filter<'a> {
-    pub job: Option<&'a str>,
+    pub jobs: Option<BTreeSet<&'a str>>,
     pub user: Option<&'a str>,
     /// The list has no NVML index, because indexes change between boots.
     pub gpus: Option<Vec<GpuRef>>,
@@ -41,19 +44,33 @@ impl FromStr for Time {
     }
 }
 
-impl Filter<'_> {
+impl<'a> Filter<'a> {
+    /// Admits the jobs in a list such as `42` or `42,43[]`, with their array tasks.
+    pub fn of_jobs(list: &'a str) -> Self {
+        // qstat shows a whole array as `42[].server`.
+        let without_brackets = |id: &'a str| id.split_once("[]").map_or(id, |(array, _)| array);
+        let jobs = text::split_list(list).map(without_brackets).collect();
+        Self { jobs: Some(jobs), ..Self::default() }
+    }
+
     pub fn admits(&self, entry: &Entry) -> bool {
-        self.job.is_none_or(|job| entry.job.as_deref().is_some_and(|id| is_job(id, job)))
-            && self.user.is_none_or(|user| entry.user.as_deref() == Some(user))
+        self.admits_run(entry.job.as_deref(), entry.user.as_deref(), &entry.time)
             && self.gpus.as_ref().is_none_or(|gpus| gpus.iter().any(|name| is_gpu(entry, name)))
-            && self.since.is_none_or(|since| entry.time >= since.0)
-            && self.until.is_none_or(|until| entry.time < until.0)
+    }
+
+    /// Judges all but the GPU.
+    pub(super) fn admits_run(&self, job: Option<&str>, user: Option<&str>, time: &str) -> bool {
+        self.jobs.as_ref().is_none_or(|jobs| job.is_some_and(|id| is_among(id, jobs)))
+            && self.user.is_none_or(|wanted| user == Some(wanted))
+            && self.since.is_none_or(|since| *time >= *since.0)
+            && self.until.is_none_or(|until| *time < *until.0)
     }
 }
 
 /// People say 42 for Grid Engine's `42.1` and PBS's `42[3].server`.
-fn is_job(id: &str, wanted: &str) -> bool {
-    id.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+fn is_among(id: &str, wanted: &BTreeSet<&str>) -> bool {
+    let starts = id.match_indices(['.', '[']).map(|(end, _)| &id[..end]);
+    starts.chain([id]).any(|start| wanted.contains(start))
 }
 
 fn is_gpu(entry: &Entry, name: &GpuRef) -> bool {

@@ -120,7 +120,8 @@ impl Adapter for Slurm<'_> {
             uid: environment.number("SLURM_JOB_UID"),
             gid: environment.number("SLURM_JOB_GID"),
             queue: environment.text("SLURM_JOB_PARTITION"),
-            account: environment.text("SLURM_JOB_ACCOUNT"),
+            // Before 24.11, Slurm writes "(null)" for a job without an account.
+            account: environment.text("SLURM_JOB_ACCOUNT").filter(|account| account != "(null)"),
             qos: environment.text("SLURM_JOB_QOS"),
             cluster: environment.path("SLURM_CONF").filter(|path| path.to_str().is_some()),
             ..SCHEDULER.job(&id)?
