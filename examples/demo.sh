@@ -66,3 +66,16 @@ echo '4,1,9500,-;NVRM: Xid (PCI:0000:3b:00): 48, An uncorrectable double bit err
 gpumode prolog --job 103 --user carol --gpus 1 --request gpu_mode=exclusive || echo "(exit status $?)"
 gpumode check || echo "(exit status $?)"
 gpumode status
+
+step "Job 104 keeps one of its two GPUs busy, and gets a report"
+printf '[usage]\naccounting = true\nsummary = true\n' >"$node/config.toml"
+gpumode prolog --job 104 --user dave --gpus 0,2
+# In place of two hours' work, the job's start moves back and GPU 0 gets a process and its energy.
+start=$(($(date +%s) - 7200))
+sed -i "s/\"unix_milliseconds\": *[0-9]*/\"unix_milliseconds\": ${start}000/" "$node"/spool/*.json
+process="{\"pid\": 4711, \"start_microseconds\": ${start}500000, \"milliseconds\": 7100000,"
+process+=' "busy_percent": 92, "peak_mib": 62700}'
+sed -i -e "0,/\"records\": \[\]/s//\"records\": [$process]/" \
+    -e 's/"energy_millijoules": 0/"energy_millijoules": 504000000/' "$node/node.json"
+sed -i '0,/504000000/s//4392000000/' "$node/node.json"
+gpumode epilog --job 104 --user dave

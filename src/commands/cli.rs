@@ -29,7 +29,7 @@ pub struct Cli {
 
 /// The headings in `--help`, each with its commands.
 const GROUPS: [(&str, &str); 4] = [
-    ("For users", "status validate job-env"),
+    ("For users", "status usage validate job-env"),
     ("For operators", "check history metrics recover set"),
     ("For setting up", "setup doctor features"),
     ("Called by a scheduler", "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"),
@@ -127,6 +127,9 @@ Example:
 
     /// Show what was changed on this node, for whom, and what their jobs used
     History(commands::history::Args),
+
+    /// Show how well a job has used its GPUs: so far, or in the end
+    Usage(commands::usage::Args),
 
     /// Print Prometheus text, for node_exporter's textfile collector
     Metrics(commands::metrics::Args),

@@ -7,7 +7,7 @@ use nix::sys::stat::{Mode, umask};
 use super::cli::{self, Cli, Command};
 use super::{
     USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, on_site,
-    qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, validate,
+    qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage, validate,
 };
 use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
@@ -61,6 +61,7 @@ pub fn run() -> u8 {
         Command::Set(args) => on_site(&cli.site, |site| set::run(&args, site)),
         Command::Check(args) => check::run(&args, &cli.site),
         Command::History(args) => on_site(&cli.site, |site| history::run(&args, site)),
+        Command::Usage(args) => on_site(&cli.site, |site| usage::run(&args, site, &environment)),
         Command::Metrics(args) => on_site(&cli.site, |site| metrics::run(&args, site)),
         Command::JobEnv(args) => on_site(&cli.site, |site| job_env::run(&args, site, &environment)),
         Command::Step(args) => on_site(&cli.site, |site| step::run(&args, site)),

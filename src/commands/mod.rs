@@ -20,6 +20,7 @@ mod step;
 mod submit_filter;
 mod sweep;
 mod task_prolog;
+mod usage;
 mod validate;
 mod verdict;
 
@@ -32,7 +33,7 @@ use crate::node::history::Run;
 use crate::node::report::Report;
 use crate::node::site::{Site, SiteArgs};
 use crate::node::spool::Holder;
-use crate::node::{EndedJobs, Node, NodeError, audit, health, usage};
+use crate::node::{EndedJobs, Node, NodeError, audit, health};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::worker::Deadline;
 use crate::scheduler;
@@ -47,7 +48,7 @@ fn open_site(args: &SiteArgs) -> Result<Site, SimulatorError> {
 
 /// Lists the parsers of the configuration's tables that the `config` module does not know.
 pub fn table_parsers() -> Vec<TableParser> {
-    [scheduler::table_parsers(), vec![health::TABLE, usage::TABLE]].concat()
+    [scheduler::table_parsers(), vec![health::TABLE, crate::node::usage::TABLE]].concat()
 }
 
 /// Asks each holder's scheduler, and returns the holders whose jobs have left this node.

@@ -9,22 +9,26 @@ pub enum Field {
     PagesRetiredForCorrectedErrors = 29,
     PagesRetiredForUncorrectedErrors = 30,
     RetirementPending = 31,
+    CapSlowdownNanoseconds = 74,
     RemapPending = 144,
     RemapFailure = 145,
     RecoveryAction = 230,
+    SoftwareHeatSlowdownNanoseconds = 251,
     HeatSlowdownNanoseconds = 252,
     BrakeSlowdownNanoseconds = 253,
 }
 
 impl Field {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::UncorrectedErrors,
         Self::PagesRetiredForCorrectedErrors,
         Self::PagesRetiredForUncorrectedErrors,
         Self::RetirementPending,
+        Self::CapSlowdownNanoseconds,
         Self::RemapPending,
         Self::RemapFailure,
         Self::RecoveryAction,
+        Self::SoftwareHeatSlowdownNanoseconds,
         Self::HeatSlowdownNanoseconds,
         Self::BrakeSlowdownNanoseconds,
     ];

@@ -77,6 +77,10 @@ impl Inventory {
         self.backend.hides_gpus()
     }
 
+    pub fn is_in_first_pid_namespace(&self) -> bool {
+        self.backend.is_in_first_pid_namespace()
+    }
+
     /// Returns the minor numbers in ascending order, if the kernel shows that all GPUs are of one
     /// model and have no MIG instances. No GPU is opened.
     pub fn identical_gpus(&self) -> Result<Option<Vec<u32>>, GpuError> {

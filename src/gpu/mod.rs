@@ -31,6 +31,8 @@ pub trait Backend: Sync {
     fn kernel_cards(&self) -> Vec<KernelCard>;
     /// Whether a device cgroup keeps this process from some of the GPUs.
     fn hides_gpus(&self) -> bool;
+    /// Whether this process is outside every container's PID namespace.
+    fn is_in_first_pid_namespace(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;
 }
 
@@ -93,6 +95,16 @@ pub trait Device: Send + Sync {
     fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
         Err(DriverError::NotSupported)
     }
+    fn is_accounting(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn set_accounting(&mut self, _is_on: bool) -> Result<(), DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// The driver's accounting records. They are not supported while accounting is off.
+    fn process_accounts(&self) -> Result<Vec<ProcessAccount>, DriverError> {
+        Err(DriverError::NotSupported)
+    }
     fn fields(&self) -> Result<Fields, DriverError> {
         Err(DriverError::NotSupported)
     }
@@ -129,6 +141,24 @@ pub enum ProcessKind {
     Compute,
     Graphics,
     MpsClient,
+}
+
+/// What the driver's accounting has on one process.
+#[derive(Clone, Copy)]
+pub struct ProcessAccount {
+    /// Since 1970.
+    pub start_microseconds: u64,
+    /// How long the process ran. `None` while it still runs.
+    pub milliseconds: Option<u64>,
+    /// The share of the process's life in which it had a kernel running.
+    pub busy_percent: Option<u32>,
+    pub peak_bytes: Option<u64>,
+}
+
+impl ProcessAccount {
+    pub fn end_microseconds(&self) -> Option<u64> {
+        Some(self.start_microseconds.saturating_add(self.milliseconds?.saturating_mul(1000)))
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -1,8 +1,9 @@
 //! An open GPU, and the errors of opening, reading and changing a GPU.
 
 use std::io;
+use std::sync::OnceLock;
 
-use super::{Device, DriverError, GpuRef, GpuUuid, PciId, if_supported};
+use super::{Device, DriverError, Fields, GpuRef, GpuUuid, PciId, ProcessAccount, if_supported};
 use crate::os::worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +49,8 @@ pub struct Gpu<'a> {
     pub pci: Option<PciId>,
     pub minor: Option<u32>,
     device: Box<dyn Device + 'a>,
+    fields: OnceLock<Fields>,
+    process_accounts: OnceLock<Option<Vec<ProcessAccount>>>,
 }
 
 impl<'a> Gpu<'a> {
@@ -56,7 +59,14 @@ impl<'a> Gpu<'a> {
             .map_err(|_| DriverError::Other("its UUID is malformed".to_owned()))?;
         let pci = if_supported(device.pci())?.and_then(|id| id.parse().ok());
         let minor = if_supported(device.minor())?;
-        Ok(Self { uuid, pci, minor, device })
+        Ok(Self {
+            uuid,
+            pci,
+            minor,
+            device,
+            fields: OnceLock::new(),
+            process_accounts: OnceLock::new(),
+        })
     }
 
     /// Reads the value that `what` names. Returns `None` if the GPU or the driver lacks the value.
@@ -94,6 +104,18 @@ impl<'a> Gpu<'a> {
             value: value.to_string(),
             cause,
         })
+    }
+
+    /// The fields as they were at the first call, so that health and usage share one reading.
+    pub fn fields(&self) -> &Fields {
+        let read = || self.read_if_possible(|device| device.fields()).unwrap_or_default();
+        self.fields.get_or_init(read)
+    }
+
+    /// The accounting records as they were at the first call, even if they have been erased since.
+    pub fn process_accounts(&self) -> Option<&[ProcessAccount]> {
+        let read = || self.read_if_possible(|device| device.process_accounts());
+        self.process_accounts.get_or_init(read).as_deref()
     }
 
     pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {

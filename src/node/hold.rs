@@ -6,12 +6,12 @@ use super::mps::Daemon;
 use super::report::{Departure, Event};
 use super::spool::{GpuState, Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
-use super::usage::{Meter, Usage};
+use super::usage::Usage;
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::job::policy::Grant;
 use crate::os::{parallel, worker};
-use crate::setting::{self, Key, SettingError, State};
+use crate::setting::{self, Choice, Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
 pub struct HoldOptions<'a> {
@@ -79,7 +79,8 @@ impl Hold<'_> {
     fn admit(&self, locked: &mut LockedGpu, number: Option<u32>) -> Result<(), NodeError> {
         let _waiting = worker::waiting_for(&locked.gpu.record.uuid);
         let mut wants = GpuState { settings: State::default(), mps: self.options.daemon.cloned() };
-        let granted = &self.options.grant.settings;
+        let accounting = self.node.usage_settings().accounting;
+        let granted = &Choice { accounting, ..self.options.grant.settings.clone() };
         for setting in setting::ALL {
             match setting.resolve(locked.gpu.gpu()?, granted, &mut wants.settings) {
                 Ok(Some(warning)) => self.report_skipped(setting.key(), warning),
@@ -87,7 +88,8 @@ impl Hold<'_> {
                 Err(error) => self.tolerate_error(setting.key(), error)?,
             }
         }
-        let meter = Some(Meter::read(locked.gpu.gpu()?));
+        let meter =
+            Some(self.node.start_meter(locked.gpu.gpu()?, wants.settings.accounting.is_some()));
         let holder = Holder {
             number,
             meter,
@@ -143,8 +145,9 @@ impl Hold<'_> {
         Ok(())
     }
 
-    fn report_skipped(&self, key: Key, what: impl ToString) {
-        self.node.send(Event::skipped(what, self.options.grant.request.has(key)));
+    fn report_skipped(&self, key: Option<Key>, what: impl ToString) {
+        let has_asked = key.is_some_and(|key| self.options.grant.request.has(key));
+        self.node.send(Event::skipped(what, has_asked));
     }
 
     /// Drops the jobs that this one has taken the GPU from, and reports overruled requests.
@@ -176,11 +179,12 @@ impl Hold<'_> {
 }
 
 impl Transaction for Hold<'_> {
-    fn tolerate_error(&self, key: Key, error: SettingError) -> Result<(), NodeError> {
+    fn tolerate_error(&self, key: Option<Key>, error: SettingError) -> Result<(), NodeError> {
         // A user must not be able to drain a node by choosing a number that its cards dislike.
-        let is_users_number = key == Key::Power && self.options.grant.request.has(key);
+        let is_users_number = key == Some(Key::Power) && self.options.grant.request.has(Key::Power);
         match error {
-            error if error.is_lack() => self.report_skipped(key, error),
+            // No job needs a setting that it cannot ask for.
+            error if error.is_lack() || key.is_none() => self.report_skipped(key, error),
             error if error.is_rejection() && is_users_number => {
                 return Err(SettingError::Refused(error.to_string()).into());
             }

@@ -14,7 +14,7 @@ struct Pin;
 
 impl Transaction for Pin {
     /// An operator who names a GPU wants to know that it did not change.
-    fn tolerate_error(&self, _: Key, error: SettingError) -> Result<(), NodeError> {
+    fn tolerate_error(&self, _: Option<Key>, error: SettingError) -> Result<(), NodeError> {
         Err(error.into())
     }
 

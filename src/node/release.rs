@@ -7,7 +7,7 @@ use super::health::Moment;
 use super::leftovers::Occasion;
 use super::report::{Departure, Event};
 use super::spool::{Holder, Record};
-use super::usage::{Meter, Usage};
+use super::usage::Usage;
 use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
@@ -179,19 +179,13 @@ impl Node<'_> {
         job: Option<&Job>,
         is_restored: bool,
     ) {
-        let opened = job.and_then(|_| gpu.gpu().ok());
-        let now = opened.as_ref().map(|gpu| Meter::read(gpu));
-        let persistence =
-            opened.and_then(|gpu| gpu.read_if_possible(|device| device.is_persistent()));
-        let is_persistent = persistence != Some(false);
-        let record = &gpu.record;
+        let record = &gpu.record.clone();
         let holders = record.holders.iter().zip(&found.holders);
         for (holder, earlier) in holders.filter(|(holder, _)| holder.ended) {
-            let usage = match holder.meter.as_ref().zip(now.as_ref()) {
+            let is_own = !earlier.ended && job.is_some_and(|job| holder.is(job));
+            let usage = match &holder.meter {
                 _ if earlier.was_reported() => None,
-                Some((start, end)) if !earlier.ended && job.is_some_and(|job| holder.is(job)) => {
-                    Some(start.usage_until(end, is_persistent))
-                }
+                Some(start) if is_own => Some(self.usage_since(start, gpu.gpu().ok().as_deref())),
                 _ => Some(Usage::late()),
             };
             self.send(Event::Left(Departure::of(record, holder, usage, is_restored)));

@@ -25,6 +25,8 @@ pub enum Event {
     PartialView(Vec<u32>),
     /// The job runs on a part of this card, and its epilog must look at the card again.
     OnMigParent(MigParent),
+    /// A setting has failed on this card, which may be left with neither a change nor a record.
+    FailedOn(GpuUuid, Option<PciId>),
     Settled(Change),
     Left(Departure),
     /// A message for the job's owner.
@@ -70,6 +72,7 @@ impl Event {
             | Self::Allocated
             | Self::PartialView(_)
             | Self::OnMigParent(_)
+            | Self::FailedOn(..)
             | Self::Settled(_)
             | Self::Left(_) => None,
             Self::Notice(text)

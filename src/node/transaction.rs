@@ -24,7 +24,7 @@ pub struct LockedGpu<'a> {
 /// What differs between a job's hold and an operator's pin.
 pub trait Transaction: Sync {
     /// A setting went wrong on one GPU. If this method returns an error, the whole transaction fails.
-    fn tolerate_error(&self, key: Key, error: SettingError) -> Result<(), NodeError>;
+    fn tolerate_error(&self, key: Option<Key>, error: SettingError) -> Result<(), NodeError>;
     /// Runs once every GPU has its settings. An error still rolls the transaction back.
     fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError>;
     /// Returns the record to leave after a rollback. `is_undone` is false if the driver failed again.
@@ -56,7 +56,8 @@ impl<'a> Node<'a> {
     ) -> Result<(), NodeError> {
         for setting in setting::ALL {
             let read = locked.gpu.read(setting, &mut locked.before.settings);
-            read.or_else(|error| transaction.tolerate_error(setting.key(), error))?;
+            read.or_else(|error| transaction.tolerate_error(setting.key(), error))
+                .inspect_err(|_| self.report_failure_on(locked))?;
         }
         locked.before.mps = locked.gpu.running_daemon();
         locked.now = locked.before.clone();
@@ -129,8 +130,14 @@ impl<'a> Node<'a> {
         }
         applied.or_else(|error| {
             locked.gpu.forget_if_lacking(setting, &error, &locked.now.settings);
-            transaction.tolerate_error(setting.key(), error)
+            transaction
+                .tolerate_error(setting.key(), error)
+                .inspect_err(|_| self.report_failure_on(locked))
         })
+    }
+
+    fn report_failure_on(&self, locked: &LockedGpu) {
+        self.send(Event::FailedOn(locked.gpu.record.uuid.clone(), locked.gpu.record.pci));
     }
 
     pub(super) fn report(&self, locked: &LockedGpu) {

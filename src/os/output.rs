@@ -31,6 +31,18 @@ pub fn device_file(minor: Option<u32>) -> String {
     or_dash(minor.map(|minor| format!("/dev/nvidia{minor}")))
 }
 
+/// Returns the rows as lines with aligned columns. A column that is empty throughout takes no room.
+pub fn aligned(rows: &[Vec<String>]) -> Vec<String> {
+    let is_used = |column: usize| rows.iter().any(|row| row.get(column) > Some(&String::new()));
+    let mut writer = TabWriter::new(Vec::new());
+    for row in rows {
+        let cells = row.iter().enumerate().filter(|(column, _)| is_used(*column));
+        let _ = writeln!(writer, "{}", Vec::from_iter(cells.map(|(_, cell)| &**cell)).join("\t"));
+    }
+    let table = writer.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
 /// Aligned columns, in colour only on a terminal. Cells must already be escaped.
 pub struct Table {
     text: String,

@@ -80,7 +80,7 @@ pub fn is_name(text: &str, punctuation: &str) -> bool {
 }
 
 /// Drops repeats, and keeps the order of first appearance.
-pub fn distinct<T: PartialEq>(names: impl Iterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: PartialEq>(names: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for name in names {
         if !kept.contains(&name) {

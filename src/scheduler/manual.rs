@@ -14,6 +14,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     adapter: |_, args, _| Box::new(Manual { args }),
     tables: &[],
     ended_jobs: |_, _, _| Vec::new(),
+    enclosing_job: |_| None,
     drain: None,
     job_in_cgroup: |_| None,
     check: None,

@@ -48,6 +48,8 @@ pub struct Scheduler {
     pub tables: &'static [TableParser],
     /// Those of the jobs that the scheduler reports as no longer on this node.
     pub ended_jobs: fn(Vec<JobOnNode>, &Config, Deadline) -> Vec<JobOnNode>,
+    /// The id of the job that a user's command runs in, from the job's environment.
+    pub enclosing_job: fn(&Environment) -> Option<String>,
     pub drain: Option<Drain>,
     /// The id of the job that a cgroup belongs to, from the folders of the cgroup's path.
     pub job_in_cgroup: for<'a> fn(&[&'a str]) -> Option<&'a str>,

@@ -10,8 +10,8 @@ pub enum Key {
 }
 
 impl Key {
-    /// One key for each setting, and one for MPS. The match stops a new key from being left out.
-    pub const ALL: [Self; State::FIELDS + 1] = match Self::Mode {
+    /// One key for each setting but accounting, and one for MPS. The match stops a new key from being left out.
+    pub const ALL: [Self; State::FIELDS] = match Self::Mode {
         Self::Mode | Self::Power | Self::Mps => [Self::Mode, Self::Power, Self::Mps],
     };
 

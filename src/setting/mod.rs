@@ -1,5 +1,6 @@
 //! What a job can set on one GPU. Each setting has a file of its own.
 
+mod accounting;
 mod cap;
 mod key;
 mod mode;
@@ -13,11 +14,13 @@ pub use state::{Choice, State};
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 
 /// The settings in the order in which they are applied. They are restored in the opposite order.
-pub const ALL: [&dyn Setting; State::FIELDS] = [&mode::ComputeMode, &power::PowerCap];
+pub const ALL: [&dyn Setting; State::FIELDS] =
+    [&accounting::Accounting, &mode::ComputeMode, &power::PowerCap];
 
 /// Each method deals with the setting's own field of a [`State`], and leaves the others alone.
 pub trait Setting: Sync {
-    fn key(&self) -> Key;
+    /// The name by which a job asks for the setting. `None` if only the site can ask for it.
+    fn key(&self) -> Option<Key>;
 
     /// The setting's name in a sentence, such as "a power cap".
     fn noun(&self) -> &'static str;

@@ -6,8 +6,8 @@ use crate::gpu::{Gpu, GpuError};
 pub struct ComputeMode;
 
 impl Setting for ComputeMode {
-    fn key(&self) -> Key {
-        Key::Mode
+    fn key(&self) -> Option<Key> {
+        Some(Key::Mode)
     }
 
     fn noun(&self) -> &'static str {

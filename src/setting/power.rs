@@ -6,8 +6,8 @@ use crate::gpu::{Gpu, GpuError, GpuUuid, PowerRange};
 pub struct PowerCap;
 
 impl Setting for PowerCap {
-    fn key(&self) -> Key {
-        Key::Power
+    fn key(&self) -> Option<Key> {
+        Some(Key::Power)
     }
 
     fn noun(&self) -> &'static str {

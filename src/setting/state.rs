@@ -17,6 +17,8 @@ pub struct Choice {
     /// The range that `power` must be in, if the user chose it. A percentage can be checked only
     /// against a card.
     pub power_watts: Option<Watts>,
+    /// This comes from the site's `[usage]` table, and not from its policy.
+    pub accounting: bool,
 }
 
 /// A field is `None` if no job wants a value, if the card lacks the setting, or if gpumode leaves
@@ -27,11 +29,13 @@ pub struct State {
     pub mode: Option<Mode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub power_milliwatts: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accounting: Option<bool>,
 }
 
 impl Choice {
     pub fn is_empty(&self) -> bool {
-        let Self { mode, power, power_watts: _ } = self;
+        let Self { mode, power, power_watts: _, accounting: _ } = self;
         mode.is_none() && power.is_none()
     }
 }
@@ -39,8 +43,9 @@ impl Choice {
 impl State {
     /// The length of `setting::ALL`. A new field does not compile until it is counted here.
     pub const FIELDS: usize = {
-        let Self { mode, power_milliwatts } = Self { mode: None, power_milliwatts: None };
-        [mode.is_none(), power_milliwatts.is_none()].len()
+        let Self { mode, power_milliwatts, accounting } =
+            Self { mode: None, power_milliwatts: None, accounting: None };
+        [mode.is_none(), power_milliwatts.is_none(), accounting.is_none()].len()
     };
 
     pub fn of_mode(mode: Option<Mode>) -> Self {
@@ -49,7 +54,8 @@ impl State {
 
     /// A state from the values that `status` and the history show.
     pub fn in_watts(mode: Option<Mode>, power_watts: Option<u32>) -> Self {
-        Self { mode, power_milliwatts: power_watts.map(|watts| watts.saturating_mul(1000)) }
+        let power_milliwatts = power_watts.map(|watts| watts.saturating_mul(1000));
+        Self { mode, power_milliwatts, accounting: None }
     }
 
     /// Fills the gaps from `other`.
@@ -57,6 +63,7 @@ impl State {
         Self {
             mode: self.mode.or(other.mode),
             power_milliwatts: self.power_milliwatts.or(other.power_milliwatts),
+            accounting: self.accounting.or(other.accounting),
         }
     }
 
@@ -65,6 +72,7 @@ impl State {
         Self {
             mode: self.mode.max(other.mode),
             power_milliwatts: self.power_milliwatts.max(other.power_milliwatts),
+            accounting: self.accounting.max(other.accounting),
         }
     }
 
@@ -73,6 +81,7 @@ impl State {
         Self {
             mode: baseline.mode.and(self.mode),
             power_milliwatts: baseline.power_milliwatts.and(self.power_milliwatts),
+            accounting: baseline.accounting.and(self.accounting),
         }
     }
 
@@ -83,7 +92,11 @@ impl State {
     /// Each setting as one word, such as `exclusive` or `300W`.
     pub fn words(&self) -> [Option<String>; Self::FIELDS] {
         let watts = self.power_watts();
-        [self.mode.map(|mode| mode.to_string()), watts.map(|watts| format!("{watts}W"))]
+        [
+            self.mode.map(|mode| mode.to_string()),
+            watts.map(|watts| format!("{watts}W")),
+            (self.accounting == Some(true)).then(|| "accounting".to_owned()),
+        ]
     }
 
     /// The state as one word, for a log line or a table: `exclusive+300W+mps`.

@@ -10,7 +10,6 @@ mod config_mistakes;
 mod doctor;
 mod doubt;
 mod driver;
-mod energy;
 mod field_cases;
 mod gpu_names;
 mod grammar;
@@ -40,6 +39,7 @@ mod spool;
 mod status;
 mod torque;
 mod trust;
+mod usage;
 mod validate;
 mod verdict;
 

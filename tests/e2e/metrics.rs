@@ -30,8 +30,8 @@ fn it_gives_mode_holder_drift_refusals_and_faults() {
         format!(r#"gpumode_gpu_holder{{{first},scheduler="manual",job_id="7",user="a\"\\\nb"}} 1"#),
         format!("gpumode_gpu_drift{{{first}}} 1"),
         format!("gpumode_gpu_drift{{{second}}} 0"),
-        format!("gpumode_gpu_unrestored{{uuid=\"{}\"}} 1", uuid(2)),
-        "gpumode_gpu_error{gpu=\"2\"} 1".to_owned(),
+        format!("gpumode_gpu_unrestored{{gpu=\"2\",uuid=\"{}\"}} 1", uuid(2)),
+        format!("gpumode_gpu_error{{gpu=\"2\",uuid=\"{}\"}} 1", uuid(2)),
         "gpumode_refusals_total 2".to_owned(),
         "gpumode_faults_total 1".to_owned(),
     ] {

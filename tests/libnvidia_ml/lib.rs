@@ -7,6 +7,9 @@
 //! Every export has NVML's contract: pointers are valid, and buffers as long as stated.
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
+#[path = "../../src/gpu/simulator/accounting.rs"]
+mod accounting;
+mod accounts;
 #[path = "../../src/gpu/simulator/health.rs"]
 mod health;
 #[path = "../../src/gpu/simulator/model.rs"]

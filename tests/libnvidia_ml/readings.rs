@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint};
 
-use super::model::{COMPUTE_PROCESSES, GRAPHICS_PROCESSES, MPS_PROCESSES};
+use super::model::{COMPUTE_PROCESSES, Failure, GRAPHICS_PROCESSES, MPS_PROCESSES};
 use super::{Handle, SIMULATOR, SUCCESS, answer, answer_text, status};
 
 const INSUFFICIENT_SIZE: c_uint = 7;
@@ -111,26 +111,31 @@ pub extern "C" fn nvmlDeviceClearEccErrorCounts(handle: Handle, counter: c_uint)
     status(|| SIMULATOR.clear_ecc_errors(handle.gpu(), counter == AGGREGATE))
 }
 
-unsafe fn list_processes(
-    call: &str,
-    handle: Handle,
+/// `count` comes in as the room in `out`, and goes out as the length of the list.
+pub unsafe fn list_into<T>(
     count: &mut c_uint,
-    out: *mut Process,
+    out: *mut T,
+    list: impl FnOnce() -> Result<Vec<T>, Failure>,
 ) -> c_uint {
-    let mut pids = Vec::new();
-    let code = answer(&mut pids, || Ok(handle.ask(call)?.live_processes(call)));
+    let mut items = Vec::new();
+    let code = answer(&mut items, list);
     if code != SUCCESS {
         return code;
     }
-    let room = std::mem::replace(count, pids.len() as c_uint);
+    let room = std::mem::replace(count, items.len() as c_uint);
     if room < *count {
         return INSUFFICIENT_SIZE;
     }
-    for (place, pid) in pids.into_iter().enumerate() {
+    for (place, item) in items.into_iter().enumerate() {
         // SAFETY: the caller's array has `room` places.
-        unsafe { out.add(place).write(Process { pid, ..Process::default() }) };
+        unsafe { out.add(place).write(item) };
     }
     SUCCESS
+}
+
+fn processes(call: &str, handle: Handle) -> Result<Vec<Process>, Failure> {
+    let pids = handle.ask(call)?.live_processes(call);
+    Ok(pids.into_iter().map(|pid| Process { pid, ..Process::default() }).collect())
 }
 
 macro_rules! process_lists {
@@ -138,7 +143,7 @@ macro_rules! process_lists {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(handle: Handle, count: &mut c_uint, out: *mut Process) -> c_uint {
             // SAFETY: the array is the caller's, passed on.
-            unsafe { list_processes($call, handle, count, out) }
+            unsafe { list_into(count, out, || processes($call, handle)) }
         }
     )*};
 }

@@ -126,6 +126,22 @@ impl Gpus {
             .collect()
     }
 
+    /// Whether each GPU has accounting on, in NVML's order.
+    pub fn accounting(&self) -> Vec<bool> {
+        let is_on = |gpu: &Value| gpu["accounting"]["on"] == true;
+        self.state()["gpus"].as_array().unwrap().iter().map(is_on).collect()
+    }
+
+    /// Gives the GPU these accounting records, each with a pid of its own unless it has one.
+    pub fn set_accounts(&self, index: usize, records: impl IntoIterator<Item = Value>) {
+        let with_pid = |(mut record, pid): (Value, u32)| {
+            record.as_object_mut().unwrap().entry("pid").or_insert(pid.into());
+            record
+        };
+        let records = Value::from_iter(records.into_iter().zip(5000..).map(with_pid));
+        self.edit(|state| state["gpus"][index]["accounting"]["records"] = records);
+    }
+
     /// The power limits, in NVML's order.
     pub fn watts(&self) -> Vec<u64> {
         let limit = |gpu: &Value| gpu["power"]["limit"].as_u64().unwrap_or(700);

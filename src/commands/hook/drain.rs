@@ -47,7 +47,11 @@ fn cause(report: &Report, site: &Site) -> Option<String> {
     if let Some(finding) = failed_gate.or_else(|| report.findings().find(explains_fault)) {
         return Some(finding.text.clone());
     }
-    let changed = report.changes().into_iter().map(|change| (change.uuid.clone(), change.pci));
+    let changed = report.events.iter().filter_map(|event| match event {
+        Event::Settled(change) => Some((change.uuid.clone(), change.pci)),
+        Event::FailedOn(uuid, pci) => Some((uuid.clone(), *pci)),
+        _ => None,
+    });
     let recorded = site.spool.readable_records().map(|record| (record.uuid, record.pci));
     Some(match changed.chain(recorded).find(|(uuid, _)| fault.contains(uuid.short())) {
         Some((uuid, pci)) => {

@@ -4,9 +4,9 @@ use super::{neighbours, owner};
 use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
-use crate::node::usage::Usage;
+use crate::node::usage::{GpuUsage, JobUsage, Usage};
 use crate::node::{EndedJobs, Node};
-use crate::os::text;
+use crate::os::{host, text};
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
 const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
@@ -77,4 +77,18 @@ pub fn energy_summary(report: &Report) -> Option<String> {
         .reduce(Usage::beside)?;
     let gpus = text::counted(report.departures().count(), "GPU");
     Some(format!("{gpus} for {:.0} s: {usage}", usage.seconds?))
+}
+
+/// The report for the job's owner. Returns `None` if the job has used no GPU on this node.
+pub fn usage_report(report: &Report, job: &Job) -> Option<String> {
+    let own =
+        report.departures().filter(|left| left.scheduler == job.scheduler && left.job == job.id);
+    let gpus = Vec::from_iter(own.filter_map(|left| {
+        let usage = left.usage.clone()?;
+        Some(GpuUsage { gpu: left.uuid.clone(), minor: left.minor, pci: left.pci, usage })
+    }));
+    let (scheduler, id) = (job.scheduler.to_owned(), job.id.to_string());
+    let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));
+    (!gpus.is_empty())
+        .then(|| JobUsage { scheduler, job: id, node, running: false, gpus }.to_string())
 }

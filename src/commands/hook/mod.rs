@@ -99,6 +99,11 @@ impl Hook<'_> {
         if self.stage == Stage::Epilog && site.config.energy_summary {
             epilog::energy_summary(&report).map(output::signed).into_iter().for_each(output::print);
         }
+        if let (Stage::Epilog, Ok(job)) = (self.stage, &job)
+            && site.config.table::<crate::node::usage::Settings>().summary
+        {
+            epilog::usage_report(&report, job).into_iter().for_each(output::print);
+        }
         if let Some(drain) = drain.filter(|_| status != 0 && !self.dry_run) {
             drain::give_reason(drain, &report, site, self.environment, whole_run);
         }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -13,6 +14,8 @@ use crate::gpu::{Backend, Driver, DriverError, KernelCard};
 const NVIDIA_VENDOR: &str = "0x10de";
 /// The PCI class of display controllers. NVIDIA also makes bridges and switches.
 const DISPLAY_CLASS: &str = "0x03";
+/// The kernel gives its first PID namespace this fixed inode.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub struct NvidiaBackend {
     pub nvml_library: PathBuf,
@@ -52,6 +55,10 @@ impl Backend for NvidiaBackend {
 
     fn hides_gpus(&self) -> bool {
         device_files().any(|file| is_barred(&file))
+    }
+
+    fn is_in_first_pid_namespace(&self) -> bool {
+        fs::metadata("/proc/self/ns/pid").is_ok_and(|own| own.ino() == FIRST_PID_NAMESPACE)
     }
 
     fn boot_id(&self) -> io::Result<String> {

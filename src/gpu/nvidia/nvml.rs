@@ -14,12 +14,15 @@ use nvml_wrapper::structs::device::FieldId;
 use super::unwrapped;
 use crate::gpu::{
     Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, Mode, PciId,
-    PowerRange, ProcessKind, Slowdown,
+    PowerRange, ProcessAccount, ProcessKind, Slowdown,
 };
+use crate::os::text;
 
 // These return codes of NVML are newer than nvml-wrapper.
 const DEPRECATED: u32 = 26;
 const GPU_NOT_FOUND: u32 = 28;
+
+const MOST_TRIES: usize = 5;
 
 pub fn start(library: &Path) -> Result<Box<dyn Driver>, DriverError> {
     Ok(Box::new(Nvml::builder().lib_path(library.as_os_str()).init()?))
@@ -154,6 +157,33 @@ impl Device for nvml_wrapper::Device<'_> {
         let instances =
             (0..self.mig_device_count()?).filter_map(|index| self.mig_device_by_index(index).ok());
         instances.map(|instance| Ok(instance.uuid()?)).collect()
+    }
+
+    fn is_accounting(&self) -> Result<bool, DriverError> {
+        Ok(self.is_accounting_enabled()?)
+    }
+
+    fn set_accounting(&mut self, is_on: bool) -> Result<(), DriverError> {
+        Ok(self.set_accounting(is_on)?)
+    }
+
+    fn process_accounts(&self) -> Result<Vec<ProcessAccount>, DriverError> {
+        let account = |pid| {
+            let stats = self.accounting_stats_for(pid)?;
+            Ok(ProcessAccount {
+                start_microseconds: stats.start_time,
+                milliseconds: (!stats.is_running).then_some(stats.time),
+                busy_percent: stats.gpu_utilization,
+                peak_bytes: stats.max_memory_usage,
+            })
+        };
+        let read = || text::distinct(self.accounting_pids()?).into_iter().map(account).collect();
+        // A process may start, or push the oldest record out, between two of these calls.
+        let has_changed = |accounts: &Result<_, NvmlError>| {
+            matches!(accounts, Err(NvmlError::InsufficientSize(_) | NvmlError::NotFound))
+        };
+        let mut tries = std::iter::repeat_with(read).take(MOST_TRIES);
+        Ok(tries.find(|accounts| !has_changed(accounts)).unwrap_or(Err(NvmlError::Timeout))?)
     }
 
     /// The replies are matched by position, since their ids are the driver's and not the ones asked.

@@ -18,6 +18,8 @@ pub struct Health {
     pub clock_reasons: Option<u64>,
     /// The time slowed by the hardware for heat, then for the brake.
     pub slowed_seconds: [u64; 2],
+    /// The time slowed by the driver for the power cap, then for heat.
+    pub throttled_seconds: [u64; 2],
     pub temperature: Option<u32>,
     pub slowdown_temperature: Option<u32>,
     pub pcie_width: Option<u32>,
@@ -38,6 +40,7 @@ impl Default for Health {
             sram_threshold_exceeded: Some(false),
             clock_reasons: Some(0x1),
             slowed_seconds: [0, 0],
+            throttled_seconds: [0, 0],
             temperature: Some(34),
             slowdown_temperature: Some(89),
             pcie_width: Some(16),
@@ -64,11 +67,13 @@ impl Health {
             (4, _) => Some(uncorrected),
             (29 | 30, _) => Some(self.retired_pages?[number as usize - 29]),
             (31, _) => self.retirement_pending.map(u64::from),
+            (74, _) => Some(self.throttled_seconds[0] * 1_000_000_000),
             (144, _) if !has_mig => self.remap_pending.map(u64::from),
             (145, _) if !has_mig => self.remap_failure.map(u64::from),
             (230, _) if is_at_least(driver, [565, 57]) => {
                 self.recovery_action.or(Some((uncorrected > 0).into()))
             }
+            (251, false) | (269, true) => Some(self.throttled_seconds[1] * 1_000_000_000),
             (252, false) | (270, true) => nanoseconds(0),
             (253, false) | (271, true) => nanoseconds(1),
             _ => None,

@@ -1,5 +1,6 @@
 //! The backend for `--simulate DIR`, which answers from the simulator instead of NVML.
 
+mod accounting;
 mod health;
 mod model;
 
@@ -13,7 +14,7 @@ use model::{Card, CardState, ComputeMode, Failure, Node, STATE_FILE, Simulator};
 use super::mode::Mode;
 use super::{
     Backend, Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, KernelCard,
-    PciId, PowerRange, ProcessKind, Slowdown,
+    PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
 };
 use crate::os::trust::{self, TrustError};
 
@@ -102,6 +103,10 @@ impl Backend for SimulatedNode {
         self.0.load().is_ok_and(|node| {
             node.gpus.iter().any(|card| matches!(card.state, CardState::Hidden | CardState::Denied))
         })
+    }
+
+    fn is_in_first_pid_namespace(&self) -> bool {
+        self.0.load().is_ok_and(|node| !node.in_container)
     }
 
     fn boot_id(&self) -> io::Result<String> {
@@ -243,6 +248,25 @@ impl Device for SimulatedDevice<'_> {
     fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
         let card = self.ask("nvmlDeviceGetMaxMigDeviceCount")?;
         Ok((0..card.mig.len()).map(|place| card.instance_uuid(place)).collect())
+    }
+
+    fn is_accounting(&self) -> Result<bool, DriverError> {
+        Ok(self.simulator.is_accounting(self.gpu)?)
+    }
+
+    fn set_accounting(&mut self, is_on: bool) -> Result<(), DriverError> {
+        Ok(self.simulator.set_accounting(self.gpu, is_on)?)
+    }
+
+    fn process_accounts(&self) -> Result<Vec<ProcessAccount>, DriverError> {
+        let records = self.simulator.accounts("nvmlDeviceGetAccountingPids", self.gpu)?;
+        let account = |record: accounting::Account| ProcessAccount {
+            start_microseconds: record.start_microseconds,
+            milliseconds: record.milliseconds,
+            busy_percent: record.busy_percent,
+            peak_bytes: record.peak_mib.map(|mib| mib << 20),
+        };
+        Ok(records.into_iter().map(account).collect())
     }
 
     fn fields(&self) -> Result<Fields, DriverError> {

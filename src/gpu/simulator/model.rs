@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::accounting::{Account, Accounting};
 use super::health::Health;
 
 pub const STATE_FILE: &str = "node.json";
@@ -57,6 +58,9 @@ pub struct Node {
     pub gpus: Vec<Card>,
     #[serde(default)]
     pub quirks: Vec<Quirk>,
+    /// Callers count as outside the first PID namespace, and so see no finished process's record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_container: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -94,6 +98,8 @@ pub struct Card {
     pub mps_processes: Vec<u32>,
     #[serde(default, skip_serializing_if = "Health::is_usual")]
     pub health: Health,
+    #[serde(default, skip_serializing_if = "Accounting::is_usual")]
+    pub accounting: Accounting,
 }
 
 fn default_driver() -> String {
@@ -325,6 +331,21 @@ impl Simulator {
         self.change("nvmlDeviceSetPowerManagementLimit", gpu, check, |card| {
             card.power.limit = watts
         })
+    }
+
+    pub fn is_accounting(&self, gpu: usize) -> Result<bool, Failure> {
+        let card = self.ask("nvmlDeviceGetAccountingMode", gpu)?;
+        card.mig.is_empty().then_some(card.accounting.on).ok_or(Failure::NotSupported)
+    }
+
+    pub fn set_accounting(&self, gpu: usize, on: bool) -> Result<(), Failure> {
+        let check = |card: &Card| card.mig.is_empty().then_some(()).ok_or(Failure::NotSupported);
+        self.change("nvmlDeviceSetAccountingMode", gpu, check, |card| card.accounting.turn(on))
+    }
+
+    pub fn accounts(&self, call: &str, gpu: usize) -> Result<Vec<Account>, Failure> {
+        let in_container = self.load().is_ok_and(|node| node.in_container);
+        self.ask(call, gpu)?.accounting.listed(in_container).ok_or(Failure::NotSupported)
     }
 
     pub fn ecc_errors(

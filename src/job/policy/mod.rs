@@ -5,7 +5,7 @@ mod tables;
 use std::fmt;
 
 use tables::Applicable;
-pub use tables::{Kind, Policy, RuleName, Ruled};
+pub use tables::{Policy, Ruled};
 
 use super::Job;
 use super::request::{BadRequest, Request, Source};
@@ -35,7 +35,7 @@ pub struct Grant {
 /// Writes a request for everything that was granted, site defaults included.
 impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Choice { mode, power, power_watts: _ } = self.settings;
+        let Choice { mode, power, power_watts: _, accounting: _ } = self.settings;
         Request { mode, power, mps: self.mps.then_some(true), notices: Vec::new() }.fmt(formatter)
     }
 }
@@ -121,6 +121,7 @@ impl Rules {
             return Err(refuse(Key::Power, Cause::Power(cap)));
         }
         let settings = Choice {
+            accounting: false,
             mode: if mps { Some(Mode::Exclusive) } else { mode.or(value(default_mode)) },
             power: power.or(value(default_power)),
             power_watts: power.and(value(power_watts)),

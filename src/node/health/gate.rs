@@ -26,7 +26,7 @@ impl Node<'_> {
     /// Runs `work`, which starts the driver, and reads the kernel's log meanwhile.
     pub fn while_reading_kernel_log<T>(&self, work: impl FnOnce() -> T) -> T {
         thread::scope(|scope| {
-            if self.health_settings().gate != Gate::Off {
+            if !self.reads_little() {
                 // Without a thread, the log is read when it is first needed.
                 let _ = thread::Builder::new().spawn_scoped(scope, || self.kernel_log.xids());
             }

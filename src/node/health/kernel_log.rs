@@ -25,7 +25,7 @@ const FIRST_USER_PRIORITY: u32 = 8;
 pub struct KernelLog<'a> {
     pub path: Option<PathBuf>,
     spool: Option<&'a Spool>,
-    xids: OnceLock<Vec<Xid>>,
+    xids: OnceLock<Option<Vec<Xid>>>,
 }
 
 impl<'a> KernelLog<'a> {
@@ -35,8 +35,17 @@ impl<'a> KernelLog<'a> {
 
     /// A log that cannot be read has no Xids. `doctor` reports such a log.
     pub fn xids(&self) -> &[Xid] {
-        self.xids
-            .get_or_init(|| self.path.as_ref().and_then(|path| read(path).ok()).unwrap_or_default())
+        self.xids_if_readable().unwrap_or_default()
+    }
+
+    /// How often a card has had each Xid since the boot. `None` if the log cannot be read.
+    pub fn counts(&self, boot_id: &str, pci: PciId) -> Option<BTreeMap<u32, u64>> {
+        self.xids_if_readable()?;
+        Some(self.peek(boot_id).remove(&pci).unwrap_or_default().since_boot)
+    }
+
+    fn xids_if_readable(&self) -> Option<&[Xid]> {
+        self.xids.get_or_init(|| read(self.path.as_ref()?).ok()).as_deref()
     }
 
     /// Returns each card's Xids, from the spool and the log, and writes nothing.

@@ -70,7 +70,7 @@ enum Look {
 /// One open GPU, as a signal sees it.
 struct Card<'a> {
     gpu: &'a Gpu<'a>,
-    fields: Fields,
+    fields: &'a Fields,
     settings: &'a Settings,
     /// A job is running on the card or has just ended, so the card may well be hot.
     has_been_working: bool,
@@ -126,8 +126,7 @@ pub fn of_card(
     leftovers: &[LeftoverName],
 ) -> Vec<Finding> {
     let _waiting = worker::waiting_for(&gpu.uuid);
-    let fields = gpu.read_if_possible(|device| device.fields()).unwrap_or_default();
-    let card = Card { gpu, fields, settings, has_been_working, leftovers };
+    let card = Card { gpu, fields: gpu.fields(), settings, has_been_working, leftovers };
     let found =
         findings(settings, |look| if let Look::AtCard(look) = look { look(&card) } else { None });
     found.into_iter().map(|finding| finding.on(Some(&gpu.uuid), gpu.pci)).collect()

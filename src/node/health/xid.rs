@@ -79,7 +79,7 @@ pub fn findings(
         is_due
             .then(|| Finding::new(&format!("xid_{number}"), level, text, remedy).on(gpu, Some(pci)))
     };
-    xids.since_boot.iter().filter_map(finding).collect()
+    xids.since_boot.keys().filter_map(finding).collect()
 }
 
 /// The new Xids that are no finding, each with a sentence that starts after the card's name.

@@ -50,7 +50,7 @@ pub struct Settings {
 
 impl Settings {
     fn of(GpuState { settings, mps }: &GpuState) -> Self {
-        let State { mode, power_milliwatts: _ } = *settings;
+        let State { mode, power_milliwatts: _, accounting: _ } = *settings;
         Self { mode, power_watts: settings.power_watts(), mps: mps.is_some() }
     }
 

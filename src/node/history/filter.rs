@@ -58,9 +58,13 @@ impl<'a> Filter<'a> {
             && self.gpus.as_ref().is_none_or(|gpus| gpus.iter().any(|name| is_gpu(entry, name)))
     }
 
+    pub fn admits_job(&self, job: Option<&str>) -> bool {
+        self.jobs.as_ref().is_none_or(|jobs| job.is_some_and(|id| is_among(id, jobs)))
+    }
+
     /// Judges all but the GPU.
     pub(super) fn admits_run(&self, job: Option<&str>, user: Option<&str>, time: &str) -> bool {
-        self.jobs.as_ref().is_none_or(|jobs| job.is_some_and(|id| is_among(id, jobs)))
+        self.admits_job(job)
             && self.user.is_none_or(|wanted| user == Some(wanted))
             && self.since.is_none_or(|since| *time >= *since.0)
             && self.until.is_none_or(|until| *time < *until.0)

@@ -7,8 +7,9 @@ use crate::gpu::{Gpu, GpuUuid, Mode, PciId};
 use crate::node::mps::Daemon;
 use crate::setting::{self, Setting, State};
 
-/// Raise this whenever an older gpumode would restore a new record wrongly or in part.
-pub const VERSION: u64 = 2;
+/// The newest format. Raise this whenever an older gpumode would restore a new record wrongly or in
+/// part, and see [`Record::lowest_version`].
+pub const VERSION: u64 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +40,12 @@ impl Record {
             pinned_mode: None,
             holders: Vec::new(),
         }
+    }
+
+    /// The format to store the record in. Only a record that needs format 3 gets it, so that a site
+    /// which uses nothing new can go back to an earlier release under running jobs.
+    pub fn lowest_version(&self) -> u64 {
+        if self.baseline.accounting.is_some() { VERSION } else { 2 }
     }
 
     /// A reboot resets every GPU and ends every job.

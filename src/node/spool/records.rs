@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::record::VERSION;
 use super::{DAMAGED, LARGEST_FILE, LOCKS, PUBLIC, Record, Spool, SpoolError, cannot, store};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
@@ -93,14 +92,15 @@ impl LockedRecord for LockedFile<'_> {
                 fs::rename(&path, &kept).map_err(cannot("set aside", &path))?;
                 Err(SpoolError::SetAside { gpu: self.uuid.clone(), kept, cause })
             }
-            // Each format only adds to the one before, and it will be written in the newest.
-            record => Ok(record?.map(|record| Record { version: VERSION, ..record })),
+            record => record,
         }
     }
 
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
+        // Each format only adds to the one before, so a record can change its format freely.
+        let record = record.map(|it| Record { version: it.lowest_version(), ..it.clone() });
         match self.lock {
-            Some(_) => store(&self.spool.record_path(&self.uuid), record),
+            Some(_) => store(&self.spool.record_path(&self.uuid), record.as_ref()),
             None => Ok(()),
         }
     }

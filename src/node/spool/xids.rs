@@ -1,6 +1,6 @@
 //! The Xids of this boot, and how far the kernel's log has been read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -25,7 +25,8 @@ pub struct Xid {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CardXids {
-    pub since_boot: BTreeSet<u32>,
+    /// How often each has happened.
+    pub since_boot: BTreeMap<u32, u64>,
     /// How often each has happened since a hook on this card last reported them.
     pub unreported: BTreeMap<u32, u64>,
 }
@@ -44,7 +45,7 @@ impl Xids {
         let start = self.next_sequence;
         for xid in log.iter().filter(|xid| xid.sequence >= start) {
             let card = self.cards.entry(xid.pci).or_default();
-            card.since_boot.insert(xid.number);
+            *card.since_boot.entry(xid.number).or_default() += 1;
             *card.unreported.entry(xid.number).or_default() += 1;
             self.next_sequence = self.next_sequence.max(xid.sequence.saturating_add(1));
         }

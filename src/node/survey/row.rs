@@ -117,7 +117,7 @@ impl Row {
             };
         }
         let target = record.target(idle_mode);
-        let State { mode, power_milliwatts: _ } = target;
+        let State { mode, power_milliwatts: _, accounting: _ } = target;
         (self.expected_mode, self.expected_power_watts) = (mode, target.power_watts());
         (self.baseline_mode, self.pinned_mode) = (record.baseline.mode, record.pinned_mode);
         self.pci = self.pci.or(record.pci);

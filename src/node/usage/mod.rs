@@ -1,43 +1,86 @@
-//! What a job used of a GPU, from the driver's counters at its start and its end.
+//! What a job used of a GPU, from the driver's counters at its start and its end. Each figure has a
+//! file of its own.
 
+mod busy;
+mod ecc;
+mod energy;
+mod meter;
+mod peak_memory;
+mod processes;
+mod report;
 mod settings;
+mod slowed;
+mod xids;
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+pub use meter::Meter;
+pub use report::{GpuUsage, JobUsage};
 pub use settings::Settings;
 
 use crate::config::TableParser;
-use crate::gpu::{EccCounter, EccKind, Gpu};
+use meter::Span;
 
 pub const TABLE: TableParser = TableParser::of::<Settings>("usage");
 
-/// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Meter {
-    unix_milliseconds: u64,
-    energy_millijoules: Option<u64>,
-    ecc_corrected: Option<u64>,
-    ecc_uncorrected: Option<u64>,
-    /// Another job has held the GPU at the same time.
-    pub shared: bool,
+/// The figures, in the order of the report's columns.
+const ALL: [&Figure; 6] = [
+    &busy::FIGURE,
+    &peak_memory::FIGURE,
+    &energy::FIGURE,
+    &slowed::FIGURE,
+    &ecc::FIGURE,
+    &xids::FIGURE,
+];
+
+/// Each function deals with the figure's own fields of a [`Usage`].
+struct Figure {
+    /// The figure's main field, whose name includes the unit.
+    field: &'static str,
+    /// The figure's name in a sentence.
+    noun: &'static str,
+    measure: fn(&Span, &mut Usage) -> Result<(), Reason>,
+    /// Adds the figure of another GPU, which was used at the same time.
+    add: fn(&mut Usage, &Usage),
+    /// The figure's cell in the report. It is empty if nothing happened, and `None` if unknown.
+    show: fn(&Usage) -> Option<String>,
 }
 
-/// These fields are part of the history's format.
+/// Why a figure is unknown. These words are part of the history's format.
+type Reason = &'static str;
+
+/// These fields are part of the history's format. What is unknown is `None`, and never 0.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
     pub seconds: Option<f64>,
     pub energy_joules: Option<f64>,
     pub mean_watts: Option<f64>,
-    /// Why there is no energy: `shared`, `restarted`, `not persistent`, `late` or `unsupported`.
+    /// Why there is no energy.
     pub unmeasured: Option<String>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
     pub busy_percent: Option<f64>,
+    /// How many of the job's processes used the GPU. Only 0 proves that the GPU was unused.
+    pub processes: Option<u64>,
+    /// The peak of the job's largest process.
+    pub peak_memory_bytes: Option<u64>,
+    /// The greatest sum of the peaks of processes that ran at the same time.
+    pub peak_memory_at_most_bytes: Option<u64>,
+    /// The card's total.
+    pub memory_bytes: Option<u64>,
+    /// The driver has dropped some processes, so the busy time and the peak are lower bounds.
+    pub lower_bounds: bool,
+    /// The time slowed by the power cap or by heat.
+    pub slowed_seconds: Option<f64>,
+    pub capped_seconds: Option<f64>,
+    /// The numbers of the Xids that the card had.
+    pub xids: Option<Vec<u32>>,
+    /// Why each unknown figure is unknown, by the figure's field.
+    pub unknown: BTreeMap<String, String>,
 }
 
 impl Usage {
@@ -48,25 +91,32 @@ impl Usage {
 
     /// No figure is known, for a reason such as `mig`.
     pub fn unknown(reason: &str) -> Self {
-        Self { unmeasured: Some(reason.to_owned()), ..Self::default() }
+        let unknown = ALL.map(|figure| (figure.field.to_owned(), reason.to_owned())).into();
+        Self { unmeasured: Some(reason.to_owned()), unknown, ..Self::default() }
     }
 
-    /// Adds up two GPUs that were used at the same time. If one's energy is unknown, so is the sum.
-    pub fn beside(self, other: Self) -> Self {
-        let add =
-            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-        Self {
-            seconds: self.seconds.or(other.seconds),
-            energy_joules: self.energy_joules.zip(other.energy_joules).map(|(a, b)| a + b),
-            mean_watts: self.mean_watts.zip(other.mean_watts).map(|(a, b)| a + b),
-            unmeasured: self.unmeasured.or(other.unmeasured),
-            busy_percent: None,
-            ecc_corrected: add(self.ecc_corrected, other.ecc_corrected),
-            ecc_uncorrected: add(self.ecc_uncorrected, other.ecc_uncorrected),
+    fn over(span: &Span) -> Self {
+        let mut usage = Self { seconds: span.seconds(), ..Self::default() };
+        for figure in ALL {
+            if let Err(reason) = (figure.measure)(span, &mut usage) {
+                usage.unknown.insert(figure.field.to_owned(), reason.to_owned());
+            }
         }
+        usage.unmeasured = usage.unknown.get(energy::FIGURE.field).cloned();
+        usage
+    }
+
+    /// Adds up two GPUs that were used at the same time. If one's figure is unknown, so is the sum.
+    pub fn beside(mut self, other: Self) -> Self {
+        ALL.into_iter().for_each(|figure| (figure.add)(&mut self, &other));
+        self.seconds = self.seconds.or(other.seconds);
+        self.unmeasured = self.unmeasured.or(other.unmeasured);
+        self.unknown.extend(other.unknown);
+        self
     }
 }
 
+/// The short form, for `energy_summary` and the history's table.
 impl fmt::Display for Usage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reason = self.unmeasured.as_deref().unwrap_or_default();
@@ -77,54 +127,27 @@ impl fmt::Display for Usage {
         if let Some(watts) = self.mean_watts {
             write!(formatter, ", a mean of {watts:.0} W")?;
         }
-        let corrected = self.ecc_corrected.unwrap_or(0);
-        let uncorrected = self.ecc_uncorrected.unwrap_or(0);
-        if corrected > 0 || uncorrected > 0 {
-            write!(
-                formatter,
-                "; new ECC errors: {corrected} corrected, {uncorrected} uncorrected"
-            )?;
+        match (ecc::FIGURE.show)(self).filter(|errors| !errors.is_empty()) {
+            Some(errors) => write!(formatter, "; {errors}"),
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 
-impl Meter {
-    pub fn read(gpu: &Gpu) -> Self {
-        // The volatile counts would start again whenever the driver let go of the GPU.
-        let errors =
-            |kind| gpu.read_if_possible(|device| device.ecc_errors(kind, EccCounter::Aggregate));
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self {
-            unix_milliseconds: now.as_millis() as u64,
-            energy_millijoules: gpu.read_if_possible(|device| device.energy()),
-            ecc_corrected: errors(EccKind::Corrected),
-            ecc_uncorrected: errors(EccKind::Uncorrected),
-            shared: false,
-        }
-    }
+/// The sum, unless either part is unknown.
+fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
+    Some(a? + b?)
+}
 
-    pub fn usage_until(&self, end: &Self, is_persistent: bool) -> Usage {
-        let rise = |start: Option<u64>, end: Option<u64>| end?.checked_sub(start?);
-        let millijoules = match self.energy_millijoules.zip(end.energy_millijoules) {
-            None => Err("unsupported"),
-            Some(_) if self.shared => Err("shared"),
-            // The driver may have let go of the GPU, and the counter have passed its start again.
-            Some(_) if !is_persistent => Err("not persistent"),
-            Some((start, end)) => end.checked_sub(start).ok_or("restarted"),
-        };
-        let milliseconds = end.unix_milliseconds.checked_sub(self.unix_milliseconds);
-        let watts = millijoules.ok().zip(milliseconds.filter(|time| *time > 0));
-        let thousandth = |number: u64| number as f64 / 1000.0;
-        Usage {
-            seconds: milliseconds.map(thousandth),
-            energy_joules: millijoules.ok().map(thousandth),
-            mean_watts: watts
-                .map(|(energy, time)| (energy as f64 * 10.0 / time as f64).round() / 10.0),
-            unmeasured: millijoules.err().map(str::to_owned),
-            busy_percent: None,
-            ecc_corrected: rise(self.ecc_corrected, end.ecc_corrected),
-            ecc_uncorrected: rise(self.ecc_uncorrected, end.ecc_uncorrected),
-        }
+fn to_tenths(number: f64) -> f64 {
+    (number * 10.0).round() / 10.0
+}
+
+/// A duration such as `45 s`, `12 min` or `3 h 05 min`.
+fn in_words(seconds: f64) -> String {
+    match (seconds.round() as u64, (seconds / 60.0).round() as u64) {
+        (seconds @ ..60, _) => format!("{seconds} s"),
+        (_, minutes @ ..60) => format!("{minutes} min"),
+        (_, minutes) => format!("{} h {:02} min", minutes / 60, minutes % 60),
     }
 }

@@ -18,3 +18,10 @@ pub struct Settings {
     #[serde(deserialize_with = "some_absolute_path")]
     pub jobstats_dir: Option<PathBuf>,
 }
+
+impl Settings {
+    /// Whether the site wants the figures that cost a hook more calls to the driver.
+    pub fn is_on(&self) -> bool {
+        self.accounting || self.summary
+    }
+}

@@ -46,6 +46,11 @@ pub const SCHEDULER: Scheduler = Scheduler {
     },
     tables: &[TableParser::of::<Settings>("gridengine")],
     ended_jobs: |_, _, _| Vec::new(),
+    enclosing_job: |environment| {
+        // The task's number is "undefined" in a job that is no array.
+        let task = environment.number("SGE_TASK_ID").unwrap_or(1);
+        Some(format!("{}.{task}", environment.number("JOB_ID")?))
+    },
     drain: None,
     job_in_cgroup: |_| None,
     check: Some(doctor::CHECK),

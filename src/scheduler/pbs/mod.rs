@@ -32,6 +32,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     adapter: |_, args, environment| Box::new(Pbs { args, environment, placement: OnceCell::new() }),
     tables: &[TableParser::of::<Settings>("pbs")],
     ended_jobs: |_, _, _| Vec::new(),
+    enclosing_job: |environment| environment.text("PBS_JOBID"),
     drain: None,
     job_in_cgroup: |folders| folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first().copied(),
     check: Some(doctor::CHECK),

@@ -47,6 +47,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     adapter: |_, _, environment| Box::new(Slurm { environment }),
     tables: &[TableParser::of::<Settings>("slurm"), TableParser::of::<Features>("features")],
     ended_jobs: controller::ended,
+    enclosing_job: |environment| environment.text("SLURM_JOB_ID"),
     drain: Some(drain::DRAIN),
     job_in_cgroup: cgroup::job_in,
     check: Some(doctor::CHECK),

@@ -31,6 +31,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     adapter: |stage, args, environment| Box::new(Torque { stage, args, environment }),
     tables: &[TableParser::of::<Settings>("torque")],
     ended_jobs: |_, _, _| Vec::new(),
+    enclosing_job: |environment| environment.text("PBS_JOBID"),
     drain: None,
     job_in_cgroup: |folders| folders.strip_prefix(&["torque"])?.first().copied(),
     check: Some(doctor::CHECK),

@@ -106,6 +106,9 @@ impl Backend for Bench {
     fn hides_gpus(&self) -> bool {
         false
     }
+    fn is_in_first_pid_namespace(&self) -> bool {
+        true
+    }
     fn boot_id(&self) -> io::Result<String> {
         Ok(self.get().boots.to_string())
     }

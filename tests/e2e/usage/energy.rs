@@ -1,20 +1,9 @@
-//! What each job used.
+//! The energy that each job used.
 
 use serde_json::{Value, json};
 
+use super::{backdate, last_usage};
 use crate::node::*;
-
-fn last_usage(node: &Node) -> Value {
-    node.history().pop().unwrap()["usage"].take()
-}
-
-/// Makes it look as if the job had begun so long ago.
-fn backdate(node: &Node, minor: u32, seconds: u64) {
-    let mut record = node.record(minor);
-    let start = &mut record["holders"][0]["meter"]["unix_milliseconds"];
-    *start = json!(start.as_u64().unwrap() - seconds * 1000);
-    write(&node.record_path(minor), record.to_string());
-}
 
 #[test]
 fn the_epilog_records_energy_mean_power_and_new_ecc_errors() {
@@ -23,7 +12,9 @@ fn the_epilog_records_energy_mean_power_and_new_ecc_errors() {
     node.set(1, "energy_millijoules", 5_000);
     node.set(1, "ecc", json!({"aggregate": [7, 1]}));
     node.prolog(1, "0,1", "").says_nothing();
-    [0, 1].into_iter().for_each(|minor| backdate(&node, minor, 1_000_000));
+    for minor in [0, 1] {
+        backdate(&node, minor, 1_000_000);
+    }
     node.set(0, "energy_millijoules", 100_000_000_000_u64);
     node.set(1, "energy_millijoules", 250_000_005_000_u64);
     node.set(1, "ecc", json!({"aggregate": [10, 2]}));
@@ -37,10 +28,10 @@ fn the_epilog_records_energy_mean_power_and_new_ecc_errors() {
     );
     let usage = last_usage(&node);
     let expected = json!({
-        "seconds": usage["seconds"], "energy_joules": 250_000_000.0, "mean_watts": 250.0,
+        "energy_joules": 250_000_000.0, "mean_watts": 250.0,
         "unmeasured": null, "ecc_corrected": 3, "ecc_uncorrected": 1,
     });
-    assert_eq!(usage, expected);
+    super::assert_has(&usage, expected);
 }
 
 #[test]

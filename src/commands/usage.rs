@@ -1,0 +1,140 @@
+//! `gpumode usage`
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use super::{FAILURE, USAGE};
+use crate::job::JobId;
+use crate::node::history::{self, Entry, Filter};
+use crate::node::report::Departure;
+use crate::node::site::Site;
+use crate::node::spool::{Holder, Record};
+use crate::node::usage::{GpuUsage, JobUsage, Usage};
+use crate::os::environment::Environment;
+use crate::os::{host, output, parallel, text};
+use crate::scheduler;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpumode usage
+  gpumode usage --job 42 --json")]
+pub struct Args {
+    /// A job that runs or ran on this node [default: the job that this command runs in]
+    #[arg(long, value_name = "ID")]
+    job: Option<JobId>,
+    /// Print the raw numbers, as one JSON object on a line for each job
+    #[arg(long)]
+    json: bool,
+}
+
+/// The reports by scheduler and job. An array's id can match several jobs.
+type Reports = BTreeMap<(String, String), JobUsage>;
+
+pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
+    let ids = match &args.job {
+        Some(id) => vec![id.to_string()],
+        None => text::distinct(
+            scheduler::ALL.into_iter().filter_map(|it| (it.enclosing_job)(environment)),
+        ),
+    };
+    let Some(first_id) = ids.first() else {
+        output::complain("this command is not running in a job; name one with --job");
+        return USAGE;
+    };
+    // A job inherits the variables of the job that submitted it, perhaps under another scheduler.
+    let mut reports = ids.iter().map(|id| running(id, site)).find(|found| !found.is_empty());
+    if args.job.is_some() {
+        let mut all = finished(first_id, site);
+        all.extend(reports.into_iter().flatten());
+        reports = Some(all).filter(|all| !all.is_empty());
+    }
+    let Some(reports) = reports else {
+        output::complain(format!(
+            "job {} has no GPU on record on this node",
+            text::escaped(first_id)
+        ));
+        return FAILURE;
+    };
+    for mut report in reports.into_values() {
+        report.gpus.sort_by_key(|gpu| gpu.minor);
+        output::print(match args.json {
+            true => serde_json::to_string(&report).unwrap_or_default(),
+            false => report.to_string(),
+        });
+    }
+    0
+}
+
+/// Takes no lock and writes nothing, so that any user can ask.
+fn running(id: &str, site: &Site) -> Reports {
+    let filter = Filter::of_jobs(id);
+    let is_wanted = |holder: &Holder| {
+        let mut own_ids = [&holder.job].into_iter().chain(&holder.leader);
+        own_ids.any(|own| filter.admits_job(Some(&own.to_string())))
+    };
+    let with_holders = |record: Record| {
+        let holders = record.live_holders().filter(|holder| is_wanted(holder));
+        Vec::from_iter(holders.map(|holder| (record.clone(), holder.clone())))
+    };
+    let held = Vec::from_iter(site.spool.readable_records().flat_map(with_holders));
+    if held.is_empty() {
+        return Reports::new();
+    }
+    let (report, finished) = site.try_with_node(true, |node| {
+        parallel::map(&held, |(record, holder)| node.report_usage_so_far(record, holder));
+    });
+    let mut reports = Reports::new();
+    for (record, holder) in &held {
+        let is_own = |left: &&Departure| left.uuid == record.uuid && left.job == holder.job;
+        let usage = report.departures().find(is_own).and_then(|left| left.usage.clone());
+        // A worker that has finished leaves out only the records of an earlier boot.
+        let Some(usage) = usage.or(finished.is_err().then(|| Usage::unknown("no answer"))) else {
+            continue;
+        };
+        let gpu =
+            GpuUsage { gpu: record.uuid.clone(), minor: record.minor, pci: record.pci, usage };
+        let key = (holder.scheduler.clone(), holder.job.to_string());
+        let node = holder.node_name.clone().unwrap_or_else(host::own_name);
+        add(&mut reports, key, Some(node), true, gpu);
+    }
+    finished.unwrap_or_else(output::complain);
+    reports
+}
+
+/// Returns the last run of each job, since a requeued job has had several.
+fn finished(id: &str, site: &Site) -> Reports {
+    let (mut reports, filter) = (Reports::new(), Filter::of_jobs(id));
+    let mut note = |entry: &Entry| {
+        let key = entry.scheduler.clone().zip(entry.job.clone())?;
+        if entry.action == "prolog" {
+            reports.remove(&key);
+        }
+        let (gpu, usage) = entry.gpu.clone().zip(entry.usage.clone())?;
+        let gpu = GpuUsage { gpu, minor: entry.minor, pci: entry.pci, usage };
+        add(&mut reports, key, entry.node.clone(), false, gpu);
+        Some(())
+    };
+    let skipped = history::read(&site.config.history_file, |entry, _| {
+        if filter.admits(entry) {
+            note(entry);
+        }
+        ControlFlow::Continue(())
+    });
+    for (path, error) in skipped.files {
+        output::complain(format!("cannot read {}: {error}", path.display()));
+    }
+    reports
+}
+
+fn add(
+    reports: &mut Reports,
+    key: (String, String),
+    node: Option<String>,
+    running: bool,
+    gpu: GpuUsage,
+) {
+    let (scheduler, job) = key.clone();
+    let empty = JobUsage { scheduler, job, node, running, gpus: Vec::new() };
+    reports.entry(key).or_insert(empty).gpus.push(gpu);
+}

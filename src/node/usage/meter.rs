@@ -1,0 +1,140 @@
+//! Reads a GPU's counters, at a job's start and again at its end.
+
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::processes::Processes;
+use super::{Reason, Settings, Usage, slowed};
+use crate::gpu::{EccCounter, EccKind, Gpu};
+use crate::node::Node;
+use crate::node::health::Gate;
+use crate::node::report::{Departure, Event};
+use crate::node::spool::{Holder, Record};
+
+/// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Meter {
+    pub(super) unix_milliseconds: u64,
+    pub(super) energy_millijoules: Option<u64>,
+    pub(super) ecc_corrected: Option<u64>,
+    pub(super) ecc_uncorrected: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) slowed: Option<slowed::Counters>,
+    /// How often the card has had each Xid since the boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) xids: Option<BTreeMap<u32, u64>>,
+    /// The driver's accounting is on from this moment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_accounted: bool,
+    /// Another job has held the GPU at the same time.
+    pub shared: bool,
+}
+
+/// All that the figures are made from.
+pub(super) struct Span<'a> {
+    pub start: &'a Meter,
+    pub end: Meter,
+    pub is_persistent: bool,
+    /// The site has turned off both the health gate and the `[usage]` figures.
+    pub reads_little: bool,
+    pub processes: Result<Processes, Reason>,
+}
+
+impl Span<'_> {
+    pub fn seconds(&self) -> Option<f64> {
+        seconds_between(self.start.unix_milliseconds, self.end.unix_milliseconds)
+    }
+
+    /// How far a counter has risen, if the counter starts again whenever the driver is loaded.
+    pub fn rise(&self, counter: impl Fn(&Meter) -> Option<u64>) -> Result<u64, Reason> {
+        let (start, end) = counter(self.start).zip(counter(&self.end)).ok_or("unsupported")?;
+        // The driver may have let go of the GPU, and the counter have passed its start again.
+        if !self.is_persistent {
+            return Err("not persistent");
+        }
+        end.checked_sub(start).ok_or("restarted")
+    }
+
+    /// Nothing tells which of two jobs on one GPU caused what.
+    pub fn require_own_gpu(&self) -> Result<(), Reason> {
+        if self.start.shared { Err("shared") } else { Ok(()) }
+    }
+}
+
+impl Node<'_> {
+    /// `turns_accounting_on` is set if the caller is about to do so.
+    pub fn start_meter(&self, gpu: &Gpu, turns_accounting_on: bool) -> Meter {
+        let is_on = || gpu.read_if_possible(|device| device.is_accounting()) == Some(true);
+        let is_accounted = turns_accounting_on || (self.usage_settings().is_on() && is_on());
+        Meter { is_accounted, ..self.read_meter(gpu) }
+    }
+
+    /// What a job has used from `start` until now. `gpu` is `None` if it cannot be opened.
+    pub fn usage_since(&self, start: &Meter, gpu: Option<&Gpu>) -> Usage {
+        let Some(gpu) = gpu else {
+            let seconds = seconds_between(start.unix_milliseconds, unix_milliseconds());
+            return Usage { seconds, ..Usage::unknown("no answer") };
+        };
+        let mut span = Span {
+            start,
+            end: self.read_meter(gpu),
+            is_persistent: gpu.read_if_possible(|device| device.is_persistent()) != Some(false),
+            reads_little: self.reads_little(),
+            processes: Err("accounting off"),
+        };
+        span.processes = Processes::read(&span, gpu, self.inventory);
+        Usage::over(&span)
+    }
+
+    /// Reports a running job's usage as if the job left now. Nothing changes.
+    pub fn report_usage_so_far(&self, record: &Record, holder: &Holder) {
+        if self.inventory.boot_id().is_ok_and(|boot_id| record.is_void(&boot_id)) {
+            return;
+        }
+        let gpu = self.inventory.reopen(&record.uuid, record.pci).ok();
+        let usage = (holder.meter.as_ref()).map_or_else(
+            || Usage::unknown("not read"),
+            |start| self.usage_since(start, gpu.as_ref()),
+        );
+        self.send(Event::Left(Departure::of(record, holder, Some(usage), false)));
+    }
+
+    pub fn usage_settings(&self) -> &Settings {
+        self.config.table()
+    }
+
+    /// Whether the hooks leave out the driver's fields and the kernel's log.
+    pub fn reads_little(&self) -> bool {
+        self.health_settings().gate == Gate::Off && !self.usage_settings().is_on()
+    }
+
+    fn read_meter(&self, gpu: &Gpu) -> Meter {
+        // The volatile counts would start again whenever the driver let go of the GPU.
+        let errors =
+            |kind| gpu.read_if_possible(|device| device.ecc_errors(kind, EccCounter::Aggregate));
+        let gpu_if_wanted = Some(gpu).filter(|_| !self.reads_little());
+        let xids = |gpu: &Gpu| self.kernel_log.counts(&self.inventory.boot_id().ok()?, gpu.pci?);
+        Meter {
+            unix_milliseconds: unix_milliseconds(),
+            energy_millijoules: gpu.read_if_possible(|device| device.energy()),
+            ecc_corrected: errors(EccKind::Corrected),
+            ecc_uncorrected: errors(EccKind::Uncorrected),
+            slowed: gpu_if_wanted.and_then(slowed::Counters::read),
+            xids: gpu_if_wanted.and_then(xids),
+            is_accounted: false,
+            shared: false,
+        }
+    }
+}
+
+fn unix_milliseconds() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
+/// `None` if the clock was set back.
+fn seconds_between(start_milliseconds: u64, end_milliseconds: u64) -> Option<f64> {
+    Some(end_milliseconds.checked_sub(start_milliseconds)? as f64 / 1000.0)
+}

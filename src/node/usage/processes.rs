@@ -1,0 +1,47 @@
+//! Picks a job's processes out of the driver's accounting records, by their start times.
+
+use super::{Reason, Span};
+use crate::gpu::{Gpu, Inventory, ProcessAccount};
+
+/// The driver keeps this many finished processes for each GPU, and drops the oldest.
+const KEPT_BY_DRIVER: usize = 128;
+
+pub struct Processes {
+    /// A process that still runs has its life so far as its duration.
+    pub accounts: Vec<ProcessAccount>,
+    /// The driver may have dropped some of the job's processes.
+    pub may_lack_some: bool,
+    pub memory_bytes: Option<u64>,
+}
+
+impl Processes {
+    pub fn read(span: &Span, gpu: &Gpu, inventory: &Inventory) -> Result<Self, Reason> {
+        span.require_own_gpu()?;
+        match span.rise(|meter| meter.energy_millijoules) {
+            _ if !span.is_persistent => return Err("not persistent"),
+            _ if !span.start.is_accounted => return Err("accounting off"),
+            // The energy counter shows that the driver was loaded anew, which erases the records.
+            Err(reason @ "restarted") => return Err(reason),
+            _ => {}
+        }
+        let all = gpu.process_accounts().ok_or("unsupported")?;
+        let finished = Vec::from_iter(all.iter().filter_map(ProcessAccount::end_microseconds));
+        // The driver lists finished processes only to a caller in the first PID namespace.
+        if finished.is_empty() && !inventory.is_in_first_pid_namespace() {
+            return Err("pid namespace");
+        }
+        let [start, end] = [span.start, &span.end].map(|meter| meter.unix_milliseconds * 1000);
+        let so_far = |account: &ProcessAccount| {
+            let until_now = end.saturating_sub(account.start_microseconds) / 1000;
+            ProcessAccount { milliseconds: account.milliseconds.or(Some(until_now)), ..*account }
+        };
+        let own = all.iter().filter(|account| account.start_microseconds >= start);
+        Ok(Self {
+            accounts: own.map(so_far).collect(),
+            // A record from before the job proves that no later record was dropped.
+            may_lack_some: finished.len() >= KEPT_BY_DRIVER
+                && finished.iter().all(|end| *end >= start),
+            memory_bytes: gpu.read_if_possible(|device| device.memory_bytes()),
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! The report that a job's owner reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{ALL, Figure, Usage, energy, in_words};
+use crate::gpu::{GpuUuid, PciId};
+use crate::os::{output, text};
+
+/// A GPU that was busy for less than this was mostly idle.
+const IDLE_PERCENT: f64 = 10.0;
+/// A slowdown is worth a word if it lasted this share of the job.
+const NOTABLE_SHARE: f64 = 0.1;
+/// A shorter job has had no time to get going, and gets no advice on its speed.
+const SHORTEST_JUDGED_SECONDS: f64 = 60.0;
+
+/// What one job has used on one node. The fields are a public interface.
+#[derive(Serialize)]
+pub struct JobUsage {
+    pub scheduler: String,
+    pub job: String,
+    pub node: Option<String>,
+    pub running: bool,
+    pub gpus: Vec<GpuUsage>,
+}
+
+#[derive(Serialize)]
+pub struct GpuUsage {
+    pub gpu: GpuUuid,
+    pub minor: Option<u32>,
+    pub pci: Option<PciId>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+impl fmt::Display for JobUsage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = Vec::from_iter(self.gpus.iter().map(row));
+        let lines = [vec![self.heading()], output::aligned(&rows), self.gaps(), self.advice()];
+        formatter.write_str(&lines.concat().join("\n  "))
+    }
+}
+
+impl JobUsage {
+    fn heading(&self) -> String {
+        let mut heading = format!("GPU usage of job {}", text::escaped(&self.job));
+        heading.extend(self.node.as_ref().map(|node| format!(" on {}", text::escaped(node))));
+        heading += if self.running { " so far: " } else { ": " };
+        heading += &text::counted(self.gpus.len(), "GPU");
+        let total = self.gpus.iter().map(|gpu| gpu.usage.clone()).reduce(Usage::beside);
+        if let Some(total) = total {
+            heading.extend(total.seconds.map(|seconds| format!(" for {}", in_words(seconds))));
+            let energy = (energy::FIGURE.show)(&total).filter(|_| self.gpus.len() > 1);
+            heading.extend(energy.map(|energy| format!(", {energy} in all")));
+        }
+        heading
+    }
+
+    /// Returns a line for each reason why figures are missing or are lower bounds.
+    fn gaps(&self) -> Vec<String> {
+        let mut nouns_by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for figure in ALL {
+            for GpuUsage { usage, .. } in &self.gpus {
+                if (figure.show)(usage).is_none() {
+                    nouns_by_reason.entry(reason(figure, usage)).or_default().push(figure.noun);
+                }
+            }
+        }
+        let line = |(reason, nouns): (&str, Vec<&str>)| {
+            format!("Not known, since {}: {}.", explain(reason), text::distinct(nouns).join(", "))
+        };
+        let mut lines = Vec::from_iter(nouns_by_reason.into_iter().map(line));
+        if self.gpus.iter().any(|gpu| gpu.usage.lower_bounds) {
+            let why = "The driver keeps only a GPU's last 128 processes, so busy time and peak \
+                memory are lower bounds.";
+            lines.push(why.to_owned());
+        }
+        lines
+    }
+
+    /// Returns each piece of advice once, with the GPUs that it is about.
+    fn advice(&self) -> Vec<String> {
+        let mut gpus_by_advice: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for GpuUsage { gpu, usage, .. } in &self.gpus {
+            for advice in advice_on(usage, self.running) {
+                gpus_by_advice.entry(advice).or_default().push(gpu.short());
+            }
+        }
+        let line = |(advice, gpus): (&str, Vec<&str>)| format!("{} {advice}", gpus.join(", "));
+        gpus_by_advice.into_iter().map(line).collect()
+    }
+}
+
+fn row(GpuUsage { gpu, usage, .. }: &GpuUsage) -> Vec<String> {
+    let cells = ALL.map(|figure| (figure.show)(usage).unwrap_or_default());
+    [gpu.short().to_owned()].into_iter().chain(cells).collect()
+}
+
+fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
+    let judged_seconds = usage.seconds.filter(|seconds| *seconds >= SHORTEST_JUDGED_SECONDS);
+    let is_notable = |part: Option<f64>| {
+        part.zip(judged_seconds).is_some_and(|(part, whole)| part >= whole * NOTABLE_SHARE)
+    };
+    let is_unused = usage.processes == Some(0);
+    let is_idle = usage.busy_percent.is_some_and(|percent| percent < IDLE_PERCENT)
+        && judged_seconds.is_some()
+        && !(is_unused || usage.lower_bounds);
+    let hot_seconds = usage.slowed_seconds.zip(usage.capped_seconds).map(|(all, cap)| all - cap);
+    let pieces = [
+        (
+            is_unused && !is_running,
+            "went unused: ask for fewer GPUs, or check that the program uses them.",
+        ),
+        (is_idle, "sat mostly idle: see whether the program waits for its CPUs or its data."),
+        (
+            is_notable(usage.capped_seconds),
+            "ran into the power cap: a higher gpu_power, where allowed, may be faster.",
+        ),
+        (is_notable(hot_seconds), "ran hot and slowed down: tell the administrators."),
+    ];
+    pieces.into_iter().filter_map(|(applies, advice)| applies.then_some(advice)).collect()
+}
+
+/// An entry of an earlier release has a reason for its energy alone.
+fn reason<'u>(figure: &Figure, usage: &'u Usage) -> &'u str {
+    let of_energy = usage.unmeasured.as_ref().filter(|_| figure.field == energy::FIGURE.field);
+    usage.unknown.get(figure.field).or(of_energy).map_or("not read", String::as_str)
+}
+
+fn explain(reason: &str) -> String {
+    let known = match reason {
+        "accounting off" => "the driver's accounting was off",
+        "clock" => "the node's clock was set back",
+        "late" => "the job's epilog did not run",
+        "mig" => "the card is in MIG mode",
+        "no answer" => "the card did not answer",
+        "no kernel log" => "the kernel's log cannot be read",
+        "not persistent" => "the card's persistence mode is off",
+        "not read" => "this node did not record it",
+        "pid namespace" => "the driver hides finished processes inside a container",
+        "restarted" => "the driver's counters started again",
+        "shared" => "another job shared the GPU",
+        "unsupported" => "the card or its driver does not count it",
+        _ => return text::quoted(reason),
+    };
+    known.to_owned()
+}
