@@ -39,6 +39,8 @@ pub struct Config {
     pub syslog_socket: PathBuf,
     #[serde(rename = "timeout_seconds", deserialize_with = "timeout")]
     pub timeout: Duration,
+    /// Hooks change nothing and never fail, but log what they would have done.
+    pub observe: bool,
     pub idle_mode: Option<Mode>,
     pub shared_gpus: bool,
     #[serde(deserialize_with = "any_case")]
@@ -76,6 +78,7 @@ impl Default for Config {
             nvml_library: "libnvidia-ml.so.1".into(),
             syslog_socket: "/dev/log".into(),
             timeout: Duration::from_secs(20),
+            observe: false,
             idle_mode: None,
             shared_gpus: false,
             on_fault: OnFault::Fail,

@@ -9,7 +9,7 @@ use crate::job::policy::Policy;
 
 /// The keys that are taken from a file with a mistake. They say where the spool and the driver
 /// are and how a hook ends, so that an epilog can still restore. None of them is policy.
-const ESSENTIAL_KEYS: [&str; 7] = [
+const ESSENTIAL_KEYS: [&str; 8] = [
     "spool_dir",
     "nvml_library",
     "syslog_socket",
@@ -17,6 +17,7 @@ const ESSENTIAL_KEYS: [&str; 7] = [
     "timeout_seconds",
     "on_fault",
     "on_doubt",
+    "observe",
 ];
 
 #[derive(Debug)]
@@ -49,7 +50,10 @@ impl Config {
         let last_good = last_good(&essentials);
         let has_last_good = last_good.is_some();
         let fails = essentials.on_doubt == OnFault::Fail;
+        let observes = essentials.observe;
         let mut config = last_good.unwrap_or(essentials);
+        // An edit that turns `observe` on is meant to stop all changes, whatever else it got wrong.
+        config.observe |= observes;
         config.mistake = Some(Mistake { cause: error.to_string(), has_last_good });
         if fails {
             config.on_doubt = OnFault::Fail;

@@ -4,12 +4,12 @@ mod accounting;
 mod cap;
 mod key;
 mod mode;
-mod power;
+pub mod power;
 mod state;
 
-pub use cap::{BadCap, Cap, Watts};
+pub use cap::{BadCap, Cap, CapRange};
 pub use key::Key;
-pub use state::{Choice, State};
+pub use state::{Choice, FromRule, State};
 
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 

@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Watts;
-use super::cap::Cap;
+use super::cap::{Cap, CapRange};
 use crate::gpu::Mode;
 
 /// The settings that the policy has granted a job, before they are fitted to a card.
@@ -16,9 +15,18 @@ pub struct Choice {
     pub power: Option<Cap>,
     /// The range that `power` must be in, if the user chose it. A percentage can be checked only
     /// against a card.
-    pub power_watts: Option<Watts>,
+    pub power_watts: Option<FromRule<CapRange>>,
+    /// The ceilings of the job's rules. Which is the lowest may depend on the card.
+    pub max_power: Vec<FromRule<Cap>>,
     /// This comes from the site's `[usage]` table, and not from its policy.
     pub accounting: bool,
+}
+
+/// A value of the policy, with the name of its rule for a refusal.
+#[derive(Clone)]
+pub struct FromRule<T> {
+    pub value: T,
+    pub rule: String,
 }
 
 /// A field is `None` if no job wants a value, if the card lacks the setting, or if gpumode leaves
@@ -35,8 +43,8 @@ pub struct State {
 
 impl Choice {
     pub fn is_empty(&self) -> bool {
-        let Self { mode, power, power_watts: _, accounting: _ } = self;
-        mode.is_none() && power.is_none()
+        let Self { mode, power, power_watts: _, max_power, accounting: _ } = self;
+        mode.is_none() && power.is_none() && max_power.is_empty()
     }
 }
 

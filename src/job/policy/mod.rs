@@ -11,7 +11,7 @@ use super::Job;
 use super::request::{BadRequest, Request, Source};
 use crate::gpu::{GpuFacts, Mode};
 use crate::os::text;
-use crate::setting::{Cap, Choice, Key, Watts};
+use crate::setting::{Cap, CapRange, Choice, Key};
 
 /// The rules for one job. Each key has the value of the strongest rule that sets it.
 #[derive(Debug, Default)]
@@ -19,7 +19,9 @@ pub struct Rules {
     default_mode: Option<Ruled<Mode>>,
     allowed_modes: Option<Ruled<Vec<Mode>>>,
     default_power: Option<Ruled<Cap>>,
-    power_watts: Option<Ruled<Watts>>,
+    power_watts: Option<Ruled<CapRange>>,
+    /// No rule lifts another's ceiling, so this key has the value of every rule.
+    max_power: Vec<Ruled<Cap>>,
     allow_mps: Option<Ruled<bool>>,
 }
 
@@ -35,7 +37,7 @@ pub struct Grant {
 /// Writes a request for everything that was granted, site defaults included.
 impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Choice { mode, power, power_watts: _, accounting: _ } = self.settings;
+        let Choice { mode, power, power_watts: _, max_power: _, accounting: _ } = self.settings;
         Request { mode, power, mps: self.mps.then_some(true), notices: Vec::new() }.fmt(formatter)
     }
 }
@@ -86,6 +88,7 @@ impl Rules {
                 .next(),
             default_power: rules.values("default_power", |table| table.default_power).next(),
             power_watts: rules.values("power_watts", |table| table.power_watts).next(),
+            max_power: rules.values("max_power", |table| table.max_power).collect(),
             allow_mps: rules.values("allow_mps", |table| table.allow_mps).next(),
         }
     }
@@ -99,8 +102,14 @@ impl Rules {
     }
 
     pub fn judge(&self, sources: &[Source]) -> Result<Grant, Refusal> {
-        let Self { default_mode, allowed_modes: _, default_power, power_watts, allow_mps: _ } =
-            self;
+        let Self {
+            default_mode,
+            allowed_modes: _,
+            default_power,
+            power_watts,
+            max_power,
+            allow_mps: _,
+        } = self;
         let refuse = |key, cause| Refusal { cause, accepted: self.accepted(key) };
         let request =
             Request::read(sources).map_err(|bad| refuse(bad.key(), Cause::Malformed(bad)))?;
@@ -124,7 +133,8 @@ impl Rules {
             accounting: false,
             mode: if mps { Some(Mode::Exclusive) } else { mode.or(value(default_mode)) },
             power: power.or(value(default_power)),
-            power_watts: power.and(value(power_watts)),
+            power_watts: power.and(power_watts.as_ref()).map(Ruled::for_card),
+            max_power: max_power.iter().map(Ruled::for_card).collect(),
         };
         Ok(Grant { request, settings, mps })
     }
@@ -134,10 +144,8 @@ impl Rules {
     }
 
     fn allows_cap(&self, cap: Cap) -> bool {
-        value(&self.power_watts).is_some_and(|range| match cap {
-            Cap::Watts(watts) => (range.least..=range.most).contains(&watts),
-            Cap::Percent(_) => true,
-        })
+        value(&self.power_watts).is_some_and(|range| range.may_contain(cap))
+            && !self.max_power.iter().any(|ceiling| cap.exceeds(ceiling.value))
     }
 
     /// Says what the job may ask for, and names the rule that decides it.
@@ -151,7 +159,16 @@ impl Rules {
             (Key::Mps, _) => modes_rule,
         };
         let under = rule.map(|rule| format!(" under {rule}")).unwrap_or_default();
-        self.choices(key) + &under
+        let may_ask_for_cap = key == Key::Power && self.power_watts.is_some();
+        let ceilings = self.lowest_ceilings().filter(|_| may_ask_for_cap);
+        let ceilings: String = ceilings.map(|ceiling| ceiling.for_card().as_ceiling()).collect();
+        self.choices(key) + &under + &ceilings
+    }
+
+    /// The ceilings that are the lowest on some card.
+    fn lowest_ceilings(&self) -> impl Iterator<Item = &Ruled<Cap>> {
+        let all = &self.max_power;
+        all.iter().filter(|own| !all.iter().any(|other| own.value.exceeds(other.value)))
     }
 
     fn choices(&self, key: Key) -> String {
@@ -160,9 +177,7 @@ impl Rules {
                 "this job may not ask for any mode".to_owned()
             }
             (Key::Mode, _) => format!("gpu_mode may be {}", text::choices(self.allowed_modes())),
-            (Key::Power, Some(Watts { least, most })) => {
-                format!("gpu_power may be {least} to {most} W")
-            }
+            (Key::Power, Some(range)) => format!("gpu_power may be {range}"),
             (Key::Power, None) => {
                 "this job may not ask for any power cap, since no rule gives it power_watts"
                     .to_owned()

@@ -9,7 +9,7 @@ use toml::Spanned;
 use crate::gpu::Mode;
 use crate::job::Job;
 use crate::os::text;
-use crate::setting::{Cap, Watts};
+use crate::setting::{Cap, CapRange, FromRule};
 
 /// The keys of [`Table`] are repeated here, since serde cannot place a mistake in a flattened table.
 #[derive(Debug, Default, Deserialize)]
@@ -18,7 +18,8 @@ pub struct Policy {
     default_mode: Option<Mode>,
     allowed_modes: Option<Vec<Mode>>,
     default_power: Option<Cap>,
-    power_watts: Option<Watts>,
+    power_watts: Option<CapRange>,
+    max_power: Option<Cap>,
     allow_mps: Option<bool>,
     partition: Tables,
     queue: Tables,
@@ -41,7 +42,8 @@ pub struct Table {
     pub default_mode: Option<Mode>,
     pub allowed_modes: Option<Vec<Mode>>,
     pub default_power: Option<Cap>,
-    pub power_watts: Option<Watts>,
+    pub power_watts: Option<CapRange>,
+    pub max_power: Option<Cap>,
     pub allow_mps: Option<bool>,
 }
 
@@ -99,6 +101,12 @@ impl fmt::Display for RuleName {
 pub struct Ruled<T> {
     pub value: T,
     pub rule: RuleName,
+}
+
+impl<T: Copy> Ruled<T> {
+    pub(super) fn for_card(&self) -> FromRule<T> {
+        FromRule { value: self.value, rule: self.rule.to_string() }
+    }
 }
 
 /// The rules that apply to one job.
@@ -171,6 +179,7 @@ impl Policy {
             allowed_modes: self.allowed_modes.clone(),
             default_power: self.default_power,
             power_watts: self.power_watts,
+            max_power: self.max_power,
             allow_mps: self.allow_mps,
         };
         Applicable { policy: self, strongest_first: Vec::new(), site }
