@@ -75,6 +75,7 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
 
 /// Takes jobs off their GPUs, and removes the notes that those jobs have not read.
 fn release(site: &Site, node: &Node, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
+    node.release_mig_jobs(ended_jobs)?;
     node.release(ended_jobs)?;
     for note in site.spool.notes().iter().filter(|_| !node.dry_run) {
         if ended_jobs.include(&note.scheduler, &note.job) {

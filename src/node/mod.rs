@@ -8,6 +8,7 @@ pub mod history;
 mod hold;
 mod idle;
 mod leftovers;
+mod mig;
 pub mod mps;
 mod release;
 pub mod report;

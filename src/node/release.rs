@@ -45,7 +45,7 @@ impl EndedJobs<'_> {
         record.holders.iter().any(|holder| self.include_holder(holder))
     }
 
-    fn include_holder(&self, holder: &Holder) -> bool {
+    pub(super) fn include_holder(&self, holder: &Holder) -> bool {
         match self {
             // The epilog of a requeued job's first run may come after the second run's prolog.
             Self::Job { job, .. } if job.run.is_before(&holder.run) && holder.is(job) => false,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::health::Finding;
-use super::spool::{GpuState, Holder, MigParent, Record};
+use super::spool::{GpuState, Holder, MigJob, Record};
 use super::usage::Usage;
 use crate::gpu::{GpuUuid, PciId};
 use crate::job::{JobId, Outcome};
@@ -23,10 +23,10 @@ pub enum Event {
     Allocated,
     /// See `Allocation::partial_view`.
     PartialView(Vec<u32>),
-    /// The job runs on a part of this card, and its epilog must look at the card again.
-    OnMigParent(MigParent),
     /// A setting has failed on this card, which may be left with neither a change nor a record.
     FailedOn(GpuUuid, Option<PciId>),
+    /// The job has MIG instances, which go on the spool if the job is to run.
+    OnMig(Box<MigJob>),
     Settled(Change),
     Left(Departure),
     /// A message for the job's owner.
@@ -71,8 +71,8 @@ impl Event {
             Self::Assigned(_)
             | Self::Allocated
             | Self::PartialView(_)
-            | Self::OnMigParent(_)
             | Self::FailedOn(..)
+            | Self::OnMig(_)
             | Self::Settled(_)
             | Self::Left(_) => None,
             Self::Notice(text)
@@ -216,12 +216,11 @@ impl Report {
         self.events.iter().any(|event| matches!(event, Event::Unwell { finding, is_fault: true, .. } if is_own(finding)))
     }
 
-    pub fn mig_parents(&self) -> Vec<MigParent> {
-        let parents = self.events.iter().filter_map(|event| match event {
-            Event::OnMigParent(parent) => Some(parent.clone()),
+    pub fn mig_job(&self) -> Option<&MigJob> {
+        self.events.iter().find_map(|event| match event {
+            Event::OnMig(job) => Some(&**job),
             _ => None,
-        });
-        parents.collect()
+        })
     }
 
     pub fn partial_view(&self) -> Option<&Vec<u32>> {

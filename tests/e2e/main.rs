@@ -24,6 +24,7 @@ mod lifecycle;
 mod logging;
 mod manual;
 mod metrics;
+mod mig_jobs;
 mod mps;
 mod near_misses;
 mod owner;

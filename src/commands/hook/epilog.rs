@@ -17,7 +17,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
     let holds_any = || site.spool.readable_records().any(|record| ended_jobs.hold(&record));
-    if !adapter.may_have_gpus() && !holds_any() {
+    if !adapter.may_have_gpus() && !holds_any() && site.spool.mig_job(job).is_none() {
         return Report::default();
     }
     // Nothing is wrong with the node, and the next prolog takes over as after a missed epilog.
@@ -25,16 +25,12 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
     }
     let mut report = site.with_node(dry_run, |node| {
-        let parents = site.spool.mig_parents(job);
+        let parents = node.release_own_instances(job);
         node.while_reading_kernel_log(|| {
             put_back(node, adapter, job);
             node.report_mig_parents(&parents);
             node.deal_with_mig_leftovers(job, &parents);
         });
-        if !parents.is_empty() && !dry_run {
-            let removed = site.spool.remove_mig_parents(job);
-            removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
-        }
         if adapter.needs_notes() && !dry_run {
             // A note that stays behind harms no job: the next prolog with this id replaces it.
             let removed = site.spool.remove_own_note(job);

@@ -1,21 +1,19 @@
 //! Finds the other jobs on a job's GPUs, and asks the scheduler which of them have ended.
 
-use crate::gpu::GpuUuid;
 use crate::job::{Job, JobOnNode};
 use crate::node::spool::{Holder, Record};
 use crate::node::{Node, NodeError};
 use crate::scheduler::Adapter;
 
-/// Tells a prolog which holders of `gpus` have ended without an epilog. Fails if `job` itself has
-/// ended, and its prolog is so late that another job has the GPUs.
+/// Tells a prolog which `others` on its job's GPUs have ended without an epilog. Fails if `job`
+/// itself has ended, and its prolog is so late that another job has the GPUs.
 pub fn ended_before(
     job: &Job,
-    gpus: &[GpuUuid],
+    mut others: Vec<Holder>,
     is_shared: bool,
     node: &Node,
     adapter: &dyn Adapter,
 ) -> Result<Vec<Holder>, NodeError> {
-    let mut others = node.other_holders(job, |record| gpus.contains(&record.uuid));
     // On a GPU that is not shared, the start times alone show that an older job is over.
     others.retain(|other| is_shared || !other.run.started_before(&job.run));
     let newer = others.iter().find(|other| !is_shared || job.run.started_before(&other.run));

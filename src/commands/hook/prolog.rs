@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::{doubt, neighbours, note};
 use crate::config::OnFault;
-use crate::gpu::{GpuError, GpuRef};
+use crate::gpu::{Gpu, GpuError, GpuRef};
 use crate::job::policy::{Grant, Rules};
 use crate::job::request::Source;
 use crate::job::{Job, Outcome};
@@ -38,11 +38,11 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         }
         finished => report.events.extend(finished.err().map(Event::fault)),
     }
-    let parents = report.mig_parents();
-    // A job that is turned away may get no epilog, which would leave the file behind.
-    let may_run = report.outcome() == Outcome::Done || site.config.on_fault == OnFault::Continue;
-    if !parents.is_empty() && may_run && !dry_run {
-        let stored = site.spool.store_mig_parents(job, parents);
+    // A job that is turned away may get no epilog, which would leave its file behind.
+    let is_forgiven = site.config.on_fault == OnFault::Continue && report.refusal().is_none();
+    let may_run = report.outcome() == Outcome::Done || is_forgiven;
+    if let Some(mig_job) = report.mig_job().filter(|_| may_run && !dry_run) {
+        let stored = site.spool.store_mig_job(mig_job);
         report.events.extend(stored.err().map(|error| Event::Remark(error.to_string())));
     }
     if keeps_notes {
@@ -206,10 +206,18 @@ impl Prolog<'_> {
             self.send(Event::PartialView(numbers));
         }
         let shared = allocation.shared || self.node.config.shared_gpus;
-        let ended =
-            neighbours::ended_before(self.job, &chosen.uuids(), shared, self.node, self.adapter)?;
+        let parents = self.node.open_mig_parents(&instances, &chosen.in_mig_mode);
+        let mig_job = self.node.new_mig_job(self.job, &instances, &parents, shared)?;
+        let (uuids, mig_job) = (chosen.uuids(), mig_job.filter(|_| is_gated));
+        let mut others = self.node.other_holders(self.job, |record| uuids.contains(&record.uuid));
+        others.extend(mig_job.iter().flat_map(|own| self.node.other_holders_of_instances(own)));
+        let ended = neighbours::ended_before(self.job, others, shared, self.node, self.adapter)?;
+        self.node.drop_mig_jobs_on(&uuids);
+        if let Some(mig_job) = mig_job {
+            self.node.admit_mig_job(mig_job, &ended);
+        }
         let runs_regardless = self.node.config.on_fault == OnFault::Continue;
-        if is_gated && !self.pass_gate(&chosen, &instances, shared) && !runs_regardless {
+        if is_gated && !self.pass_gate(&chosen, &parents, shared) && !runs_regardless {
             return Err(Failure::Reported);
         }
         let daemon = self.daemon(grant, &chosen, shared)?;
@@ -232,12 +240,11 @@ impl Prolog<'_> {
     }
 
     /// Looks at every GPU, even after one has failed, so that the log names all that are sick.
-    fn pass_gate(&self, chosen: &Chosen, instances: &[&GpuRef], shared: bool) -> bool {
+    fn pass_gate(&self, chosen: &Chosen, parents: &[Gpu], shared: bool) -> bool {
         let (node, moment) =
             (self.node, if shared { Moment::BeforeSharing } else { Moment::BeforeJob });
         let passed = parallel::map(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
-        node.pass_mig_gate(instances, &chosen.in_mig_mode)
-            && passed.into_iter().all(|has_passed| has_passed)
+        node.pass_mig_gate(parents) && passed.into_iter().all(|has_passed| has_passed)
     }
 
     /// A listed card is not missing if the node has as many cards as the list. It was replaced.

@@ -71,7 +71,8 @@ fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), Box<dyn Error>> 
         release(site, node, &EndedJobs::All)?;
     } else {
         let boot_id = node.inventory.boot_id()?;
-        let holders = site.spool.live_holders(&boot_id);
+        let on_mig = site.spool.running_mig_jobs(&boot_id).into_iter().map(|job| job.holder);
+        let holders = site.spool.live_holders(&boot_id).chain(on_mig);
         let gone = ended_holders(holders.collect(), &site.config, node.deadline);
         release(site, node, &EndedJobs::Stale(&gone))?;
     }

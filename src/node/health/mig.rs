@@ -1,31 +1,17 @@
 //! The gate for a job on MIG instances. Health is a matter of the whole card, the instances' parent.
 
 use super::{Gate, Moment};
-use crate::gpu::{Gpu, GpuError, GpuRef, GpuUuid};
+use crate::gpu::{Gpu, GpuError};
 use crate::node::Node;
 use crate::node::report::Event;
 use crate::node::spool::MigParent;
 use crate::os::parallel;
 
 impl Node<'_> {
-    /// Returns whether the gate lets the parents of `instances`, and the cards `in_mig_mode`, pass.
-    /// A parent that cannot be found is unknown, and so passes.
-    pub fn pass_mig_gate(&self, instances: &[&GpuRef], in_mig_mode: &[GpuUuid]) -> bool {
-        let has_none = instances.is_empty() && in_mig_mode.is_empty();
-        if has_none || self.health_settings().gate == Gate::Off {
-            return true;
-        }
-        let mut parents = self.inventory.mig_parents(instances);
-        parents.extend(
-            in_mig_mode.iter().flat_map(|uuid| self.inventory.find(&GpuRef::Uuid(uuid.clone()))),
-        );
-        parents.sort_by(|a, b| a.uuid.cmp(&b.uuid));
-        parents.dedup_by(|a, b| a.uuid == b.uuid);
-        let pass = |gpu: &Gpu| {
-            self.send(Event::OnMigParent(MigParent { uuid: gpu.uuid.clone(), pci: gpu.pci }));
-            self.pass_gate(gpu, Moment::BeforeSharing)
-        };
-        parallel::map(&parents, pass).into_iter().all(|has_passed| has_passed)
+    /// Returns whether the gate lets every parent pass.
+    pub fn pass_mig_gate(&self, parents: &[Gpu]) -> bool {
+        let pass = |gpu: &Gpu| self.pass_gate(gpu, Moment::BeforeSharing);
+        parents.is_empty() || parallel::map(parents, pass).into_iter().all(|has_passed| has_passed)
     }
 
     /// Reports what is wrong, after a job, with the parents that its prolog found.
@@ -34,18 +20,20 @@ impl Node<'_> {
         if gate == Gate::Off {
             return;
         }
-        parallel::map(parents, |MigParent { uuid, pci }| match self.inventory.reopen(uuid, *pci) {
-            Ok(gpu) => {
-                self.pass_gate(&gpu, Moment::AfterSharingJob);
-            }
-            Err(error) if matches!(error, GpuError::Driver(_)) || error.is_denial() => {
-                self.send(Event::Remark(error.to_string()));
-            }
-            Err(error) => {
-                self.report_lost(uuid, *pci, Moment::AfterSharingJob);
-                // No restore fails on such a card, so only the gate can make the loss a fault.
-                if gate == Gate::Fail {
-                    self.send(Event::fault(error));
+        parallel::map(parents, |MigParent { uuid, pci, .. }| {
+            match self.inventory.reopen(uuid, *pci) {
+                Ok(gpu) => {
+                    self.pass_gate(&gpu, Moment::AfterSharingJob);
+                }
+                Err(error) if matches!(error, GpuError::Driver(_)) || error.is_denial() => {
+                    self.send(Event::Remark(error.to_string()));
+                }
+                Err(error) => {
+                    self.report_lost(uuid, *pci, Moment::AfterSharingJob);
+                    // No restore fails on such a card, so only the gate can make the loss a fault.
+                    if gate == Gate::Fail {
+                        self.send(Event::fault(error));
+                    }
                 }
             }
         });

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -162,6 +162,18 @@ impl Holder {
     /// The owner's uid if it is known, and else the owner's name.
     pub fn owner_key(&self) -> Option<String> {
         self.uid.map(|uid| uid.to_string()).or_else(|| self.owner.clone())
+    }
+
+    /// Marks the holder as ended if its scheduler has removed `alive_while`.
+    pub(super) fn end_if_vanished(&mut self) {
+        // If the scheduler's whole spool is out of reach, that says nothing of the job.
+        let is_gone = |path: &PathBuf| {
+            path.parent().is_some_and(Path::exists) && matches!(path.try_exists(), Ok(false))
+        };
+        if !self.ended {
+            self.has_vanished = self.alive_while.as_ref().is_some_and(is_gone);
+            self.ended = self.has_vanished;
+        }
     }
 
     /// An earlier run has marked the job as over, and has reported that.

@@ -3,7 +3,7 @@
 mod doubt;
 mod holder;
 mod last_good;
-mod mig_parents;
+mod mig_job;
 mod note;
 mod record;
 mod records;
@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 pub use doubt::Doubt;
 pub use holder::{GpuState, Holder};
-pub use mig_parents::MigParent;
+pub use mig_job::{MigJob, MigParent};
 pub use note::JobMessages;
 pub use record::Record;
 pub use records::{Files, LockedRecord, Records};
@@ -163,14 +163,7 @@ impl Spool {
         if record.uuid != *uuid {
             return Err(damaged("it describes another GPU".to_owned()));
         }
-        // If the scheduler's whole spool is out of reach, that says nothing of the job.
-        let is_gone = |path: &PathBuf| {
-            path.parent().is_some_and(Path::exists) && matches!(path.try_exists(), Ok(false))
-        };
-        for holder in record.holders.iter_mut().filter(|holder| !holder.ended) {
-            holder.has_vanished = holder.alive_while.as_ref().is_some_and(is_gone);
-            holder.ended = holder.has_vanished;
-        }
+        record.holders.iter_mut().for_each(Holder::end_if_vanished);
         Ok(Some(record))
     }
 

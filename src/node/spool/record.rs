@@ -30,11 +30,16 @@ pub struct Record {
 
 impl Record {
     pub fn new(gpu: &Gpu, boot_id: &str) -> Self {
+        Self::of_card(gpu.uuid.clone(), gpu.pci, gpu.minor, boot_id)
+    }
+
+    /// An empty record for a card that need not be open.
+    pub fn of_card(uuid: GpuUuid, pci: Option<PciId>, minor: Option<u32>, boot_id: &str) -> Self {
         Self {
             version: VERSION,
-            uuid: gpu.uuid.clone(),
-            pci: gpu.pci,
-            minor: gpu.minor,
+            uuid,
+            pci,
+            minor,
             boot_id: boot_id.to_owned(),
             baseline: State::default(),
             pinned_mode: None,

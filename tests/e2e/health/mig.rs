@@ -71,10 +71,10 @@ fn a_users_xid_on_a_shared_card_is_not_called_the_jobs_own() {
 }
 
 #[test]
-fn with_the_gate_off_no_card_is_opened() {
+fn with_the_gate_off_no_signal_is_read() {
     let node = split("off");
     xid(&node, 1, 79);
     node.prolog(1, &instance(1), "").exits(0);
     node.epilog(1).says_nothing();
-    assert_eq!(node.calls("nvmlDeviceGetUUID"), 0);
+    assert_eq!(node.calls("nvmlDeviceGetFieldValues"), 0);
 }

@@ -1,0 +1,150 @@
+//! Keeps track of the jobs on MIG instances. No GPU changes for such a job, so no lock is needed:
+//! whichever run removes the job's file reports that the job has left.
+
+use std::time::SystemTime;
+
+use super::report::{Departure, Event};
+use super::spool::{GpuState, Holder, MigJob, MigParent, Record, Spool};
+use super::usage::Usage;
+use super::{EndedJobs, Node, NodeError};
+use crate::gpu::{Gpu, GpuRef, GpuUuid};
+use crate::job::Job;
+
+impl<'a> Node<'a> {
+    /// Opens the parents of `instances`, and the cards `in_mig_mode`. A card that cannot be found is
+    /// left out.
+    pub fn open_mig_parents(&self, instances: &[&GpuRef], in_mig_mode: &[GpuUuid]) -> Vec<Gpu<'a>> {
+        let mut parents = self.inventory.mig_parents(instances);
+        parents.extend(
+            in_mig_mode.iter().flat_map(|uuid| self.inventory.find(&GpuRef::Uuid(uuid.clone()))),
+        );
+        parents.sort_by(|a, b| a.uuid.cmp(&b.uuid));
+        parents.dedup_by(|a, b| a.uuid == b.uuid);
+        parents
+    }
+
+    /// Describes a job that is starting. Returns `None` if the job has no part of a MIG card.
+    pub fn new_mig_job(
+        &self,
+        job: &Job,
+        instances: &[&GpuRef],
+        parents: &[Gpu],
+        shares: bool,
+    ) -> Result<Option<MigJob>, NodeError> {
+        if instances.is_empty() && parents.is_empty() {
+            return Ok(None);
+        }
+        let parent =
+            |gpu: &Gpu| MigParent { uuid: gpu.uuid.clone(), pci: gpu.pci, minor: gpu.minor };
+        Ok(Some(MigJob {
+            boot_id: self.inventory.boot_id()?,
+            holder: Holder { shares, ..Holder::new(job, GpuState::default()) },
+            began: SystemTime::now(),
+            instances: instances.iter().map(ToString::to_string).collect(),
+            parents: parents.iter().map(parent).collect(),
+        }))
+    }
+
+    /// The other jobs of the newcomer's scheduler that are on record for its instances.
+    pub fn other_holders_of_instances(&self, newcomer: &MigJob) -> Vec<Holder> {
+        let running = self.spool().map(|spool| spool.running_mig_jobs(&newcomer.boot_id));
+        let others = running.into_iter().flatten().filter(|other| {
+            other.shares_an_instance_with(newcomer)
+                && other.holder.scheduler == newcomer.holder.scheduler
+                && other.holder.job != newcomer.holder.job
+        });
+        others.map(|other| other.holder).collect()
+    }
+
+    /// Drops the jobs that the newcomer shows to be over, and those that the scheduler reports as
+    /// `ended`. The caller stores the newcomer once it knows that the job will run.
+    pub fn admit_mig_job(&self, newcomer: MigJob, ended: &[Holder]) {
+        let Some(spool) = self.spool() else { return };
+        let (own, mut is_news) = (&newcomer.holder, true);
+        for other in spool.mig_jobs() {
+            let holder = &other.holder;
+            let is_over = if other.is_stale(&newcomer.boot_id)
+                || ended.iter().any(|ended| ended.is_same_hold(holder))
+            {
+                true
+            } else if holder.is_same_job(own) {
+                // A prolog that is repeated, or of an earlier run, must not start the count again.
+                is_news &= holder.run.is_before(&own.run);
+                holder.run.is_before(&own.run)
+            } else if other.shares_an_instance_with(&newcomer) && own.displaces(holder) {
+                // An older job never takes an instance from a newer one.
+                is_news &= !own.run.started_before(&holder.run);
+                !own.run.started_before(&holder.run)
+            } else {
+                false
+            };
+            if is_over {
+                self.drop_mig_job(spool, &other, None);
+            }
+        }
+        if is_news {
+            self.send(Event::OnMig(Box::new(newcomer)));
+        }
+    }
+
+    /// A card cannot leave MIG mode while a job runs on one of its instances.
+    pub fn drop_mig_jobs_on(&self, whole_gpus: &[GpuUuid]) {
+        let Some(spool) = self.spool().filter(|_| !whole_gpus.is_empty()) else { return };
+        for job in spool.mig_jobs() {
+            if job.parents.iter().any(|parent| whole_gpus.contains(&parent.uuid)) {
+                self.drop_mig_job(spool, &job, None);
+            }
+        }
+    }
+
+    /// Takes a job off its instances in its epilog, and returns their cards.
+    pub fn release_own_instances(&self, job: &Job) -> Vec<MigParent> {
+        let Some(spool) = self.spool() else { return Vec::new() };
+        // The epilog of a requeued job's first run may come after the second run's prolog.
+        let own = spool.mig_job(job).filter(|own| !job.run.is_before(&own.holder.run));
+        let Some(own) = own else { return Vec::new() };
+        let is_stale = self.inventory.boot_id().is_ok_and(|boot_id| own.is_stale(&boot_id));
+        let is_timely = !is_stale && !own.holder.run.is_before(&job.run);
+        self.drop_mig_job(spool, &own, is_timely.then(|| own.usage()));
+        if is_stale { Vec::new() } else { own.parents }
+    }
+
+    /// Takes jobs off their instances in place of their epilogs.
+    pub fn release_mig_jobs(&self, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
+        let (Some(spool), boot_id) = (self.spool(), self.inventory.boot_id()?) else {
+            return Ok(());
+        };
+        let takes_stale = matches!(ended_jobs, EndedJobs::Stale(_));
+        for job in spool.mig_jobs() {
+            if ended_jobs.include_holder(&job.holder) || (takes_stale && job.is_stale(&boot_id)) {
+                self.drop_mig_job(spool, &job, None);
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a job's own epilog knows the `usage`. A file that stays behind is no fault of the node.
+    fn drop_mig_job(&self, spool: &Spool, job: &MigJob, usage: Option<Usage>) {
+        match if self.dry_run { Ok(true) } else { spool.remove_mig_job(job) } {
+            Ok(true) => {}
+            Ok(false) => return,
+            Err(error) => return self.send(Event::Remark(error.to_string())),
+        }
+        let id = &job.holder.job;
+        if self.inventory.boot_id().is_ok_and(|boot_id| boot_id != job.boot_id) {
+            return self.send(Event::Remark(format!("MIG job {id} is from an earlier boot")));
+        }
+        if usage.is_none() {
+            self.send(Event::Remark(format!("job {id} still held a MIG instance")));
+        }
+        let usage = usage.unwrap_or_else(Usage::late);
+        for MigParent { uuid, pci, minor, .. } in job.parents.iter().cloned() {
+            let card = Record::of_card(uuid, pci, minor, &job.boot_id);
+            self.send(Event::Left(Departure::of(&card, &job.holder, Some(usage.clone()), true)));
+        }
+    }
+
+    fn spool(&self) -> Option<&'a Spool> {
+        Some(self.evidence?.spool)
+    }
+}

@@ -1,0 +1,96 @@
+//! A job on MIG instances. The job has no record on their cards, and by the time of its epilog the
+//! scheduler may no longer name them, or a card may be lost.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Holder, PUBLIC, Spool, SpoolError, cannot, json_files, store};
+use crate::gpu::{GpuUuid, PciId};
+use crate::job::{Job, JobId};
+use crate::node::usage::Usage;
+use crate::os::files::if_present;
+
+const MIG: &str = "mig";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MigJob {
+    pub boot_id: String,
+    pub holder: Holder,
+    /// The time of the job's first prolog.
+    pub began: SystemTime,
+    /// The scheduler's names for the instances. A scheduler may name only the card.
+    pub instances: Vec<String>,
+    /// A card that the prolog could not find is left out.
+    pub parents: Vec<MigParent>,
+}
+
+/// A card in MIG mode.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MigParent {
+    pub uuid: GpuUuid,
+    pub pci: Option<PciId>,
+    pub minor: Option<u32>,
+}
+
+impl MigJob {
+    /// What the job has used of each parent until now. Only the time is known.
+    pub fn usage(&self) -> Usage {
+        let seconds = self.began.elapsed().ok().map(|time| time.as_millis() as f64 / 1000.0);
+        Usage { seconds, ..Usage::unknown("mig") }
+    }
+
+    /// Whether a reboot has ended the job, or its scheduler's files show that it is over.
+    pub fn is_stale(&self, boot_id: &str) -> bool {
+        self.boot_id != boot_id || self.holder.ended
+    }
+
+    pub fn shares_an_instance_with(&self, other: &Self) -> bool {
+        let is_others =
+            |name: &String| other.instances.iter().any(|other| other.eq_ignore_ascii_case(name));
+        self.instances.iter().any(is_others)
+    }
+}
+
+impl Spool {
+    pub fn running_mig_jobs(&self, boot_id: &str) -> Vec<MigJob> {
+        self.mig_jobs().into_iter().filter(|job| !job.is_stale(boot_id)).collect()
+    }
+
+    /// Every MIG job that can be read and trusted, stale ones included.
+    pub fn mig_jobs(&self) -> Vec<MigJob> {
+        let folder = self.folder.join(MIG);
+        // Most nodes never have one, and `exists` is the cheapest way to see that.
+        let paths = folder.exists().then(|| json_files(&folder).ok()).flatten();
+        paths.iter().flatten().filter_map(|path| self.read_mig_job(path)).collect()
+    }
+
+    /// The result may be of another run of the job, or of an earlier boot.
+    pub fn mig_job(&self, job: &Job) -> Option<MigJob> {
+        let path = self.mig_job_path(job.scheduler, &job.id);
+        path.exists().then(|| self.read_mig_job(&path))?
+    }
+
+    pub fn store_mig_job(&self, job: &MigJob) -> Result<(), SpoolError> {
+        self.subfolder(MIG, PUBLIC)?;
+        store(&self.mig_job_path(&job.holder.scheduler, &job.holder.job), Some(job))
+    }
+
+    /// Returns `false` if another run has removed the job first.
+    pub fn remove_mig_job(&self, job: &MigJob) -> Result<bool, SpoolError> {
+        let path = self.mig_job_path(&job.holder.scheduler, &job.holder.job);
+        Ok(if_present(fs::remove_file(&path)).map_err(cannot("remove", &path))?.is_some())
+    }
+
+    fn read_mig_job(&self, path: &Path) -> Option<MigJob> {
+        let mut job: MigJob = serde_json::from_slice(&self.read_trusted(path)?).ok()?;
+        job.holder.end_if_vanished();
+        (path == self.mig_job_path(&job.holder.scheduler, &job.holder.job)).then_some(job)
+    }
+
+    fn mig_job_path(&self, scheduler: &str, job: &JobId) -> PathBuf {
+        self.folder.join(MIG).join(format!("{scheduler}.{job}.json"))
+    }
+}
