@@ -77,13 +77,17 @@ fn running(id: &str, site: &Site) -> Reports {
         let holders = record.live_holders().filter(|holder| is_wanted(holder));
         Vec::from_iter(holders.map(|holder| (record.clone(), holder.clone())))
     };
-    let held = Vec::from_iter(site.spool.readable_records().flat_map(with_holders));
-    if held.is_empty() {
+    let mut held = Vec::from_iter(site.spool.readable_records().flat_map(with_holders));
+    let mut on_mig = site.spool.mig_jobs();
+    on_mig.retain(|job| is_wanted(&job.holder));
+    if held.is_empty() && on_mig.is_empty() {
         return Reports::new();
     }
     let (report, finished) = site.try_with_node(true, |node| {
+        on_mig.iter().for_each(|job| node.report_mig_usage_so_far(job));
         parallel::map(&held, |(record, holder)| node.report_usage_so_far(record, holder));
     });
+    held.extend(on_mig.iter().flat_map(|job| job.cards().map(|card| (card, job.holder.clone()))));
     let mut reports = Reports::new();
     for (record, holder) in &held {
         let is_own = |left: &&Departure| left.uuid == record.uuid && left.job == holder.job;

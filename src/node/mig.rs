@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use super::report::{Departure, Event};
-use super::spool::{GpuState, Holder, MigJob, MigParent, Record, Spool};
+use super::spool::{GpuState, Holder, MigJob, MigParent, Spool};
 use super::usage::Usage;
 use super::{EndedJobs, Node, NodeError};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
@@ -123,6 +123,13 @@ impl<'a> Node<'a> {
         Ok(())
     }
 
+    /// Reports a running job's time as if the job left now. Nothing changes.
+    pub fn report_mig_usage_so_far(&self, job: &MigJob) {
+        if !self.inventory.boot_id().is_ok_and(|boot_id| job.is_stale(&boot_id)) {
+            self.report_departures(job, &job.usage());
+        }
+    }
+
     /// Only a job's own epilog knows the `usage`. A file that stays behind is no fault of the node.
     fn drop_mig_job(&self, spool: &Spool, job: &MigJob, usage: Option<Usage>) {
         match if self.dry_run { Ok(true) } else { spool.remove_mig_job(job) } {
@@ -137,9 +144,11 @@ impl<'a> Node<'a> {
         if usage.is_none() {
             self.send(Event::Remark(format!("job {id} still held a MIG instance")));
         }
-        let usage = usage.unwrap_or_else(Usage::late);
-        for MigParent { uuid, pci, minor, .. } in job.parents.iter().cloned() {
-            let card = Record::of_card(uuid, pci, minor, &job.boot_id);
+        self.report_departures(job, &usage.unwrap_or_else(Usage::late));
+    }
+
+    fn report_departures(&self, job: &MigJob, usage: &Usage) {
+        for card in job.cards() {
             self.send(Event::Left(Departure::of(&card, &job.holder, Some(usage.clone()), true)));
         }
     }

@@ -142,3 +142,37 @@ fn a_job_that_does_not_run_leaves_no_file() {
     node.prolog(2, &format!("0,{}", instance(1, 0)), S).exits(1);
     assert!(on_spool(&node).is_empty());
 }
+
+#[test]
+fn a_user_sees_a_running_jobs_time_and_why_the_rest_is_unknown() {
+    let node = split("");
+    node.prolog(1, &format!("0,{}", instance(2, 1)), "").exits(0);
+    let usage = |words| run(&mut node.command_as_user(words));
+    let report = usage("usage --job 1 --json").exits(0).json();
+    let (whole, split) = (&report["gpus"][0], &report["gpus"][1]);
+    assert_eq!([&whole["gpu"], &split["gpu"]], [&json!(uuid(0)), &json!(uuid(2))]);
+    assert!(report["running"] == true && split["seconds"].is_number(), "{report}");
+    assert!(split["busy_percent"].is_null() && split["unknown"]["busy_percent"] == "mig");
+    usage("usage --job 1").says("so far: 2 GPUs for").says("since the card is in MIG mode");
+    assert_eq!((on_spool(&node).len(), departures(&node)), (1, json!([])));
+
+    node.simulate(&format!("prolog --job 2 --gpus {}", instance(1, 0))).exits(0);
+    node.simulate("usage --job 2").exits(0).says("so far: 1 GPU for");
+    node.edit(|state| state["boot_id"] = "second".into());
+    node.simulate("usage --job 2").exits(1);
+}
+
+#[test]
+fn recover_removes_old_damaged_files_and_drafts_but_no_draft_in_progress() {
+    let node = split("");
+    node.prolog(1, &instance(1, 0), "").exits(0);
+    for name in ["manual.2.json", "manual.3.draft"] {
+        write(&node.path(&format!("spool/mig/{name}")), "{");
+    }
+    for path in node.files_in("spool/mig") {
+        std::fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    write(&node.path("spool/mig/manual.4.draft"), "{");
+    node.run("recover").exits(0);
+    assert_eq!(on_spool(&node), ["manual.1", "manual.4"]);
+}

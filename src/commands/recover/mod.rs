@@ -79,6 +79,7 @@ fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), Box<dyn Error>> 
     node.settle_idle_gpus()?;
     if !node.dry_run {
         site.spool.remove_drafts();
+        site.spool.remove_unreadable_mig_jobs(site.config.timeout);
         // `check` cannot retest a doubt that has no variables, so the operator's `recover` ends it.
         if site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty()) {
             site.spool.store_doubt(None)?;

@@ -3,11 +3,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, PUBLIC, Spool, SpoolError, cannot, json_files, store};
+use super::{Holder, PUBLIC, Record, Spool, SpoolError, cannot, json_files, store};
 use crate::gpu::{GpuUuid, PciId};
 use crate::job::{Job, JobId};
 use crate::node::usage::Usage;
@@ -40,6 +40,13 @@ impl MigJob {
     pub fn usage(&self) -> Usage {
         let seconds = self.began.elapsed().ok().map(|time| time.as_millis() as f64 / 1000.0);
         Usage { seconds, ..Usage::unknown("mig") }
+    }
+
+    /// An empty record for each parent, since reports name a card by its record.
+    pub fn cards(&self) -> impl Iterator<Item = Record> {
+        let card =
+            |it: &MigParent| Record::of_card(it.uuid.clone(), it.pci, it.minor, &self.boot_id);
+        self.parents.iter().map(card)
     }
 
     /// Whether a reboot has ended the job, or its scheduler's files show that it is over.
@@ -82,6 +89,18 @@ impl Spool {
     pub fn remove_mig_job(&self, job: &MigJob) -> Result<bool, SpoolError> {
         let path = self.mig_job_path(&job.holder.scheduler, &job.holder.job);
         Ok(if_present(fs::remove_file(&path)).map_err(cannot("remove", &path))?.is_some())
+    }
+
+    /// Removes damaged files, and the drafts of runs that were killed. No epilog would find either.
+    pub fn remove_unreadable_mig_jobs(&self, longest_run: Duration) {
+        let folder = self.folder.join(MIG);
+        let entries = self.trusted.has(&folder).ok().and_then(|_| fs::read_dir(&folder).ok());
+        for entry in entries.into_iter().flatten().flatten() {
+            let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if self.read_mig_job(&entry.path()).is_none() && age() > Some(longest_run) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
     }
 
     fn read_mig_job(&self, path: &Path) -> Option<MigJob> {
