@@ -140,7 +140,7 @@ Example:
     /// Give a Slurm step its own mode, or return to the job's; the SPANK plugin runs this
     Step(commands::step::Args),
 
-    /// Check a request against the site's policy, with no GPU and no root
+    /// Check a request against the site's policy, or the configuration alone
     Validate(commands::validate::Args),
 
     /// Be Grid Engine's job submission verifier, for qsub or for the qmaster

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use toml::de::DeTable;
 
-use super::{Config, TableParser};
+use super::{Config, TableParser, sections};
 use crate::os::text;
 
 const EXAMPLE_RULE: &str = "policy.user.NAME";
@@ -18,7 +18,12 @@ impl Explainer<'_> {
         let before = file.get(..span.start).unwrap_or_default();
         let number = before.matches('\n').count();
         let line = file.lines().nth(number).unwrap_or_default().trim();
-        let problem = if error.message().starts_with("unknown field") {
+        let problem = if is_unquoted_host_list(line) {
+            let advice = r#"put the list of hosts in quotes, as in [node."gpu[01-20],login"]"#;
+            format!("{}: {advice}", text::one_line(line, 80))
+        } else if error.message().starts_with("unknown field `node`") && line.contains(".node.") {
+            "a node section cannot have another inside it".to_owned()
+        } else if error.message().starts_with("unknown field") {
             self.unknown_key(
                 file.get(span).unwrap_or_default().trim_matches(['"', '\'']),
                 before,
@@ -135,6 +140,7 @@ impl Explainer<'_> {
 
     pub fn known_keys(&self) -> Vec<String> {
         let mut keys = self.keys_of("");
+        keys.push(sections::TABLE.to_owned());
         keys.extend(self.0.iter().map(|parser| parser.name.to_owned()));
         for table in self.tables() {
             keys.extend(self.keys_of(table).into_iter().map(|key| format!("{table}.{key}")));
@@ -150,12 +156,17 @@ impl Explainer<'_> {
     }
 
     fn tables(&self) -> impl Iterator<Item = &str> {
-        ["policy", "mps", "remote"].into_iter().chain(self.0.iter().map(|parser| parser.name))
+        let own = ["policy", "mps", "remote", sections::TABLE];
+        own.into_iter().chain(self.0.iter().map(|parser| parser.name))
     }
 
     fn error_in(&self, text: &str) -> Option<toml::de::Error> {
-        DeTable::parse(text).and_then(|file| Config::of(file, self.0)).err()
+        DeTable::parse(text).and_then(|file| Config::of_host("", file, self.0)).err()
     }
+}
+
+fn is_unquoted_host_list(line: &str) -> bool {
+    line.starts_with("[node.") && !line.contains(['"', '\'']) && DeTable::parse(line).is_err()
 }
 
 fn name_of(key: &str) -> &str {

@@ -2,6 +2,7 @@
 
 pub mod mistake;
 pub mod remote;
+mod sections;
 mod stand_in;
 pub mod values;
 
@@ -15,14 +16,15 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use sections::Sections;
 use values::{absolute_path, any_case, library_name, some_absolute_path, timeout};
 
 pub use stand_in::Mistake;
 
 use crate::gpu::Mode;
 use crate::job::policy::Policy;
-use crate::os::files;
 use crate::os::trust::{self, TrustError};
+use crate::os::{files, host};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
 pub const DEFAULT_SPOOL: &str = "/run/gpumode";
@@ -66,6 +68,12 @@ pub struct Config {
     /// The file's mistake, if this configuration stands in for a faulty file.
     #[serde(skip)]
     pub mistake: Option<Mistake>,
+    /// The host lists of the node sections that apply, in the file's order.
+    #[serde(skip)]
+    pub own_sections: Vec<String>,
+    /// How many node sections the file has.
+    #[serde(skip)]
+    pub section_count: usize,
     /// The schedulers' tables. Each table has the type that its `TableParser` produces.
     #[serde(skip)]
     tables: Vec<AnyTable>,
@@ -94,6 +102,8 @@ impl Default for Config {
             policy: Policy::default(),
             remote: remote::Remote::default(),
             mistake: None,
+            own_sections: Vec::new(),
+            section_count: 0,
             tables: Vec::new(),
         }
     }
@@ -168,19 +178,53 @@ impl TableParser {
 }
 
 impl Config {
-    /// Parses the text of a configuration file. `path` is used only in error messages.
+    /// Parses the text of a configuration file for this host. `path` is used only in error messages.
     pub fn parse(text: &str, path: &Path, parsers: &[TableParser]) -> Result<Self, ConfigError> {
+        Self::parse_for_host(&host::own_name(), text, path, parsers)
+    }
+
+    /// A mistake in another host's section counts too, so a file is good on every host or on none.
+    pub fn parse_for_host(
+        host: &str,
+        text: &str,
+        path: &Path,
+        parsers: &[TableParser],
+    ) -> Result<Self, ConfigError> {
         let explainer = mistake::Explainer(parsers);
         let invalid = |mistake| ConfigError::Invalid { path: path.into(), mistake };
         let explain = |error| invalid(explainer.explain(text, &error));
         let file = DeTable::parse(text).map_err(explain)?;
-        let config = Self::of(file.clone(), parsers).map_err(explain)?;
+        let config = Self::of_host(host, file.clone(), parsers).map_err(explain)?;
         match explainer.swallowed_key(text, file.get_ref(), "") {
             Some(mistake) => Err(invalid(mistake)),
             None => Ok(config),
         }
     }
 
+    fn of_host(
+        host: &str,
+        file: Spanned<DeTable>,
+        parsers: &[TableParser],
+    ) -> Result<Self, toml::de::Error> {
+        sections::check_headers(file.get_ref())?;
+        let sections = Sections::of(file);
+        // No key depends on another, so any mixture of good sections is good.
+        for section in &sections.list {
+            Self::of(section.table.clone(), parsers)?;
+        }
+        let (own, section_count) = (sections.of_host(host), sections.list.len());
+        if own.is_empty() {
+            return Ok(Self { section_count, ..Self::of(sections.common, parsers)? });
+        }
+        Self::of(sections.common.clone(), parsers)?;
+        let merged = sections.merge(&own);
+        let mut config = Self::of(merged.table, parsers)?;
+        config.policy.sections = merged.policy_sections;
+        let own_sections = own.iter().map(|section| section.hosts.clone()).collect();
+        Ok(Self { own_sections, section_count, ..config })
+    }
+
+    /// Reads keys among which there is no node section.
     fn of(mut file: Spanned<DeTable>, parsers: &[TableParser]) -> Result<Self, toml::de::Error> {
         let parse = |parser: &TableParser| (parser.parse)(file.get_mut().remove(parser.name));
         let tables = parsers.iter().map(parse).collect::<Result<_, _>>()?;
@@ -196,11 +240,19 @@ impl Config {
 
 /// Reads a configuration file. A missing file counts as empty, unless `must_exist` is set.
 pub fn read(path: &Path, must_exist: bool) -> Result<String, ConfigError> {
-    let unreadable = |source| ConfigError::Unreadable { path: path.to_owned(), source };
-    let bytes = match trust::check_path(path)? {
-        true => files::read(path, MOST_BYTES).map_err(unreadable)?,
-        false if must_exist => return Err(unreadable(nix::errno::Errno::ENOENT.into())),
-        false => Vec::new(),
-    };
+    match trust::check_path(path)? {
+        true => read_unchecked(path),
+        false if must_exist => {
+            let source = nix::errno::Errno::ENOENT.into();
+            Err(ConfigError::Unreadable { path: path.to_owned(), source })
+        }
+        false => Ok(String::new()),
+    }
+}
+
+/// Reads a configuration file, whoever can change it. Nothing may act on the text.
+pub fn read_unchecked(path: &Path) -> Result<String, ConfigError> {
+    let bytes = files::read(path, MOST_BYTES)
+        .map_err(|source| ConfigError::Unreadable { path: path.to_owned(), source })?;
     String::from_utf8(bytes).map_err(|source| ConfigError::NotText { path: path.into(), source })
 }

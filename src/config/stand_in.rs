@@ -4,8 +4,10 @@ use std::fmt;
 
 use toml::de::DeTable;
 
+use super::sections::Sections;
 use super::{Config, ConfigError, Leftovers, OnFault, TableParser};
 use crate::job::policy::Policy;
+use crate::os::host;
 
 /// The keys that are taken from a file with a mistake. They say where the spool and the driver
 /// are and how a hook ends, so that an epilog can still restore. None of them is policy.
@@ -86,6 +88,8 @@ impl Config {
 /// Each essential key whose own value is good, and the defaults for the rest.
 fn essential_keys(text: &str, parsers: &[TableParser]) -> Config {
     let (file, _errors) = DeTable::parse_recoverable(text);
+    let sections = Sections::of(file);
+    let file = sections.merge(&sections.of_host(&host::own_name())).table;
     let only = |keys: &[&str]| {
         let mut table = file.clone();
         let is_wanted = |key: &str| keys.contains(&key);

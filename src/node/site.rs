@@ -37,6 +37,13 @@ pub struct SiteArgs {
     pub verbose: bool,
 }
 
+impl SiteArgs {
+    pub fn config_path(&self) -> PathBuf {
+        let simulated = || Some(self.simulate.as_ref()?.join("config.toml"));
+        self.config.clone().or_else(simulated).unwrap_or_else(|| config::DEFAULT_PATH.into())
+    }
+}
+
 pub struct Site {
     /// If `config_error` is set, this configuration stands in for the file.
     pub config: Config,
@@ -58,11 +65,7 @@ impl Site {
     ) -> Result<Self, SimulatorError> {
         let start = Instant::now();
         let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
-        let usual_config = match &args.simulate {
-            Some(folder) => folder.join("config.toml"),
-            None => PathBuf::from(config::DEFAULT_PATH),
-        };
-        let config_path = args.config.clone().unwrap_or(usual_config);
+        let config_path = args.config_path();
         let mut config_text = String::new();
         let parsed = config::read(&config_path, args.config.is_some()).and_then(|text| {
             config_text = text;

@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod environment;
 pub mod files;
 pub mod host;
+pub mod hostlist;
 pub mod limits;
 pub mod output;
 pub mod parallel;

@@ -27,6 +27,7 @@ mod metrics;
 mod mig_jobs;
 mod mps;
 mod near_misses;
+mod node_sections;
 mod owner;
 mod pbs;
 mod policy;

@@ -52,8 +52,7 @@ fn each_chunk_with_gpus_is_judged_alone() {
 }
 
 #[test]
-fn a_broken_configuration_is_a_failure_and_no_request_is_a_usage_error() {
-    site("").run("validate").exits(2);
+fn a_broken_configuration_is_a_failure() {
     for (config, mistake) in [
         ("polcy = 1", "unknown key"),
         ("slurm.prefer.main = 'a b'", "features joined by & or by |"),

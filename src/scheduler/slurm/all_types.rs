@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use super::hostlist::Hostlist;
 use super::inspect::SlurmConf;
 use super::layout::ImaginedProlog;
 use super::layout_error::LayoutError;
@@ -14,6 +13,7 @@ use super::settings::Settings;
 use crate::config::Config;
 use crate::gpu::{GpuUuid, Inventory};
 use crate::job::{JobOnNode, Run};
+use crate::os::hostlist::Hostlist;
 use crate::os::program::ProgramError;
 use crate::os::wait;
 use crate::os::worker::Deadline;

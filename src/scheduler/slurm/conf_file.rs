@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::hostlist::BadList;
+use crate::os::hostlist::BadList;
 use crate::os::{files, text};
 
 /// No node has so many GPUs. The limit keeps a wild count from using up memory.

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use nix::unistd::geteuid;
 
-use super::hostlist::Hostlist;
 use super::programs;
 use super::settings::Settings;
 use crate::config::Config;
 use crate::job::JobOnNode;
+use crate::os::hostlist::Hostlist;
 use crate::os::program::{Program, ProgramError};
 use crate::os::worker::Deadline;
 use crate::os::{parallel, wait};

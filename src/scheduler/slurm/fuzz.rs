@@ -2,7 +2,7 @@
 
 use super::conf_file::{Line, MOST_GPUS, logical_lines};
 use super::gres::{self, Declared, Described};
-use super::hostlist::Hostlist;
+use crate::os::hostlist::Hostlist;
 
 pub fn check(text: &str) {
     let files = |text: &str| {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::conf_file::{ConfError, Line, MOST_GPUS, Mistake, Reader, starts_with_key};
-use super::hostlist::Hostlist;
+use crate::os::hostlist::Hostlist;
 
 /// The resources through which Slurm gives one GPU to several jobs.
 const SHARED: [&str; 2] = ["shard", "mps"];

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::conf_file::{ConfError, Line, Mistake, Reader, starts_with_key};
 use super::gres::{self, Declared, Described, NodeGres};
-use super::hostlist::Hostlist;
 use crate::os::host::is_same_host;
+use crate::os::hostlist::Hostlist;
 
 /// A line that starts with one of these keys holds no setting of the whole cluster.
 const ENTITIES: [&str; 5] = ["nodename", "partitionname", "nodeset", "downnodes", "frontendname"];

@@ -12,7 +12,6 @@ pub mod features;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gres;
-mod hostlist;
 mod inspect;
 mod layout;
 mod layout_error;

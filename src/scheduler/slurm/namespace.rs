@@ -3,9 +3,9 @@
 //! Only the tmpfs plugin is recognized here. The task prolog catches any other cause.
 
 use super::conf_file::Line;
-use super::hostlist::Hostlist;
 use super::inspect::SlurmConf;
 use crate::os::environment::Environment;
+use crate::os::hostlist::Hostlist;
 
 /// Why a job with a /dev/shm of its own cannot use MPS.
 pub const PRIVATE_MEMORY: &str = "the job has a /dev/shm of its own on this node, and a client needs \

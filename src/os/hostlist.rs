@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::os::text;
+use super::text;
 
 const MOST_NAMES: usize = 4096;
 const MOST_BRACKETS: usize = 8;
@@ -58,9 +58,30 @@ impl<'a> Hostlist<'a> {
         self.0.iter().any(|pattern| matches(pattern, name))
     }
 
+    /// How many names the list has, repeats included.
+    pub fn count(&self) -> u64 {
+        let of_range = |each: &Numbers| (each.range.end() - each.range.start()).saturating_add(1);
+        let of_piece = |piece: &Piece| match piece {
+            Piece::Text(_) => 1,
+            Piece::Numbers(ranges) => ranges.iter().map(of_range).fold(0, u64::saturating_add),
+        };
+        let of_pattern =
+            |pattern: &Vec<_>| pattern.iter().map(of_piece).fold(1, u64::saturating_mul);
+        self.0.iter().map(of_pattern).fold(0, u64::saturating_add)
+    }
+
+    /// The first name of each item. The item's other names differ only in their digits.
+    pub fn first_names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|pattern| expand(pattern).next())
+    }
+
+    /// The names one by one, of which there may be billions.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().flat_map(|pattern| expand(pattern))
+    }
+
     pub fn expand(&self) -> Result<Vec<String>, BadList> {
-        let names = self.0.iter().flat_map(|pattern| expand(pattern));
-        let names: Vec<String> = names.take(MOST_NAMES + 1).collect();
+        let names: Vec<String> = self.names().take(MOST_NAMES + 1).collect();
         if names.len() > MOST_NAMES { Err(BadList::TooLong) } else { Ok(names) }
     }
 }

@@ -1,4 +1,6 @@
-//! `gpumode validate`: judges a request before the job is submitted.
+//! `gpumode validate`: judges a request before the job is submitted, or checks the configuration.
+
+mod configuration;
 
 use std::io::{self, Read};
 
@@ -17,11 +19,13 @@ const HOOKS: &str = "For the submission hooks";
 
 #[derive(clap::Args)]
 #[command(
-    group = clap::ArgGroup::new("what").required(true).multiple(true),
+    group = clap::ArgGroup::new("what").multiple(true),
     after_help = "\
 It exits with 0 if the request is accepted, 3 if it is refused, and 1 if it cannot tell.
+With no request it checks the configuration, for every node, and exits with 1 for a mistake.
 
 Examples:
+  gpumode --config new.toml validate
   gpumode validate gpu_mode=shared gpu_power=300
   gpumode validate --user alice --partition debug gpu_mps=yes
   gpumode validate --select 2:ngpus=1:gpu_mode=shared"
@@ -34,11 +38,14 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", group = "what", value_parser = any_bytes(), allow_hyphen_values = true)]
     request: Option<String>,
     /// The job's owner [default: you]
-    #[arg(long, value_name = "NAME", value_parser = any_bytes())]
+    #[arg(long, value_name = "NAME", requires = "what", value_parser = any_bytes())]
     user: Option<String>,
     /// The job's queues or partitions, which must all accept it [default: any one may]
-    #[arg(long, value_name = "LIST", visible_alias = "partition", value_delimiter = ',', value_parser = any_bytes())]
+    #[arg(long, value_name = "LIST", requires = "what", visible_alias = "partition", value_delimiter = ',', value_parser = any_bytes())]
     queue: Vec<String>,
+    /// With no request, say which node sections apply to this host
+    #[arg(long, value_name = "HOST")]
+    node: Option<String>,
 
     /// Check each chunk with GPUs in this PBS select statement
     #[arg(long, value_name = "TEXT", group = "what", help_heading = HOOKS, value_parser = any_bytes())]
@@ -52,6 +59,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, site: &SiteArgs) -> u8 {
+    let has_text = !args.words.is_empty() || args.request.is_some() || args.select.is_some();
+    if !(has_text || args.slurm_job || args.preferences) {
+        return configuration::run(args.node.as_deref(), site);
+    }
     on_site(site, |site| {
         sys::exit_after(site.config.timeout, FAILURE);
         let Err(error) = validate(args, site) else { return 0 };
