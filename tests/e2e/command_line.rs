@@ -132,7 +132,7 @@ fn help_groups_the_commands_by_their_readers() {
         let lines = help.lines().skip_while(|line| *line != heading).skip(1);
         Vec::from_iter(lines.map_while(|line| line.split_whitespace().next())).join(" ")
     };
-    assert_eq!(group("For users:"), "status validate job-env");
+    assert_eq!(group("For users:"), "status usage validate job-env");
     assert_eq!(group("For operators:"), "check history metrics recover set");
     assert_eq!(group("For setting up:"), "setup doctor features");
     assert_eq!(

@@ -90,7 +90,7 @@ fn a_refusal_gets_through_a_site_task_prolog() {
 }
 
 #[test]
-fn the_demo_leaves_the_node_as_it_began_and_then_catches_a_sick_card() {
+fn the_demo_leaves_the_node_as_it_began_catches_a_sick_card_and_ends_with_a_report() {
     let ran = run(Command::new("bash").arg(repository("examples/demo.sh")).env("GPUMODE", BINARY));
     let ran = ran
         .exits(0)
@@ -101,8 +101,12 @@ fn the_demo_leaves_the_node_as_it_began_and_then_catches_a_sick_card() {
     let steps: Vec<&str> =
         ran.stdout.split("===").map(|step| step.split_once("\n\n").unwrap_or_default().1).collect();
     assert!(steps[1].contains("(empty)"));
-    assert!(steps[steps.len() - 3].ends_with(steps[1]));
+    let [.., after_the_jobs, _history, sick_card, report] = steps[..] else { panic!("{steps:?}") };
+    assert!(after_the_jobs.ends_with(steps[1]));
     for text in ["Xid 48", "(exit status 1)", "GPUMODE CRITICAL", "sick"] {
-        assert!(steps[steps.len() - 1].contains(text), "{text}");
+        assert!(sick_card.contains(text), "{text}");
+    }
+    for text in ["GPU usage of job 104", "91% busy", "went unused"] {
+        assert!(report.contains(text), "{text}");
     }
 }

@@ -10,8 +10,6 @@ use super::{Reason, Settings, Usage, slowed};
 use crate::gpu::{EccCounter, EccKind, Gpu};
 use crate::node::Node;
 use crate::node::health::Gate;
-use crate::node::report::{Departure, Event};
-use crate::node::spool::{Holder, Record};
 
 /// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,19 +85,6 @@ impl Node<'_> {
         };
         span.processes = Processes::read(&span, gpu, self.inventory);
         Usage::over(&span)
-    }
-
-    /// Reports a running job's usage as if the job left now. Nothing changes.
-    pub fn report_usage_so_far(&self, record: &Record, holder: &Holder) {
-        if self.inventory.boot_id().is_ok_and(|boot_id| record.is_void(&boot_id)) {
-            return;
-        }
-        let gpu = self.inventory.reopen(&record.uuid, record.pci).ok();
-        let usage = (holder.meter.as_ref()).map_or_else(
-            || Usage::unknown("not read"),
-            |start| self.usage_since(start, gpu.as_ref()),
-        );
-        self.send(Event::Left(Departure::of(record, holder, Some(usage), false)));
     }
 
     pub fn usage_settings(&self) -> &Settings {

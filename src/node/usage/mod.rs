@@ -10,6 +10,7 @@ mod processes;
 mod report;
 mod settings;
 mod slowed;
+mod so_far;
 mod xids;
 
 use std::collections::BTreeMap;

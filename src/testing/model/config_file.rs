@@ -31,7 +31,9 @@ impl ConfigFile {
     }
 
     pub fn edit(&mut self, mistake: Option<&'static str>) {
-        let parse = |text: &str| Config::parse(text, Path::new("config.toml"), &[]);
+        let parse = |text: &str| {
+            Config::parse(text, Path::new("config.toml"), &crate::commands::table_parsers())
+        };
         let text = self.good_text.clone() + mistake.unwrap_or_default();
         let last_good = |_: &Config| self.is_kept.then(|| parse(&self.good_text).unwrap());
         let mut parsed = PARSED.lock().unwrap();
