@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::{announce, exit_status, release};
 use crate::node::EndedJobs;
 use crate::node::history::Run;
+use crate::node::job_maps;
 use crate::node::site::Site;
 use crate::scheduler::Scheduler;
 
@@ -25,7 +26,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     let scheduler = args.scheduler.name;
     let begun_before = SystemTime::now() - Duration::from_secs(args.grace.into());
     let ended_jobs = EndedJobs::Unlisted { scheduler, running: &args.running, begun_before };
-    let report = site.with_node(false, |node| Ok(release(site, node, &ended_jobs)?));
+    let mut report = site.with_node(false, |node| Ok(release(site, node, &ended_jobs)?));
+    job_maps::update_all(&mut report, site);
     // A sweep runs every few minutes, and mostly finds nothing.
     if !report.events.is_empty() {
         let run = Run { action: "sweep", ..Run::default() };

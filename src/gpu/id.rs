@@ -139,9 +139,45 @@ pub struct MigInstance {
     pub name: String,
     /// The N of its card's /dev/nvidiaN, where the scheduler's files say.
     pub parent_minor: Option<u32>,
+    /// The id of its GPU instance on that card, where those files say.
+    pub gpu_instance: Option<u32>,
+}
+
+/// What the driver calls a MIG instance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InstanceIds {
+    /// `None` if only the GPU instance is known, and that has several compute instances.
+    pub uuid: Option<String>,
+    /// The id of its GPU instance, which several compute instances may share.
+    pub gpu_instance: Option<u32>,
 }
 
 impl MigInstance {
+    /// Finds this instance among `all` the instances of the card with this UUID and minor number.
+    pub fn among(
+        &self,
+        all: &[InstanceIds],
+        card: &GpuUuid,
+        minor: Option<u32>,
+    ) -> Option<InstanceIds> {
+        let name = self.name.to_ascii_lowercase();
+        let is_named = |ids: &&InstanceIds| {
+            let has_id = |id| {
+                name.starts_with(&format!("MIG-{card}/{id}/").to_ascii_lowercase())
+                    || (self.gpu_instance, self.parent_minor) == (Some(id), minor)
+            };
+            ids.gpu_instance.is_some_and(has_id)
+        };
+        let has_uuid = |ids: &&InstanceIds| {
+            ids.uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&name))
+        };
+        match (all.iter().find(has_uuid), &Vec::from_iter(all.iter().filter(is_named))[..]) {
+            (Some(ids), _) | (None, &[ids]) => Some(ids.clone()),
+            (None, [first, ..]) => Some(InstanceIds { uuid: None, ..(*first).clone() }),
+            (None, []) => None,
+        }
+    }
+
     /// The card, if the driver need not be asked. Before driver 470 a name was `MIG-GPU-uuid/1/0`.
     pub fn known_parent(&self) -> Option<GpuRef> {
         let in_name = || {
@@ -184,7 +220,11 @@ impl GpuRef {
         let one = if lower == "all" {
             Self::All
         } else if lower.starts_with("mig-") {
-            Self::MigInstance(MigInstance { name: name.to_owned(), parent_minor: None })
+            Self::MigInstance(MigInstance {
+                name: name.to_owned(),
+                parent_minor: None,
+                gpu_instance: None,
+            })
         } else if let Some(rest) = lower.strip_prefix("gpu-") {
             Self::Uuid(format!("GPU-{rest}").try_into().ok()?)
         } else if name.contains(':') {

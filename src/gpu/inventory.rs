@@ -12,6 +12,7 @@ pub struct Inventory {
     driver: OnceLock<Result<Box<dyn Driver>, DriverError>>,
     kernel_cards: OnceLock<Vec<KernelCard>>,
     boot_id: OnceLock<String>,
+    has_shifted_indexes: OnceLock<bool>,
     count: OnceLock<Result<u32, DriverError>>,
 }
 
@@ -22,6 +23,7 @@ impl Inventory {
             driver: OnceLock::new(),
             kernel_cards: OnceLock::new(),
             boot_id: OnceLock::new(),
+            has_shifted_indexes: OnceLock::new(),
             count: OnceLock::new(),
         }
     }
@@ -176,7 +178,22 @@ impl Inventory {
     }
 
     pub fn at(&self, index: u32) -> Result<Gpu<'_>, GpuError> {
-        self.open(&GpuRef::Index(index), |driver| driver.by_index(index))
+        let mut gpu = self.open(&GpuRef::Index(index), |driver| driver.by_index(index))?;
+        gpu.index = Some(index);
+        Ok(gpu)
+    }
+
+    /// The card's index for a process that sees every GPU. Where a device cgroup or a vanished card
+    /// has shifted the indexes, the kernel's list stands in, since NVML orders cards by PCI id.
+    pub fn index_on_node(&self, gpu: &Gpu) -> Option<u32> {
+        let has_shifted = || self.is_confined() || !matches!(self.uncounted(), Ok(0));
+        if !self.has_shifted_indexes.get_or_init(has_shifted) {
+            return gpu.index.or_else(|| gpu.read_if_possible(|device| device.index()));
+        }
+        let (listed, pci) = (self.kernel_cards(), gpu.pci?);
+        let is_whole =
+            listed.len() == self.gpus_in_kernel() && listed.iter().any(|card| card.pci == pci);
+        is_whole.then(|| listed.iter().filter(|card| card.pci < pci).count() as u32)
     }
 
     fn by_uuid(&self, start: &GpuUuid) -> Result<Gpu<'_>, GpuError> {

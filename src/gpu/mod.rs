@@ -12,7 +12,7 @@ mod simulator;
 
 pub use facts::{GpuFacts, Problem};
 pub use field::{Field, Fields};
-pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, MigInstance, PciId};
+pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, InstanceIds, MigInstance, PciId};
 pub use inventory::Inventory;
 pub use mode::Mode;
 pub use nvidia::{NvidiaBackend, is_barred};
@@ -58,6 +58,10 @@ pub trait Device: Send + Sync {
     fn uuid(&self) -> Result<String, DriverError>;
     fn pci(&self) -> Result<String, DriverError>;
     fn minor(&self) -> Result<u32, DriverError>;
+    /// A device cgroup changes the index. See [`Inventory::index_on_node`].
+    fn index(&self) -> Result<u32, DriverError> {
+        Err(DriverError::NotSupported)
+    }
     fn name(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)
     }
@@ -93,6 +97,9 @@ pub trait Device: Send + Sync {
         Err(DriverError::NotSupported)
     }
     fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn mig_instance_ids(&self) -> Result<Vec<InstanceIds>, DriverError> {
         Err(DriverError::NotSupported)
     }
     fn is_accounting(&self) -> Result<bool, DriverError> {

@@ -48,6 +48,8 @@ pub struct Gpu<'a> {
     pub uuid: GpuUuid,
     pub pci: Option<PciId>,
     pub minor: Option<u32>,
+    /// Set if the GPU was opened by its index.
+    pub(super) index: Option<u32>,
     device: Box<dyn Device + 'a>,
     fields: OnceLock<Fields>,
     process_accounts: OnceLock<Option<Vec<ProcessAccount>>>,
@@ -63,6 +65,7 @@ impl<'a> Gpu<'a> {
             uuid,
             pci,
             minor,
+            index: None,
             device,
             fields: OnceLock::new(),
             process_accounts: OnceLock::new(),

@@ -92,6 +92,7 @@ impl Hold<'_> {
             Some(self.node.start_meter(locked.gpu.gpu()?, wants.settings.accounting.is_some()));
         let holder = Holder {
             number,
+            nvml_index: self.node.index_for_job_maps(locked.gpu.gpu()?),
             meter,
             shares: self.options.shared,
             granted: Some(self.options.grant.to_string()).filter(|text| !text.is_empty()),
@@ -167,6 +168,7 @@ impl Hold<'_> {
         }
         let is_pointless = record.target(None) == State::default()
             && record.daemon().is_none()
+            && !node.usage_settings().has_job_maps()
             && !self.options.reserves;
         if is_pointless && locked.record_before.is_none() {
             locked.lock.store(None)?;

@@ -34,8 +34,13 @@ impl<'a> Node<'a> {
         if instances.is_empty() && parents.is_empty() {
             return Ok(None);
         }
-        let parent =
-            |gpu: &Gpu| MigParent { uuid: gpu.uuid.clone(), pci: gpu.pci, minor: gpu.minor };
+        let parent = |gpu: &Gpu| MigParent {
+            uuid: gpu.uuid.clone(),
+            pci: gpu.pci,
+            minor: gpu.minor,
+            nvml_index: self.index_for_job_maps(gpu),
+            instances: self.instances_for_job_maps(gpu, instances),
+        };
         Ok(Some(MigJob {
             boot_id: self.inventory.boot_id()?,
             holder: Holder { shares, ..Holder::new(job, GpuState::default()) },

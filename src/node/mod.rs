@@ -7,6 +7,7 @@ pub mod health;
 pub mod history;
 mod hold;
 mod idle;
+pub mod job_maps;
 mod leftovers;
 mod mig;
 pub mod mps;

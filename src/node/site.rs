@@ -15,7 +15,7 @@ use super::spool::{Files, Spool};
 use super::{Node, mps};
 use crate::config;
 use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
-use crate::gpu::{Gpu, Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
+use crate::gpu::{Gpu, GpuError, Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
@@ -134,6 +134,11 @@ impl Site {
     /// This check does not start the driver, so it needs no worker.
     pub fn may_be_nvidia(&self) -> bool {
         self.inventory().may_be_nvidia()
+    }
+
+    /// This read does not start the driver either.
+    pub fn boot_id(&self) -> Result<String, GpuError> {
+        self.inventory().boot_id()
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -17,6 +17,7 @@ mod gridengine;
 mod harness;
 mod health;
 mod history;
+mod job_maps;
 mod kills;
 mod late_hooks;
 mod leftovers;

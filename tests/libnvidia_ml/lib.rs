@@ -209,6 +209,19 @@ pub extern "C" fn nvmlDeviceGetMinorNumber(handle: Handle, minor: &mut c_uint) -
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetIndex(handle: Handle, index: &mut c_uint) -> c_uint {
+    answer(index, || SIMULATOR.index_of(handle.gpu()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetGpuInstanceId(handle: Handle, id: &mut c_uint) -> c_uint {
+    answer(id, || {
+        handle.ask("nvmlDeviceGetGpuInstanceId")?;
+        handle.instance().map(Card::gpu_instance_id).ok_or(Failure::NotSupported)
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetMigMode(
     handle: Handle,
     current: &mut c_uint,

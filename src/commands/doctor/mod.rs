@@ -3,6 +3,7 @@
 mod diagnosis;
 mod driver;
 mod health;
+mod job_maps;
 mod node_files;
 
 use std::path::PathBuf;
@@ -48,8 +49,9 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
     // Each examination has its own worker and deadline. So a driver or a server that hangs gives
     // one finding, and hides no other.
     let (environment, mut diagnosis) = (&Environment::capture(), Diagnosis::default());
-    diagnosis.add("Configuration and files", site, |site, _, findings| {
-        node_files::examine(site, findings)
+    diagnosis.add("Configuration and files", site, |site, inventory, findings| {
+        node_files::examine(site, findings);
+        job_maps::examine(site, &inventory.boot_id().unwrap_or_default(), findings);
     });
     site.renew_deadline();
     let survey = verdict::take(site, site.config.expected_gpus);

@@ -14,6 +14,7 @@ use super::{announce, open_site, print_changes};
 use crate::config::{Config, OnFault};
 use crate::job::Outcome;
 use crate::node::history::Run;
+use crate::node::job_maps;
 use crate::node::report::{Event, Report};
 use crate::node::site::{Site, SiteArgs};
 use crate::os::environment::Environment;
@@ -83,6 +84,10 @@ impl Hook<'_> {
 
         if self.dry_run {
             print_changes(&report, self.dry_run);
+        }
+        let may_have_left_gpus = self.stage == Stage::Epilog && self.adapter.may_have_gpus();
+        if (report.concerns_gpus() || may_have_left_gpus) && !self.dry_run {
+            job_maps::update_after(&mut report, site);
         }
         let run = Run { action: &self.stage.to_string(), job: job.as_ref().ok(), ..Run::default() };
         announce(site, &run, "", &report, self.dry_run);

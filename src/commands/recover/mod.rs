@@ -12,7 +12,7 @@ use crate::job::{JobId, Outcome};
 use crate::node::history::Run;
 use crate::node::report::Event;
 use crate::node::site::Site;
-use crate::node::{EndedJobs, Node, audit, mps};
+use crate::node::{EndedJobs, Node, audit, job_maps, mps};
 use crate::os::environment::Environment;
 
 #[derive(clap::Args)]
@@ -47,6 +47,9 @@ pub fn run(args: &Args, site: &mut Site, environment: &Environment) -> u8 {
         None => report
             .events
             .extend(site.config.mistake.iter().map(|mistake| Event::Remark(mistake.to_string()))),
+    }
+    if !args.dry_run {
+        job_maps::update_all(&mut report, site);
     }
     let details = match (&args.job, &args.forget) {
         (Some(id), _) => format!("job={id}"),

@@ -20,6 +20,7 @@ use crate::node::report::{Event, Report};
 use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::node::{Node, audit};
+use crate::node::{job_maps, usage};
 use crate::os::text::any_bytes;
 use crate::os::{output, sys};
 use crate::scheduler::slurm::{self, task};
@@ -75,7 +76,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
         (job.cluster, job.node_name) = (holder.cluster.clone(), holder.node_name.clone());
     }
     if has_other_types(args, &job, &held, site) {
-        let report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));
+        let mut report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));
+        job_maps::update_after(&mut report, site);
         log(args, &job, site, &report);
         if report.refusal().is_some() || (report.outcome() != Outcome::Done && !is_lenient) {
             return STOP;
@@ -102,7 +104,7 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     }
 }
 
-/// Whether the step names unprepared GPUs that need a setting.
+/// Whether the step names unprepared GPUs that need a setting or a job map.
 fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site) -> bool {
     let numbers = task::numbers(&args.gpus);
     let is_known = |number: &u32| held.iter().any(|(_, holder)| holder.number == Some(*number));
@@ -112,7 +114,8 @@ fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Sit
     // The prolog lists its GPUs if the node has several types and the job is to have any setting.
     let note = site.spool.notes().into_iter().find(|note| note.job == job.id);
     let seen = note.and_then(|note| note.messages.prepared_gpus);
-    (seen.is_some() || args.mode.is_some())
+    let has_job_maps = site.config.table::<usage::Settings>().has_job_maps();
+    (seen.is_some() || args.mode.is_some() || has_job_maps)
         && !other_types::unprepared(&numbers, &seen.unwrap_or_default(), held).is_empty()
 }
 

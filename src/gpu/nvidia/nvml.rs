@@ -13,8 +13,8 @@ use nvml_wrapper::structs::device::FieldId;
 
 use super::unwrapped;
 use crate::gpu::{
-    Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, Mode, PciId,
-    PowerRange, ProcessAccount, ProcessKind, Slowdown,
+    Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, InstanceIds, Mode,
+    PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
 };
 use crate::os::text;
 
@@ -57,6 +57,10 @@ impl Device for nvml_wrapper::Device<'_> {
 
     fn minor(&self) -> Result<u32, DriverError> {
         Ok(self.minor_number()?)
+    }
+
+    fn index(&self) -> Result<u32, DriverError> {
+        Ok(self.index()?)
     }
 
     fn name(&self) -> Result<String, DriverError> {
@@ -157,6 +161,16 @@ impl Device for nvml_wrapper::Device<'_> {
         let instances =
             (0..self.mig_device_count()?).filter_map(|index| self.mig_device_by_index(index).ok());
         instances.map(|instance| Ok(instance.uuid()?)).collect()
+    }
+
+    fn mig_instance_ids(&self) -> Result<Vec<InstanceIds>, DriverError> {
+        let ids = |instance: nvml_wrapper::Device| {
+            let gpu_instance = unwrapped::gpu_instance_id(&instance).ok();
+            Ok(InstanceIds { uuid: Some(instance.uuid()?), gpu_instance })
+        };
+        let instances =
+            (0..self.mig_device_count()?).filter_map(|index| self.mig_device_by_index(index).ok());
+        instances.map(ids).collect()
     }
 
     fn is_accounting(&self) -> Result<bool, DriverError> {

@@ -1,4 +1,4 @@
-//! The two NVML calls that nvml-wrapper has no safe form of.
+//! The NVML calls that nvml-wrapper has no safe form of.
 #![allow(unsafe_code)]
 
 use nvml_wrapper::Device;
@@ -25,9 +25,17 @@ pub fn exceeds_sram_threshold(device: &Device) -> Result<bool, NvmlError> {
     }
 }
 
+pub fn gpu_instance_id(instance: &Device) -> Result<u32, NvmlError> {
+    let call = nvml_sym(instance.nvml().lib().nvmlDeviceGetGpuInstanceId.as_ref())?;
+    let mut id = 0;
+    // SAFETY: NVML writes one number, and the handle lives as long as `instance` does.
+    nvml_try(unsafe { call(instance.handle(), &mut id) })?;
+    Ok(id)
+}
+
 pub fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
     let call = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
-    // SAFETY: as above. Version 2 of the structure is the start of version 3, so either fits.
+    // SAFETY: as for the SRAM status. Version 2 of the structure is the start of version 3, so either fits.
     let ask = |version| unsafe {
         let mut info: nvmlGpuFabricInfo_v3_t = std::mem::zeroed();
         info.version = version;

@@ -13,8 +13,8 @@ use model::{Card, CardState, ComputeMode, Failure, Node, STATE_FILE, Simulator};
 
 use super::mode::Mode;
 use super::{
-    Backend, Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, KernelCard,
-    PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
+    Backend, Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, InstanceIds,
+    KernelCard, PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
 };
 use crate::os::trust::{self, TrustError};
 
@@ -164,6 +164,10 @@ impl Device for SimulatedDevice<'_> {
         Ok(self.ask("nvmlDeviceGetMinorNumber")?.minor)
     }
 
+    fn index(&self) -> Result<u32, DriverError> {
+        Ok(self.simulator.index_of(self.gpu)?)
+    }
+
     fn name(&self) -> Result<String, DriverError> {
         Ok(self.ask("nvmlDeviceGetName")?.name)
     }
@@ -248,6 +252,15 @@ impl Device for SimulatedDevice<'_> {
     fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
         let card = self.ask("nvmlDeviceGetMaxMigDeviceCount")?;
         Ok((0..card.mig.len()).map(|place| card.instance_uuid(place)).collect())
+    }
+
+    fn mig_instance_ids(&self) -> Result<Vec<InstanceIds>, DriverError> {
+        let card = self.ask("nvmlDeviceGetMaxMigDeviceCount")?;
+        let ids = |place| InstanceIds {
+            uuid: Some(card.instance_uuid(place)),
+            gpu_instance: Some(Card::gpu_instance_id(place)),
+        };
+        Ok((0..card.mig.len()).map(ids).collect())
     }
 
     fn is_accounting(&self) -> Result<bool, DriverError> {

@@ -201,6 +201,11 @@ impl Card {
         format!("MIG-{place}{}", self.uuid.get("GPU-a".len()..).unwrap_or_default())
     }
 
+    /// As on a real card, the id is not the instance's place.
+    pub fn gpu_instance_id(place: usize) -> u32 {
+        place as u32 + 1
+    }
+
     pub fn instance_name(&self, profile: &str) -> String {
         format!("{} MIG {profile}", self.name)
     }
@@ -306,6 +311,13 @@ impl Simulator {
         let counted = self.counted_gpus(self.load().map_err(|_| Failure::Unknown)?);
         let (gpu, _) = counted.get(index as usize).ok_or(Failure::InvalidArgument)?;
         self.ask("nvmlDeviceGetHandleByIndex_v2", *gpu).map(|_| *gpu)
+    }
+
+    pub fn index_of(&self, gpu: usize) -> Result<u32, Failure> {
+        self.ask("nvmlDeviceGetIndex", gpu)?;
+        let counted = self.counted_gpus(self.load().map_err(|_| Failure::Unknown)?);
+        let index = counted.iter().position(|(position, _)| *position == gpu);
+        Ok(index.ok_or(Failure::NotFound)? as u32)
     }
 
     pub fn by_pci(&self, pci: &str) -> Result<usize, Failure> {

@@ -54,6 +54,9 @@ pub struct Holder {
     /// The scheduler's number for this GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub number: Option<u32>,
+    /// NVML's number for this GPU, which is noted only for dcgm-exporter's job maps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvml_index: Option<u32>,
     pub since: String,
     /// A path that exists for just as long as the job does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,6 +111,7 @@ impl Holder {
             account: job.account.clone(),
             qos: job.qos.clone(),
             number: None,
+            nvml_index: None,
             since: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             alive_while: job.alive_while.clone(),
             cluster: job.cluster.clone(),

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{Holder, PUBLIC, Record, Spool, SpoolError, cannot, json_files, store};
-use crate::gpu::{GpuUuid, PciId};
+use crate::gpu::{GpuUuid, InstanceIds, PciId};
 use crate::job::{Job, JobId};
 use crate::node::usage::Usage;
 use crate::os::files::if_present;
@@ -33,6 +33,12 @@ pub struct MigParent {
     pub uuid: GpuUuid,
     pub pci: Option<PciId>,
     pub minor: Option<u32>,
+    /// The last two fields are noted only for the job maps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvml_index: Option<u32>,
+    /// The job's own instances on this card.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instances: Vec<InstanceIds>,
 }
 
 impl MigJob {

@@ -36,6 +36,7 @@ use crate::os::worker;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 const LOCKS: &str = "locks";
+const JOB_MAPS_LOCK: &str = "job-maps";
 const DAMAGED: &str = "damaged";
 const PUBLIC: u32 = 0o755;
 /// Whoever can open a lock can hold it, and keep every prolog waiting.
@@ -175,6 +176,15 @@ impl Spool {
             Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)),
             Err(_) => age().is_some_and(|age| age < longest_run),
         }
+    }
+
+    /// A run holds this lock while it makes the job maps match the spool.
+    pub fn lock_job_maps(&self) -> Result<File, SpoolError> {
+        self.take_lock(JOB_MAPS_LOCK)
+    }
+
+    pub fn has_had_job_maps(&self) -> bool {
+        self.folder.join(LOCKS).join(JOB_MAPS_LOCK).exists()
     }
 
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {

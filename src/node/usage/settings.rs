@@ -20,6 +20,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn has_job_maps(&self) -> bool {
+        self.dcgm_exporter_dir.is_some() || self.jobstats_dir.is_some()
+    }
+
     /// Whether the site wants the figures that cost a hook more calls to the driver.
     pub fn is_on(&self) -> bool {
         self.accounting || self.summary

@@ -94,7 +94,7 @@ pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<
 fn file_order(device: &Device) -> Option<u32> {
     match device {
         Device::Whole { minor } => Some(*minor),
-        Device::MigInstance { parent } => *parent,
+        Device::MigInstance { parent, .. } => *parent,
         Device::OtherVendor | Device::Unknown(_) => None,
     }
 }
@@ -114,7 +114,7 @@ fn units(cards: &[&GpuFacts], ranking: Ranking) -> Vec<Unit> {
         let model = kind.split('-').next().unwrap_or_default();
         for (place, profile) in profiles.iter().enumerate() {
             let rank = (ranking == Ranking::NvmlWithMigAmong).then_some(place);
-            let device = Device::MigInstance { parent: Some(minor) };
+            let device = Device::MigInstance { parent: Some(minor), gpu_instance: None };
             units.push(Unit { minor, device, kind: format!("{model}_{profile}"), rank });
         }
     }

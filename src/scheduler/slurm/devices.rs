@@ -170,9 +170,9 @@ impl Lookup<'_> {
 fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, LayoutError> {
     let name = |(device, position)| match device {
         Device::Whole { minor } => Some(Ok(GpuRef::Minor(minor))),
-        Device::MigInstance { parent: parent_minor } => {
+        Device::MigInstance { parent: parent_minor, gpu_instance } => {
             let name = format!("GPU {position}");
-            Some(Ok(GpuRef::MigInstance(MigInstance { name, parent_minor })))
+            Some(Ok(GpuRef::MigInstance(MigInstance { name, parent_minor, gpu_instance })))
         }
         Device::OtherVendor => None,
         Device::Unknown(files) => Some(Err(LayoutError::UnknownDevice(files))),

@@ -22,7 +22,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Device {
     Whole { minor: u32 },
-    MigInstance { parent: Option<u32> },
+    MigInstance { parent: Option<u32>, gpu_instance: Option<u32> },
     OtherVendor,
     Unknown(String),
 }
@@ -198,6 +198,12 @@ pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
             entries.push(Entry { kind: kind.clone(), device });
         }
     }
+    // A slurmd that detects its instances names them by UUID, and may sort them anew.
+    for entry in entries.iter_mut().filter(|_| autodetect != AutoDetect::Off) {
+        if let Some(Device::MigInstance { gpu_instance, .. }) = &mut entry.device {
+            *gpu_instance = None;
+        }
+    }
     NodeGres {
         autodetect,
         entries,
@@ -255,7 +261,9 @@ fn classify(files: &[String]) -> Device {
         |file: &String| Path::new(file).file_name()?.to_str()?.strip_prefix("nvidia")?.parse().ok();
     let minors: Vec<u32> = files.iter().filter_map(minor).collect();
     if files.iter().any(|file| file.contains("nvidia-cap")) {
-        return Device::MigInstance { parent: minors.first().copied() };
+        let parent = minors.first().copied();
+        let gpu_instance = files.iter().find_map(|file| gpu_instance_of(file, parent?));
+        return Device::MigInstance { parent, gpu_instance };
     }
     let is_foreign = |file: &String| OTHER_VENDORS.iter().any(|start| file.starts_with(start));
     match minors[..] {
@@ -263,4 +271,12 @@ fn classify(files: &[String]) -> Device {
         [] if files.iter().all(is_foreign) => Device::OtherVendor,
         _ => Device::Unknown(files.join(",")),
     }
+}
+
+/// The driver numbers its capability files from 3 on: 15 GPU instances for each card, and 9 files for
+/// each of those. A file that does not fall to `parent` gives `None`.
+fn gpu_instance_of(file: &str, parent: u32) -> Option<u32> {
+    let number: u32 = file.rsplit_once("/nvidia-cap")?.1.parse().ok()?;
+    let place = number.checked_sub(3)? / 9;
+    (place / 15 == parent).then_some(place % 15)
 }

@@ -41,6 +41,22 @@ fn every_command_has_all_of_its_gpu_types_prepared() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn job_maps_name_every_type_by_nvmls_index_though_the_job_asks_for_nothing() {
+    let cluster = start(TYPES, "");
+    let folder = cluster.path("dcgm");
+    cluster.configure(&format!("usage.dcgm_exporter_dir = '{}'", folder.display()));
+    let job = cluster.start(&format!("-w n1 {BOTH}"), "");
+    // Slurm's GPUs 0 and 2 are NVML's 2 and 0.
+    let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
+    assert_eq!([read("0"), read("2")], [0, 2].map(|_| format!("{}\n", job.id)));
+    assert_eq!(job.output(), "");
+    job.finish();
+    cluster.assert_settles();
+    wait_until("the maps are empty", || read("0") + &read("2") == "");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn array_tasks_and_components_on_one_node_each_get_their_own() {
     let cluster = start(TYPES, "");
     write(&cluster.path("home/task.sh"), "#!/bin/sh\n./wait $SLURM_ARRAY_TASK_ID\n");

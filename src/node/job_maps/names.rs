@@ -1,0 +1,41 @@
+//! What a prolog notes on the spool, so that the job maps can be written without the driver.
+
+use crate::gpu::{Gpu, GpuRef, InstanceIds};
+use crate::node::Node;
+use crate::node::report::Event;
+
+impl Node<'_> {
+    pub(in crate::node) fn index_for_job_maps(&self, gpu: &Gpu) -> Option<u32> {
+        self.usage_settings().dcgm_exporter_dir.as_ref()?;
+        let index = self.inventory.index_on_node(gpu);
+        if index.is_none() {
+            let uuid = &gpu.uuid;
+            let remark =
+                format!("dcgm-exporter is not told of this job: {uuid} has no known index");
+            self.send(Event::Remark(remark));
+        }
+        index
+    }
+
+    /// Returns the instances of `parent` that are among the job's `names`.
+    pub(in crate::node) fn instances_for_job_maps(
+        &self,
+        parent: &Gpu,
+        names: &[&GpuRef],
+    ) -> Vec<InstanceIds> {
+        if !self.usage_settings().has_job_maps() {
+            return Vec::new();
+        }
+        let all = parent.read_if_possible(|device| device.mig_instance_ids()).unwrap_or_default();
+        let own = Vec::from_iter(names.iter().filter_map(|name| match name {
+            GpuRef::MigInstance(instance) => instance.among(&all, &parent.uuid, parent.minor),
+            _ => None,
+        }));
+        if own.is_empty() {
+            let uuid = &parent.uuid;
+            let remark = format!("no job map names this job: its instances on {uuid} are unknown");
+            self.send(Event::Remark(remark));
+        }
+        own
+    }
+}

@@ -1,0 +1,101 @@
+//! The programs that read job maps, and the files that each expects. No I/O.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::gpu::{GpuUuid, InstanceIds};
+use crate::job::JobId;
+use crate::node::usage::Settings;
+use crate::os::text;
+
+pub const ALL: [&Reader; 2] = [&DCGM_EXPORTER, &JOBSTATS];
+
+pub struct Reader {
+    pub name: &'static str,
+    pub key: &'static str,
+    pub folder: fn(&Settings) -> &Option<PathBuf>,
+    /// Returns `None` if the reader's name for the GPU is unknown.
+    pub file_name: fn(&Tenancy) -> Option<String>,
+    /// The text of one file. Its jobs come oldest first.
+    text: fn(&[&Tenancy], UidOf) -> String,
+    /// The file of a GPU without jobs is emptied, and not removed.
+    pub keeps_empty_files: bool,
+}
+
+/// Looks up a user's uid by name.
+pub type UidOf<'a> = &'a dyn Fn(&str) -> Option<u32>;
+
+/// One job on one whole GPU, or on one MIG instance.
+pub struct Tenancy {
+    pub job: JobId,
+    pub owner: Option<String>,
+    pub uid: Option<u32>,
+    pub since: String,
+    pub card: GpuUuid,
+    pub nvml_index: Option<u32>,
+    pub instance: Option<InstanceIds>,
+}
+
+pub struct MapFile {
+    pub card: GpuUuid,
+    pub text: String,
+}
+
+/// The name is DCGM's `gpu` label, and then its `GPU_I_ID`. Each line is one job. A file that
+/// vanishes while dcgm-exporter lists the folder makes the whole scrape fail.
+const DCGM_EXPORTER: Reader = Reader {
+    name: "dcgm-exporter",
+    key: "usage.dcgm_exporter_dir",
+    folder: |settings| &settings.dcgm_exporter_dir,
+    file_name: |tenancy| match &tenancy.instance {
+        None => Some(tenancy.nvml_index?.to_string()),
+        Some(ids) => Some(format!("{}.{}", tenancy.nvml_index?, ids.gpu_instance?)),
+    },
+    text: |tenancies, _| {
+        let lines = tenancies.iter().map(|tenancy| format!("{}\n", tenancy.job));
+        text::distinct(lines).concat()
+    },
+    keeps_empty_files: true,
+};
+
+/// jobstats takes one job for each GPU, and the uid is optional. Of jobs that share a GPU, the newest
+/// is named, since an older one may have missed its epilog.
+const JOBSTATS: Reader = Reader {
+    name: "jobstats",
+    key: "usage.jobstats_dir",
+    folder: |settings| &settings.jobstats_dir,
+    file_name: |tenancy| match &tenancy.instance {
+        None => Some(tenancy.card.to_string()),
+        Some(ids) => ids.uuid.clone().filter(|uuid| is_file_name(uuid)),
+    },
+    text: |tenancies, uid_of| {
+        let line = |Tenancy { job, owner, uid, .. }: &Tenancy| {
+            let uid = uid.or_else(|| uid_of(owner.as_ref()?));
+            uid.map_or_else(|| format!("{job}\n"), |uid| format!("{job} {uid}\n"))
+        };
+        tenancies.last().copied().map(line).unwrap_or_default()
+    },
+    keeps_empty_files: false,
+};
+
+impl Reader {
+    /// The files that show `tenancies`, by name.
+    pub fn files(&self, tenancies: &[Tenancy], uid_of: UidOf) -> BTreeMap<String, MapFile> {
+        let mut by_name: BTreeMap<String, Vec<&Tenancy>> = BTreeMap::new();
+        for tenancy in tenancies {
+            if let Some(name) = (self.file_name)(tenancy) {
+                by_name.entry(name).or_default().push(tenancy);
+            }
+        }
+        let file = |(name, mut own): (String, Vec<&Tenancy>)| {
+            own.sort_by_key(|tenancy| &tenancy.since);
+            let card = own.last()?.card.clone();
+            Some((name, MapFile { card, text: (self.text)(&own, uid_of) }))
+        };
+        by_name.into_iter().filter_map(file).collect()
+    }
+}
+
+pub fn is_file_name(name: &str) -> bool {
+    text::is_name(name, "-.")
+}
