@@ -43,8 +43,8 @@ fn every_command_has_all_of_its_gpu_types_prepared() {
 #[ignore = "needs root and Slurm"]
 fn job_maps_name_every_type_by_nvmls_index_though_the_job_asks_for_nothing() {
     let cluster = start(TYPES, "");
-    let folder = cluster.path("dcgm");
-    cluster.configure(&format!("usage.dcgm_exporter_dir = '{}'", folder.display()));
+    let folder = cluster.n1.folder.join("dcgm");
+    write(&cluster.n1.folder.join("config.toml"), format!("usage.dcgm_exporter_dir = {folder:?}"));
     let job = cluster.start(&format!("-w n1 {BOTH}"), "");
     // Slurm's GPUs 0 and 2 are NVML's 2 and 0.
     let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();

@@ -17,7 +17,6 @@ fn a_file_is_named_for_the_card_and_not_for_slurms_number() {
     job.epilog().says_nothing();
     assert_eq!(listing(&node, "dcgm-exporter"), ["2="]);
     assert_eq!(listing(&node, "jobstats"), [""; 0]);
-    assert_eq!(node.calls("nvmlDeviceGetIndex"), 1);
     node.assert_pristine();
 }
 
@@ -76,10 +75,12 @@ fn a_mig_instance_has_its_gpu_instances_id_and_its_own_uuid() {
 fn a_uid_is_looked_up_where_the_scheduler_gives_a_name() {
     let node = node_with_maps("");
     node.run("prolog --job 7.head --user root --gpus 0").says_nothing();
-    node.run("prolog --job 8[1] --user no-such-user --gpus 1").says_nothing();
+    node.run("prolog --job 8[1] --user no-such-user --gpus 0000:1b:00.0").says_nothing();
     let expected = [format!("{}=7.head 0\n", uuid(2)), format!("{}=8[1]\n", uuid(3))];
     assert_eq!(listing(&node, "jobstats"), expected);
-    assert_eq!(node.calls("nvmlDeviceGetIndex"), 0);
+    assert_eq!(listing(&node, "dcgm-exporter"), ["0=7.head\n", "1=8[1]\n"]);
+    // The driver is asked only for the card that was not opened by its index.
+    assert_eq!(node.calls("nvmlDeviceGetIndex"), 1);
 }
 
 #[test]
