@@ -47,7 +47,11 @@ impl GpuFacts {
     /// Reads only the facts that a scheduler would have seen. Reading them wakes every GPU.
     pub fn identify_all(inventory: &Inventory) -> Result<Vec<Self>, GpuError> {
         let indexes = Vec::from_iter(0..inventory.count()?);
-        Ok(parallel::map(&indexes, |index| Self::read_with(inventory, *index, |_, _| Ok(()))))
+        Ok(parallel::map(&indexes, |index| Self::identify(inventory, *index)))
+    }
+
+    pub fn identify(inventory: &Inventory, index: u32) -> Self {
+        Self::read_with(inventory, index, |_, _| Ok(()))
     }
 
     /// Reads the card, and passes it to `look` while it is open.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::{
     Backend, Device, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId,
 };
-use crate::os::{parallel, worker};
+use crate::os::worker;
 
 pub struct Inventory {
     backend: Box<dyn Backend>,
@@ -139,35 +139,6 @@ impl Inventory {
     /// lost. A look-up by PCI id touches only the wanted GPU.
     pub fn reopen(&self, uuid: &GpuUuid, pci: Option<PciId>) -> Result<Gpu<'_>, GpuError> {
         self.by_pci_or_search(&GpuRef::Uuid(uuid.clone()), pci, 0, |gpu| gpu.uuid == *uuid)
-    }
-
-    /// Opens the cards that have the MIG instances among `names`. A card may come twice, and one
-    /// that does not answer is left out.
-    pub fn mig_parents(&self, names: &[&GpuRef]) -> Vec<Gpu<'_>> {
-        let (mut parents, mut sought) = (Vec::new(), Vec::new());
-        for name in names {
-            let GpuRef::MigInstance(instance) = name else { continue };
-            match instance.known_parent() {
-                Some(parent) => parents.extend(self.find(&parent)),
-                None => sought.push(instance.name.to_ascii_lowercase()),
-            }
-        }
-        if sought.is_empty() {
-            return parents;
-        }
-        let split = self.kernel_cards().iter().filter(|card| card.has_mig_instances);
-        let mut candidates: Vec<GpuRef> = split.map(|card| GpuRef::Pci(card.pci)).collect();
-        if candidates.is_empty() {
-            candidates = self.expand(&[GpuRef::All]).unwrap_or_default();
-        }
-        let is_sought = |uuid: &String| sought.contains(&uuid.to_ascii_lowercase());
-        let if_parent = |name: &GpuRef| {
-            let gpu = self.find(name).ok()?;
-            let uuids = gpu.read_if_possible(|device| device.mig_instance_uuids())?;
-            uuids.iter().any(is_sought).then_some(gpu)
-        };
-        parents.extend(parallel::map(&candidates, if_parent).into_iter().flatten());
-        parents
     }
 
     pub fn kernel_cards(&self) -> &[KernelCard] {

@@ -14,12 +14,24 @@ impl<'a> Node<'a> {
     /// Opens the parents of `instances`, and the cards `in_mig_mode`. A card that cannot be found is
     /// left out.
     pub fn open_mig_parents(&self, instances: &[&GpuRef], in_mig_mode: &[GpuUuid]) -> Vec<Gpu<'a>> {
-        let mut parents = self.inventory.mig_parents(instances);
+        let mut parents =
+            if instances.is_empty() { Vec::new() } else { self.parents_of(instances) };
         parents.extend(
             in_mig_mode.iter().flat_map(|uuid| self.inventory.find(&GpuRef::Uuid(uuid.clone()))),
         );
         parents.sort_by(|a, b| a.uuid.cmp(&b.uuid));
         parents.dedup_by(|a, b| a.uuid == b.uuid);
+        parents
+    }
+
+    fn parents_of(&self, instances: &[&GpuRef]) -> Vec<Gpu<'a>> {
+        let stored = self.spool().map(Spool::instance_cards).unwrap_or_default();
+        let mut seen = stored.clone();
+        let parents = self.inventory.mig_parents(instances, &mut seen);
+        if let Some(spool) = self.spool().filter(|_| seen != stored && !self.dry_run) {
+            // Without the hint, the next prolog only takes longer.
+            let _ = spool.store_instance_cards(&seen);
+        }
         parents
     }
 

@@ -2,6 +2,7 @@
 
 mod doubt;
 mod holder;
+mod instance_cards;
 mod last_good;
 mod mig_job;
 mod note;

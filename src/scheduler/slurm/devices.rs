@@ -1,6 +1,7 @@
 //! slurmd's list of GPUs, from gres.conf and from what AutoDetect would have found.
 
 use super::autodetect::{self, Ranking};
+use super::few_cards;
 use super::gres::{AutoDetect, Device, Entry, NodeGres};
 use super::layout_error::LayoutError;
 use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory, MigInstance};
@@ -111,7 +112,8 @@ impl Lookup<'_> {
             };
         }
 
-        let facts = GpuFacts::identify_all(inventory)?;
+        let facts = few_cards::describe(entries, positions, ranking, inventory)
+            .map_or_else(|| GpuFacts::identify_all(inventory), Ok)?;
         if inventory.is_confined() || facts.iter().any(GpuFacts::is_denied) {
             return self.inside_cgroup(&facts);
         }

@@ -10,7 +10,7 @@ use super::devices::{Granted, Lookup, pick};
 use super::gres::{self, Declared, Described};
 use super::inspect::SlurmConf;
 use super::layout_error::LayoutError;
-use super::{GpuOrder, autodetect};
+use super::{GpuOrder, autodetect, few_cards};
 use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
 use crate::os::environment::Environment;
 use crate::os::text;
@@ -186,7 +186,10 @@ fn by_index(
 ) -> Result<Vec<GpuRef>, LayoutError> {
     let names = check_indexes(names, inventory)?;
     let has_index = names.iter().any(|name| matches!(name, GpuRef::Index(_)));
-    if has_index && (inventory.count()? as usize) < expected {
+    if has_index
+        && (inventory.count()? as usize) < expected
+        && few_cards::count_units(inventory) < Some(expected)
+    {
         let found = autodetect::count_units(&GpuFacts::identify_all(inventory)?);
         if found < expected {
             return Err(LayoutError::TooFew { found, counted: expected });

@@ -9,6 +9,7 @@ mod devices;
 mod doctor;
 mod drain;
 pub mod features;
+mod few_cards;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gres;

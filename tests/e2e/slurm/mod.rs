@@ -5,6 +5,7 @@ mod doctor;
 mod drain;
 mod evidence;
 mod features;
+mod few_cards;
 mod harness;
 mod hooks;
 mod layouts;
