@@ -31,7 +31,7 @@ pub struct Cli {
 const GROUPS: [(&str, &str); 4] = [
     ("For users", "status usage validate job-env"),
     ("For operators", "check history metrics recover set"),
-    ("For setting up", "setup doctor features"),
+    ("For setting up", "setup doctor probe features"),
     ("Called by a scheduler", "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"),
 ];
 
@@ -157,6 +157,9 @@ Example:
 
     /// Examine this node's installation, and say how to mend what is wrong
     Doctor(commands::doctor::Args),
+
+    /// Print the driver's answer to each read, and its time, to send with a report
+    Probe(commands::probe::Args),
 
     /// Print how to wire gpumode into a scheduler, and write the hook files for it
     Setup(commands::setup::Args),

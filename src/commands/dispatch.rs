@@ -7,7 +7,8 @@ use nix::sys::stat::{Mode, umask};
 use super::cli::{self, Cli, Command};
 use super::{
     USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, on_site,
-    qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage, validate,
+    probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage,
+    validate,
 };
 use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
@@ -73,6 +74,7 @@ pub fn run() -> u8 {
         Command::Doctor(args) => on_site(&cli.site, |site| {
             doctor::run(&args, cli.site.simulate.is_some(), &command_names(), site)
         }),
+        Command::Probe(args) => on_site(&cli.site, |site| probe::run(&args, site)),
         Command::Setup(args) => setup::run(&args, &cli.site),
     }
 }

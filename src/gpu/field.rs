@@ -2,7 +2,7 @@
 
 /// The numbers are NVML's up to driver 580.81. Later drivers number the slowdown times differently,
 /// and the backends translate them.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
     /// The count since the driver was loaded.
     UncorrectedErrors = 4,

@@ -28,6 +28,10 @@ impl Inventory {
         }
     }
 
+    pub(super) fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
     pub fn boot_id(&self) -> Result<String, GpuError> {
         if let Some(id) = self.boot_id.get() {
             return Ok(id.clone());

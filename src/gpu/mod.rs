@@ -9,6 +9,7 @@ mod mode;
 pub mod names;
 mod nvidia;
 mod open;
+pub mod probe;
 mod simulator;
 
 pub use facts::{GpuFacts, Problem};
@@ -36,6 +37,14 @@ pub trait Backend: Sync {
     /// Whether this process is outside every container's PID namespace.
     fn is_in_first_pid_namespace(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;
+    /// The version and the kind of the kernel module, such as `580.65.06 open`.
+    fn kernel_module(&self) -> Result<String, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// The name of the library's file, which ends in its version. It has no folder.
+    fn library_name(&self) -> Result<String, DriverError> {
+        Err(DriverError::NotSupported)
+    }
 }
 
 /// A GPU as the kernel lists it. The entry is only a hint, which gpumode checks through NVML.
@@ -56,6 +65,7 @@ pub trait Driver: Send + Sync {
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError>;
 }
 
+/// A method that only reads takes `&self`, and needs a line in `probe/card.rs`.
 pub trait Device: Send + Sync {
     fn uuid(&self) -> Result<String, DriverError>;
     fn pci(&self) -> Result<String, DriverError>;
@@ -117,6 +127,10 @@ pub trait Device: Send + Sync {
     fn fields(&self) -> Result<Fields, DriverError> {
         Err(DriverError::NotSupported)
     }
+    /// One field alone, with the reason if the driver does not give it.
+    fn field(&self, field: Field) -> Result<u64, DriverError> {
+        self.fields()?.get(field).ok_or(DriverError::NotSupported)
+    }
     /// Why the hardware is holding the clocks down at this moment.
     fn slowdown(&self) -> Result<Slowdown, DriverError> {
         Err(DriverError::NotSupported)
@@ -145,7 +159,7 @@ pub trait Device: Send + Sync {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProcessKind {
     Compute,
     Graphics,
@@ -195,13 +209,13 @@ pub struct PowerRange {
     pub default: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum EccKind {
     Corrected,
     Uncorrected,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EccCounter {
     /// Counts the errors since the driver was loaded.
     Volatile,

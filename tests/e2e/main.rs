@@ -33,6 +33,7 @@ mod owner;
 mod pbs;
 mod policy;
 mod power;
+mod probe;
 mod qgpu;
 mod scripts;
 mod set;

@@ -11,6 +11,7 @@ use nix::unistd::{AccessFlags, access};
 use super::{library, nvml, procfs};
 use crate::gpu::{Backend, Driver, DriverError, KernelCard};
 
+const PROCFS: &str = "/proc/driver/nvidia";
 const NVIDIA_VENDOR: &str = "0x10de";
 /// The PCI class of display controllers. NVIDIA also makes bridges and switches.
 const DISPLAY_CLASS: &str = "0x03";
@@ -50,7 +51,7 @@ impl Backend for NvidiaBackend {
     }
 
     fn kernel_cards(&self) -> Vec<KernelCard> {
-        procfs::read(Path::new("/proc/driver/nvidia"))
+        procfs::read(Path::new(PROCFS))
     }
 
     fn hides_gpus(&self) -> bool {
@@ -63,6 +64,18 @@ impl Backend for NvidiaBackend {
 
     fn boot_id(&self) -> io::Result<String> {
         Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+    }
+
+    fn kernel_module(&self) -> Result<String, DriverError> {
+        match fs::read_to_string(Path::new(PROCFS).join("version")) {
+            Ok(text) => Ok(procfs::module_version(&text)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(DriverError::NotLoaded),
+            Err(error) => Err(DriverError::Other(error.to_string())),
+        }
+    }
+
+    fn library_name(&self) -> Result<String, DriverError> {
+        library::load(&self.nvml_library, |path| Ok(library::public_name(path)))
     }
 }
 

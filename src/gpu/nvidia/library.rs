@@ -38,6 +38,14 @@ pub fn load<T>(
     }))
 }
 
+/// The name of the file behind the library's links. A name that a site has made up is withheld.
+pub fn public_name(library: &Path) -> String {
+    let file = library.canonicalize().unwrap_or_default();
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let without_version = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    if without_version == "libnvidia-ml.so" { &name } else { "a file of another name" }.to_owned()
+}
+
 fn candidates(library: &Path) -> Vec<PathBuf> {
     if library.is_absolute() {
         return vec![library.to_owned()];

@@ -203,13 +203,12 @@ impl Device for nvml_wrapper::Device<'_> {
     /// The replies are matched by position, since their ids are the driver's and not the ones asked.
     fn fields(&self) -> Result<Fields, DriverError> {
         let replies = self.field_values_for(&Field::ALL.map(|field| FieldId(field as u32)))?;
-        let number = |reply: Result<FieldValueSample, _>| match reply.ok()?.value.ok()? {
-            SampleValue::U32(number) => Some(number.into()),
-            SampleValue::U64(number) => Some(number),
-            SampleValue::I64(number) => number.try_into().ok(),
-            SampleValue::F64(_) => None,
-        };
-        Ok(Fields(replies.into_iter().map(number).collect()))
+        Ok(Fields(replies.into_iter().map(|reply| field_number(reply).ok()).collect()))
+    }
+
+    fn field(&self, field: Field) -> Result<u64, DriverError> {
+        let reply = self.field_values_for(&[FieldId(field as u32)])?.pop();
+        field_number(reply.ok_or(DriverError::NotSupported)?)
     }
 
     /// The general bit for a hardware slowdown is left out, since any change of clocks can set it.
@@ -243,6 +242,15 @@ impl Device for nvml_wrapper::Device<'_> {
 
     fn fabric(&self) -> Result<Fabric, DriverError> {
         Ok(unwrapped::fabric(self)?)
+    }
+}
+
+fn field_number(reply: Result<FieldValueSample, NvmlError>) -> Result<u64, DriverError> {
+    match reply?.value? {
+        SampleValue::U32(number) => Ok(number.into()),
+        SampleValue::U64(number) => Ok(number),
+        SampleValue::I64(number @ 0..) => Ok(number.unsigned_abs()),
+        other => Err(DriverError::Other(format!("NVML: {other:?} is no count"))),
     }
 }
 

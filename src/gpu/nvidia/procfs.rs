@@ -26,9 +26,29 @@ pub fn read(folder: &Path) -> Vec<KernelCard> {
     gpus.map(card).collect::<Option<_>>().unwrap_or_default()
 }
 
+/// Reads the file `version`. The rest of its first line names the user and the host that built
+/// the module.
+pub fn module_version(text: &str) -> String {
+    let line = text.lines().next().unwrap_or_default();
+    let is_version =
+        |word: &&str| word.contains('.') && word.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let version = line.split_whitespace().find(is_version).unwrap_or("unknown");
+    let kind = if line.contains("Open Kernel Module") { "open" } else { "proprietary" };
+    format!("{version} {kind}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_modules_version_leaves_out_who_built_it() {
+        let open = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  \
+            Release Build  (alice@n1.example)  Mon Aug  4\nGCC version:  gcc version 12.2.0\n";
+        let closed = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.120  Fri Sep 13\n";
+        let expected = ["580.65.06 open", "550.120 proprietary"];
+        assert_eq!([open, closed].map(module_version), expected);
+    }
 
     #[test]
     fn the_padded_lines_are_read_and_a_uuid_may_be_missing() {
