@@ -204,13 +204,21 @@ def renew(event: Any) -> None:
             event.reject(words)
 
 
+def output_files(event: Any) -> Dict[str, str]:
+    """Only the first host has the job's files, and by the later events PBS has delivered them."""
+    job = event.job
+    if event.type != pbs.EXECJOB_EPILOGUE or not job.in_ms_mom() or job.interactive:
+        return {}
+    output, error = text(job.stdout_file()), text(job.stderr_file())
+    # Under qsub -j, PBS delivers only one of the two files.
+    joined = {"oe": output, "eo": error}.get(text(job.Join_Path))
+    files = {"stdout_file": joined or output, "stderr_file": joined or error}
+    return {name: path for name, path in files.items() if path}
+
+
 def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
-    job = event.job
-    # By the later events PBS has delivered the job's files. Only the first host has them.
-    has_files = event.type == pbs.EXECJOB_EPILOGUE and job.in_ms_mom()
-    stderr_file = text(job.stderr_file()) if has_files else ""
-    status, words = run_for_job("epilog", job, [], stderr_file=stderr_file or None)
+    status, words = run_for_job("epilog", event.job, [], **output_files(event))
     if status != DONE and is_whole(event):
         take_offline(event, words)
 

@@ -25,6 +25,13 @@ impl fmt::Display for Stage {
     }
 }
 
+/// A job's standard output, or its standard error.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
 pub trait Adapter {
     /// Names the job. This method runs outside the worker, so it must wait for nothing.
     fn job(&self) -> Result<Job, SchedulerError>;
@@ -83,14 +90,19 @@ pub trait Adapter {
         false
     }
 
-    /// Whether an epilog should look for [`Self::output_paths`], since its own output reaches nobody.
-    fn may_have_output_file(&self) -> bool {
+    /// Whether an epilog must append to the job's files, since its own output reaches nobody.
+    fn has_output_files(&self) -> bool {
         false
     }
 
-    /// Where the job's standard error may be, the likeliest path first. The user chooses the paths,
-    /// so root must not open them.
-    fn output_paths(&self, _: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
+    /// Where the file may be, the likeliest path first. This method waits for nothing. The user
+    /// chooses the paths, so root must not open them.
+    fn output_paths(&self, _: Stream) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Where else the file may be, if it is at none of [`Self::output_paths`].
+    fn ask_for_output_paths(&self, _: Stream, _: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
         Ok(Vec::new())
     }
 

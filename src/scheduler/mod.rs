@@ -14,7 +14,7 @@ pub mod torque;
 
 use clap::builder::PossibleValue;
 
-pub use adapter::{Adapter, Allocation, Gpus, SchedulerError, Stage};
+pub use adapter::{Adapter, Allocation, Gpus, SchedulerError, Stage, Stream};
 
 use crate::config::{Config, TableParser};
 use crate::job::{Job, JobOnNode};

@@ -13,3 +13,4 @@ mod leftover;
 mod sandbox;
 mod slurm;
 mod ssh;
+mod usage;

@@ -75,9 +75,14 @@ class _Job:
         # On a mom these two are None whatever the job asked for.
         self.Resource_List = _Resources({"select": None, "ngpus": None, **_given["resources"]})
         self.Variable_List = _decoded("Variable_List", dict(_given["variables"]))
+        self.Join_Path = _Text(job.get("Join_Path", "n"))
+        self.interactive = job.get("interactive")
 
     def in_ms_mom(self):
         return "True" if "stderr_file" in _given else False
+
+    def stdout_file(self):
+        return _given["stdout_file"]
 
     def stderr_file(self):
         return _given["stderr_file"]

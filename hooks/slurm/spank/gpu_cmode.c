@@ -2,7 +2,8 @@
  * Adds --gpu_cmode, --gpu-mode, --gpu-power and --gpu-mps to srun, sbatch and salloc.
  *
  * It only carries their values: a job's to the Prolog, and a step's to `gpumode step`. It checks
- * their spelling, since a login node need not have gpumode, and decides nothing else.
+ * their spelling, since a login node need not have gpumode, and decides nothing else. It also
+ * passes the usage report on to a job that has no output file.
  */
 #include "step.h"
 
@@ -155,8 +156,11 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 	if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR) {
 		/* A step that is started from another does not take that one's mode. */
 		unsetenv(STEP_MODE_VARIABLE);
+		unsetenv(WHOLE_JOB_VARIABLE);
 		if (!starts_step())
 			forget_parents_options(spank);
+		if (!starts_step() && spank_context() == S_CTX_LOCAL)
+			setenv(WHOLE_JOB_VARIABLE, "1", 1);
 	}
 	for (size_t i = 0; i < COUNT(options); i++)
 		spank_option_register(spank, &options[i]);
@@ -233,6 +237,13 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
 	(void)argc, (void)argv;
 	step_tell_task(spank);
+	return 0;
+}
+
+int slurm_spank_task_exit(spank_t spank, int argc, char **argv)
+{
+	(void)spank;
+	step_task_exit(argc, argv);
 	return 0;
 }
 

@@ -25,8 +25,11 @@
 #define POLL_MILLISECONDS 100
 
 /* slurmstepd serves one step, and each task is a fork of it that sees these. */
-static char job_option[32], step_option[32], words[4096];
+static char job_option[32], step_option[32], gpus_option[4096] = "--gpus=", words[32768];
 static bool has_started, must_stop;
+
+/* This is 0 unless the job ends with this step. */
+static uint32_t tasks_until_report;
 
 static const char *setting(int argc, char **argv, const char *name)
 {
@@ -137,9 +140,19 @@ static bool append_variable(spank_t spank, const char *name, char *option, size_
 	return spank_getenv(spank, name, option + used, (int)(size - used)) == ESPANK_SUCCESS;
 }
 
+/* A batch job's epilog writes to its output file instead. */
+static bool ends_job(spank_t spank, uint32_t step)
+{
+	char value[2];
+
+	/* srun --jobid sets the variable too, but is seldom a job's first step. */
+	return step == SLURM_INTERACTIVE_STEP ||
+	       (step == 0 && spank_getenv(spank, WHOLE_JOB_VARIABLE, value, sizeof value) == ESPANK_SUCCESS);
+}
+
 void step_start(spank_t spank, int argc, char **argv)
 {
-	char gpus[4096] = "--gpus=", mode[LONGEST_VALUE + 8] = "--mode=";
+	char mode[LONGEST_VALUE + 8] = "--mode=";
 	uint32_t job, step;
 
 	if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
@@ -149,23 +162,26 @@ void step_start(spank_t spank, int argc, char **argv)
 	bool is_batch = step == SLURM_BATCH_SCRIPT || step == SLURM_INTERACTIVE_STEP;
 
 	if ((step > LAST_ORDINARY_STEP && !is_batch) ||
-	    !append_variable(spank, is_batch ? "SLURM_JOB_GPUS" : "SLURM_STEP_GPUS", gpus, sizeof gpus))
+	    !append_variable(spank, is_batch ? "SLURM_JOB_GPUS" : "SLURM_STEP_GPUS", gpus_option,
+			     sizeof gpus_option))
 		return;
 	snprintf(job_option, sizeof job_option, "--job=%" PRIu32, job);
 	snprintf(step_option, sizeof step_option, "--step=%" PRIu32, step);
 
 	bool has_mode = !is_batch && append_variable(spank, STEP_MODE_VARIABLE, mode, sizeof mode);
-	int status = run_gpumode(argc, argv, is_batch ? "batch" : "start", gpus, has_mode ? mode : NULL);
+	int status = run_gpumode(argc, argv, is_batch ? "batch" : "start", gpus_option, has_mode ? mode : NULL);
 
 	has_started = !is_batch;
 	must_stop = has_mode ? status != 0 : status == W_EXITCODE(STOP, 0);
 	if (status != 0 && !must_stop)
 		words[0] = '\0';
+	if (!must_stop && ends_job(spank, step))
+		spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks_until_report);
 }
 
 /*
- * Only a task can reach the user. It stops itself, since Slurm ignores an optional plugin's
- * failure and may drain the node for a required one's.
+ * At a step's start only a task can reach the user. It stops itself, since Slurm ignores an
+ * optional plugin's failure and may drain the node for a required one's.
  */
 void step_tell_task(spank_t spank)
 {
@@ -176,6 +192,18 @@ void step_tell_task(spank_t spank)
 		dprintf(STDERR_FILENO, "%s", words);
 	if (must_stop)
 		_exit(EXIT_FAILURE);
+}
+
+/* After the last task's exit, slurmstepd closes the way to the user before it calls step_end. */
+void step_task_exit(int argc, char **argv)
+{
+	if (tasks_until_report == 0 || --tasks_until_report > 0)
+		return;
+	if (run_gpumode(argc, argv, "report", gpus_option, NULL) != 0 || !words[0])
+		return;
+	/* One message keeps this node's lines together. Slurm ends the message with a newline. */
+	words[strlen(words) - 1] = '\0';
+	slurm_spank_log("%s", words);
 }
 
 /* After the last task, not the first. A failure here is left to the job's epilog. */

@@ -12,6 +12,7 @@ use super::{FAILURE, verdict};
 use crate::config::Config;
 use crate::node::health::{Gate, Settings};
 use crate::node::site::Site;
+use crate::node::usage;
 use crate::os::environment::Environment;
 use crate::os::output;
 use crate::scheduler;
@@ -82,6 +83,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
                 environment,
                 cards,
                 inventory,
+                sends_reports: config.table::<usage::Settings>().summary,
                 commands,
                 last_run,
                 gate_fails_hooks: config.table::<Settings>().gate == Gate::Fail,

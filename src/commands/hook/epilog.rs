@@ -1,6 +1,6 @@
 //! `gpumode epilog`
 
-use super::{neighbours, owner};
+use super::neighbours;
 use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
@@ -24,7 +24,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     if adapter.runs_as_owner() && site.spool.is_another_users() {
         return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
     }
-    let mut report = site.with_node(dry_run, |node| {
+    site.with_node(dry_run, |node| {
         let parents = node.release_own_instances(job);
         node.while_reading_kernel_log(|| {
             put_back(node, adapter, job);
@@ -37,11 +37,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
             removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
         }
         Ok(())
-    });
-    if !dry_run {
-        owner::tell(&mut report, adapter, job, site);
-    }
-    report
+    })
 }
 
 /// Does the epilog's work on the node. The GPUs are restored first, whatever else is wrong.

@@ -5,7 +5,7 @@ mod drain;
 pub mod epilog;
 mod neighbours;
 mod note;
-mod owner;
+pub mod owner;
 pub mod prolog;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -101,16 +101,11 @@ impl Hook<'_> {
                 doubt::record(&report, self.scheduler.name, self.adapter, job.is_ok(), site);
             }
         }
-        if self.stage == Stage::Epilog && site.config.energy_summary {
-            epilog::energy_summary(&report).map(output::signed).into_iter().for_each(output::print);
-        }
-        if let (Stage::Epilog, Ok(job)) = (self.stage, &job)
-            && site.config.table::<crate::node::usage::Settings>().summary
-        {
-            epilog::usage_report(&report, job).into_iter().for_each(output::print);
-        }
         if let Some(drain) = drain.filter(|_| status != 0 && !self.dry_run) {
             drain::give_reason(drain, &report, site, self.environment, whole_run);
+        }
+        if let (Ok(job), Stage::Epilog) = (&job, self.stage) {
+            owner::tell(&report, self.adapter, job, site, whole_run, self.dry_run);
         }
         status
     }

@@ -5,6 +5,7 @@
 //! names other GPUs only makes gpumode ask the controller for the job's GPUs.
 
 pub mod other_types;
+mod report;
 
 use std::error::Error;
 
@@ -57,9 +58,11 @@ enum Moment {
     End,
     /// The start of a batch script or an interactive shell
     Batch,
+    /// The end of a job that has no output file: print its report, if usage.summary is on
+    Report,
 }
 
-pub fn run(args: &Args, site: &Site) -> u8 {
+pub fn run(args: &Args, site: &mut Site) -> u8 {
     // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
     let is_lenient = site.config.on_fault == OnFault::Continue;
@@ -68,12 +71,21 @@ pub fn run(args: &Args, site: &Site) -> u8 {
 
     let mut job = Job::new(slurm::SCHEDULER.name, args.job.clone());
     let mut held = site.spool.held_by(|holder| holder.is(&job));
-    if let Some((_, holder)) = held.first() {
+    // A job on MIG instances holds no GPU, and has nothing but its report to get from here.
+    let on_mig = (args.moment == Moment::Report).then(|| site.spool.mig_job(&job)).flatten();
+    let holder = held.first().map(|(_, holder)| holder).or(on_mig.as_ref().map(|it| &it.holder));
+    if let Some(holder) = holder {
         (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
         job.account = holder.account.clone();
         (job.uid, job.gid) = (holder.uid, holder.gid);
         (job.run, job.leader) = (holder.run, holder.leader.clone());
         (job.cluster, job.node_name) = (holder.cluster.clone(), holder.node_name.clone());
+    }
+    if args.moment == Moment::Report {
+        if holder.is_some() {
+            report::print(&job, &held, &args.gpus, site);
+        }
+        return 0;
     }
     if has_other_types(args, &job, &held, site) {
         let mut report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));

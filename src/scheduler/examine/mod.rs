@@ -27,6 +27,8 @@ pub struct Context<'a> {
     pub inventory: &'a Inventory,
     /// Whether a sick GPU fails a job's prolog.
     pub gate_fails_hooks: bool,
+    /// Whether `usage.summary` is on.
+    pub sends_reports: bool,
     /// The names of gpumode's commands.
     pub commands: &'a [String],
     /// When this scheduler last ran gpumode's `prolog` or `epilog` for a job with GPUs.

@@ -156,6 +156,12 @@ fn examine_hook(context: &Context, hook: &MomHook, is_early: bool, findings: &Fi
         let problem = format!("{title} does not run at execjob_launch, so no job finds its MPS");
         findings.warning(problem, set(name, "event += execjob_launch"));
     }
+    if is_early && context.sends_reports && !has.contains("execjob_epilogue") {
+        findings.warning(
+            format!("{title} does not run at execjob_epilogue, so no job gets its usage report"),
+            set(name, "event += execjob_epilogue") + ", which turns mom_priv/epilogue off",
+        );
+    }
     if !hook.is_enabled() {
         findings.error(format!("{title} is disabled"), set(name, "enabled = true"));
     }

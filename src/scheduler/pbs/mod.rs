@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use placement::Placement;
 
 use super::numbering::{self, Numbering};
-use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError};
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream};
 use crate::config::{Config, TableParser};
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
@@ -161,12 +161,17 @@ impl Adapter for Pbs<'_> {
         Some(self.requests())
     }
 
-    fn may_have_output_file(&self) -> bool {
-        self.placement.get().is_some_and(|placement| placement.stderr_file.is_some())
+    fn has_output_files(&self) -> bool {
+        self.placement.get().is_some_and(|placement| {
+            placement.stdout_file.is_some() || placement.stderr_file.is_some()
+        })
     }
 
-    fn output_paths(&self, _: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
-        Ok(Vec::from_iter(self.placement.get().and_then(|placement| placement.stderr_file.clone())))
+    fn output_paths(&self, stream: Stream) -> Vec<PathBuf> {
+        Vec::from_iter(self.placement.get().and_then(|placement| match stream {
+            Stream::Output => placement.stdout_file.clone(),
+            Stream::Error => placement.stderr_file.clone(),
+        }))
     }
 }
 

@@ -33,7 +33,8 @@ pub struct Placement {
     pub has_begun: bool,
     /// For a suspended job, a path that the mom keeps for as long as it has the job.
     pub job_file: Option<PathBuf>,
-    /// At `execjob_epilogue`, where the mom keeps the job's standard error.
+    /// At `execjob_epilogue`, where the mom keeps the job's standard output and error.
+    pub stdout_file: Option<PathBuf>,
     pub stderr_file: Option<PathBuf>,
 }
 

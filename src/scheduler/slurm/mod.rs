@@ -29,7 +29,7 @@ use std::path::PathBuf;
 
 pub use settings::{GpuOrder, Settings};
 
-use super::{Adapter, Allocation, Scheduler, SchedulerError, Stage};
+use super::{Adapter, Allocation, Scheduler, SchedulerError, Stage, Stream};
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::{Source, Syntax};
@@ -172,12 +172,20 @@ impl Adapter for Slurm<'_> {
         true
     }
 
-    fn may_have_output_file(&self) -> bool {
-        self.environment.has("SLURM_JOB_WORK_DIR")
+    fn has_output_files(&self) -> bool {
+        output_file::is_batch_job(self.environment)
     }
 
-    fn output_paths(&self, config: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
-        output_file::find(self.environment, config)
+    fn output_paths(&self, stream: Stream) -> Vec<PathBuf> {
+        output_file::guess(stream, self.environment)
+    }
+
+    fn ask_for_output_paths(
+        &self,
+        stream: Stream,
+        config: &Config,
+    ) -> Result<Vec<PathBuf>, SchedulerError> {
+        output_file::ask_controller(stream, self.environment, config)
     }
 
     /// Under `PrologFlags=RunInJob`, one thread of Slurm 24.11's slurmstepd takes the user's ids to

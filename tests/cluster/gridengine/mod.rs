@@ -9,6 +9,7 @@ mod load_sensor;
 mod settings;
 mod setup;
 mod submit;
+mod usage;
 
 use std::fs;
 

@@ -19,6 +19,7 @@ mod setup;
 mod spank;
 mod submit;
 mod types;
+mod usage;
 mod users;
 mod wiring;
 

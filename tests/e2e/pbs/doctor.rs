@@ -39,6 +39,15 @@ fn hooks_as_shipped_are_sound() {
 }
 
 #[test]
+fn the_usage_report_needs_the_epilogue_event() {
+    let node = installed();
+    node.configure("usage.summary = true");
+    doctor(&node).exits(0).says("set hook gpumode_early event += execjob_epilogue");
+    put(&node, "gpumode_early.HK", &EARLY.replace("_end,", "_end,execjob_epilogue,"));
+    doctor(&node).exits(0).says("Warnings: 0.");
+}
+
+#[test]
 fn each_slip_in_the_hooks_is_found() {
     for (file, content, status, said) in [
         ("gpumode.PY", "", 1, "the mom has no hook gpumode\n"),

@@ -24,6 +24,9 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
     });
     if lines.is_empty() {
         findings.note("there is no SPANK plugin, so users ask with --comment, not --gpu_cmode");
+        if context.sends_reports {
+            findings.note("without the SPANK plugin, only batch jobs get a usage report");
+        }
     }
     if lines.len() > 1 {
         findings.error(

@@ -1,0 +1,37 @@
+//! The report of a job that has no output file, such as a job of `srun`.
+//!
+//! Such a job's terminal is gone by the time of its epilog. So the plugin asks, after the job's last
+//! task on this node, what the epilog would say now, and passes that on.
+
+use crate::commands::hook::{epilog, owner};
+use crate::config::Leftovers;
+use crate::job::Job;
+use crate::node::report::Event;
+use crate::node::site::Site;
+use crate::node::spool::{Holder, Record};
+use crate::node::usage;
+use crate::os::environment::Environment;
+use crate::os::output;
+use crate::scheduler::slurm::{self, task};
+use crate::scheduler::{HookArgs, Stage};
+
+/// `gpus` has Slurm's numbers for the step's GPUs.
+pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, site: &mut Site) {
+    if !site.config.table::<usage::Settings>().summary {
+        return;
+    }
+    // Slurm has yet to end the job's other processes, so they are no leftovers.
+    site.config.leftovers = Leftovers::Ignore;
+    let environment = Environment::imagined([("SLURM_JOB_GPUS", gpus.into())]);
+    let args = HookArgs::default();
+    let adapter = (slurm::SCHEDULER.adapter)(Stage::Epilog, &args, &environment);
+    let mut report = epilog::run(&*adapter, job, site, true);
+
+    // The step's device cgroup may hide the job's other GPUs, which then look lost.
+    if task::numbers(gpus).len() < held.len() {
+        let is_loss = |event: &Event| matches!(event, Event::Unwell { finding, .. } if finding.signal == "lost");
+        report.events.retain(|event| !is_loss(event));
+    }
+    let texts = [owner::summary(&report, job, site), owner::news(&report, job)];
+    texts.into_iter().flatten().for_each(output::print);
+}

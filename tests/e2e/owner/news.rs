@@ -1,0 +1,70 @@
+//! Health findings and Xids.
+
+use super::*;
+
+#[track_caller]
+fn assert_appended(file: PathBuf, text: &str) {
+    let content = fs::read_to_string(file).unwrap();
+    assert!(content.starts_with("result\ngpumode: ") && content.contains(text), "{content}");
+}
+
+#[test]
+fn the_controller_is_asked_only_when_there_is_news() {
+    let node = Node::new();
+    watch(&node);
+    let file = users_file(&node, "7_12.out");
+    write(&node.path("scontrol.answer"), ARRAY);
+    started(&node, "%A_%a.out").epilog().says_nothing();
+    assert!(!node.path("scontrol.asked").exists());
+
+    let job = started(&node, "%A_%a.out");
+    node.set(0, "state", "lost");
+    job.epilog().exits(1);
+    assert_appended(file, "was lost during this job");
+}
+
+#[test]
+fn a_finding_that_is_a_fault_is_appended_too() {
+    let node = Node::new();
+    node.configure(&(watch(&node) + "\nhealth.gate = 'fail'"));
+    let (file, job) = (users_file(&node, "out"), started(&node, "out"));
+    xid_on_every_card(&node, 48);
+    job.epilog().exits(1);
+    assert_appended(file, "Xid 48");
+}
+
+#[test]
+fn grid_engines_epilog_prints_to_the_jobs_standard_error() {
+    let node = gridengine::harness::cell();
+    watch(&node);
+    let task = gridengine::harness::task(&node, "1.1", gridengine::harness::asking("1", S));
+    task.prolog().exits(0);
+    xid_on_every_card(&node, 31);
+    assert!(task.epilog().exits(0).stderr.contains(EXPLAINED));
+}
+
+#[test]
+fn torques_epilogue_prints_to_the_jobs_standard_error() {
+    let (node, events) = (Node::new(), torque::harness::events("shared"));
+    let config = watch(&node);
+    torque::harness::replay(&node, &events[0], &config).exits(0);
+    xid_on_every_card(&node, 31);
+    assert!(torque::harness::replay(&node, &events[1], &config).stderr.contains(EXPLAINED));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_pbs_hook_appends_at_the_epilogue_event() {
+    use pbs::harness::*;
+    let (node, mut event) = (mom("node1"), captured("cgroups-two-gpus", "node1"));
+    watch(&node);
+    let file = users_file(&node, "1.ER");
+    event["job"]["euser"] = json!(own_name());
+    (event["stdout_file"], event["stderr_file"]) = (json!(node.path("1.OU")), json!(file));
+    assert_accepted(&begin(&node, &event));
+    xid_on_every_card(&node, 31);
+    assert_accepted(&end(&node, "execjob_epilogue", &event));
+    assert_accepted(&end(&node, "execjob_end", &event));
+    assert_appended(file, EXPLAINED);
+    node.assert_pristine();
+}
