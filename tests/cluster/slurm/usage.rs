@@ -141,3 +141,22 @@ fn a_heterogeneous_job_with_a_step(cluster: &Cluster) {
     let expected = [both(&first, "n1"), vec![format!("{second} on n2")]].concat();
     assert_reports(&read(cluster, "het.out"), &expected);
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn an_interactive_shell_gets_the_report_under_cgroups() {
+    let more_conf = "LaunchParameters=use_interactive_step";
+    let cluster = Setup { constrain_devices: true, more_conf, ..WITH_PLUGIN }.start();
+    [&cluster.n1, &cluster.n2].into_iter().for_each(turn_reports_on);
+    for (id, command) in
+        (1..).zip(["srun --pty -w n1 --gres=gpu:2 sh", "salloc -w n1 --gres=gpu:2"])
+    {
+        let session = format!("echo 'gpumode usage' | SHELL=/bin/sh {command} 2>&1");
+        let shown = cluster.user(&session).exits(0).stdout;
+        for heading in ["on n1 so far: 2 GPUs", "on n1: 2 GPUs"] {
+            assert_eq!(shown.matches(&format!("job {id} {heading}")).count(), 1, "{shown}");
+        }
+        assert!(!shown.contains("did not answer") && !shown.contains("lost"), "{shown}");
+        cluster.assert_settles();
+    }
+}
