@@ -29,7 +29,9 @@ pub struct Args {
 
 pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
     let held = site.spool.held_by(|holder| holder.job == args.job);
-    let Ok(variables) = variables(&held, environment).map_err(output::complain) else {
+    let variables = variables(&held, environment).map_err(output::complain).ok();
+    // PBS's hook would stop the task.
+    let Some(variables) = variables.or(site.config.observe.then(BTreeMap::new)) else {
         return FAILURE;
     };
     if args.json {

@@ -30,12 +30,14 @@ use anstyle::Style;
 use crate::config::{Config, TableParser};
 use crate::gpu::SimulatorError;
 use crate::job::Outcome;
+use crate::job::submission::{self, SubmitError};
 use crate::node::history::Run;
 use crate::node::report::Report;
 use crate::node::site::{Site, SiteArgs};
 use crate::node::spool::Holder;
 use crate::node::{EndedJobs, Node, NodeError, audit, health};
 use crate::os::output::{self, Table, device_file, or_dash};
+use crate::os::syslog::Severity;
 use crate::os::worker::Deadline;
 use crate::scheduler;
 use crate::scheduler::Scheduler;
@@ -92,6 +94,19 @@ fn announce(site: &Site, run: &Run, details: &str, report: &Report, dry_run: boo
         audit::log(site, run, details, report, run.entries(report));
     }
     report.all_messages().into_iter().for_each(output::complain);
+}
+
+/// Under `observe`, a check at submission only tells of a refusal, and logs it.
+fn unless_observing(verdict: Result<(), SubmitError>, site: &Site) -> Result<(), SubmitError> {
+    match verdict {
+        Err(SubmitError::Refused(why)) if site.config.observe => {
+            let words = submission::observed_refusal(&why);
+            site.syslog.write(Severity::Notice, &format!("submission observe=true | {words}"));
+            output::complain(words);
+            Ok(())
+        }
+        verdict => verdict,
+    }
 }
 
 fn exit_status(report: &Report) -> u8 {

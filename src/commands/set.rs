@@ -8,24 +8,28 @@ use crate::node::history::Run;
 use crate::node::report::{Change, Event, Report};
 use crate::node::site::Site;
 use crate::node::spool::{GpuState, Record};
-use crate::node::{Node, NodeError, audit};
+use crate::node::{Node, NodeError, Pin, audit};
 use crate::os::output;
-use crate::setting::SettingError;
+use crate::setting::{Cap, SettingError};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   gpumode set --gpus 3 --mode prohibited
   gpumode set --gpus all --mode shared --now
+  gpumode set --gpus all --power 250 --now
   gpumode set --gpus 3 --clear")]
 pub struct Args {
     /// NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
     #[arg(long, value_name = "LIST")]
     gpus: GpuList,
     /// shared, exclusive or prohibited
-    #[arg(long, required_unless_present = "clear", conflicts_with = "clear")]
+    #[arg(long, required_unless_present_any = ["clear", "power"], conflicts_with = "clear")]
     mode: Option<String>,
-    /// Remove the pin: the GPU goes back to idle_mode, or to the mode it had before
+    /// A ceiling that no job exceeds, such as 250 or 60%
+    #[arg(long, value_name = "CAP", conflicts_with = "clear")]
+    power: Option<Cap>,
+    /// Remove the pins: the GPU goes back to idle_mode, or to the state it had before
     #[arg(long)]
     clear: bool,
     /// Do not wait for a job that holds the GPU to end
@@ -48,20 +52,25 @@ pub fn run(args: &Args, site: &Site) -> u8 {
         output::complain(Mode::WITHDRAWN);
     }
     let gpus = &args.gpus.0;
+    let wanted = if args.clear { Pin::Clear } else { Pin::Set { mode, power: args.power } };
     let report = match args.dry_run {
-        true => change(site, gpus, true, |node| pin_on(node, gpus, mode, args.now)),
-        false => pin(site, gpus, mode, args.now),
+        true => change(site, gpus, true, |node| pin_on(node, gpus, wanted, args.now)),
+        false => pin(site, gpus, wanted, args.now),
     };
     print_changes(&report, args.dry_run);
     report.all_messages().into_iter().for_each(output::complain);
     exit_status(&report)
 }
 
-/// Pins `mode`, or removes the pin if there is no mode. The run is logged, and prints nothing.
-pub fn pin(site: &Site, gpus: &[GpuRef], mode: Option<Mode>, now: bool) -> Report {
-    let report = change(site, gpus, false, |node| pin_on(node, gpus, mode, now));
-    let action = if mode.is_some() { "set" } else { "clear" };
+/// Sets or removes pins. The run is logged, and prints nothing.
+pub fn pin(site: &Site, gpus: &[GpuRef], pin: Pin, now: bool) -> Report {
+    let report = change(site, gpus, false, |node| pin_on(node, gpus, pin, now));
+    let (action, mode, power) = match pin {
+        Pin::Set { mode, power } => ("set", mode, power),
+        Pin::Clear => ("clear", None, None),
+    };
     let mut details = Vec::from_iter(mode.map(|mode| format!("mode={mode}")));
+    details.extend(power.map(|cap| format!("power={cap}")));
     details.extend(now.then(|| "when=now".to_owned()));
     log(site, action, &details.join(" "), &report);
     report
@@ -97,8 +106,8 @@ fn change(
     })
 }
 
-fn pin_on(node: &Node, gpus: &[GpuRef], mode: Option<Mode>, now: bool) -> Result<(), NodeError> {
-    node.pin(node.open(gpus, &[])?, mode, now)
+fn pin_on(node: &Node, gpus: &[GpuRef], pin: Pin, now: bool) -> Result<(), NodeError> {
+    node.pin(node.open(gpus, &[])?, pin, now)
 }
 
 fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), NodeError> {

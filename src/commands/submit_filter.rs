@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use super::{FAILURE, open_site};
+use super::{FAILURE, open_site, unless_observing};
 use crate::job::submission::{self, Submission, SubmitError};
 use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
@@ -63,8 +63,8 @@ fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), Subm
     let Some(sources) = options.requests() else { return Ok(()) };
     let site = open_site(site).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
-    let grants = Submission { user: accounts::caller(), gid: None, queues }
-        .judge(site.config.checked_policy(), &[sources])?;
-    submission::notices(&grants).into_iter().for_each(output::complain);
-    Ok(())
+    let judged = Submission { user: accounts::caller(), gid: None, queues }
+        .judge(site.config.checked_policy(), &[sources]);
+    let tell = |grants: Vec<_>| submission::notices(&grants).into_iter().for_each(output::complain);
+    unless_observing(judged.map(tell), &site)
 }

@@ -29,7 +29,15 @@ const EXPORTED_UUIDS: &str = "GPUMODE_MPS_DEVICES";
 pub fn run(site: &SiteArgs, environment: &Environment) -> u8 {
     // No problem of the task prolog's own may fail a job.
     sys::exit_after(Config::default().timeout, 0);
-    let refused = catch_unwind(AssertUnwindSafe(|| relay(&open_site(site).ok()?, environment)));
+    let refused = catch_unwind(AssertUnwindSafe(|| {
+        let site = open_site(site).ok()?;
+        let is_refused = relay(&site, environment)?;
+        // The refusal is from before `observe` was turned on.
+        if is_refused && site.config.observe {
+            tell("the job runs all the same, since gpumode now only observes");
+        }
+        Some(is_refused && !site.config.observe)
+    }));
     if matches!(refused, Ok(Some(true))) { FAILURE } else { 0 }
 }
 

@@ -231,6 +231,11 @@ impl Config {
         Ok(Self { tables, ..Self::deserialize(file.into_deserializer())? })
     }
 
+    /// The mode that idle GPUs are brought to, and checked against.
+    pub fn enforced_idle_mode(&self) -> Option<Mode> {
+        self.idle_mode.filter(|_| !self.observe)
+    }
+
     /// Returns the scheduler's table that has the type `T`.
     pub fn table<T: Any>(&self) -> &T {
         let table = self.tables.iter().find_map(|table| table.downcast_ref());

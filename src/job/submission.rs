@@ -77,6 +77,13 @@ impl Submission {
     }
 }
 
+/// What a check says in place of a refusal, under `observe`.
+pub fn observed_refusal(why: &str) -> String {
+    format!(
+        "the job is accepted, since gpumode only observes; would have refused the request: {why}"
+    )
+}
+
 /// What the user should know about the spelling of the requests, without repeats.
 pub fn notices(grants: &[Grant]) -> Vec<&String> {
     let mut notices: Vec<_> = grants.iter().flat_map(|grant| &grant.request.notices).collect();

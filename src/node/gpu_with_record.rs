@@ -2,10 +2,10 @@
 
 use super::mps::{Daemon, MpsError};
 use super::report::{Change, Event};
-use super::spool::{GpuState, Record};
+use super::spool::{GpuState, LockedRecord, Record};
 use super::{Node, NodeError};
 use crate::gpu::{Gpu, GpuError};
-use crate::setting::{self, Setting, SettingError, State};
+use crate::setting::{self, Setting, SettingError, State, power};
 
 /// The GPU is opened only if something needs it.
 pub struct GpuWithRecord<'n> {
@@ -19,6 +19,21 @@ pub struct Restored {
     pub errors: Vec<NodeError>,
     /// Settings that the card turned out not to have, with no harm done.
     pub lacks: Vec<SettingError>,
+}
+
+impl Node<'_> {
+    /// See [`Record::note_limit`]. A lowered limit is reported.
+    pub(super) fn note_limit(&self, record: &mut Record, found: &State) -> bool {
+        let has_changed = found.power_milliwatts.is_some_and(|limit| record.note_limit(limit));
+        if let Some(limit) = record.ceilings.lowered_milliwatts.filter(|_| has_changed) {
+            self.send(Event::Notice(format!(
+                "someone else has lowered the power limit of {} to {}, so gpumode does not raise it",
+                record.uuid,
+                power::in_watts(limit)
+            )));
+        }
+        has_changed
+    }
 }
 
 impl<'n> GpuWithRecord<'n> {
@@ -78,19 +93,46 @@ impl<'n> GpuWithRecord<'n> {
         doomed.try_for_each(|daemon| daemon.stop(self.node.deadline))
     }
 
-    /// Takes the GPU from whatever state it is in to `target`, but starts no daemon. One failure does
-    /// not keep the other settings from being tried.
-    pub fn restore(&mut self, target: &GpuState, is_rollback: bool) -> Restored {
+    /// Keeps a limit that someone else has lowered on the spool, before the GPU changes again.
+    pub fn note_limit(&mut self, found: &State, lock: &dyn LockedRecord) {
+        if self.node.note_limit(&mut self.record, found) {
+            // If this write fails, the next run finds the same limit on the GPU.
+            let _ = lock.store(Some(&self.record));
+        }
+    }
+
+    /// Takes the GPU from whatever state it is in to its target, but starts no daemon. One failure
+    /// does not keep the other settings from being tried.
+    pub fn restore(&mut self, lock: &dyn LockedRecord) -> Restored {
+        self.restore_to(false, |gpu, found| {
+            gpu.note_limit(found, lock);
+            gpu.target()
+        })
+    }
+
+    /// Like [`Self::restore`], but takes the GPU to the state in which this run found it.
+    pub fn roll_back(&mut self, before: &GpuState) -> Restored {
+        self.restore_to(true, |_, _| before.clone())
+    }
+
+    /// `target` is asked again after each setting has been read, and is given what was found.
+    fn restore_to(
+        &mut self,
+        is_rollback: bool,
+        target: impl Fn(&mut Self, &State) -> GpuState,
+    ) -> Restored {
+        let kept = target(self, &State::default()).mps;
         let mut restored = Restored::default();
         let mut before = GpuState { mps: self.running_daemon(), ..GpuState::default() };
         let mut now = before.clone();
-        match self.stop_daemons(target.mps.as_ref()) {
-            Ok(()) => drop(now.mps.take_if(|daemon| target.mps.as_ref() != Some(daemon))),
+        match self.stop_daemons(kept.as_ref()) {
+            Ok(()) => drop(now.mps.take_if(|daemon| kept.as_ref() != Some(daemon))),
             Err(error) => restored.errors.push(error.into()),
         }
         for setting in setting::ALL.into_iter().rev() {
             let applied = self.read(setting, &mut before.settings).and_then(|()| {
                 now.settings = now.settings.clone().or(&before.settings);
+                let target = target(self, &now.settings);
                 self.apply(setting, &mut now.settings, &target.settings)
             });
             match applied {

@@ -4,20 +4,24 @@ use super::choose::Chosen;
 use super::leftovers::Occasion;
 use super::mps::Daemon;
 use super::report::{Departure, Event};
-use super::spool::{GpuState, Holder, Record};
+use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::usage::Usage;
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::job::policy::Grant;
-use crate::os::{parallel, worker};
-use crate::setting::{self, Choice, Key, SettingError, State};
+use crate::os::parallel;
+use crate::setting::{Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
 pub struct HoldOptions<'a> {
     pub grant: &'a Grant,
     pub daemon: Option<&'a Daemon>,
     pub shared: bool,
+    /// The job shares its GPUs through the scheduler's own MPS server, which exclusive mode admits.
+    pub is_mps_client: bool,
+    /// The job's holders want nothing, and the log says what `grant` and `daemon` would have done.
+    pub observes: bool,
     /// If the job has no mode of its own, each GPU stays in its present mode.
     pub keeps_mode: bool,
     /// Only the record keeps other jobs off the GPU, so a job without a mode gets a record too.
@@ -30,10 +34,10 @@ pub struct HoldOptions<'a> {
     pub ended: &'a [Holder],
 }
 
-struct Hold<'a> {
-    node: &'a Node<'a>,
-    job: &'a Job,
-    options: &'a HoldOptions<'a>,
+pub(super) struct Hold<'a> {
+    pub node: &'a Node<'a>,
+    pub job: &'a Job,
+    pub options: &'a HoldOptions<'a>,
 }
 
 impl<'a> Node<'a> {
@@ -76,60 +80,6 @@ impl<'a> Node<'a> {
 }
 
 impl Hold<'_> {
-    fn admit(&self, locked: &mut LockedGpu, number: Option<u32>) -> Result<(), NodeError> {
-        let _waiting = worker::waiting_for(&locked.gpu.record.uuid);
-        let mut wants = GpuState { settings: State::default(), mps: self.options.daemon.cloned() };
-        let accounting = self.node.usage_settings().accounting;
-        let granted = &Choice { accounting, ..self.options.grant.settings.clone() };
-        for setting in setting::ALL {
-            match setting.resolve(locked.gpu.gpu()?, granted, &mut wants.settings) {
-                Ok(Some(warning)) => self.report_skipped(setting.key(), warning),
-                Ok(None) => {}
-                Err(error) => self.tolerate_error(setting.key(), error)?,
-            }
-        }
-        let meter =
-            Some(self.node.start_meter(locked.gpu.gpu()?, wants.settings.accounting.is_some()));
-        let holder = Holder {
-            number,
-            nvml_index: self.node.index_for_job_maps(locked.gpu.gpu()?),
-            meter,
-            shares: self.options.shared,
-            granted: Some(self.options.grant.to_string()).filter(|text| !text.is_empty()),
-            ..Holder::new(self.job, wants)
-        };
-        let record = &mut locked.gpu.record;
-        record.end(|holder| self.options.ended.iter().any(|ended| ended.is_same_hold(holder)));
-        self.check_turn(record, &holder)?;
-        record.admit(holder);
-        refuse_shared_mps(&locked.gpu.record)?;
-        self.node.read_baseline(locked, self)?;
-        let uuid = &locked.gpu.record.uuid;
-        if self.node.records.has_lost_record_of(uuid) {
-            self.node.send(Event::Notice(format!(
-                "{uuid} may still have an earlier job's mode ({}) and power cap, since its record \
-                 was damaged; ask an administrator to check it",
-                State::of_mode(locked.before.settings.mode)
-            )));
-        }
-        let own = locked.gpu.record.holders.last_mut();
-        if let Some(own) = own.filter(|_| self.options.keeps_mode) {
-            own.wants.settings.mode = own.wants.settings.mode.or(locked.before.settings.mode);
-        }
-        Ok(())
-    }
-
-    /// An older job never takes a GPU from a newer one.
-    fn check_turn(&self, record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
-        let is_in_the_way = |holder: &&Holder| {
-            !self.options.may_take_over && !holder.is_same_job(newcomer) && !newcomer.shares
-        };
-        match record.newer_holder(newcomer).or_else(|| record.live_holders().find(is_in_the_way)) {
-            Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
-            None => Ok(()),
-        }
-    }
-
     /// One daemon serves all of a job's GPUs, so it starts once each of them has its settings.
     fn start_daemon(&self, locked: &mut LockedGpu) -> Result<(), NodeError> {
         let daemon = locked.gpu.record.daemon();
@@ -146,9 +96,9 @@ impl Hold<'_> {
         Ok(())
     }
 
-    fn report_skipped(&self, key: Option<Key>, what: impl ToString) {
+    pub(super) fn report_skipped(&self, key: Option<Key>, what: impl ToString) {
         let has_asked = key.is_some_and(|key| self.options.grant.request.has(key));
-        self.node.send(Event::skipped(what, has_asked));
+        self.node.send(Event::skipped(what, has_asked && !self.options.observes));
     }
 
     /// Drops the jobs that this one has taken the GPU from, and reports overruled requests.
@@ -169,12 +119,16 @@ impl Hold<'_> {
         let is_pointless = record.target(None) == State::default()
             && record.daemon().is_none()
             && !node.usage_settings().has_job_maps()
-            && !self.options.reserves;
+            && !self.options.reserves
+            && !self.options.observes;
+        let settled = record.clone().settled();
+        let has_dropped_setting =
+            settled.as_ref().is_some_and(|it| it.baseline != locked.before.settings);
         if is_pointless && locked.record_before.is_none() {
             locked.lock.store(None)?;
-        } else if record.awaits_restore() || record.baseline != locked.before.settings {
+        } else if record.awaits_restore() || has_dropped_setting {
             // If this write fails, the ended holders stay on record until the epilog drops them.
-            let _ = locked.lock.store(record.clone().settled().as_ref());
+            let _ = locked.lock.store(settled.as_ref());
         }
         Ok(())
     }
@@ -217,17 +171,5 @@ impl Transaction for Hold<'_> {
         let mut record = locked.gpu.record.clone();
         record.end(|holder| holder.is(self.job));
         Some(record)
-    }
-}
-
-/// A daemon's server would keep every other job off the GPU.
-fn refuse_shared_mps(record: &Record) -> Result<(), SettingError> {
-    let has_mps = record.live_holders().any(|holder| holder.wants.mps.is_some());
-    match record.live_holders().collect::<Vec<_>>()[..] {
-        [first, _, ..] if has_mps => Err(SettingError::Refused(format!(
-            "MPS needs a GPU to itself, and this job would share {} with job {}",
-            record.uuid, first.job
-        ))),
-        _ => Ok(()),
     }
 }

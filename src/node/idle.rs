@@ -3,43 +3,67 @@
 use super::choose::Chosen;
 use super::gpu_with_record::GpuWithRecord;
 use super::report::Event;
-use super::spool::Record;
+use super::spool::{LockedRecord, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::{Node, NodeError, in_mig_mode};
 use crate::gpu::{Mode, ProcessKind};
 use crate::os::parallel;
-use crate::setting::{self, Key, SettingError, State};
+use crate::setting::{self, Cap, Key, Setting, SettingError, State, power};
 
-struct Pin;
+/// What an operator asks of `set`.
+#[derive(Clone, Copy, Debug)]
+pub enum Pin {
+    /// A pin that is not named stays as it is.
+    Set { mode: Option<Mode>, power: Option<Cap> },
+    /// Removes both pins.
+    Clear,
+}
 
 impl Transaction for Pin {
+    fn is_about_to_cover(&self, setting: &dyn Setting) -> bool {
+        matches!(
+            (self, setting.key()),
+            (Self::Set { mode: Some(_), .. }, Some(Key::Mode))
+                | (Self::Set { power: Some(_), .. }, Some(Key::Power))
+        )
+    }
+
     /// An operator who names a GPU wants to know that it did not change.
     fn tolerate_error(&self, _: Option<Key>, error: SettingError) -> Result<(), NodeError> {
         Err(error.into())
     }
 
     fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError> {
-        let is_empty = |record: &Record| record.holders.is_empty() && record.pinned_mode.is_none();
-        let mut empty = gpus.iter().filter(|locked| is_empty(&locked.gpu.record));
-        Ok(empty.try_for_each(|locked| locked.lock.store(None))?)
+        for locked in gpus {
+            match locked.gpu.record.clone().tidied() {
+                None => locked.lock.store(None)?,
+                // If this write fails, the GPU's next hook tidies the record.
+                Some(record) => drop(locked.lock.store(Some(&record))),
+            }
+        }
+        Ok(())
     }
 
     fn abandon(&self, locked: &LockedGpu, is_undone: bool) -> Option<Record> {
-        // Without its pin a new record awaits `recover`, and keeps the baseline for it.
-        let unpinned = || Record { pinned_mode: None, ..locked.gpu.record.clone() };
-        locked.record_before.clone().or_else(|| (!is_undone).then(unpinned))
+        if is_undone {
+            return locked.record_before.clone();
+        }
+        // Without its pins a new record awaits `recover`, and keeps the baseline for it.
+        let tried = &locked.gpu.record;
+        let unpinned =
+            || Record { pinned_mode: None, ceilings: Default::default(), ..tried.clone() };
+        let mut record = locked.record_before.clone().unwrap_or_else(unpinned);
+        record.baseline = record.baseline.or(&tried.baseline);
+        record.ceilings.unsettled_milliwatts.extend(&tried.ceilings.unsettled_milliwatts);
+        Some(record)
     }
 }
 
 impl<'a> Node<'a> {
-    /// See [`Record::pin`].
-    pub fn pin(
-        &'a self,
-        chosen: Chosen<'a>,
-        mode: Option<Mode>,
-        now: bool,
-    ) -> Result<(), NodeError> {
-        if let Some(uuid) = chosen.in_mig_mode.first().filter(|_| mode.is_some()) {
+    /// See [`Record::pin_mode`] and [`Record::pin_power`].
+    pub fn pin(&'a self, chosen: Chosen<'a>, pin: Pin, now: bool) -> Result<(), NodeError> {
+        let is_clear = matches!(pin, Pin::Clear);
+        if let Some(uuid) = chosen.in_mig_mode.first().filter(|_| !is_clear) {
             return Err(in_mig_mode(uuid.clone()).into());
         }
         let boot_id = self.inventory.boot_id()?;
@@ -47,12 +71,12 @@ impl<'a> Node<'a> {
         for (gpu, _) in chosen.gpus {
             let mut locked = self.begin(gpu, &boot_id)?;
             // Clearing what was never pinned must not move a GPU whose job has no record.
-            if mode.is_none() && locked.record_before.is_none() {
+            if is_clear && locked.record_before.is_none() {
                 continue;
             }
-            self.read_baseline(&mut locked, &Pin)?;
-            let record = &mut locked.gpu.record;
-            record.pin(mode, now, self.config.idle_mode);
+            self.read_baseline(&mut locked, &pin)?;
+            self.add_pin(&mut locked.gpu, pin, now)?;
+            let record = &locked.gpu.record;
             if let Some(holder) = record.live_holders().next().filter(|_| !now) {
                 self.send(Event::Notice(format!(
                     "job {} holds {}, so this takes effect when it ends; --now changes it under the job",
@@ -61,16 +85,36 @@ impl<'a> Node<'a> {
             }
             gpus.push(locked);
         }
-        self.write_ahead(&mut gpus, &Pin)?;
-        self.commit(gpus, &Pin);
+        self.write_ahead(&mut gpus, &pin)?;
+        self.commit(gpus, &pin);
         Ok(())
     }
 
-    /// Brings each GPU that no job holds to its pinned mode, or else to `idle_mode`.
+    fn add_pin(&self, gpu: &mut GpuWithRecord, pin: Pin, now: bool) -> Result<(), NodeError> {
+        let idle_mode = self.config.idle_mode;
+        let Pin::Set { mode, power } = pin else {
+            gpu.record.pin_mode(None, now, idle_mode);
+            gpu.record.pin_power(None, now);
+            return Ok(());
+        };
+        if mode.is_some() {
+            gpu.record.pin_mode(mode, now, idle_mode);
+        }
+        if let Some(cap) = power {
+            let ceiling = power::pinned_ceiling(gpu.gpu()?, cap)?;
+            gpu.record.pin_power(Some(ceiling), now);
+            power::warning_of_lapse(gpu.gpu()?)?
+                .into_iter()
+                .for_each(|it| self.send(Event::Notice(it)));
+        }
+        Ok(())
+    }
+
+    /// Brings each GPU that no job holds to its pins, and its mode otherwise to `idle_mode`.
     pub fn settle_idle_gpus(&self) -> Result<(), NodeError> {
         let peek = |uuid| self.records.peek(&uuid).ok().flatten();
-        let has_pin = |record: Record| record.pinned_mode.is_some();
-        let has_work = self.config.idle_mode.is_some()
+        let has_pin = |record: Record| record.pinned_mode.is_some() || !record.ceilings.is_empty();
+        let has_work = self.config.enforced_idle_mode().is_some()
             || self.records.list()?.into_iter().filter_map(peek).any(has_pin);
         if has_work && self.inventory.is_nvidia()? {
             let boot_id = self.inventory.boot_id()?;
@@ -93,18 +137,35 @@ impl<'a> Node<'a> {
             Some(pinned) => pinned,
             None => Record::new(&gpu, boot_id),
         };
+        let has_record = !record.is_empty();
         let mut gpu = GpuWithRecord::new(self, record, Some(gpu));
         let mut now = State::default();
         for setting in setting::ALL {
-            match gpu.read(setting, &mut now) {
+            let read = match setting.is_always_recorded() && !self.config.observe {
+                true => setting.read(gpu.gpu()?, &mut now),
+                false => gpu.read(setting, &mut now),
+            };
+            match read {
                 Err(why) if why.is_lack() => {}
                 read => read?,
             }
         }
+        gpu.note_limit(&now, &*lock);
         gpu.record.baseline = gpu.record.baseline.clone().or(&now);
-        if gpu.target().settings == now {
-            return Ok(());
+        if (gpu.target().settings == now || self.settle_unless_used(&mut gpu, &*lock)?)
+            && has_record
+        {
+            lock.store(gpu.record.settled().as_ref())?;
         }
+        Ok(())
+    }
+
+    /// Says whether the GPU is now in its target state.
+    fn settle_unless_used(
+        &self,
+        gpu: &mut GpuWithRecord,
+        lock: &dyn LockedRecord,
+    ) -> Result<bool, NodeError> {
         // A process or a damaged record may belong to a job that is running without a record.
         let uuid = gpu.record.uuid.clone();
         let processes =
@@ -114,10 +175,9 @@ impl<'a> Node<'a> {
         } else if self.records.has_lost_record_of(&uuid) {
             "until its damaged record is deleted"
         } else {
-            self.put_back(&mut gpu);
-            return Ok(());
+            return Ok(self.put_back(gpu, lock));
         };
         self.send(Event::Remark(format!("{uuid} is left as it is, {reason}")));
-        Ok(())
+        Ok(false)
     }
 }

@@ -1,5 +1,6 @@
 //! Changes the spool, and makes the GPUs match it.
 
+mod admission;
 pub mod audit;
 mod choose;
 mod gpu_with_record;
@@ -22,6 +23,7 @@ pub mod usage;
 
 pub use choose::Chosen;
 pub use hold::HoldOptions;
+pub use idle::Pin;
 pub use release::EndedJobs;
 
 use crate::config::Config;

@@ -6,7 +6,7 @@ use super::gpu_with_record::GpuWithRecord;
 use super::health::Moment;
 use super::leftovers::Occasion;
 use super::report::{Departure, Event};
-use super::spool::{Holder, Record};
+use super::spool::{Holder, LockedRecord, Record};
 use super::usage::Usage;
 use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
@@ -127,7 +127,7 @@ impl Node<'_> {
         let _ = lock.store(Some(&gpu.record));
 
         let _waiting = worker::waiting_for(uuid);
-        let is_restored = self.put_back(&mut gpu);
+        let is_restored = self.put_back(&mut gpu, &*lock);
         if is_restored {
             lock.store(gpu.record.clone().settled().as_ref())?;
         }
@@ -162,8 +162,8 @@ impl Node<'_> {
     }
 
     /// Says whether the GPU is now in its target state.
-    pub(super) fn put_back(&self, gpu: &mut GpuWithRecord) -> bool {
-        let mut errors = gpu.restore(&gpu.target(), false).errors;
+    pub(super) fn put_back(&self, gpu: &mut GpuWithRecord, lock: &dyn LockedRecord) -> bool {
+        let mut errors = gpu.restore(lock).errors;
         // MIG mode would explain any error, and is no fault of the node.
         if !errors.is_empty() && gpu.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false)) {
             errors = vec![in_mig_mode(gpu.record.uuid.clone()).into()];

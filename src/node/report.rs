@@ -14,6 +14,7 @@ use crate::os::text;
 
 /// The list of GPUs is cut, so that it cannot push the cause off the end of a log line.
 const LONGEST_GPU_LIST: usize = 2400;
+const REFUSED: &str = "request refused: ";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
@@ -54,7 +55,7 @@ impl Event {
     }
 
     pub fn refusal(cause: impl fmt::Display) -> Self {
-        Self::Refusal(format!("request refused: {cause}"))
+        Self::Refusal(format!("{REFUSED}{cause}"))
     }
 
     /// Only a user who asked for a setting needs to hear that a GPU cannot take it.
@@ -168,6 +169,26 @@ pub struct Report {
 impl Report {
     pub fn fail(&mut self, cause: impl ToString) {
         self.events.push(Event::fault(cause));
+    }
+
+    /// Under `observe` nothing stops a job, so each cause for that becomes a line for the log.
+    pub fn only_observe(&mut self) {
+        let would = |what: &str, why: &str| Event::Remark(format!("would have {what}: {why}"));
+        for event in std::mem::take(&mut self.events) {
+            match event {
+                Event::Fault(why) => self.events.push(would("been a fault", &why)),
+                Event::Shortage(why) => self.events.push(would("turned the job away", &why)),
+                Event::Refusal(why) => {
+                    let why = why.strip_prefix(REFUSED).unwrap_or(&why);
+                    self.events.push(would("refused the request", why));
+                }
+                Event::Unwell { finding, text, is_fault: true } => {
+                    self.events.push(would("been a fault", &text));
+                    self.events.push(Event::Unwell { finding, text, is_fault: false });
+                }
+                event => self.events.push(event),
+            }
+        }
     }
 
     pub fn outcome(&self) -> Outcome {

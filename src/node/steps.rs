@@ -45,7 +45,7 @@ impl Node<'_> {
         if self.desired(&gpu, own) == earlier && !is_in_doubt {
             return Ok(true);
         }
-        let Restored { errors, lacks } = gpu.restore(&gpu.target(), false);
+        let Restored { errors, lacks } = gpu.restore(&*lock);
         if !lacks.is_empty() {
             lock.store(Some(&gpu.record))?;
         }
@@ -60,7 +60,7 @@ impl Node<'_> {
         let earlier = self.desired(&gpu, own);
         if gpu.record.holders[own].steps.remove(&step).is_some() {
             if self.desired(&gpu, own) != earlier || gpu.record.holders[own].is_unsettled {
-                gpu.record.holders[own].is_unsettled = !self.put_back(&mut gpu);
+                gpu.record.holders[own].is_unsettled = !self.put_back(&mut gpu, &*lock);
             }
             lock.store(Some(&gpu.record))?;
         }
@@ -70,7 +70,7 @@ impl Node<'_> {
     /// Returns the state that this job wants. The GPU's target may be that of another job, whose
     /// prolog was killed before the GPU changed.
     fn desired(&self, gpu: &GpuWithRecord, own: usize) -> State {
-        gpu.record.holders[own].desired(&gpu.record.idle(self.config.idle_mode))
+        gpu.record.desired(&gpu.record.holders[own], self.config.idle_mode)
     }
 
     /// Returns the GPU, and the job's index among the GPU's holders.

@@ -23,6 +23,10 @@ pub struct LockedGpu<'a> {
 
 /// What differs between a job's hold and an operator's pin.
 pub trait Transaction: Sync {
+    /// Whether the setting needs a baseline, though the record has no use for it yet.
+    fn is_about_to_cover(&self, _setting: &dyn Setting) -> bool {
+        false
+    }
     /// A setting went wrong on one GPU. If this method returns an error, the whole transaction fails.
     fn tolerate_error(&self, key: Option<Key>, error: SettingError) -> Result<(), NodeError>;
     /// Runs once every GPU has its settings. An error still rolls the transaction back.
@@ -55,12 +59,24 @@ impl<'a> Node<'a> {
         transaction: &dyn Transaction,
     ) -> Result<(), NodeError> {
         for setting in setting::ALL {
-            let read = locked.gpu.read(setting, &mut locked.before.settings);
+            let now = &mut locked.before.settings;
+            let read = match transaction.is_about_to_cover(setting) {
+                true => setting.read(locked.gpu.gpu()?, now),
+                false => locked.gpu.read(setting, now),
+            };
             read.or_else(|error| transaction.tolerate_error(setting.key(), error))
                 .inspect_err(|_| self.report_failure_on(locked))?;
         }
         locked.before.mps = locked.gpu.running_daemon();
         locked.now = locked.before.clone();
+        // Only the record as it was stored says which limits gpumode may have set.
+        if let Some(mut stored) = locked.record_before.clone()
+            && self.note_limit(&mut stored, &locked.before.settings)
+        {
+            locked.gpu.record.baseline = stored.baseline.clone();
+            locked.gpu.record.ceilings = stored.ceilings.clone();
+            locked.record_before = Some(stored).filter(|stored| !stored.is_empty());
+        }
         let baseline = &mut locked.gpu.record.baseline;
         *baseline = baseline.clone().or(&locked.before.settings);
         Ok(())
@@ -147,7 +163,7 @@ impl<'a> Node<'a> {
     }
 
     fn roll_back(&self, mut locked: LockedGpu, transaction: &dyn Transaction) {
-        let errors = locked.gpu.restore(&locked.before, true).errors;
+        let errors = locked.gpu.roll_back(&locked.before).errors;
         self.abandon(&locked, transaction, self.report_all(errors));
     }
 

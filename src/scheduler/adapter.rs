@@ -136,6 +136,8 @@ pub struct Allocation {
     pub numbers: Vec<(GpuRef, u32)>,
     /// The scheduler may give the GPUs to other jobs at the same time.
     pub shared: bool,
+    /// The job shares them through the scheduler's own MPS server.
+    pub is_mps_client: bool,
     /// The scheduler has set a mode itself, which a job that asks for nothing keeps.
     pub mode_is_preset: bool,
     /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.

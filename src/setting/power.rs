@@ -42,10 +42,7 @@ impl Setting for PowerCap {
                 None => fit(cap, card),
             });
         }
-        let is_persistent = gpu.read("persistence mode", |device| device.is_persistent())?;
-        Ok((is_persistent == Some(false)).then(|| {
-            format!("the power cap of {} may not last, since its persistence mode is off", gpu.uuid)
-        }))
+        Ok(warning_of_lapse(gpu)?)
     }
 
     fn get(&self, gpu: &Gpu, now: &mut State) -> Result<Option<()>, GpuError> {
@@ -86,6 +83,13 @@ pub fn pinned_ceiling(gpu: &Gpu, cap: Cap) -> Result<u32, SettingError> {
         ))),
         wanted => Ok(wanted.min(card.most)),
     }
+}
+
+pub fn warning_of_lapse(gpu: &Gpu) -> Result<Option<String>, GpuError> {
+    let is_persistent = gpu.read("persistence mode", |device| device.is_persistent())?;
+    Ok((is_persistent == Some(false)).then(|| {
+        format!("the power cap of {} may not last, since its persistence mode is off", gpu.uuid)
+    }))
 }
 
 fn range_of(gpu: &Gpu) -> Result<PowerRange, SettingError> {

@@ -33,11 +33,15 @@ pub fn run(
     let adapter = (caller.adapter)(stage, args, environment);
     let hook =
         Hook { stage, scheduler: caller, environment, adapter: &*adapter, dry_run: args.dry_run };
-    let fault_status = hook.exit_status(Outcome::Fault, &Config::default());
+    let mut fault_status = hook.exit_status(Outcome::Fault, &Config::default());
     sys::exit_after(Config::default().timeout, fault_status);
 
     let usage_error = usage_error.or(args.misplaced_option(caller));
-    let run = || Some(hook.run(&mut open_site(site).map_err(output::complain).ok()?, usage_error));
+    let run = || {
+        let mut site = open_site(site).map_err(output::complain).ok()?;
+        fault_status = hook.exit_status(Outcome::Fault, &site.config);
+        Some(hook.run(&mut site, usage_error))
+    };
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }
 
@@ -67,6 +71,9 @@ impl Hook<'_> {
             }
             (Err(error), _) => Report { events: vec![doubt::event(error, &site.config)] },
         };
+        if site.config.observe {
+            report.only_observe();
+        }
         if report.outcome() == Outcome::Fault {
             report.events.extend(self.adapter.users_share_in_faults().map(Event::Notice));
         }
@@ -90,7 +97,8 @@ impl Hook<'_> {
             job_maps::update_after(&mut report, site);
         }
         let run = Run { action: &self.stage.to_string(), job: job.as_ref().ok(), ..Run::default() };
-        announce(site, &run, "", &report, self.dry_run);
+        let details = if site.config.observe { "observe=true" } else { "" };
+        announce(site, &run, details, &report, self.dry_run);
         // A job without NVIDIA GPUs must not pay for these writes to the spool.
         if !self.dry_run && report.concerns_gpus() {
             site.keep_good_config();
@@ -112,6 +120,7 @@ impl Hook<'_> {
 
     fn exit_status(&self, outcome: Outcome, config: &Config) -> u8 {
         self.adapter.exit_status(match outcome {
+            _ if config.observe => Outcome::Done,
             Outcome::Fault if config.on_fault == OnFault::Continue => Outcome::Done,
             Outcome::Fault if self.adapter.users_share_in_faults().is_some() => Outcome::Refused,
             outcome => outcome,

@@ -16,6 +16,10 @@ use crate::node::{Chosen, HoldOptions, Node, NodeError, in_mig_mode};
 use crate::os::{accounts, parallel};
 use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
+/// What a job or a step that asks for something is told under `observe`.
+pub const ONLY_OBSERVES: &str =
+    "the GPU request has no effect, since gpumode only observes this job";
+
 pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
     let keeps_notes = adapter.needs_notes() && !dry_run;
     if !adapter.may_have_gpus() {
@@ -37,6 +41,9 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
             report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
         }
         finished => report.events.extend(finished.err().map(Event::fault)),
+    }
+    if site.config.observe {
+        report.only_observe();
     }
     // A job that is turned away may get no epilog, which would leave its file behind.
     let is_forgiven = site.config.on_fault == OnFault::Continue && report.refusal().is_none();
@@ -70,11 +77,16 @@ impl Prolog<'_> {
         if let Gpus::Named(names) = &allocation.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
-        let grant = match rules(self.job, self.node).judge(&allocation.requests) {
+        let observes = self.node.config.observe;
+        let judged = rules(self.job, self.node).judge(&allocation.requests);
+        if observes && !judged.as_ref().is_ok_and(|grant| grant.request.is_empty()) {
+            self.send(Event::Notice(ONLY_OBSERVES.to_owned()));
+        }
+        let grant = match judged {
             Ok(grant) => grant,
             Err(refusal) => {
                 self.send(Event::refusal(refusal));
-                if !self.must_undo_preset(&allocation) {
+                if !self.must_undo_preset(&allocation) && !observes {
                     return Ok(());
                 }
                 Grant::default()
@@ -201,7 +213,7 @@ impl Prolog<'_> {
         for uuid in &chosen.in_mig_mode {
             self.send(Event::skipped(in_mig_mode(uuid.clone()), has_asked));
         }
-        let has_settings = !grant.settings.is_empty();
+        let has_settings = !grant.settings.is_empty() && !self.node.config.observe;
         if let Some(numbers) = allocation.partial_view.clone().filter(|_| has_settings) {
             self.send(Event::PartialView(numbers));
         }
@@ -216,13 +228,20 @@ impl Prolog<'_> {
         if let Some(mig_job) = mig_job {
             self.node.admit_mig_job(mig_job, &ended);
         }
-        let runs_regardless = self.node.config.on_fault == OnFault::Continue;
+        let observes = self.node.config.observe;
+        let runs_regardless = self.node.config.on_fault == OnFault::Continue || observes;
         if is_gated && !self.pass_gate(&chosen, &parents, shared) && !runs_regardless {
             return Err(Failure::Reported);
         }
-        let daemon = self.daemon(grant, &chosen, shared)?;
+        let daemon = match self.daemon(grant, &chosen, shared) {
+            Err(refusal) if observes => {
+                refusal.report(self.node);
+                None
+            }
+            daemon => daemon?,
+        };
         if !self.node.dry_run {
-            self.export(&chosen, &instances, daemon.as_ref())
+            self.export(&chosen, &instances, daemon.as_ref().filter(|_| !observes))
                 .map_err(|error| Failure::from(Event::fault(error)))?;
         }
 
@@ -230,6 +249,8 @@ impl Prolog<'_> {
             grant,
             daemon: daemon.as_ref(),
             shared,
+            is_mps_client: allocation.is_mps_client,
+            observes,
             keeps_mode: allocation.mode_is_preset,
             reserves: matches!(gpus, Gpus::AnyFree { .. }),
             outlasts_faults: runs_regardless || self.must_undo_preset(allocation),

@@ -12,6 +12,7 @@ use clap::{CommandFactory, FromArgMatches};
 use super::{open_site, set};
 use crate::gpu::{EccCounter, GpuRef, Mode};
 use crate::job::Outcome;
+use crate::node::Pin;
 use crate::node::site::{Site, SiteArgs};
 use crate::os::text;
 use args::{ModeArgs, ResetArgs, Target};
@@ -127,7 +128,9 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
     }
     let report = match (elsewhere, action) {
         (Some(host), _) => return forward(name, &site, &host, &gpus, action),
-        (None, Action::Set(mode)) => set::pin(&site, &gpus, Some(mode), true),
+        (None, Action::Set(mode)) => {
+            set::pin(&site, &gpus, Pin::Set { mode: Some(mode), power: None }, true)
+        }
         (None, Action::Clear(counter)) => set::clear_ecc(&site, &gpus, counter),
     };
     match report.outcome() {

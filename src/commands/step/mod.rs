@@ -11,7 +11,7 @@ use std::error::Error;
 
 use clap::ValueEnum;
 
-use super::hook::prolog::rules;
+use super::hook::prolog::{ONLY_OBSERVES, rules};
 use crate::config::OnFault;
 use crate::gpu::{GpuUuid, Mode};
 use crate::job::request::{Source, Syntax};
@@ -66,7 +66,7 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
     // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
     let is_lenient = site.config.on_fault == OnFault::Continue;
-    let fault = if asks_nothing || is_lenient { 0 } else { FAULT };
+    let fault = if asks_nothing || is_lenient || site.config.observe { 0 } else { FAULT };
     sys::exit_after(site.config.timeout, fault);
 
     let mut job = Job::new(slurm::SCHEDULER.name, args.job.clone());
@@ -87,8 +87,12 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
         }
         return 0;
     }
+    let observes = is_observed(&held, site);
     if has_other_types(args, &job, &held, site) {
         let mut report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));
+        if observes {
+            report.only_observe();
+        }
         job_maps::update_after(&mut report, site);
         log(args, &job, site, &report);
         if report.refusal().is_some() || (report.outcome() != Outcome::Done && !is_lenient) {
@@ -96,10 +100,13 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
         }
         held = site.spool.held_by(|holder| holder.is(&job));
     }
-    if args.moment == Moment::Batch || (held.is_empty() && args.mode.is_none()) {
+    if args.moment == Moment::Batch
+        || (held.is_empty() && args.mode.is_none())
+        || (observes && asks_nothing)
+    {
         return 0;
     }
-    let report = site.with_node(false, |node| {
+    let mut report = site.with_node(false, |node| {
         if args.moment == Moment::Start {
             start(args, &job, &held, site, node);
         } else {
@@ -108,12 +115,21 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
         }
         Ok(())
     });
+    if observes {
+        report.only_observe();
+    }
     log(args, &job, site, &report);
     match report.outcome() {
         Outcome::Done => 0,
         _ if report.refusal().is_some() => STOP,
         _ => fault,
     }
+}
+
+/// A job that started under `observe` stays observed. The end of a step from before `observe` is
+/// still undone.
+fn is_observed(held: &[(Record, Holder)], site: &Site) -> bool {
+    site.config.observe || held.iter().any(|(_, holder)| holder.observes)
 }
 
 /// Whether the step names unprepared GPUs that need a setting or a job map.
@@ -153,6 +169,10 @@ fn start(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site, node: &
     let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
     let Some(mode) = &args.mode else { return node.begin_step(job, args.step, None, &gpus) };
     let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_be_nvidia());
+    let observes = is_observed(held, site);
+    if observes && has_gpus {
+        node.send(Event::Notice(ONLY_OBSERVES.to_owned()));
+    }
     if let Some(mistake) = site.policy_doubt().filter(|_| has_gpus) {
         return node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
     }
@@ -175,6 +195,10 @@ fn start(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site, node: &
         Ok(Some(mode)) if has_mps && mode != Mode::Exclusive => {
             node.send(Event::refusal(format!("the job's MPS needs exclusive mode, not {mode}")));
         }
+        Ok(Some(mode)) if observes => {
+            node.send(Event::Remark(format!("would have given the step {mode} mode")));
+        }
+        Ok(None) if observes => {}
         Ok(mode) => node.begin_step(job, args.step, mode, &gpus),
     }
 }

@@ -77,6 +77,8 @@ pub fn prepare(
         grant: &grant,
         daemon: daemon.as_ref(),
         shared: allocation.shared || config.shared_gpus,
+        is_mps_client: false,
+        observes: config.observe || first.observes,
         keeps_mode: false,
         reserves: false,
         outlasts_faults: false,

@@ -4,7 +4,7 @@ mod configuration;
 
 use std::io::{self, Read};
 
-use super::{FAILURE, on_site};
+use super::{FAILURE, on_site, unless_observing};
 use crate::job::policy::Grant;
 use crate::job::request::{Source, Syntax};
 use crate::job::submission::{self, Submission, SubmitError};
@@ -65,7 +65,7 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
     }
     on_site(site, |site| {
         sys::exit_after(site.config.timeout, FAILURE);
-        let Err(error) = validate(args, site) else { return 0 };
+        let Err(error) = unless_observing(validate(args, site), site) else { return 0 };
         output::complain(&error);
         if matches!(error, SubmitError::Refused(_)) { REFUSED } else { FAILURE }
     })

@@ -46,7 +46,9 @@ impl Node<'_> {
             found
         });
         let found = found.into_iter().flatten().collect();
-        self.act_on(found, action, |survivor| {
+        // `observe` binds the hooks, and not an operator who asks for a kill.
+        let observes = self.config.observe && !matches!(occasion, Occasion::Survey { .. });
+        self.act_on(found, action, observes, |survivor| {
             // An operator who asks for a kill wants to know of any survivor.
             if matches!(occasion, Occasion::Survey { .. }) {
                 return true;
@@ -109,12 +111,13 @@ impl Node<'_> {
                 boot_id: seen.boot_id,
                 baseline: State::default(),
                 pinned_mode: None,
+                ceilings: Default::default(),
                 holders: record.map(|record| record.holders).unwrap_or_default(),
             };
             let judged = self.search().judge(vec![process], &record, Occasion::SecondLook(job));
             found.extend(judged.into_iter().filter(|leftover| leftover.spared.is_empty()));
         }
-        self.act_on(found, action, |_| false)
+        self.act_on(found, action, self.config.observe, |_| false)
     }
 
     /// Ends the leftovers on each GPU that no job holds, and reports each failure as an event.
@@ -152,6 +155,7 @@ impl Node<'_> {
         &self,
         mut found: Vec<Leftover>,
         action: Leftovers,
+        observes: bool,
         mut is_in_the_way: impl FnMut(&Process) -> bool,
     ) -> Result<(), NodeError> {
         // A process on several GPUs counts once, and is spared if it is spared on any of them.
@@ -179,10 +183,14 @@ impl Node<'_> {
         );
         let names = names.join("; ");
         self.send(Event::Notice(match action {
+            Leftovers::Fail if observes => {
+                self.send(Event::fault(format!("{names}; end what is left over")));
+                return Ok(());
+            }
             Leftovers::Fail => {
                 return Err(NodeError::Leftover(format!("{names}; end what is left over")));
             }
-            Leftovers::Kill if self.dry_run => {
+            Leftovers::Kill if self.dry_run || observes => {
                 format!("{names}; gpumode would end what is left over")
             }
             Leftovers::Kill => {

@@ -79,6 +79,18 @@ pub struct Holder {
     pub shares: bool,
     /// A setting that the job leaves out is as on an idle GPU.
     pub wants: GpuState,
+    /// The mode is only the site's default, so it becomes `shared` while another job is on the GPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub yields_mode: bool,
+    /// The lowest `max_power` of the job's rules, on this card.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling_milliwatts: Option<u32>,
+    /// The operator's ceiling, as it applies to this job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_milliwatts: Option<u32>,
+    /// The job started under `observe`. It wants nothing, and gives gpumode no say in any setting.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observes: bool,
     /// The steps that are running on this GPU, each with its own mode or else the job's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub steps: BTreeMap<u32, Option<Mode>>,
@@ -119,6 +131,10 @@ impl Holder {
             granted: None,
             displaced_owners: BTreeSet::new(),
             wants,
+            yields_mode: false,
+            ceiling_milliwatts: None,
+            pinned_milliwatts: None,
+            observes: false,
             steps: BTreeMap::new(),
             shares: false,
             is_unsettled: false,
@@ -183,12 +199,5 @@ impl Holder {
     /// An earlier run has marked the job as over, and has reported that.
     pub fn was_reported(&self) -> bool {
         self.ended && !self.has_vanished
-    }
-
-    /// Returns the state that the job would have if it had the GPU to itself.
-    pub fn desired(&self, idle: &State) -> State {
-        let own = self.wants.settings.clone().or(idle);
-        let of_steps = self.steps.values().map(|mode| mode.or(own.mode)).max().flatten();
-        State::of_mode(self.forced_mode.or(of_steps)).or(&own)
     }
 }

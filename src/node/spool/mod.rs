@@ -1,5 +1,6 @@
 //! The spool: a record for each GPU in use, and the locks that guard them.
 
+mod ceilings;
 mod doubt;
 mod holder;
 mod instance_cards;
@@ -10,6 +11,7 @@ mod record;
 mod records;
 mod sighting;
 mod tally;
+mod target;
 mod xids;
 
 use std::fs::{self, File, TryLockError};
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use ceilings::Ceilings;
 pub use doubt::Doubt;
 pub use holder::{GpuState, Holder};
 pub use mig_job::{MigJob, MigParent};

@@ -1,8 +1,8 @@
-//! One GPU's record, and the state that follows from it. No I/O.
+//! One GPU's record, and how jobs and pins change it. No I/O.
 
 use serde::{Deserialize, Serialize};
 
-use super::Holder;
+use super::{Ceilings, Holder};
 use crate::gpu::{Gpu, GpuUuid, Mode, PciId};
 use crate::node::mps::Daemon;
 use crate::setting::{self, Setting, State};
@@ -25,6 +25,8 @@ pub struct Record {
     /// The idle mode that an operator has set, above the site's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned_mode: Option<Mode>,
+    #[serde(default, skip_serializing_if = "Ceilings::is_empty")]
+    pub ceilings: Ceilings,
     pub holders: Vec<Holder>,
 }
 
@@ -43,6 +45,7 @@ impl Record {
             boot_id: boot_id.to_owned(),
             baseline: State::default(),
             pinned_mode: None,
+            ceilings: Ceilings::default(),
             holders: Vec::new(),
         }
     }
@@ -50,23 +53,18 @@ impl Record {
     /// The format to store the record in. Only a record that needs format 3 gets it, so that a site
     /// which uses nothing new can go back to an earlier release under running jobs.
     pub fn lowest_version(&self) -> u64 {
-        if self.baseline.accounting.is_some() { VERSION } else { 2 }
+        let is_new = |holder: &Holder| {
+            holder.ceilings().next().is_some() || holder.yields_mode || holder.observes
+        };
+        let uses_new_field = self.baseline.accounting.is_some()
+            || !self.ceilings.is_empty()
+            || self.holders.iter().any(is_new);
+        if uses_new_field { VERSION } else { 2 }
     }
 
     /// A reboot resets every GPU and ends every job.
     pub fn is_void(&self, boot_id: &str) -> bool {
         self.boot_id != boot_id
-    }
-
-    /// The state the GPU should be in: the most permissive that a live holder wants.
-    pub fn target(&self, idle_mode: Option<Mode>) -> State {
-        let idle = self.idle(idle_mode);
-        let desired = self.live_holders().map(|holder| holder.desired(&idle));
-        desired.reduce(State::most_permissive).unwrap_or(idle).within(&self.baseline)
-    }
-
-    pub fn idle(&self, idle_mode: Option<Mode>) -> State {
-        State::of_mode(self.pinned_mode.or(idle_mode)).or(&self.baseline)
     }
 
     pub fn live_holders(&self) -> impl Iterator<Item = &Holder> {
@@ -85,13 +83,22 @@ impl Record {
 
     fn is_wanted(&self, setting: &dyn Setting) -> bool {
         let wants = |holder: &Holder| setting.show(&holder.wants.settings).is_some();
-        setting.is_always_recorded() || self.holders.iter().any(wants)
+        let has_say = self.pinned_mode.is_some() || self.holders.iter().any(|it| !it.observes);
+        let mut ceilings = self.holders.iter().flat_map(Holder::ceilings);
+        let ceiling = ceilings.next().or(self.ceilings.when_idle());
+        (setting.is_always_recorded() && has_say)
+            || self.holders.iter().any(wants)
+            || setting.show(&State { power_milliwatts: ceiling, ..State::default() }).is_some()
+    }
+
+    /// Whether neither a job, nor a pin, nor a lowered limit needs the record.
+    pub fn is_empty(&self) -> bool {
+        self.holders.is_empty() && self.pinned_mode.is_none() && self.ceilings.when_idle().is_none()
     }
 
     /// Whether an earlier attempt to put the GPU back did not finish.
     pub fn awaits_restore(&self) -> bool {
-        let is_empty = self.holders.is_empty() && self.pinned_mode.is_none();
-        is_empty || self.holders.iter().any(|holder| holder.ended)
+        self.is_empty() || self.holders.iter().any(|holder| holder.ended)
     }
 
     /// The holder that came after `newcomer`, whose prolog must therefore be late.
@@ -116,6 +123,7 @@ impl Record {
             }
         }
         self.end(|holder| holder.is_same_job(&newcomer) || newcomer.displaces(holder));
+        newcomer.pinned_milliwatts = self.ceilings.pinned_milliwatts;
         self.holders.push(newcomer);
         if self.live_holders().count() > 1 {
             let live = self.holders.iter_mut().filter(|holder| !holder.ended);
@@ -132,10 +140,11 @@ impl Record {
 
     /// Sets the idle mode, or with `None` leaves it to the site again. The jobs that hold the GPU
     /// go on as they are, unless `now` is set.
-    pub fn pin(&mut self, mode: Option<Mode>, now: bool, idle_mode: Option<Mode>) {
-        let idle = self.idle(idle_mode);
+    pub fn pin_mode(&mut self, mode: Option<Mode>, now: bool, idle_mode: Option<Mode>) {
+        let (idle, as_found) = (self.idle(idle_mode), self.idle(None));
         for holder in &mut self.holders {
-            holder.wants.settings.mode = holder.wants.settings.mode.or(idle.mode);
+            let present = if holder.observes { as_found.mode } else { idle.mode };
+            holder.wants.settings.mode = holder.wants.settings.mode.or(present);
             if now {
                 holder.forced_mode = mode;
             }
@@ -146,38 +155,17 @@ impl Record {
     /// What is left to record once the GPU is in its target state.
     pub fn settled(mut self) -> Option<Self> {
         self.holders.retain(|holder| !holder.ended);
+        self.tidied()
+    }
+
+    /// Like [`Self::settled`], but ended holders stay, for a run that does not report them.
+    pub fn tidied(mut self) -> Option<Self> {
+        self.ceilings.unsettled_milliwatts.clear();
         for setting in setting::ALL {
             if !self.is_wanted(setting) {
                 setting.clear(&mut self.baseline);
             }
         }
-        Some(self).filter(|record| !record.awaits_restore())
-    }
-
-    /// What to tell a holder, or one of its steps, whose request has given way to another's.
-    pub fn overrulings(
-        &self,
-        own: &Holder,
-        wanted: &State,
-        idle_mode: Option<Mode>,
-    ) -> Vec<String> {
-        let (uuid, idle, target) = (&self.uuid, self.idle(idle_mode), self.target(idle_mode));
-        let winner = |setting: &dyn Setting| {
-            self.live_holders().find(|other| setting.is_same(&other.desired(&idle), &target))
-        };
-        let because = |setting: &dyn Setting| match winner(setting) {
-            Some(winner) if winner.forced_mode.is_some() => "an operator has set it".to_owned(),
-            Some(winner) if !winner.is_same_job(own) => {
-                format!("job {} shares it, and the most permissive request is in force", winner.job)
-            }
-            _ => "another step of this job uses it, and the most permissive request is in force"
-                .to_owned(),
-        };
-        let notice = |setting: &dyn Setting| {
-            let (wanted, has) = setting.show(wanted).zip(setting.show(&target))?;
-            let (state, why) = (setting.describe(&has), because(setting));
-            (wanted != has).then(|| format!("{uuid} is {state}, not {wanted}: {why}"))
-        };
-        setting::ALL.into_iter().filter_map(notice).collect()
+        Some(self).filter(|record| !record.is_empty())
     }
 }

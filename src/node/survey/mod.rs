@@ -90,7 +90,7 @@ impl Survey {
             let is_own = |finding: &Finding| finding.gpu.is_some() && finding.gpu == row.uuid;
             let is_sick =
                 signals.iter().any(|finding| finding.level == Level::Fail && is_own(finding));
-            row.judge(site.config.idle_mode, is_sick);
+            row.judge(site.config.enforced_idle_mode(), is_sick);
             self.findings.extend(row.lasting_finding(is_driver_up));
         }
         self.findings.extend(signals);

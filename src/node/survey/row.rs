@@ -21,10 +21,13 @@ pub struct Row {
     pub pinned_mode: Option<Mode>,
     pub power_watts: Option<u32>,
     pub expected_power_watts: Option<u32>,
+    pub pinned_power_watts: Option<u32>,
     /// The errors since the driver was loaded, or since the count was cleared.
     pub ecc_uncorrected: Option<u64>,
     pub holders: Vec<HolderRow>,
     pub problem: Option<String>,
+    #[serde(skip)]
+    pub(super) power_milliwatts: Option<u32>,
     /// The GPU answers, and `problem` is about its record.
     #[serde(skip)]
     pub(super) has_bad_record: bool,
@@ -54,7 +57,7 @@ pub struct HolderRow {
 pub enum Condition {
     #[default]
     Idle,
-    /// The GPU is idle, in a mode that an operator has set.
+    /// The GPU is idle, in a mode or under a ceiling that an operator has set.
     Pinned,
     Held,
     /// The GPU's settings differ from those that its record or `idle_mode` calls for.
@@ -96,6 +99,7 @@ impl Row {
             state,
             mode,
             power_watts,
+            power_milliwatts: gpu.power_milliwatts,
             ecc_uncorrected,
             problem,
             card_problem: gpu.problem.clone(),
@@ -108,7 +112,15 @@ impl Row {
         (self.state, self.problem) = (Condition::Error, Some(error.to_string()));
     }
 
-    pub(super) fn add_record(&mut self, record: Record, idle_mode: Option<Mode>) {
+    pub(super) fn add_record(&mut self, mut record: Record, idle_mode: Option<Mode>) {
+        // Whoever has lowered the limit may change it again, and that is no drift.
+        if let Some(limit) =
+            self.power_milliwatts.filter(|_| record.ceilings.lowered_milliwatts.is_some())
+            && record.note_limit(limit)
+            && record.is_empty()
+        {
+            return;
+        }
         if self.state == Condition::Idle {
             self.state = match record.holders.is_empty() {
                 _ if record.awaits_restore() => Condition::Unrestored,
@@ -120,6 +132,7 @@ impl Row {
         let State { mode, power_milliwatts: _, accounting: _ } = target;
         (self.expected_mode, self.expected_power_watts) = (mode, target.power_watts());
         (self.baseline_mode, self.pinned_mode) = (record.baseline.mode, record.pinned_mode);
+        self.pinned_power_watts = record.ceilings.pinned_milliwatts.map(|limit| limit / 1000);
         self.pci = self.pci.or(record.pci);
         self.holders.extend(record.holders.into_iter().map(|holder| HolderRow {
             mode: holder.wants.settings.mode,
@@ -135,8 +148,8 @@ impl Row {
     }
 
     pub(super) fn judge(&mut self, idle_mode: Option<Mode>, is_sick: bool) {
-        if self.state == Condition::Idle {
-            self.expected_mode = idle_mode;
+        if matches!(self.state, Condition::Idle | Condition::Pinned) {
+            self.expected_mode = self.expected_mode.or(idle_mode);
         }
         let can_drift = matches!(self.state, Condition::Idle | Condition::Pinned | Condition::Held);
         if can_drift && !self.drifts().is_empty() {

@@ -140,7 +140,13 @@ impl Adapter for Slurm<'_> {
     ) -> Result<Allocation, SchedulerError> {
         let requests = self.known_requests(config).unwrap_or_default();
         let order = &config.table::<Settings>().gpu_order;
-        Ok(Allocation { requests, ..layout::allocation(self.environment, order, inventory)? })
+        // Nothing else tells a job with the gres `mps` from one with a shard or a whole GPU.
+        let is_mps_client = self.environment.has("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+        Ok(Allocation {
+            requests,
+            is_mps_client,
+            ..layout::allocation(self.environment, order, inventory)?
+        })
     }
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {

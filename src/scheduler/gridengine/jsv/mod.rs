@@ -85,6 +85,7 @@ impl Verifier<'_> {
                 self.let_through(error);
                 self.stamp(None);
             }
+            Ok(_) if self.config.observe => self.observe(),
             Ok(_) => self.check()?,
         }
         if self.changes.iter().any(|line| line.len() > LONGEST_LINE) {
@@ -93,6 +94,23 @@ impl Verifier<'_> {
         }
         let state = if self.changes.is_empty() { "ACCEPT" } else { "CORRECT" };
         Ok([self.remarks, self.changes, vec![format!("RESULT STATE {state}")]].concat())
+    }
+
+    /// Accepts the job as it is, and logs what `check` would have done.
+    fn observe(&mut self) {
+        let narrows = |line: &String| {
+            line.split(' ').nth(1).is_some_and(|name| name.ends_with("q_hard") || name == "masterq")
+        };
+        let remark = match self.check() {
+            Err(Rejection { why, .. }) => Some(submission::observed_refusal(&why)),
+            Ok(()) if self.changes.iter().any(narrows) => {
+                Some("would have narrowed the job's queues to those within slot_limits".to_owned())
+            }
+            Ok(()) => None,
+        };
+        self.remarks.extend(remark.map(|it| format!("LOG WARNING {}", output::signed(it))));
+        self.changes.clear();
+        self.stamp(None);
     }
 
     fn check(&mut self) -> Result<(), Rejection> {
