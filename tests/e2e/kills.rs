@@ -42,6 +42,20 @@ fn at_every_step(node: &Node, before: impl Fn(), victim: impl Fn() -> Command, a
     }
 }
 
+/// A limit that a killed `set` has left behind must not be taken for someone else's.
+#[test]
+fn a_change_of_a_pinned_ceiling_that_is_killed_strands_no_limit() {
+    for words in ["--power 500", "--clear"] {
+        let node = node();
+        at_every_step(
+            &node,
+            || drop(node.run("set --gpus 0 --power 300").exits(0)),
+            || node.command(&format!("set --gpus 0 {words}")),
+            || drop(node.run("set --gpus 0 --clear").exits(0)),
+        );
+    }
+}
+
 fn node() -> Node {
     let node = Node::new();
     node.configure(CAPS);

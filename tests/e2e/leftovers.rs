@@ -69,6 +69,21 @@ fn by_default_it_is_named_in_the_log_and_to_the_job() {
 }
 
 #[test]
+fn under_observe_only_an_operator_ends_it() {
+    for (action, words) in
+        [("kill", "would end what is left over"), ("fail", "would have been a fault")]
+    {
+        let node = node(&format!("observe = true\nleftovers = '{action}'"));
+        let mut stray = Stray::on(&node, &[0], "");
+        node.prolog(1, "0", "").exits(0).says(words);
+        assert_eq!(node.record(0)["holders"][0]["observes"], true);
+        node.epilog(1).exits(0).says(words);
+        assert_eq!(stray.ended_by(), None);
+        node.run("recover --kill").exits(0).says("ended by gpumode");
+    }
+}
+
+#[test]
 fn ignore_does_not_even_look() {
     let node = node("leftovers = 'Ignore'");
     let _stray = Stray::on(&node, &[0], "");

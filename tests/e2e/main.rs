@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod ceilings;
 mod check;
 mod command_line;
 mod config;
@@ -29,6 +30,7 @@ mod mig_jobs;
 mod mps;
 mod near_misses;
 mod node_sections;
+mod observe;
 mod owner;
 mod pbs;
 mod policy;
@@ -38,6 +40,7 @@ mod qgpu;
 mod scripts;
 mod set;
 mod setup;
+mod shared_defaults;
 mod slurm;
 mod spool;
 mod status;

@@ -53,6 +53,24 @@ fn a_stored_record_of_format_2_opens_whole() {
 }
 
 #[test]
+fn a_stored_record_of_format_3_opens_whole() {
+    let node = with_fixture("record-v3.json");
+    node.set(0, "mode", S);
+    node.set(0, "power", json!({"limit": 380}));
+    node.set(0, "accounting", json!({"on": true}));
+    let stored = node.record(0);
+    assert_eq!(node.simulate("status --json").json()["gpus"][0]["state"], "held");
+    node.simulate("step start --job 42 --step 2 --gpus 0").says_nothing();
+    node.simulate("step end --job 42 --step 2").says_nothing();
+    assert_eq!(node.record(0), stored);
+
+    node.simulate("recover --all").exits(0);
+    assert_eq!((node.modes()[0].as_str(), node.watts()[0], node.accounting()[0]), (E, 350, false));
+    node.simulate("set --gpus 0 --clear").exits(0);
+    assert_eq!(node.watts()[0], 380);
+}
+
+#[test]
 fn a_stored_note_of_format_1_opens() {
     let node = Node::new();
     make_folder(&node.path("spool"));

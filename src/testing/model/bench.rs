@@ -14,9 +14,10 @@ use crate::node::spool::{LockedRecord, Record, Records, SpoolError};
 pub struct Settings {
     pub mode: Mode,
     pub watts: u32,
+    pub is_accounting: bool,
 }
 
-pub const FACTORY: Settings = Settings { mode: Mode::Shared, watts: 700 };
+pub const FACTORY: Settings = Settings { mode: Mode::Shared, watts: 700, is_accounting: false };
 
 /// Counts one GPU's driver calls and spool writes, so that threads cannot make a seed unrepeatable.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +66,12 @@ fn place(uuid: &GpuUuid) -> usize {
 impl Bench {
     pub fn get(&self) -> MutexGuard<'_, Inner> {
         self.0.lock().unwrap()
+    }
+
+    /// The GPU's record, unless it is from an earlier boot.
+    pub fn record(&self, gpu: usize) -> Option<Record> {
+        let boot_id = self.get().boots.to_string();
+        self.peek(&uuid(gpu)).unwrap().filter(|record| !record.is_void(&boot_id))
     }
 
     pub fn is_well(&self) -> bool {
@@ -181,6 +188,12 @@ impl Device for Handle<'_> {
     }
     fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError> {
         self.call(|settings| settings.watts = milliwatts / 1000)
+    }
+    fn is_accounting(&self) -> Result<bool, DriverError> {
+        self.call(|settings| settings.is_accounting)
+    }
+    fn set_accounting(&mut self, is_on: bool) -> Result<(), DriverError> {
+        self.call(|settings| settings.is_accounting = is_on)
     }
     fn energy(&self) -> Result<u64, DriverError> {
         Ok(0)

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::adapter::ModelAdapter;
-use super::bench::{Bench, Disk, FACTORY, FakeGpu, Fuse, Settings, uuid};
+use super::bench::{Bench, FakeGpu, Fuse, Settings, uuid};
 use super::config_file::{ConfigFile, MISTAKES};
-use super::oracle::{Job, Oracle};
+use super::oracle::{Job, Oracle, QUEUES};
 use crate::commands::hook::{epilog, prolog};
 use crate::gpu::{GpuRef, GpuUuid, Inventory, Mode};
 use crate::job::{Outcome, Run};
 use crate::node::report::{Event, Report};
-use crate::node::spool::{Holder, Records};
-use crate::node::{EndedJobs, Node, NodeError};
+use crate::node::spool::Record;
+use crate::node::{Node, NodeError};
 use crate::os::worker::Deadline;
 
 const EVENTS: usize = 120;
@@ -22,9 +22,9 @@ const EVENTS: usize = 120;
 pub struct Life {
     pub oracle: Oracle,
     pub diary: Vec<String>,
-    rng: Rng,
-    bench: Bench,
-    file: ConfigFile,
+    pub rng: Rng,
+    pub bench: Bench,
+    pub file: ConfigFile,
     /// The scheduler tells hooks when each run began. If not, only its controller knows the order.
     has_start_times: bool,
 }
@@ -39,15 +39,18 @@ impl Life {
         bench.get().gpus = natural.iter().map(fake).collect();
         let (shared, idle_mode) = (rng.u8(..3) == 0, any_mode(&mut rng).filter(|_| rng.bool()));
         let diary = vec![format!("shared {shared}, idle_mode {idle_mode:?}, {natural:?}")];
-        let pins = vec![None; natural.len()];
-        let oracle = Oracle { shared, idle_mode, pins, natural, jobs: Vec::new() };
+        let (pins, power_pins) = (vec![None; natural.len()], vec![None; natural.len()]);
+        let lowered = power_pins.clone();
+        let oracle =
+            Oracle { shared, idle_mode, pins, power_pins, lowered, natural, jobs: Vec::new() };
         let has_start_times = rng.u8(..4) > 0;
-        Self { oracle, diary, rng, bench, file: ConfigFile::new(idle_mode), has_start_times }
+        let file = ConfigFile::new(idle_mode, rng.u8(..3) == 0);
+        Self { oracle, diary, rng, bench, file, has_start_times }
     }
 
     pub fn live(&mut self) {
         for _ in 0..EVENTS {
-            match self.rng.u8(..100) {
+            match self.rng.u8(..106) {
                 0..27 => self.submit(None),
                 27..31 => self.requeue(),
                 31..55 => self.finish(),
@@ -62,36 +65,14 @@ impl Life {
                     let mistake = self.rng.choice(MISTAKES);
                     self.edit_config(mistake);
                 }
+                93..97 => self.change_limit(),
+                97..99 => self.switch_observe(),
                 _ => self.mishap(),
             }
+            self.oracle.assert_ceilings_hold(&self.settings());
             self.oracle.assert_jobs_are_served(&self.settings());
         }
         self.wind_up();
-    }
-
-    /// Every job ends without its epilog, the node is mended, and `recover` runs once.
-    fn wind_up(&mut self) {
-        self.oracle.jobs.iter_mut().for_each(|job| job.is_running = false);
-        self.edit_config(None);
-        self.bench.get().disk = Disk::Sound;
-        self.bench.get().gpus.iter_mut().for_each(|fake| fake.is_lost = false);
-        assert!(self.recover(false));
-        let gpus = self.all_gpus();
-        let idle = |oracle: &Oracle| gpus.iter().map(|gpu| oracle.idle(*gpu)).collect::<Vec<_>>();
-        assert_eq!(self.settings(), idle(&self.oracle), "a GPU is stranded");
-        let pinned = gpus.iter().copied().filter(|gpu| self.oracle.pins[*gpu].is_some());
-        let pinned: Vec<GpuUuid> = pinned.map(uuid).collect();
-        assert_eq!(self.bench.list().unwrap(), pinned, "only pins may stay on the spool");
-
-        let clear = |node: &Node| node.pin(node.open(&names(&gpus), &[])?, None, false);
-        assert!(self.run("clear".into(), &gpus, false, clear));
-        self.oracle.pins.fill(None);
-        assert_eq!((self.settings(), self.bench.list().unwrap()), (idle(&self.oracle), Vec::new()));
-    }
-
-    fn edit_config(&mut self, mistake: Option<&'static str>) {
-        self.diary.push(format!("the configuration has the mistake {mistake:?}"));
-        self.file.edit(mistake);
     }
 
     /// A running job starts again, and its first run's epilog comes later or never.
@@ -112,7 +93,8 @@ impl Life {
             let mode = any_mode(&mut self.rng);
             let watts = self.rng.bool().then(|| self.rng.u32(2..=7) * 100);
             let id = requeued_id.unwrap_or(self.oracle.jobs.len());
-            self.oracle.jobs.push(Job { id, gpus, mode, watts, ..Job::default() });
+            let queue = QUEUES[self.rng.usize(..QUEUES.len())];
+            self.oracle.jobs.push(Job { id, gpus, mode, watts, queue, ..Job::default() });
             self.prolog(self.oracle.jobs.len() - 1);
         }
     }
@@ -122,14 +104,19 @@ impl Life {
         let is_in_doubt = is_garbled || self.file.leaves_doubt();
         self.oracle.jobs[job].is_running = true;
         let outcome = self.run_prolog(job, is_garbled, is_in_doubt);
-        let Job { mode, watts, .. } = &self.oracle.jobs[job];
-        let is_due_refusal = is_in_doubt && (mode.is_some() || watts.is_some());
+        let (own, observes) = (&self.oracle.jobs[job], self.file.config.observe);
+        let has_asked = own.mode.is_some() || own.watts.is_some();
+        let is_due_refusal = (is_in_doubt && has_asked) || own.is_over_ceiling();
         assert!(outcome == Outcome::Fault || (outcome == Outcome::Refused) == is_due_refusal);
+        // The hook turns whatever would have stopped the job into a line for the log.
+        let outcome = if observes { Outcome::Done } else { outcome };
         match outcome {
             Outcome::Done => self.oracle.start(job),
             _ => self.oracle.jobs[job].is_running = false,
         }
-        self.oracle.jobs[job].is_disturbed |= is_in_doubt;
+        let own = &mut self.oracle.jobs[job];
+        own.is_unbound = is_in_doubt || observes;
+        own.is_disturbed |= own.is_unbound;
     }
 
     /// Runs the prolog of a job that is already over, and whose GPUs may be another job's by now.
@@ -140,9 +127,15 @@ impl Life {
     fn run_prolog(&mut self, job: usize, is_garbled: bool, is_in_doubt: bool) -> Outcome {
         let (id, mut adapter) = (self.identity(job), self.adapter(job));
         adapter.gpus.take_if(|_| is_garbled);
-        let title =
-            format!("prolog {job} of id {}: {}, in doubt {is_in_doubt}", id.id, adapter.request);
-        let own = if is_in_doubt { Vec::new() } else { self.oracle.jobs[job].gpus.clone() };
+        let title = format!(
+            "prolog {job} of id {} in {:?}: {}, in doubt {is_in_doubt}",
+            id.id, id.queue, adapter.request
+        );
+        let own = &mut self.oracle.jobs[job];
+        let pins = own.gpus.iter().filter_map(|gpu| self.oracle.power_pins[*gpu]);
+        own.may_be_held_to(pins.chain(own.queue.ceiling).min());
+        let gpus = if is_in_doubt { Vec::new() } else { own.gpus.clone() };
+        let own = self.open_to_change(gpus, self.file.config.observe);
         self.file.after_hook();
         self.outcome_of(title, &own, true, |node| prolog::prepare(node, &adapter, &id))
     }
@@ -161,7 +154,17 @@ impl Life {
             (self.identity(job), self.adapter(job), self.oracle.gpus_of_id(job));
         self.file.after_hook();
         let epilog = |node: &Node| epilog::put_back(node, &adapter, &id);
-        self.outcome_of(format!("epilog {job}"), &gpus, true, epilog);
+        let own = self.open_to_change(gpus, true);
+        if self.outcome_of(format!("epilog {job}"), &own, true, epilog) == Outcome::Done {
+            self.oracle.jobs[job].lowest_ceiling = None;
+        }
+    }
+
+    /// If `is_watching`, a hook may change only those of `gpus` that gpumode already has a say in.
+    fn open_to_change(&self, mut gpus: Vec<usize>, is_watching: bool) -> Vec<usize> {
+        let has_say = |record: Record| record.baseline != Default::default();
+        gpus.retain(|gpu| !is_watching || self.bench.record(*gpu).is_some_and(has_say));
+        gpus
     }
 
     fn identity(&self, job: usize) -> crate::job::Job {
@@ -169,6 +172,7 @@ impl Life {
         crate::job::Job {
             run: Run { started: start, serial: None },
             cluster: Some("model".into()),
+            queue: Some(self.oracle.jobs[job].queue.name.to_owned()),
             ..crate::job::Job::new("model", self.oracle.jobs[job].id.to_string().parse().unwrap())
         }
     }
@@ -190,6 +194,10 @@ impl Life {
     }
 
     fn step(&mut self, job: usize) {
+        // `gpumode step` gives an observed job's steps no mode.
+        if self.oracle.jobs[job].is_unbound {
+            return;
+        }
         let (step, mode, id) = (self.rng.u32(..3), any_mode(&mut self.rng), self.identity(job));
         let gpus = self.oracle.jobs[job].gpus.clone();
         let uuids: Vec<GpuUuid> = gpus.iter().copied().map(uuid).collect();
@@ -207,74 +215,8 @@ impl Life {
         job.is_disturbed |= !is_done;
     }
 
-    fn set(&mut self) {
-        let gpu = self.rng.usize(..self.oracle.pins.len());
-        let (mode, now) = (any_mode(&mut self.rng), self.rng.u8(..4) == 0);
-        let title = format!("set {mode:?}, now {now}");
-        let is_done = self
-            .run(title, &[gpu], true, |node| node.pin(node.open(&names(&[gpu]), &[])?, mode, now));
-        // A `set` that failed may have got as far as the spool, or not.
-        let boot_id = self.bench.get().boots.to_string();
-        let stored =
-            self.bench.peek(&uuid(gpu)).unwrap().filter(|record| !record.is_void(&boot_id));
-        let pin = stored.and_then(|record| record.pinned_mode);
-        assert!(pin == mode || (!is_done && pin == self.oracle.pins[gpu]));
-        self.oracle.pins[gpu] = pin;
-        for job in self.oracle.jobs.iter_mut().filter(|job| now && job.gpus.contains(&gpu)) {
-            job.is_disturbed = true;
-        }
-    }
-
-    /// The scheduler says which jobs are over, as Slurm's controller does.
-    fn recover(&mut self, may_fail: bool) -> bool {
-        let uuids = self.bench.list().unwrap();
-        let records = uuids.iter().filter_map(|uuid| self.bench.peek(uuid).unwrap());
-        let is_over = |holder: &Holder| {
-            let id = holder.job.to_string().parse().unwrap();
-            !self.oracle.jobs[holder.run.started.unwrap_or(id) as usize].is_running
-        };
-        let mut gone: Vec<Holder> =
-            records.flat_map(|record| record.holders).filter(is_over).collect();
-        if may_fail && self.rng.bool() {
-            gone.clear();
-        }
-        let title = format!("recover, with {} gone", gone.len());
-        self.run(title, &self.all_gpus(), may_fail, |node| {
-            node.release(&EndedJobs::Stale(&gone)).and_then(|()| node.settle_idle_gpus())
-        })
-    }
-
-    fn mishap(&mut self) {
-        let gpu = self.rng.usize(..self.oracle.pins.len());
-        let mut bench = self.bench.get();
-        bench.gpus.iter_mut().for_each(|fake| fake.is_lost = false);
-        bench.disk = Disk::Sound;
-        match self.rng.u8(..14) {
-            0 => bench.gpus[gpu].is_lost = true,
-            1 => bench.disk = Disk::Full,
-            2 => bench.disk = Disk::ReadOnly,
-            3 => {
-                bench.boots += 1;
-                bench.gpus.iter_mut().for_each(|fake| fake.settings = FACTORY);
-                self.oracle.reboot();
-                self.file.after_reboot();
-            }
-            // An administrator uses nvidia-smi on a GPU that has no record.
-            4..8 if !bench.records.contains_key(&gpu) => {
-                self.oracle.natural[gpu] = any_settings(&mut self.rng);
-                bench.gpus[gpu].settings = self.oracle.natural[gpu];
-            }
-            _ => {}
-        }
-        let lost = bench.gpus[gpu].is_lost;
-        self.diary.push(format!(
-            "GPU {gpu} lost {lost}, disk {:?}, boot {}, {:?}",
-            bench.disk, bench.boots, self.oracle.natural
-        ));
-    }
-
     /// One process, which may change `own` GPUs and no others. Says whether it succeeded.
-    fn run(
+    pub fn run(
         &mut self,
         title: String,
         own: &[usize],
@@ -333,23 +275,27 @@ impl Life {
         self.rng.choice(newest_first.take(6).collect::<Vec<_>>())
     }
 
-    fn all_gpus(&self) -> Vec<usize> {
+    pub fn all_gpus(&self) -> Vec<usize> {
         (0..self.oracle.pins.len()).collect()
     }
 
-    fn settings(&self) -> Vec<Settings> {
+    pub fn settings(&self) -> Vec<Settings> {
         self.bench.get().gpus.iter().map(|fake| fake.settings).collect()
     }
 }
 
-fn names(gpus: &[usize]) -> Vec<GpuRef> {
+pub fn names(gpus: &[usize]) -> Vec<GpuRef> {
     gpus.iter().map(|gpu| GpuRef::Index(*gpu as u32)).collect()
 }
 
-fn any_mode(rng: &mut Rng) -> Option<Mode> {
+pub fn any_mode(rng: &mut Rng) -> Option<Mode> {
     Mode::ALL.get(rng.usize(..4)).copied()
 }
 
-fn any_settings(rng: &mut Rng) -> Settings {
-    Settings { mode: Mode::ALL[rng.usize(..3)], watts: rng.u32(4..=7) * 100 }
+pub fn any_settings(rng: &mut Rng) -> Settings {
+    Settings {
+        mode: Mode::ALL[rng.usize(..3)],
+        watts: rng.u32(4..=7) * 100,
+        is_accounting: rng.u8(..4) == 0,
+    }
 }

@@ -1,13 +1,15 @@
 //! A seeded test of the core against a model of what its users are owed.
 //!
 //! Each seed is one node's life: random hooks, steps and operator's commands, with kills, failures,
-//! reboots, requeues, late hooks and mistakes in the configuration among them.
+//! reboots, requeues, late hooks, lowered limits, spells of `observe` and mistakes in the
+//! configuration among them.
 //! docs/testing.md has the commands.
 
 mod adapter;
 mod bench;
 mod config_file;
 mod life;
+mod operator;
 mod oracle;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

@@ -44,6 +44,31 @@ fn a_power_cap_is_set_and_restored_and_one_out_of_range_stops_only_the_job() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn a_site_first_observes_and_then_holds_a_job_that_asks_for_nothing_under_its_ceiling() {
+    let policy =
+        "policy = { max_power = '70%', default_mode = 'exclusive', power_watts = [200, 700] }";
+    let gres_conf = "Name=gpu File=/dev/nvidia2\nName=shard Count=2";
+    let setup = Setup { gres: "gpu:1,shard:2", gres_conf, ..WITH_PLUGIN };
+    let cluster = start(setup, &format!("observe = true\n{policy}"));
+    let observed = cluster.submit("-w n1 --gres=shard:1 --gpu-power=700", "");
+    observed.await_start();
+    assert!(observed.output().contains("the GPU request has no effect"));
+    assert_eq!(cluster.n1.calls("nvmlDeviceSet"), 0);
+
+    write(&cluster.n1.folder.join("config.toml"), policy);
+    let bound = cluster.start("-w n1 --gres=shard:1", "srun true || exit");
+    assert_eq!((cluster.n1.watts(), cluster.n1.minors_in(S)), (vec![700, 700, 490, 700], vec![2]));
+    let step = format!("srun --jobid={} --overlap --gpu_cmode=prohibited echo ran", observed.id);
+    cluster.user(&step).exits(0).says("ran").says("only observes");
+    observed.finish();
+    assert_eq!((cluster.n1.watts()[2], cluster.n1.minors_in(S)), (490, vec![]));
+    bound.finish();
+    assert_eq!(cluster.n1.watts(), [700; 4]);
+    cluster.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
     let cluster = start(WITH_PLUGIN, "");
     let first = cluster.start("-w n1 --gres=gpu:1 --comment=gpu_mps=yes", CLIENT);

@@ -4,7 +4,7 @@ mod doctor;
 mod gpus;
 pub mod harness;
 mod hooks;
-mod jsv_harness;
+pub mod jsv_harness;
 mod load_sensor;
 mod slot_limits;
 mod stamp;
