@@ -32,10 +32,13 @@ mutant "a record is dropped though its restore failed" src/node/release.rs \
     'if is_restored {' 'if true {'
 mutant "a record outlives a reboot" src/node/spool/record.rs \
     'self.boot_id != boot_id' 'boot_id.is_empty()'
-mutant "a job lowers the cap of one that shares its GPU" src/setting/state.rs \
-    'power_milliwatts.max(' 'power_milliwatts.min('
+mutant "a job lowers the cap of one that shares its GPU" src/node/spool/ceilings.rs \
+    'wanted.max()' 'wanted.min()'
+mutant "a job lifts the ceiling of one that shares its GPU" src/node/spool/ceilings.rs \
+    'holders.iter().flat_map(|holder| holder.ceilings())' \
+    'holders.last().into_iter().flat_map(|holder| holder.ceilings())'
 mutant "a pin takes effect under a job" src/node/spool/record.rs \
-    'holder.wants.settings.mode.or(idle.mode)' 'holder.wants.settings.mode'
+    'holder.wants.settings.mode.or(present)' 'holder.wants.settings.mode'
 mutant "a late prolog takes the GPU from a newer job" src/node/spool/record.rs \
     'newcomer.displaces(holder) && newcomer.run.started_before(&holder.run)' 'false'
 mutant "the epilog of an earlier run releases a later run" src/node/release.rs \

@@ -121,7 +121,13 @@ impl Hold<'_> {
             && !node.usage_settings().has_job_maps()
             && !self.options.reserves
             && !self.options.observes;
-        let settled = record.clone().settled();
+        let mut settled = record.clone().settled();
+        // A setting whose failure was tolerated keeps its baseline, for the epilog to try again.
+        if let Some(settled) = &mut settled
+            && locked.now.settings != locked.gpu.target().settings
+        {
+            settled.baseline = record.baseline.clone();
+        }
         let has_dropped_setting =
             settled.as_ref().is_some_and(|it| it.baseline != locked.before.settings);
         if is_pointless && locked.record_before.is_none() {

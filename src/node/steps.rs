@@ -50,7 +50,10 @@ impl Node<'_> {
             lock.store(Some(&gpu.record))?;
         }
         lacks.iter().for_each(|lack| self.send(Event::skipped(lack, mode.is_some())));
-        Ok(self.report_all(errors))
+        // A lack is no fault, so nothing would tell the step that its mode had been taken back.
+        let is_lack = |error: &NodeError| matches!(error, NodeError::Setting(it) if it.is_lack());
+        let has_only_lacks = errors.iter().all(is_lack);
+        Ok(self.report_all(errors) || has_only_lacks)
     }
 
     /// The step leaves the record last, so that a second try still finds it.

@@ -62,7 +62,12 @@ pub trait Setting: Sync {
             return Ok(());
         };
         self.set(gpu, target)?.ok_or_else(|| SettingError::unsupported(gpu, self.noun()))?;
-        self.read(gpu, now)?;
+        // The card has taken a value, so it must not pass for one that lacks the setting and is unchanged.
+        self.read(gpu, now).inspect_err(|error| {
+            if error.is_lack() {
+                self.clear(now);
+            }
+        })?;
         match self.show(now).unwrap_or_default() {
             found if found == wanted => Ok(()),
             found => Err(SettingError::DidNotTake { gpu: gpu.uuid.clone(), wanted, found }),

@@ -168,7 +168,7 @@ fn a_pinned_ceiling_leaves_the_mode_to_the_administrator_and_ends_with_a_reboot(
 
     node.edit(|state| state["boot_id"] = json!("another"));
     set_limit(&node, 700);
-    start(&node, 2, "").says_nothing();
+    node.simulate("prolog --job 2 --gpus 0").says_nothing();
     assert_eq!(node.watts()[0], 700);
 }
 

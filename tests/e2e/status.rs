@@ -48,7 +48,7 @@ fn the_json_has_these_fields() {
     let gpu = json!({
         "index": 0, "minor": 5, "uuid": uuid(5), "pci": "00000000:1A:00.0", "name": "NVIDIA A100-SXM4-40GB",
         "state": "held", "mode": S, "expected_mode": S, "baseline_mode": E, "holders": [holder], "problem": null,
-        "pinned_mode": null, "power_watts": 700, "expected_power_watts": null, "ecc_uncorrected": 0,
+        "pinned_mode": null, "power_watts": 700, "expected_power_watts": null, "pinned_power_watts": null, "ecc_uncorrected": 0,
     });
     assert_eq!(status, json!({"gpus": [gpu], "findings": [], "warnings": [], "errors": []}));
 }

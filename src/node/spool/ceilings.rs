@@ -59,7 +59,8 @@ impl Record {
         let Some(baseline) = self.baseline.power_milliwatts else { return false };
         // gpumode never goes above a lowered limit, so someone else has raised it again.
         if self.ceilings.lowered_milliwatts.is_some_and(|lowered| found > lowered) {
-            self.ceilings.lowered_milliwatts = (found < baseline).then_some(found);
+            let is_still_lowered = found < baseline && !self.may_have_set(found);
+            self.ceilings.lowered_milliwatts = is_still_lowered.then_some(found);
             if self.holders.is_empty() {
                 self.baseline.power_milliwatts = Some(baseline.max(found));
             }
