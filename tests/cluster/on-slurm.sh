@@ -14,9 +14,11 @@ shift
 
 in_root=(env)
 if [ "$suite" != host ]; then
-    root=${GPUMODE_ROOTS:-/var/tmp/gpumode-roots}/$suite
-    if ! tests/cluster/debian-root.sh "$suite" "$root" slurmctld slurmd slurm-client munge \
-        libslurm-dev gcc libc6-dev make iproute2 procps hostname mount; then
+    packages=(slurmctld slurmd slurm-client munge slurmdbd mariadb-server libslurm-dev gcc libc6-dev
+        make iproute2 procps hostname mount)
+    # Each list has its own root, so that a checkout with another list does not remove one in use.
+    root=${GPUMODE_ROOTS:-/var/tmp/gpumode-roots}/$suite-$(cksum <<<"${packages[*]}" | cut -d ' ' -f 1)
+    if ! tests/cluster/debian-root.sh "$suite" "$root" "${packages[@]}"; then
         echo "SKIPPED: the Slurm cluster tests on Debian $suite, whose root could not be made"
         exit 77
     fi
