@@ -19,6 +19,7 @@ REFUSED = 3
 SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
 # Longer than any value, and short enough for a command line.
 LONGEST_REQUEST = 256
+NO_PROJECT = "_pbs_project_default"
 # An older PBS lacks these two events.
 POSTSUSPEND = getattr(pbs, "EXECJOB_POSTSUSPEND", None)
 PRERESUME = getattr(pbs, "EXECJOB_PRERESUME", None)
@@ -58,6 +59,12 @@ def job_request(job: Any) -> str:
     """What the job asks for outside its chunks."""
     values = [(name, resource(job.Resource_List, name)[:LONGEST_REQUEST]) for name in SETTINGS]
     return ",".join(f"{name}={value}" for name, value in values if value)
+
+
+def account(job: Any) -> str:
+    """That of qsub -A, or else the project of qsub -P."""
+    name = text(job.Account_Name) or text(job.project)
+    return "" if name == NO_PROJECT else name[:LONGEST_REQUEST]
 
 
 def wants_mps(job: Any) -> bool:
@@ -110,6 +117,7 @@ def run_for_job(command: str, job: Any, more: List[str], **facts: Any) -> Tuple[
         "exec_vnode": text(job.exec_vnode),
         "exec_host2": text(job.exec_host2),
         "run_version": int(run_version) if run_version.isdigit() else None,
+        "account": account(job) or None,
         **facts,
     }
     arguments = [f"--job={job.id}", f"--user={text(job.euser)}", "--placement"] + more

@@ -14,6 +14,8 @@ DONE = 0
 REFUSED = 3
 SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
 RESOURCES = SETTINGS + ("select", "ngpus")
+ACCOUNTS = ("Account_Name", "project")
+NO_PROJECT = "_pbs_project_default"
 # As in the mom hook, so that both judge the same text.
 LONGEST_REQUEST = 256
 # More than the binary accepts, and short enough for a command line.
@@ -37,6 +39,17 @@ def resources(job: Any) -> Dict[str, str]:
         if value is not None:
             found[name] = text(value)
     return found
+
+
+def accounts(job: Any) -> Dict[str, str]:
+    """Those that are set. One that qalter unsets is ""."""
+    return {name: text(getattr(job, name)) for name in ACCOUNTS if getattr(job, name) is not None}
+
+
+def account_options(named: Dict[str, str]) -> List[str]:
+    """As in the mom hook: the account of qsub -A, or else the project of qsub -P."""
+    name = named.get("Account_Name") or named.get("project", "")
+    return [] if name in ("", NO_PROJECT) else [f"--account={name[:LONGEST_REQUEST]}"]
 
 
 def altered(old: Dict[str, str], changes: Dict[str, str]) -> Dict[str, str]:
@@ -105,16 +118,16 @@ def check(event: Any) -> None:
     lost = lost_text(job) if event.type == pbs.QUEUEJOB else ""
     if lost:
         event.reject(f"gpumode: one of the job's {lost} is not UTF-8, so PBS would drop them all")
-    asked = resources(job)
-    if asked and event.type == pbs.MODIFYJOB:
+    asked, named = resources(job), accounts(job)
+    if (asked or named) and event.type == pbs.MODIFYJOB:
         # There event.job holds only what changes.
         job = event.job_o
-        asked = altered(resources(job), asked)
+        asked, named = altered(resources(job), asked), {**accounts(job), **named}
     options = request_options(asked)
     if not options:
         return
     user = text(job.euser) or text(event.requestor)
-    ran = validate([f"--user={user}"] + queue_options(job) + options)
+    ran = validate([f"--user={user}"] + queue_options(job) + account_options(named) + options)
     words = "; ".join(ran.stdout.decode("ascii", "replace").splitlines())
     if ran.returncode == REFUSED:
         event.reject(words)

@@ -18,6 +18,7 @@ local PENDING = 0
 local TRES_FIELDS = { "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }
 local TEXT_FIELDS = { "comment", "extra" }
 local FEATURE_FIELDS = { "features", "prefer" }
+local RULE_FIELDS = { "partition", "account", "qos" }
 local SPANK_FIELDS = { GPU_CMODE = "mode", GPU_POWER = "power", GPU_MPS = "mps" }
 local MODE_FEATURES = { gpu_shared = true, gpu_exclusive = true, gpu_prohibited = true }
 
@@ -117,14 +118,16 @@ local function requests_of(field)
     return found
 end
 
-local function is_refused(field, owner, partitions)
+-- `describe` adds what the rules depend on, beside the job's owner.
+local function is_refused(field, owner, describe)
     local has_gpus, shares = gpus_of(field)
     local fields = has_gpus and requests_of(field) or {}
     if not next(fields) then
         return false
     end
     fields.user, fields.gid = owner.user_name, ("%.0f"):format(owner.group_id)
-    fields.partition, fields.shares = partitions, shares and "yes" or nil
+    fields.shares = shares and "yes" or nil
+    describe(fields)
     local status, words = validate_job(fields)
     if given(words) then
         slurm.log_user("%s", words)
@@ -216,7 +219,15 @@ local function submit(job_desc, part_list)
     if field("prefer") then
         job_desc.prefer = with_mode(field("prefer"), field("features"))
     end
-    if is_refused(field, job_desc, partitions) then
+    local function describe(fields)
+        -- Slurm fills in the defaults only later. Without a default QOS, the binary tries each.
+        fields.partition, fields.qos = partitions, field("qos") or field("default_qos")
+        fields.account = field("account") or field("default_account") or ""
+        for name, partition in pairs(part_list) do
+            fields["nodes." .. name] = partition.nodes
+        end
+    end
+    if is_refused(field, job_desc, describe) then
         return slurm.ERROR
     end
     if not field("prefer") and not field("req_nodes") and not may_span_nodes(job_desc) then
@@ -245,7 +256,10 @@ local function modify(job_desc, job_rec)
         job_desc.prefer = with_mode(job_desc.prefer, field("features"))
     end
     local matters = changes(TEXT_FIELDS) or changes(FEATURE_FIELDS) or changes(TRES_FIELDS)
-    if (matters or job_desc.partition) and is_refused(field, job_rec, field("partition")) then
+    local function describe(fields)
+        fields.partition, fields.account, fields.qos = field("partition"), field("account"), field("qos")
+    end
+    if (matters or changes(RULE_FIELDS)) and is_refused(field, job_rec, describe) then
         return slurm.ERROR
     end
     local moves = changes({ "features", "partition" }) and job_rec.job_state % 256 == PENDING

@@ -19,7 +19,7 @@ Examples:
   gpumode check --expect 8
   gpumode check --json")]
 pub struct Args {
-    /// The node should have this many GPUs [default: expected_gpus in the configuration]
+    /// The node should have this many GPUs [default: expected_gpus, or else as Slurm's files say]
     #[arg(long, value_name = "COUNT")]
     expect: Option<usize>,
     /// Print every finding as JSON instead of one line

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use super::{FAILURE, open_site, unless_observing};
-use crate::job::submission::{self, Submission, SubmitError};
+use crate::job::submission::{self, Name, Submission, SubmitError};
 use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
 use crate::os::text::any_bytes;
@@ -63,8 +63,9 @@ fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), Subm
     let Some(sources) = options.requests() else { return Ok(()) };
     let site = open_site(site).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
-    let judged = Submission { user: accounts::caller(), gid: None, queues }
-        .judge(site.config.checked_policy(), &[sources]);
+    let (user, account) = (accounts::caller(), Name::known(options.account.as_deref()));
+    let job = Submission { user, queues, account, qos: Name::Absent, ..Submission::default() };
+    let judged = job.judge(site.config.checked_site_policy().as_ref(), &[sources]);
     let tell = |grants: Vec<_>| submission::notices(&grants).into_iter().for_each(output::complain);
     unless_observing(judged.map(tell), &site)
 }

@@ -4,12 +4,15 @@
 use std::cmp::Reverse;
 
 use super::{ended_holders, hook};
-use crate::node::health::{Finding, Level};
+use crate::node::health::{self, Counts, Finding, Level};
 use crate::node::site::Site;
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
+use crate::os::environment::Environment;
+use crate::scheduler::{self, GpuCount};
 
-/// Surveys the node. `expected` is the number of GPUs that the node should have.
+/// Surveys the node. `expected` is the number of GPUs that the node should have. Without it, the
+/// scheduler's own files say.
 pub fn take(site: &Site, expected: Option<usize>) -> Survey {
     let (mut survey, mut found) = look(site, expected);
 
@@ -24,6 +27,9 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
         found.retain(|finding| second.cards.problem.is_some() || again.contains(finding));
     }
     survey.findings.extend(found);
+    if expected.is_none() {
+        survey.findings.extend(missing_by_scheduler(site, &survey));
+    }
 
     let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(site)).flatten();
     if let Some(cause) = doubt {
@@ -33,6 +39,35 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
     }
     survey.findings.sort_by_key(|finding| Reverse(finding.level));
     survey
+}
+
+/// Finds that the node has fewer GPUs than its scheduler hands out.
+fn missing_by_scheduler(site: &Site, survey: &Survey) -> Vec<Finding> {
+    let cards = &survey.cards;
+    // A simulated node has none of this computer's schedulers.
+    let can_count = !site.is_simulated() && survey.errors.is_empty() && !cards.is_confined();
+    if !can_count || cards.uncounted() > 0 {
+        return Vec::new();
+    }
+    let environment = &Environment::capture();
+    let counters = scheduler::ALL.iter().filter_map(|each| {
+        Some((each.count_gpus?, each.home(&site.config, environment)?, each.name))
+    });
+    let mut findings = Vec::new();
+    for (count_gpus, home, name) in counters {
+        // The files may be on a file server that has stalled.
+        let (counts, _) = site.with_inventory(|_, counts| {
+            counts.send(count_gpus(&home, environment, &cards.gpus));
+        });
+        for GpuCount { shown, expected } in counts.into_iter().flatten() {
+            let counts = Counts { shown, in_kernel: shown, expected: Some(expected) };
+            for mut finding in health::of_node(&counts, site.config.table()) {
+                finding.text += &format!(" that {name}'s files give this node");
+                findings.push(finding);
+            }
+        }
+    }
+    findings
 }
 
 /// Returns a survey, and apart from it the findings that a hook at work could explain.

@@ -3,6 +3,7 @@
 pub mod mistake;
 pub mod remote;
 mod sections;
+mod site_policy;
 mod stand_in;
 pub mod values;
 
@@ -74,6 +75,9 @@ pub struct Config {
     /// How many node sections the file has.
     #[serde(skip)]
     pub section_count: usize,
+    /// The file's text, which has the other hosts' sections.
+    #[serde(skip)]
+    text: String,
     /// The schedulers' tables. Each table has the type that its `TableParser` produces.
     #[serde(skip)]
     tables: Vec<AnyTable>,
@@ -104,6 +108,7 @@ impl Default for Config {
             mistake: None,
             own_sections: Vec::new(),
             section_count: 0,
+            text: String::new(),
             tables: Vec::new(),
         }
     }
@@ -197,7 +202,7 @@ impl Config {
         let config = Self::of_host(host, file.clone(), parsers).map_err(explain)?;
         match explainer.swallowed_key(text, file.get_ref(), "") {
             Some(mistake) => Err(invalid(mistake)),
-            None => Ok(config),
+            None => Ok(Self { text: text.to_owned(), ..config }),
         }
     }
 
@@ -234,6 +239,21 @@ impl Config {
     /// The mode that idle GPUs are brought to, and checked against.
     pub fn enforced_idle_mode(&self) -> Option<Mode> {
         self.idle_mode.filter(|_| !self.observe)
+    }
+
+    /// The host lists of the node sections that name `host`.
+    pub fn sections_of(&self, host: &str) -> Vec<String> {
+        let sections = Sections::of(DeTable::parse_recoverable(&self.text).0);
+        sections.of_host(host).iter().map(|section| section.hosts.clone()).collect()
+    }
+
+    /// The headers of the node sections that apply, for the end of a sentence.
+    pub fn describe_own_sections(&self) -> String {
+        let headers = self.own_sections.iter().map(|hosts| format!("[node.\"{hosts}\"]"));
+        match self.own_sections.is_empty() {
+            true => "no node section".to_owned(),
+            false => Vec::from_iter(headers).join(", "),
+        }
     }
 
     /// Returns the scheduler's table that has the type `T`.

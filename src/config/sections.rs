@@ -7,7 +7,7 @@ use serde::de::{IgnoredAny, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use crate::os::host::NodeName;
+use crate::os::host::{NodeName, short_name};
 use crate::os::hostlist::Hostlist;
 use crate::os::text;
 
@@ -36,11 +36,6 @@ pub struct Merged<'i> {
     pub table: Table<'i>,
     /// The section that set a key, by the key's path below `policy`.
     pub policy_sections: BTreeMap<Vec<String>, String>,
-}
-
-/// A host as a section names it: without its domain, and in lower case.
-pub fn short_name(host: &str) -> String {
-    host.split('.').next().unwrap_or(host).to_ascii_lowercase()
 }
 
 impl<'i> Sections<'i> {

@@ -47,6 +47,16 @@ pub fn ids_of(uid: Option<u32>, name: Option<&str>, deadline: Deadline) -> Optio
     Some((account.uid.as_raw(), account.gid.as_raw()))
 }
 
+/// Whether a group is known by this name or number.
+pub fn is_group(name: &str, deadline: Deadline) -> bool {
+    let name = name.to_owned();
+    let look_up = move || match name.parse() {
+        Ok(number) => Group::from_gid(Gid::from_raw(number)).ok()?,
+        Err(_) => Group::from_name(&name).ok()?,
+    };
+    ask(deadline, look_up).is_some()
+}
+
 /// All of a user's groups. They matter because some sites open their GPUs to a group only.
 pub fn groups_of(uid: u32, gid: u32, deadline: Deadline) -> Vec<u32> {
     let name = by_uid(uid, deadline).and_then(|user| CString::new(user.name).ok());

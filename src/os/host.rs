@@ -55,6 +55,11 @@ pub fn own_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// A host as a node section names it: without its domain, and in lower case.
+pub fn short_name(host: &str) -> String {
+    host.split('.').next().unwrap_or(host).to_ascii_lowercase()
+}
+
 /// Whether two names are one host's. A short name matches a long one, but two domains must agree.
 pub fn is_same_host(a: &str, b: &str) -> bool {
     let is_short_for = |short: &str, long: &str| {

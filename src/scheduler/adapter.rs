@@ -144,6 +144,8 @@ pub struct Allocation {
     pub partial_view: Option<Vec<u32>>,
     /// The length of the site's own list of the node's GPUs, if the names come from that list.
     pub listed_cards: Option<usize>,
+    /// The job's other hosts with GPUs, if they cannot stop a job that their own policy refuses.
+    pub other_hosts: Vec<String>,
 }
 
 #[derive(Default)]

@@ -8,8 +8,8 @@ use crate::job::request::{Source, Syntax};
 
 pub const SCHEDULER: Scheduler = Scheduler {
     name: "manual",
-    help: "Takes --job, --user, --queue, --gpus and --request",
-    options: &["--job", "--user", "--queue", "--request", "--gpus"],
+    help: "Takes --job, --user, --queue, --account, --gpus and --request",
+    options: &["--job", "--user", "--queue", "--account", "--request", "--gpus"],
     is_calling: |_, _| true,
     adapter: |_, args, _| Box::new(Manual { args }),
     tables: &[],
@@ -19,6 +19,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     job_in_cgroup: |_| None,
     check: None,
     setup: None,
+    complete_job: |_, _| Ok(()),
+    count_gpus: None,
 };
 
 struct Manual<'a> {

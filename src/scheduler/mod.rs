@@ -8,15 +8,21 @@ pub mod gridengine;
 mod manual;
 mod numbering;
 pub mod pbs;
+mod queues;
 pub mod setup;
 pub mod slurm;
 pub mod torque;
+
+use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValue;
 
 pub use adapter::{Adapter, Allocation, Gpus, SchedulerError, Stage, Stream};
 
 use crate::config::{Config, TableParser};
+use crate::gpu::GpuFacts;
+use crate::job::policy::SitePolicy;
+use crate::job::submission::Submission;
 use crate::job::{Job, JobOnNode};
 use crate::os::environment::Environment;
 use crate::os::text::{self, any_bytes};
@@ -55,6 +61,27 @@ pub struct Scheduler {
     pub job_in_cgroup: for<'a> fn(&[&'a str]) -> Option<&'a str>,
     pub check: Option<SchedulerCheck>,
     pub setup: Option<Setup>,
+    /// Fills in the queue, account and QOS that the scheduler gives a job which names none.
+    pub complete_job: fn(&mut Submission, &Defaults) -> Result<(), String>,
+    /// Compares the node's cards with the scheduler's own files, which are at the path.
+    pub count_gpus: Option<CountGpus>,
+}
+
+type CountGpus = fn(&Path, &Environment, &[GpuFacts]) -> Option<GpuCount>;
+
+/// What a scheduler needs to look up a job's defaults.
+pub struct Defaults<'a> {
+    pub config: &'a Config,
+    pub environment: &'a Environment,
+    pub policy: &'a SitePolicy,
+    /// Where the scheduler's files are.
+    pub home: &'a Path,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct GpuCount {
+    pub shown: usize,
+    pub expected: usize,
 }
 
 #[derive(clap::Args, Default)]
@@ -75,6 +102,9 @@ pub struct HookArgs {
     /// The job's queue or partition, for the policy
     #[arg(long, value_name = "NAME", help_heading = MANUAL, visible_alias = "partition")]
     pub queue: Option<String>,
+    /// The job's account or project, for the policy
+    #[arg(long, value_name = "NAME", help_heading = MANUAL, value_parser = any_bytes())]
+    pub account: Option<String>,
     /// The job's GPUs: NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
     #[arg(long, value_name = "LIST", help_heading = MANUAL)]
     pub gpus: Option<String>,
@@ -100,6 +130,18 @@ pub fn named(name: &str) -> Option<&'static Scheduler> {
     ALL.into_iter().find(|scheduler| scheduler.name.eq_ignore_ascii_case(name))
 }
 
+/// The schedulers that the environment shows, or else those that are installed.
+pub fn present(config: &Config, environment: &Environment) -> Vec<&'static Scheduler> {
+    let is_shown = |each: &&Scheduler| {
+        each.check.as_ref().is_some_and(|check| environment.has(check.variable))
+    };
+    let mut found = Vec::from_iter(ALL.into_iter().filter(is_shown));
+    if found.is_empty() {
+        found.extend(ALL.into_iter().filter(|each| each.home(config, environment).is_some()));
+    }
+    found
+}
+
 pub fn table_parsers() -> Vec<TableParser> {
     ALL.iter().flat_map(|scheduler| scheduler.tables).copied().collect()
 }
@@ -121,6 +163,7 @@ impl HookArgs {
             ("--job", self.job.is_some()),
             ("--user", self.user.is_some()),
             ("--queue", self.queue.is_some()),
+            ("--account", self.account.is_some()),
             ("--request", self.request.is_some()),
             ("--gpus", self.gpus.is_some()),
             ("--placement", self.placement),
@@ -138,6 +181,11 @@ impl HookArgs {
 }
 
 impl Scheduler {
+    /// Where the scheduler's files are, if they are where they usually are.
+    pub fn home(&self, config: &Config, environment: &Environment) -> Option<PathBuf> {
+        (self.check.as_ref()?.locate)(config, environment)
+    }
+
     /// The scheduler's way to drain a node with a reason, if the site wants gpumode to use it.
     pub fn enabled_drain(&self, config: &Config, is_simulated: bool) -> Option<&Drain> {
         self.drain.as_ref().filter(|drain| (drain.is_enabled)(config, is_simulated))
@@ -148,11 +196,12 @@ impl Scheduler {
         Ok(Job::new(self.name, id.parse().map_err(SchedulerError::doubt)?))
     }
 
-    /// The job that --job, --user and --queue describe.
+    /// The job that --job, --user, --queue and --account describe.
     fn described_job(&self, args: &HookArgs) -> Result<Job, SchedulerError> {
         let no_job = "no job: give --job ID, or run this from a scheduler's prolog or epilog";
         let id = args.job.as_deref().ok_or_else(|| SchedulerError::doubt(no_job))?;
-        Ok(Job { user: args.user.clone(), queue: args.queue.clone(), ..self.job(id)? })
+        let (user, queue, account) = (args.user.clone(), args.queue.clone(), args.account.clone());
+        Ok(Job { user, queue, account, ..self.job(id)? })
     }
 }
 

@@ -7,6 +7,7 @@
 # DIR also holds n2, etc/gres.conf, etc/cgroup.conf, and etc/site.conf: the rest of slurm.conf, with
 # the nodes, the hooks, and AuthInfo for munge/socket. A node with a file etc/NODE.dynamic registers
 # itself with the settings in that file. A folder named kernel stands in for /proc/driver and /sys/bus.
+# With a file etc/accounts, of commands for sacctmgr, the cluster has slurmdbd and MariaDB too.
 #
 # slurmd moves, freezes and kills processes by cgroup, and a PID namespace does not confine that. So
 # a cluster never sees the host's cgroups. A cluster that uses cgroups gets new ones as its roots.
@@ -59,6 +60,38 @@ start_node() {
     LD_LIBRARY_PATH=/run/no-nvml exec slurmd -D -N "$1" "${dynamic[@]}"
 }
 
+retry() {
+    for _ in $(seq 600); do "$@" >/dev/null 2>&1 && return; sleep 0.2; done
+    "$@"
+}
+
+# The database is in the cluster's own /run, and listens only on the cluster's loopback.
+start_accounting() {
+    mkdir /run/mysqld /run/database
+    mariadb-install-db --no-defaults --user=root --datadir=/run/database --skip-test-db
+    mariadbd --no-defaults --user=root --datadir=/run/database --socket=/run/mysqld/mysqld.sock \
+        --skip-grant-tables --bind-address=127.0.0.1 --innodb-log-file-size=16M \
+        --loose-innodb-snapshot-isolation=OFF &
+    retry mariadb --no-defaults --socket=/run/mysqld/mysqld.sock -e 'create database slurm_acct_db'
+    (umask 077 && cat >"$DIR/etc/slurmdbd.conf") <<CONF
+AuthInfo=socket=$DIR/munge/socket
+DbdHost=localhost
+SlurmUser=root
+LogFile=$DIR/log/slurmdbd.log
+PidFile=$DIR/run/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+CONF
+    cat >>"$DIR/etc/slurm.conf" <<CONF
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStoragePass=$DIR/munge/socket
+CONF
+    slurmdbd
+    retry sacctmgr --immediate add cluster test
+    xargs -L 1 sacctmgr --immediate <"$DIR/etc/accounts"
+}
+
 start_daemons() {
     mount -t tmpfs -o mode=755 cgroups /sys/fs/cgroup
     mount_cgroups /sys/fs/cgroup
@@ -76,6 +109,7 @@ start_daemons() {
     write_slurm_conf
     munged --force --key-file="$DIR/munge/key" --socket="$DIR/munge/socket" \
         --pid-file="$DIR/munge/pid" --log-file="$DIR/log/munged.log" --seed-file="$DIR/munge/seed"
+    [ ! -e "$DIR/etc/accounts" ] || start_accounting >"$DIR/log/accounting.log" 2>&1
     slurmctld -c
     for node in n1 n2; do
         unshare --mount bash "$0" "$DIR" start-node "$node" >/dev/null 2>&1 &

@@ -102,3 +102,12 @@ fn a_refusal_names_the_strongest_rule_that_sets_the_key() {
         job().with("SLURM_JOB_COMMENT", "gpu_mps=yes").prolog().says("only be no under [policy]");
     }
 }
+
+#[test]
+fn an_account_matches_in_any_case() {
+    let node = Node::new();
+    node.configure("policy.account.Physics.default_mode = 'shared'");
+    node.run("prolog --job 1 --gpus 0 --account physics").says_nothing();
+    node.run("prolog --job 2 --gpus 1 --account other").says_nothing();
+    assert_eq!(node.modes(), [S, E, E, E]);
+}

@@ -8,7 +8,7 @@ fn a_request_is_judged_without_a_gpu_and_a_refusal_says_what_is_allowed() {
     for words in
         ["shared", "gpu_mode=exclusive gpu_power=250W gpu_mps=yes", "--request gpu_power=80%"]
     {
-        node.run(&format!("validate {words}")).says_nothing();
+        node.run(&format!("validate --queue main {words}")).says_nothing();
     }
     node.run("validate gpu_mode=1").exits(0).says("exclusive_thread no longer exists");
     for (words, why) in [
@@ -29,7 +29,8 @@ fn each_named_queue_must_accept_and_with_none_named_any_may() {
     node.run("validate --queue main shared").says_nothing();
     node.run("validate --partition main,debug shared").exits(3).says("in debug: GPU mode shared");
     node.run("validate --queue main prohibited").exits(3);
-    node.run("validate prohibited").says_nothing();
+    node.run("validate --request prohibited").says_nothing();
+    node.run("validate prohibited").exits(0).says("that it may get, the job is refused: GPU mode");
 }
 
 #[test]

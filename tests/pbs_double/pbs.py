@@ -68,6 +68,8 @@ class _Job:
         self.euser = _String(job["euser"])
         self.queue = _Text(job["queue"])
         self.schedselect = _Text(job["schedselect"])
+        self.Account_Name = job.get("Account_Name")
+        self.project = job.get("project", "_pbs_project_default")
         self.run_version = job.get("run_version")
         self.exec_host = None
         self.exec_host2 = _String(job["exec_host2"])
@@ -98,6 +100,7 @@ class _QueuedJob:
         self.euser = job.get("euser")
         self.queue = None if job["queue"] is None else _Text(job["queue"])
         self.Resource_List = _Resources({"select": None, "ngpus": None, **job["resources"]})
+        self.Account_Name, self.project = job.get("Account_Name"), job.get("project")
         is_qsub = not job.get("by_api")
         self.Checkpoint = _Text("u") if is_qsub else None
         self.Variable_List = _decoded("Variable_List", {}) if is_qsub else None

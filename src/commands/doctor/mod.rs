@@ -5,11 +5,11 @@ mod driver;
 mod health;
 mod job_maps;
 mod node_files;
+mod policy;
 
 use std::path::PathBuf;
 
 use super::{FAILURE, verdict};
-use crate::config::Config;
 use crate::node::health::{Gate, Settings};
 use crate::node::site::Site;
 use crate::node::usage;
@@ -53,6 +53,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
     diagnosis.add("Configuration and files", site, |site, inventory, findings| {
         node_files::examine(site, findings);
         job_maps::examine(site, &inventory.boot_id().unwrap_or_default(), findings);
+        policy::examine(site, findings);
     });
     site.renew_deadline();
     let survey = verdict::take(site, site.config.expected_gpus);
@@ -67,7 +68,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
         &ShownCards { shown: if is_whole { read.gpus.clone() } else { Vec::new() }, are_absent };
     // A simulated node has none of this computer's schedulers.
     let schedulers = match args.scheduler {
-        None if !is_simulated => find_schedulers(&site.config, environment),
+        None if !is_simulated => scheduler::present(&site.config, environment),
         named => Vec::from_iter(named),
     };
     for Scheduler { name, check, .. } in &schedulers {
@@ -113,15 +114,4 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
         diagnosis.print();
     }
     if diagnosis.errors == 0 { 0 } else { FAILURE }
-}
-
-/// The schedulers that the environment shows, or else those that are installed.
-fn find_schedulers(config: &Config, environment: &Environment) -> Vec<&'static Scheduler> {
-    let checks =
-        || scheduler::ALL.into_iter().filter_map(|each| Some((each, each.check.as_ref()?)));
-    let mut found = Vec::from_iter(checks().filter(|(_, check)| environment.has(check.variable)));
-    if found.is_empty() {
-        found.extend(checks().filter(|(_, check)| (check.locate)(config, environment).is_some()));
-    }
-    found.into_iter().map(|(scheduler, _)| scheduler).collect()
 }

@@ -5,6 +5,7 @@ mod drain;
 pub mod epilog;
 mod neighbours;
 mod note;
+mod other_hosts;
 pub mod owner;
 pub mod prolog;
 

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use super::{doubt, neighbours, note};
+use super::{doubt, neighbours, note, other_hosts};
 use crate::config::OnFault;
 use crate::gpu::{Gpu, GpuError, GpuRef};
-use crate::job::policy::{Grant, Rules};
+use crate::job::policy::{Grant, Policy, Rules};
 use crate::job::request::Source;
 use crate::job::{Job, Outcome};
 use crate::node::health::Moment;
@@ -78,7 +78,10 @@ impl Prolog<'_> {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
         let observes = self.node.config.observe;
-        let judged = rules(self.job, self.node).judge(&allocation.requests);
+        let judged = rules(self.job, self.node).judge(&allocation.requests).and_then(|grant| {
+            let rules_under = |policy: &Policy| rules_under(policy, self.job, self.node);
+            other_hosts::judge(self.node.config, &allocation, rules_under).map(|()| grant)
+        });
         if observes && !judged.as_ref().is_ok_and(|grant| grant.request.is_empty()) {
             self.send(Event::Notice(ONLY_OBSERVES.to_owned()));
         }
@@ -353,7 +356,10 @@ impl From<NodeError> for Failure {
 
 /// Returns the policy's rules for a job that is starting, or for one of its steps.
 pub fn rules(job: &Job, node: &Node) -> Rules {
-    let policy = &node.config.policy;
+    rules_under(&node.config.policy, job, node)
+}
+
+pub fn rules_under(policy: &Policy, job: &Job, node: &Node) -> Rules {
     let time = node.deadline.time_left() / 4;
     let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
     if groups.is_none() {

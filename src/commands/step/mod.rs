@@ -76,7 +76,7 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
     let holder = held.first().map(|(_, holder)| holder).or(on_mig.as_ref().map(|it| &it.holder));
     if let Some(holder) = holder {
         (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
-        job.account = holder.account.clone();
+        (job.account, job.qos) = (holder.account.clone(), holder.qos.clone());
         (job.uid, job.gid) = (holder.uid, holder.gid);
         (job.run, job.leader) = (holder.run, holder.leader.clone());
         (job.cluster, job.node_name) = (holder.cluster.clone(), holder.node_name.clone());

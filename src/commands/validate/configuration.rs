@@ -28,10 +28,7 @@ pub fn run(host: Option<&str>, site: &SiteArgs) -> u8 {
         }
     });
     if let Some(host) = host {
-        let headers = config.own_sections.iter().map(|hosts| format!("[node.\"{hosts}\"]"));
-        let headers = Some(Vec::from_iter(headers).join(", ")).filter(|list| !list.is_empty());
-        let headers = headers.as_deref().unwrap_or("no section");
-        output::print(format!("{} has {headers}", text::escaped(host)));
+        output::print(format!("{} has {}", text::escaped(host), config.describe_own_sections()));
     }
     0
 }

@@ -5,14 +5,16 @@ mod configuration;
 use std::io::{self, Read};
 
 use super::{FAILURE, on_site, unless_observing};
-use crate::job::policy::Grant;
+use crate::job::policy::{Grant, SitePolicy};
 use crate::job::request::{Source, Syntax};
-use crate::job::submission::{self, Submission, SubmitError};
+use crate::job::submission::{self, Name, Submission, SubmitError};
 use crate::node::site::{Site, SiteArgs};
+use crate::os::environment::Environment;
 use crate::os::text::any_bytes;
 use crate::os::{accounts, output, sys};
 use crate::scheduler::pbs::select;
 use crate::scheduler::slurm::{self, submit::SlurmJob};
+use crate::scheduler::{self, Defaults};
 
 const REFUSED: u8 = 3;
 const HOOKS: &str = "For the submission hooks";
@@ -34,27 +36,33 @@ pub struct Args {
     /// What the job asks for, such as gpu_mode=exclusive
     #[arg(value_name = "REQUEST", group = "what", value_parser = any_bytes())]
     words: Vec<String>,
-    /// The same, as one option
-    #[arg(long, value_name = "TEXT", group = "what", value_parser = any_bytes(), allow_hyphen_values = true)]
-    request: Option<String>,
     /// The job's owner [default: you]
     #[arg(long, value_name = "NAME", requires = "what", value_parser = any_bytes())]
     user: Option<String>,
-    /// The job's queues or partitions, which must all accept it [default: any one may]
+    /// The job's queues or partitions, which must all accept it [default: the scheduler's]
     #[arg(long, value_name = "LIST", requires = "what", visible_alias = "partition", value_delimiter = ',', value_parser = any_bytes())]
     queue: Vec<String>,
-    /// With no request, say which node sections apply to this host
+    /// The job's account or project [default: the scheduler's]
+    #[arg(long, value_name = "NAME", requires = "what", visible_alias = "project", value_parser = any_bytes())]
+    account: Option<String>,
+    /// The job's QOS [default: Slurm's]
+    #[arg(long, value_name = "NAME", requires = "what", value_parser = any_bytes())]
+    qos: Option<String>,
+    /// The job's host [default: any one may]. With no request, show its node sections
     #[arg(long, value_name = "HOST")]
     node: Option<String>,
 
+    /// A request as one option, for which the scheduler is not asked for defaults
+    #[arg(long, value_name = "TEXT", group = "what", help_heading = HOOKS, value_parser = any_bytes(), allow_hyphen_values = true)]
+    request: Option<String>,
     /// Check each chunk with GPUs in this PBS select statement
     #[arg(long, value_name = "TEXT", group = "what", help_heading = HOOKS, value_parser = any_bytes())]
     select: Option<String>,
     /// Read a job from standard input, as gpumode.lua writes it
-    #[arg(long, group = "what", help_heading = HOOKS, conflicts_with_all = ["words", "request", "user", "queue", "select"])]
+    #[arg(long, group = "what", help_heading = HOOKS, conflicts_with_all = ["words", "request", "user", "queue", "account", "qos", "node", "select"])]
     slurm_job: bool,
     /// Print the features that each Slurm partition prefers
-    #[arg(long, group = "what", help_heading = HOOKS, conflicts_with_all = ["words", "request", "user", "queue", "select", "slurm_job"])]
+    #[arg(long, group = "what", help_heading = HOOKS, conflicts_with_all = ["words", "request", "user", "queue", "account", "qos", "node", "select", "slurm_job"])]
     preferences: bool,
 }
 
@@ -93,9 +101,48 @@ fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
             chunks.into_iter().map(sources).collect()
         }
     };
-    let user = args.user.clone().or_else(accounts::caller);
-    Submission { user, gid: None, queues: args.queue.clone() }
-        .judge(site.config.checked_policy(), &requests)
+    // A hook says all that the job has. Its scheduler is waiting for it, and could not answer.
+    let is_hook = args.words.is_empty();
+    let name = |given: &Option<String>| match given {
+        None if !is_hook => Name::Unknown,
+        given => Name::known(given.as_deref()),
+    };
+    let mut job = Submission {
+        user: args.user.clone().or_else(accounts::caller),
+        queues: args.queue.clone(),
+        account: name(&args.account),
+        qos: name(&args.qos),
+        host: args.node.clone(),
+        ..Submission::default()
+    };
+    let policy = site.config.checked_site_policy();
+    let (Ok(policy), false) = (&policy, is_hook) else {
+        return job.judge(policy.as_ref(), &requests);
+    };
+    let completed = complete(&mut job, policy, site);
+    let grants = job.judge(Ok(policy), &requests)?;
+    match (job.possible_refusal(policy, &requests), completed) {
+        (None, _) => {}
+        (Some(refusal), Ok(())) => output::complain(format!(
+            "with some of the nodes, queues or accounts that it may get, the job is refused: {refusal}"
+        )),
+        (Some(_), Err(cause)) => {
+            let advice = "give --queue, --account, --qos or --node instead";
+            return Err(SubmitError::Unchecked(format!("{cause}; {advice}")));
+        }
+    }
+    Ok(grants)
+}
+
+/// Asks this host's scheduler, if it has just one, for what the job leaves out.
+fn complete(job: &mut Submission, policy: &SitePolicy, site: &Site) -> Result<(), String> {
+    let (config, environment) = (&site.config, &Environment::capture());
+    if let ([only], false) = (&scheduler::present(config, environment)[..], site.is_simulated())
+        && let Some(home) = &only.home(config, environment)
+    {
+        return (only.complete_job)(job, &Defaults { config, environment, policy, home });
+    }
+    Ok(())
 }
 
 fn judge_slurm_job(site: &Site) -> Result<Vec<Grant>, SubmitError> {

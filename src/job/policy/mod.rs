@@ -1,11 +1,13 @@
 //! What a site lets each job ask for, and what a job gets when it asks for nothing.
 
+mod site;
 mod tables;
 
 use std::fmt;
 
+pub use site::{HostsPolicy, SitePolicy};
 use tables::Applicable;
-pub use tables::{Policy, Ruled};
+pub use tables::{Kind, Policy, RuleName, Ruled};
 
 use super::Job;
 use super::request::{BadRequest, Request, Source};
@@ -61,6 +63,13 @@ enum Cause {
     Mps,
     #[error("MPS needs exclusive mode, and the job asks for {0}")]
     MpsInMode(Mode),
+}
+
+impl Refusal {
+    /// Whether the request's own text is at fault, so that no rule would accept it.
+    pub fn is_malformed(&self) -> bool {
+        matches!(self.cause, Cause::Malformed(_) | Cause::MpsInMode(_))
+    }
 }
 
 impl Policy {

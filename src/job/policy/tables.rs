@@ -30,6 +30,9 @@ pub struct Policy {
     /// The node section that set a key, by the key's path below `policy`.
     #[serde(skip)]
     pub sections: BTreeMap<Vec<String>, String>,
+    /// This is the policy of another host, which only observes and so refuses nothing.
+    #[serde(skip)]
+    pub only_observes: bool,
 }
 
 /// Each name keeps its place in the file, since the group that is written first wins.
@@ -163,8 +166,14 @@ impl Policy {
                 Kind::Partition | Kind::Queue => job.queue.as_slice(),
             };
             let tables = self.tables(kind).iter();
-            let mut own: Vec<_> =
-                tables.filter(|(name, _)| own_names.contains(name.get_ref())).collect();
+            // Slurm's database has accounts and QOS in lower case, however they were typed.
+            let is_own = |name: &String| match kind {
+                Kind::Account | Kind::Qos => {
+                    own_names.iter().any(|own| own.eq_ignore_ascii_case(name))
+                }
+                _ => own_names.contains(name),
+            };
+            let mut own: Vec<_> = tables.filter(|(name, _)| is_own(name.get_ref())).collect();
             own.sort_by_key(|(name, _)| name.span().start);
             let own = own.into_iter().map(|(name, table)| (kind, name.get_ref().as_str(), table));
             applicable.strongest_first.extend(own);

@@ -4,6 +4,7 @@ mod cards;
 mod findings;
 pub mod hook;
 pub mod permissions;
+pub mod rules;
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

@@ -8,6 +8,7 @@ mod doctor;
 mod job_xml;
 pub mod jsv;
 pub mod load_values;
+mod project;
 mod qconf;
 mod requests;
 mod settings;
@@ -28,6 +29,7 @@ use shepherd::Shepherd;
 use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, numbering};
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
+use crate::job::policy::Kind;
 use crate::job::request::Source;
 use crate::job::{Job, Outcome};
 use crate::os::limits;
@@ -55,6 +57,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     job_in_cgroup: |_| None,
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
+    complete_job: project::complete,
+    count_gpus: None,
 };
 
 /// The name service gets this long, which must be less than the shortest `timeout_seconds`.
@@ -78,11 +82,18 @@ pub enum GridEngineError {
         "cannot tell which GPUs are the job's: {0} is an RSMAP, but qstat shows no granted ids"
     )]
     NoGrant(String),
+    #[error(
+        "a newline in the job's options or arguments hides its project; put that text in a script"
+    )]
+    HiddenProject,
 }
 
 impl From<GridEngineError> for SchedulerError {
     fn from(error: GridEngineError) -> Self {
-        Self::doubt(error)
+        match error {
+            GridEngineError::HiddenProject => Self::UsersDoing(error.to_string()),
+            error => Self::doubt(error),
+        }
     }
 }
 
@@ -159,6 +170,7 @@ impl Adapter for GridEngine<'_> {
             job.uid = shepherd.job_uid();
             job.user = job.uid.and_then(name_of).or_else(|| shepherd.recorded_owner());
             job.queue = shepherd.placement().ok().map(|here| here.queue);
+            job.account = shepherd.recorded_project().ok().flatten();
             job.alive_while = Some(shepherd.folder.clone());
         }
         Ok(job)
@@ -192,6 +204,10 @@ impl Adapter for GridEngine<'_> {
             return Ok(Allocation::default());
         }
         self.requests.get_or_init(|| description.requests.clone());
+        // A user must not escape a project's rule by hiding the project.
+        if config.policy.names(Kind::Account).next().is_some() {
+            self.shepherd()?.recorded_project()?;
+        }
         let gpus = match description.share? {
             Share::Count(count) => Gpus::AnyFree {
                 count,

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
 
-use super::GridEngineError;
+use super::{GridEngineError, project};
 use crate::os::files;
 use crate::os::host::is_same_host;
 use crate::os::process::Process;
@@ -68,6 +68,19 @@ impl Shepherd {
         let config = self.read("config")?;
         let mut owners = config.lines().filter_map(|line| line.strip_prefix("job_owner="));
         owners.next().filter(|_| owners.next().is_none()).map(str::to_owned)
+    }
+
+    /// The project by the job's `config` file, where it is believed only if all lines agree.
+    pub fn recorded_project(&self) -> Result<Option<String>, GridEngineError> {
+        let path = self.folder.join("config");
+        let config = files::read_text(&path, LARGEST_FILE)
+            .map_err(|source| GridEngineError::Io { path, source })?;
+        let mut names = config.lines().filter_map(|line| line.strip_prefix("acct_project="));
+        let first = names.next();
+        match names.all(|name| Some(name) == first) {
+            true => Ok(first.and_then(project::named).map(str::to_owned)),
+            false => Err(GridEngineError::HiddenProject),
+        }
     }
 
     /// The owners of the folders that the shepherd runs from, who could already replace it.

@@ -13,8 +13,9 @@ use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::os::files;
 use crate::scheduler::examine::hook::{Call, Hook, check_same_installation};
-use crate::scheduler::examine::{Context, Findings, SchedulerCheck, expand_pattern};
+use crate::scheduler::examine::{Context, Findings, SchedulerCheck, expand_pattern, rules};
 use crate::scheduler::numbering::Numbering;
+use crate::scheduler::queues;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 /// This text marks gpumode's mom hook, whatever name a site has given the hook.
@@ -72,6 +73,9 @@ impl MomHook {
 }
 
 fn examine(context: &Context, home: &Path, findings: &Findings) {
+    let (policy, qstat) = (&context.config.policy, super::qstat(context.environment));
+    rules::check_queues(policy, "queue", || queues::names(&qstat), findings);
+    rules::warn_of_free_accounts(policy, queues::OWN_CHECK_OF_ACCOUNTS, findings);
     let folder = home.join("mom_priv/hooks");
     if let Err(error) = fs::read_dir(&folder) {
         let problem = format!("cannot read the mom's hooks in {}: {error}", folder.display());

@@ -13,12 +13,13 @@ use std::path::{Path, PathBuf};
 use placement::Placement;
 
 use super::numbering::{self, Numbering};
-use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream};
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream, queues};
 use crate::config::{Config, TableParser};
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::Job;
 use crate::job::request::{Request, Source, Syntax};
 use crate::os::environment::Environment;
+use crate::os::program::Program;
 use crate::os::trust::{self, TrustError};
 use crate::os::{files, text};
 use crate::setting::Key;
@@ -37,6 +38,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     job_in_cgroup: |folders| folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first().copied(),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
+    complete_job: |job, context| queues::complete(job, context.policy, &qstat(context.environment)),
+    count_gpus: None,
 };
 
 type Reader = fn(&Path) -> Result<Option<String>, PbsError>;
@@ -128,6 +131,7 @@ impl Adapter for Pbs<'_> {
         let mut job = SCHEDULER.described_job(self.args)?;
         if let Some(placement) = self.placement.get() {
             job.run.serial = placement.run_version;
+            job.account.clone_from(&placement.account);
             // A preempting job must not take the suspended job for one that has ended.
             job.alive_while.clone_from(&placement.job_file);
         }
@@ -180,10 +184,28 @@ fn home(settings: &Settings, environment: &Environment, read: Reader) -> Result<
     if let Some(home) = &settings.home {
         return Ok(home.clone());
     }
-    let conf = environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into());
+    let conf = conf_path(environment);
     let text = read(&conf)?.unwrap_or_default();
     let home = variable(&text, "PBS_MOM_HOME").or_else(|| variable(&text, "PBS_HOME"));
     home.map(PathBuf::from).ok_or(PbsError::NoHome(conf))
+}
+
+fn conf_path(environment: &Environment) -> PathBuf {
+    environment.path("PBS_CONF_FILE").unwrap_or_else(|| "/etc/pbs.conf".into())
+}
+
+/// For `doctor` and `validate`. No hook asks the server.
+fn qstat(environment: &Environment) -> Program<'static> {
+    let conf = conf_path(environment);
+    let text = files::read_text(&conf, LARGEST_FILE).unwrap_or_default();
+    let folder = Path::new(variable(&text, "PBS_EXEC").unwrap_or("/opt/pbs"));
+    Program {
+        name: "qstat",
+        setting: ("PBS_EXEC in pbs.conf", None),
+        usual_places: vec![folder.join("bin/qstat")],
+        variables: vec![("PBS_CONF_FILE".into(), conf.into())],
+        admins: Vec::new(),
+    }
 }
 
 fn read_ids(list: &str, numbering: Numbering) -> Result<Vec<GpuRef>, SchedulerError> {

@@ -28,6 +28,8 @@ pub struct Placement {
     pub gpu_ids: BTreeMap<String, String>,
     /// The server counts a job's runs in `run_version`. Users can preset `run_count`.
     pub run_version: Option<u64>,
+    /// The job's `Account_Name`, or else its `project`.
+    pub account: Option<String>,
     /// The job has run before this event: it has been suspended, or is about to resume.
     #[serde(default)]
     pub has_begun: bool,

@@ -71,6 +71,15 @@ impl SlurmConf {
         Ok(named.first().map_or(hosted, |name| vec![name.to_string()]))
     }
 
+    pub fn partitions(&self) -> Result<Vec<String>, ConfError> {
+        let mut names = Vec::new();
+        self.reader().read(&self.path, &|text| starts_with_key(text, "partitionname"), |line| {
+            names.extend(line.get("PartitionName").map(str::to_owned));
+            Ok(())
+        })?;
+        Ok(names)
+    }
+
     pub fn gpus_of(&self, node: &str) -> Result<NodeGres, ConfError> {
         let reader = self.reader();
         let declared = Declared::read(&reader, &self.path, node)?;

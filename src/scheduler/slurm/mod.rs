@@ -5,6 +5,8 @@ mod autodetect;
 mod cgroup;
 mod conf_file;
 mod controller;
+mod count;
+mod defaults;
 mod devices;
 mod doctor;
 mod drain;
@@ -20,6 +22,7 @@ mod live_jobs;
 pub mod namespace;
 mod output_file;
 mod programs;
+mod release;
 mod settings;
 mod setup;
 pub mod submit;
@@ -52,6 +55,8 @@ pub const SCHEDULER: Scheduler = Scheduler {
     job_in_cgroup: cgroup::job_in,
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
+    complete_job: defaults::complete,
+    count_gpus: Some(count::compare),
 };
 
 /// The places where a job's request arrives, strongest first. Each place has a variable in a

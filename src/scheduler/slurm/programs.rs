@@ -18,6 +18,13 @@ pub fn squeue(config: &Config, slurm_conf: Option<&Path>) -> Program<'static> {
     client("squeue", "slurm.squeue", config.table::<Settings>().squeue.as_deref(), slurm_conf)
 }
 
+/// It is looked for beside the scontrol that the configuration names.
+pub fn sacctmgr(config: &Config, slurm_conf: &Path) -> Program<'static> {
+    let scontrol = config.table::<Features>().scontrol.as_deref();
+    let beside = scontrol.map(|path| path.with_file_name("sacctmgr"));
+    client("sacctmgr", "features.scontrol", beside.as_deref(), Some(slurm_conf))
+}
+
 /// The program owns its path, so that a thread that is left behind can run the program.
 fn client(
     name: &'static str,

@@ -1,10 +1,10 @@
 //! A Slurm job, as hooks/slurm/gpumode.lua describes it: `name=value` fields, each ended by NUL.
 
-use super::REQUESTS;
+use super::{REQUESTS, defaults};
 use crate::config::Config;
 use crate::job::policy::Grant;
 use crate::job::request::Source;
-use crate::job::submission::{Submission, SubmitError};
+use crate::job::submission::{Name, Submission, SubmitError};
 use crate::os::text;
 
 pub const MOST_BYTES: usize = 1024 * 1024;
@@ -33,13 +33,26 @@ impl<'t> SlurmJob<'t> {
 
     pub fn judge(&self, config: &Config) -> Result<Vec<Grant>, SubmitError> {
         let partitions = text::split_list(self.field("partition").unwrap_or_default());
-        let submission = Submission {
+        let nodes = self.0.iter().filter_map(|(name, nodes)| {
+            Some((name.strip_prefix("nodes.")?.to_owned(), (*nodes).to_owned()))
+        });
+        let mut submission = Submission {
             user: self.field("user").map(str::to_owned),
             gid: self.field("gid").and_then(|gid| gid.parse().ok()),
             queues: partitions.map(str::to_owned).collect(),
+            account: self.field("account").map_or(Name::Unknown, |name| Name::known(Some(name))),
+            // Of a list, Slurm chooses one when the job starts.
+            qos: (self.field("qos").filter(|qos| !qos.contains(',')))
+                .map_or(Name::Unknown, |qos| Name::known(Some(qos))),
+            host: None,
+            nodes: nodes.collect(),
         };
+        let policy = config.checked_site_policy();
+        policy
+            .iter()
+            .for_each(|policy| defaults::forget_unseen_qos(&mut submission, policy, config));
         let views = ["prefer", "features"].map(|hidden| self.sources_without(hidden));
-        let grants = submission.judge(config.checked_policy(), &views)?;
+        let grants = submission.judge(policy.as_ref(), &views)?;
         if let [constrained, preferred] = &grants[..]
             && self.field("prefer").is_some()
             && let (Some(mode), None) = (constrained.request.mode, preferred.request.mode)

@@ -8,8 +8,9 @@ use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::os::files;
 use crate::scheduler::examine::hook::{Hook, Wiring};
-use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
+use crate::scheduler::examine::{Context, Findings, SchedulerCheck, rules};
 use crate::scheduler::numbering::Numbering;
+use crate::scheduler::queues;
 
 const SCRIPTS: [(&str, &str); 4] = [
     ("prologue", "prolog"),
@@ -54,6 +55,9 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
             "install Torque's qstat on this node, where only root can change it",
         );
     }
+    let policy = &context.config.policy;
+    rules::check_queues(policy, "queue", || queues::names(&super::qstat(settings)), findings);
+    rules::warn_of_free_accounts(policy, queues::OWN_CHECK_OF_ACCOUNTS, findings);
     findings.note(match settings.gpu_numbers {
         Numbering::Minor => {
             "Torque's numbers are taken for minor numbers, as in 6.0.4, 6.1.2 and 6.1.3; for \

@@ -12,7 +12,9 @@ use std::time::Instant;
 
 pub use resources::{asks_for_gpus, has_gpus, requests};
 
-use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, numbering};
+use super::{
+    Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, numbering, queues,
+};
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::Source;
@@ -36,6 +38,10 @@ pub const SCHEDULER: Scheduler = Scheduler {
     job_in_cgroup: |folders| folders.strip_prefix(&["torque"])?.first().copied(),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
+    complete_job: |job, context| {
+        queues::complete(job, context.policy, &qstat(context.config.table()))
+    },
+    count_gpus: None,
 };
 
 const LARGEST_GPU_FILE: u64 = 16 * 1024 * 1024;
@@ -157,6 +163,7 @@ impl Adapter for Torque<'_> {
         Ok(Job {
             user: self.argument(2, 2).map(str::to_owned),
             queue: self.argument(6, 8).map(str::to_owned),
+            account: self.argument(7, 9).filter(|name| !name.is_empty()).map(str::to_owned),
             ..SCHEDULER.job(self.argument(1, 1).ok_or_else(no_job)?)?
         })
     }
@@ -176,7 +183,7 @@ impl Adapter for Torque<'_> {
         let host = self.host(settings);
         let entries =
             if self.is_sister() { self.exec_gpus(config, &host)? } else { self.gpu_file()? };
-        let mut names = Vec::new();
+        let (mut names, mut other_hosts) = (Vec::new(), Vec::new());
         for entry in &entries {
             // Hosts have names like gpu-1-11.
             let malformed = || TorqueError::Entry(entry.clone());
@@ -184,6 +191,8 @@ impl Adapter for Torque<'_> {
             let number = number.parse().map_err(|_| malformed())?;
             if is_same_host(owner, &host) {
                 names.push(settings.gpu_numbers.name(number));
+            } else if !self.is_sister() {
+                other_hosts.push(owner.to_owned());
             }
         }
         // A sister cannot end the job for garbling qstat's output, so this host looks too.
@@ -206,7 +215,14 @@ impl Adapter for Torque<'_> {
         }
         let (requests, notices) = self.requests();
         let mode_is_preset = settings.mom_sets_mode;
-        Ok(Allocation { gpus, requests, notices, mode_is_preset, ..Allocation::default() })
+        Ok(Allocation {
+            gpus,
+            requests,
+            notices,
+            mode_is_preset,
+            other_hosts,
+            ..Allocation::default()
+        })
     }
 
     /// A job that may have no GPUs must not be refused for its request.

@@ -17,6 +17,7 @@ pub struct LongHeader;
 #[derive(Debug, Default, PartialEq)]
 pub struct Options {
     pub queue: Option<String>,
+    pub account: Option<String>,
     nodes: Option<String>,
     /// `-l gpus=` is another way to write `-l gres=gpus:`.
     gres: Option<String>,
@@ -59,6 +60,7 @@ impl Options {
     fn take(&mut self, option: &str, value: &str) {
         match option {
             "q" => self.queue = value.split('@').next().map(str::to_owned),
+            "A" => self.account = Some(value.to_owned()),
             "L" => self.tasks_have_gpus |= torque::has_gpus(value),
             "l" => {
                 for resource in split_unquoted(value, ',') {

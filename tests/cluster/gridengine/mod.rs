@@ -6,6 +6,7 @@ mod harness;
 mod jobs;
 mod load;
 mod load_sensor;
+mod projects;
 mod settings;
 mod setup;
 mod submit;

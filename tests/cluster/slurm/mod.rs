@@ -1,5 +1,6 @@
 //! Real jobs under Slurm. The cases import these names with `use super::*`.
 
+mod accounts;
 mod cgroups;
 mod detection;
 mod features;

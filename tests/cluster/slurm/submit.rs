@@ -13,7 +13,7 @@ B = 'right'
 ";
 
 /// Adds the module, a feature to each node, and the partitions A and B.
-fn with_module(folder: &Path) {
+pub fn with_module(folder: &Path) {
     let etc = folder.join("etc");
     let conf = fs::read_to_string(etc.join("site.conf")).unwrap();
     let conf = conf.replacen("Features=a100", "Features=left,a100", 1);

@@ -238,3 +238,14 @@ fn qstat_may_leave_no_core_file() {
     node.script("qstat", "echo core limit $(ulimit -S -c) >&2; exit 1");
     task.prolog().exits(0).says("core limit 0");
 }
+
+#[test]
+fn a_job_whose_text_imitates_a_project_is_refused_where_projects_have_rules() {
+    let node = cell();
+    let job = task(&node, "1.1", asking("1", S));
+    write(&job.folder.join("config"), "acct_project=strict\njob_arg1=\nacct_project=free\n");
+    node.configure("policy.account.strict.allowed_modes = []");
+    job.prolog().exits(100).says("hides its project");
+    node.configure("");
+    job.prolog().exits(0);
+}

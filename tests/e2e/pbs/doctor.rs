@@ -83,3 +83,19 @@ fn a_vnode_for_each_gpu_needs_no_cgroups_hook() {
         doctor(&node).exits(0).says(said);
     }
 }
+
+#[test]
+fn the_server_is_asked_for_its_queues_and_its_default() {
+    let node = installed();
+    make_folder(&node.path("bin"));
+    node.script(
+        "bin/qstat",
+        "case $1 in -B) echo '    default_queue = workq' ;;
+         -Q) echo 'Queue: workq'; echo '    queue_type = Execution' ;; esac",
+    );
+    write(&node.path("pbs.conf"), format!("PBS_HOME={0}\nPBS_EXEC={0}\n", node.folder.display()));
+    node.configure("[policy]\nqueue.workq.allowed_modes = []\nqueue.wrokq = {}\naccount.a = {}");
+    doctor(&node).says("wrokq] applies to no job").says("no barrier").says("Warnings: 2.");
+    let mut validate = node.command("validate shared");
+    run(validate.env("PBS_CONF_FILE", node.path("pbs.conf"))).exits(3).says("queue.workq]");
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::harness::{mom, run_hook};
+use super::harness::{captured, mom, run_hook};
 use crate::harness::submission::*;
 use crate::node::*;
 
@@ -121,5 +121,34 @@ fn a_job_is_refused_rather_than_run_without_text_that_pbs_cannot_decode() {
         let event =
             json!({"event": "queuejob", "requestor": "alice", "job": job, "not_utf8": not_utf8});
         assert_verdict(&run_hook(&node, "gpumode_submit", &event), why);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_server_and_the_mom_agree_on_a_jobs_account_or_project() {
+    let node = mom("node1");
+    node.configure("policy.account.strict.allowed_modes = []\npolicy.account.free = {}");
+    let (resources, strict) = (json!({"select": "1:ngpus=1:gpu_mode=shared"}), Some("strict]"));
+    for (account, project, why) in [
+        (Some("strict"), None, strict),
+        (None, Some("strict"), strict),
+        (Some("free"), Some("strict"), None),
+        (None, None, None),
+    ] {
+        let new = json!({"queue": "", "resources": resources, "Account_Name": account, "project": project});
+        let event = json!({"event": "queuejob", "requestor": "alice", "job": new});
+        assert_verdict(&run_hook(&node, "gpumode_submit", &event), why);
+
+        let old = json!({"euser": "alice", "queue": "workq", "resources": resources});
+        let changes =
+            json!({"queue": null, "resources": {}, "Account_Name": account, "project": project});
+        let event =
+            json!({"event": "modifyjob", "requestor": "alice", "job": changes, "job_o": old});
+        assert_verdict(&run_hook(&node, "gpumode_submit", &event), why);
+
+        let mut event = captured("cgroups-two-nodes", "node1");
+        (event["job"]["Account_Name"], event["job"]["project"]) = (json!(account), json!(project));
+        assert_verdict(&run_hook(&node, "gpumode_early", &event), why);
     }
 }

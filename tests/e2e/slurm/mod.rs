@@ -9,5 +9,6 @@ mod few_cards;
 mod harness;
 mod hooks;
 mod layouts;
+mod rules;
 mod steps;
 mod submission;

@@ -4,6 +4,7 @@ use std::fs;
 use std::fs::File;
 use std::process::Command;
 
+use super::harness::{job, replay};
 use crate::harness::submission::*;
 use crate::node::*;
 
@@ -77,4 +78,25 @@ fn only_the_header_of_a_script_has_a_limit() {
         filter(piece.repeat(LIMIT / piece.len())).exits(0).says("first command is not within");
     }
     filter("date\n".repeat(LIMIT)).exits(255).says("not a GPU mode");
+}
+
+#[test]
+fn the_filter_and_the_prologue_agree_on_a_jobs_account() {
+    let config = "torque.mom_sets_mode = false\npolicy.account.strict.allowed_modes = []";
+    let [mut prologue, _] = job("1:gpus=1:shared", "", Some("node1-gpu0\n"));
+    let node = site(config);
+    filter(&node, "-l nodes=1:gpus=1:shared", "#PBS -A strict\n").exits(255).says("strict]");
+    filter(&node, "-l nodes=1:gpus=1:shared -A free", "#PBS -A strict\n").exits(0);
+    prologue["argv"][7] = "strict".into();
+    replay(&node, &prologue, config).exits(1).says("under [policy.account.strict]");
+    prologue["argv"][7] = "free".into();
+    replay(&node, &prologue, config).exits(0);
+}
+
+#[test]
+fn the_first_host_refuses_what_another_hosts_section_forbids() {
+    let [prologue, _] = job("2:gpus=1:shared", "", Some("node1-gpu0\nnode2-gpu0\n"));
+    let node = Node::new();
+    replay(&node, &prologue, "node.node2.policy.allowed_modes = []").exits(1).says("node.node2");
+    replay(&node, &prologue, "node.node3.policy.allowed_modes = []").exits(0);
 }

@@ -4,6 +4,7 @@ mod cell;
 mod complexes;
 mod entries;
 mod jsv;
+mod policy;
 
 use std::path::{Path, PathBuf};
 
@@ -85,6 +86,7 @@ fn examine_cell(cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
         );
     }
     complexes::examine(cell, &host, &queues, findings);
+    policy::examine(cell, findings);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What `qconf` says of the cell: its complexes, and the hosts in a group.
+//! What `qconf` says of the cell: its complexes, the hosts in a group, and a user's default project.
 //!
 //! The qmaster cannot answer `qconf` while each of its threads is waiting for a JSV. So a question
 //! runs on by itself, and a later job collects the answer.
@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use crate::job::submission::Name;
 use crate::os::environment::Environment;
 use crate::os::program::Running;
+use crate::scheduler::gridengine::project;
 use crate::scheduler::gridengine::qconf::{self, Complex};
 use crate::scheduler::gridengine::settings::{HostGroup, Settings};
 
@@ -131,6 +133,11 @@ impl<'a> Inquiry<'a> {
 
     pub fn hosts_in(&mut self, group: &HostGroup) -> Result<Vec<String>, Unknown> {
         Ok(self.ask(&about(group))?.split_whitespace().map(str::to_owned).collect())
+    }
+
+    pub fn default_project(&mut self, user: &str) -> Name {
+        let shown = project::user_arguments(user).and_then(|words| self.ask(&words.join(" ")).ok());
+        shown.map_or(Name::Unknown, project::default_in)
     }
 
     /// An old answer is better than none.

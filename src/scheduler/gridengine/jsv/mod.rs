@@ -17,13 +17,15 @@ use protocol::Flaw;
 use resources::Hard;
 use steer::Tasks;
 
+use super::project;
 use super::qconf::{Complex, Counting};
 use super::requests::{Pairs, Places};
 use super::settings::Settings;
 use super::stamp::{self, Facts};
 use crate::config::Config;
+use crate::job::policy::Kind;
 use crate::job::request::Request;
-use crate::job::submission::{self, Submission, SubmitError};
+use crate::job::submission::{self, Name, Submission, SubmitError};
 use crate::os::{output, text};
 
 /// A pipe takes a line of this length in one piece, and Grid Engine's fixed buffer holds it.
@@ -175,8 +177,16 @@ impl Verifier<'_> {
             context: job.context(),
         };
         let user = job.parameter("USER").map(str::to_owned);
-        let submission = Submission { user, gid: None, queues: resources::queues(job) };
-        match submission.judge(self.config.checked_policy(), &[places.sources(self.settings)]) {
+        let policy = self.config.checked_site_policy();
+        let has_rules = policy.as_ref().is_ok_and(|site| !site.names(&[Kind::Account]).is_empty());
+        // The qmaster gives a job its user's default project only after the JSV.
+        let account = match (job.parameter("P").and_then(project::named), &user) {
+            (None, Some(user)) if has_rules => self.cell.default_project(user),
+            (project, _) => Name::known(project),
+        };
+        let (queues, qos) = (resources::queues(job), Name::Absent);
+        let submission = Submission { user, queues, account, qos, ..Submission::default() };
+        match submission.judge(policy.as_ref(), &[places.sources(self.settings)]) {
             Ok(mut grants) => {
                 let notices = submission::notices(&grants).into_iter().map(output::signed);
                 self.remarks.extend(notices.map(|notice| format!("LOG INFO {notice}")));

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::slurmd::{Release, Slurmd};
+use super::slurmd::Slurmd;
 use crate::scheduler::examine::hook::{Hook, Wiring};
 use crate::scheduler::examine::{Context, Findings, expand_pattern};
 use crate::scheduler::slurm::inspect::SlurmConf;
+use crate::scheduler::slurm::release::Release;
 
 const HOOKS: [(&str, &str); 3] =
     [("Prolog", "prolog"), ("Epilog", "epilog"), ("TaskProlog", "task-prolog")];

@@ -2,6 +2,7 @@
 
 mod hooks;
 mod numbers;
+mod policy;
 mod requeue;
 mod slurmd;
 mod spank;
@@ -9,6 +10,7 @@ mod spank;
 use std::path::{Path, PathBuf};
 
 use super::conf_file::ConfError;
+use super::features::settings::Features;
 use super::inspect::SlurmConf;
 use crate::config::Config;
 use crate::os::environment::Environment;
@@ -28,9 +30,10 @@ const USUAL_FOLDERS: [&str; 6] = [
 pub const CHECK: SchedulerCheck =
     SchedulerCheck { title: "Slurm", variable: "SLURM_CONF", locate, examine };
 
-fn locate(_: &Config, environment: &Environment) -> Option<PathBuf> {
+fn locate(config: &Config, environment: &Environment) -> Option<PathBuf> {
     let usual = USUAL_FOLDERS.map(|folder| Path::new(folder).join("slurm.conf"));
     let named = environment.path("SLURM_CONF").and_then(|path| std::path::absolute(path).ok());
+    let named = named.or_else(|| config.table::<Features>().slurm_conf.clone());
     named.or_else(|| usual.into_iter().find(|path| path.exists()))
 }
 
@@ -49,5 +52,6 @@ fn examine_files(context: &Context, path: &Path, findings: &Findings) -> Result<
     hooks::examine(context, &conf, &slurmd, findings);
     requeue::examine(context, &conf, findings);
     spank::examine(context, &conf, &slurmd, findings);
+    policy::examine(context, &conf, &slurmd, findings)?;
     numbers::examine(context, &conf, &slurmd, findings)
 }

@@ -1,6 +1,6 @@
 //! Which card each of Slurm's GPU numbers means.
 
-use super::slurmd::{Release, Slurmd};
+use super::slurmd::Slurmd;
 use crate::os::text;
 use crate::scheduler::Gpus;
 use crate::scheduler::examine::{Context, Findings};
@@ -9,6 +9,7 @@ use crate::scheduler::slurm::gres::AutoDetect;
 use crate::scheduler::slurm::inspect::SlurmConf;
 use crate::scheduler::slurm::layout::ImaginedProlog;
 use crate::scheduler::slurm::layout_error::LayoutError;
+use crate::scheduler::slurm::release::Release;
 use crate::scheduler::slurm::{GpuOrder, Settings};
 
 const FIRST_WITH_START_TIME: Release = Release(23, 2);

@@ -1,29 +1,11 @@
 //! Which Slurm is installed on the node.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::os::program::Program;
 use crate::scheduler::examine::Context;
 use crate::scheduler::slurm::inspect::SlurmConf;
-
-/// A release is written `YY.MM`. A plugin loads only in the release that it was built for.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct Release(pub u32, pub u32);
-
-impl Release {
-    /// Reads the start of `22.05` or `22.05.8`.
-    pub fn parse(version: &str) -> Option<Self> {
-        let mut numbers = version.split(|c: char| !c.is_ascii_digit());
-        Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{:02}", self.0, self.1)
-    }
-}
+use crate::scheduler::slurm::release::Release;
 
 pub struct Slurmd {
     pub release: Option<Release>,
@@ -51,7 +33,7 @@ impl Slurmd {
             Some(list) => list.split(':').map(PathBuf::from).collect(),
             None => program.find().map(|path| usual_plugin_folders(&path)).unwrap_or_default(),
         };
-        let release = version.split_whitespace().find_map(Release::parse);
+        let release = Release::in_text(&version);
         Self { release, plugin_folders, admins }
     }
 

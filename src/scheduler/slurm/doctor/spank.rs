@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::slurmd::{Release, Slurmd};
+use super::slurmd::Slurmd;
 use crate::os::files;
 use crate::scheduler::examine::hook::check_same_installation;
 use crate::scheduler::examine::permissions::is_trusted;
 use crate::scheduler::examine::{Context, Findings, expand_pattern};
 use crate::scheduler::slurm::inspect::SlurmConf;
+use crate::scheduler::slurm::release::Release;
 
 /// In the plugin's file, the stamp precedes the release that the plugin was built for.
 const STAMP: &[u8] = b"gpumode-spank-slurm-";
