@@ -38,7 +38,7 @@ fn a_section_sets_keys_for_its_hosts_and_the_later_one_wins() {
         .exits(0)
         .says("is valid, with 3 node sections")
         .says(&format!("has [node.\"z,{here}\"], [node.\"a,{here}\"], [node.\"other[01-20]\"]"));
-    node.run("validate --node other7").exits(0).says("other7 has no section");
+    node.run("validate --node other7").exits(0).says("other7 has no node section");
 }
 
 #[test]
@@ -93,4 +93,18 @@ fn any_user_can_check_a_draft_and_nothing_else_is_touched() {
     node.run("validate --user alice").exits(2);
     fs::remove_file(node.path("site.toml")).unwrap();
     node.run("validate").exits(1).says("cannot read the configuration");
+}
+
+#[test]
+fn the_example_gives_each_kind_of_node_its_own_policy() {
+    let node = Node::new();
+    write(&node.path("site.toml"), fs::read(repository("examples/site.toml")).unwrap());
+    let validate =
+        |words| node.run(&format!("validate --account none --qos normal --queue {words}"));
+    validate("main --node h100-01 gpu_mode=exclusive gpu_power=600").says_nothing();
+    validate("main --node h100-09 gpu_power=600").exits(3).says(r#"[node."h100-[09-12]".policy]"#);
+    validate("green --node h100-01 gpu_power=90%").exits(3).says("[policy.partition.green]");
+    validate("main --node h100-13 prohibited").exits(0);
+    validate("main --node mig01 shared").exits(3);
+    validate("main --node shard04 exclusive").exits(3).says("gpu_mode may be shared");
 }
