@@ -359,7 +359,7 @@ pub fn rules(job: &Job, node: &Node) -> Rules {
     rules_under(&node.config.policy, job, node)
 }
 
-pub fn rules_under(policy: &Policy, job: &Job, node: &Node) -> Rules {
+fn rules_under(policy: &Policy, job: &Job, node: &Node) -> Rules {
     let time = node.deadline.time_left() / 4;
     let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
     if groups.is_none() {
