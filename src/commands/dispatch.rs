@@ -61,7 +61,9 @@ pub fn run() -> u8 {
         Command::Sweep(args) => on_site(&cli.site, |site| sweep::run(&args, site)),
         Command::Set(args) => on_site(&cli.site, |site| set::run(&args, site)),
         Command::Check(args) => check::run(&args, &cli.site),
-        Command::History(args) => on_site(&cli.site, |site| history::run(&args, site)),
+        Command::History(args) => {
+            on_site(&cli.site, |site| history::run(&args, site, &environment))
+        }
         Command::Usage(args) => on_site(&cli.site, |site| usage::run(&args, site, &environment)),
         Command::Metrics(args) => on_site(&cli.site, |site| metrics::run(&args, site)),
         Command::JobEnv(args) => on_site(&cli.site, |site| job_env::run(&args, site, &environment)),

@@ -8,6 +8,7 @@ mod features;
 mod history;
 pub mod hook;
 mod job_env;
+mod job_filter;
 mod jsv;
 mod load_sensor;
 mod metrics;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::{FAILURE, USAGE};
+use super::{FAILURE, USAGE, job_filter};
 use crate::job::JobId;
 use crate::node::history::{self, Entry, Filter};
 use crate::node::report::Departure;
@@ -20,7 +20,7 @@ Examples:
   gpumode usage
   gpumode usage --job 42 --json")]
 pub struct Args {
-    /// A job that runs or ran on this node [default: the job that this command runs in]
+    /// A job that runs or ran on this node, or an array of them [default: the job that this command runs in]
     #[arg(long, value_name = "ID")]
     job: Option<JobId>,
     /// Print the raw numbers, as one JSON object on a line for each job
@@ -32,20 +32,23 @@ pub struct Args {
 type Reports = BTreeMap<(String, String), JobUsage>;
 
 pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
-    let ids = match &args.job {
-        Some(id) => vec![id.to_string()],
-        None => text::distinct(
-            scheduler::ALL.into_iter().filter_map(|it| (it.enclosing_job)(environment)),
-        ),
-    };
+    let own_ids =
+        text::distinct(scheduler::ALL.into_iter().filter_map(|it| (it.enclosing_job)(environment)));
+    let ids = args.job.as_ref().map_or_else(|| own_ids.clone(), |id| vec![id.to_string()]);
     let Some(first_id) = ids.first() else {
         output::complain("this command is not running in a job; name one with --job");
         return USAGE;
     };
+    // A job that asks for its own id, perhaps in a loop, has no question for its scheduler.
+    let filters = Vec::from_iter(ids.iter().map(|id| match own_ids.contains(id) {
+        true => Filter::of_jobs(id),
+        false => job_filter::of(id, site, environment),
+    }));
     // A job inherits the variables of the job that submitted it, perhaps under another scheduler.
-    let mut reports = ids.iter().map(|id| running(id, site)).find(|found| !found.is_empty());
+    let mut reports =
+        filters.iter().map(|filter| running(filter, site)).find(|found| !found.is_empty());
     if args.job.is_some() {
-        let mut all = finished(first_id, site);
+        let mut all = finished(&filters[0], site);
         all.extend(reports.into_iter().flatten());
         reports = Some(all).filter(|all| !all.is_empty());
     }
@@ -67,11 +70,10 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
 }
 
 /// Takes no lock and writes nothing, so that any user can ask.
-fn running(id: &str, site: &Site) -> Reports {
-    let filter = Filter::of_jobs(id);
+fn running(filter: &Filter, site: &Site) -> Reports {
     let is_wanted = |holder: &Holder| {
         let mut own_ids = [&holder.job].into_iter().chain(&holder.leader);
-        own_ids.any(|own| filter.admits_job(Some(&own.to_string())))
+        own_ids.any(|own| filter.admits_job(Some(&holder.scheduler), Some(&own.to_string())))
     };
     let with_holders = |record: Record| {
         let holders = record.live_holders().filter(|holder| is_wanted(holder));
@@ -107,8 +109,8 @@ fn running(id: &str, site: &Site) -> Reports {
 }
 
 /// Returns the last run of each job, since a requeued job has had several.
-fn finished(id: &str, site: &Site) -> Reports {
-    let (mut reports, filter) = (Reports::new(), Filter::of_jobs(id));
+fn finished(filter: &Filter, site: &Site) -> Reports {
+    let mut reports = Reports::new();
     let mut note = |entry: &Entry| {
         let key = entry.scheduler.clone().zip(entry.job.clone())?;
         if entry.action == "prolog" {

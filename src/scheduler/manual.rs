@@ -15,6 +15,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     tables: &[],
     ended_jobs: |_, _, _| Vec::new(),
     enclosing_job: |_| None,
+    array_tasks: |_, _, _, _| Default::default(),
     drain: None,
     job_in_cgroup: |_| None,
     check: None,

@@ -56,6 +56,8 @@ pub struct Scheduler {
     pub ended_jobs: fn(Vec<JobOnNode>, &Config, Deadline) -> Vec<JobOnNode>,
     /// The id of the job that a user's command runs in, from the job's environment.
     pub enclosing_job: fn(&Environment) -> Option<String>,
+    /// The tasks of the named jobs, if the scheduler's ids do not show which array a task is in.
+    pub array_tasks: fn(&[&str], &Config, &Environment, Deadline) -> ArrayTasks,
     pub drain: Option<Drain>,
     /// The id of the job that a cgroup belongs to, from the folders of the cgroup's path.
     pub job_in_cgroup: for<'a> fn(&[&'a str]) -> Option<&'a str>,
@@ -82,6 +84,13 @@ pub struct Defaults<'a> {
 pub struct GpuCount {
     pub shown: usize,
     pub expected: usize,
+}
+
+#[derive(Default)]
+pub struct ArrayTasks {
+    pub ids: Vec<String>,
+    /// Why some tasks may be missing.
+    pub gap: Option<String>,
 }
 
 #[derive(clap::Args, Default)]

@@ -41,6 +41,13 @@ pub struct Entry {
     pub usage: Option<Usage>,
 }
 
+impl Entry {
+    /// Returns `None` for a line that is torn, or of a newer format.
+    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line).ok().filter(|entry: &Self| entry.version <= VERSION)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     mode: Option<Mode>,

@@ -1,10 +1,11 @@
 //! Which entries to show.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::Entry;
+use super::summary::{self, Summary};
 use crate::gpu::GpuRef;
 use crate::os::text;
 
@@ -12,6 +13,8 @@ use crate::os::text;
 #[derive(Default)]
 pub struct Filter<'a> {
     pub jobs: Option<BTreeSet<&'a str>>,
+    /// Each scheduler's tasks of those jobs, where a task's id does not show its array.
+    pub tasks: BTreeMap<&'static str, BTreeSet<String>>,
     pub user: Option<&'a str>,
     /// The list has no NVML index, because indexes change between boots.
     pub gpus: Option<Vec<GpuRef>>,
@@ -54,18 +57,25 @@ impl<'a> Filter<'a> {
     }
 
     pub fn admits(&self, entry: &Entry) -> bool {
-        self.admits_run(entry.job.as_deref(), entry.user.as_deref(), &entry.time)
+        self.admits_job(entry.scheduler.as_deref(), entry.job.as_deref())
+            && self.admits_user_and_time(entry.user.as_deref(), &entry.time)
             && self.gpus.as_ref().is_none_or(|gpus| gpus.iter().any(|name| is_gpu(entry, name)))
     }
 
-    pub fn admits_job(&self, job: Option<&str>) -> bool {
-        self.jobs.as_ref().is_none_or(|jobs| job.is_some_and(|id| is_among(id, jobs)))
+    /// Judges all but the GPU.
+    pub(super) fn admits_summary(&self, entry: &Summary) -> bool {
+        self.admits_job(summary::text(&entry.scheduler), summary::text(&entry.job))
+            && self.admits_user_and_time(summary::text(&entry.user), &entry.time)
     }
 
-    /// Judges all but the GPU.
-    pub(super) fn admits_run(&self, job: Option<&str>, user: Option<&str>, time: &str) -> bool {
-        self.admits_job(job)
-            && self.user.is_none_or(|wanted| user == Some(wanted))
+    pub fn admits_job(&self, scheduler: Option<&str>, job: Option<&str>) -> bool {
+        let Some(jobs) = &self.jobs else { return true };
+        let tasks = scheduler.and_then(|scheduler| self.tasks.get(scheduler));
+        job.is_some_and(|id| is_among(id, jobs) || tasks.is_some_and(|tasks| tasks.contains(id)))
+    }
+
+    fn admits_user_and_time(&self, user: Option<&str>, time: &str) -> bool {
+        self.user.is_none_or(|wanted| user == Some(wanted))
             && self.since.is_none_or(|since| *time >= *since.0)
             && self.until.is_none_or(|until| *time < *until.0)
     }

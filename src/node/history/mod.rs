@@ -1,29 +1,29 @@
 //! The audit log: JSON Lines, in a file that logrotate may move or cut at any time.
 
+mod copies;
 mod entry;
 mod filter;
+mod job_count;
+mod lines;
 mod obstacle;
 mod read;
+mod summary;
 mod totals;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::Duration;
 
 use nix::fcntl::OFlag;
 
 pub use entry::{Entry, Run};
 pub use filter::{Filter, Time};
 pub use obstacle::obstacle;
-pub use read::{Skipped, read};
-pub use totals::Totals;
+pub use read::{History, Skipped, read};
+pub use totals::{Grouping, Total, totals};
 
-use crate::os::{trust, wait};
-
-/// The file grows a page at a time, so another hook's write looks like a torn line until it ends.
-const UNFINISHED_WRITE: Duration = Duration::from_secs(1);
+use crate::os::trust;
 
 /// Opens the file anew and writes once, so that neither rotation nor other hooks can split a line.
 /// It takes no lock: users can open this file, and so could hold one.
@@ -40,7 +40,7 @@ pub fn append(path: &Path, entries: &[Entry]) -> io::Result<()> {
 
     let mut lines = Vec::new();
     // A full disk or a crash may have torn the last line, and that must not spoil the next.
-    if !wait::until(UNFINISHED_WRITE, || ends_a_line(&file)) {
+    if has_torn_end(&file) {
         lines.push(b'\n');
     }
     for entry in entries {
@@ -50,11 +50,18 @@ pub fn append(path: &Path, entries: &[Entry]) -> io::Result<()> {
     file.write_all(&lines)
 }
 
-/// True of an empty file too.
-fn ends_a_line(file: &File) -> bool {
-    let mut last = [b'\n'];
-    let end = file.metadata().ok().and_then(|metadata| metadata.len().checked_sub(1));
-    end.is_none_or(|end| file.read_at(&mut last, end).is_ok() && last == [b'\n'])
+/// The file grows a page at a time, so another hook's write looks like a torn line until it ends.
+/// An empty write waits in the kernel for that write, and for nothing else. On a file system where
+/// it does not wait, the cost is a blank line.
+fn has_torn_end(mut file: &File) -> bool {
+    let last_place = |file: &File| file.metadata().ok()?.len().checked_sub(1);
+    let Some(place) = last_place(file) else { return false };
+    let mut last = [0];
+    if file.read_at(&mut last, place).is_ok() && last == [b'\n'] {
+        return false;
+    }
+    let _ = file.write(&[]);
+    last_place(file) == Some(place)
 }
 
 #[cfg(test)]

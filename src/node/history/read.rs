@@ -1,94 +1,171 @@
-//! Reads the history and its rotated copies, oldest first, a line at a time.
+//! Reads a node's history with its rotated copies, or the files that someone has named.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::collections::HashSet;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Seek};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use flate2::read::MultiGzDecoder;
-
-use super::entry::{Entry, VERSION};
+use super::entry::Entry;
+use super::lines::Lines;
+use super::summary::Summary;
+use super::{Filter, copies};
 use crate::os::files::if_present;
 
-/// This limit is far above any line that gpumode writes.
-const LONGEST_LINE: u64 = 64 * 1024;
+/// How far into a file to look for an entry that dates the file.
+const MOST_LINES_TO_DATE: usize = 100;
 
 /// What could not be shown.
 #[derive(Default)]
 pub struct Skipped {
-    /// The number of lines that are torn, or of a newer format.
-    pub lines: u64,
+    /// Files with lines that are torn or of a newer format, and how many.
+    pub lines: Vec<(PathBuf, usize)>,
     pub files: Vec<(PathBuf, io::Error)>,
+    /// Files beside the history that have its name, but no number or date.
+    pub unrecognised: Vec<PathBuf>,
 }
 
-/// `visit` is given each entry, and its line as it stands in the file.
-pub fn read(path: &Path, mut visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>) -> Skipped {
-    let mut skipped = Skipped::default();
-    // All files are opened first, so that a rotation meanwhile neither hides nor repeats one.
-    let opened: Vec<_> =
-        files(path).into_iter().map(|path| (if_present(File::open(&path)), path)).collect();
-    for (file, path) in opened {
-        let lines = |file| read_lines(decoded(file, &path)?, &mut visit, &mut skipped.lines);
-        match file.and_then(|file| file.map(lines).transpose()) {
-            Ok(Some(ControlFlow::Break(()))) => break,
-            Ok(_) => {}
-            Err(error) => skipped.files.push((path, error)),
-        }
-    }
-    skipped
+/// Files to read, oldest first.
+pub struct History {
+    /// A file that is not open yet is opened at its turn, since there may be thousands.
+    files: Vec<(PathBuf, Option<File>)>,
+    /// This is kept only for named files, which may overlap.
+    seen: Option<Seen>,
+    skipped: Skipped,
 }
 
-/// logrotate adds `.1` or `-20261225`, and then perhaps `.gz`.
-fn files(path: &Path) -> Vec<PathBuf> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let age = |file: &Path| {
-        let suffix = file.file_name()?.to_str()?.strip_prefix(&*name)?;
-        let stamp = suffix.split('.').find(|part| !part.is_empty())?;
-        match suffix.chars().next()? {
-            '.' => Some((std::cmp::Reverse(stamp.parse::<u32>().ok()?), String::new())),
-            '-' => Some((std::cmp::Reverse(0), stamp.to_owned())),
-            _ => None,
-        }
-    };
-    let beside =
-        path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-    let mut rotated: Vec<_> =
-        beside.filter_map(|file| Some((age(&file.path())?, file.path()))).collect();
-    rotated.sort();
-    // While a file is being compressed it is there twice, and the plain copy is whole.
-    rotated.dedup_by(|a, b| a.0 == b.0);
-    rotated.into_iter().map(|(_, file)| file).chain([path.to_owned()]).collect()
+/// Reads a node's own history. See [`History::entries`].
+pub fn read(path: &Path, visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>) -> Skipped {
+    History::of_node(path).entries(&Filter::default(), visit)
 }
 
-fn decoded(file: File, path: &Path) -> io::Result<Box<dyn BufRead>> {
-    match path.extension().and_then(|extension| extension.to_str()) {
-        Some("gz") => Ok(Box::new(BufReader::new(MultiGzDecoder::new(file)))),
-        Some("xz" | "zst" | "bz2") => Err(io::Error::other("only gzip is understood; unpack it")),
-        _ => Ok(Box::new(BufReader::new(file))),
-    }
-}
-
-fn read_lines(
-    mut file: Box<dyn BufRead>,
-    visit: &mut impl FnMut(&Entry, &[u8]) -> ControlFlow<()>,
-    skipped: &mut u64,
-) -> io::Result<ControlFlow<()>> {
-    let mut line = Vec::new();
-    loop {
-        line.clear();
-        match (&mut file).take(LONGEST_LINE).read_until(b'\n', &mut line)? {
-            0 => return Ok(ControlFlow::Continue(())),
-            _ if line.ends_with(b"\n") => {}
-            _ => drop(file.skip_until(b'\n')?),
-        }
-        let text = line.trim_ascii();
-        match serde_json::from_slice::<Entry>(text) {
-            Ok(entry) if entry.version <= VERSION => {
-                if visit(&entry, text).is_break() {
-                    return Ok(ControlFlow::Break(()));
-                }
+impl History {
+    pub fn of_node(path: &Path) -> Self {
+        let copies = copies::beside(path);
+        let mut skipped = Skipped { unrecognised: copies.unrecognised, ..Skipped::default() };
+        // All files are opened first, so that a rotation meanwhile neither hides nor repeats one.
+        let mut open = |path: PathBuf| match if_present(File::open(&path)) {
+            Ok(file) => Some((path, Some(file?))),
+            Err(error) => {
+                skipped.files.push((path, error));
+                None
             }
-            _ => *skipped += u64::from(!text.is_empty()),
+        };
+        let mut files = Vec::from_iter(copies.rotated.into_iter().filter_map(&mut open));
+        let newest = open(path.to_owned());
+        // A site that has changed its rotation has names that cannot be compared.
+        files.sort_by_cached_key(|(_, file)| first_time(file.as_ref()?));
+        files.extend(newest);
+        Self { files, seen: None, skipped }
+    }
+
+    pub fn of_files(paths: &[PathBuf]) -> Self {
+        let mut files = Vec::from_iter(paths.iter().map(|path| (path.clone(), None)));
+        // A pipe can be read only once.
+        files.sort_by_cached_key(|(path, _)| {
+            first_time(&path.is_file().then(|| File::open(path))?.ok()?)
+        });
+        Self { files, seen: Some(Seen::default()), skipped: Skipped::default() }
+    }
+
+    /// `visit` is given each entry that the filter admits, and its line as it stands in the file.
+    pub fn entries(
+        mut self,
+        filter: &Filter,
+        mut visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>,
+    ) -> Skipped {
+        self.each_line(|line, is_new| {
+            let entry = Entry::parse(line)?;
+            let is_wanted = filter.admits(&entry) && is_new();
+            Some(if is_wanted { visit(&entry, line) } else { ControlFlow::Continue(()) })
+        });
+        self.skipped
+    }
+
+    /// `visit` is given each entry with a usage that the filter admits.
+    pub(super) fn usages(mut self, filter: &Filter, mut visit: impl FnMut(&Summary)) -> Skipped {
+        self.each_line(|line, is_new| {
+            let summary = Summary::parse(line)?;
+            if summary.usage.is_some()
+                && filter.admits_summary(&summary)
+                && (filter.gpus.is_none() || filter.admits(&Entry::parse(line)?))
+                && is_new()
+            {
+                visit(&summary);
+            }
+            Some(ControlFlow::Continue(()))
+        });
+        self.skipped
+    }
+
+    /// `visit` returns `None` for a line that is no entry. It is given a function that tells
+    /// whether the line is new, so that only the lines that it wants take up memory.
+    fn each_line(
+        &mut self,
+        mut visit: impl FnMut(&[u8], &mut dyn FnMut() -> bool) -> Option<ControlFlow<()>>,
+    ) {
+        for (path, file) in std::mem::take(&mut self.files) {
+            let (mut has_entry, mut bad_lines) = (false, 0);
+            self.seen.iter_mut().for_each(Seen::start_file);
+            let read = || {
+                let mut lines = Lines::of(file.map_or_else(|| File::open(&path), Ok)?)?;
+                while let Some(line) = lines.next()? {
+                    match visit(line, &mut || self.seen.as_mut().is_none_or(|seen| seen.add(line)))
+                    {
+                        Some(ControlFlow::Break(())) => return Ok(ControlFlow::Break(())),
+                        Some(ControlFlow::Continue(())) => has_entry = true,
+                        None => bad_lines += usize::from(!line.is_empty()),
+                    }
+                }
+                Ok(ControlFlow::Continue(()))
+            };
+            match { read }() {
+                Ok(ControlFlow::Break(())) => return,
+                Ok(_) if self.seen.is_some() && bad_lines > 0 && !has_entry => {
+                    let error =
+                        io::Error::other("no line of it is an entry that this gpumode knows");
+                    self.skipped.files.push((path, error));
+                    continue;
+                }
+                Ok(_) => {}
+                Err(error) => self.skipped.files.push((path.clone(), error)),
+            }
+            self.skipped.lines.extend((bad_lines > 0).then_some((path, bad_lines)));
         }
+    }
+}
+
+/// Returns the time of the file's first entry, and goes back to the file's start.
+fn first_time(mut file: &File) -> Option<String> {
+    let time = Lines::of(file).ok().and_then(|mut lines| {
+        let mut next = || Some(Summary::parse(lines.next().ok()??)?.time.into_owned());
+        (0..MOST_LINES_TO_DATE).find_map(|_| next())
+    });
+    file.rewind().ok().and(time)
+}
+
+/// Remembers lines by their hashes. Among a million lines, two share a hash once in 36 million runs.
+#[derive(Default)]
+struct Seen {
+    hashes: HashSet<u64>,
+    /// The last line's hash, and how often it has just been repeated.
+    last: Option<(u64, u64)>,
+}
+
+impl Seen {
+    fn start_file(&mut self) {
+        self.last = None;
+    }
+
+    /// Returns whether the line is new. Equal lines in a row are of a hook that was repeated within
+    /// a second, so each of them is new once.
+    fn add(&mut self, line: &[u8]) -> bool {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(line);
+        let hash = hasher.finish();
+        let repeats = self.last.filter(|(last, _)| *last == hash).map_or(0, |(_, count)| count + 1);
+        self.last = Some((hash, repeats));
+        self.hashes.insert(hash.wrapping_add(repeats))
     }
 }

@@ -1,15 +1,49 @@
-//! What each user's jobs have used.
+//! What the jobs of each user, account, queue or node have used.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::Entry;
+use super::job_count::JobCount;
+use super::summary::{Figures, Summary, text};
+use super::{Filter, History, Skipped};
 
-/// The fields of a total are a public interface.
+const JOULES_PER_KWH: f64 = 3.6e6;
+
+/// The field of an entry by which totals are grouped.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Grouping {
+    #[default]
+    User,
+    Account,
+    #[value(alias = "partition")]
+    Queue,
+    Node,
+}
+
+impl Grouping {
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Account => "account",
+            Self::Queue => "queue",
+            Self::Node => "node",
+        }
+    }
+
+    fn name_in<'a>(self, entry: &'a Summary) -> Option<&'a str> {
+        text(match self {
+            Self::User => &entry.user,
+            Self::Account => &entry.account,
+            Self::Queue => &entry.queue,
+            Self::Node => &entry.node,
+        })
+    }
+}
+
+/// The fields of a total are a public interface. A `None` is a sum of which no part is known.
 #[derive(Default, Serialize)]
 pub struct Total {
-    pub user: Option<String>,
     pub jobs: u64,
     pub gpu_seconds: f64,
     pub energy_joules: f64,
@@ -17,33 +51,94 @@ pub struct Total {
     pub unmeasured: u64,
     pub ecc_corrected: u64,
     pub ecc_uncorrected: u64,
-    /// A job's GPUs are logged together, so this is enough to count it once.
-    #[serde(skip)]
-    last_job: Option<String>,
+    pub gpu_hours: Option<f64>,
+    pub busy_hours: Option<f64>,
+    pub idle_hours: Option<f64>,
+    /// The GPU hours that are not known to be either busy or idle.
+    pub unknown_hours: Option<f64>,
+    /// The part of the unknown hours in which a job had MIG instances, and not the whole card.
+    pub mig_hours: Option<f64>,
+    /// How many times a job held a GPU for a time that is not in the sums.
+    pub untimed: u64,
+    pub kwh: Option<f64>,
 }
 
-#[derive(Default)]
-pub struct Totals(BTreeMap<Option<String>, Total>);
+/// Returns a total for each name, in order. Entries that lack the field come first, under `None`.
+pub fn totals(
+    history: History,
+    filter: &Filter,
+    grouping: Grouping,
+) -> (Vec<(Option<String>, Total)>, Skipped) {
+    let mut groups: HashMap<String, (Total, JobCount)> = HashMap::new();
+    let skipped = history.usages(filter, |entry| {
+        let Some(figures) = &entry.usage else { return };
+        let name = grouping.name_in(entry).unwrap_or_default();
+        let (total, jobs) = match groups.get_mut(name) {
+            Some(group) => group,
+            None => groups.entry(name.to_owned()).or_default(),
+        };
+        total.add(figures);
+        jobs.add(entry, figures.seconds.unwrap_or(0.0));
+    });
+    let mut totals = Vec::from_iter(groups.into_iter().map(|(name, (total, jobs))| {
+        (
+            Some(name).filter(|name| !name.is_empty()),
+            Total { jobs: jobs.count(), ..total.rounded() },
+        )
+    }));
+    totals.sort_by(|a, b| a.0.cmp(&b.0));
+    (totals, skipped)
+}
 
-impl Totals {
-    pub fn add(&mut self, entry: &Entry) {
-        let Some(usage) = &entry.usage else { return };
-        let total = self.0.entry(entry.user.clone()).or_default();
-        if total.last_job != entry.job {
-            (total.user, total.last_job) = (entry.user.clone(), entry.job.clone());
-            total.jobs += 1;
+impl Total {
+    fn add(&mut self, figures: &Figures) {
+        match figures.seconds {
+            Some(seconds) => self.add_time(seconds, figures),
+            None => self.untimed += 1,
         }
-        let sum =
-            |sum: f64, more: Option<f64>| ((sum + more.unwrap_or(0.0)) * 1000.0).round() / 1000.0;
-        total.gpu_seconds = sum(total.gpu_seconds, usage.seconds);
-        total.energy_joules = sum(total.energy_joules, usage.energy_joules);
-        total.unmeasured += u64::from(usage.energy_joules.is_none());
-        total.ecc_corrected = total.ecc_corrected.saturating_add(usage.ecc_corrected.unwrap_or(0));
-        total.ecc_uncorrected =
-            total.ecc_uncorrected.saturating_add(usage.ecc_uncorrected.unwrap_or(0));
+        match figures.energy_joules {
+            Some(joules) => {
+                self.energy_joules += joules;
+                increase(&mut self.kwh, joules / JOULES_PER_KWH);
+            }
+            None => self.unmeasured += 1,
+        }
+        self.ecc_corrected = self.ecc_corrected.saturating_add(figures.ecc_corrected.unwrap_or(0));
+        self.ecc_uncorrected =
+            self.ecc_uncorrected.saturating_add(figures.ecc_uncorrected.unwrap_or(0));
     }
 
-    pub fn by_user(&self) -> impl Iterator<Item = &Total> {
-        self.0.values()
+    fn add_time(&mut self, seconds: f64, figures: &Figures) {
+        let hours = seconds / 3600.0;
+        self.gpu_seconds += seconds;
+        increase(&mut self.gpu_hours, hours);
+        let busy = figures.busy_percent.map(|percent| hours * percent.clamp(0.0, 100.0) / 100.0);
+        let rest = hours - busy.unwrap_or(0.0);
+        busy.into_iter().for_each(|busy| increase(&mut self.busy_hours, busy));
+        // Where the busy time is a lower bound, the rest of the time may have been busy too.
+        let is_rest_idle = busy.is_some() && !figures.lower_bounds;
+        if is_rest_idle {
+            increase(&mut self.idle_hours, rest);
+        }
+        increase(&mut self.unknown_hours, if is_rest_idle { 0.0 } else { rest });
+        let is_mig = text(&figures.unmeasured) == Some("mig");
+        increase(&mut self.mig_hours, if is_mig { hours } else { 0.0 });
     }
+
+    /// Hides the noise that adding floating-point numbers leaves in the last digits.
+    fn rounded(mut self) -> Self {
+        let round = |number: &mut f64, parts: f64| *number = (*number * parts).round() / parts;
+        round(&mut self.gpu_seconds, 1e3);
+        round(&mut self.energy_joules, 1e3);
+        let Self { gpu_hours, busy_hours, idle_hours, unknown_hours, mig_hours, kwh, .. } =
+            &mut self;
+        for sum in [gpu_hours, busy_hours, idle_hours, unknown_hours, mig_hours, kwh] {
+            sum.iter_mut().for_each(|sum| round(sum, 1e6));
+        }
+        self
+    }
+}
+
+fn increase(sum: &mut Option<f64>, more: f64) {
+    *sum.get_or_insert(0.0) += more;
 }

@@ -53,6 +53,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
         let task = environment.number("SGE_TASK_ID").unwrap_or(1);
         Some(format!("{}.{task}", environment.number("JOB_ID")?))
     },
+    array_tasks: |_, _, _, _| Default::default(),
     drain: None,
     job_in_cgroup: |_| None,
     check: Some(doctor::CHECK),

@@ -34,6 +34,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     tables: &[TableParser::of::<Settings>("pbs")],
     ended_jobs: |_, _, _| Vec::new(),
     enclosing_job: |environment| environment.text("PBS_JOBID"),
+    array_tasks: |_, _, _, _| Default::default(),
     drain: None,
     job_in_cgroup: |folders| folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first().copied(),
     check: Some(doctor::CHECK),

@@ -7,6 +7,16 @@ use super::gres::{self, Declared, Described, NodeGres};
 use crate::os::host::is_same_host;
 use crate::os::hostlist::Hostlist;
 
+/// A slurmd without files of its own keeps the controller's files in the last two folders.
+pub const USUAL_FOLDERS: [&str; 6] = [
+    "/etc/slurm",
+    "/etc/slurm-llnl",
+    "/usr/local/etc",
+    "/opt/slurm/etc",
+    "/run/slurm/conf",
+    "/var/spool/slurmd/conf-cache",
+];
+
 /// A line that starts with one of these keys holds no setting of the whole cluster.
 const ENTITIES: [&str; 5] = ["nodename", "partitionname", "nodeset", "downnodes", "frontendname"];
 

@@ -1,6 +1,7 @@
 //! The adapter for Slurm, which describes a job through a hook's environment.
 
 pub mod all_types;
+mod arrays;
 mod autodetect;
 mod cgroup;
 mod conf_file;
@@ -51,6 +52,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     tables: &[TableParser::of::<Settings>("slurm"), TableParser::of::<Features>("features")],
     ended_jobs: controller::ended,
     enclosing_job: |environment| environment.text("SLURM_JOB_ID"),
+    array_tasks: arrays::tasks,
     drain: Some(drain::DRAIN),
     job_in_cgroup: cgroup::job_in,
     check: Some(doctor::CHECK),

@@ -25,6 +25,13 @@ pub fn sacctmgr(config: &Config, slurm_conf: &Path) -> Program<'static> {
     client("sacctmgr", "features.scontrol", beside.as_deref(), Some(slurm_conf))
 }
 
+/// Slurm installs sacct beside squeue.
+pub fn sacct(config: &Config, slurm_conf: Option<&Path>) -> Program<'static> {
+    let beside =
+        config.table::<Settings>().squeue.as_ref().map(|path| path.with_file_name("sacct"));
+    client("sacct", "slurm.squeue", beside.as_deref(), slurm_conf)
+}
+
 /// The program owns its path, so that a thread that is left behind can run the program.
 fn client(
     name: &'static str,

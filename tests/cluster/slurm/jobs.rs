@@ -91,11 +91,20 @@ fn each_array_task_holds_its_own_gpu() {
     cluster.submit("-w n1 --array=1-3 --gres=gpu:1 --comment=gpu_mode=shared", "");
     let tasks = ["1", "2", "3"].map(|id| cluster.job(id));
     tasks.iter().for_each(Job::await_start);
+    let reports = cluster.shell("n1", "gpumode usage --job 1 --json").exits(0).stdout;
+    assert_eq!(reports.lines().count(), 3);
     for (task, running) in tasks.iter().zip([3, 2, 1]) {
         assert_eq!(cluster.n1.minors_in(S).len(), running);
         task.finish();
     }
     cluster.assert_settles();
+    let history = |words| cluster.shell("n1", &format!("gpumode history --json {words}")).exits(0);
+    assert_eq!(history("--job 1 --totals").json()["jobs"], 3);
+    // The last task keeps the array's id.
+    for (task, id) in [("--job 1_1", "2"), ("--job 1_3", "1")] {
+        let entries = history(task).says(&format!(r#""job":"{id}""#));
+        assert_eq!((entries.stdout.lines().count(), &*entries.stderr), (2, ""));
+    }
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn the_history_totals_by_user() {
     );
     let table = node.run("history --totals").exits(0).stdout;
     let row: Vec<&str> = table.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row, ["alice", "1", "0.00", "2000", "0.001", "0", "0", "0"]);
+    assert_eq!(row[..8], ["alice", "1", "0.00", "2000", "0.001", "0", "0", "0"]);
 }
 
 #[test]

@@ -11,21 +11,11 @@ use std::path::{Path, PathBuf};
 
 use super::conf_file::ConfError;
 use super::features::settings::Features;
-use super::inspect::SlurmConf;
+use super::inspect::{SlurmConf, USUAL_FOLDERS};
 use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::scheduler::examine::{Context, Findings, SchedulerCheck};
 use slurmd::Slurmd;
-
-/// A slurmd without files of its own keeps the controller's files in the last two folders.
-const USUAL_FOLDERS: [&str; 6] = [
-    "/etc/slurm",
-    "/etc/slurm-llnl",
-    "/usr/local/etc",
-    "/opt/slurm/etc",
-    "/run/slurm/conf",
-    "/var/spool/slurmd/conf-cache",
-];
 
 pub const CHECK: SchedulerCheck =
     SchedulerCheck { title: "Slurm", variable: "SLURM_CONF", locate, examine };

@@ -1,7 +1,14 @@
 //! The audit log, and `gpumode history`.
 
+mod csv;
+mod files;
+mod totals;
+mod writing;
+
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -17,6 +24,19 @@ fn shown(node: &Node, words: &[&str]) -> Vec<String> {
 
 fn fixture() -> String {
     fs::read_to_string(repository("tests/fixtures/history-v1.jsonl")).unwrap()
+}
+
+/// The stored entry with some fields replaced, as a line. Alice's job 42 had a GPU for an hour.
+fn line(changes: Value) -> String {
+    let mut entry: Value = serde_json::from_str(&fixture()).unwrap();
+    for (field, value) in changes.as_object().unwrap() {
+        entry[field] = value.clone();
+    }
+    format!("{entry}\n")
+}
+
+fn gzip(path: &Path) {
+    run(Command::new("gzip").arg(path)).says_nothing();
 }
 
 fn host() -> String {
@@ -96,7 +116,7 @@ fn an_entry_has_its_own_jobs_node_account_and_queue_whoever_writes_it() {
 }
 
 #[test]
-fn an_array_is_found_by_each_of_its_names_and_slurms_tasks_by_a_list() {
+fn an_array_is_found_by_each_of_its_names() {
     let node = Node::new();
     let ids = ["7[1].head", "7[2].head", "8.1", "8.10", "70", "71", "72"];
     let line = |id| fixture().replace("\"42\"", &format!("\"{id}\""));
@@ -116,7 +136,51 @@ fn an_array_is_found_by_each_of_its_names_and_slurms_tasks_by_a_list() {
         let expected = Vec::from_iter(expected.iter().map(|id| format!("epilog {id}")));
         assert_eq!(shown(&node, &["--job", list]), expected, "{list}");
     }
-    node.run("history --help").says("except under Slurm").says("sacct -nXo JobIDRaw");
+}
+
+#[test]
+fn slurms_array_tasks_are_found_through_sacct_and_squeue() {
+    let node = Node::new();
+    // The database knows the tasks that are over, and the controller knows the one that runs.
+    node.script("sacct", r"printf '43|42_1\n44|42_10\n50|50+0\n51|50+1\n'");
+    let squeue = node.script("squeue", "echo '42|42_3'");
+    node.configure(&format!("slurm.squeue = '{}'", squeue.display()));
+    for id in [43, 44, 45, 50, 51] {
+        node.slurm_job(id, "0").prolog().exits(0);
+        node.slurm_job(id, "0").epilog().exits(0);
+    }
+    node.slurm_job(42, "0").prolog().exits(0);
+    node.run("prolog --job 44 --gpus 1").exits(0);
+    let ask = |words: &str| run(node.command(words).env("SLURM_CONF", node.path("slurm.conf")));
+    let found = |command: &str, name: &str| {
+        let ran = ask(&format!("{command} --json --job {name}")).exits(0);
+        assert_eq!(ran.stderr, "");
+        let lines = ran.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let jobs = lines.map(|line| format!("{} {}", line["scheduler"], line["job"]));
+        BTreeSet::from_iter(jobs.map(|job| job.replace('"', "")))
+    };
+    for (name, ids) in [
+        ("42", &[42, 43, 44][..]),
+        ("42_1", &[43]),
+        ("42_3", &[42]),
+        ("43", &[43]),
+        ("50", &[50, 51]),
+        ("50+1", &[51]),
+    ] {
+        let expected = BTreeSet::from_iter(ids.iter().map(|id| format!("slurm {id}")));
+        assert_eq!(
+            [found("history", name), found("usage", name)],
+            [(); 2].map(|()| expected.clone())
+        );
+    }
+    assert_eq!(ask("history --totals --json --job 42").json()["jobs"], 2);
+    ask("history --job 45").exits(0).says("epilog").says("neither sacct nor squeue shows job 45");
+    node.run("history --job 42_1").says("set SLURM_CONF");
+
+    node.script("sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1");
+    assert_eq!(found("history", "42_3").len(), 1);
+    node.reconfigure("slurm.squeue", "slurm.spare_controller = true\nslurm.squeue");
+    ask("history --job 42_3").says("neither sacct nor squeue");
 }
 
 #[test]
@@ -187,59 +251,21 @@ fn a_torn_line_costs_only_itself() {
 }
 
 #[test]
-fn rotated_and_compressed_copies_are_read_oldest_first() {
-    for suffixes in [[".10", ".2", ".1"], ["-20260101", "-20260108", "-20260115"]] {
-        let node = Node::new();
-        for (job, suffix) in (1..).zip(suffixes) {
-            node.prolog(job, &job.to_string(), S).says_nothing();
-            fs::rename(node.path("history.jsonl"), node.path(&format!("history.jsonl{suffix}")))
-                .unwrap();
-        }
-        run(Command::new("gzip").arg(node.path(&format!("history.jsonl{}", suffixes[0]))))
-            .says_nothing();
-        assert_eq!(shown(&node, &[]).len(), 3);
-        node.prolog(4, "0", S).says_nothing();
-        assert_eq!(shown(&node, &[]), ["prolog 1", "prolog 2", "prolog 3", "prolog 4"]);
-        // As copytruncate does.
-        write(&node.path("history.jsonl"), "");
-        node.epilog(4).says_nothing();
-        assert_eq!(shown(&node, &[])[3..], ["epilog 4"]);
-    }
-}
-
-#[test]
-fn a_history_that_cannot_be_written_fails_no_job() {
-    let node = Node::new();
-    make_folder(&node.path("history.jsonl"));
-    node.prolog(1, "0", S).says_nothing();
-    assert!(node.syslog.lines()[1].contains("cannot write the history"));
-    fs::remove_dir(node.path("history.jsonl")).unwrap();
-    run(Command::new("mkfifo").args(["-m", "644"]).arg(node.path("history.jsonl"))).says_nothing();
-    node.epilog(1).says_nothing();
-    node.assert_pristine();
-}
-
-#[test]
-fn a_history_that_others_could_redirect_is_not_written() {
-    let node = Node::new();
-    make_folder(&node.path("logs"));
-    chmod(&node.path("logs"), 0o777);
-    node.reconfigure("history.jsonl", "logs/history.jsonl");
-    node.prolog(1, "0", S).says_nothing();
-    assert!(
-        node.files_in("logs").is_empty()
-            && node.syslog.lines()[1].contains("can be written by other users")
-    );
-}
-
-#[test]
 fn users_text_stays_text_and_a_closed_pipe_is_no_error() {
     let node = Node::new();
     run(node.command("prolog --job 1 --gpus 0").args(["--user", "a\n\u{1b}[2J"])).exits(0);
     assert_eq!(node.run("history").says(r"a\n\u{1b}[2J").stdout.lines().count(), 2);
     let mut file = fs::File::options().append(true).open(node.path("history.jsonl")).unwrap();
     file.write_all(fixture().repeat(2000).as_bytes()).unwrap();
-    for words in ["history", "history --json", "history --totals", "metrics", "check"] {
+    for words in [
+        "history",
+        "history --json",
+        "history --csv",
+        "history --totals",
+        "history --totals --csv",
+        "metrics",
+        "check",
+    ] {
         let (_, writer) = std::io::pipe().unwrap();
         run(node.command(words).stdout(writer)).says_nothing();
     }

@@ -1,0 +1,141 @@
+//! `gpumode history`
+
+mod entries;
+mod totals;
+
+use std::io;
+use std::path::PathBuf;
+
+use super::{FAILURE, USAGE, job_filter};
+use crate::gpu::{GpuList, GpuRef};
+use crate::node::history::{self, Filter, Grouping, History, Skipped, Time};
+use crate::node::site::Site;
+use crate::os::environment::Environment;
+use crate::os::{output, text};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpumode history --since 2h
+  gpumode history --job 42 --json
+  gpumode history --gpu /dev/nvidia3 --since 2026-01-01 --until 2026-02-01
+  gpumode history --since 30d --totals
+  gpumode history --file logs/*/history.jsonl* --totals --by account --csv")]
+pub struct Args {
+    /// Read these files, plain or gzipped, instead of this node's history
+    ///
+    /// This needs no GPU, configuration or root. An entry that is in several files counts once.
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    file: Vec<PathBuf>,
+    /// Only these jobs. An array's id takes in its tasks, and 42_3, 42.3 or 42[3] is one task
+    ///
+    /// Under Slurm, gpumode asks sacct and squeue for an array's tasks. Where neither shows the
+    /// array, only the tasks' own ids are found.
+    #[arg(long, value_name = "LIST")]
+    job: Option<String>,
+    /// Only this user
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Only these GPUs: NVML indexes as they are now, UUIDs, PCI ids or /dev/nvidiaN
+    #[arg(long, value_name = "LIST", visible_alias = "gpus")]
+    gpu: Option<GpuList>,
+    /// From this time in UTC (2026-01-31, '2026-01-31 14:00'), or this long ago (2h, 7d)
+    #[arg(long, value_name = "TIME")]
+    since: Option<Time>,
+    /// Before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Time>,
+    /// Add up jobs, GPU hours, busy and idle hours, energy and ECC errors
+    #[arg(long, visible_alias = "by-user")]
+    totals: bool,
+    /// What each row of the totals is for [default: user]
+    #[arg(long, value_name = "FIELD", requires = "totals", ignore_case = true)]
+    by: Option<Grouping>,
+    /// Print one JSON object a line instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Print comma-separated values for a spreadsheet instead of a table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
+    let (has_files, gpus) = (!args.file.is_empty(), args.gpu.as_ref().map(|list| &list.0));
+    if !has_files {
+        if let Some(mistake) = site.config.fatal_mistake() {
+            output::complain(mistake);
+            return FAILURE;
+        }
+        site.config.mistake.iter().for_each(output::complain);
+    } else if gpus.into_iter().flatten().any(|name| matches!(name, GpuRef::Index(_))) {
+        output::complain("with --file, name a GPU by its UUID, its PCI id or /dev/nvidiaN");
+        return USAGE;
+    }
+    let gpus = gpus.map(|names| without_indexes(names, site)).transpose();
+    let Ok(gpus) = gpus.map_err(output::complain) else { return FAILURE };
+    let (since, until) = (args.since.as_ref(), args.until.as_ref());
+    let of_jobs = args.job.as_deref().map(|list| job_filter::of(list, site, environment));
+    let filter =
+        Filter { user: args.user.as_deref(), gpus, since, until, ..of_jobs.unwrap_or_default() };
+
+    let history = match has_files {
+        true => History::of_files(&args.file),
+        false => History::of_node(&site.config.history_file),
+    };
+    let format = match (args.json, args.csv) {
+        (true, _) => Format::Json,
+        (_, true) => Format::Csv,
+        _ => Format::Table,
+    };
+    let (skipped, written) = if args.totals {
+        let grouping = args.by.unwrap_or_default();
+        let (sums, skipped) = history::totals(history, &filter, grouping);
+        (skipped, totals::print(&sums, grouping, format))
+    } else {
+        entries::print(history, &filter, format, has_files)
+    };
+
+    explain(&skipped);
+    let unwritten = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+    unwritten.iter().for_each(|error| output::complain(format!("cannot print: {error}")));
+    if skipped.files.is_empty() && unwritten.is_none() { 0 } else { FAILURE }
+}
+
+fn explain(skipped: &Skipped) {
+    for path in &skipped.unrecognised {
+        let why = "its name has no number or date of a rotated copy; --file reads it";
+        output::complain(format!("left out {}: {why}", path.display()));
+    }
+    for (path, count) in &skipped.lines {
+        let (lines, path) = (text::counted(*count, "line"), path.display());
+        output::complain(format!("left out {lines} of {path}: torn, or of a newer format"));
+    }
+    for (path, error) in &skipped.files {
+        output::complain(format!("cannot read {}: {error}", path.display()));
+    }
+}
+
+fn without_indexes(names: &[GpuRef], site: &Site) -> Result<Vec<GpuRef>, String> {
+    let (indexes, mut names): (Vec<_>, Vec<_>) =
+        names.iter().cloned().partition(|name| matches!(name, GpuRef::Index(_)));
+    if !indexes.is_empty() {
+        let (found, finished) = site.with_inventory(|inventory, found| {
+            for index in &indexes {
+                let uuid = inventory.find(index).map(|gpu| gpu.uuid);
+                found.send(uuid.map_err(|error| format!("{error}; name it by its UUID")));
+            }
+        });
+        finished.map_err(|error| error.to_string())?;
+        for uuid in found {
+            names.push(GpuRef::Uuid(uuid?));
+        }
+    }
+    Ok(names)
+}

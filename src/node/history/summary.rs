@@ -1,0 +1,53 @@
+//! The part of an entry that totals need. It reads several times as fast as a whole entry, because
+//! it borrows its text from the line.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+
+use super::entry::VERSION;
+
+#[derive(Deserialize)]
+pub struct Summary<'a> {
+    version: u64,
+    #[serde(borrow)]
+    pub time: Cow<'a, str>,
+    #[serde(borrow)]
+    pub node: Option<Text<'a>>,
+    pub scheduler: Option<Text<'a>>,
+    pub job: Option<Text<'a>>,
+    pub user: Option<Text<'a>>,
+    pub account: Option<Text<'a>>,
+    pub queue: Option<Text<'a>>,
+    pub usage: Option<Figures<'a>>,
+}
+
+/// These fields are those of a [`Usage`](crate::node::usage::Usage).
+#[derive(Deserialize)]
+pub struct Figures<'a> {
+    pub seconds: Option<f64>,
+    pub busy_percent: Option<f64>,
+    #[serde(default)]
+    pub lower_bounds: bool,
+    pub energy_joules: Option<f64>,
+    #[serde(borrow)]
+    pub unmeasured: Option<Text<'a>>,
+    pub ecc_corrected: Option<u64>,
+    pub ecc_uncorrected: Option<u64>,
+}
+
+/// serde copies a `Cow` that is directly inside an `Option`.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+pub fn text<'a>(field: &'a Option<Text>) -> Option<&'a str> {
+    field.as_ref().map(|text| &*text.0)
+}
+
+impl<'a> Summary<'a> {
+    /// Returns `None` for a line that is torn, or of a newer format.
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let summary: Self = serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
+        (summary.version <= VERSION).then_some(summary)
+    }
+}
