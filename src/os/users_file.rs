@@ -1,8 +1,8 @@
 //! Appends to a file that a user has named, with that user's rights and no others.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +12,15 @@ use nix::unistd::{self, Gid, Uid};
 use super::{text, wait, worker};
 
 const TIME_FOR_LOCK: Duration = Duration::from_secs(2);
+
+/// Which of the user's groups this process has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Groups {
+    /// A group can also deny access, so only a file that the user owns is written. Any other file
+    /// counts as missing, and so does a file that this process may not reach.
+    Primary,
+    All,
+}
 
 /// Makes this process the user's for good, so only a worker with nothing else to do may call this.
 pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
@@ -31,12 +40,14 @@ pub struct AppendError {
 }
 
 /// Appends to the first of `paths` that exists, and says whether any does.
-pub fn append_to_first(paths: &[PathBuf], text: &str) -> Result<bool, AppendError> {
+pub fn append_to_first(paths: &[PathBuf], text: &str, groups: Groups) -> Result<bool, AppendError> {
     let _waiting = worker::waiting_for("the file system");
     for path in paths {
-        match append(path, text) {
+        match append(path, text, groups) {
             Ok(()) => return Ok(true),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied && groups == Groups::Primary => {}
             Err(source) => return Err(AppendError { path: path.clone(), source }),
         }
     }
@@ -44,12 +55,13 @@ pub fn append_to_first(paths: &[PathBuf], text: &str) -> Result<bool, AppendErro
 }
 
 /// Appends to a regular file that exists. A user who names /dev/null wants no output.
-fn append(path: &Path, text: &str) -> io::Result<()> {
+fn append(path: &Path, text: &str, groups: Groups) -> io::Result<()> {
     if path == Path::new("/dev/null") {
         return Ok(());
     }
     let check = |metadata: fs::Metadata| match metadata.is_file() {
-        true => Ok(()),
+        true if groups == Groups::All || metadata.uid() == unistd::geteuid().as_raw() => Ok(()),
+        true => Err(ErrorKind::PermissionDenied.into()),
         false => Err(io::Error::other("it is not a regular file")),
     };
     // Merely opening a device can have an effect. The path may still change before it is opened.

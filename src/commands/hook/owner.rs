@@ -11,8 +11,9 @@ use crate::node::report::{Event, Report};
 use crate::node::site::Site;
 use crate::node::usage;
 use crate::os::syslog::Severity;
+use crate::os::users_file::{self, Groups};
 use crate::os::worker::{self, Deadline, WorkerError};
-use crate::os::{accounts, output, text, users_file, wait};
+use crate::os::{accounts, output, text, wait};
 use crate::scheduler::{Adapter, SchedulerError, Stream};
 
 const TIME_TO_WRITE: Duration = Duration::from_secs(5);
@@ -83,13 +84,16 @@ impl Owner<'_> {
         }
     }
 
-    /// The scheduler is asked only if the file is at none of the paths that the hook can work out.
+    /// Most files are found with no question to the name service or the scheduler. Either may be
+    /// slow, so each is asked only after a try without it.
     fn find_and_append(&self, stream: Stream, text: &str) -> Result<(), String> {
         let guesses = self.adapter.output_paths(stream);
+        let guess = |groups| match guesses.is_empty() {
+            true => Ok(false),
+            false => self.append(text, groups, || Ok(guesses.clone())),
+        };
         let ask = || self.adapter.ask_for_output_paths(stream, &self.site.config);
-        if (!guesses.is_empty() && self.append(text, || Ok(guesses.clone()))?)
-            || self.append(text, ask)?
-        {
+        if guess(Groups::Primary)? || guess(Groups::All)? || self.append(text, Groups::All, ask)? {
             return Ok(());
         }
         Err(match guesses.first() {
@@ -103,6 +107,7 @@ impl Owner<'_> {
     fn append(
         &self,
         text: &str,
+        groups: Groups,
         paths: impl FnOnce() -> Result<Vec<PathBuf>, SchedulerError>,
     ) -> Result<bool, String> {
         let work = || -> Result<bool, Box<dyn Error>> {
@@ -111,8 +116,8 @@ impl Owner<'_> {
             if paths.is_empty() {
                 return Ok(false);
             }
-            self.become_owner()?;
-            Ok(users_file::append_to_first(&paths, text)?)
+            self.become_owner(groups)?;
+            Ok(users_file::append_to_first(&paths, text, groups)?)
         };
         let (mut results, finished) = worker::run(self.deadline, (), |(), results| {
             results.send(work().map_err(|error| error.to_string()));
@@ -123,11 +128,12 @@ impl Owner<'_> {
         })
     }
 
-    fn become_owner(&self) -> Result<(), Box<dyn Error>> {
+    fn become_owner(&self, groups: Groups) -> Result<(), Box<dyn Error>> {
         let (job, deadline) = (self.job, self.deadline);
         let (uid, gid) = (job.uid.zip(job.gid))
             .or_else(|| accounts::ids_of(job.uid, job.user.as_deref(), deadline))
             .ok_or("the name service does not know the job's owner")?;
-        Ok(users_file::become_user(uid, gid, &accounts::groups_of(uid, gid, deadline))?)
+        let others = (groups == Groups::All).then(|| accounts::groups_of(uid, gid, deadline));
+        Ok(users_file::become_user(uid, gid, &others.unwrap_or_default())?)
     }
 }

@@ -92,8 +92,10 @@ fn every_kind_of_job_gets_its_report() {
 fn batch_jobs(cluster: &Cluster) {
     let [plain] = sbatch(cluster, "plain", "-w n1");
     let [named] = sbatch(cluster, "my fit", "-w n2 -o %x-%4j-%N.%u -e named.err");
+    // The user reaches this folder only through her second group.
+    cluster.root("install -d -m 770 -g physics project").exits(0);
     let tasks: [_; 2] = sbatch(cluster, "array", "-w n1 -a 4-5");
-    let [wide] = sbatch(cluster, "wide", "-N2");
+    let [wide] = sbatch(cluster, "wide", "-N2 -o project/%j");
     use_gpus(cluster);
     let all = [&plain, &named, &tasks[0], &tasks[1], &wide];
     all.iter().for_each(|id| cluster.let_finish(id));
@@ -108,7 +110,7 @@ fn batch_jobs(cluster: &Cluster) {
         assert_reports(&read(cluster, &format!("slurm-*_{task}.out")), &both(id, "n1"));
     }
     let expected = [both(&wide, "n1"), vec![format!("{wide} on n2")]].concat();
-    assert_reports(&read(cluster, &format!("slurm-{wide}.out")), &expected);
+    assert_reports(&read(cluster, &format!("project/{wide}")), &expected);
 }
 
 fn cancelled_jobs_and_srun(cluster: &Cluster) {

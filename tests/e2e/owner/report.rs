@@ -25,6 +25,21 @@ fn slurms_patterns_name_the_file_without_the_controller() {
 }
 
 #[test]
+fn the_owners_own_file_costs_no_question_to_the_name_service() {
+    let node = Node::new();
+    watch_and_report(&node, "");
+    // A look-up of the user ends the process that makes it.
+    let source = "void _exit(int); void getpwuid_r(void) { _exit(9); }";
+    write(&node.path("trap.c"), source);
+    let mut compile = Command::new("cc");
+    run(compile.args(["-shared", "-fPIC", "-o", "trap.so", "trap.c"]).current_dir(&node.folder))
+        .exits(0);
+    let file = users_file(&node, "out");
+    started(&node, "out").with("LD_PRELOAD", node.path("trap.so")).epilog().says_nothing();
+    assert_has_report(&file);
+}
+
+#[test]
 fn the_controller_gives_the_name_the_task_and_the_scripts_node() {
     for (pattern, name) in
         [("", "slurm-7_12.out"), ("%x.%A_%3a.%b", "my fit.7_012.2"), ("%N.out", "n2.out")]
