@@ -54,6 +54,16 @@ impl<'a> Node<'a> {
         holders
     }
 
+    /// The daemon that this run of the job already has, or else `planned`. An upgrade or a new
+    /// configuration changes the plan, and a repeated prolog must not stop a daemon that has clients.
+    pub fn daemon_to_keep(&self, job: &Job, planned: Daemon) -> Daemon {
+        let record = planned.gpus.first().and_then(|uuid| self.records.peek(uuid).ok()?);
+        let holders = record.iter().flat_map(Record::live_holders);
+        let mut own = holders.filter(|holder| holder.is(job) && !holder.run.is_before(&job.run));
+        let recorded = own.find_map(|holder| holder.wants.mps.clone());
+        recorded.filter(|daemon| daemon.can_replace(&planned)).unwrap_or(planned)
+    }
+
     pub fn hold(
         &'a self,
         job: &Job,

@@ -110,6 +110,8 @@ fn a_repeated_prolog_keeps_the_daemon_and_a_newcomer_stops_it() {
     let pids = pids(&pipe(&job));
     node.set(0, "processes", json!([pids[1].trim().parse::<u32>().unwrap()]));
     job.prolog().says_nothing();
+    node.reconfigure("/mps\"", "/moved\"");
+    job.prolog().says_nothing();
     assert!(pids.iter().all(|pid| is_running(pid)));
 
     node.prolog(2, "0", "").exits(0).says("job 1 still held");

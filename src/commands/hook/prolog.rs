@@ -304,7 +304,7 @@ impl Prolog<'_> {
         }
         let planned =
             Daemon::plan(self.job, chosen.uuids(), &self.node.config.mps, self.node.deadline);
-        planned.map(Some).map_err(|error| refuse(&error))
+        Ok(Some(self.node.daemon_to_keep(self.job, planned.map_err(|error| refuse(&error))?)))
     }
 
     /// Names the GPUs by UUID, because an MPS client numbers only the GPUs of its daemon.

@@ -100,6 +100,12 @@ impl Daemon {
         Ok(Self { folder, program, uid, gid, gpus, shared_memory: own_shared_memory() })
     }
 
+    /// Whether this daemon serves the clients that `planned` would, whatever its folder and program.
+    pub fn can_replace(&self, planned: &Self) -> bool {
+        (self.uid, self.gid, &self.gpus) == (planned.uid, planned.gid, &planned.gpus)
+            && self.shares_memory_with_caller()
+    }
+
     pub fn pipe_folder(&self) -> PathBuf {
         self.folder.join(folder::PIPE)
     }
