@@ -1,0 +1,181 @@
+#!/bin/bash
+# Upgrades a simulated Slurm node under running jobs: the last release starts them, and this tree's
+# build carries on. It needs no root, and exits 77 if the clone lacks that release's commit.
+set -euo pipefail
+umask 022
+cd "$(dirname "$0")/.."
+
+RELEASE=33cbccbb92be5539e8b036978dfc3926742f5921
+TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+JOB_UID=$((EUID == 0 ? 61000 : EUID))
+
+# The release shares this tree's compiled dependencies. Its binary gets another name, so that it
+# does not replace this tree's.
+build() {
+    local source=$TARGET/upgrade/$RELEASE
+    mkdir -p "$source/src/bin"
+    git archive $RELEASE | tar -x -C "$source"
+    cp -p "$source/src/main.rs" "$source/src/bin/gpumode-released.rs"
+    cargo build --quiet --locked --manifest-path "$source/Cargo.toml" --target-dir "$TARGET" \
+        --bin gpumode-released --config profile.dev.package.gpumode.debug=false
+    cargo build --quiet --locked --bin gpumode --example nvidia_ml
+}
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# expect STATUS PATTERN COMMAND...: the pattern is a glob for all that the command prints.
+expect() {
+    local said status=0
+    said=$("${@:3}" 2>&1) || status=$?
+    # shellcheck disable=SC2053
+    [[ $status == "$1" && $said == $2 ]] ||
+        fail "${*:3}: expected status $1 and '$2', but got status $status and: $said"
+}
+
+uuid() { echo "GPU-a$1b2c3d4-0000-4000-8000-00000000000$1"; }
+values() { sed -En "s/.*\"$1\": \"?([a-z0-9]+).*/\1/p" "$node/node.json" | xargs; }
+install_binary() { install "$TARGET/debug/$1" "$node/gpumode"; }
+gpumode() { env -i "$node/gpumode" --config "$node/site.toml" "$@"; }
+use_energy() { sed -Ei "s/(\"energy_millijoules\":) [0-9]+/\1 $1/" "$node/node.json"; }
+as_owner() {
+    if [ $EUID = 0 ]; then setpriv --reuid $JOB_UID --regid $JOB_UID --clear-groups "$@"; else "$@"; fi
+}
+
+# slurm CONTEXT JOB [COMMAND...]: runs gpumode in the environment that Slurm gives that context.
+slurm() {
+    local runner=command
+    [ "$1" != prolog_task ] || runner=as_owner
+    $runner env -i SLURM_SCRIPT_CONTEXT="$1" SLURM_JOB_ID="$2" SLURM_JOB_GPUS="${GPU_OF[$2]}" \
+        CUDA_VISIBLE_DEVICES="${GPU_OF[$2]}" SLURM_JOB_COMMENT="${REQUEST_OF[$2]}" \
+        SLURM_JOB_USER=alice SLURM_JOB_UID=$JOB_UID SLURM_JOB_GID=$JOB_UID SLURM_JOB_PARTITION=main \
+        SLURM_CONF="$node/slurm.conf" SLURMD_NODENAME=n1 "$node/gpumode" --config "$node/site.toml" "${@:3}"
+}
+prolog() { slurm prolog_slurmd "$1"; }
+in_task() { slurm prolog_task "$@"; }
+epilog() { slurm epilog_slurmd "$1"; }
+
+# Job 1 is over before the upgrade. Job 5 has a pinned GPU. Job 6 misses its epilog, and job 7
+# follows it after the upgrade.
+GPU_OF=([1]=0 [2]=0 [3]=1 [4]=2 [5]=3 [6]=4 [7]=4)
+REQUEST_OF=([1]=gpu_mode=exclusive [2]="gpu_mode=exclusive gpu_power=300" [3]=gpu_mps=yes
+    [4]=gpu_mode=sharde [5]=gpu_mode=exclusive [6]="gpu_mode=prohibited gpu_power=250" [7]=gpu_mode=exclusive)
+
+make_node() {
+    local minor cards=()
+    mkdir "$node"
+    for minor in 0 1 2 3 4; do
+        cards+=("{\"uuid\": \"$(uuid $minor)\", \"name\": \"H100\", \"pci\": \"00000000:1$minor:00.0\", \"minor\": $minor}")
+    done
+    (IFS=, && echo "{\"gpus\": [${cards[*]}]}") >"$node/node.json"
+    install -m 644 "$TARGET/debug/examples/libnvidia_ml.so" "$node/libnvidia-ml.so.1"
+    install tests/support/mps-control.sh "$node/nvidia-cuda-mps-control"
+    touch "$node/slurm.conf"
+    echo "Name=gpu File=/dev/nvidia[0-4]" >"$node/gres.conf"
+    cat >"$node/site.toml" <<END
+spool_dir = '$node/spool'
+history_file = '$node/history.jsonl'
+nvml_library = '$node/libnvidia-ml.so.1'
+syslog_socket = '$node/none'
+slurm.spare_controller = true
+policy.power_watts = [200, 700]
+mps = { program = '$node/nvidia-cuda-mps-control', folder = '$node/mps' }
+END
+}
+
+start_jobs_on_release() {
+    local job
+    install_binary gpumode-released
+    expect 2 '*unrecognized subcommand*' gpumode usage
+    expect 0 '*' gpumode setup slurm --dir "$node/hooks"
+    expect 0 '' prolog 1
+    use_energy 5000000
+    expect 0 '' epilog 1
+    expect 0 '*' gpumode set --gpus 3 --mode prohibited
+    for job in 2 3 5 6; do expect 0 '' prolog $job; done
+    expect 0 '*refused*' prolog 4
+    expect 0 'exclusive exclusive shared exclusive prohibited' values mode
+    expect 0 '300 700 700 700 250' values limit
+    exports=$(in_task 3)
+    daemon=$(cat "$node"/mps/*/pipe/nvidia-cuda-mps-control.pid)
+    use_energy 12000000
+}
+
+check_running_jobs() {
+    expect 0 '' in_task 2
+    expect 0 "*CUDA_MPS_PIPE_DIRECTORY=$node/mps/*" echo "$exports"
+    expect 0 "$exports*" in_task 3
+    expect 1 'print gpumode: request refused*"sharde"*' in_task 4
+    expect 0 '*exclusive+300W*held*2 (alice)*exclusive+mps*held*3 (alice)*idle*held*5 (alice)*6 (alice)' \
+        gpumode status
+    expect 0 '*OK*' gpumode check
+    expect 0 '*"running":true*"energy_joules":7000.0*"busy_percent":null*"xids":null*' in_task 2 usage --json
+    expect 0 'GPU usage of job 3 *' gpumode usage --job 3
+    expect 0 'Nothing to do.' gpumode recover
+    # A repeated prolog must find the daemon that the release started.
+    expect 0 '' prolog 3
+    expect 0 "$daemon" cat "$node"/mps/*/pipe/nvidia-cuda-mps-control.pid
+    expect 0 'exclusive exclusive shared exclusive prohibited' values mode
+}
+
+end_jobs() {
+    local job
+    expect 0 '*' prolog 7
+    expect 0 '300 700 700 700 700' values limit
+    for job in 2 3 4 5 7; do expect 0 '*' epilog $job; done
+    expect 0 'shared shared shared prohibited shared' values mode
+    expect 0 '700 700 700 700 700' values limit
+    expect 1 '' grep '"on": true' "$node/node.json"
+    ! grep -qs VmSize "/proc/$daemon/status" || fail "the MPS daemon still runs"
+    expect 0 '*' gpumode set --gpus 3 --clear
+    expect 0 'shared shared shared shared shared' values mode
+    expect 0 '' find "$node/spool" "$node/mps" -name 'GPU-*.json' -o -path '*/notes/*' \
+        -o -path '*/damaged/*' -o -name 'gpumode-mps-*'
+}
+
+check_history_and_hooks() {
+    expect 0 "$(wc -l <"$node/history.jsonl")" grep -c . <(gpumode history --json 2>&1)
+    expect 0 '*prolog*exclusive*epilog*shared*' gpumode history --job 1
+    expect 0 '*refused*sharde*' gpumode history --job 4
+    expect 0 '*"running":false*"energy_joules":5000.0*' gpumode usage --job 1 --json
+    expect 0 '*"running":false*"energy_joules":7000.0*"busy_percent":null*' gpumode usage --job 2 --json
+    expect 0 '*alice*26000*' gpumode history --totals --json
+    expect 0 '*' gpumode setup slurm --dir "$node/hooks"
+    expect 0 '' find "$node/hooks" -name '*.new'
+}
+
+# upgrade NAME KEY...: the site adds these keys to its configuration as it upgrades.
+upgrade() {
+    node=$scratch/$1
+    make_node
+    start_jobs_on_release
+    install_binary gpumode
+    printf '%s\n' "health.kernel_log = '$node/kmsg'" "${@:2}" >>"$node/site.toml"
+    touch "$node/kmsg"
+    check_running_jobs
+    end_jobs
+    check_history_and_hooks
+    echo "upgrade from ${RELEASE:0:7}, $1: passed"
+}
+
+# A failed run leaves its daemon running.
+clean_up() {
+    local pipe
+    for pipe in "$scratch"/*/mps/*/pipe; do
+        [ ! -d "$pipe" ] || CUDA_MPS_PIPE_DIRECTORY=$pipe tests/support/mps-control.sh <<<quit || true
+    done
+    rm -rf "$scratch"
+}
+
+if ! git cat-file -e "$RELEASE^{commit}" 2>/dev/null; then
+    echo "SKIPPED: the upgrade from ${RELEASE:0:7}, since this copy lacks that commit"
+    exit 77
+fi
+build
+scratch=$(mktemp -d)
+trap clean_up EXIT
+chmod 755 "$scratch"
+upgrade plain
+upgrade with-new-keys "health.gate = 'fail'" "usage.accounting = true" "usage.summary = true"
