@@ -52,7 +52,7 @@ stage_program() {
 }
 
 stage_manuals() {
-    local made=$WORK/manuals page
+    local made=$WORK/manuals page name
     mkdir "$made"
     cargo run --quiet --locked --features manuals --example manuals -- \
         "$made" "$(date -u -d "@$SOURCE_DATE_EPOCH" +%F)"
@@ -61,9 +61,11 @@ stage_manuals() {
         put "$made/$page.gz" "usr/share/man/man${page##*.}/$page.gz"
     done
     ln -s qgpumode.1.gz "$TREE/usr/share/man/man1/qgpureset.1.gz"
-    put "$made/gpumode.bash" usr/share/bash-completion/completions/gpumode
-    put "$made/_gpumode" usr/share/zsh/vendor-completions/_gpumode
-    put "$made/gpumode.fish" usr/share/fish/vendor_completions.d/gpumode.fish
+    for name in gpumode qgpumode qgpureset; do
+        put "$made/$name.bash" "usr/share/bash-completion/completions/$name"
+        put "$made/_$name" "usr/share/zsh/vendor-completions/_$name"
+        put "$made/$name.fish" "usr/share/fish/vendor_completions.d/$name.fish"
+    done
 }
 
 # Laid out as the repository is, so that the pages' links lead somewhere.

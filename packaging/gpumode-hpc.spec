@@ -10,7 +10,7 @@
 Name: gpumode-hpc
 Version: %{gpumode_version}
 Release: 1
-Summary: Sets and restores the state of NVIDIA GPUs around batch jobs
+Summary: Checks, sets and restores NVIDIA GPUs around batch jobs
 License: MIT OR Apache-2.0
 Packager: %{gpumode_packager}
 

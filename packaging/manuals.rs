@@ -27,8 +27,12 @@ fn main() -> io::Result<()> {
         let page = head + &template.replace("@GENERATED@\n", &generated);
         fs::write(Path::new(folder).join(format!("{name}.{section}")), page)?;
     }
-    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-        clap_complete::generate_to(shell, &mut gpumode::command_line(), "gpumode", folder)?;
+    for mut command in [gpumode::command_line()].into_iter().chain(gpumode::torque_command_lines())
+    {
+        let name = command.get_name().to_owned();
+        for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+            clap_complete::generate_to(shell, &mut command, &name, folder)?;
+        }
     }
     Ok(())
 }

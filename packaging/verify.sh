@@ -13,8 +13,10 @@ REQUIRED=(
     /usr/lib/{systemd/system/gpumode-recover.service,tmpfiles.d/gpumode.conf}
     /usr/share/gpumode/hooks/slurm/spank/Makefile
     /usr/share/man/{man8/gpumode.8,man5/gpumode.toml.5,man1/qgpumode.1,man1/qgpureset.1}.gz
-    /usr/share/{bash-completion/completions/gpumode,fish/vendor_completions.d/gpumode.fish}
-    /usr/share/zsh/vendor-completions/_gpumode
+    /usr/share/{bash-completion/completions/,zsh/vendor-completions/_}{gpumode,qgpumode,qgpureset}
+    /usr/share/fish/vendor_completions.d/{gpumode,qgpumode,qgpureset}.fish
+    "/usr/share/doc/$NAME"/{docs/{health,usage}.md,packaging/prometheus-alerts.yml}
+    "/usr/share/doc/$NAME"/examples/{verify-node.sh,verify_node_cuda.py}
     "/usr/share/doc/$NAME"/{README.md,docs/installing.md,LICENSE-MIT,LICENSE-APACHE,copyright}
 )
 
@@ -91,7 +93,30 @@ check_manuals() {
             grep -qw -- "$option" <<<"$page" || fail "qgpumode(1) lacks $name's $option"
         done < <(grep -E '^ +-' "$SCRATCH/help" | grep -oE ' --?[A-Za-z][a-z-]*')
     done
-    bash -n "$ROOT/usr/share/bash-completion/completions/gpumode"
+    page=$(zcat "$ROOT/usr/share/man/man8/gpumode.8.gz")
+    for name in $(commands); do
+        grep -qx ".SS $name" <<<"$page" || fail "gpumode(8) lacks $name"
+    done
+}
+
+commands() {
+    "$GPUMODE" --help | sed -En '/^For users:/,/^Options:/s/^  ([a-z-]+) .*/\1/p'
+}
+
+# offers PROGRAM WORD: bash must complete the start of the word to the word.
+offers() {
+    # shellcheck disable=SC2016
+    bash -c '. "$0"; COMP_WORDS=("$1" "$2") COMP_CWORD=1; "_$1" "$1" "$2" "$1"; printf "%s\n" "${COMPREPLY[@]}"' \
+        "$ROOT/usr/share/bash-completion/completions/$1" "$1" "${2%?}" | grep -x -- "$2" >/dev/null ||
+        fail "bash does not complete $1 $2"
+}
+
+check_completions() {
+    local name
+    [[ $(commands) == *usage*probe* ]] || fail "the commands were not found in gpumode --help"
+    for name in $(commands); do offers gpumode "$name"; done
+    offers qgpumode -m
+    offers qgpureset -p
 }
 
 # A whole job, through the real NVML code, with the simulated library and the packaged configuration.
@@ -108,6 +133,8 @@ check_job() {
     modes() { sed -n 's/.*"mode": "\(.*\)".*/\1/p' "$node/node.json" | xargs; }
     on_node prolog --job 1 --gpus 1,2 --request gpu_mode=exclusive
     same "modes after the prolog" "$(modes)" "shared exclusive exclusive shared"
+    on_node usage --job 1 >/dev/null
+    on_node probe >/dev/null
     on_node epilog --job 1
     same "modes after the epilog" "$(modes)" "shared shared shared shared"
     same "records left" "$(find "$node/spool" -name 'GPU-*.json')" ""
@@ -120,5 +147,6 @@ check_binary
 check_contents
 check_metadata
 check_manuals
+check_completions
 check_job
 echo "packages: all checks passed"

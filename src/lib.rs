@@ -27,3 +27,10 @@ pub use testing::fuzz;
 pub fn command_line() -> clap::Command {
     commands::cli::definition()
 }
+
+/// The same for `qgpumode` and `qgpureset`.
+#[cfg(feature = "manuals")]
+#[doc(hidden)]
+pub fn torque_command_lines() -> [clap::Command; 2] {
+    commands::qgpu::definitions()
+}

@@ -1,7 +1,6 @@
 //! The body of gpumode.toml(5), from the commented configuration.
 //!
-//! There a line that starts with `# ` is prose, and tells of the setting that follows it, or of all
-//! that follow if there are further tables among them.
+//! There a line that starts with `# ` is prose, and tells of the settings that follow it.
 
 use crate::{text_line, verbatim};
 
@@ -19,11 +18,14 @@ fn describe_paragraph(paragraph: &str) -> String {
         && table.starts_with('[')
     {
         (page, lines) = (format!(".SS {table}\n"), rest);
+    } else if let Some((parent, _)) =
+        lines.iter().find_map(|l| l.strip_prefix('[')?.split_once('.'))
+    {
+        // These are examples of tables that a site names itself, such as `[node."gpu1"]`.
+        page = format!(".SS [{parent}.*]\n");
     }
     let is_prose = |line: &str| line.is_empty() || line.starts_with(' ');
-    let is_one_example = lines.iter().any(|line| line.starts_with('['));
-    for entry in lines.chunk_by(|line, next| is_prose(line) || (is_one_example && !is_prose(next)))
-    {
+    for entry in lines.chunk_by(|line, next| is_prose(line) || !is_prose(next)) {
         let (prose, settings): (Vec<&str>, Vec<&str>) = entry.iter().partition(|l| is_prose(l));
         let prose: String = prose.iter().map(|line| text_line(line.trim())).collect();
         // A heading starts a paragraph by itself.

@@ -8,7 +8,7 @@ use crate::commands;
 use crate::node::site::SiteArgs;
 use crate::scheduler::HookArgs;
 
-/// Gives each batch job its NVIDIA GPUs as it asked for them, and puts them back.
+/// Gives each batch job healthy NVIDIA GPUs as it asked for them, puts them back, and reports their use.
 ///
 /// With no command, under Slurm, it is the prolog, epilog or task prolog that Slurm is running.
 #[derive(Parser)]

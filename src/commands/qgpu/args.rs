@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgMatches, Args, Parser};
+use clap::{ArgMatches, Args, Parser, ValueHint};
 
 use crate::os::text::any_bytes;
 
@@ -60,7 +60,7 @@ pub struct ResetArgs {
 pub struct Target {
     /// The GPU's host. Another than this one is reached through ssh
     #[arg(short = 'H', value_name = "host", value_parser = any_bytes())]
-    #[arg(required_unless_present = "local", conflicts_with = "local")]
+    #[arg(required_unless_present = "local", conflicts_with = "local", value_hint = ValueHint::Hostname)]
     pub host: Option<String>,
     /// A PCI bus id; or NVML indexes, UUIDs, /dev/nvidiaN, ranges or all
     #[arg(short, value_name = "gpuid", value_parser = any_bytes())]

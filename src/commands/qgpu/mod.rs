@@ -43,6 +43,11 @@ enum Action {
     Clear(EccCounter),
 }
 
+#[cfg(feature = "manuals")]
+pub fn definitions() -> [clap::Command; 2] {
+    [ModeArgs::command(), ResetArgs::command()]
+}
+
 /// Returns `None` if the binary was called by neither name.
 pub fn run_if_named() -> Option<u8> {
     let called = std::env::args_os().next()?;
