@@ -134,7 +134,7 @@ fn help_groups_the_commands_by_their_readers() {
     };
     assert_eq!(group("For users:"), "status usage validate job-env");
     assert_eq!(group("For operators:"), "check history metrics recover set");
-    assert_eq!(group("For setting up:"), "setup doctor features");
+    assert_eq!(group("For setting up:"), "setup doctor probe features");
     assert_eq!(
         group("Called by a scheduler:"),
         "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"
