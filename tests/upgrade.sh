@@ -112,7 +112,7 @@ check_running_jobs() {
         gpumode status
     expect 0 '*OK*' gpumode check
     expect 0 '*"running":true*"energy_joules":7000.0*"busy_percent":null*"xids":null*' in_task 2 usage --json
-    expect 0 'GPU usage of job 3 *' gpumode usage --job 3
+    expect 0 '*"slowed_seconds":"not read","xids":"not read"*' gpumode usage --job 3 --json
     expect 0 'Nothing to do.' gpumode recover
     # A repeated prolog must find the daemon that the release started.
     expect 0 '' prolog 3

@@ -56,6 +56,12 @@ impl Span<'_> {
         end.checked_sub(start).ok_or("restarted")
     }
 
+    /// Whether gpumode is the reason for a missing reading. If only the start lacks the reading, the
+    /// prolog ran under an earlier release or configuration.
+    pub fn has_not_read(&self, has_reading: impl Fn(&Meter) -> bool) -> bool {
+        self.reads_little || (!has_reading(self.start) && has_reading(&self.end))
+    }
+
     /// Nothing tells which of two jobs on one GPU caused what.
     pub fn require_own_gpu(&self) -> Result<(), Reason> {
         if self.start.shared { Err("shared") } else { Ok(()) }

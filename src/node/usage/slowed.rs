@@ -30,7 +30,7 @@ impl Counters {
 
 /// A slow card slows every job on it, so the figure is true on a shared GPU too.
 fn measure(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
-    if span.reads_little {
+    if span.has_not_read(|meter| meter.slowed.is_some()) {
         return Err("not read");
     }
     let whole_job = span.seconds().ok_or("clock")?;

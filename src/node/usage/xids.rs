@@ -6,7 +6,7 @@ use crate::os::text;
 pub const FIGURE: Figure = Figure { field: "xids", noun: "Xids", measure, add, show };
 
 fn measure(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
-    if span.reads_little {
+    if span.has_not_read(|meter| meter.xids.is_some()) {
         return Err("not read");
     }
     span.require_own_gpu()?;
