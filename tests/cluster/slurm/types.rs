@@ -52,7 +52,7 @@ fn job_maps_name_every_type_by_nvmls_index_though_the_job_asks_for_nothing() {
     assert_eq!(job.output(), "");
     job.finish();
     cluster.assert_settles();
-    wait_until("the maps are empty", || read("0") + &read("2") == "");
+    wait_until("the maps are empty", || read("0").is_empty() && read("2").is_empty());
 }
 
 #[test]

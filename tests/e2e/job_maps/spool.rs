@@ -109,3 +109,15 @@ fn hooks_at_the_same_time_lose_no_job_and_a_reader_sees_only_whole_files() {
     together((11..17).map(|job| format!("epilog --job {job}")).chain([prolog(18)]).collect());
     assert_eq!(listing(&node, "dcgm-exporter"), ["0=10\n18\n", "1=18\n", "2=", "3="]);
 }
+
+#[test]
+fn hooks_that_only_observe_write_the_files_too() {
+    let node = node_with_maps("observe = true");
+    // The second job runs in spite of a request that would have been refused.
+    let jobs = [node.slurm_job(1, "0").asking(S), node.slurm_job(2, "2").asking("typo")];
+    jobs.iter().for_each(|job| drop(job.prolog().exits(0)));
+    assert_jobs(&node, [&[2], &[], &[1], &[]]);
+    jobs.iter().for_each(|job| drop(job.epilog().exits(0)));
+    assert_jobs(&node, IDLE);
+    assert_eq!(node.calls(SET), 0);
+}
