@@ -50,9 +50,14 @@ pub fn update_after(report: &mut Report, site: &Site) {
     let cards = text::distinct(changed.chain(left).chain(parents.map(|parent| &parent.uuid)));
     // A run that failed may not have named all its cards. An epilog that found nothing to do may be
     // the repetition of one that was killed before it came here.
-    let is_complete = report.outcome() == Outcome::Done && !cards.is_empty();
+    let is_complete = !may_have_failed(report, site) && !cards.is_empty();
     let cards = is_complete.then(|| cards.into_iter().cloned().collect());
     report.events.extend(update(site, cards));
+}
+
+/// Under `observe`, a fault has become a mere message.
+fn may_have_failed(report: &Report, site: &Site) -> bool {
+    report.outcome() != Outcome::Done || (site.config.observe && !report.all_messages().is_empty())
 }
 
 /// Updates every file. A failure is only a remark.
