@@ -32,9 +32,9 @@ mutant "a record is dropped though its restore failed" src/node/release.rs \
     'if is_restored {' 'if true {'
 mutant "a record outlives a reboot" src/node/spool/record.rs \
     'self.boot_id != boot_id' 'boot_id.is_empty()'
-mutant "a job lowers the cap of one that shares its GPU" src/node/spool/ceilings.rs \
+mutant "a job lowers the cap of one that shares its GPU" src/node/spool/power.rs \
     'wanted.max()' 'wanted.min()'
-mutant "a job lifts the ceiling of one that shares its GPU" src/node/spool/ceilings.rs \
+mutant "a job lifts the ceiling of one that shares its GPU" src/node/spool/power.rs \
     'holders.iter().flat_map(|holder| holder.ceilings())' \
     'holders.last().into_iter().flat_map(|holder| holder.ceilings())'
 mutant "a pin takes effect under a job" src/node/spool/record.rs \

@@ -47,6 +47,7 @@ fn hooks_change_nothing_and_log_what_they_would_have_done() {
     );
     node.run("recover").exits(0);
     node.run("check").exits(0);
+    node.run("doctor").says("observe is true");
     assert_eq!(node.calls("nvmlDeviceSet"), 0);
     node.set(0, "mode", E);
     node.assert_pristine();

@@ -53,6 +53,12 @@ fn examine_configuration(site: &Site, findings: &Findings) {
         None => findings.ok(format!("there is no {path}, so the defaults apply")),
     }
     check_open_to_users(&site.config_path, OTHERS_READ, findings);
+    if site.config.observe {
+        findings.warning(
+            "observe is true, so no request, default or max_power has any effect",
+            "remove that line once the log shows that gpumode would do what you want",
+        );
+    }
     if site.config.on_fault == OnFault::Continue {
         findings.warning(
             "on_fault is \"continue\", so a job may run in a mode that it did not ask for",

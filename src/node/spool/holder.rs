@@ -179,6 +179,11 @@ impl Holder {
         !self.shares && other.alive_while.is_none()
     }
 
+    /// The power ceilings that apply to the job, in milliwatts.
+    pub(super) fn ceilings(&self) -> impl Iterator<Item = u32> {
+        self.ceiling_milliwatts.into_iter().chain(self.pinned_milliwatts)
+    }
+
     /// The owner's uid if it is known, and else the owner's name.
     pub fn owner_key(&self) -> Option<String> {
         self.uid.map(|uid| uid.to_string()).or_else(|| self.owner.clone())

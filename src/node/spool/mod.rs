@@ -7,6 +7,7 @@ mod instance_cards;
 mod last_good;
 mod mig_job;
 mod note;
+mod power;
 mod record;
 mod records;
 mod sighting;

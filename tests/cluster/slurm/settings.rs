@@ -57,11 +57,11 @@ fn a_site_first_observes_and_then_holds_a_job_that_asks_for_nothing_under_its_ce
 
     write(&cluster.n1.folder.join("config.toml"), policy);
     let bound = cluster.start("-w n1 --gres=shard:1", "srun true || exit");
-    assert_eq!((cluster.n1.watts(), cluster.n1.minors_in(S)), (vec![700, 700, 490, 700], vec![2]));
+    assert_eq!((cluster.n1.watts(), cluster.n1.minors_in(S)), (vec![490, 700, 700, 700], vec![2]));
     let step = format!("srun --jobid={} --overlap --gpu_cmode=prohibited echo ran", observed.id);
     cluster.user(&step).exits(0).says("ran").says("only observes");
     observed.finish();
-    assert_eq!((cluster.n1.watts()[2], cluster.n1.minors_in(S)), (490, vec![]));
+    assert_eq!((cluster.n1.watts()[0], cluster.n1.minors_in(S)), (490, vec![]));
     bound.finish();
     assert_eq!(cluster.n1.watts(), [700; 4]);
     cluster.assert_settles();

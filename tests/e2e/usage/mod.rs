@@ -47,7 +47,7 @@ fn backdate(node: &Node, minor: u32, seconds: u64) -> u64 {
 /// A process that began `after` seconds after `start`. Without `seconds` it is still running.
 fn process(start: u64, after: i64, seconds: Option<u64>, percent: u32, gib: u64) -> Value {
     json!({
-        "start_microseconds": start.strict_add_signed(after * 1_000_000),
+        "start_microseconds": start.checked_add_signed(after * 1_000_000).unwrap(),
         "milliseconds": seconds.map(|seconds| seconds * 1000),
         "busy_percent": percent, "peak_mib": gib * 1024,
     })

@@ -1,0 +1,70 @@
+//! The power limit that follows from a record, and how pins and others' limits change it. No I/O.
+
+use super::{Holder, Record};
+
+impl Record {
+    /// The limit for these holders: the highest that one of them wants, under the lowest ceiling.
+    pub(super) fn power_for(&self, holders: &[&Holder]) -> Option<u32> {
+        let baseline = self.baseline.power_milliwatts?;
+        let wanted = holders.iter().filter_map(|holder| {
+            holder.wants.settings.power_milliwatts.or(self.baseline.power_milliwatts)
+        });
+        let ceilings = holders.iter().flat_map(|holder| holder.ceilings());
+        let of_gpu = match holders {
+            [] => self.ceilings.when_idle(),
+            _ => self.ceilings.lowered_milliwatts,
+        };
+        Some(ceilings.chain(of_gpu).fold(wanted.max().unwrap_or(baseline), u32::min))
+    }
+
+    /// Takes account of the limit that the GPU was found to have. Returns whether the record changed.
+    pub fn note_limit(&mut self, found: u32) -> bool {
+        let Some(baseline) = self.baseline.power_milliwatts else { return false };
+        // gpumode never goes above a lowered limit, so someone else has raised it again.
+        if self.ceilings.lowered_milliwatts.is_some_and(|lowered| found > lowered) {
+            let is_still_lowered = found < baseline && !self.may_have_set(found);
+            self.ceilings.lowered_milliwatts = is_still_lowered.then_some(found);
+            if self.holders.is_empty() {
+                self.baseline.power_milliwatts = Some(baseline.max(found));
+            }
+            return true;
+        }
+        // The GPU may still be set for the jobs that have ended, or already for the others.
+        let (all, counted) = (Vec::from_iter(&self.holders), self.counted_holders());
+        let of_live = self.power_for(&counted).filter(|_| !counted.is_empty());
+        let expected = self.power_for(&all).max(of_live).unwrap_or(baseline);
+        let is_lowered = found < expected.min(baseline) && !self.may_have_set(found);
+        if is_lowered {
+            self.ceilings.lowered_milliwatts = Some(found);
+        }
+        is_lowered
+    }
+
+    /// A run that was killed leaves the GPU at a limit that is on the record, but is not its target.
+    fn may_have_set(&self, limit: u32) -> bool {
+        let is_holders = |holder: &Holder| {
+            holder.ceilings().chain(holder.wants.settings.power_milliwatts).any(|own| own == limit)
+        };
+        self.ceilings.pinned_milliwatts == Some(limit)
+            || self.ceilings.unsettled_milliwatts.contains(&limit)
+            || self.holders.iter().any(is_holders)
+    }
+
+    /// Sets the operator's ceiling, or with `None` removes it. The jobs that hold the GPU go on as
+    /// they are, unless `now` is set.
+    pub fn pin_power(&mut self, milliwatts: Option<u32>, now: bool) {
+        let ceilings = &mut self.ceilings;
+        let unsettled = &mut ceilings.unsettled_milliwatts;
+        unsettled.extend(ceilings.pinned_milliwatts.into_iter().chain(milliwatts));
+        ceilings.pinned_milliwatts = milliwatts;
+        for holder in self.holders.iter_mut().filter(|_| now) {
+            unsettled.extend(holder.pinned_milliwatts);
+            holder.pinned_milliwatts = milliwatts;
+        }
+        // A lowered limit stays in force. It only stops being a ceiling, and becomes the card's own.
+        if milliwatts.is_none() && self.holders.is_empty() {
+            let lowered = ceilings.lowered_milliwatts.take();
+            self.baseline.power_milliwatts = lowered.or(self.baseline.power_milliwatts);
+        }
+    }
+}
