@@ -8,6 +8,7 @@ use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
 use crate::os::text::any_bytes;
 use crate::os::{accounts, output};
+use crate::scheduler::torque;
 use crate::scheduler::torque::submit::{LONGEST_HEADER, Options};
 
 /// qsub reports this status as the site's decision, and any other status as a broken filter.
@@ -64,8 +65,15 @@ fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), Subm
     let site = open_site(site).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
     let (user, account) = (accounts::caller(), Name::known(options.account.as_deref()));
-    let job = Submission { user, queues, account, qos: Name::Absent, ..Submission::default() };
-    let judged = job.judge(site.config.checked_site_policy().as_ref(), &[sources]);
+    let mut job = Submission { user, queues, account, qos: Name::Absent, ..Submission::default() };
+    let (policy, requests) = (site.config.checked_site_policy(), [sources]);
+    // The server is asked for its default queue only where the verdict can depend on it.
+    if let Ok(policy) = &policy
+        && job.possible_refusal(policy, &requests).is_some()
+    {
+        torque::submit::take_default_queue(&mut job, policy, &site.config);
+    }
+    let judged = job.judge(policy.as_ref(), &requests);
     let tell = |grants: Vec<_>| submission::notices(&grants).into_iter().for_each(output::complain);
     unless_observing(judged.map(tell), &site)
 }

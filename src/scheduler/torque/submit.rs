@@ -1,11 +1,19 @@
 //! What a Torque job asks for, from qsub's arguments and the directives at the top of its script.
 
+use std::time::{Duration, Instant};
+
+use crate::config::Config;
+use crate::job::policy::SitePolicy;
 use crate::job::request::Source;
+use crate::job::submission::Submission;
 use crate::os::text::split_unquoted;
-use crate::scheduler::torque;
+use crate::os::worker::{self, Deadline};
+use crate::scheduler::{queues, torque};
 
 /// How much of a script may come before its first command.
 pub const LONGEST_HEADER: usize = 1024 * 1024;
+/// qsub waits meanwhile.
+const SERVER_TIME: Duration = Duration::from_secs(5);
 /// The list lacks `-C`, because qsub leaves that option's value out of a filter's arguments.
 const OPTIONS_WITH_VALUES: &str = "aAbcdDeFijJkKlLmMNopPqrStTuvwW";
 
@@ -84,6 +92,18 @@ impl Options {
         (self.tasks_have_gpus || torque::asks_for_gpus(nodes, gres))
             .then(|| torque::requests(self.other.as_deref(), nodes, gres).0)
     }
+}
+
+/// Without the server's answer the job keeps no queue, so that any accepting queue is enough.
+pub fn take_default_queue(job: &mut Submission, policy: &SitePolicy, config: &Config) {
+    let (answers, _) =
+        worker::run(Deadline::after(Instant::now(), SERVER_TIME), (), |(), answers| {
+            let mut asked = Submission { queues: job.queues.clone(), ..Submission::default() };
+            if queues::complete(&mut asked, policy, &torque::qstat(config.table())).is_ok() {
+                answers.send(asked.queues);
+            }
+        });
+    answers.into_iter().for_each(|queues| job.queues = queues);
 }
 
 /// The words of each directive before the script's first command.

@@ -100,3 +100,17 @@ fn the_first_host_refuses_what_another_hosts_section_forbids() {
     replay(&node, &prologue, "node.node2.policy.allowed_modes = []").exits(1).says("node.node2");
     replay(&node, &prologue, "node.node3.policy.allowed_modes = []").exits(0);
 }
+
+#[test]
+fn a_job_without_a_queue_is_judged_by_the_servers_default() {
+    let node = Node::new();
+    let config = "policy.queue.batch.allowed_modes = []";
+    node.configure(&format!("torque.qstat = '{}'\n{config}", node.path("qstat").display()));
+    let with_qstat = |kind: &str| {
+        node.script("qstat", &format!("echo '  default_queue = batch'; {kind}"));
+        filter(&node, "-l nodes=1:gpus=1:shared", "date\n")
+    };
+    with_qstat("echo '  queue_type = Execution'").exits(255).says("under [policy.queue.batch]");
+    with_qstat("echo '  queue_type = Route'").exits(0);
+    with_qstat("exit 1").exits(0);
+}
