@@ -30,8 +30,9 @@ impl Explainer<'_> {
                 error,
             )
         } else {
-            self.stray_key(line, before)
-                .unwrap_or_else(|| format!("{}: {}", text::one_line(line, 80), error.message()))
+            self.stray_key(line, before).unwrap_or_else(|| {
+                format!("{}: {}", text::one_line(line, 80), in_plain_words(error))
+            })
         };
         format!("line {}: {problem}", number + 1)
     }
@@ -162,6 +163,16 @@ impl Explainer<'_> {
 
     fn error_in(&self, text: &str) -> Option<toml::de::Error> {
         DeTable::parse(text).and_then(|file| Config::of_host("", file, self.0)).err()
+    }
+}
+
+/// serde names Rust's own types. A template that puts quotes around a number is the usual cause.
+fn in_plain_words(error: &toml::de::Error) -> String {
+    match error.message().rsplit_once(", expected ") {
+        Some((found, "usize" | "u8" | "u16" | "u32" | "u64")) => {
+            format!("{found}, expected a whole number without quotes or a sign")
+        }
+        _ => error.message().to_owned(),
     }
 }
 

@@ -59,6 +59,7 @@ fn a_mistake_in_any_section_is_found_with_its_line() {
         ("[node.ALL]", "is not a list of hosts"),
         ("[node.'']", "is not a list of hosts"),
         ("[node.'n[0-999][0-999]']", "at most 100000 hosts"),
+        ("[node.a]\nexpected_gpus = '8'", "expected a whole number without quotes"),
         ("node = 'a'", "line 5"),
     ] {
         site(text).run("validate").exits(1).says(mistake);
