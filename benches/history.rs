@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const FILES: u64 = 200;
 const ENTRIES: u64 = 1_000_000;
@@ -81,28 +81,32 @@ fn write_files(folder: &Path, entries: u64, actions: &[&str]) -> Vec<PathBuf> {
     (0..FILES).map(write_file).collect()
 }
 
-fn entry(action: &str, node: u64, turn: u64) -> Value {
+/// Returns a line with the fields, and in the order, that a hook writes.
+fn entry(action: &str, node: u64, turn: u64) -> String {
     let (job, minor) = (1_000_000 + turn * FILES + node, turn % 8);
     let time = UNIX_EPOCH + Duration::from_secs(DECEMBER_2026 + turn * 500);
-    let usage = json!({
-        "seconds": 3600.0, "energy_joules": 900_000.125 + turn as f64, "mean_watts": 250.1,
-        "unmeasured": null, "ecc_corrected": 0, "ecc_uncorrected": 0,
-        "busy_percent": (job % 1000) as f64 / 10.0, "processes": 2,
-        "peak_memory_bytes": 21_474_836_480_u64, "peak_memory_at_most_bytes": 32_212_254_720_u64,
-        "memory_bytes": 85_520_809_984_u64, "lower_bounds": false, "slowed_seconds": 12.5,
-        "capped_seconds": 12.5, "xids": [], "unknown": {},
-    });
-    json!({
-        "version": 1, "time": humantime::format_rfc3339_seconds(time).to_string(),
-        "node": format!("gpu{node:03}"), "action": action, "scheduler": "slurm",
-        "job": job.to_string(), "step": null, "user": format!("user{}", job % 997),
-        "account": format!("project{}", job % 997 % 60), "queue": "main",
-        "gpu": format!("GPU-{node:06x}{minor:02x}-0000-4000-8000-000000000000"), "minor": minor,
-        "pci": format!("00000000:{:02X}:00.0", 0x1a + minor),
-        "before": {"mode": "exclusive", "power_watts": 300, "mps": false},
-        "after": {"mode": "shared", "power_watts": 700, "mps": false},
-        "outcome": "done", "message": null, "usage": (action == "epilog").then_some(usage),
-    })
+    let time = humantime::format_rfc3339_seconds(time);
+    let (user, account, bus, busy) = (job % 997, job % 997 % 60, 0x1a + minor, job % 100);
+    let usage = match action {
+        "prolog" => "null".to_owned(),
+        _ => format!(
+            "{{'seconds':3600.0,'energy_joules':9{turn:05}.125,'mean_watts':250.1,\
+             'unmeasured':null,'ecc_corrected':0,'ecc_uncorrected':0,'busy_percent':{busy}.5,\
+             'processes':2,'peak_memory_bytes':21474836480,'peak_memory_at_most_bytes':32212254720,\
+             'memory_bytes':85520809984,'lower_bounds':false,'slowed_seconds':12.5,\
+             'capped_seconds':12.5,'xids':[],'unknown':{{}}}}"
+        ),
+    };
+    let line = format!(
+        "{{'version':1,'time':'{time}','node':'gpu{node:03}','action':'{action}',\
+         'scheduler':'slurm','job':'{job}','step':null,'user':'user{user}',\
+         'account':'project{account}','queue':'main',\
+         'gpu':'GPU-{node:06x}{minor:02x}-0000-4000-8000-000000000000','minor':{minor},\
+         'pci':'00000000:{bus:02X}:00.0','before':{{'mode':'exclusive','power_watts':300,'mps':false}},\
+         'after':{{'mode':'shared','power_watts':700,'mps':false}},'outcome':'done','message':null,\
+         'usage':{usage}}}"
+    );
+    line.replace('\'', "\"")
 }
 
 /// A fast answer counts only if it is right.

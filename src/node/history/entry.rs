@@ -38,6 +38,7 @@ pub struct Entry {
     pub after: Option<Settings>,
     pub outcome: String,
     pub message: Option<String>,
+    /// Totals are quicker while this is the last field.
     pub usage: Option<Usage>,
 }
 

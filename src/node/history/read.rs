@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use super::entry::Entry;
 use super::lines::Lines;
-use super::summary::Summary;
+use super::summary::{Summary, plainly_lacks_usage};
 use super::{Filter, copies};
 use crate::os::files::if_present;
 
@@ -75,9 +75,9 @@ impl History {
         filter: &Filter,
         mut visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>,
     ) -> Skipped {
-        self.each_line(|line, is_new| {
+        self.each_line(|line, seen| {
             let entry = Entry::parse(line)?;
-            let is_wanted = filter.admits(&entry) && is_new();
+            let is_wanted = filter.admits(&entry) && seen.is_none_or(|seen| seen.add(line));
             Some(if is_wanted { visit(&entry, line) } else { ControlFlow::Continue(()) })
         });
         self.skipped
@@ -85,12 +85,15 @@ impl History {
 
     /// `visit` is given each entry with a usage that the filter admits.
     pub(super) fn usages(mut self, filter: &Filter, mut visit: impl FnMut(&Summary)) -> Skipped {
-        self.each_line(|line, is_new| {
+        self.each_line(|line, seen| {
+            if plainly_lacks_usage(line) {
+                return Some(ControlFlow::Continue(()));
+            }
             let summary = Summary::parse(line)?;
             if summary.usage.is_some()
                 && filter.admits_summary(&summary)
                 && (filter.gpus.is_none() || filter.admits(&Entry::parse(line)?))
-                && is_new()
+                && seen.is_none_or(|seen| seen.add(summary.identity()))
             {
                 visit(&summary);
             }
@@ -99,11 +102,11 @@ impl History {
         self.skipped
     }
 
-    /// `visit` returns `None` for a line that is no entry. It is given a function that tells
-    /// whether the line is new, so that only the lines that it wants take up memory.
+    /// `visit` returns `None` for a line that is no entry. It notes as seen only the entries that it
+    /// wants, so that the others take no memory.
     fn each_line(
         &mut self,
-        mut visit: impl FnMut(&[u8], &mut dyn FnMut() -> bool) -> Option<ControlFlow<()>>,
+        mut visit: impl FnMut(&[u8], Option<&mut Seen>) -> Option<ControlFlow<()>>,
     ) {
         for (path, file) in std::mem::take(&mut self.files) {
             let (mut has_entry, mut bad_lines) = (false, 0);
@@ -111,8 +114,7 @@ impl History {
             let read = || {
                 let mut lines = Lines::of(file.map_or_else(|| File::open(&path), Ok)?)?;
                 while let Some(line) = lines.next()? {
-                    match visit(line, &mut || self.seen.as_mut().is_none_or(|seen| seen.add(line)))
-                    {
+                    match visit(line, self.seen.as_mut()) {
                         Some(ControlFlow::Break(())) => return Ok(ControlFlow::Break(())),
                         Some(ControlFlow::Continue(())) => has_entry = true,
                         None => bad_lines += usize::from(!line.is_empty()),
@@ -145,11 +147,11 @@ fn first_time(mut file: &File) -> Option<String> {
     file.rewind().ok().and(time)
 }
 
-/// Remembers lines by their hashes. Among a million lines, two share a hash once in 36 million runs.
+/// Remembers entries by their hashes. Among a million, two share a hash once in 36 million runs.
 #[derive(Default)]
 struct Seen {
     hashes: HashSet<u64>,
-    /// The last line's hash, and how often it has just been repeated.
+    /// The last entry's hash, and how often it has just been repeated.
     last: Option<(u64, u64)>,
 }
 
@@ -158,11 +160,11 @@ impl Seen {
         self.last = None;
     }
 
-    /// Returns whether the line is new. Equal lines in a row are of a hook that was repeated within
-    /// a second, so each of them is new once.
-    fn add(&mut self, line: &[u8]) -> bool {
+    /// Returns whether the entry is new. Equal entries in a row are of a hook that was repeated
+    /// within a second, so each of them is new once.
+    fn add(&mut self, entry: impl Hash) -> bool {
         let mut hasher = DefaultHasher::new();
-        hasher.write(line);
+        entry.hash(&mut hasher);
         let hash = hasher.finish();
         let repeats = self.last.filter(|(last, _)| *last == hash).map_or(0, |(_, count)| count + 1);
         self.last = Some((hash, repeats));

@@ -2,6 +2,7 @@
 //! it borrows its text from the line.
 
 use std::borrow::Cow;
+use std::hash::Hash;
 
 use serde::Deserialize;
 
@@ -19,6 +20,7 @@ pub struct Summary<'a> {
     pub user: Option<Text<'a>>,
     pub account: Option<Text<'a>>,
     pub queue: Option<Text<'a>>,
+    gpu: Option<Text<'a>>,
     pub usage: Option<Figures<'a>>,
 }
 
@@ -44,10 +46,22 @@ pub fn text<'a>(field: &'a Option<Text>) -> Option<&'a str> {
     field.as_ref().map(|text| &*text.0)
 }
 
+/// Recognises, without parsing it, a line that gpumode wrote with no usage. Half of all lines are such.
+pub fn plainly_lacks_usage(line: &[u8]) -> bool {
+    line.starts_with(br#"{"version":1,"#) && line.ends_with(br#","usage":null}"#)
+}
+
 impl<'a> Summary<'a> {
     /// Returns `None` for a line that is torn, or of a newer format.
     pub fn parse(line: &'a [u8]) -> Option<Self> {
         let summary: Self = serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
         (summary.version <= VERSION).then_some(summary)
+    }
+
+    /// What tells this usage from any other. It is much shorter than the line, and so quicker to hash.
+    pub fn identity(&self) -> impl Hash {
+        let names = [&self.node, &self.scheduler, &self.job, &self.user, &self.gpu].map(text);
+        let seconds = self.usage.as_ref().and_then(|usage| usage.seconds);
+        (&*self.time, names, seconds.map(f64::to_bits))
     }
 }

@@ -23,6 +23,10 @@ fn the_node_the_jsv_and_validate_agree_on_a_jobs_project() {
     assert_eq!(cell.gpus.minors_in(S).len(), 1);
     cell.let_finish(&id);
     cell.assert_settles();
+    for (field, name) in [("account", "open"), ("queue", "gpu.q")] {
+        let total = cell.user(&format!("gpumode history --job 1 --totals --by {field} --json"));
+        assert_eq!(total.json()[field], name);
+    }
     assert!(cell.refused("-A open -l gpu=1,gpu_mode=shared").contains(by_default));
 
     let qsub = |options| cell.user(&format!("qsub -h -jsv ../jsv -b y -l gpu=1 {options} true"));

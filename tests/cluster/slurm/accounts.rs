@@ -81,6 +81,18 @@ fn submission_validate_and_the_node_agree_on_accounts_and_qos() {
         cluster.on_n1("gpumode doctor --node n1").says("partition.typo] applies to no job");
     assert_eq!(doctor.stdout.contains("does not tell a prolog the QOS"), !has_qos);
     assert!(!doctor.stdout.contains("no barrier") && !doctor.stdout.contains("debug] applies"));
+
+    // With the controller spared, only the database can tell which jobs an array had.
+    let submit = "sbatch --parsable -p first -A chemistry --array=1-2 --gpus=1 --wrap true";
+    let array = cluster.user(submit).exits(0).stdout.trim().to_owned();
+    cluster.assert_settles();
+    write(&cluster.n1.folder.join("config.toml"), "slurm.spare_controller = true");
+    let total = |job: &str| {
+        cluster.shell("n1", &format!("gpumode history --job {job} --totals --by account --json"))
+    };
+    wait_until("sacct shows both tasks", || total(&array).stdout.contains(r#""jobs":2"#));
+    let task = total(&format!("{array}_1")).json();
+    assert!(task["jobs"] == 1 && task["account"] == "chemistry", "{task}");
 }
 
 const ACCEPT_ALL: &str = "function slurm_job_submit() return 0 end\n\

@@ -39,6 +39,19 @@ fn captured_jobs_get_their_mode_on_every_host_and_give_it_back() {
 
 #[test]
 #[ignore = "needs Python"]
+fn the_history_has_an_array_tasks_node_account_and_queue() {
+    let (node, mut event) = (mom("node1"), captured("cgroups-array", "node1"));
+    event["job"]["Account_Name"] = json!("physics");
+    assert_accepted(&begin(&node, &event));
+    assert_accepted(&end(&node, "execjob_end", &event));
+    let (array, _) = event["job"]["id"].as_str().unwrap().split_once('[').unwrap();
+    let total = |field| node.run(&format!("history --job {array} --totals --by {field} --json"));
+    let [host, account, queue] = ["node", "account", "queue"].map(|by| total(by).json()[by].take());
+    assert_eq!(json!([host.is_string(), account, queue]), json!([true, "physics", "workq"]));
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn without_the_cgroups_hook_a_users_variables_name_no_gpu() {
     for (scenario, host, has_asked) in [
         ("single-node-no-cgroups", "node1", true),

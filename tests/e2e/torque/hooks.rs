@@ -271,3 +271,16 @@ fn a_sister_in_doubt_requeues_only_a_job_that_asked_for_something() {
     }
     assert_eq!(node.calls(SET), 0);
 }
+
+#[test]
+fn the_history_has_a_jobs_node_account_and_queue() {
+    let node = Node::new();
+    let [mut prologue, mut epilogue] = job("1:gpus=1:shared", "", Some("node1-gpu0\n"));
+    (prologue["argv"][7], epilogue["argv"][9]) = ("physics".into(), "physics".into());
+    for event in [&prologue, &epilogue] {
+        replay(&node, event, "").exits(0);
+        let entry = node.history().pop().unwrap();
+        assert!(entry["node"].is_string() && entry["account"] == "physics", "{entry}");
+        assert_eq!(entry["queue"], prologue["argv"][6]);
+    }
+}
