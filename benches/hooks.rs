@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use nix::unistd::{getgid, getuid};
 use serde_json::json;
 use support::*;
 
@@ -44,11 +45,17 @@ fn main() {
     println!("Medians of runs taken in turn.\n");
     bench.gpus.quirk(INIT, None, json!({"delay_ms": 100}));
     bench.fill_kernel_log(10_000);
-    bench.against_the_floor("a driver that takes 100 ms to start, 10,000 kernel records", 25, 1.05);
+    bench.turn_on_everything(true);
+    bench.against_the_floor("everything on, a driver that takes 100 ms to start", 41, Some(1.05));
+    assert!(fs::read_to_string(bench.path("slurm-1.out")).unwrap().contains("8 GPUs"));
+    bench.against_shell_scripts();
     bench.eight_against_one();
     bench.gpus.mend();
     bench.fill_kernel_log(0);
-    bench.against_the_floor("a driver that answers at once", 300, 3.0);
+    bench.turn_on_everything(false);
+    bench.against_the_floor("health and usage off, a driver that answers at once", 300, Some(3.0));
+    bench.turn_on_everything(true);
+    bench.against_the_floor("everything on, the same driver", 300, None);
     bench.without_gpus();
     bench.gpus_opened();
     bench.beside_a_long_history();
@@ -62,16 +69,10 @@ fn main() {
 impl Bench {
     fn new(folder: &Path) -> Self {
         let gpus = Gpus::create(folder, &[0, 1, 2, 3, 4, 5, 6, 7], E);
-        let shown = folder.display();
-        let config = format!(
-            "spool_dir = '{shown}/spool'\nnvml_library = '{shown}/{LIBRARY}'\n\
-             syslog_socket = '{shown}/log'\nhistory_file = '{shown}/history.jsonl'\n\
-             [health]\ngate = 'fail'\nkernel_log = '{shown}/kmsg'\n"
-        );
-        write(&folder.join("config.toml"), config);
+        write(&folder.join("slurm-1.out"), "");
         write(&folder.join("slurm.conf"), "NodeName=n1 Gres=gpu:8\n");
         write(&folder.join("gres.conf"), "Name=gpu File=/dev/nvidia[0-7]\n");
-        for program in ["floor", "peak"] {
+        for program in ["floor", "peak", "query"] {
             let source = repository(&format!("benches/{program}.c"));
             succeed(
                 Command::new("cc")
@@ -85,6 +86,24 @@ impl Bench {
         let binary = tool("gpumode");
         fs::copy(std::env::var_os("GPUMODE").unwrap_or(BINARY.into()), &binary).unwrap();
         Self { gpus, syslog: Syslog::listen(&folder.join("log")), binary }
+    }
+
+    /// Turns the health gate, accounting, the owner's report and both job maps on or off.
+    fn turn_on_everything(&self, is_on: bool) {
+        let folder = self.gpus.folder.display();
+        let mut config = format!(
+            "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
+             syslog_socket = '{folder}/log'\nhistory_file = '{folder}/history.jsonl'\n"
+        );
+        config += &match is_on {
+            true => format!(
+                "[health]\ngate = 'fail'\nkernel_log = '{folder}/kmsg'\n\
+                 [usage]\naccounting = true\nsummary = true\n\
+                 dcgm_exporter_dir = '{folder}/dcgm'\njobstats_dir = '{folder}/jobstats'\n"
+            ),
+            false => "[health]\ngate = 'off'\n".to_owned(),
+        };
+        write(&self.path("config.toml"), config);
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -103,6 +122,11 @@ impl Bench {
         command
             .env("SLURM_CONF", self.path("slurm.conf"))
             .env("SLURM_JOB_COMMENT", "gpu_mode=shared");
+        // With these, the epilog adds its report to the job's output.
+        command
+            .env("SLURM_JOB_UID", getuid().to_string())
+            .env("SLURM_JOB_GID", getgid().to_string())
+            .env("SLURM_JOB_STDOUT", self.path("slurm-%j.out"));
         command.envs((!gpus.is_empty()).then_some(("SLURM_JOB_GPUS", gpus))).stdout(Stdio::null());
         command
     }
@@ -130,30 +154,41 @@ impl Bench {
         times.map(|mut times| *times.select_nth_unstable_by(rounds / 2, f64::total_cmp).1)
     }
 
-    fn against_the_floor(&self, driver: &str, rounds: usize, target: f64) {
-        let both_ways = |program: &Path, words: &dyn Fn(&mut Command, &str)| {
-            let one_way = |mode| {
-                let mut command = self.as_hook(program, "prolog", ALL);
-                words(&mut command, mode);
-                command
-            };
-            vec![one_way("0"), one_way("3")]
+    /// Both stages of a hook that is not gpumode. `words` gets the stage and the mode to set.
+    fn both_stages(&self, program: &Path, words: impl Fn(&mut Command, &str, &str)) -> Vec<Command> {
+        let command = |(stage, mode)| {
+            let mut command = self.as_hook(program, stage, ALL);
+            words(&mut command, stage, mode);
+            command
         };
-        let library = self.path(LIBRARY);
-        let floor = both_ways(&tool("floor"), &|floor, mode| {
-            floor.arg(&library).arg(mode).args(ALL.split(','));
-        });
-        let shell = both_ways(Path::new("/bin/sh"), &|shell, mode| {
+        [("prolog", "0"), ("epilog", "3")].map(command).into()
+    }
+
+    fn floor(&self) -> Vec<Command> {
+        self.both_stages(&tool("floor"), |floor, _, mode| {
+            floor.arg(self.path(LIBRARY)).arg(mode).args(ALL.split(','));
+        })
+    }
+
+    fn against_the_floor(&self, case: &str, rounds: usize, target: Option<f64>) {
+        let [floor, ours] = self.race(rounds, [self.floor(), self.job(ALL)]);
+        let target = target.map(|most| format!(" (target: at most {most})")).unwrap_or_default();
+        println!("prolog + epilog, 8 GPUs, {case}:");
+        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms: {:.3} x{target}", ours / floor);
+    }
+
+    fn against_shell_scripts(&self) {
+        let (shell, library) = (Path::new("/bin/sh"), self.path(LIBRARY));
+        let modes = self.both_stages(shell, |shell, _, mode| {
             shell.args(["-c", SHELL_PROLOG]).arg(tool("floor")).arg(&library).arg(mode);
         });
-        let [floor, ours, shell] = self.race(rounds, [floor, self.job(ALL), shell]);
-        println!("prolog + epilog, 8 GPUs, {driver}:");
-        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms, shell prolog {shell:.2} ms");
-        println!(
-            "  gpumode is {:.3} x the floor (target: at most {target}), the shell {:.2} x",
-            ours / floor,
-            shell / floor
-        );
+        let checks = self.both_stages(shell, |shell, stage, _| {
+            shell.arg(repository("benches/site-hook.sh")).arg(tool("")).arg(&library);
+            shell.arg(self.path("kmsg")).arg(stage).args(ALL.split(','));
+        });
+        let [floor, modes, checks] = self.race(3, [self.floor(), modes, checks]);
+        println!("  a shell loop that sets the modes {modes:.0} ms: {:.1} x", modes / floor);
+        println!("  a script with health and usage too {checks:.0} ms: {:.1} x", checks / floor);
     }
 
     fn fill_kernel_log(&self, records: usize) {
