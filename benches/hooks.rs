@@ -155,7 +155,11 @@ impl Bench {
     }
 
     /// Both stages of a hook that is not gpumode. `words` gets the stage and the mode to set.
-    fn both_stages(&self, program: &Path, words: impl Fn(&mut Command, &str, &str)) -> Vec<Command> {
+    fn both_stages(
+        &self,
+        program: &Path,
+        words: impl Fn(&mut Command, &str, &str),
+    ) -> Vec<Command> {
         let command = |(stage, mode)| {
             let mut command = self.as_hook(program, stage, ALL);
             words(&mut command, stage, mode);

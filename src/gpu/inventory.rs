@@ -2,9 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{
-    Backend, Device, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId,
-};
+use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
 use crate::os::worker;
 
 pub struct Inventory {
@@ -132,7 +130,7 @@ impl Inventory {
                     .map(|entry| entry.pci);
                 self.by_pci_or_search(name, pci, *minor, |gpu| gpu.minor == Some(*minor))?
             }
-            GpuRef::Pci(pci) => self.open(name, |driver| driver.by_pci(*pci))?,
+            GpuRef::Pci(pci) => self.by_pci(name, *pci)?,
             GpuRef::Uuid(start) => self.by_uuid(start)?,
         };
         log::debug!("{name} is {}", gpu.uuid);
@@ -153,7 +151,8 @@ impl Inventory {
     }
 
     pub fn at(&self, index: u32) -> Result<Gpu<'_>, GpuError> {
-        let mut gpu = self.open(&GpuRef::Index(index), |driver| driver.by_index(index))?;
+        let mut gpu = self
+            .open(&GpuRef::Index(index), |driver| Gpu::identify(driver.by_index(index)?, None))?;
         gpu.index = Some(index);
         Ok(gpu)
     }
@@ -199,7 +198,7 @@ impl Inventory {
         likeliest_index: u32,
         is_match: impl Fn(&Gpu) -> bool,
     ) -> Result<Gpu<'_>, GpuError> {
-        match pci.map(|pci| self.open(name, |driver| driver.by_pci(pci))) {
+        match pci.map(|pci| self.by_pci(name, pci)) {
             Some(Ok(gpu)) if is_match(&gpu) => Ok(gpu),
             Some(Err(error @ GpuError::Open { cause: DriverError::Lost, .. })) => Err(error),
             _ => self.search(name, likeliest_index, is_match),
@@ -230,14 +229,18 @@ impl Inventory {
         Err(not_opened(name, cause))
     }
 
+    fn by_pci(&self, name: &GpuRef, pci: PciId) -> Result<Gpu<'_>, GpuError> {
+        self.open(name, |driver| Gpu::identify(driver.by_pci(pci)?, Some(pci)))
+    }
+
     fn open<'a>(
         &'a self,
         name: &GpuRef,
-        look_up: impl FnOnce(&'a dyn Driver) -> Result<Box<dyn Device + 'a>, DriverError>,
+        look_up: impl FnOnce(&'a dyn Driver) -> Result<Gpu<'a>, DriverError>,
     ) -> Result<Gpu<'a>, GpuError> {
         let driver = self.driver()?;
         let _waiting = worker::waiting_for(name);
-        look_up(driver).and_then(Gpu::identify).map_err(|cause| not_opened(name, cause))
+        look_up(driver).map_err(|cause| not_opened(name, cause))
     }
 
     fn driver(&self) -> Result<&dyn Driver, GpuError> {

@@ -56,10 +56,17 @@ pub struct Gpu<'a> {
 }
 
 impl<'a> Gpu<'a> {
-    pub(super) fn identify(device: Box<dyn Device + 'a>) -> Result<Self, DriverError> {
+    /// `pci` is the id by which the device was looked up, if it was.
+    pub(super) fn identify(
+        device: Box<dyn Device + 'a>,
+        pci: Option<PciId>,
+    ) -> Result<Self, DriverError> {
         let uuid = GpuUuid::try_from(device.uuid()?)
             .map_err(|_| DriverError::Other("its UUID is malformed".to_owned()))?;
-        let pci = if_supported(device.pci())?.and_then(|id| id.parse().ok());
+        let pci = match pci {
+            Some(pci) => Some(pci),
+            None => if_supported(device.pci())?.and_then(|id| id.parse().ok()),
+        };
         let minor = if_supported(device.minor())?;
         Ok(Self {
             uuid,

@@ -78,12 +78,13 @@ impl<'a> Node<'a> {
             numbers.push(number);
         }
         let admit = |(locked, number)| hold.admit(locked, number);
-        parallel::map(gpus.iter_mut().zip(numbers), admit)
+        parallel::map_if_slow(gpus.iter_mut().zip(numbers), admit)
             .into_iter()
             .collect::<Result<(), _>>()?;
         self.write_ahead(&mut gpus, &hold)?;
         // Now that the choice is on record, other prologs need not wait for the driver.
         drop(chosen);
+        self.job_maps.begin(gpus.iter().map(|locked| locked.gpu.record.uuid.clone()));
         self.commit(gpus, &hold);
         Ok(())
     }

@@ -124,7 +124,9 @@ impl Node<'_> {
         gpu.record.end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
-        let _ = lock.store(Some(&gpu.record));
+        if lock.store(Some(&gpu.record)).is_ok() {
+            self.job_maps.begin([uuid.clone()]);
+        }
 
         let _waiting = worker::waiting_for(uuid);
         let is_restored = self.put_back(&mut gpu, &*lock);

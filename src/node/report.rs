@@ -28,6 +28,8 @@ pub enum Event {
     FailedOn(GpuUuid, Option<PciId>),
     /// The job has MIG instances, which go on the spool if the job is to run.
     OnMig(Box<MigJob>),
+    /// The job maps of these cards have been written.
+    Mapped(Vec<GpuUuid>),
     Settled(Change),
     Left(Departure),
     /// A message for the job's owner.
@@ -74,6 +76,7 @@ impl Event {
             | Self::PartialView(_)
             | Self::FailedOn(..)
             | Self::OnMig(_)
+            | Self::Mapped(_)
             | Self::Settled(_)
             | Self::Left(_) => None,
             Self::Notice(text)

@@ -221,6 +221,7 @@ impl Site {
                 inventory,
                 records: &Files { spool: &self.spool, dry_run },
                 kernel_log: self.kernel_log(),
+                job_maps: Default::default(),
                 evidence: Some(self.evidence()),
                 config: &self.config,
                 dry_run,

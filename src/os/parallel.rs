@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread::{self, Builder, Scope};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long items may wait for their turn before each gets a thread.
 const LONGEST_WAIT: Duration = Duration::from_millis(5);
@@ -24,6 +24,20 @@ pub fn map<T: Send, R: Send>(
     let mut results: Vec<(usize, R)> = results.try_iter().collect();
     results.sort_by_key(|(place, _)| *place);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Like [`map`], but starts no thread while the driver is quick. Use it only after a [`map`] has
+/// tried the same GPUs, and only where one GPU that hangs fails the whole run anyway.
+pub fn map_if_slow<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let (mut items, start) = (items.into_iter(), Instant::now());
+    let is_quick = || !IS_SLOW.load(Ordering::Relaxed) && start.elapsed() < LONGEST_WAIT;
+    let while_quick = std::iter::from_fn(|| is_quick().then(|| items.next())?);
+    let mut results = Vec::from_iter(while_quick.map(&work));
+    results.extend(map(items, work));
+    results
 }
 
 /// Returns once work has begun on every item. A single item is done there and then.

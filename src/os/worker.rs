@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -31,8 +31,11 @@ const NAP: Duration = Duration::from_millis(10);
 /// What a delay is blamed on when the worker had named nothing that it was waiting for.
 const SYSTEM: &str = "the system";
 
-/// The pipe to the parent. Set only in the child.
-static PARENT: OnceLock<Mutex<PipeWriter>> = OnceLock::new();
+/// The pipe to the parent. It is set only in the child, which closes it when the work is done.
+static PARENT: OnceLock<Mutex<Option<PipeWriter>>> = OnceLock::new();
+
+/// Children that have done their work, and may still be shutting the driver down.
+static EXITING: Mutex<Vec<(Pid, Deadline)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy)]
 pub struct Deadline {
@@ -109,27 +112,34 @@ impl<E: Serialize> Sender<E> {
 /// Runs `work` in a child, and returns the events that it sent, even if it did not finish.
 ///
 /// The child drops `resource` once the work is reported as done, so a driver that hangs or
-/// crashes while shutting down spoils nothing.
+/// crashes while shutting down spoils nothing. The parent goes on meanwhile, and must call
+/// [`reap_all`] before it exits.
 pub fn run<R, E: Serialize + DeserializeOwned>(
     deadline: Deadline,
     resource: R,
     work: impl FnOnce(&R, &Sender<E>),
 ) -> (Vec<E>, Result<(), WorkerError>) {
+    lock(&EXITING).retain(|(child, deadline)| try_to_reap(*child, *deadline).is_none());
     let mut events = Vec::new();
     let supervise = || {
         let (reader, writer) = io::pipe()?;
         let child = sys::spawn_isolated(writer.as_raw_fd(), move |isolated| {
-            PARENT.get_or_init(|| Mutex::new(writer));
+            PARENT.get_or_init(|| Mutex::new(Some(writer)));
             std::panic::set_hook(Box::new(|panic| send_note(Message::Failed(panic.to_string()))));
             if let Err(error) = isolated {
                 return send_note(Message::Failed(format!("cannot isolate it: {error}")));
             }
             work(&resource, &Sender(PhantomData));
             send_note(Message::Done);
+            drop(PARENT.get().map(|pipe| lock(pipe).take()));
         })?;
         let received = receive(reader, deadline);
-        let status = reap(child, deadline);
-        conclude(&received?, status, deadline, &mut events)
+        lock(&EXITING).push((child, deadline));
+        let reap_now = || {
+            lock(&EXITING).pop();
+            reap(child, deadline)
+        };
+        conclude(&received?, reap_now, deadline, &mut events)
     };
     let result = supervise();
     (events, result)
@@ -163,24 +173,43 @@ fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
     }
 }
 
-/// How the child ended, or `StillAlive` if it had to be killed. A killed child is not waited for.
-fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
-    loop {
-        let status = waitpid(child, Some(WaitPidFlag::WNOHANG))?;
-        if status != WaitStatus::StillAlive {
-            return Ok(status);
-        }
-        if deadline.time_left().is_zero() {
-            // Killing the group also ends any program that the child is waiting for.
-            return killpg(child, Signal::SIGKILL).map(|()| status);
-        }
-        thread::sleep(Duration::from_micros(100));
+/// Waits for the children that are still exiting, since a container's first process may reap none.
+pub fn reap_all() {
+    for (child, deadline) in lock(&EXITING).drain(..) {
+        let _ = reap(child, deadline);
     }
 }
 
+/// How the child ended, or `StillAlive` if it had to be killed. A killed child is not waited for.
+fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
+    loop {
+        match try_to_reap(child, deadline) {
+            Some(status) => return status,
+            None => thread::sleep(Duration::from_micros(50)),
+        }
+    }
+}
+
+/// Returns `None` if the child is alive and still has time.
+fn try_to_reap(child: Pid, deadline: Deadline) -> Option<nix::Result<WaitStatus>> {
+    match waitpid(child, Some(WaitPidFlag::WNOHANG)) {
+        Ok(WaitStatus::StillAlive) if !deadline.time_left().is_zero() => None,
+        // Killing the group also ends any program that the child is waiting for.
+        Ok(status @ WaitStatus::StillAlive) => {
+            Some(killpg(child, Signal::SIGKILL).map(|()| status))
+        }
+        ended => Some(ended),
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `reap` is called only if the child did not report its work as done.
 fn conclude<E: DeserializeOwned>(
     received: &[u8],
-    status: nix::Result<WaitStatus>,
+    reap: impl FnOnce() -> nix::Result<WaitStatus>,
     deadline: Deadline,
     events: &mut Vec<E>,
 ) -> Result<(), WorkerError> {
@@ -203,7 +232,7 @@ fn conclude<E: DeserializeOwned>(
         }
     }
     let awaited = if awaited.is_empty() { SYSTEM.to_owned() } else { awaited.join(", ") };
-    Err(match (failure, status) {
+    Err(match (failure, reap()) {
         (Some(cause), _) => WorkerError::Failed(cause),
         (_, Ok(WaitStatus::StillAlive)) => WorkerError::TimedOut { awaited, limit: deadline.limit },
         (_, Ok(WaitStatus::Signaled(_, signal, _))) => {
@@ -216,7 +245,7 @@ fn conclude<E: DeserializeOwned>(
 fn send<E: Serialize>(message: &Message<E>) {
     if let (Some(pipe), Ok(bytes)) = (PARENT.get(), serde_json::to_vec(message)) {
         // If the parent has gone there is nobody to tell, and a kill is on its way.
-        let _ = pipe.lock().unwrap_or_else(PoisonError::into_inner).write_all(&bytes);
+        let _ = lock(pipe).as_mut().map(|pipe| pipe.write_all(&bytes));
     }
 }
 

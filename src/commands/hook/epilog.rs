@@ -5,7 +5,7 @@ use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
-use crate::node::{EndedJobs, Node};
+use crate::node::{EndedJobs, Node, job_maps};
 use crate::os::{host, text};
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
@@ -27,7 +27,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     site.with_node(dry_run, |node| {
         let parents = node.release_own_instances(job);
         node.while_reading_kernel_log(|| {
-            put_back(node, adapter, job);
+            job_maps::with_head_start(site, node, || put_back(node, adapter, job));
             node.report_mig_parents(&parents);
             node.deal_with_mig_leftovers(job, &parents);
         });

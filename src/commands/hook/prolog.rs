@@ -12,7 +12,7 @@ use crate::node::health::Moment;
 use crate::node::mps::{Daemon, PIPE_VARIABLE};
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
-use crate::node::{Chosen, HoldOptions, Node, NodeError, in_mig_mode};
+use crate::node::{Chosen, HoldOptions, Node, NodeError, in_mig_mode, job_maps};
 use crate::os::{accounts, parallel};
 use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
@@ -28,7 +28,8 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         return Report::default();
     }
     let (mut report, finished) = site.try_with_node(dry_run, |node| {
-        node.while_reading_kernel_log(|| prepare(node, adapter, job))
+        let work = || node.while_reading_kernel_log(|| prepare(node, adapter, job));
+        job_maps::with_head_start(site, node, work);
     });
     let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
     match finished {
@@ -267,7 +268,7 @@ impl Prolog<'_> {
     fn pass_gate(&self, chosen: &Chosen, parents: &[Gpu], shared: bool) -> bool {
         let (node, moment) =
             (self.node, if shared { Moment::BeforeSharing } else { Moment::BeforeJob });
-        let passed = parallel::map(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
+        let passed = parallel::map_if_slow(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
         node.pass_mig_gate(parents) && passed.into_iter().all(|has_passed| has_passed)
     }
 

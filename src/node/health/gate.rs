@@ -7,6 +7,7 @@ use crate::gpu::{Gpu, GpuUuid, PciId};
 use crate::node::Node;
 use crate::node::report::Event;
 use crate::node::spool::CardXids;
+use crate::os::worker;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -40,6 +41,7 @@ impl Node<'_> {
         if settings.gate == Gate::Off {
             return true;
         }
+        let _waiting = worker::waiting_for(&gpu.uuid);
         let mut findings = super::of_card(gpu, settings, moment != Moment::BeforeJob, &[]);
         findings.extend(self.report_xids(&gpu.uuid, gpu.pci, moment));
         let fails = |finding: &Finding| settings.gate == Gate::Fail && finding.level == Level::Fail;

@@ -14,7 +14,7 @@ use crate::config::Leftovers;
 use crate::gpu::GpuError;
 use crate::job::Job;
 use crate::os::process::{self, Process};
-use crate::os::{accounts, parallel, wait};
+use crate::os::{accounts, parallel, wait, worker};
 use crate::setting::State;
 use search::{Leftover, Spared, pids_on};
 
@@ -36,7 +36,8 @@ impl Node<'_> {
         }
         let remark = |error: GpuError| self.send(Event::Remark(error.to_string()));
         let mut gpus: Vec<_> = gpus.collect();
-        let found = parallel::map(&mut gpus, |gpu| {
+        let found = parallel::map_if_slow(&mut gpus, |gpu| {
+            let _waiting = worker::waiting_for(&gpu.record.uuid);
             let Ok(open) = gpu.gpu().map_err(remark) else { return Vec::new() };
             let processes = self.search().processes_on(open, &remark);
             let found = self.search().judge(processes, &gpu.record, occasion);

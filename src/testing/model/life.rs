@@ -247,6 +247,7 @@ impl Life {
         let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
         let node = Node {
             kernel_log: Default::default(),
+            job_maps: Default::default(),
             inventory: &Inventory::new(self.bench.clone()),
             records: &self.bench,
             evidence: None,
