@@ -142,6 +142,10 @@ impl Bench {
 
     /// The median milliseconds of each contender.
     fn race<const N: usize>(&self, rounds: usize, mut contenders: [Vec<Command>; N]) -> [f64; N] {
+        // The simulator's log of calls is no part of a driver. A folder in its place turns it off.
+        let log = self.path("calls.log");
+        let _ = fs::remove_file(&log);
+        fs::create_dir(&log).unwrap();
         let mut times = [(); N].map(|()| Vec::new());
         for _ in 0..rounds {
             for (commands, times) in contenders.iter_mut().zip(&mut times) {
@@ -151,6 +155,7 @@ impl Bench {
                 self.syslog.lines();
             }
         }
+        fs::remove_dir(&log).unwrap();
         times.map(|mut times| *times.select_nth_unstable_by(rounds / 2, f64::total_cmp).1)
     }
 
@@ -206,6 +211,7 @@ impl Bench {
 
     /// Adds 2 ms to each call that a job makes, on top of the driver's slow start.
     fn eight_against_one(&self) {
+        self.job(ALL).iter_mut().for_each(succeed);
         let log = fs::read_to_string(self.path("calls.log")).unwrap();
         let calls = BTreeSet::from_iter(log.lines().filter_map(|line| line.split(' ').next()));
         calls.into_iter().for_each(|call| self.gpus.quirk(call, None, json!({"delay_ms": 2})));
@@ -218,7 +224,6 @@ impl Bench {
     }
 
     fn without_gpus(&self) {
-        let calls = self.gpus.calls("");
         let nothing = ["prolog", "epilog"].map(|stage| self.as_hook("/bin/true", stage, "")).into();
         let [nothing, ours] = self.race(1000, [nothing, self.job("")]);
         println!("prolog + epilog of a job without GPUs:");
@@ -226,7 +231,11 @@ impl Bench {
             "  /bin/true twice {nothing:.2} ms, gpumode {ours:.2} ms: {:.2} x (target: at most 2)",
             ours / nothing
         );
-        println!("  calls into NVML: {}", self.gpus.calls("") - calls);
+        for (job, gpus) in [("that job", ""), ("a job with 1 GPU", "0"), ("one with 8", ALL)] {
+            write(&self.path("calls.log"), "");
+            self.job(gpus).iter_mut().for_each(succeed);
+            println!("  calls into NVML for {job}: {}", self.gpus.calls(""));
+        }
     }
 
     /// Through the built-in simulator, which stands in for /proc/driver/nvidia too.

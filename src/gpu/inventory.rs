@@ -1,6 +1,7 @@
 //! Finds GPUs by name. The driver is started at most once, when it is first needed.
 
 use std::sync::OnceLock;
+use std::thread;
 
 use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
 use crate::os::worker;
@@ -36,6 +37,15 @@ impl Inventory {
         }
         let id = self.backend.boot_id().map_err(GpuError::BootId)?;
         Ok(self.boot_id.get_or_init(|| id).clone())
+    }
+
+    /// Starts the driver on a thread, for `work` that will need it but has other things to do first.
+    pub fn while_driver_starts(&self, work: impl FnOnce()) {
+        thread::scope(|scope| {
+            // Without a thread, the driver is started when it is first needed.
+            let _ = thread::Builder::new().spawn_scoped(scope, || drop(self.driver()));
+            work();
+        });
     }
 
     pub fn count(&self) -> Result<u32, GpuError> {

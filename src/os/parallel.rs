@@ -4,7 +4,7 @@
 //! But with a driver that answers at once, a thread for each would cost more than the work.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Builder, Scope};
 use std::time::{Duration, Instant};
 
@@ -18,12 +18,13 @@ pub fn map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
-    let (sender, results) = mpsc::channel();
-    let send = |(place, item)| drop(sender.send((place, work(item))));
-    thread::scope(|scope| start(scope, items.into_iter().enumerate().collect(), send));
-    let mut results: Vec<(usize, R)> = results.try_iter().collect();
-    results.sort_by_key(|(place, _)| *place);
-    results.into_iter().map(|(_, result)| result).collect()
+    let items = in_slots(items);
+    let results = Vec::from_iter(items.iter().map(|_| Mutex::new(None)));
+    for_each_place(items.len(), &|place| {
+        let item = lock(&items[place]).take();
+        *lock(&results[place]) = item.map(&work);
+    });
+    results.iter().filter_map(|result| lock(result).take()).collect()
 }
 
 /// Like [`map`], but starts no thread while the driver is quick. Use it only after a [`map`] has
@@ -46,21 +47,44 @@ pub fn start<'scope, T: Send + 'scope>(
     items: Vec<T>,
     work: impl Fn(T) + Send + Sync + 'scope,
 ) {
-    if items.len() < 2 {
-        return items.into_iter().for_each(work);
+    let items = in_slots(items);
+    let count = items.len();
+    let work_on = move |place: usize| {
+        let item = lock(&items[place]).take();
+        item.into_iter().for_each(&work);
+    };
+    start_places(scope, count, Arc::new(work_on));
+}
+
+/// The threads know an item only by its place, so that the binary has their code just once.
+fn in_slots<T>(items: impl IntoIterator<Item = T>) -> Vec<Mutex<Option<T>>> {
+    items.into_iter().map(|item| Mutex::new(Some(item))).collect()
+}
+
+fn for_each_place(count: usize, work: &(dyn Fn(usize) + Sync)) {
+    thread::scope(|scope| start_places(scope, count, Arc::new(work)));
+}
+
+fn start_places<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    count: usize,
+    work: Arc<dyn Fn(usize) + Send + Sync + 'scope>,
+) {
+    if count < 2 {
+        return (0..count).for_each(&*work);
     }
-    let shared = Arc::new((Mutex::new(items.into_iter()), Condvar::new(), work));
+    let shared = Arc::new((Mutex::new(0..count), Condvar::new()));
     let own = shared.clone();
     let drain = move || {
-        let (queue, emptied, work) = &*own;
+        let (queue, emptied) = &*own;
         let next = || {
-            let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut queue = lock(queue);
             if queue.len() == 1 {
                 emptied.notify_one();
             }
             queue.next()
         };
-        std::iter::from_fn(next).for_each(work);
+        std::iter::from_fn(next).for_each(&*work);
     };
     let add_thread = || {
         // A job's memory limit may leave no room for a stack.
@@ -70,11 +94,15 @@ pub fn start<'scope, T: Send + 'scope>(
     };
 
     add_thread();
-    let (queue, emptied, _) = &*shared;
-    let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+    let (queue, emptied) = &*shared;
     let wait = if IS_SLOW.load(Ordering::Relaxed) { Duration::ZERO } else { LONGEST_WAIT };
-    let waited = emptied.wait_timeout_while(queue, wait, |queue| queue.len() > 0);
+    let waited = emptied.wait_timeout_while(lock(queue), wait, |queue| queue.start < queue.end);
     let left = waited.unwrap_or_else(PoisonError::into_inner).0.len();
     IS_SLOW.fetch_or(left > 0, Ordering::Relaxed);
     (0..left).for_each(|_| add_thread());
+}
+
+/// Takes a lock, even if another thread has panicked while it held the lock.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,7 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::parallel::lock;
 use super::sys;
 
 /// This much of the time limit is kept for reporting.
@@ -200,10 +201,6 @@ fn try_to_reap(child: Pid, deadline: Deadline) -> Option<nix::Result<WaitStatus>
         }
         ended => Some(ended),
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `reap` is called only if the child did not report its work as done.

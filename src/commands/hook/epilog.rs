@@ -4,6 +4,7 @@ use super::neighbours;
 use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
+use crate::node::spool::Record;
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
 use crate::node::{EndedJobs, Node, job_maps};
 use crate::os::{host, text};
@@ -16,8 +17,8 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
-    let holds_any = || site.spool.readable_records().any(|record| ended_jobs.hold(&record));
-    if !adapter.may_have_gpus() && !holds_any() && site.spool.mig_job(job).is_none() {
+    let own_record = || site.spool.readable_records().find(|record| ended_jobs.hold(record));
+    if !adapter.may_have_gpus() && own_record().is_none() && site.spool.mig_job(job).is_none() {
         return Report::default();
     }
     // Nothing is wrong with the node, and the next prolog takes over as after a missed epilog.
@@ -25,12 +26,20 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
     }
     site.with_node(dry_run, |node| {
-        let parents = node.release_own_instances(job);
-        node.while_reading_kernel_log(|| {
-            job_maps::with_head_start(site, node, || put_back(node, adapter, job));
-            node.report_mig_parents(&parents);
-            node.deal_with_mig_leftovers(job, &parents);
-        });
+        let is_current =
+            |record: &Record| node.inventory.boot_id().is_ok_and(|id| !record.is_void(&id));
+        let work = || {
+            let parents = node.release_own_instances(job);
+            node.while_reading_kernel_log(|| {
+                job_maps::with_head_start(site, node, || put_back(node, adapter, job));
+                node.report_mig_parents(&parents);
+                node.deal_with_mig_leftovers(job, &parents);
+            });
+        };
+        match own_record().filter(is_current) {
+            Some(_) => node.inventory.while_driver_starts(work),
+            None => work(),
+        }
         if adapter.needs_notes() && !dry_run {
             // A note that stays behind harms no job: the next prolog with this id replaces it.
             let removed = site.spool.remove_own_note(job);

@@ -268,11 +268,11 @@ impl Simulator {
 
     /// Logs one call, and applies the call's quirks.
     pub fn call(&self, call: &str, gpu: Option<usize>) -> Result<Arc<Node>, Failure> {
-        let line = gpu.map_or_else(|| format!("{call}\n"), |gpu| format!("{call} {gpu}\n"));
         // Users who may only read the folder still get answers.
         static LOG: OnceLock<io::Result<File>> = OnceLock::new();
         let open = || File::options().create(true).append(true).open(self.folder.join(CALL_LOG));
         if let Ok(mut log) = LOG.get_or_init(open).as_ref() {
+            let line = gpu.map_or_else(|| format!("{call}\n"), |gpu| format!("{call} {gpu}\n"));
             let _ = log.write_all(line.as_bytes());
         }
 

@@ -2,11 +2,12 @@
 //!
 //! This only saves time. Whatever is not reported as written, the parent writes afterwards.
 
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use crate::gpu::GpuUuid;
+use crate::os::parallel::lock;
 
 const TIME_TO_FINISH: Duration = Duration::from_millis(500);
 
@@ -17,7 +18,7 @@ pub struct HeadStart(Mutex<Option<mpsc::Sender<Vec<GpuUuid>>>>);
 impl HeadStart {
     /// Starts on the files of these cards, whose holders have just changed on the spool.
     pub fn begin(&self, cards: impl IntoIterator<Item = GpuUuid>) {
-        if let Some(queue) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(queue) = &*lock(&self.0) {
             let _ = queue.send(cards.into_iter().collect());
         }
     }
@@ -30,7 +31,7 @@ impl HeadStart {
         write: impl Fn(Vec<GpuUuid>) -> bool + Send + 'static,
     ) -> Option<Vec<GpuUuid>> {
         let ((queue, queued), (report, written)) = (mpsc::channel(), mpsc::channel());
-        let set_queue = |queue| *self.0.lock().unwrap_or_else(PoisonError::into_inner) = queue;
+        let set_queue = |queue| *lock(&self.0) = queue;
         set_queue(Some(queue));
         let _ = thread::Builder::new().spawn(move || {
             let mut done = Vec::new();
