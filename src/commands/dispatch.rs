@@ -25,12 +25,9 @@ pub fn run() -> u8 {
     // The default panic hook would obey RUST_BACKTRACE.
     std::panic::set_hook(Box::new(|panic| output::complain(panic)));
 
-    let status = qgpu::run_if_named().unwrap_or_else(run_command);
-    worker::reap_all();
-    status
-}
-
-fn run_command() -> u8 {
+    if let Some(status) = qgpu::run_if_named() {
+        return status;
+    }
     let environment = Environment::capture();
     let cli = match Cli::read() {
         Ok(cli) => cli,

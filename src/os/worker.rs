@@ -32,11 +32,15 @@ const NAP: Duration = Duration::from_millis(10);
 /// What a delay is blamed on when the worker had named nothing that it was waiting for.
 const SYSTEM: &str = "the system";
 
+/// [`Message::Done`] as it is sent. Every other message ends with a brace.
+const DONE: &[u8] = b"\"Done\"";
+
 /// The pipe to the parent. It is set only in the child, which closes it when the work is done.
 static PARENT: OnceLock<Mutex<Option<PipeWriter>>> = OnceLock::new();
 
-/// Children that have done their work, and may still be shutting the driver down.
-static EXITING: Mutex<Vec<(Pid, Deadline)>> = Mutex::new(Vec::new());
+/// Children that have done their work, and may still be shutting the driver down. The list exists
+/// only within [`reaping_last`].
+static EXITING: Mutex<Option<Vec<(Pid, Deadline)>>> = Mutex::new(None);
 
 #[derive(Clone, Copy)]
 pub struct Deadline {
@@ -113,14 +117,12 @@ impl<E: Serialize> Sender<E> {
 /// Runs `work` in a child, and returns the events that it sent, even if it did not finish.
 ///
 /// The child drops `resource` once the work is reported as done, so a driver that hangs or
-/// crashes while shutting down spoils nothing. The parent goes on meanwhile, and must call
-/// [`reap_all`] before it exits.
+/// crashes while shutting down spoils nothing.
 pub fn run<R, E: Serialize + DeserializeOwned>(
     deadline: Deadline,
     resource: R,
     work: impl FnOnce(&R, &Sender<E>),
 ) -> (Vec<E>, Result<(), WorkerError>) {
-    lock(&EXITING).retain(|(child, deadline)| try_to_reap(*child, *deadline).is_none());
     let mut events = Vec::new();
     let supervise = || {
         let (reader, writer) = io::pipe()?;
@@ -135,12 +137,15 @@ pub fn run<R, E: Serialize + DeserializeOwned>(
             drop(PARENT.get().map(|pipe| lock(pipe).take()));
         })?;
         let received = receive(reader, deadline);
-        lock(&EXITING).push((child, deadline));
-        let reap_now = || {
-            lock(&EXITING).pop();
-            reap(child, deadline)
+        let is_done = received.as_ref().is_ok_and(|received| received.ends_with(DONE));
+        let status = match &mut *lock(&EXITING) {
+            Some(exiting) if is_done => {
+                exiting.push((child, deadline));
+                Ok(WaitStatus::StillAlive)
+            }
+            _ => reap(child, deadline),
         };
-        conclude(&received?, reap_now, deadline, &mut events)
+        conclude(&received?, status, deadline, &mut events)
     };
     let result = supervise();
     (events, result)
@@ -174,39 +179,35 @@ fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Waits for the children that are still exiting, since a container's first process may reap none.
-pub fn reap_all() {
-    for (child, deadline) in lock(&EXITING).drain(..) {
+/// Runs `work`, which goes on as soon as each of its workers is done, while that worker still exits.
+/// All are reaped in the end, since a container's first process may reap no orphan.
+pub fn reaping_last<T>(work: impl FnOnce() -> T) -> T {
+    *lock(&EXITING) = Some(Vec::new());
+    let result = work();
+    for (child, deadline) in lock(&EXITING).take().unwrap_or_default() {
         let _ = reap(child, deadline);
     }
+    result
 }
 
 /// How the child ended, or `StillAlive` if it had to be killed. A killed child is not waited for.
 fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
     loop {
-        match try_to_reap(child, deadline) {
-            Some(status) => return status,
-            None => thread::sleep(Duration::from_micros(50)),
+        let status = waitpid(child, Some(WaitPidFlag::WNOHANG))?;
+        if status != WaitStatus::StillAlive {
+            return Ok(status);
         }
+        if deadline.time_left().is_zero() {
+            // Killing the group also ends any program that the child is waiting for.
+            return killpg(child, Signal::SIGKILL).map(|()| status);
+        }
+        thread::sleep(Duration::from_micros(50));
     }
 }
 
-/// Returns `None` if the child is alive and still has time.
-fn try_to_reap(child: Pid, deadline: Deadline) -> Option<nix::Result<WaitStatus>> {
-    match waitpid(child, Some(WaitPidFlag::WNOHANG)) {
-        Ok(WaitStatus::StillAlive) if !deadline.time_left().is_zero() => None,
-        // Killing the group also ends any program that the child is waiting for.
-        Ok(status @ WaitStatus::StillAlive) => {
-            Some(killpg(child, Signal::SIGKILL).map(|()| status))
-        }
-        ended => Some(ended),
-    }
-}
-
-/// `reap` is called only if the child did not report its work as done.
 fn conclude<E: DeserializeOwned>(
     received: &[u8],
-    reap: impl FnOnce() -> nix::Result<WaitStatus>,
+    status: nix::Result<WaitStatus>,
     deadline: Deadline,
     events: &mut Vec<E>,
 ) -> Result<(), WorkerError> {
@@ -229,7 +230,7 @@ fn conclude<E: DeserializeOwned>(
         }
     }
     let awaited = if awaited.is_empty() { SYSTEM.to_owned() } else { awaited.join(", ") };
-    Err(match (failure, reap()) {
+    Err(match (failure, status) {
         (Some(cause), _) => WorkerError::Failed(cause),
         (_, Ok(WaitStatus::StillAlive)) => WorkerError::TimedOut { awaited, limit: deadline.limit },
         (_, Ok(WaitStatus::Signaled(_, signal, _))) => {

@@ -19,7 +19,7 @@ use crate::node::job_maps;
 use crate::node::report::{Event, Report};
 use crate::node::site::{Site, SiteArgs};
 use crate::os::environment::Environment;
-use crate::os::{output, sys};
+use crate::os::{output, sys, worker};
 use crate::scheduler::{Adapter, HookArgs, Scheduler, Stage};
 
 /// After a `usage_error`, `args` holds only the arguments that could still be read.
@@ -41,7 +41,7 @@ pub fn run(
     let run = || {
         let mut site = open_site(site).map_err(output::complain).ok()?;
         fault_status = hook.exit_status(Outcome::Fault, &site.config);
-        Some(hook.run(&mut site, usage_error))
+        Some(worker::reaping_last(|| hook.run(&mut site, usage_error)))
     };
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }

@@ -228,16 +228,20 @@ pub struct Simulator {
     pub is_hidden: fn(u32) -> bool,
 }
 
+/// The node as it was last read or saved. Its file stays open, so that no other can reuse the inode.
+static CACHE: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
+
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(file: Metadata) -> Stamp {
+    (file.ino(), file.len(), file.mtime(), file.mtime_nsec())
+}
+
 impl Simulator {
     /// Reads the file only if it has changed, so that a call costs about as much as a system call.
     pub fn load(&self) -> io::Result<Arc<Node>> {
-        /// The file stays open, so that no newer file can reuse its inode.
-        static CACHE: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
-        type Stamp = (u64, u64, i64, i64);
-        let stamp = |file: Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
-
-        let current = stamp(self.folder.join(STATE_FILE).metadata()?);
         let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        let current = stamp(self.folder.join(STATE_FILE).metadata()?);
         if let Some((_, _, node)) = cache.as_ref().filter(|(_, cached, _)| *cached == current) {
             return Ok(node.clone());
         }
@@ -255,8 +259,13 @@ impl Simulator {
 
     pub fn save(&self, node: &Node) -> io::Result<()> {
         let draft = self.folder.join("node.draft");
-        fs::write(&draft, serde_json::to_string_pretty(node)? + "\n")?;
-        fs::rename(draft, self.folder.join(STATE_FILE))
+        let mut file = File::create(&draft)?;
+        file.write_all((serde_json::to_string_pretty(node)? + "\n").as_bytes())?;
+        let (saved, node) = (stamp(file.metadata()?), Arc::new(node.clone()));
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        fs::rename(draft, self.folder.join(STATE_FILE))?;
+        *cache = Some((file, saved, node));
+        Ok(())
     }
 
     /// Takes the lock that guards changes to the node. Dropping the file releases the lock.
