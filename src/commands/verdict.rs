@@ -9,6 +9,7 @@ use crate::node::site::Site;
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
 use crate::os::environment::Environment;
+use crate::os::sort;
 use crate::scheduler::{self, GpuCount};
 
 /// Surveys the node. `expected` is the number of GPUs that the node should have. Without it, the
@@ -37,7 +38,7 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
         survey.warnings.push(text.clone());
         survey.findings.push(Finding::new("doubt", Level::Warn, text, "run gpumode doctor"));
     }
-    survey.findings.sort_by_key(|finding| Reverse(finding.level));
+    sort::by_key(&mut survey.findings, |finding| Reverse(finding.level));
     survey
 }
 

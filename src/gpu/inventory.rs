@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::thread;
 
 use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
-use crate::os::worker;
+use crate::os::{sort, worker};
 
 pub struct Inventory {
     backend: Box<dyn Backend>,
@@ -224,7 +224,7 @@ impl Inventory {
         is_match: impl Fn(&Gpu) -> bool,
     ) -> Result<Gpu<'_>, GpuError> {
         let mut indexes: Vec<u32> = (0..self.count()?).collect();
-        indexes.sort_by_key(|index| *index != likeliest_index);
+        sort::by_key(&mut indexes, |index| *index != likeliest_index);
         let mut first_error = None;
         for index in indexes {
             match self.at(index) {

@@ -6,7 +6,7 @@ use super::report::Event;
 use super::{Node, NodeError};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
-use crate::os::parallel;
+use crate::os::{parallel, sort};
 
 /// A GPU and the scheduler's number for it.
 type NumberedGpu<'a> = (Gpu<'a>, Option<u32>);
@@ -22,7 +22,7 @@ pub struct Chosen<'a> {
 
 impl<'a> Chosen<'a> {
     fn new(mut gpus: Vec<NumberedGpu<'a>>, in_mig_mode: Vec<GpuUuid>, lock: Option<File>) -> Self {
-        gpus.sort_by(|(a, _), (b, _)| a.uuid.cmp(&b.uuid));
+        sort::by_key(&mut gpus, |(gpu, _)| gpu.uuid.clone());
         gpus.dedup_by(|(a, _), (b, _)| a.uuid == b.uuid);
         Self { gpus, in_mig_mode, _lock: lock }
     }
@@ -30,13 +30,13 @@ impl<'a> Chosen<'a> {
     /// Lists the GPUs in the order in which the job should number them.
     pub fn uuids(&self) -> Vec<GpuUuid> {
         let mut gpus: Vec<_> = self.gpus.iter().collect();
-        gpus.sort_by_key(|(_, number)| *number);
+        sort::by_key(&mut gpus, |(_, number)| *number);
         gpus.into_iter().map(|(gpu, _)| gpu.uuid.clone()).collect()
     }
 }
 
 /// How good a choice a GPU is, the best first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Vacancy {
     /// An earlier run of the same job holds the GPU.
     Own,
@@ -95,7 +95,7 @@ impl<'a> Node<'a> {
         if free.len() < count {
             return Err(NodeError::Shortage { wanted: count, free: free.len() });
         }
-        free.sort_by(|(a, _), (b, _)| a.cmp(b));
+        sort::by_key(&mut free, |(vacancy, _)| *vacancy);
         let best = free.into_iter().take(count).map(|(_, gpu)| (gpu, None));
         Ok(Chosen::new(best.collect(), Vec::new(), lock))
     }

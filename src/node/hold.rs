@@ -10,7 +10,7 @@ use super::usage::Usage;
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::job::policy::Grant;
-use crate::os::parallel;
+use crate::os::{parallel, sort};
 use crate::setting::{Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
@@ -50,7 +50,7 @@ impl<'a> Node<'a> {
             .flat_map(|record| record.holders)
             .filter(|holder| !holder.ended && !holder.is(job) && holder.scheduler == job.scheduler)
             .collect();
-        holders.sort_by(|a, b| a.since.cmp(&b.since));
+        sort::by_key(&mut holders, |holder| holder.since.clone());
         holders
     }
 

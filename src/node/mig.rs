@@ -9,6 +9,7 @@ use super::usage::Usage;
 use super::{EndedJobs, Node, NodeError};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
+use crate::os::sort;
 
 impl<'a> Node<'a> {
     /// Opens the parents of `instances`, and the cards `in_mig_mode`. A card that cannot be found is
@@ -19,7 +20,7 @@ impl<'a> Node<'a> {
         parents.extend(
             in_mig_mode.iter().flat_map(|uuid| self.inventory.find(&GpuRef::Uuid(uuid.clone()))),
         );
-        parents.sort_by(|a, b| a.uuid.cmp(&b.uuid));
+        sort::by_key(&mut parents, |parent| parent.uuid.clone());
         parents.dedup_by(|a, b| a.uuid == b.uuid);
         parents
     }

@@ -10,7 +10,7 @@ use super::usage::Usage;
 use crate::gpu::{GpuUuid, PciId};
 use crate::job::{JobId, Outcome};
 use crate::os::syslog::Severity;
-use crate::os::text;
+use crate::os::{sort, text};
 
 /// The list of GPUs is cut, so that it cannot push the cause off the end of a log line.
 const LONGEST_GPU_LIST: usize = 2400;
@@ -262,7 +262,7 @@ impl Report {
             _ => None,
         });
         let mut changes: Vec<&Change> = changes.collect();
-        changes.sort_by_key(|change| (change.minor, &change.uuid, change.undoes));
+        sort::by_key(&mut changes, |change| (change.minor, &change.uuid, change.undoes));
         changes.dedup_by_key(|change| (&change.uuid, change.undoes));
         changes
     }
@@ -273,7 +273,7 @@ impl Report {
             _ => None,
         });
         let mut departures: Vec<&Departure> = departures.collect();
-        departures.sort_by_key(|departure| departure.minor);
+        sort::by_key(&mut departures, |departure| departure.minor);
         departures.into_iter()
     }
 

@@ -11,6 +11,7 @@ pub mod output;
 pub mod parallel;
 pub mod process;
 pub mod program;
+pub mod sort;
 pub mod sys;
 pub mod syslog;
 pub mod text;
