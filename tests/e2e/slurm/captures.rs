@@ -104,7 +104,8 @@ const SCENARIOS: &[(&str, &[u32], &str)] = &[
     ("srun-custom-gres", &[0], NOTHING),
     ("srun-het-job13-n1", &[0], S),
     ("srun-het-job14-n2", &[0, 1], S),
-    ("srun-mps", &[0], NOTHING),
+    // It asks for nothing, but no default may keep a client of Slurm's MPS from computing.
+    ("srun-mps", &[0], E),
 ];
 
 /// The captures whose names begin with a release come from tests/cluster.
