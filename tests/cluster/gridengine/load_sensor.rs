@@ -3,7 +3,7 @@
 use super::*;
 
 impl Cell {
-    /// As docs/features.md says.
+    /// As docs/gridengine.md says.
     fn with_sensor() -> Self {
         let cell = Self::usual();
         let script = cell.path("load-sensor");
