@@ -1,0 +1,63 @@
+//! Asks the scheduler for the job's GPUs, and tells a refusal, a fault and a doubt apart.
+
+use super::{Failure, Prolog};
+use crate::commands::hook::doubt;
+use crate::job::request::Source;
+use crate::node::NodeError;
+use crate::node::report::Event;
+use crate::scheduler::{Allocation, Gpus, SchedulerError};
+
+impl Prolog<'_> {
+    /// Returns `None` if the prolog has no more to do.
+    pub(super) fn allocation(&self) -> Result<Option<Allocation>, Failure> {
+        let (config, inventory) = (self.node.config, self.node.inventory);
+        let allocation = self.adapter.allocation(config, inventory);
+        self.send(Event::Allocated);
+        // Nothing can fail before the job is known to have GPUs, and the node to be NVIDIA's.
+        let is_served = match &allocation {
+            Ok(Allocation { gpus: Gpus::None, .. }) => false,
+            Ok(Allocation { gpus: Gpus::NotHere, .. }) => true,
+            // The job may have no GPUs, so a driver that hangs or crashes must not be started.
+            Err(error) if !error.concerns_gpus() => inventory.may_be_nvidia(),
+            _ => inventory.is_nvidia().map_err(NodeError::from)?,
+        };
+        if !is_served {
+            return Ok(None);
+        }
+        if let Some(mistake) = config.fatal_mistake() {
+            return Err(Event::fault(mistake).into());
+        }
+        config.mistake.iter().for_each(|mistake| self.send(Event::Remark(mistake.to_string())));
+        match (allocation, config.policy_doubt()) {
+            (Ok(allocation), Some(mistake)) => self.tell_job(mistake, Some(&allocation.requests)),
+            (Ok(allocation), None) => return Ok(Some(allocation)),
+            (Err(error), _) => self.classify(error)?,
+        }
+        Ok(None)
+    }
+
+    /// Reports the adapter's error as a refusal, a fault or a doubt.
+    fn classify(&self, error: SchedulerError) -> Result<(), Failure> {
+        let (config, inventory, cause) = (self.node.config, self.node.inventory, error.to_string());
+        let lacks_gpu = || !inventory.is_confined() && matches!(inventory.uncounted(), Ok(1..));
+        match error {
+            SchedulerError::UsersDoing(_) => return Err(Event::refusal(cause).into()),
+            _ if matches!(error, SchedulerError::Fault(_)) || self.adapter.fails_on_usage() => {
+                return Err(Event::fault(cause).into());
+            }
+            _ if error.concerns_gpus() && lacks_gpu() => {
+                let cause =
+                    format!("NVML counts fewer GPUs than the kernel, so check nvidia-smi; {cause}");
+                return Err(Event::fault(cause).into());
+            }
+            _ => self.send(doubt::event(&cause, config)),
+        }
+        self.tell_job(&cause, self.adapter.known_requests(config).as_deref());
+        Ok(())
+    }
+
+    pub(super) fn tell_job(&self, cause: &str, requests: Option<&[Source]>) {
+        let events = doubt::for_job(cause, requests, self.job, self.node.config);
+        events.into_iter().for_each(|event| self.send(event));
+    }
+}

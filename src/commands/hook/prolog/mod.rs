@@ -1,0 +1,174 @@
+//! `gpumode prolog`
+
+mod allocation;
+mod hold;
+
+use super::{doubt, note, other_hosts};
+use crate::config::OnFault;
+use crate::gpu::GpuRef;
+use crate::job::policy::{Grant, Policy, Rules};
+use crate::job::{Job, Outcome};
+use crate::node::report::{Event, Report};
+use crate::node::site::Site;
+use crate::node::{Node, NodeError, job_maps};
+use crate::os::accounts;
+use crate::scheduler::{Adapter, Allocation, Gpus};
+
+/// What a job or a step that asks for something is told under `observe`.
+pub const ONLY_OBSERVES: &str =
+    "the GPU request has no effect, since gpumode only observes this job";
+
+pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
+    let keeps_notes = adapter.needs_notes() && !dry_run;
+    if !adapter.may_have_gpus() {
+        // Ids are used again, and an earlier job's refusal must not stop this one.
+        let _ = keeps_notes.then(|| site.spool.remove_own_note(job));
+        return Report::default();
+    }
+    let (mut report, finished) = site.try_with_node(dry_run, |node| {
+        let work = || node.while_reading_kernel_log(|| prepare(node, adapter, job));
+        job_maps::with_head_start(site, node, work);
+    });
+    let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
+    match finished {
+        // The scheduler's files may be on a file server that has stalled.
+        Err(error) if error.is_stall() && !has_allocation => {
+            let (cause, config) =
+                (format!("cannot tell which GPUs are the job's: {error}"), &site.config);
+            let requests = adapter.known_requests(config);
+            report.events.push(doubt::event(&cause, config));
+            report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
+        }
+        finished => report.events.extend(finished.err().map(Event::fault)),
+    }
+    if site.config.observe {
+        report.only_observe();
+    }
+    // A job that is turned away may get no epilog, which would leave its file behind.
+    let is_forgiven = site.config.on_fault == OnFault::Continue && report.refusal().is_none();
+    let may_run = report.outcome() == Outcome::Done || is_forgiven;
+    if let Some(mig_job) = report.mig_job().filter(|_| may_run && !dry_run) {
+        let stored = site.spool.store_mig_job(mig_job);
+        report.events.extend(stored.err().map(|error| Event::Remark(error.to_string())));
+    }
+    if keeps_notes {
+        note::leave(&mut report, job, site);
+    }
+    report
+}
+
+/// Does the prolog's work on the node.
+pub fn prepare(node: &Node, adapter: &dyn Adapter, job: &Job) {
+    if let Err(failure) = (Prolog { node, adapter, job }).run() {
+        failure.report(node);
+    }
+}
+
+struct Prolog<'a> {
+    node: &'a Node<'a>,
+    adapter: &'a dyn Adapter,
+    job: &'a Job,
+}
+
+impl Prolog<'_> {
+    fn run(&self) -> Result<(), Failure> {
+        let Some(allocation) = self.allocation()? else { return Ok(()) };
+        if let Gpus::Named(names) = &allocation.gpus {
+            self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
+        }
+        let observes = self.node.config.observe;
+        let judged = rules(self.job, self.node).judge(&allocation.requests).and_then(|grant| {
+            let rules_under = |policy: &Policy| rules_under(policy, self.job, self.node);
+            other_hosts::judge(self.node.config, &allocation, rules_under).map(|()| grant)
+        });
+        if observes && !judged.as_ref().is_ok_and(|grant| grant.request.is_empty()) {
+            self.send(Event::Notice(ONLY_OBSERVES.to_owned()));
+        }
+        let grant = match judged {
+            Ok(grant) => grant,
+            Err(refusal) => {
+                self.send(Event::refusal(refusal));
+                if !self.must_undo_preset(&allocation) && !observes {
+                    return Ok(());
+                }
+                Grant::default()
+            }
+        };
+        for notice in allocation.notices.iter().chain(&grant.request.notices) {
+            self.send(Event::Notice(notice.clone()));
+        }
+        if let Err(failure) = self.hold(&allocation, &allocation.gpus, &grant, true) {
+            failure.report(self.node);
+            self.hold_those_that_answer(&allocation);
+        }
+        Ok(())
+    }
+
+    /// One GPU has failed and been reported. The job holds the others, so that its epilog undoes
+    /// the mode that the scheduler has set on them.
+    fn hold_those_that_answer(&self, allocation: &Allocation) {
+        if let Gpus::Named(names) = &allocation.gpus
+            && self.must_undo_preset(allocation)
+        {
+            for name in names {
+                let _ = self.hold(
+                    allocation,
+                    &Gpus::Named(vec![name.clone()]),
+                    &Grant::default(),
+                    false,
+                );
+            }
+        }
+    }
+
+    /// The scheduler has changed the mode even of a job that will not run. That job must still
+    /// hold its GPUs, so that its epilog takes them to `idle_mode`.
+    fn must_undo_preset(&self, allocation: &Allocation) -> bool {
+        allocation.mode_is_preset && self.node.config.idle_mode.is_some()
+    }
+
+    fn send(&self, event: Event) {
+        self.node.send(event);
+    }
+}
+
+/// The refusal, shortage or fault that ends a prolog.
+enum Failure {
+    Unreported(Box<Event>),
+    Reported,
+}
+
+impl Failure {
+    fn report(self, node: &Node) {
+        if let Self::Unreported(event) = self {
+            node.send(*event);
+        }
+    }
+}
+
+impl From<Event> for Failure {
+    fn from(event: Event) -> Self {
+        Self::Unreported(Box::new(event))
+    }
+}
+
+impl From<NodeError> for Failure {
+    fn from(error: NodeError) -> Self {
+        Event::from(error).into()
+    }
+}
+
+/// Returns the policy's rules for a job that is starting, or for one of its steps.
+pub fn rules(job: &Job, node: &Node) -> Rules {
+    rules_under(&node.config.policy, job, node)
+}
+
+fn rules_under(policy: &Policy, job: &Job, node: &Node) -> Rules {
+    let time = node.deadline.time_left() / 4;
+    let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
+    if groups.is_none() {
+        let remark = "the name service did not say which groups the user is in, so no group's policy applies";
+        node.send(Event::Remark(remark.to_owned()));
+    }
+    policy.rules_for(job, &groups.unwrap_or_default())
+}
