@@ -5,7 +5,7 @@
 # A test that cannot run there is listed as SKIPPED. The status is 77 if the suite cannot be had.
 #
 #   GPUMODE_ROOTS      where the suites' roots are kept (default /var/tmp/gpumode-roots)
-#   PROFILE            cargo's profile (default dev)
+#   GPUMODE            the binary to test, such as the release (default: the debug build)
 #   RUST_TEST_THREADS  how many clusters run at once
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -26,9 +26,8 @@ if [ "$suite" != host ]; then
 fi
 release=$("${in_root[@]}" slurmd -V | grep -oE '[0-9]+\.[0-9]+' | head -n 1)
 
-cargo=(--locked --profile "${PROFILE:-dev}")
-cargo build "${cargo[@]}" --examples
-binary=$(cargo test "${cargo[@]}" --test cluster --no-run --message-format=json-render-diagnostics |
+cargo build --locked --examples
+binary=$(cargo test --locked --test cluster --no-run --message-format=json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\/cluster-[^"]*\)".*/\1/p')
 matching=$("$binary" --ignored --list "$@" | sed -n 's/^\(slurm::.*\): test$/\1/p')
 [ -n "$matching" ] || { echo "no Slurm test matches: $*" >&2; exit 2; }

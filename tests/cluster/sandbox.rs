@@ -54,7 +54,8 @@ impl Sandbox {
         make_folder(&sandbox.path("etc"));
         // In a process of its own, or another test's fork could keep the copy open and busy.
         let mut install = Command::new("install");
-        Ran::from(install.arg(BINARY).arg(sandbox.path("gpumode")).output().unwrap()).exits(0);
+        let binary = std::env::var_os("GPUMODE").unwrap_or(BINARY.into());
+        Ran::from(install.arg(binary).arg(sandbox.path("gpumode")).output().unwrap()).exits(0);
         for scheduler in ["slurm", "pbs", "torque", "gridengine"] {
             sandbox.instructions(scheduler);
         }
