@@ -229,6 +229,7 @@ pub struct Simulator {
 }
 
 /// The node as it was last read or saved. Its file stays open, so that no other can reuse the inode.
+/// Only a worker may fill this, because a new worker closes the files that it inherits.
 static CACHE: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
 
 type Stamp = (u64, u64, i64, i64);
@@ -257,14 +258,18 @@ impl Simulator {
         Ok((file, node))
     }
 
-    pub fn save(&self, node: &Node) -> io::Result<()> {
+    pub fn save(&self, node: &Node) -> io::Result<File> {
         let draft = self.folder.join("node.draft");
         let mut file = File::create(&draft)?;
         file.write_all((serde_json::to_string_pretty(node)? + "\n").as_bytes())?;
-        let (saved, node) = (stamp(file.metadata()?), Arc::new(node.clone()));
-        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         fs::rename(draft, self.folder.join(STATE_FILE))?;
-        *cache = Some((file, saved, node));
+        Ok(file)
+    }
+
+    fn save_and_cache(&self, node: Node) -> io::Result<()> {
+        let file = self.save(&node)?;
+        let saved = stamp(file.metadata()?);
+        *CACHE.lock().unwrap_or_else(PoisonError::into_inner) = Some((file, saved, Arc::new(node)));
         Ok(())
     }
 
@@ -400,7 +405,7 @@ impl Simulator {
         if !node.effects(call, Some(gpu)).contains(&Effect::Ignore) {
             edit(node.gpus.get_mut(gpu).ok_or(Failure::InvalidArgument)?);
         }
-        self.save(&node).map_err(|_| Failure::Unknown)
+        self.save_and_cache(node).map_err(|_| Failure::Unknown)
     }
 
     /// Returns the GPUs that have an NVML index, each with its position in the file.
