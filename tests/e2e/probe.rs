@@ -10,7 +10,7 @@ use crate::node::*;
 
 fn node(more: &str) -> Node {
     let node = Node::with_minors(&[1, 0]);
-    node.configure(&format!("{more}\nhealth.kernel_log = {:?}", node.path("kmsg")));
+    node.configure(more);
     write(&node.path("kmsg"), "4,1,0,-;NVRM: Xid (PCI:0000:1a:00): 31, pid=7, name=secret\n");
     node
 }

@@ -10,14 +10,9 @@ use crate::node::*;
 pub const CARD: &str = "GPU-a0b2c3d4 (0000:1a:00.0)";
 pub const FAIL: &str = "health.gate = 'fail'";
 
-/// The lines that make gpumode read the node's own kernel log, followed by `more`.
-pub fn with_log(node: &Node, more: &str) -> String {
-    format!("health.kernel_log = '{}'\n{more}", node.path("kmsg").display())
-}
-
 pub fn node_with(config: &str) -> Node {
     let node = Node::new();
-    node.configure(&with_log(&node, config));
+    node.configure(config);
     node
 }
 

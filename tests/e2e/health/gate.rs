@@ -39,7 +39,7 @@ fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
             Node::new(),
             |node| {
                 let [prologue, _] = job("1:gpus=1", ",other=gpu_mode=shared", Some("node1-gpu0"));
-                replay(node, &prologue, &with_log(node, FAIL))
+                replay(node, &prologue, FAIL)
             },
             2,
         ),
@@ -54,7 +54,7 @@ fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
         ),
     ];
     for (node, prolog, status) in cases {
-        node.configure(&with_log(&node, FAIL));
+        node.configure(FAIL);
         sicken(&node, 0);
         prolog(&node).exits(status).says(CAUSE);
         assert_eq!(node.calls(SET), 0);
@@ -112,7 +112,6 @@ fn another_gpus_sickness_never_fails_a_job() {
 #[test]
 fn gpumodes_own_choice_passes_over_a_sick_gpu() {
     let node = cell();
-    node.configure(&with_log(&node, ""));
     sicken(&node, 0);
     log_xid(&node, 1, 79);
     let task = task(&node, "1.1", asking("2", S));

@@ -7,8 +7,7 @@ fn split(gate: &str) -> Node {
     let node = Node::new();
     [1, 2].into_iter().for_each(|index| node.set(index, "mig", ["3g.20gb"; 2].as_slice()));
     write(&node.path("kmsg"), "");
-    let log = node.path("kmsg");
-    node.configure(&format!("health.gate = '{gate}'\nhealth.kernel_log = '{}'", log.display()));
+    node.configure(&format!("health.gate = '{gate}'"));
     node
 }
 

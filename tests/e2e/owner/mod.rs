@@ -26,9 +26,7 @@ fn watch(node: &Node) -> String {
     chmod(&node.folder, 0o755);
     write(&node.path("kmsg"), "");
     let scontrol = node.script("scontrol", r#"touch "$0.asked"; cat "$0.answer""#);
-    let (log, scontrol) = (node.path("kmsg"), scontrol.display());
-    let lines =
-        format!("health.kernel_log = '{}'\nfeatures.scontrol = '{scontrol}'", log.display());
+    let lines = format!("features.scontrol = '{}'", scontrol.display());
     node.configure(&lines);
     lines
 }

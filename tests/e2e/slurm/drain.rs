@@ -25,8 +25,7 @@ fn node_with(settings: &str) -> Node {
     node.script("scontrol", body);
     let folder = node.folder.display();
     node.configure(&format!(
-        "slurm.drain_reason = true\nfeatures.scontrol = '{folder}/scontrol'\n\
-         health.kernel_log = '{folder}/kmsg'\n{settings}"
+        "slurm.drain_reason = true\nfeatures.scontrol = '{folder}/scontrol'\n{settings}"
     ));
     node
 }

@@ -15,11 +15,7 @@ const SET_ACCOUNTING: &str = "nvmlDeviceSetAccountingMode";
 fn node_with_accounting(more: &str) -> Node {
     let node = Node::new();
     write(&node.path("kmsg"), "");
-    let log = node.path("kmsg");
-    node.configure(&format!(
-        "usage.accounting = true\nhealth.kernel_log = '{}'\n{more}",
-        log.display()
-    ));
+    node.configure(&format!("usage.accounting = true\n{more}"));
     node
 }
 
