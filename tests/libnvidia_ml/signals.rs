@@ -80,6 +80,24 @@ pub extern "C" fn nvmlDeviceGetCurrPcieLinkWidth(handle: Handle, lanes: &mut c_u
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetCurrPcieLinkGeneration(
+    handle: Handle,
+    generation: &mut c_uint,
+) -> c_uint {
+    let pick = |health: &Health| Some(health.pcie_generation?[0]);
+    answer(generation, || read(handle, "nvmlDeviceGetCurrPcieLinkGeneration", pick))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetMaxPcieLinkGeneration(
+    handle: Handle,
+    generation: &mut c_uint,
+) -> c_uint {
+    let pick = |health: &Health| Some(health.pcie_generation?[1]);
+    answer(generation, || read(handle, "nvmlDeviceGetMaxPcieLinkGeneration", pick))
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetNvLinkState(
     handle: Handle,
     link: c_uint,

@@ -23,6 +23,8 @@ pub struct Health {
     pub temperature: Option<u32>,
     pub slowdown_temperature: Option<u32>,
     pub pcie_width: Option<u32>,
+    /// The link's present generation, then the highest that it can reach.
+    pub pcie_generation: Option<[u32; 2]>,
     /// The links that are active, then all that the card has.
     pub nvlinks: Option<[u32; 2]>,
     /// The state, the status and the summary.
@@ -44,6 +46,7 @@ impl Default for Health {
             temperature: Some(34),
             slowdown_temperature: Some(89),
             pcie_width: Some(16),
+            pcie_generation: Some([5, 5]),
             nvlinks: Some([18, 18]),
             fabric: Some((3, 0, 1)),
         }

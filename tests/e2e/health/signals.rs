@@ -113,6 +113,15 @@ fn no_healthy_card_has_a_finding() {
 }
 
 #[test]
+fn an_idle_link_at_pcie_generation_1_is_well_even_where_the_link_is_judged() {
+    let node =
+        node_with(&format!("{FAIL}\nhealth.pcie_width = 16\nhealth.levels.pcie_width = 'fail'"));
+    set_card(&node, &health("pcie_generation", [1, 5]));
+    assert_well(&node);
+    assert!(node.calls("nvmlDeviceGetCurrPcieLinkWidth") > 0);
+}
+
+#[test]
 fn a_mig_parent_and_a_card_without_a_memory_figure_are_well() {
     let node = node_with(FAIL);
     node.set(1, "mig", ["3g.20gb"]);
