@@ -62,7 +62,8 @@ impl Node<'_> {
             return false;
         }
         let boot_id = self.inventory.boot_id().unwrap_or_default();
-        let mut findings = super::of_card(gpu, settings, true, &[]);
+        // The card is free, so it is judged as the gate will judge it before the job.
+        let mut findings = super::of_card(gpu, settings, false, &[]);
         if let Some(pci) = gpu.pci {
             let xids = self.kernel_log.peek(&boot_id).remove(&pci).unwrap_or_default();
             findings.extend(xid::findings(&xids, Some(&gpu.uuid), pci, settings));

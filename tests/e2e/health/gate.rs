@@ -118,3 +118,12 @@ fn gpumodes_own_choice_passes_over_a_sick_gpu() {
     task.prolog().says_nothing();
     assert_eq!(node.modes(), [E, E, S, S]);
 }
+
+#[test]
+fn gpumodes_own_choice_passes_over_a_gpu_that_the_gate_would_fail_for_heat() {
+    let node = cell();
+    node.configure(&format!("{FAIL}\nhealth.levels.temperature = 'fail'"));
+    node.set(0, "health", json!({"temperature": 92}));
+    task(&node, "1.1", asking("1", S)).prolog().says_nothing();
+    assert_eq!(node.modes(), [E, S, E, E]);
+}
