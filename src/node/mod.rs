@@ -9,7 +9,7 @@ pub mod history;
 mod hold;
 mod idle;
 pub mod job_maps;
-mod leftovers;
+pub mod leftovers;
 mod mig;
 pub mod mps;
 mod release;

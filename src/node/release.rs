@@ -104,7 +104,8 @@ impl Node<'_> {
         Ok(())
     }
 
-    fn release_gpu(
+    /// Takes the jobs off one GPU, and puts it back.
+    pub fn release_gpu(
         &self,
         uuid: &GpuUuid,
         ended_jobs: &EndedJobs,

@@ -101,6 +101,62 @@ fn forgetting_a_reset_card_drops_its_xids_and_keeps_a_running_jobs_record() {
 }
 
 #[test]
+fn the_advised_command_knows_a_card_that_was_lost_while_idle() {
+    let node = Node::new();
+    let forget = format!("recover --forget {}", pci_of(&node, 1));
+    node.set(1, "state", "lost");
+    node.simulate("check").exits(2).says(&forget);
+    node.simulate(&forget).exits(0).says("Nothing to do.");
+}
+
+#[test]
+fn forgetting_leaves_no_card_that_is_still_there_in_a_jobs_state() {
+    let node = Node::new();
+    let forget = format!("recover --forget {}", pci_of(&node, 1));
+    node.prolog(1, "1", S).exits(0);
+    node.quirk(INIT, None, json!({"fail": "version_mismatch"}));
+    node.run(&forget).exits(0).says("job 1 holds").says("its record is kept");
+    node.mend();
+
+    node.set(1, "state", "lost");
+    node.epilog(1).exits(1);
+    node.set(1, "state", "ok");
+    node.run(&format!("{forget} --dry-run")).exits(0);
+    assert_eq!(node.minors_in(S), [1]);
+    node.run(&forget).exits(0);
+    node.assert_pristine();
+
+    node.run("set --gpus 1 --power 300").exits(0);
+    node.run(&forget).exits(0).says("has pinned").says("its record is kept");
+    node.run("set --gpus 1 --clear").exits(0);
+    node.assert_pristine();
+}
+
+#[test]
+fn forgetting_drops_a_cards_damaged_records_unless_a_job_may_be_using_it() {
+    let node = Node::new();
+    let damaged = || node.files_in("spool/damaged").len();
+    node.prolog(1, "0,1,3", E).exits(0);
+    [0, 1, 3].into_iter().for_each(|minor| write(&node.record_path(minor), "{"));
+    node.run("recover --forget 0 --dry-run").exits(0).says("would drop the damaged records");
+    node.run("recover --forget 0").exits(0).says("dropped the damaged records");
+    assert!(!node.record_path(0).exists() && damaged() == 0);
+
+    node.epilog(1).exits(1);
+    node.set(1, "processes", json!([std::process::id()]));
+    node.run("recover --forget 1").exits(0).says("its damaged records are kept");
+    node.set(1, "processes", json!([]));
+    node.run("recover --forget 1 --dry-run").exits(0);
+    assert_eq!(damaged(), 2);
+    node.run("recover --forget 1").exits(0);
+    assert_eq!(damaged(), 1);
+
+    node.edit(|state| drop(state["gpus"].as_array_mut().unwrap().pop()));
+    node.run(&format!("recover --forget {}", uuid(3))).exits(0);
+    node.simulate("check").exits(0);
+}
+
+#[test]
 fn check_warns_of_a_history_that_cannot_be_written() {
     let node = Node::new();
     make_folder(&node.path("history.jsonl"));

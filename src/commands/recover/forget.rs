@@ -2,12 +2,13 @@
 
 use std::error::Error;
 
-use crate::gpu::{GpuFacts, GpuRef};
-use crate::node::Node;
+use crate::gpu::{GpuError, GpuFacts, GpuRef};
 use crate::node::health::card_name;
 use crate::node::report::Event;
 use crate::node::site::Site;
-use crate::node::spool::CardXids;
+use crate::node::spool::{CardXids, Record, SpoolError};
+use crate::node::{EndedJobs, Node, leftovers};
+use crate::os::text;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} names {1} cards that gpumode knows of; give one card's PCI id or UUID")]
@@ -29,19 +30,51 @@ pub fn forget(name: &GpuRef, site: &Site, node: &Node) -> Result<(), Box<dyn Err
         node.send(Event::Notice(format!("{verb} the past Xids of {card}")));
     }
     let Some(uuid) = uuid else { return Ok(()) };
+    let opened = node.inventory.reopen(&uuid, pci);
+    // A driver that fails, or a cgroup that hides cards, does not show that this card is gone.
+    let is_gone = opened.as_ref().is_err_and(|error| {
+        !matches!(error, GpuError::Driver(_)) && !error.is_denial() && !node.inventory.is_confined()
+    });
+    let awaits_restore = |record: Record| !record.is_void(&boot_id) && record.awaits_restore();
+    if opened.is_ok() && node.records.peek(&uuid).is_ok_and(|it| it.is_some_and(awaits_restore)) {
+        // Once the record is gone, nothing could take the card out of its last job's state.
+        node.release_gpu(&uuid, &EndedJobs::Stale(&[]), &boot_id)?;
+    }
+
     let lock = node.records.lock(&uuid)?;
-    let Some(record) = lock.read()? else { return Ok(()) };
-    // Without its record, the job's epilog would leave the card in the job's mode.
-    let answers = || node.inventory.reopen(&uuid, pci).is_ok();
-    if let Some(holder) =
-        record.live_holders().next().filter(|_| !record.is_void(&boot_id) && answers())
-    {
-        node.send(Event::Notice(format!("job {} holds {card}, so its record is kept", holder.job)));
-    } else {
-        lock.store(None)?;
-        node.send(Event::Notice(format!("{verb} the record of {card}")));
+    let (record, is_damaged) = match lock.read() {
+        Err(SpoolError::Damaged { .. } | SpoolError::SetAside { .. }) => (None, true),
+        record => (record?, false),
+    };
+    if let Some(record) = record {
+        match reason_to_keep(&record).filter(|_| !is_gone && !record.is_void(&boot_id)) {
+            Some(why) => node.send(Event::Notice(format!("{why} {card}, so its record is kept"))),
+            None => {
+                lock.store(None)?;
+                node.send(Event::Notice(format!("{verb} the record of {card}")));
+            }
+        }
+    }
+    if is_damaged || node.records.has_lost_record_of(&uuid) {
+        // A damaged record is all that keeps `recover --kill` from the processes of its job.
+        if is_gone || opened.is_ok_and(|gpu| leftovers::is_unused(&gpu)) {
+            if !node.dry_run {
+                site.spool.remove_damaged(&uuid)?;
+            }
+            node.send(Event::Notice(format!("{verb} the damaged records of {card}")));
+        } else {
+            let notice = format!("a job may be using {card}, so its damaged records are kept");
+            node.send(Event::Notice(notice));
+        }
     }
     Ok(())
+}
+
+/// Without its record, a card would stay in its job's state, or in that of its pin, for good.
+fn reason_to_keep(record: &Record) -> Option<String> {
+    let has_pin = record.pinned_mode.is_some() || record.ceilings.pinned_milliwatts.is_some();
+    let held = record.live_holders().next().map(|holder| format!("job {} holds", holder.job));
+    held.or_else(|| has_pin.then(|| "gpumode set has pinned".to_owned()))
 }
 
 /// A card that is gone is known only from its record or its Xids, so those come before the driver.
@@ -65,6 +98,23 @@ fn identify(
             pci: gpu.pci,
             ..GpuFacts::default()
         }));
+    }
+    if cards.is_empty() {
+        let of_kernel = node.inventory.kernel_cards().iter().map(|card| GpuFacts {
+            uuid: card.uuid.clone(),
+            pci: Some(card.pci),
+            minor: Some(card.minor),
+            ..GpuFacts::default()
+        });
+        cards.extend(of_kernel.filter(|card| card.has_name(name)));
+    }
+    if cards.is_empty() {
+        // Of a damaged record, only the UUID in the file's name is left.
+        let uuids = [site.spool.list(), site.spool.gpus_with_damaged_records()];
+        let of_files = text::distinct(uuids.into_iter().flatten().flatten())
+            .into_iter()
+            .map(|uuid| GpuFacts { uuid: Some(uuid), ..GpuFacts::default() });
+        cards.extend(of_files.filter(|card| card.has_name(name)));
     }
     if cards.is_empty() {
         let of_xids = node

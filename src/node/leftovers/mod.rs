@@ -4,7 +4,7 @@ mod search;
 
 use std::time::Duration;
 
-pub use search::{Evidence, JobOfCgroup, Occasion, Search};
+pub use search::{Evidence, JobOfCgroup, Occasion, Search, is_unused};
 
 use super::gpu_with_record::GpuWithRecord;
 use super::report::Event;

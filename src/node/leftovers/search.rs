@@ -306,6 +306,12 @@ impl Search<'_> {
     }
 }
 
+/// Whether the driver lists no process that computes on the GPU. A display server does not count.
+pub fn is_unused(gpu: &Gpu) -> bool {
+    let listed = gpu.read("processes", |device| device.processes(ProcessKind::Compute));
+    listed.is_ok_and(|pids| pids.is_none_or(|pids| pids.is_empty()))
+}
+
 pub(super) fn pids_on(gpu: &Gpu, on_error: &dyn Fn(GpuError)) -> Vec<(u32, ProcessKind)> {
     let of_kind = |(kind, what)| {
         let pids = gpu.read(what, |device| device.processes(kind)).map_err(on_error);

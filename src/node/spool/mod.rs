@@ -131,6 +131,17 @@ impl Spool {
         if folder.exists() { json_files(&folder) } else { Ok(Vec::new()) }
     }
 
+    /// The GPU of each damaged record that has been set aside.
+    pub fn gpus_with_damaged_records(&self) -> Result<Vec<GpuUuid>, SpoolError> {
+        Ok(self.list_damaged()?.iter().filter_map(|path| gpu_of_damaged(path)).collect())
+    }
+
+    pub fn remove_damaged(&self, uuid: &GpuUuid) -> Result<(), SpoolError> {
+        let is_own = |path: &PathBuf| gpu_of_damaged(path).as_ref() == Some(uuid);
+        let mut paths = self.list_damaged()?.into_iter().filter(is_own);
+        paths.try_for_each(|path| store(&path, None::<&Record>))
+    }
+
     /// Reads a record without its lock, so the result may be out of date. A holder is marked as
     /// ended if its scheduler reports the job as ended.
     pub fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError> {
@@ -238,6 +249,11 @@ fn unless_being_written(
 
 fn gpu_of(path: &Path) -> Option<GpuUuid> {
     path.file_stem()?.to_str()?.to_owned().try_into().ok()
+}
+
+/// The file's name is `UUID.TIME.json`.
+fn gpu_of_damaged(path: &Path) -> Option<GpuUuid> {
+    gpu_of(path.file_stem()?.as_ref())
 }
 
 fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {

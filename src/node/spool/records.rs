@@ -62,10 +62,7 @@ impl Records for Files<'_> {
     }
 
     fn has_lost_record_of(&self, uuid: &GpuUuid) -> bool {
-        let start = format!("{uuid}.");
-        let damaged = self.spool.list_damaged().unwrap_or_default();
-        let mut names = damaged.iter().filter_map(|path| path.file_name()?.to_str());
-        names.any(|name| name.starts_with(&start))
+        self.spool.gpus_with_damaged_records().is_ok_and(|gpus| gpus.contains(uuid))
     }
 
     fn lists_as_holder(&self, uuid: &GpuUuid, job: &Job) -> Option<bool> {
