@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 
 use super::{ended_holders, hook};
+use crate::config::OnFault;
 use crate::node::health::{self, Counts, Finding, Level};
 use crate::node::site::Site;
 use crate::node::spool::Holder;
@@ -36,7 +37,9 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
     if let Some(cause) = doubt {
         let text = format!("jobs' GPUs are left as they are: {cause}");
         survey.warnings.push(text.clone());
-        survey.findings.push(Finding::new("doubt", Level::Warn, text, "run gpumode doctor"));
+        let level =
+            if site.config.on_doubt == OnFault::Fail { Level::Unknown } else { Level::Warn };
+        survey.findings.push(Finding::new("doubt", level, text, "run gpumode doctor"));
     }
     sort::by_key(&mut survey.findings, |finding| Reverse(finding.level));
     survey

@@ -173,7 +173,7 @@ impl Transaction for Hold<'_> {
         let has_begun = earlier_records.flat_map(Record::live_holders).any(|old| old.is(self.job));
         let occasion = Occasion::Prolog((!has_begun).then_some(self.job));
         let with_records = gpus.iter_mut().map(|locked| &mut locked.gpu);
-        self.node.deal_with_leftovers(with_records, occasion, self.node.config.leftovers)?;
+        self.node.deal_with_leftovers(with_records, occasion, self.node.action_on_leftovers())?;
         gpus.iter().try_for_each(|locked| self.conclude(locked))
     }
 

@@ -143,7 +143,7 @@ impl Node<'_> {
         }
         // An operator may release a job that still runs, and that must not cost it its processes.
         let (occasion, action) = match job {
-            Some(job) => (Occasion::Epilog(job), self.config.leftovers),
+            Some(job) => (Occasion::Epilog(job), self.action_on_leftovers()),
             None => (Occasion::Release, self.config.leftovers.min(Leftovers::Warn)),
         };
         self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), occasion, action)

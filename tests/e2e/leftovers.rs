@@ -104,6 +104,22 @@ fn fail_makes_it_a_fault_but_the_gpu_is_still_put_back() {
 }
 
 #[test]
+fn check_and_the_hooks_agree_on_whether_it_fails_the_node() {
+    for (config, check, hooks) in [
+        ("health.gate = 'fail'", 1, 0),
+        ("leftovers = 'fail'", 2, 1),
+        ("health.gate = 'fail'\nhealth.levels.leftovers = 'fail'", 2, 1),
+    ] {
+        let node = node(config);
+        node.prolog(1, "0", S).says_nothing();
+        let stray = Stray::on(&node, &[0], "");
+        node.epilog(1).exits(hooks).says(&stray.name());
+        node.run("check").exits(check).says(&stray.name());
+        node.prolog(2, "0", S).exits(hooks).says(&stray.name());
+    }
+}
+
+#[test]
 fn kill_sends_term_and_only_then_kill() {
     for (first, signal) in [("", 15), ("trap '' TERM;", 9)] {
         let node = node("leftovers = 'kill'");

@@ -13,12 +13,11 @@ use crate::os::environment::Environment;
 use crate::scheduler;
 use crate::scheduler::{Adapter, HookArgs, Stage};
 
-/// Returns the event for the administrator: a doubt, or a fault under `on_doubt = "fail"`.
-pub fn event(cause: &str, config: &Config) -> Event {
-    match config.on_doubt {
-        OnFault::Fail => Event::fault(cause),
-        OnFault::Continue => Event::Doubt(cause.to_owned()),
-    }
+/// Returns the events for the administrator. Under `on_doubt = "fail"` the doubt is a fault as well,
+/// and is still recorded, so that `check` shows why prologs fail.
+pub fn events(cause: &str, config: &Config) -> Vec<Event> {
+    let fault = (config.on_doubt == OnFault::Fail).then(|| Event::fault(cause));
+    fault.into_iter().chain([Event::Doubt(cause.to_owned())]).collect()
 }
 
 /// Returns the job's refusal or notices. `requests` is `None` if the job's requests are unknown.

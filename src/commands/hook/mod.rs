@@ -70,7 +70,7 @@ impl Hook<'_> {
             (Err(error), _) if self.adapter.fails_on_usage() => {
                 Report { events: vec![Event::fault(error)] }
             }
-            (Err(error), _) => Report { events: vec![doubt::event(error, &site.config)] },
+            (Err(error), _) => Report { events: doubt::events(error, &site.config) },
         };
         if site.config.observe {
             report.only_observe();

@@ -4,6 +4,7 @@ use crate::commands::verdict;
 use crate::node::health::Level;
 use crate::node::report::Event;
 use crate::node::site::Site;
+use crate::node::survey::Trouble;
 use crate::os::environment::Environment;
 use crate::os::worker;
 use crate::scheduler::{self, drain::Drain};
@@ -38,14 +39,17 @@ fn resume_nodes(
             }
         };
     site.renew_deadline();
-    let findings = verdict::take(site, site.config.expected_gpus).findings;
-    let obstacle = findings.iter().find(|finding| finding.level > Level::Warn);
+    let survey = verdict::take(site, site.config.expected_gpus);
+    let grave = survey.findings.iter().find(|finding| finding.level > Level::Warn);
+    // The sick card may be among those that a job's cgroup hides.
+    let unseen = survey.cards.is_confined().then(|| Trouble::Confined.to_string());
+    let obstacle = grave.map(ToString::to_string).or(unseen);
 
     site.renew_deadline();
     let resume =
         |name: &str| worker::ask(site.deadline, || (drain.resume)(name, &site.config, environment));
-    let outcome = |name: String| match obstacle {
-        Some(finding) => format!("{name} stays drained: {finding}"),
+    let outcome = |name: String| match &obstacle {
+        Some(obstacle) => format!("{name} stays drained: {obstacle}"),
         None if dry_run => format!("{name} would be resumed"),
         None => match resume(&name) {
             Ok(true) => format!("{name} is resumed"),

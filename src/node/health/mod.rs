@@ -83,6 +83,8 @@ pub struct LeftoverName {
     pub name: String,
     /// No running job can own the process.
     pub is_certain: bool,
+    /// The site has set `leftovers = "fail"`.
+    pub fails_hooks: bool,
 }
 
 pub struct Counts {
@@ -96,15 +98,17 @@ struct Symptom {
     text: String,
     /// The gravest level that this symptom can have, whatever the signal's level is.
     at_most: Level,
+    /// Stands in for the signal's default level.
+    default_level: Option<Level>,
 }
 
 impl Symptom {
     fn grave(text: impl ToString) -> Self {
-        Self { text: text.to_string(), at_most: Level::Fail }
+        Self { text: text.to_string(), at_most: Level::Fail, default_level: None }
     }
 
     fn mild(text: impl ToString) -> Self {
-        Self { text: text.to_string(), at_most: Level::Warn }
+        Self { text: text.to_string(), at_most: Level::Warn, default_level: None }
     }
 }
 
@@ -112,7 +116,8 @@ impl Symptom {
 fn findings(settings: &Settings, look: impl Fn(&Look) -> Option<Symptom>) -> Vec<Finding> {
     let finding = |signal: &Signal| {
         let level = Some(settings.level_of(signal)).filter(|level| *level != Level::Ignore)?;
-        let Symptom { text, at_most } = look(&signal.look)?;
+        let Symptom { text, at_most, default_level } = look(&signal.look)?;
+        let level = settings.level_named(signal.name).or(default_level).unwrap_or(level);
         Some(Finding::new(signal.name, level.min(at_most), text, signal.remedy))
     };
     ALL.into_iter().filter_map(finding).collect()

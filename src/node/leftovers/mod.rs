@@ -7,6 +7,7 @@ use std::time::Duration;
 pub use search::{Evidence, JobOfCgroup, Occasion, Search, is_unused};
 
 use super::gpu_with_record::GpuWithRecord;
+use super::health::{self, Gate, Level};
 use super::report::Event;
 use super::spool::{GpuState, Holder, MigParent, Record, Sighting, SpoolError};
 use super::{Node, NodeError};
@@ -24,6 +25,19 @@ const TIME_TO_FINISH_DYING: Duration = Duration::from_secs(1);
 const MOST_NAMED: usize = 8;
 
 impl Node<'_> {
+    /// What a hook does about leftovers on its own GPUs. They are a health signal too, so the gate
+    /// can turn a warning into a fault.
+    pub(super) fn action_on_leftovers(&self) -> Leftovers {
+        let settings = self.health_settings();
+        let fails_gate = settings.gate == Gate::Fail
+            && settings.level_of(&health::leftovers::SIGNAL) == Level::Fail;
+        match self.config.leftovers {
+            // A mistake in the file may have turned "kill" into "warn", and must drain nothing.
+            Leftovers::Warn if fails_gate && self.config.mistake.is_none() => Leftovers::Fail,
+            action => action,
+        }
+    }
+
     /// The GPUs are locked, so no job can start on them meanwhile.
     pub(super) fn deal_with_leftovers<'g, 'm: 'g>(
         &self,
@@ -63,7 +77,7 @@ impl Node<'_> {
     /// A card in MIG mode has no record, so the search gets one that is never stored. It shows a
     /// shared card which the job has just left.
     pub fn deal_with_mig_leftovers(&self, job: &Job, parents: &[MigParent]) {
-        let action = self.config.leftovers;
+        let action = self.action_on_leftovers();
         for MigParent { uuid, pci, .. } in parents.iter().filter(|_| action != Leftovers::Ignore) {
             let Ok(open) = self.inventory.reopen(uuid, *pci) else { continue };
             let mut record = Record::new(&open, &self.inventory.boot_id().unwrap_or_default());

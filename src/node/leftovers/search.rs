@@ -120,13 +120,17 @@ impl Search<'_> {
         let record = record.filter(|record| !record.is_void(boot_id));
         let record = Record { minor: gpu.minor, ..record.unwrap_or(Record::new(gpu, boot_id)) };
         let has_paths = self.config.exempt_commands.iter().any(|command| command.starts_with('/'));
+        let fails_hooks = self.config.leftovers == Leftovers::Fail && !self.config.observe;
         let name = |Leftover { process, spared, .. }: Leftover| {
             // Only root can see another user's open files, and the path of the program.
             let is_likely = spared == [Spared::DeviceNotOpen]
                 && process.hides_files()
                 && (!has_paths || self.sighting(&process, &record).is_some());
-            ((spared.is_empty() || is_likely) && process.is_alive())
-                .then(|| LeftoverName { name: self.name(&process), is_certain: !is_likely })
+            ((spared.is_empty() || is_likely) && process.is_alive()).then(|| LeftoverName {
+                name: self.name(&process),
+                is_certain: !is_likely,
+                fails_hooks,
+            })
         };
         self.judge(processes, &record, self.survey_of(gpu)).into_iter().filter_map(name).collect()
     }

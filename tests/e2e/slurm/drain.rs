@@ -150,6 +150,26 @@ fn recover_resumes_the_node_once_it_is_well_even_with_an_empty_spool() {
 }
 
 #[test]
+fn a_node_that_a_doubt_has_drained_stays_drained_while_the_doubt_lasts() {
+    let node = node_with("on_doubt = 'fail'");
+    node.slurm_files("", "nonsense");
+    node.slurm_job(1, "1").prolog().exits(1);
+    node.run("check").exits(3).says("gres.conf line 1");
+    recover(&node, "").exits(0).says("n1 stays drained").says("gres.conf line 1");
+    node.slurm_files("", "Name=gpu File=/dev/nvidia[0-3]");
+    recover(&node, "").exits(0).says("n1 is resumed");
+}
+
+#[test]
+fn recover_resumes_no_node_whose_sick_card_is_hidden_from_it() {
+    let node = sick_node(GATE);
+    node.slurm_job(1, "1").prolog().exits(1);
+    node.set(1, "state", "hidden");
+    let simulated = format!("--simulate {}", node.folder.display());
+    recover(&node, &simulated).exits(0).says("n1 stays drained").says("outside any job");
+}
+
+#[test]
 fn recover_finds_the_nodes_name_in_slurm_conf() {
     let node = node_with("");
     let host = nix::unistd::gethostname().unwrap();

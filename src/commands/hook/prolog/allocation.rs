@@ -50,10 +50,14 @@ impl Prolog<'_> {
                     format!("NVML counts fewer GPUs than the kernel, so check nvidia-smi; {cause}");
                 return Err(Event::fault(cause).into());
             }
-            _ => self.send(doubt::event(&cause, config)),
+            _ => self.report_doubt(&cause),
         }
         self.tell_job(&cause, self.adapter.known_requests(config).as_deref());
         Ok(())
+    }
+
+    pub(super) fn report_doubt(&self, cause: &str) {
+        doubt::events(cause, self.node.config).into_iter().for_each(|event| self.send(event));
     }
 
     pub(super) fn tell_job(&self, cause: &str, requests: Option<&[Source]>) {

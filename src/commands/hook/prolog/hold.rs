@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{Failure, Prolog};
-use crate::commands::hook::{doubt, neighbours};
+use crate::commands::hook::neighbours;
 use crate::config::OnFault;
 use crate::gpu::{Gpu, GpuError, GpuRef};
 use crate::job::policy::Grant;
@@ -32,7 +32,7 @@ impl Prolog<'_> {
                 match self.node.open(names, &allocation.numbers) {
                     Err(NodeError::Gpu(error)) if self.is_misnamed(&error, allocation) => {
                         let cause = format!("the site's list of cards is out of date: {error}");
-                        self.send(doubt::event(&cause, self.node.config));
+                        self.report_doubt(&cause);
                         self.tell_job(&cause, Some(&allocation.requests));
                         return Ok(());
                     }

@@ -36,7 +36,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
             let (cause, config) =
                 (format!("cannot tell which GPUs are the job's: {error}"), &site.config);
             let requests = adapter.known_requests(config);
-            report.events.push(doubt::event(&cause, config));
+            report.events.extend(doubt::events(&cause, config));
             report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
         }
         finished => report.events.extend(finished.err().map(Event::fault)),
