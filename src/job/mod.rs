@@ -80,6 +80,20 @@ impl Run {
     }
 }
 
+/// How the path of a cgroup names a job.
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobInCgroup {
+    Id(JobId),
+    /// The [`Run::serial`] of one of its runs, under a scheduler that gives no two jobs the same.
+    Serial(u64),
+}
+
+impl JobInCgroup {
+    pub fn with_id(id: &str) -> Option<Self> {
+        id.parse().ok().map(Self::Id)
+    }
+}
+
 /// What a scheduler needs to know to tell whether a job is still on this node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobOnNode {

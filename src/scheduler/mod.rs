@@ -23,7 +23,7 @@ use crate::config::{Config, TableParser};
 use crate::gpu::GpuFacts;
 use crate::job::policy::SitePolicy;
 use crate::job::submission::Submission;
-use crate::job::{Job, JobOnNode};
+use crate::job::{Job, JobInCgroup, JobOnNode};
 use crate::os::environment::Environment;
 use crate::os::text::{self, any_bytes};
 use crate::os::worker::Deadline;
@@ -59,8 +59,8 @@ pub struct Scheduler {
     /// The tasks of the named jobs, if the scheduler's ids do not show which array a task is in.
     pub array_tasks: fn(&[&str], &Config, &Environment, Deadline) -> ArrayTasks,
     pub drain: Option<Drain>,
-    /// The id of the job that a cgroup belongs to, from the folders of the cgroup's path.
-    pub job_in_cgroup: for<'a> fn(&[&'a str]) -> Option<&'a str>,
+    /// The job that a cgroup belongs to, from the folders of the cgroup's path.
+    pub job_in_cgroup: fn(&[&str]) -> Option<JobInCgroup>,
     pub check: Option<SchedulerCheck>,
     pub setup: Option<Setup>,
     /// Fills in the queue, account and QOS that the scheduler gives a job which names none.

@@ -359,15 +359,15 @@ fn a_process_on_a_mig_card_is_spared_until_its_users_last_job_there_ends() {
 struct Hierarchy(Child);
 
 impl Hierarchy {
-    /// Puts each process into the cgroup of a Slurm job.
-    fn with(node: &Node, jobs: &[(u32, &Stray)]) -> Self {
+    /// Puts each process into the cgroup of a job, given by its path.
+    fn with(node: &Node, jobs: &[(&str, &Stray)]) -> Self {
         let moves = jobs.iter().map(|(job, stray)| {
-            let folder = format!("cgroup/slurm/uid_1/job_{job}/step_0");
+            let folder = format!("cgroup/{job}/step_0");
             format!("mkdir -p {folder}; echo {} >{folder}/cgroup.procs;", stray.0.id())
         });
         let script = format!(
             "mkdir cgroup; mount -t cgroup -o none,name=gpumode{} none cgroup; {} echo ready
-             read never || find cgroup/slurm -depth -type d -delete",
+             read never || find cgroup -mindepth 1 -depth -type d -delete",
             std::process::id(),
             String::from_iter(moves)
         );
@@ -384,12 +384,18 @@ impl Hierarchy {
 #[test]
 #[ignore = "needs root and cgroup v1"]
 fn a_cgroup_tells_apart_two_jobs_of_one_user() {
+    tells_apart(["slurm/uid_1/job_1", "slurm/uid_1/job_2"]);
+    tells_apart(["slurmstepd.scope/s37NMARY4XJ100", "slurmstepd.scope/s37NMARY4XJ200"]);
+}
+
+fn tells_apart(cgroups: [&str; 2]) {
     let node = node("shared_gpus = true");
-    let jobs = [1, 2].map(|id| node.slurm_job(id, "0").of_real_user());
+    let job = |id| node.slurm_job(id, "0").with("SLURM_JOB_SLUID", format!("s37NMARY4XJ{id}00"));
+    let jobs = [1, 2].map(|id| job(id).of_real_user());
     jobs.iter().for_each(|job| job.prolog().says_nothing());
     let [mut first, mut second] = [(); 2].map(|()| Stray::on(&node, &[0], ""));
     node.set(0, "processes", json!([first.0.id(), second.0.id()]));
-    let mut hierarchy = Hierarchy::with(&node, &[(1, &first), (2, &second)]);
+    let mut hierarchy = Hierarchy::with(&node, &[(cgroups[0], &first), (cgroups[1], &second)]);
     jobs[0].epilog().exits(0).says(&first.name());
 
     // The spool still knows that job 1 is over.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::config::{Config, Leftovers};
 use crate::gpu::{Gpu, GpuError, GpuUuid, ProcessKind};
-use crate::job::{Job, JobId};
+use crate::job::{Job, JobId, JobInCgroup};
 use crate::node::health::LeftoverName;
 use crate::node::spool::{Holder, Record, Records, Sighting, Spool};
 use crate::os::process::Process;
@@ -14,7 +14,7 @@ use crate::os::{accounts, text};
 const NOBODY: u32 = 65534;
 
 /// Gives the scheduler's name and the job for the text of /proc/PID/cgroup.
-pub type JobOfCgroup = fn(&str) -> Option<(&'static str, JobId)>;
+pub type JobOfCgroup = fn(&str) -> Option<(&'static str, JobInCgroup)>;
 
 /// What shows whose job a process is, besides the records.
 #[derive(Clone, Copy)]
@@ -190,7 +190,7 @@ impl Search<'_> {
         let judge = |process: Process| {
             let may_own = |user: &Option<u32>| user.is_none_or(|uid| uid == process.uid);
             let is_displaced = displaced.iter().any(may_own);
-            let own = self.evidence.and_then(|it| (it.job_of_cgroup)(&process.cgroups()));
+            let own = self.job_of(&process, record, occasion);
             let is_own = |scheduler: &str, id: &JobId| {
                 own.as_ref().is_some_and(|own| own.0 == scheduler && own.1 == *id)
             };
@@ -231,6 +231,28 @@ impl Search<'_> {
             Some(Leftover { process, gpu: record.uuid.clone(), spared, job_is_over })
         };
         processes.into_iter().filter_map(judge).collect()
+    }
+
+    /// The scheduler's name and the id of the job whose cgroup the process is in.
+    fn job_of(
+        &self,
+        process: &Process,
+        record: &Record,
+        occasion: Occasion,
+    ) -> Option<(&'static str, JobId)> {
+        let (scheduler, serial) = match (self.evidence?.job_of_cgroup)(&process.cgroups())? {
+            (scheduler, JobInCgroup::Id(id)) => return Some((scheduler, id)),
+            (scheduler, JobInCgroup::Serial(serial)) => (scheduler, Some(serial)),
+        };
+        // Only the hook's own job and the jobs on record show which id goes with a serial number.
+        let own = if let Occasion::Prolog(job) = occasion { job } else { occasion.ending_job() };
+        let own = own.filter(|job| job.scheduler == scheduler && job.run.serial == serial);
+        let on_record = || {
+            let others = self.evidence?.spool.readable_records().flat_map(|other| other.holders);
+            let mut holders = record.holders.iter().cloned().chain(others);
+            holders.find(|holder| holder.scheduler == scheduler && holder.run.serial == serial)
+        };
+        Some((scheduler, own.map(|job| job.id.clone()).or_else(|| Some(on_record()?.job))?))
     }
 
     /// Without device cgroups, a job on one GPU often leaves a stray context on another, so the

@@ -16,8 +16,8 @@ use super::numbering::{self, Numbering};
 use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream, queues};
 use crate::config::{Config, TableParser};
 use crate::gpu::{GpuRef, Inventory};
-use crate::job::Job;
 use crate::job::request::{Request, Source, Syntax};
+use crate::job::{Job, JobInCgroup};
 use crate::os::environment::Environment;
 use crate::os::program::Program;
 use crate::os::trust::{self, TrustError};
@@ -36,7 +36,9 @@ pub const SCHEDULER: Scheduler = Scheduler {
     enclosing_job: |environment| environment.text("PBS_JOBID"),
     array_tasks: |_, _, _, _| Default::default(),
     drain: None,
-    job_in_cgroup: |folders| folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first().copied(),
+    job_in_cgroup: |folders| {
+        JobInCgroup::with_id(folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first()?)
+    },
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: |job, context| queues::complete(job, context.policy, &qstat(context.environment)),

@@ -95,16 +95,9 @@ impl ScriptContext {
 /// The run that a hook or a task belongs to. Slurm gives the start time from 23.02 on, and the
 /// SLUID from 25.11 on.
 pub fn run_of(environment: &Environment) -> Run {
-    // A SLUID is an `s` and a number in Crockford's base 32. A requeue raises the number.
-    let number = |sluid: String| {
-        sluid.strip_prefix('s')?.chars().try_fold(0u64, |number, digit| {
-            let digit = "0123456789ABCDEFGHJKMNPQRSTVWXYZ".find(digit)?;
-            number.checked_mul(32)?.checked_add(digit as u64)
-        })
-    };
     Run {
         started: environment.text("SLURM_JOB_START_TIME").and_then(|time| time.parse().ok()),
-        serial: environment.text("SLURM_JOB_SLUID").and_then(number),
+        serial: environment.text("SLURM_JOB_SLUID").as_deref().and_then(cgroup::serial_of),
     }
 }
 

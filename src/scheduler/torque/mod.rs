@@ -18,7 +18,7 @@ use super::{
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::Source;
-use crate::job::{Job, Outcome};
+use crate::job::{Job, JobInCgroup, Outcome};
 use crate::os::environment::Environment;
 use crate::os::host::{self, is_same_host};
 use crate::os::program::Program;
@@ -36,7 +36,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     enclosing_job: |environment| environment.text("PBS_JOBID"),
     array_tasks: |_, _, _, _| Default::default(),
     drain: None,
-    job_in_cgroup: |folders| folders.strip_prefix(&["torque"])?.first().copied(),
+    job_in_cgroup: |folders| JobInCgroup::with_id(folders.strip_prefix(&["torque"])?.first()?),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: |job, context| {
