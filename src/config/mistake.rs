@@ -30,7 +30,7 @@ impl Explainer<'_> {
                 error,
             )
         } else {
-            self.stray_key(line, before).unwrap_or_else(|| {
+            self.stray_key(line, before, error).unwrap_or_else(|| {
                 format!("{}: {}", text::one_line(line, 80), in_plain_words(error))
             })
         };
@@ -42,7 +42,7 @@ impl Explainer<'_> {
     /// `file`.
     pub fn swallowed_key(&self, file: &str, table: &DeTable, path: &str) -> Option<String> {
         // Only a table within a table can hold names that the site chooses.
-        let holds_names = path.contains('.') && self.keys_of(path).is_empty();
+        let holds_names = path.contains('.') && self.takes_any_name(&format!("[{path}]"));
         table.iter().find_map(|(key, value)| {
             let (name, written) = (key.get_ref(), file.get(key.span())?);
             if let Some(inner) = value.get_ref().as_table() {
@@ -78,18 +78,22 @@ impl Explainer<'_> {
 
     /// Explains a key that has strayed into a table of names. For example, `[policy.user]` reads
     /// any key as a user's name, so the parser wrongly blames the key's value.
-    fn stray_key(&self, line: &str, before: &str) -> Option<String> {
+    fn stray_key(&self, line: &str, before: &str, error: &toml::de::Error) -> Option<String> {
         let key = line.split_once('=')?.0.trim();
         let header = before.lines().rev().map(str::trim).find(|line| line.starts_with('['))?;
-        // If the table has fixed keys, the parser has accepted this key, so the value is at fault.
-        let probe = self.error_in(&format!("{header}\nnonsense = 1"));
-        let has_fixed_keys =
-            probe.is_some_and(|error| error.message().starts_with("unknown field"));
-        if has_fixed_keys || header.parse::<toml::Table>().is_err() {
+        // If the table checks its keys and has accepted this one, the value is at fault.
+        let is_accepted = !error.message().contains(&text::quoted(key));
+        if (is_accepted && !self.takes_any_name(header)) || header.parse::<toml::Table>().is_err() {
             None
         } else {
             self.misplaced(key)
         }
+    }
+
+    /// Whether the site chooses the keys below this header. `[health.levels]` takes only signals.
+    fn takes_any_name(&self, header: &str) -> bool {
+        let probe = self.error_in(&format!("{header}\nnonsense = 1"));
+        probe.is_none_or(|error| !error.message().contains("nonsense"))
     }
 
     fn misplaced(&self, key: &str) -> Option<String> {

@@ -71,6 +71,19 @@ fn a_site_can_change_a_level() {
 }
 
 #[test]
+fn every_signal_takes_a_level_though_a_key_has_the_same_name() {
+    let names = "recovery_action remap_failure remap_pending retirement_pending retired_pages \
+                 ecc_uncorrected sram_threshold slowdown temperature pcie_width nvlinks fabric \
+                 gpu_count leftovers xid";
+    for name in names.split(' ') {
+        assert_eq!(checked(&node_with(&format!("[health.levels]\n{name} = 'warn'"))), "");
+    }
+    let check = |line: &str| node_with(&format!("[health.levels]\n{line}")).run("check").exits(1);
+    check("pcie_width = 'fial'").says("ignore");
+    check("on_fault = 'fail'").says("belongs above the first table");
+}
+
+#[test]
 fn a_misspelt_signal_or_level_is_a_mistake_in_the_configuration() {
     for (line, complaint) in [
         ("levels.remap_pendng = 'fail'", "is no health signal; the nearest is remap_pending"),
