@@ -1,6 +1,5 @@
 //! Processes that are on a GPU though no job that holds it can own them.
 
-mod jobs;
 mod search;
 
 use std::time::Duration;

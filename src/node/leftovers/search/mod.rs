@@ -1,8 +1,9 @@
 //! Finds the processes on a GPU, and decides which of them no running job can own.
 
+mod jobs;
+
 use std::path::Path;
 
-use super::jobs::LiveJob;
 use crate::config::{Config, Leftovers};
 use crate::gpu::{Gpu, GpuError, GpuUuid, ProcessKind};
 use crate::job::{Job, JobId, JobInCgroup};
@@ -11,6 +12,7 @@ use crate::node::spool::{Record, Records, Sighting, Spool};
 use crate::os::process::Process;
 use crate::os::worker::Deadline;
 use crate::os::{accounts, text};
+use jobs::LiveJob;
 
 const NOBODY: u32 = 65534;
 
@@ -46,7 +48,7 @@ pub enum Occasion<'a> {
 }
 
 impl<'a> Occasion<'a> {
-    pub(super) fn ending_job(self) -> Option<&'a Job> {
+    fn ending_job(self) -> Option<&'a Job> {
         match self {
             Self::Epilog(job) | Self::MigEpilog { job, .. } | Self::SecondLook(job) => Some(job),
             Self::Prolog(_) | Self::Release | Self::Survey { .. } => None,
