@@ -63,8 +63,15 @@ impl<'a> Node<'a> {
     /// See [`Record::pin_mode`] and [`Record::pin_power`].
     pub fn pin(&'a self, chosen: Chosen<'a>, pin: Pin, now: bool) -> Result<(), NodeError> {
         let is_clear = matches!(pin, Pin::Clear);
-        if let Some(uuid) = chosen.in_mig_mode.first().filter(|_| !is_clear) {
-            return Err(in_mig_mode(uuid.clone()).into());
+        for uuid in &chosen.in_mig_mode {
+            match pin {
+                Pin::Set { mode: Some(_), .. } => return Err(in_mig_mode(uuid.clone()).into()),
+                // A ceiling may be for an emergency, so the other cards still get it.
+                Pin::Set { mode: None, .. } => self.send(Event::fault(format!(
+                    "{uuid} gets no ceiling, since it is in MIG mode; lower it with nvidia-smi -pl"
+                ))),
+                Pin::Clear => {}
+            }
         }
         let boot_id = self.inventory.boot_id()?;
         let mut gpus = Vec::new();

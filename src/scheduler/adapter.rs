@@ -74,6 +74,11 @@ pub trait Adapter {
         true
     }
 
+    /// Whether a refused job still gets its GPUs, since only a later hook stops its tasks.
+    fn keeps_gpus_when_refused(&self) -> bool {
+        false
+    }
+
     /// Whether a mistake in the command line fails the run. It does only where a person reads the
     /// exit status, since a scheduler would take the node out of service.
     fn fails_on_usage(&self) -> bool {

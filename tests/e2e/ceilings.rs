@@ -69,6 +69,51 @@ fn a_request_above_a_ceiling_is_refused_with_the_rule() {
 }
 
 #[test]
+fn a_refused_slurm_job_keeps_its_gpus_and_so_stays_under_its_ceiling() {
+    let node = node("mps.program = '/nowhere'");
+    let asking = |request| {
+        let job = node.slurm_job(1, "0,1").with("SLURM_JOB_PARTITION", "green");
+        job.with("SLURM_JOB_COMMENT", request)
+    };
+    // The request's text, the policy, the card and MPS each refuse one of these.
+    for request in
+        ["gpu_mode=sharde", "gpu_power=80%", "gpu_mode=shared gpu_power=500", "gpu_mps=yes"]
+    {
+        let job = asking(request);
+        job.prolog().exits(0).says("request refused");
+        assert_eq!(node.watts(), [490, 490, 700, 700], "{request}");
+        assert_eq!(node.modes(), [E; 4]);
+        let entry = node.history().pop().unwrap();
+        assert_eq!(
+            json!([entry["outcome"], entry["after"]["power_watts"]]),
+            json!(["refused", 490])
+        );
+        job.task_prolog().exits(1).says("request refused");
+        job.epilog().exits(0);
+        node.assert_pristine();
+    }
+
+    let job = asking("gpu_power=80%");
+    node.quirk(SET_POWER, Some(1), json!({"fail": "unknown"}));
+    job.prolog().exits(0).says("the refused job may be above its max_power");
+    job.task_prolog().exits(1).says("request refused");
+    job.epilog().exits(0);
+    node.assert_pristine();
+}
+
+#[test]
+fn a_card_in_mig_mode_does_not_keep_a_pinned_ceiling_off_the_others() {
+    let node = Node::new();
+    node.set(1, "mig", json!(["7g.40gb"]));
+    node.run("set --gpus all --power 250 --mode shared").exits(1).says("MIG mode");
+    node.assert_pristine();
+    node.run("set --gpus all --power 250 --now").exits(1).says(&uuid(1)).says("nvidia-smi -pl");
+    assert_eq!(node.watts(), [250, 700, 250, 250]);
+    node.run("set --gpus all --clear").exits(0);
+    node.assert_pristine();
+}
+
+#[test]
 fn a_range_in_percent_fits_each_card() {
     let node = Node::new();
     node.set(1, "power", json!({"default": 400, "least": 100}));

@@ -148,6 +148,12 @@ impl Rules {
         Ok(Grant { request, settings, mps })
     }
 
+    /// What is left for a job whose request was refused.
+    pub fn only_ceilings(&self) -> Grant {
+        let max_power = self.max_power.iter().map(Ruled::for_card).collect();
+        Grant { settings: Choice { max_power, ..Choice::default() }, ..Grant::default() }
+    }
+
     fn allows_mps(&self) -> bool {
         value(&self.allow_mps) != Some(false) && self.allowed_modes().contains(&Mode::Exclusive)
     }

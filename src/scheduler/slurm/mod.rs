@@ -174,6 +174,10 @@ impl Adapter for Slurm<'_> {
         namespace::has_private_shm(self.environment)?.then(|| namespace::PRIVATE_MEMORY.to_owned())
     }
 
+    fn keeps_gpus_when_refused(&self) -> bool {
+        true
+    }
+
     fn needs_notes(&self) -> bool {
         true
     }

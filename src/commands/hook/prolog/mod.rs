@@ -2,6 +2,7 @@
 
 mod allocation;
 mod hold;
+mod refused;
 
 use super::{doubt, note, other_hosts};
 use crate::config::OnFault;
@@ -44,6 +45,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     if site.config.observe {
         report.only_observe();
     }
+    refused::hold_to_ceiling(&mut report, adapter, job, site, dry_run);
     // A job that is turned away may get no epilog, which would leave its file behind.
     let is_forgiven = site.config.on_fault == OnFault::Continue && report.refusal().is_none();
     let may_run = report.outcome() == Outcome::Done || is_forgiven;
