@@ -155,6 +155,13 @@ impl Policy {
         self.names(Kind::Partition).chain(self.names(Kind::Queue))
     }
 
+    /// Whether any rule has a `max_power`.
+    pub fn has_ceiling(&self) -> bool {
+        let mut rules =
+            Kind::STRONGEST_FIRST.into_iter().flat_map(|kind| self.tables(kind).values());
+        self.max_power.is_some() || rules.any(|rule| rule.max_power.is_some())
+    }
+
     pub(super) fn applicable_to(&self, job: &Job, own_groups: &[String]) -> Applicable<'_> {
         let mut applicable = self.applicable_to_all();
         for kind in Kind::STRONGEST_FIRST {

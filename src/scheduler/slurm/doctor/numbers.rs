@@ -1,6 +1,7 @@
 //! Which card each of Slurm's GPU numbers means.
 
 use super::slurmd::Slurmd;
+use crate::gpu::GpuRef;
 use crate::os::text;
 use crate::scheduler::Gpus;
 use crate::scheduler::examine::{Context, Findings};
@@ -20,6 +21,7 @@ pub fn examine(
     context: &Context,
     conf: &SlurmConf,
     slurmd: &Slurmd,
+    has_plugin: bool,
     findings: &Findings,
 ) -> Result<(), ConfError> {
     let cards = &context.cards.shown;
@@ -89,6 +91,11 @@ pub fn examine(
                 let source = "gres.conf and slurm.gpu_order";
                 context.cards.show(&number.to_string(), name, source, findings);
             }
+            // MIG profiles are types too, but an instance takes no setting.
+            let is_whole = |name: &GpuRef| !matches!(name, GpuRef::MigInstance(_));
+            if gpus.has_types && names.iter().flatten().any(is_whole) {
+                check_types(context, has_plugin, findings);
+            }
         }
         // These releases give the hooks a UUID for each whole GPU that slurmd has detected.
         Err(cause) if detects_unasked || matches!(cause, LayoutError::TwoPlugins) => {
@@ -106,6 +113,21 @@ pub fn examine(
         ),
     }
     Ok(())
+}
+
+/// A prolog hears of only one of a job's GPU types, and the plugin asks the controller for the rest.
+fn check_types(context: &Context, has_plugin: bool, findings: &Findings) {
+    let remedy = match (has_plugin, context.config.table::<Settings>().spare_controller) {
+        (true, false) => return,
+        (true, true) => "turn slurm.spare_controller off",
+        (false, false) => "install the SPANK plugin, as gpumode setup slurm says",
+        (false, true) => "install the SPANK plugin, and turn slurm.spare_controller off",
+    };
+    let problem = "a job with GPUs of several types gets its settings on only one type";
+    match context.config.policy.has_ceiling() {
+        true => findings.warning(format!("{problem}, so max_power misses the others"), remedy),
+        false => findings.note(format!("{problem}; to change that, {remedy}")),
+    }
 }
 
 fn node_name(
