@@ -51,6 +51,9 @@ pub struct Total {
     pub unmeasured: u64,
     pub ecc_corrected: u64,
     pub ecc_uncorrected: u64,
+    /// Some part of the two sums above is known. In JSON they are numbers even if none is.
+    #[serde(skip)]
+    pub knows_ecc: bool,
     pub gpu_hours: Option<f64>,
     pub busy_hours: Option<f64>,
     pub idle_hours: Option<f64>,
@@ -103,6 +106,7 @@ impl Total {
             }
             None => self.unmeasured += 1,
         }
+        self.knows_ecc |= figures.ecc_corrected.or(figures.ecc_uncorrected).is_some();
         self.ecc_corrected = self.ecc_corrected.saturating_add(figures.ecc_corrected.unwrap_or(0));
         self.ecc_uncorrected =
             self.ecc_uncorrected.saturating_add(figures.ecc_uncorrected.unwrap_or(0));

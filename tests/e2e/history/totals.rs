@@ -49,7 +49,10 @@ fn hours_that_are_not_known_to_be_busy_or_idle_are_neither() {
     let entry = |user, usage| json!({"user": user, "usage": usage});
     let node = with_history(&[
         entry("busy", json!({"seconds": 7200.0, "busy_percent": 75.0, "energy_joules": 3.6e6})),
-        entry("busy", json!({"seconds": 3600.0, "unmeasured": "shared"})),
+        entry(
+            "busy",
+            json!({"seconds": 3600.0, "unmeasured": "shared", "ecc_corrected": 2, "ecc_uncorrected": 0}),
+        ),
         entry("late", json!({"seconds": null, "unmeasured": "late"})),
         entry("many", json!({"seconds": 3600.0, "busy_percent": 25.0, "lower_bounds": true})),
         entry("mig", json!({"seconds": 1800.0, "unmeasured": "mig"})),
@@ -58,17 +61,17 @@ fn hours_that_are_not_known_to_be_busy_or_idle_are_neither() {
     let expected = "\
         user,jobs,gpu_hours,busy_hours,idle_hours,unknown_hours,mig_hours,untimed,kwh,unmeasured,\
         ecc_corrected,ecc_uncorrected\n\
-        busy,1,3,1.5,0.5,1,0,0,1,1,0,0\n\
-        late,1,,,,,,1,,1,0,0\n\
-        many,1,1,0.25,,0.75,0,0,,1,0,0\n\
-        mig,1,0.5,,,0.5,0.5,0,,1,0,0\n\
-        unused,1,1,0,1,0,0,0,0,0,0,0\n";
+        busy,1,3,1.5,0.5,1,0,0,1,1,2,0\n\
+        late,1,,,,,,1,,1,,\n\
+        many,1,1,0.25,,0.75,0,0,,1,,\n\
+        mig,1,0.5,,,0.5,0.5,0,,1,,\n\
+        unused,1,1,0,1,0,0,0,0,0,,\n";
     assert_eq!(node.run("history --totals --csv").exits(0).stdout, expected);
     let table = node.run("history --totals").exits(0).stdout;
     let row =
         |place| Vec::from_iter(table.lines().nth(place).unwrap().split_whitespace()).join(" ");
-    assert_eq!(row(1), "busy 1 3.00 3600000 1.000 1 0 0 1.50 0.50 1.00 0");
-    assert_eq!(row(4), "mig 1 0.50 - - 1 0 0 - - 0.50 0");
+    assert_eq!(row(1), "busy 1 3.00 3600000 1.000 1 2 0 1.50 0.50 1.00 0");
+    assert_eq!(row(4), "mig 1 0.50 - - 1 - - - - 0.50 0");
 
     write(&node.path("history.jsonl"), fixture());
     let expected = json!({
