@@ -125,17 +125,27 @@ impl Node<'_> {
         gpu.record.end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
         // If the driver fails, the mark lets `recover` see that the record is stale. A full
         // spool is no reason to leave the GPU as it is.
-        if lock.store(Some(&gpu.record)).is_ok() {
+        let (job, is_marked) = (ended_jobs.job(), lock.store(Some(&gpu.record)).is_ok());
+        if is_marked {
             self.job_maps.begin([uuid.clone()]);
+            // Because of the mark, no later run reports these jobs' usage.
+            let departures = self.departures(&gpu.record, &found, job, None, false);
+            departures.into_iter().for_each(|departure| self.send(Event::Leaving(departure)));
         }
 
         let _waiting = worker::waiting_for(uuid);
         let is_restored = self.put_back(&mut gpu, &*lock);
-        if is_restored {
-            lock.store(gpu.record.clone().settled().as_ref())?;
+        let stored = match is_restored {
+            true => lock.store(gpu.record.clone().settled().as_ref()),
+            false => Ok(()),
+        };
+        if is_marked || stored.is_ok() {
+            let record = gpu.record.clone();
+            let is_restored = is_restored && stored.is_ok();
+            let departures = self.departures(&record, &found, job, Some(&mut gpu), is_restored);
+            departures.into_iter().for_each(|departure| self.send(Event::Left(departure)));
         }
-        let job = ended_jobs.job();
-        self.report_usage(&mut gpu, &found, job, is_restored);
+        stored?;
         if job.is_some() {
             let is_shared = found.holders.iter().any(|holder| holder.shares);
             let moment = if is_shared { Moment::AfterSharingJob } else { Moment::AfterJob };
@@ -174,24 +184,29 @@ impl Node<'_> {
         self.report_all(errors)
     }
 
-    /// Reports each job that has left, with what it used. Only a job's own epilog knows the usage.
-    fn report_usage(
+    /// Lists each job that has left, with what it used. Only a job's own epilog knows the usage.
+    /// Without `gpu`, the card is not asked.
+    fn departures(
         &self,
-        gpu: &mut GpuWithRecord,
+        record: &Record,
         found: &Record,
         job: Option<&Job>,
+        mut gpu: Option<&mut GpuWithRecord>,
         is_restored: bool,
-    ) {
-        let record = &gpu.record.clone();
-        let holders = record.holders.iter().zip(&found.holders);
-        for (holder, earlier) in holders.filter(|(holder, _)| holder.ended) {
+    ) -> Vec<Departure> {
+        let departure = |(holder, earlier): (&Holder, &Holder)| {
             let is_own = !earlier.ended && job.is_some_and(|job| holder.is(job));
             let usage = match &holder.meter {
                 _ if earlier.was_reported() => None,
-                Some(start) if is_own => Some(self.usage_since(start, gpu.gpu().ok().as_deref())),
+                Some(start) if is_own => {
+                    let open = gpu.as_mut().and_then(|gpu| gpu.gpu().ok());
+                    Some(self.usage_since(start, open.as_deref()))
+                }
                 _ => Some(Usage::late()),
             };
-            self.send(Event::Left(Departure::of(record, holder, usage, is_restored)));
-        }
+            Departure::of(record, holder, usage, is_restored)
+        };
+        let holders = record.holders.iter().zip(&found.holders);
+        holders.filter(|(holder, _)| holder.ended).map(departure).collect()
     }
 }

@@ -31,6 +31,8 @@ pub enum Event {
     /// The job maps of these cards have been written.
     Mapped(Vec<GpuUuid>),
     Settled(Change),
+    /// The job is marked as ended on this GPU. This stands in for `Left` if the card never answers.
+    Leaving(Departure),
     Left(Departure),
     /// A message for the job's owner.
     Notice(String),
@@ -78,6 +80,7 @@ impl Event {
             | Self::OnMig(_)
             | Self::Mapped(_)
             | Self::Settled(_)
+            | Self::Leaving(_)
             | Self::Left(_) => None,
             Self::Notice(text)
             | Self::Overruled(text)
@@ -268,13 +271,24 @@ impl Report {
     }
 
     pub fn departures(&self) -> impl Iterator<Item = &Departure> {
-        let departures = self.events.iter().filter_map(|event| match event {
-            Event::Left(departure) => Some(departure),
-            _ => None,
-        });
-        let mut departures: Vec<&Departure> = departures.collect();
+        let mut departures = Vec::from_iter(self.answered().chain(self.unanswered()));
         sort::by_key(&mut departures, |departure| departure.minor);
         departures.into_iter()
+    }
+
+    fn answered(&self) -> impl Iterator<Item = &Departure> {
+        self.events.iter().filter_map(|event| match event {
+            Event::Left(departure) => Some(departure),
+            _ => None,
+        })
+    }
+
+    /// The departures from cards that the worker was still waiting for when it ended.
+    pub fn unanswered(&self) -> impl Iterator<Item = &Departure> {
+        self.events.iter().filter_map(|event| match event {
+            Event::Leaving(it) if self.answered().all(|left| left.uuid != it.uuid) => Some(it),
+            _ => None,
+        })
     }
 
     /// Returns each message once, with faults and refusals first.

@@ -61,6 +61,8 @@ impl Hook<'_> {
         let drain = self.scheduler.enabled_drain(&site.config, site.is_simulated());
         if drain.is_some() {
             drain::keep_time_in_reserve(site);
+        } else if self.stage == Stage::Epilog && self.adapter.has_output_files() {
+            owner::keep_time_in_reserve(site);
         }
         let job =
             usage_error.map_or_else(|| self.adapter.job().map_err(|error| error.to_string()), Err);

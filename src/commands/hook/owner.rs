@@ -17,8 +17,14 @@ use crate::os::{accounts, output, text, wait};
 use crate::scheduler::{Adapter, SchedulerError, Stream};
 
 const TIME_TO_WRITE: Duration = Duration::from_secs(5);
+const LONGEST_RESERVE: Duration = Duration::from_secs(1);
 /// This much is allowed even after a card that hangs has used up the run's time.
 const LEAST_TIME_TO_PRINT: Duration = Duration::from_millis(100);
+
+/// Ends an epilog's work early enough that a card that hangs leaves time to write to the job's files.
+pub fn keep_time_in_reserve(site: &mut Site) {
+    site.deadline = site.deadline.earlier_by(site.deadline.share(4, LONGEST_RESERVE));
+}
 
 /// Returns the report, if the site wants owners to have it. The report starts on a line of its own,
 /// however the job's output ends.
@@ -37,7 +43,13 @@ pub fn news(report: &Report, job: &Job) -> Option<String> {
         }
         _ => None,
     };
-    Some(text::distinct(report.events.iter().filter_map(line)).join("\n"))
+    let silent = report.unanswered().map(|left| {
+        output::signed(format!(
+            "{place}{} did not answer at the end of this job",
+            left.uuid.short()
+        ))
+    });
+    Some(text::distinct(report.events.iter().filter_map(line).chain(silent)).join("\n"))
         .filter(|lines| !lines.is_empty())
 }
 

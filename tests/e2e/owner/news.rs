@@ -34,6 +34,31 @@ fn a_finding_that_is_a_fault_is_appended_too() {
 }
 
 #[test]
+fn a_card_that_hangs_costs_neither_the_report_nor_the_news_nor_its_time() {
+    let node = Node::new();
+    watch_and_report(&node, "timeout_seconds = 5");
+    let (file, job) = (users_file(&node, "out"), started(&node, "out"));
+    let job = job.with("SLURM_JOB_GPUS", "0,1").with("CUDA_VISIBLE_DEVICES", "0,1");
+    job.prolog().exits(0);
+    xid_on_every_card(&node, 31);
+    node.quirk(SET, Some(1), "hang");
+    job.epilog().exits(1).says("no answer");
+    assert_has_report(&file);
+    let content = fs::read_to_string(file).unwrap();
+    for text in
+        [": 2 GPUs for", "since the card did not answer", "did not answer at the end", EXPLAINED]
+    {
+        assert!(content.contains(text), "{text}: {content}");
+    }
+
+    node.mend();
+    node.run("recover").exits(0);
+    let total = node.run("history --totals --json --gpu /dev/nvidia1").json();
+    assert_eq!(json!([total["jobs"], total["untimed"], total["unmeasured"]]), json!([1, 0, 1]));
+    node.assert_pristine();
+}
+
+#[test]
 fn grid_engines_epilog_prints_to_the_jobs_standard_error() {
     let node = gridengine::harness::cell();
     watch(&node);
