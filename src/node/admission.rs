@@ -88,7 +88,7 @@ impl Hold<'_> {
         let (uuid, before, target) = (&locked.gpu.record.uuid, &locked.before, locked.gpu.target());
         if target != *before {
             let remark = format!("would have changed {uuid} from {before} to {target}");
-            self.node.send(Event::Remark(remark));
+            self.node.send(Event::Foreseen(remark));
         }
         Ok(())
     }

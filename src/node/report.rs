@@ -40,6 +40,8 @@ pub enum Event {
     Overruled(String),
     /// A message for the administrator.
     Remark(String),
+    /// Tells the administrator what a job would have changed without `observe`.
+    Foreseen(String),
     /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
     Doubt(String),
     /// A finding on one of the job's GPUs, for the job's owner and the administrator alike.
@@ -85,6 +87,7 @@ impl Event {
             Self::Notice(text)
             | Self::Overruled(text)
             | Self::Remark(text)
+            | Self::Foreseen(text)
             | Self::Doubt(text)
             | Self::Unwell { text, .. }
             | Self::Refusal(text)
@@ -180,8 +183,10 @@ impl Report {
     /// Under `observe` nothing stops a job, so each cause for that becomes a line for the log.
     pub fn only_observe(&mut self) {
         let would = |what: &str, why: &str| Event::Remark(format!("would have {what}: {why}"));
+        let is_refused = self.refusal().is_some();
         for event in std::mem::take(&mut self.events) {
             match event {
+                Event::Foreseen(_) if is_refused => {}
                 Event::Fault(why) => self.events.push(would("been a fault", &why)),
                 Event::Shortage(why) => self.events.push(would("turned the job away", &why)),
                 Event::Refusal(why) => {

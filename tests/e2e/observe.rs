@@ -177,3 +177,17 @@ fn no_check_at_submission_refuses_or_moves_a_job() {
         assert!(answer[0].contains(words) && answer[1..] == ["RESULT STATE ACCEPT"], "{answer:?}");
     }
 }
+
+#[test]
+fn a_job_that_would_be_refused_is_not_said_to_get_its_settings() {
+    let node = Node::new();
+    node.configure("observe = true\nusage.accounting = true\npolicy.power_watts = [200, 700]");
+    node.set(1, "power", json!({"most": 400}));
+    // The policy refuses the first, and one of the two cards refuses the second.
+    for (job, watts) in [(1, 900), (2, 500)] {
+        let words = format!("prolog --job {job} --gpus 0,1 --request gpu_power={watts}");
+        let ran = node.run(&words).exits(0).says("would have refused");
+        assert!(!ran.stderr.contains("would have changed"), "{}", ran.stderr);
+        node.epilog(job).exits(0);
+    }
+}

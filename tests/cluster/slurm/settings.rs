@@ -65,6 +65,13 @@ fn a_site_first_observes_and_then_holds_a_job_that_asks_for_nothing_under_its_ce
     bound.finish();
     assert_eq!(cluster.n1.watts(), [700; 4]);
     cluster.assert_settles();
+
+    // A refused job keeps its GPU until its tasks are stopped, so its ceiling is set and put back.
+    let caps = || cluster.n1.calls("nvmlDeviceSetPowerManagementLimit");
+    let before = caps();
+    cluster.user("srun -w n1 --gres=gpu:1 --gpu-power=700 echo ran").exits(1).says("max_power");
+    cluster.assert_settles();
+    assert_eq!((caps() - before, cluster.n1.watts()), (2, vec![700; 4]));
 }
 
 #[test]
