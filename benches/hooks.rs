@@ -24,6 +24,14 @@ const HISTORY_LINES: usize = 1_000_000;
 const SHELL_PROLOG: &str =
     r#"IFS=,; for gpu in $SLURM_JOB_GPUS; do "$0" "$1" "$2" "$gpu" || exit; done"#;
 
+/// Which of health and usage are on.
+#[derive(Clone, Copy, PartialEq)]
+enum Features {
+    Neither,
+    Gate,
+    Everything,
+}
+
 struct Bench {
     gpus: Gpus,
     syslog: Syslog,
@@ -45,16 +53,18 @@ fn main() {
     println!("Medians of runs taken in turn.\n");
     bench.gpus.quirk(INIT, None, json!({"delay_ms": 100}));
     bench.fill_kernel_log(10_000);
-    bench.turn_on_everything(true);
-    bench.against_the_floor("everything on, a driver that takes 100 ms to start", 41, Some(1.05));
+    bench.turn_on(Features::Gate);
+    bench.against_the_floor("the gate on, a driver that takes 100 ms to start", 31, Some(1.05));
+    bench.turn_on(Features::Everything);
+    bench.against_the_floor("everything on, the same driver", 31, Some(1.05));
     assert!(fs::read_to_string(bench.path("slurm-1.out")).unwrap().contains("8 GPUs"));
     bench.against_shell_scripts();
     bench.eight_against_one();
     bench.gpus.mend();
     bench.fill_kernel_log(0);
-    bench.turn_on_everything(false);
+    bench.turn_on(Features::Neither);
     bench.against_the_floor("health and usage off, a driver that answers at once", 300, Some(3.0));
-    bench.turn_on_everything(true);
+    bench.turn_on(Features::Everything);
     bench.against_the_floor("everything on, the same driver", 300, None);
     bench.without_gpus();
     bench.gpus_opened();
@@ -88,21 +98,20 @@ impl Bench {
         Self { gpus, syslog: Syslog::listen(&folder.join("log")), binary }
     }
 
-    /// Turns the health gate, accounting, the owner's report and both job maps on or off.
-    fn turn_on_everything(&self, is_on: bool) {
+    fn turn_on(&self, features: Features) {
         let folder = self.gpus.folder.display();
         let mut config = format!(
             "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
              syslog_socket = '{folder}/log'\nhistory_file = '{folder}/history.jsonl'\n"
         );
-        config += &match is_on {
-            true => format!(
-                "[health]\ngate = 'fail'\nkernel_log = '{folder}/kmsg'\n\
-                 [usage]\naccounting = true\nsummary = true\n\
+        let gate = if features == Features::Neither { "off" } else { "fail" };
+        config += &format!("[health]\ngate = '{gate}'\nkernel_log = '{folder}/kmsg'\n");
+        if features == Features::Everything {
+            config += &format!(
+                "[usage]\naccounting = true\nsummary = true\n\
                  dcgm_exporter_dir = '{folder}/dcgm'\njobstats_dir = '{folder}/jobstats'\n"
-            ),
-            false => "[health]\ngate = 'off'\n".to_owned(),
-        };
+            );
+        }
         write(&self.path("config.toml"), config);
     }
 
