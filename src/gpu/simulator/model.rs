@@ -228,21 +228,16 @@ pub struct Simulator {
     pub is_hidden: fn(u32) -> bool,
 }
 
-/// The node as it was last read or saved. Its file stays open, so that no other can reuse the inode.
-/// Only a worker may fill this, because a new worker closes the files that it inherits.
-static CACHE: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
-
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(file: Metadata) -> Stamp {
-    (file.ino(), file.len(), file.mtime(), file.mtime_nsec())
-}
-
 impl Simulator {
     /// Reads the file only if it has changed, so that a call costs about as much as a system call.
     pub fn load(&self) -> io::Result<Arc<Node>> {
-        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        /// The file stays open, so that no newer file can reuse its inode.
+        static CACHE: Mutex<Option<(File, Stamp, Arc<Node>)>> = Mutex::new(None);
+        type Stamp = (u64, u64, i64, i64);
+        let stamp = |file: Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+
         let current = stamp(self.folder.join(STATE_FILE).metadata()?);
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, _, node)) = cache.as_ref().filter(|(_, cached, _)| *cached == current) {
             return Ok(node.clone());
         }
@@ -258,19 +253,10 @@ impl Simulator {
         Ok((file, node))
     }
 
-    pub fn save(&self, node: &Node) -> io::Result<File> {
+    pub fn save(&self, node: &Node) -> io::Result<()> {
         let draft = self.folder.join("node.draft");
-        let mut file = File::create(&draft)?;
-        file.write_all((serde_json::to_string_pretty(node)? + "\n").as_bytes())?;
-        fs::rename(draft, self.folder.join(STATE_FILE))?;
-        Ok(file)
-    }
-
-    fn save_and_cache(&self, node: Node) -> io::Result<()> {
-        let file = self.save(&node)?;
-        let saved = stamp(file.metadata()?);
-        *CACHE.lock().unwrap_or_else(PoisonError::into_inner) = Some((file, saved, Arc::new(node)));
-        Ok(())
+        fs::write(&draft, serde_json::to_string_pretty(node)? + "\n")?;
+        fs::rename(draft, self.folder.join(STATE_FILE))
     }
 
     /// Takes the lock that guards changes to the node. Dropping the file releases the lock.
@@ -405,7 +391,7 @@ impl Simulator {
         if !node.effects(call, Some(gpu)).contains(&Effect::Ignore) {
             edit(node.gpus.get_mut(gpu).ok_or(Failure::InvalidArgument)?);
         }
-        self.save_and_cache(node).map_err(|_| Failure::Unknown)
+        self.save(&node).map_err(|_| Failure::Unknown)
     }
 
     /// Returns the GPUs that have an NVML index, each with its position in the file.
