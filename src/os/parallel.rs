@@ -3,6 +3,7 @@
 //! A GPU that has been idle takes seconds to wake, and one that hangs must not hold up the others.
 //! But with a driver that answers at once, a thread for each would cost more than the work.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Builder, Scope};
@@ -53,7 +54,12 @@ pub fn start<'scope, T: Send + 'scope>(
         let item = lock(&items[place]).take();
         item.into_iter().for_each(&work);
     };
-    start_places(scope, count, Arc::new(work_on));
+    let queue = Queue::new(count, Arc::new(work_on));
+    if count < 2 {
+        return queue.drain();
+    }
+    queue.add_thread(scope);
+    queue.add_threads_if_slow(scope);
 }
 
 /// The threads know an item only by its place, so that the binary has their code just once.
@@ -61,45 +67,63 @@ fn in_slots<T>(items: impl IntoIterator<Item = T>) -> Vec<Mutex<Option<T>>> {
     items.into_iter().map(|item| Mutex::new(Some(item))).collect()
 }
 
+/// The caller works through the places itself, and one thread watches in case the work is slow.
 fn for_each_place(count: usize, work: &(dyn Fn(usize) + Sync)) {
-    thread::scope(|scope| start_places(scope, count, Arc::new(work)));
+    let queue = Queue::new(count, Arc::new(work));
+    thread::scope(|scope| {
+        if count > 1 {
+            // Without a thread to watch, the places are only done one after another.
+            let _ = Builder::new().spawn_scoped(scope, || queue.add_threads_if_slow(scope));
+        }
+        queue.drain();
+    });
 }
 
-fn start_places<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    count: usize,
-    work: Arc<dyn Fn(usize) + Send + Sync + 'scope>,
-) {
-    if count < 2 {
-        return (0..count).for_each(&*work);
-    }
-    let shared = Arc::new((Mutex::new(0..count), Condvar::new()));
-    let own = shared.clone();
-    let drain = move || {
-        let (queue, emptied) = &*own;
-        let next = || {
-            let mut queue = lock(queue);
-            if queue.len() == 1 {
-                emptied.notify_one();
-            }
-            queue.next()
-        };
-        std::iter::from_fn(next).for_each(&*work);
-    };
-    let add_thread = || {
-        // A job's memory limit may leave no room for a stack.
-        if Builder::new().spawn_scoped(scope, drain.clone()).is_err() {
-            drain();
-        }
-    };
+/// The places on which work has not begun.
+struct Queue<'a> {
+    places: Mutex<Range<usize>>,
+    emptied: Condvar,
+    work: Arc<dyn Fn(usize) + Send + Sync + 'a>,
+}
 
-    add_thread();
-    let (queue, emptied) = &*shared;
-    let wait = if IS_SLOW.load(Ordering::Relaxed) { Duration::ZERO } else { LONGEST_WAIT };
-    let waited = emptied.wait_timeout_while(lock(queue), wait, |queue| queue.start < queue.end);
-    let left = waited.unwrap_or_else(PoisonError::into_inner).0.len();
-    IS_SLOW.fetch_or(left > 0, Ordering::Relaxed);
-    (0..left).for_each(|_| add_thread());
+impl<'a> Queue<'a> {
+    fn new(count: usize, work: Arc<dyn Fn(usize) + Send + Sync + 'a>) -> Arc<Self> {
+        Arc::new(Self { places: Mutex::new(0..count), emptied: Condvar::new(), work })
+    }
+
+    fn drain(&self) {
+        let next = || {
+            let mut places = lock(&self.places);
+            if places.len() == 1 {
+                self.emptied.notify_one();
+            }
+            places.next()
+        };
+        std::iter::from_fn(next).for_each(&*self.work);
+    }
+
+    fn add_thread<'scope>(self: &Arc<Self>, scope: &'scope Scope<'scope, '_>)
+    where
+        'a: 'scope,
+    {
+        let own = self.clone();
+        // A job's memory limit may leave no room for a stack.
+        if Builder::new().spawn_scoped(scope, move || own.drain()).is_err() {
+            self.drain();
+        }
+    }
+
+    fn add_threads_if_slow<'scope>(self: &Arc<Self>, scope: &'scope Scope<'scope, '_>)
+    where
+        'a: 'scope,
+    {
+        let wait = if IS_SLOW.load(Ordering::Relaxed) { Duration::ZERO } else { LONGEST_WAIT };
+        let has_more = |places: &mut Range<usize>| places.start < places.end;
+        let waited = self.emptied.wait_timeout_while(lock(&self.places), wait, has_more);
+        let left = waited.unwrap_or_else(PoisonError::into_inner).0.len();
+        IS_SLOW.fetch_or(left > 0, Ordering::Relaxed);
+        (0..left).for_each(|_| self.add_thread(scope));
+    }
 }
 
 /// Takes a lock, even if another thread has panicked while it held the lock.
