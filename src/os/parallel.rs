@@ -15,6 +15,12 @@ const LONGEST_WAIT: Duration = Duration::from_millis(5);
 /// Once the driver has proved slow, later items get their threads without that wait.
 static IS_SLOW: AtomicBool = AtomicBool::new(false);
 
+/// The model test is many runs in one process, and one pause must not give them all threads.
+#[cfg(test)]
+pub fn forget_slowness() {
+    IS_SLOW.store(false, Ordering::Relaxed);
+}
+
 pub fn map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Sync,
