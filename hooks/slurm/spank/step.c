@@ -23,6 +23,7 @@
 /* A signal for the step also reaches slurmstepd's other children, and scancel sends several. */
 #define MOST_TRIES 5
 #define POLL_MILLISECONDS 100
+#define REPORT_LEAD_MILLISECONDS 250
 
 /* slurmstepd serves one step, and each task is a fork of it that sees these. */
 static char job_option[32], step_option[32], gpus_option[4096] = "--gpus=", words[32768];
@@ -204,6 +205,8 @@ void step_task_exit(int argc, char **argv)
 	/* One message keeps this node's lines together. Slurm ends the message with a newline. */
 	words[strlen(words) - 1] = '\0';
 	slurm_spank_log("%s", words);
+	/* The way to srun closes once this returns, and a message still under way can then be lost. */
+	poll(NULL, 0, REPORT_LEAD_MILLISECONDS);
 }
 
 /* After the last task, not the first. A failure here is left to the job's epilog. */
