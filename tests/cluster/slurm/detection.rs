@@ -59,8 +59,8 @@ fn run_a_shard_job(setup: Setup, scenario: &str) -> String {
     job.await_end();
     job.capture(scenario);
     if !setup.dynamic_nodes {
-        let warnings = format!("Errors: 0. Warnings: {}.", 1 - expected.len());
-        cluster.shell("n1", "gpumode doctor --node n1").says(&warnings);
+        let said = cluster.shell("n1", "gpumode doctor --node n1").says("Errors: 0.").stdout;
+        assert_eq!(said.contains("job gets only a number"), expected.is_empty(), "{said}");
     }
     cluster.user("srun -w n1 --gres=shard:1 true").exits(0);
     neighbour.finish();

@@ -186,7 +186,8 @@ impl Cluster {
         assert_eq!(self.node_states(), ["idle", "idle"]);
         for (name, gpus) in [("n1", &self.n1), ("n2", &self.n2)] {
             if self.epilogs_may_lack_root {
-                self.shell(name, "gpumode recover").exits(0);
+                let enter = format!("nsenter -t $(cat ../run/slurmd-{name}.pid) -m");
+                self.root(&format!("{enter} gpumode recover")).exits(0);
             }
             assert_eq!(gpus.modes(), [E; 4], "{name}");
             let status = self.shell(name, "gpumode status --json").exits(0).json();

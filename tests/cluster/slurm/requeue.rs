@@ -42,7 +42,11 @@ fn before_24_11_a_job_whose_prolog_a_hurried_requeue_skips_is_told() {
         cluster.root(&format!("scontrol requeue {}", job.id)).exits(0);
         await_pending(&cluster);
         cluster.root(&format!("scontrol update job={} StartTime=now", job.id)).exits(0);
-        job.await_start_or_end();
+        if !job.await_start_or_end() {
+            // slurmd took the second run's credential for the first run's, which it had revoked.
+            cluster.assert_settles();
+            return false;
+        }
         let skipped = job.environments("prolog_slurmd").len() == 1;
         assert_eq!(cluster.n1.minors_in(S).is_empty(), skipped);
         assert_eq!(job.output().contains("gpumode:"), skipped, "{}", job.output());
