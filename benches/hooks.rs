@@ -323,7 +323,7 @@ impl Bench {
         for (what, words) in [
             ("a request of 128 KB", &["validate", "--request", &long][..]),
             ("a list of 4,000,000,000 GPUs", &["set", "--clear", "--gpus", "0-4000000000"]),
-            ("a configuration of 36 MB", &["status", "--config", huge.to_str().unwrap()]),
+            ("a configuration of 36 MB", &["validate", "--config", huge.to_str().unwrap()]),
         ] {
             let start = Instant::now();
             let ran = Command::new(&self.binary)
