@@ -37,7 +37,11 @@ impl Node<'_> {
         let earlier = self.desired(&gpu, own);
         // A signal for the step may have cut the first try short.
         let holder = &mut gpu.record.holders[own];
-        let is_in_doubt = holder.steps.insert(step, mode).is_some() || holder.is_unsettled;
+        let is_repeated = holder.steps.insert(step, mode).is_some();
+        // A default gives way to a neighbour on the record, even if that job's prolog was killed
+        // before the GPU changed.
+        let may_not_have_yielded = holder.yields_mode && mode.is_some();
+        let is_in_doubt = is_repeated || holder.is_unsettled || may_not_have_yielded;
         lock.store(Some(&gpu.record))?;
         let (record, wanted) = (&gpu.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);

@@ -42,3 +42,9 @@ fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
     // Neither all smooth nor all trouble, or little was tested.
     assert!(wanted < 1000 || (jobs / 4..jobs * 9 / 10).contains(&started));
 }
+
+/// A long run found this life, in which the step's mode was taken to be in force already.
+#[test]
+fn a_step_gets_its_mode_after_a_neighbours_prolog_was_killed() {
+    Life::new(17_464).live();
+}
