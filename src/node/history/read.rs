@@ -1,6 +1,6 @@
 //! Reads a node's history with its rotated copies, or the files that someone has named.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Seek};
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::entry::Entry;
 use super::lines::Lines;
-use super::summary::{Summary, plainly_lacks_usage};
+use super::summary::{Summary, plainly_lacks_usage, text};
 use super::{Filter, copies};
 use crate::os::files::if_present;
 
@@ -77,7 +77,8 @@ impl History {
     ) -> Skipped {
         self.each_line(|line, seen| {
             let entry = Entry::parse(line)?;
-            let is_wanted = filter.admits(&entry) && seen.is_none_or(|seen| seen.add(line));
+            let is_wanted = filter.admits(&entry)
+                && seen.is_none_or(|seen| seen.add(entry.node.as_deref(), line));
             Some(if is_wanted { visit(&entry, line) } else { ControlFlow::Continue(()) })
         });
         self.skipped
@@ -93,7 +94,7 @@ impl History {
             if summary.usage.is_some()
                 && filter.admits_summary(&summary)
                 && (filter.gpus.is_none() || filter.admits(&Entry::parse(line)?))
-                && seen.is_none_or(|seen| seen.add(summary.identity()))
+                && seen.is_none_or(|seen| seen.add(text(&summary.node), summary.identity()))
             {
                 visit(&summary);
             }
@@ -147,10 +148,12 @@ fn first_time(mut file: &File) -> Option<String> {
     file.rewind().ok().and(time)
 }
 
-/// Remembers entries by their hashes. Among a million, two share a hash once in 36 million runs.
+/// Remembers entries by their hashes. Among a million of one node, two share a hash once in 36
+/// million runs.
 #[derive(Default)]
 struct Seen {
-    hashes: HashSet<u64>,
+    /// A file is one node's, and one node's hashes fit in the processor's cache.
+    by_node: HashMap<String, HashSet<u64>>,
     /// The last entry's hash, and how often it has just been repeated.
     last: Option<(u64, u64)>,
 }
@@ -162,12 +165,17 @@ impl Seen {
 
     /// Returns whether the entry is new. Equal entries in a row are of a hook that was repeated
     /// within a second, so each of them is new once.
-    fn add(&mut self, entry: impl Hash) -> bool {
+    fn add(&mut self, node: Option<&str>, entry: impl Hash) -> bool {
         let mut hasher = DefaultHasher::new();
         entry.hash(&mut hasher);
         let hash = hasher.finish();
         let repeats = self.last.filter(|(last, _)| *last == hash).map_or(0, |(_, count)| count + 1);
         self.last = Some((hash, repeats));
-        self.hashes.insert(hash.wrapping_add(repeats))
+        let node = node.unwrap_or_default();
+        let hashes = match self.by_node.get_mut(node) {
+            Some(hashes) => hashes,
+            None => self.by_node.entry(node.to_owned()).or_default(),
+        };
+        hashes.insert(hash.wrapping_add(repeats))
     }
 }
