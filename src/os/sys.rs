@@ -1,17 +1,19 @@
-//! The only `unsafe` code in gpumode: child processes, and signals.
+//! The system calls that need `unsafe`: child processes, signals and descriptors.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::stat::Mode;
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
 
 /// Time for a run that has reached its deadline to say so.
@@ -32,12 +34,25 @@ pub fn exit_after(time: Duration, status: u8) {
     unistd::alarm::set((time.as_secs() + GRACE_SECONDS) as u32);
 }
 
-/// A job's limits and notifications must give errors, not end its hook by a signal.
-pub fn ignore_jobs_signals() {
-    for each in [Signal::SIGXFSZ, Signal::SIGXCPU, Signal::SIGUSR1, Signal::SIGUSR2] {
+/// A closed pipe, and a job's limits and notifications, must give errors and not end a run.
+pub fn ignore_signals() {
+    use Signal::{SIGPIPE, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
+    for each in [SIGPIPE, SIGXFSZ, SIGXCPU, SIGUSR1, SIGUSR2] {
         // SAFETY: this installs no handler.
         let _ = unsafe { signal(each, SigHandler::SigIgn) };
     }
+}
+
+/// Puts /dev/null in the place of each standard stream that the caller has closed. Otherwise a
+/// file of the spool could get that number, and messages would be written into it.
+pub fn open_missing_streams() -> nix::Result<()> {
+    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+        if fcntl(stream, FcntlArg::F_GETFD).is_err() {
+            // A new descriptor gets the lowest free number.
+            std::mem::forget(open("/dev/null", OFlag::O_RDWR, Mode::empty())?);
+        }
+    }
+    Ok(())
 }
 
 /// Has the command run as this user for good, in a session of its own.
@@ -85,11 +100,8 @@ fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
     // SAFETY: there is one thread, and Rust keeps no pointer into the environment.
     unsafe { libc::clearenv() };
     // A heap for each thread takes time to make, and 64 MB of a job's address space.
-    #[cfg(target_env = "gnu")]
     // SAFETY: mallopt only sets a number, while there is one thread.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 
     let null = File::options().read(true).write(true).open("/dev/null")?;
     unistd::dup2_stdin(&null)?;
