@@ -1,6 +1,6 @@
 //! The backend for a real node, with NVIDIA's driver.
 
-use std::fs;
+use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -80,8 +80,11 @@ impl Backend for NvidiaBackend {
 }
 
 fn device_files() -> impl Iterator<Item = PathBuf> {
-    let minor = |path: &Path| path.to_str()?.strip_prefix("/dev/nvidia")?.parse::<u32>().ok();
-    entries("/dev").filter(move |path| minor(path).is_some())
+    // Most entries are of other devices, so only the names are looked at.
+    let minor =
+        |entry: &DirEntry| entry.file_name().to_str()?.strip_prefix("nvidia")?.parse::<u32>().ok();
+    let entries = fs::read_dir("/dev").into_iter().flatten().flatten();
+    entries.filter(move |entry| minor(entry).is_some()).map(|entry| entry.path())
 }
 
 fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {

@@ -206,8 +206,10 @@ impl Spool {
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {
         let path = self.subfolder(LOCKS, PRIVATE)?.join(name);
         let file = open_lock(&path)?;
-        let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
-        file.lock().map_err(cannot("lock", &path))?;
+        if file.try_lock().is_err() {
+            let _waiting = worker::waiting_for(format!("another gpumode, which has locked {name}"));
+            file.lock().map_err(cannot("lock", &path))?;
+        }
         Ok(file)
     }
 
