@@ -1,10 +1,9 @@
 //! Finds GPUs by name. The driver is started at most once, when it is first needed.
 
-use std::sync::OnceLock;
-use std::thread;
+use std::sync::{Mutex, OnceLock};
 
 use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
-use crate::os::{sort, worker};
+use crate::os::{parallel, sort, worker};
 
 pub struct Inventory {
     backend: Box<dyn Backend>,
@@ -39,13 +38,23 @@ impl Inventory {
         Ok(self.boot_id.get_or_init(|| id).clone())
     }
 
-    /// Starts the driver on a thread, for `work` that will need it but has other things to do first.
-    pub fn while_driver_starts(&self, work: impl FnOnce()) {
-        thread::scope(|scope| {
-            // Without a thread, the driver is started when it is first needed.
-            let _ = thread::Builder::new().spawn_scoped(scope, || drop(self.driver()));
-            work();
-        });
+    /// Starts the driver, and runs `work` beside it if it is slow, or else after it.
+    pub fn while_driver_starts(&self, work: impl FnOnce() + Send) {
+        let work = Mutex::new(Some(work));
+        let unless_begun = || {
+            let work = parallel::lock(&work).take();
+            work.into_iter().for_each(|work| work());
+        };
+        let start_first = || {
+            let _ = self.driver();
+            unless_begun();
+        };
+        parallel::beside_slow_start(start_first, &unless_begun);
+    }
+
+    /// Makes each use of the driver fail with `cause`, and keeps the driver from being started.
+    pub fn rule_out_driver(&self, cause: &str) {
+        let _ = self.driver.set(Err(DriverError::Other(cause.to_owned())));
     }
 
     pub fn count(&self) -> Result<u32, GpuError> {

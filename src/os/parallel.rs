@@ -5,12 +5,16 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Builder, Scope};
 use std::time::{Duration, Instant};
 
 /// How long items may wait for their turn before each gets a thread.
 const LONGEST_WAIT: Duration = Duration::from_millis(5);
+
+/// Work on another thread during this time would slow the loading of the driver's library.
+const TIME_TO_LOAD_DRIVER: Duration = Duration::from_millis(3);
 
 /// Once the driver has proved slow, later items get their threads without that wait.
 static IS_SLOW: AtomicBool = AtomicBool::new(false);
@@ -66,6 +70,22 @@ pub fn start<'scope, T: Send + 'scope>(
     }
     queue.add_thread(scope);
     queue.add_threads_if_slow(scope);
+}
+
+/// Runs `work`, which starts the driver. Only if that lasts, a thread runs `meanwhile` beside it.
+pub fn beside_slow_start(work: impl FnOnce(), meanwhile: &(dyn Fn() + Sync)) {
+    let (is_working, has_ended) = mpsc::channel::<()>();
+    let after_loading = move || {
+        if has_ended.recv_timeout(TIME_TO_LOAD_DRIVER) == Err(RecvTimeoutError::Timeout) {
+            meanwhile();
+        }
+    };
+    thread::scope(|scope| {
+        let _is_working = is_working;
+        // If there is no thread to be had, `meanwhile` is left out as it is after a quick start.
+        let _ = Builder::new().spawn_scoped(scope, after_loading);
+        work();
+    });
 }
 
 /// The threads know an item only by its place, so that the binary has their code just once.

@@ -72,11 +72,11 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: &[u32]) {
 }
 
 /// Runs `child` in a new process that has an empty environment, /dev/null for its standard
-/// streams, and no other descriptor than `keep`. The child leads its own process group, and
+/// streams, and no other descriptors than `keep`. The child leads its own process group, and
 /// is killed if this process ends first.
 ///
 /// Threads are only ever started inside such a child, which never calls this again.
-pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Result<Pid> {
+pub fn spawn_isolated(keep: &[RawFd], child: impl FnOnce(io::Result<()>)) -> io::Result<Pid> {
     let parent = unistd::getpid();
     // SAFETY: this process has one thread, so the child's copy of it is whole.
     match unsafe { unistd::fork() }? {
@@ -91,7 +91,7 @@ pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Re
     }
 }
 
-fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
+fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     if unistd::getppid() != parent {
         return Err(io::Error::other("the parent has already ended"));
@@ -113,7 +113,7 @@ fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
     for descriptor in open {
-        if descriptor > io::stderr().as_raw_fd() && descriptor != keep {
+        if descriptor > io::stderr().as_raw_fd() && !keep.contains(&descriptor) {
             // SAFETY: the child never returns to the code that owns these descriptors.
             unsafe { libc::close(descriptor) };
         }

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -115,40 +115,66 @@ impl<E: Serialize> Sender<E> {
 }
 
 /// Runs `work` in a child, and returns the events that it sent, even if it did not finish.
-///
-/// The child drops `resource` once the work is reported as done, so a driver that hangs or
-/// crashes while shutting down spoils nothing.
 pub fn run<R, E: Serialize + DeserializeOwned>(
     deadline: Deadline,
     resource: R,
     work: impl FnOnce(&R, &Sender<E>),
 ) -> (Vec<E>, Result<(), WorkerError>) {
-    let mut events = Vec::new();
-    let supervise = || {
-        let (reader, writer) = io::pipe()?;
-        let child = sys::spawn_isolated(writer.as_raw_fd(), move |isolated| {
-            PARENT.get_or_init(|| Mutex::new(Some(writer)));
-            std::panic::set_hook(Box::new(|panic| send_note(Message::Failed(panic.to_string()))));
-            if let Err(error) = isolated {
-                return send_note(Message::Failed(format!("cannot isolate it: {error}")));
-            }
-            work(&resource, &Sender(PhantomData));
-            send_note(Message::Done);
-            drop(PARENT.get().map(|pipe| lock(pipe).take()));
-        })?;
-        let received = receive(reader, deadline);
-        let is_done = received.as_ref().is_ok_and(|received| received.ends_with(DONE));
-        let status = match &mut *lock(&EXITING) {
-            Some(exiting) if is_done => {
-                exiting.push((child, deadline));
-                Ok(WaitStatus::StillAlive)
-            }
-            _ => reap(child, deadline),
+    Worker::start(resource, None, work).finish(deadline)
+}
+
+/// A child at work, or the reason why there is none.
+#[must_use = "only `finish` reaps the child"]
+pub struct Worker<E>(io::Result<(Pid, PipeReader)>, PhantomData<E>);
+
+impl<E: Serialize + DeserializeOwned> Worker<E> {
+    /// Of this process's descriptors, the child keeps only `input`.
+    ///
+    /// The child drops `resource` once the work is reported as done, so a driver that hangs or
+    /// crashes while shutting down spoils nothing.
+    pub fn start<R>(resource: R, input: Option<RawFd>, work: impl FnOnce(&R, &Sender<E>)) -> Self {
+        let spawn = |(reader, writer): (PipeReader, PipeWriter)| {
+            let kept = Vec::from_iter(input.into_iter().chain([writer.as_raw_fd()]));
+            let child = sys::spawn_isolated(&kept, move |isolated| {
+                PARENT.get_or_init(|| Mutex::new(Some(writer)));
+                std::panic::set_hook(Box::new(|panic| {
+                    send_note(Message::Failed(panic.to_string()))
+                }));
+                if let Err(error) = isolated {
+                    return send_note(Message::Failed(format!("cannot isolate it: {error}")));
+                }
+                work(&resource, &Sender(PhantomData));
+                send_note(Message::Done);
+                drop(PARENT.get().map(|pipe| lock(pipe).take()));
+            })?;
+            Ok((child, reader))
         };
-        conclude(&received?, status, deadline, &mut events)
-    };
-    let result = supervise();
-    (events, result)
+        Self(io::pipe().and_then(spawn), PhantomData)
+    }
+
+    /// Waits a moment, and says whether the child is still at work.
+    pub fn is_slow(&self) -> bool {
+        self.0.as_ref().is_ok_and(|(_, reader)| !closes_within(reader, NAP))
+    }
+
+    pub fn finish(self, deadline: Deadline) -> (Vec<E>, Result<(), WorkerError>) {
+        let mut events = Vec::new();
+        let supervise = || {
+            let (child, reader) = self.0?;
+            let received = receive(reader, deadline);
+            let is_done = received.as_ref().is_ok_and(|received| received.ends_with(DONE));
+            let status = match &mut *lock(&EXITING) {
+                Some(exiting) if is_done => {
+                    exiting.push((child, deadline));
+                    Ok(WaitStatus::StillAlive)
+                }
+                _ => reap(child, deadline),
+            };
+            conclude(&received?, status, deadline, &mut events)
+        };
+        let result = supervise();
+        (events, result)
+    }
 }
 
 /// Runs `question` in a child, and returns its answer, or the text of whatever kept it from one.
@@ -168,15 +194,19 @@ fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
     fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     let mut received = Vec::new();
     loop {
-        // Only the pipe's closing wakes this process. Waking for each message would slow the child.
-        let nap = PollTimeout::try_from(deadline.time_left().min(NAP)).unwrap_or(PollTimeout::ZERO);
-        let _ = poll(&mut [PollFd::new(reader.as_fd(), PollFlags::empty())], nap);
+        closes_within(&reader, deadline.time_left().min(NAP));
         match reader.read_to_end(&mut received) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             Err(_) if !deadline.time_left().is_zero() => {}
             _ => return Ok(received),
         }
     }
+}
+
+/// Only the pipe's closing wakes this process. Waking for each message would slow the child.
+fn closes_within(reader: &PipeReader, time: Duration) -> bool {
+    let time = PollTimeout::try_from(time).unwrap_or(PollTimeout::ZERO);
+    poll(&mut [PollFd::new(reader.as_fd(), PollFlags::empty())], time) == Ok(1)
 }
 
 /// Runs `work`, which goes on as soon as each of its workers is done, while that worker still exits.

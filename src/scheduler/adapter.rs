@@ -32,7 +32,7 @@ pub enum Stream {
     Error,
 }
 
-pub trait Adapter {
+pub trait Adapter: Sync {
     /// Names the job. This method runs outside the worker, so it must wait for nothing.
     fn job(&self) -> Result<Job, SchedulerError>;
 

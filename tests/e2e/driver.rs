@@ -144,6 +144,20 @@ fn the_process_in_the_driver_holds_none_of_the_callers_descriptors() {
 }
 
 #[test]
+fn hooks_work_with_their_standard_streams_closed() {
+    let node = Node::new();
+    let without_streams = |words: &str| {
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-c", r#"exec "$@" <&- >&- 2>&-"#, "sh", BINARY]);
+        run(shell.args(node.command(words).get_args())).exits(0);
+    };
+    without_streams("prolog --job 1 --gpus 0 --request shared --verbose");
+    assert_eq!(node.modes(), [S, E, E, E]);
+    without_streams("epilog --job 1 --verbose");
+    node.assert_pristine();
+}
+
+#[test]
 fn a_slow_driver_is_waited_for() {
     let node = Node::new();
     node.quirk(INIT, None, json!({"delay_ms": 300}));
@@ -173,6 +187,18 @@ fn a_crash_or_a_panic_is_an_ordinary_fault() {
     node.mend();
     node.quirk(SET, None, "panic");
     node.simulate("prolog --job 1 --gpus 0 --request shared").exits(1).says("simulated panic");
+}
+
+#[test]
+fn a_job_is_over_even_if_the_driver_crashes_as_its_epilog_starts_it() {
+    let node = Node::new();
+    node.prolog(1, "0", S).exits(0);
+    node.quirk(INIT, None, "crash");
+    node.epilog(1).exits(1).says("ended by SIGABRT while waiting for the NVIDIA driver");
+    assert_eq!(node.record(0)["holders"][0]["ended"], true);
+    node.mend();
+    node.run("recover").exits(0);
+    node.assert_pristine();
 }
 
 #[test]

@@ -7,13 +7,21 @@ use crate::node::site::Site;
 use crate::node::spool::Record;
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
 use crate::node::{EndedJobs, Node, job_maps};
+use crate::os::worker::WorkerError;
 use crate::os::{host, text};
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
 const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
     so the job's GPUs stay on record until their next job or gpumode recover";
 
-pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
+/// `meanwhile` is called only if the driver keeps this process waiting.
+pub fn run(
+    adapter: &dyn Adapter,
+    job: &Job,
+    site: &Site,
+    dry_run: bool,
+    meanwhile: impl FnOnce(),
+) -> Report {
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
@@ -25,28 +33,44 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
     if adapter.runs_as_owner() && site.spool.is_another_users() {
         return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
     }
-    site.with_node(dry_run, |node| {
+    let worker = site.start_on_node(dry_run, |node| {
         let is_current =
             |record: &Record| node.inventory.boot_id().is_ok_and(|id| !record.is_void(&id));
-        let work = || {
-            let parents = node.release_own_instances(job);
-            node.while_reading_kernel_log(|| {
-                job_maps::with_head_start(site, node, || put_back(node, adapter, job));
-                node.report_mig_parents(&parents);
-                node.deal_with_mig_leftovers(job, &parents);
-            });
-        };
         match own_record().filter(is_current) {
-            Some(_) => node.inventory.while_driver_starts(work),
-            None => work(),
+            Some(_) => node.inventory.while_driver_starts(|| end_job(node, adapter, job, site)),
+            None => end_job(node, adapter, job, site),
         }
-        if adapter.needs_notes() && !dry_run {
-            // A note that stays behind harms no job: the next prolog with this id replaces it.
-            let removed = site.spool.remove_own_note(job);
-            removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
-        }
-        Ok(())
-    })
+    });
+    if worker.is_slow() {
+        meanwhile();
+    }
+    let (events, finished) = worker.finish(site.deadline);
+    let mut report = Report { events };
+    let has_crashed = matches!(finished, Err(WorkerError::Died { .. }));
+    report.events.extend(finished.err().map(Event::fault));
+    // The driver may have crashed before any record says that the job is over.
+    if has_crashed && report.departures().next().is_none() && own_record().is_some() {
+        let (again, _) = site.try_with_node(dry_run, |node| {
+            node.inventory.rule_out_driver("it has just crashed");
+            end_job(node, adapter, job, site);
+        });
+        report.events.extend(again.events);
+    }
+    report
+}
+
+fn end_job(node: &Node, adapter: &dyn Adapter, job: &Job, site: &Site) {
+    let parents = node.release_own_instances(job);
+    node.while_reading_kernel_log(|| {
+        job_maps::with_head_start(site, node, || put_back(node, adapter, job));
+        node.report_mig_parents(&parents);
+        node.deal_with_mig_leftovers(job, &parents);
+    });
+    if adapter.needs_notes() && !node.dry_run {
+        // A note that stays behind harms no job: the next prolog with this id replaces it.
+        let removed = site.spool.remove_own_note(job);
+        removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
+    }
 }
 
 /// Does the epilog's work on the node. The GPUs are restored first, whatever else is wrong.

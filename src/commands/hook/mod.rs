@@ -1,5 +1,6 @@
 //! What the prolog and the epilog share: finding the job, and ending as its scheduler expects.
 
+mod courier;
 pub mod doubt;
 mod drain;
 pub mod epilog;
@@ -21,6 +22,7 @@ use crate::node::site::{Site, SiteArgs};
 use crate::os::environment::Environment;
 use crate::os::{output, sys, worker};
 use crate::scheduler::{Adapter, HookArgs, Scheduler, Stage};
+use owner::Owner;
 
 /// After a `usage_error`, `args` holds only the arguments that could still be read.
 pub fn run(
@@ -66,9 +68,15 @@ impl Hook<'_> {
         }
         let job =
             usage_error.map_or_else(|| self.adapter.job().map_err(|error| error.to_string()), Err);
+        let site = &*site;
+        let ending_job = job.as_ref().ok().filter(|_| self.stage == Stage::Epilog);
+        let mut owner =
+            ending_job.map(|job| Owner::new(self.adapter, job, site, whole_run, self.dry_run));
         let mut report = match (&job, self.stage) {
             (Ok(job), Stage::Prolog) => prolog::run(self.adapter, job, site, self.dry_run),
-            (Ok(job), Stage::Epilog) => epilog::run(self.adapter, job, site, self.dry_run),
+            (Ok(job), Stage::Epilog) => epilog::run(self.adapter, job, site, self.dry_run, || {
+                owner.iter_mut().for_each(Owner::start_courier);
+            }),
             (Err(error), _) if self.adapter.fails_on_usage() => {
                 Report { events: vec![Event::fault(error)] }
             }
@@ -95,6 +103,7 @@ impl Hook<'_> {
         if self.dry_run {
             print_changes(&report, self.dry_run);
         }
+        owner.iter_mut().for_each(|owner| owner.hand_summary_to_courier(&report));
         let may_have_left_gpus = self.stage == Stage::Epilog && self.adapter.may_have_gpus();
         if (report.concerns_gpus() || may_have_left_gpus) && !self.dry_run {
             job_maps::update_after(&mut report, site);
@@ -115,9 +124,7 @@ impl Hook<'_> {
         if let Some(drain) = drain.filter(|_| status != 0 && !self.dry_run) {
             drain::give_reason(drain, &report, site, self.environment, whole_run);
         }
-        if let (Ok(job), Stage::Epilog) = (&job, self.stage) {
-            owner::tell(&report, self.adapter, job, site, whole_run, self.dry_run);
-        }
+        owner.into_iter().for_each(|owner| owner.tell(&report));
         status
     }
 

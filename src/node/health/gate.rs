@@ -1,18 +1,11 @@
 //! What a hook does about the health of its job's GPUs.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
-
 use super::{Finding, Gate, Level, Settings, card_name, xid};
 use crate::gpu::{Gpu, GpuUuid, PciId};
 use crate::node::Node;
 use crate::node::report::Event;
 use crate::node::spool::CardXids;
-use crate::os::worker;
-
-/// Reading the log at once would take a core from the loading of the driver's library.
-const TIME_TO_LOAD_DRIVER: Duration = Duration::from_millis(3);
+use crate::os::{parallel, worker};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -30,21 +23,12 @@ impl Node<'_> {
     }
 
     /// Runs `work`, which starts the driver, and reads the kernel's log meanwhile.
-    pub fn while_reading_kernel_log<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (is_working, has_ended) = mpsc::channel::<()>();
-        let read_soon = move || {
-            if has_ended.recv_timeout(TIME_TO_LOAD_DRIVER) == Err(RecvTimeoutError::Timeout) {
-                self.kernel_log.xids();
-            }
-        };
-        thread::scope(|scope| {
-            let _is_working = is_working;
-            if !self.reads_little() {
-                // Without a thread, the log is read when it is first needed.
-                let _ = thread::Builder::new().spawn_scoped(scope, read_soon);
-            }
-            work()
-        })
+    pub fn while_reading_kernel_log(&self, work: impl FnOnce()) {
+        if self.reads_little() {
+            return work();
+        }
+        // If the log has not been read beside the work, it is read when it is first needed.
+        parallel::beside_slow_start(work, &|| _ = self.kernel_log.xids());
     }
 
     /// Reports what is wrong with one of a job's GPUs. Returns whether the gate lets the GPU pass.

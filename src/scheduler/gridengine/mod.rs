@@ -16,9 +16,9 @@ mod setup;
 mod shepherd;
 pub mod stamp;
 
-use std::cell::OnceCell;
 use std::io;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User};
@@ -44,7 +44,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     is_calling: |_, environment| environment.is_defined("SGE_JOB_SPOOL_DIR"),
     adapter: |stage, HookArgs { arguments, .. }, _| {
         let shepherd = Shepherd::find();
-        Box::new(GridEngine { stage, arguments, shepherd, requests: OnceCell::new() })
+        Box::new(GridEngine { stage, arguments, shepherd, requests: OnceLock::new() })
     },
     tables: &[TableParser::of::<Settings>("gridengine")],
     ended_jobs: |_, _, _| Vec::new(),
@@ -103,7 +103,7 @@ struct GridEngine<'a> {
     arguments: &'a [String],
     shepherd: Option<Shepherd>,
     /// `allocation` keeps the requests here, once the job is known to have GPUs.
-    requests: OnceCell<Vec<Source>>,
+    requests: OnceLock<Vec<Source>>,
 }
 
 impl GridEngine<'_> {

@@ -6,9 +6,9 @@ pub mod select;
 mod settings;
 mod setup;
 
-use std::cell::OnceCell;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use placement::Placement;
 
@@ -30,7 +30,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     help: "Takes --job, --user, --queue, --request and --placement from the mom hook",
     options: &["--job", "--user", "--queue", "--request", "--placement", "--judge-only"],
     is_calling: |args, environment| args.job.is_some() && environment.is_defined("PBS_CONF_FILE"),
-    adapter: |_, args, environment| Box::new(Pbs { args, environment, placement: OnceCell::new() }),
+    adapter: |_, args, environment| Box::new(Pbs { args, environment, placement: OnceLock::new() }),
     tables: &[TableParser::of::<Settings>("pbs")],
     ended_jobs: |_, _, _| Vec::new(),
     enclosing_job: |environment| environment.text("PBS_JOBID"),
@@ -72,7 +72,7 @@ struct Pbs<'a> {
     args: &'a HookArgs,
     environment: &'a Environment,
     /// `job` reads the placement, because the worker has no standard input.
-    placement: OnceCell<Placement>,
+    placement: OnceLock<Placement>,
 }
 
 impl Pbs<'_> {

@@ -24,6 +24,20 @@ fn slurms_patterns_name_the_file_without_the_controller() {
     }
 }
 
+/// The epilog starts the report's writer while it waits for such a driver.
+#[test]
+fn a_slow_driver_changes_nothing_about_the_report() {
+    let node = Node::new();
+    watch_and_report(&node, "");
+    node.quirk(INIT, None, json!({"delay_ms": 100}));
+    let file = users_file(&node, "out");
+    started(&node, "out").epilog().says_nothing();
+    assert_has_report(&file);
+
+    started(&node, "missing").epilog().exits(0).says("there is no file");
+    started(&node, ".").epilog().exits(0).says("not a regular file");
+}
+
 #[test]
 fn the_owners_own_file_costs_no_question_to_the_name_service() {
     let node = Node::new();
