@@ -26,7 +26,7 @@ build_binary() {
         # Panic messages would name the builder's home.
         "--remap-path-prefix=$CRATES=crates"
         # The linker script goes by functions' names, and in this form they include their types.
-        -Csymbol-mangling-version=v0 "-Clink-arg=-Wl,-T,$PWD/packaging/cold-code.ld"
+        -Csymbol-mangling-version=v0 "-Clink-arg=-Wl,-T,$PWD/packaging/code-order.ld"
     )
     PATH=$venv/bin:$PATH CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
         cargo zigbuild --locked --release --bin gpumode --target "$TRIPLE.$GLIBC"
