@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::node::*;
@@ -338,7 +340,7 @@ fn check_warns_of_a_dead_daemon() {
     node.run("check").exits(0);
 
     let daemon = fs::read_to_string(pipe(&job).join("nvidia-cuda-mps-control.pid")).unwrap();
-    run(std::process::Command::new("kill").args(["-KILL", daemon.trim()])).exits(0);
+    kill(Pid::from_raw(daemon.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
     wait_until("the daemon is gone", || !is_running(&daemon));
     node.run("check").exits(1).says("the MPS daemon of job 1 on GPU-a2b2c3d4 is dead");
     job.epilog().exits(0);

@@ -1,6 +1,6 @@
-//! `gpumode history --csv`, as Python's reader sees it.
+//! `gpumode history --csv`, as an independent reader sees it.
 
-use std::process::Command;
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
@@ -9,11 +9,10 @@ use crate::node::*;
 
 /// Returns each row as an object, by the headings.
 fn rows(node: &Node, words: &str) -> Value {
-    write(&node.path("sheet.csv"), node.run(words).exits(0).stdout);
-    let script = "import csv, json, sys\n\
-        rows = csv.DictReader(open(sys.argv[1], encoding='utf-8', newline=''), strict=True)\n\
-        print(json.dumps(list(rows)))";
-    run(Command::new("python3").args(["-c", script]).arg(node.path("sheet.csv"))).exits(0).json()
+    let sheet = node.run(words).exits(0).stdout;
+    let rows: Result<Vec<BTreeMap<String, String>>, _> =
+        csv::Reader::from_reader(sheet.as_bytes()).deserialize().collect();
+    json!(rows.unwrap())
 }
 
 #[test]
