@@ -1,7 +1,7 @@
 //! The system calls that need `unsafe`: child processes, signals and descriptors.
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
@@ -109,14 +109,7 @@ fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
     unistd::dup2_stderr(&null)?;
     drop(null);
 
-    let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    for descriptor in open {
-        if descriptor > io::stderr().as_raw_fd() && !keep.contains(&descriptor) {
-            // SAFETY: the child never returns to the code that owns these descriptors.
-            unsafe { libc::close(descriptor) };
-        }
-    }
+    // SAFETY: there is one thread, and it never returns to the code that owns these descriptors.
+    unsafe { close_fds::close_open_fds(io::stderr().as_raw_fd() + 1, keep) };
     Ok(())
 }
