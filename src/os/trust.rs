@@ -39,7 +39,7 @@ pub fn check_path(path: &Path) -> Result<bool, TrustError> {
 /// Like [`check_path`], but also trusts a scheduler's administrators, who can run anything as root.
 pub fn check_path_under(path: &Path, admins: &[u32]) -> Result<bool, TrustError> {
     let absolute = std::path::absolute(path).map_err(io_error(path))?;
-    Walk { place: PathBuf::new(), links: 0, admins }.reach(&absolute)
+    Walk::new(PathBuf::new(), admins).reach(&absolute)
 }
 
 /// Makes a folder and its parents, unless it exists, and checks it as [`check_path`] does.
@@ -71,28 +71,37 @@ impl Folder {
         let place = match self.resolved.get() {
             Some(place) => place,
             None => {
-                let mut walk = Walk { place: PathBuf::new(), links: 0, admins: &[] };
+                let mut walk = Walk::new(PathBuf::new(), &[]);
                 if !walk.reach(&std::path::absolute(&self.path).map_err(io_error(&self.path))?)? {
                     return Ok(false);
                 }
                 self.resolved.get_or_init(|| walk.place)
             }
         };
-        Walk { place: place.clone(), links: 0, admins: &[] }.reach(inner)
+        Walk::new(place.clone(), &[]).reach(inner)
     }
 }
 
 struct Walk<'a> {
     /// How far the walk has come, with every link resolved.
     place: PathBuf,
+    /// Whether the last step has shown that nobody else can write to `place`.
+    is_closed: bool,
     links: u32,
     admins: &'a [u32],
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(place: PathBuf, admins: &'a [u32]) -> Self {
+        Self { place, is_closed: false, links: 0, admins }
+    }
+
     fn reach(&mut self, path: &Path) -> Result<bool, TrustError> {
         if !self.follow(path)? {
             return Ok(false);
+        }
+        if self.is_closed {
+            return Ok(true);
         }
         // A sticky folder may be on the way, but may not be the destination.
         match files::if_present(fs::metadata(&self.place)).map_err(io_error(&self.place))? {
@@ -103,6 +112,7 @@ impl Walk<'_> {
 
     fn follow(&mut self, path: &Path) -> Result<bool, TrustError> {
         for component in path.components() {
+            self.is_closed = false;
             match component {
                 Component::CurDir => {}
                 Component::ParentDir => drop(self.place.pop()),
@@ -137,6 +147,7 @@ impl Walk<'_> {
         // In a sticky folder such as /tmp others can add names, but not replace gpumode's.
         if !(metadata.is_dir() && metadata.mode() & STICKY != 0) {
             refuse_writable(path, &metadata)?;
+            self.is_closed = true;
         }
         Ok(true)
     }
