@@ -1,6 +1,7 @@
 //! Files, processes, users, deadlines, logs and text. `sys` has the only `unsafe` code.
 
 pub mod accounts;
+mod awaited;
 pub mod csv;
 pub mod environment;
 pub mod files;

@@ -1,16 +1,19 @@
-//! The system calls that need `unsafe`: child processes, signals and descriptors.
+//! The system calls that need `unsafe`: child processes, signals, descriptors and shared memory.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicI32, AtomicU8, Ordering};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::stat::Mode;
@@ -112,4 +115,34 @@ fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
     // SAFETY: there is one thread, and it never returns to the code that owns these descriptors.
     unsafe { close_fds::close_open_fds(io::stderr().as_raw_fd() + 1, keep) };
     Ok(())
+}
+
+/// Bytes that start as zeros, and that this process shares with the children that it forks later.
+pub struct SharedBytes(NonNull<[AtomicU8]>);
+
+// SAFETY: the bytes are only reached as atomics, and any thread may unmap them.
+unsafe impl Send for SharedBytes {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedBytes {}
+
+impl SharedBytes {
+    pub fn new(count: usize) -> io::Result<Self> {
+        let length = NonZeroUsize::new(count).ok_or(io::ErrorKind::InvalidInput)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel chooses an address that is not in use.
+        let start = unsafe { mmap_anonymous(None, length, access, MapFlags::MAP_SHARED) }?;
+        Ok(Self(NonNull::slice_from_raw_parts(start.cast(), count)))
+    }
+
+    pub fn bytes(&self) -> &[AtomicU8] {
+        // SAFETY: the mapping lasts as long as `self`, and every value of a byte is valid.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for SharedBytes {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the bytes any more.
+        let _ = unsafe { munmap(self.0.cast(), self.0.len()) };
+    }
 }

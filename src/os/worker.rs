@@ -4,11 +4,10 @@
 //! finish exiting. So the work runs in a child that holds none of the scheduler's pipes. The child
 //! reports as it goes, and the parent can exit alone.
 
-use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,6 +19,8 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::awaited::Board;
+pub use super::awaited::waiting_for;
 use super::parallel::lock;
 use super::sys;
 
@@ -99,8 +100,6 @@ fn by(signal: Option<Signal>) -> String {
 enum Message<E> {
     Event(E),
     Log(String),
-    Waiting(String),
-    Answered(String),
     Failed(String),
     Done,
 }
@@ -125,7 +124,7 @@ pub fn run<R, E: Serialize + DeserializeOwned>(
 
 /// A child at work, or the reason why there is none.
 #[must_use = "only `finish` reaps the child"]
-pub struct Worker<E>(io::Result<(Pid, PipeReader)>, PhantomData<E>);
+pub struct Worker<E>(io::Result<(Pid, PipeReader, Arc<Board>)>, PhantomData<E>);
 
 impl<E: Serialize + DeserializeOwned> Worker<E> {
     /// Of this process's descriptors, the child keeps only `input`.
@@ -135,7 +134,10 @@ impl<E: Serialize + DeserializeOwned> Worker<E> {
     pub fn start<R>(resource: R, input: Option<RawFd>, work: impl FnOnce(&R, &Sender<E>)) -> Self {
         let spawn = |(reader, writer): (PipeReader, PipeWriter)| {
             let kept = Vec::from_iter(input.into_iter().chain([writer.as_raw_fd()]));
+            let board = Arc::new(Board::new()?);
+            let own_board = board.clone();
             let child = sys::spawn_isolated(&kept, move |isolated| {
+                own_board.adopt();
                 PARENT.get_or_init(|| Mutex::new(Some(writer)));
                 std::panic::set_hook(Box::new(|panic| {
                     send_note(Message::Failed(panic.to_string()))
@@ -147,22 +149,23 @@ impl<E: Serialize + DeserializeOwned> Worker<E> {
                 send_note(Message::Done);
                 drop(PARENT.get().map(|pipe| lock(pipe).take()));
             })?;
-            Ok((child, reader))
+            Ok((child, reader, board))
         };
         Self(io::pipe().and_then(spawn), PhantomData)
     }
 
     /// Waits a moment, and says whether the child is still at work.
     pub fn is_slow(&self) -> bool {
-        self.0.as_ref().is_ok_and(|(_, reader)| !closes_within(reader, NAP))
+        self.0.as_ref().is_ok_and(|(_, reader, _)| !closes_within(reader, NAP))
     }
 
     pub fn finish(self, deadline: Deadline) -> (Vec<E>, Result<(), WorkerError>) {
         let mut events = Vec::new();
         let supervise = || {
-            let (child, reader) = self.0?;
+            let (child, reader, board) = self.0?;
             let received = receive(reader, deadline);
             let is_done = received.as_ref().is_ok_and(|received| received.ends_with(DONE));
+            let awaited = if is_done { Vec::new() } else { board.names() };
             let status = match &mut *lock(&EXITING) {
                 Some(exiting) if is_done => {
                     exiting.push((child, deadline));
@@ -170,7 +173,7 @@ impl<E: Serialize + DeserializeOwned> Worker<E> {
                 }
                 _ => reap(child, deadline),
             };
-            conclude(&received?, status, deadline, &mut events)
+            conclude(&received?, &awaited, status, deadline, &mut events)
         };
         let result = supervise();
         (events, result)
@@ -237,11 +240,11 @@ fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
 
 fn conclude<E: DeserializeOwned>(
     received: &[u8],
+    awaited: &[String],
     status: nix::Result<WaitStatus>,
     deadline: Deadline,
     events: &mut Vec<E>,
 ) -> Result<(), WorkerError> {
-    let mut awaited = Vec::new();
     let mut failure = None;
     // A kill can tear the last message.
     for message in serde_json::Deserializer::from_slice(received).into_iter().map_while(Result::ok)
@@ -249,12 +252,6 @@ fn conclude<E: DeserializeOwned>(
         match message {
             Message::Event(event) => events.push(event),
             Message::Log(line) => drop(io::stderr().write_all(line.as_bytes())),
-            Message::Waiting(what) => awaited.push(what),
-            Message::Answered(what) => {
-                if let Some(place) = awaited.iter().position(|other| *other == what) {
-                    awaited.remove(place);
-                }
-            }
             Message::Failed(cause) => drop(failure.get_or_insert(cause)),
             Message::Done => return Ok(()),
         }
@@ -279,34 +276,6 @@ fn send<E: Serialize>(message: &Message<E>) {
 
 fn send_note(message: Message<()>) {
     send(&message);
-}
-
-/// While this guard lives, a timeout or a crash is blamed on the thing that it names.
-pub struct Waiting {
-    /// What the thread waited for before. This is `None` if that was the same thing.
-    outer: Option<String>,
-}
-
-thread_local! {
-    static AWAITED: RefCell<String> = const { RefCell::new(String::new()) };
-}
-
-/// A guard inside another for the same thing costs no message, so one guard can cover many calls.
-pub fn waiting_for(what: impl ToString) -> Waiting {
-    let what = what.to_string();
-    let outer = Some(AWAITED.replace(what.clone())).filter(|outer| *outer != what);
-    if outer.is_some() {
-        send_note(Message::Waiting(what));
-    }
-    Waiting { outer }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        if let Some(outer) = self.outer.take() {
-            send_note(Message::Answered(AWAITED.replace(outer)));
-        }
-    }
 }
 
 /// Standard error, which the child reaches through its parent.
