@@ -92,6 +92,16 @@ CONF
     xargs -L 1 sacctmgr --immediate <"$DIR/etc/accounts"
 }
 
+# Slurm's namespace plugins bind a job's mount namespace to a file. Linux refuses that unless the
+# job's namespace has a higher number than the node's, and Linux 6.18 numbers them for each CPU
+# apart. Nodes with such a plugin therefore stay on one CPU.
+keep_namespaces_in_order() {
+    grep -qE '^(JobContainerType|NamespaceType)=' "$DIR/etc/site.conf" || return 0
+    local first_cpu
+    first_cpu=$(grep -oP '^Cpus_allowed_list:\s*\K[0-9]+' /proc/self/status)
+    taskset --cpu-list --pid "$first_cpu" $$ >/dev/null
+}
+
 start_daemons() {
     mount -t tmpfs -o mode=755 cgroups /sys/fs/cgroup
     mount_cgroups /sys/fs/cgroup
@@ -111,6 +121,7 @@ start_daemons() {
         --pid-file="$DIR/munge/pid" --log-file="$DIR/log/munged.log" --seed-file="$DIR/munge/seed"
     [ ! -e "$DIR/etc/accounts" ] || start_accounting >"$DIR/log/accounting.log" 2>&1
     slurmctld -c
+    keep_namespaces_in_order
     for node in n1 n2; do
         unshare --mount bash "$0" "$DIR" start-node "$node" >/dev/null 2>&1 &
     done
