@@ -268,6 +268,10 @@ impl Simulator {
 
     /// Logs one call, and applies the call's quirks.
     pub fn call(&self, call: &str, gpu: Option<usize>) -> Result<Arc<Node>, Failure> {
+        // The node is read first, so that a test which waits for this call and then changes the
+        // node cannot change the call's outcome.
+        let node = self.load().map_err(|_| Failure::Unknown);
+
         // Users who may only read the folder still get answers.
         static LOG: OnceLock<io::Result<File>> = OnceLock::new();
         let open = || File::options().create(true).append(true).open(self.folder.join(CALL_LOG));
@@ -276,7 +280,7 @@ impl Simulator {
             let _ = log.write_all(line.as_bytes());
         }
 
-        let node = self.load().map_err(|_| Failure::Unknown)?;
+        let node = node?;
         for effect in node.effects(call, gpu) {
             match effect {
                 Effect::DelayMs(delay) => thread::sleep(Duration::from_millis(delay)),
