@@ -30,7 +30,8 @@ fn start(setup: Setup) -> Cluster {
 /// Puts the scripts `modes` and `wait` into the user's home.
 pub fn with_helpers(cluster: Cluster) -> Cluster {
     write(&cluster.path("home/modes"), format!("#!/bin/sh\n{MODES}\n"));
-    // A task that waits to be let go.
+    // A task that waits to be let go. Jobs wait on the same files, so its name must not be the id
+    // of a job that does.
     write(
         &cluster.path("home/wait"),
         "#!/bin/sh\n: >started-$1\nuntil [ -e finish-$1 ]; do sleep 0.1; done\n",
@@ -285,9 +286,9 @@ fn a_steps_hook_that_is_killed_or_stopped_with_the_step_is_run_again() {
     write(&cluster.n1.folder.join("config.toml"), "timeout_seconds = 600");
     let job = cluster.start(
         "-w n1 --gres=gpu:1",
-        "for step in 0 1; do srun --gpu_cmode=shared ./wait $step; done &",
+        "for step in killed stopped; do srun --gpu_cmode=shared ./wait $step; done &",
     );
-    for (step, signal) in [("0", "KILL"), ("1", "STOP")] {
+    for (step, signal) in [("killed", "KILL"), ("stopped", "STOP")] {
         cluster.await_start(step);
         let sets = cluster.n1.calls(SET);
         cluster.n1.quirk(SET, None, "hang");
