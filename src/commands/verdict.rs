@@ -39,7 +39,8 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
         survey.warnings.push(text.clone());
         let level =
             if site.config.on_doubt == OnFault::Fail { Level::Unknown } else { Level::Warn };
-        survey.findings.push(Finding::new("doubt", level, text, "run gpumode doctor"));
+        let remedy = "mend that cause, then run gpumode recover";
+        survey.findings.push(Finding::new("doubt", level, text, remedy));
     }
     sort::by_key(&mut survey.findings, |finding| Reverse(finding.level));
     survey

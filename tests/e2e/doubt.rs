@@ -47,6 +47,7 @@ fn a_doubt_that_check_cannot_test_ends_with_the_next_good_prolog_or_recover() {
     for mend in mend {
         node.slurm_job(1, "0").hook("prolog_slurmd", "--bogus").exits(0);
         node.run("check").exits(1).says("bad command line");
+        node.run("doctor").says("Remedy: mend that cause, then run gpumode recover");
         mend();
         node.run("check").exits(0);
     }
