@@ -20,6 +20,9 @@ SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
 # Longer than any value, and short enough for a command line.
 LONGEST_REQUEST = 256
 NO_PROJECT = "_pbs_project_default"
+PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+# CUDA looks here when that variable is not set.
+DEFAULT_PIPE_FOLDER = "/tmp/nvidia-mps"
 # An older PBS lacks these two events.
 POSTSUSPEND = getattr(pbs, "EXECJOB_POSTSUSPEND", None)
 PRERESUME = getattr(pbs, "EXECJOB_PRERESUME", None)
@@ -173,10 +176,18 @@ def begin(event: Any) -> None:
         event.reject(words)
 
 
+def drop_inherited_daemon(event: Any) -> None:
+    """With qsub -V from an MPS job, a job would compute on its parent's GPUs."""
+    pipe = text(event.env.get(PIPE_VARIABLE)) if is_whole(event) else ""
+    if re.search(r"/gpumode-mps-[^/]*/pipe$", pipe):
+        event.env[PIPE_VARIABLE] = DEFAULT_PIPE_FOLDER
+
+
 def launch(event: Any) -> None:
     job = event.job
+    drop_inherited_daemon(event)
     # This runs for every task, and only MPS needs variables.
-    if not wants_mps(job):
+    if not (has_gpus(job) and wants_mps(job)):
         return
     status, words, printed = gpumode(["job-env", f"--job={job.id}", "--json"])
     if status != DONE:
@@ -244,7 +255,7 @@ def main() -> None:
         sweep(event)
     elif event.type == pbs.EXECJOB_BEGIN and has_gpus(event.job):
         begin(event)
-    elif event.type == pbs.EXECJOB_LAUNCH and has_gpus(event.job):
+    elif event.type == pbs.EXECJOB_LAUNCH:
         launch(event)
     elif event.type in (POSTSUSPEND, PRERESUME) and has_gpus(event.job):
         renew(event)

@@ -85,6 +85,11 @@ pub trait Adapter: Sync {
         false
     }
 
+    /// The value that a variable will have in the job, where a prolog can change it.
+    fn job_variable(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// Sets a variable for the job, where a prolog can.
     fn export(&self, _name: &str, _value: &str) -> Result<(), SchedulerError> {
         Ok(())

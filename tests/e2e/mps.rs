@@ -28,7 +28,7 @@ fn exported(job: &SlurmJob) -> Vec<(String, String)> {
     pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-fn pipe(job: &SlurmJob) -> PathBuf {
+pub fn pipe(job: &SlurmJob) -> PathBuf {
     exported(job).into_iter().find(|(name, _)| name == "CUDA_MPS_PIPE_DIRECTORY").unwrap().1.into()
 }
 

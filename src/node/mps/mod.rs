@@ -26,6 +26,8 @@ use crate::os::{accounts, files, sys, text, wait};
 
 pub const CONTROL: &str = "nvidia-cuda-mps-control";
 pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
+/// CUDA looks here when the pipe's variable is not set.
+pub const DEFAULT_PIPE_FOLDER: &str = "/tmp/nvidia-mps";
 /// Only the daemon and its servers are given this variable, so it tells them from every other process.
 const LOG_VARIABLE: &str = "CUDA_MPS_LOG_DIRECTORY";
 const START_TIME: Duration = Duration::from_secs(10);

@@ -231,6 +231,10 @@ impl Adapter for GridEngine<'_> {
         self.requests.get().cloned()
     }
 
+    fn job_variable(&self, name: &str) -> Option<String> {
+        self.shepherd.as_ref()?.job_variable(name)
+    }
+
     fn export(&self, name: &str, value: &str) -> Result<(), SchedulerError> {
         Ok(self.shepherd()?.export(name, value)?)
     }

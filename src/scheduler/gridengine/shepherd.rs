@@ -113,6 +113,13 @@ impl Shepherd {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    pub fn job_variable(&self, name: &str) -> Option<String> {
+        let environment = self.read("environment")?;
+        let value =
+            environment.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        value.map(str::to_owned)
+    }
+
     /// The last line for a name wins, also over the user's `-v`.
     pub fn export(&self, name: &str, value: &str) -> Result<(), GridEngineError> {
         self.append(&format!("{name}={value}\n"))

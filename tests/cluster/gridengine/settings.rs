@@ -56,6 +56,28 @@ fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
+fn a_job_is_kept_from_the_daemon_of_the_job_that_submitted_it() {
+    let cell = cell("");
+    let show = "echo $CUDA_MPS_PIPE_DIRECTORY";
+    let parent = cell.run("-l gpu=1,gpu_mps=yes", show);
+    let parents_pipe = printed(&cell, "job.o1");
+    let pipe_of_child = |options: &str, given: &str| {
+        let id = cell.run(&format!("{options} -v CUDA_MPS_PIPE_DIRECTORY={}", given.trim()), show);
+        cell.let_finish(&id);
+        wait_until("only the parent is left", || cell.states() == ["r"]);
+        printed(&cell, &format!("job.o{}", id.split_once('.').unwrap().0))
+    };
+    assert_eq!(pipe_of_child("-l gpu=1", &parents_pipe), "/tmp/nvidia-mps\n");
+    assert_eq!(pipe_of_child("", &parents_pipe), "/tmp/nvidia-mps\n");
+    assert_eq!(pipe_of_child("-l gpu=1", "/tmp/mine/pipe"), "/tmp/mine/pipe\n");
+    let own = pipe_of_child("-l gpu=1,gpu_mps=yes", &parents_pipe);
+    assert!(own.contains("/gpumode-mps-5-"), "{own}");
+    cell.let_finish(&parent);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
 fn a_leftover_is_named_to_the_job_and_killed() {
     let cell = cell("leftovers = 'kill'");
     let pid = leftover::plant(&cell, &cell.gpus, 2, 2);

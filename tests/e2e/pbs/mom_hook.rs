@@ -6,6 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::harness::*;
+use crate::mps;
 use crate::node::*;
 
 #[track_caller]
@@ -225,6 +226,30 @@ fn a_task_of_an_mps_job_gets_its_variables_or_does_not_start() {
     stand_in("echo no spool >&2; exit 1");
     assert_eq!(launch(&node, &mps)["rejected"], "no spool");
     assert_accepted(&launch(&node, &plain));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_task_is_kept_from_the_daemon_of_the_job_that_submitted_it() {
+    let elsewhere = mps::node("");
+    let parent = mps::job(&elsewhere, 1, "0");
+    parent.prolog().says_nothing();
+    let inherited = mps::pipe(&parent);
+    parent.epilog().says_nothing();
+
+    let node = mom("node1");
+    for scenario in ["cgroups-two-gpus", "cgroups-no-gpu"] {
+        for (given, expected) in
+            [(inherited.to_str().unwrap(), "/tmp/nvidia-mps"), ("/tmp/mine/pipe", "/tmp/mine/pipe")]
+        {
+            let mut event = captured(scenario, "node1");
+            event["event"] = json!("execjob_launch");
+            event["env"] = json!({"CUDA_MPS_PIPE_DIRECTORY": given});
+            let result = run_hook(&node, "gpumode", &event);
+            assert_accepted(&result);
+            assert_eq!(result["env"], json!({"CUDA_MPS_PIPE_DIRECTORY": expected}), "{scenario}");
+        }
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::config::OnFault;
 use crate::gpu::GpuRef;
 use crate::job::policy::{Grant, Policy, Rules};
 use crate::job::{Job, Outcome};
+use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, folder};
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
 use crate::node::{Node, NodeError, job_maps};
@@ -74,6 +75,7 @@ struct Prolog<'a> {
 
 impl Prolog<'_> {
     fn run(&self) -> Result<(), Failure> {
+        self.drop_inherited_daemon();
         let Some(allocation) = self.allocation()? else { return Ok(()) };
         if let Gpus::Named(names) = &allocation.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
@@ -104,6 +106,20 @@ impl Prolog<'_> {
             self.hold_those_that_answer(&allocation);
         }
         Ok(())
+    }
+
+    /// A job that was submitted from an MPS job may have its parent's pipe, and would then compute
+    /// on the parent's GPUs. A prolog cannot unset a variable, so it gives it the default value.
+    fn drop_inherited_daemon(&self) {
+        let pipe = self.adapter.job_variable(PIPE_VARIABLE);
+        if pipe.is_some_and(|pipe| folder::is_pipe_folder(pipe.as_ref()))
+            && !self.node.dry_run
+            && let Err(error) = self.adapter.export(PIPE_VARIABLE, DEFAULT_PIPE_FOLDER)
+        {
+            self.send(Event::Notice(format!(
+                "this job keeps another job's {PIPE_VARIABLE}, so unset it: {error}"
+            )));
+        }
     }
 
     /// One GPU has failed and been reported. The job holds the others, so that its epilog undoes
