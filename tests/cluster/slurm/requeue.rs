@@ -1,5 +1,7 @@
 //! Hooks that come late or not at all, since a job was requeued or its node was set down.
 
+use std::time::UNIX_EPOCH;
+
 use super::*;
 
 /// A requeued job waits for its credential to expire.
@@ -7,6 +9,10 @@ const SOON_REQUEUED: Setup = Setup { credential_seconds: 10, record_hooks: true,
 
 fn await_pending(cluster: &Cluster) {
     wait_until("it is pending again", || cluster.root("squeue -h -o %T").stdout == "PENDING\n");
+}
+
+fn clock_second() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
 
 #[test]
@@ -31,17 +37,20 @@ fn a_requeued_job_is_restored_and_prepared_again_and_scancel_restores() {
     job.capture("requeue");
 }
 
-/// slurmd may take a run that follows within the second for the one before, and skip its prolog.
-/// Slurm 24.11 then does not start the job, and drains the node itself.
+/// slurmd purges its list of jobs at most every two seconds. If a requeue causes a purge, a run in
+/// the next second finds its job still listed, and so gets no prolog. Slurm 24.11 then does not
+/// start the job, and drains the node itself. A busy machine can miss that second, and tries again.
 #[test]
 #[ignore = "needs root and Slurm"]
 fn before_24_11_a_job_whose_prolog_a_hurried_requeue_skips_is_told() {
     let cluster = SOON_REQUEUED.start();
     wait_until("a prolog has been skipped", || {
         let job = cluster.start("-w n1 --gres=gpu:1 --comment=gpu_mode=shared", "");
+        let started = clock_second();
+        wait_until("slurmd may purge again", || clock_second() >= started + 2);
         cluster.root(&format!("scontrol requeue {}", job.id)).exits(0);
         await_pending(&cluster);
-        cluster.root(&format!("scontrol update job={} StartTime=now", job.id)).exits(0);
+        cluster.root(&format!("scontrol update job={} StartTime=now+1", job.id)).exits(0);
         if !job.await_start_or_end() {
             // slurmd took the second run's credential for the first run's, which it had revoked.
             cluster.assert_settles();
