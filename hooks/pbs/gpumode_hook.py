@@ -176,16 +176,18 @@ def begin(event: Any) -> None:
         event.reject(words)
 
 
-def drop_inherited_daemon(event: Any) -> None:
+def reset_inherited_pipe(event: Any) -> None:
     """With qsub -V from an MPS job, a job would compute on its parent's GPUs."""
-    pipe = text(event.env.get(PIPE_VARIABLE)) if is_whole(event) else ""
-    if re.search(r"/gpumode-mps-[^/]*/pipe$", pipe):
+    # Text that is not UTF-8 can leave the event without variables.
+    variables = getattr(event, "env", None) or {}
+    # The binary names every daemon's pipe folder in this way.
+    if re.search(r"/gpumode-mps-[^/]*/pipe$", text(variables.get(PIPE_VARIABLE))):
         event.env[PIPE_VARIABLE] = DEFAULT_PIPE_FOLDER
 
 
 def launch(event: Any) -> None:
     job = event.job
-    drop_inherited_daemon(event)
+    reset_inherited_pipe(event)
     # This runs for every task, and only MPS needs variables.
     if not (has_gpus(job) and wants_mps(job)):
         return

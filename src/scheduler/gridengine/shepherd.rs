@@ -113,11 +113,13 @@ impl Shepherd {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// Only the value becomes text, since the job's own memory limit binds every prolog that asks.
     pub fn job_variable(&self, name: &str) -> Option<String> {
-        let environment = self.read("environment")?;
-        let value =
-            environment.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        value.map(str::to_owned)
+        let environment = files::read(&self.folder.join("environment"), LARGEST_FILE).ok()?;
+        let value = environment
+            .rsplit(|byte| *byte == b'\n')
+            .find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        Some(String::from_utf8_lossy(value).into_owned())
     }
 
     /// The last line for a name wins, also over the user's `-v`.

@@ -39,7 +39,7 @@ fn a_requeued_job_is_restored_and_prepared_again_and_scancel_restores() {
 
 /// slurmd purges its list of jobs at most every two seconds. If a requeue causes a purge, a run in
 /// the next second finds its job still listed, and so gets no prolog. Slurm 24.11 then does not
-/// start the job, and drains the node itself. A busy machine can miss that second, and tries again.
+/// start the job, and drains the node itself. The test tries again if it misses that second.
 #[test]
 #[ignore = "needs root and Slurm"]
 fn before_24_11_a_job_whose_prolog_a_hurried_requeue_skips_is_told() {

@@ -211,6 +211,26 @@ fn an_environment_file_that_cannot_be_written_is_doubt() {
 }
 
 #[test]
+fn an_inherited_pipe_is_reset_among_raw_bytes_or_else_the_job_is_told() {
+    let node = cell();
+    let task = task(&node, "1.1", asking("0", S));
+    let file = task.folder.join("environment");
+    let given = b"CUDA_MPS_PIPE_DIRECTORY=/mine\n\
+        CUDA_MPS_PIPE_DIRECTORY=/mps/gpumode-mps-7-0/pipe\nQRSH_COMMAND=a\xffb\n";
+    write(&file, given);
+    task.prolog().says_nothing();
+    let reset = [&given[..], b"CUDA_MPS_PIPE_DIRECTORY=/tmp/nvidia-mps\n"].concat();
+    assert_eq!(fs::read(&file).unwrap(), reset);
+
+    // Root appends through no link.
+    write(&node.path("elsewhere"), given);
+    fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink(node.path("elsewhere"), &file).unwrap();
+    task.prolog().exits(0).says("keeps another job's CUDA_MPS_PIPE_DIRECTORY");
+    assert_eq!(fs::read(&file).unwrap(), given);
+}
+
+#[test]
 fn while_the_name_service_stalls_jobs_run_under_their_owners_policy_and_are_restored() {
     let node = cell();
     node.configure("timeout_seconds = 10\npolicy.user.carol.allowed_modes = ['shared']");

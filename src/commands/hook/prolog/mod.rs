@@ -75,7 +75,7 @@ struct Prolog<'a> {
 
 impl Prolog<'_> {
     fn run(&self) -> Result<(), Failure> {
-        self.drop_inherited_daemon();
+        self.reset_inherited_pipe();
         let Some(allocation) = self.allocation()? else { return Ok(()) };
         if let Gpus::Named(names) = &allocation.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
@@ -108,9 +108,9 @@ impl Prolog<'_> {
         Ok(())
     }
 
-    /// A job that was submitted from an MPS job may have its parent's pipe, and would then compute
-    /// on the parent's GPUs. A prolog cannot unset a variable, so it gives it the default value.
-    fn drop_inherited_daemon(&self) {
+    /// A job that was submitted from an MPS job may have its parent's pipe folder, and would then
+    /// compute on the parent's GPUs. A prolog cannot unset a variable, but CUDA's default is as good.
+    fn reset_inherited_pipe(&self) {
         let pipe = self.adapter.job_variable(PIPE_VARIABLE);
         if pipe.is_some_and(|pipe| folder::is_pipe_folder(pipe.as_ref()))
             && !self.node.dry_run
