@@ -122,7 +122,11 @@ impl<'a> Node<'a> {
                 self.send(NodeError::Late);
             } else if applied.into_iter().all(|is_applied: bool| is_applied) {
                 match transaction.finish(&mut gpus) {
-                    Ok(()) => return gpus.iter().for_each(|locked| self.report(locked)),
+                    Ok(()) => {
+                        // The others were reported as they changed.
+                        let unchanged = gpus.iter().filter(|locked| locked.now == locked.before);
+                        return unchanged.for_each(|locked| self.report(locked));
+                    }
                     Err(error) => self.send(error),
                 }
             }

@@ -20,7 +20,7 @@ use super::report::{Event, Report};
 use super::site::Site;
 use super::spool::{Holder, Record, Spool};
 use super::usage::Settings;
-use crate::gpu::GpuUuid;
+use crate::gpu::{GpuError, GpuUuid};
 use crate::job::Outcome;
 use crate::os::worker::Deadline;
 use crate::os::{accounts, text, wait};
@@ -43,7 +43,8 @@ pub fn folders(site: &Site) -> Vec<(&'static Reader, PathBuf)> {
 
 /// Runs a hook's `work` in its worker, and writes each card's files as soon as its record allows.
 pub fn with_head_start(site: &Site, node: &Node, work: impl FnOnce()) {
-    let Some(write) = writer(site).filter(|_| !node.dry_run) else { return work() };
+    let write = writer(site, &|| node.inventory.boot_id()).filter(|_| !node.dry_run);
+    let Some(write) = write else { return work() };
     if let Some(cards) = node.job_maps.during(work, move |cards| write(Some(cards)).is_empty()) {
         node.send(Event::Mapped(cards));
     }
@@ -102,7 +103,7 @@ pub fn compare(reader: &Reader, folder: &Folder, site: &Site, boot_id: &str) -> 
 
 /// A folder may be on a file server that has stalled, so the work has a thread that can be left behind.
 fn update(site: &Site, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
-    let Some(write) = writer(site) else { return Vec::new() };
+    let Some(write) = writer(site, &|| site.boot_id()) else { return Vec::new() };
     let time = site.deadline.share(4, LONGEST_WAIT).max(SHORTEST_WAIT);
     let problems = wait::within(time, move || write(cards))
         .unwrap_or_else(|| vec!["their folder or their lock did not answer in time".to_owned()]);
@@ -111,12 +112,15 @@ fn update(site: &Site, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
 }
 
 /// Returns a function that any thread can call to [`write`] under the lock, unless there is no use.
-fn writer(site: &Site) -> Option<impl Fn(Option<Vec<GpuUuid>>) -> Vec<String> + Send + use<>> {
+fn writer(
+    site: &Site,
+    boot_id: &dyn Fn() -> Result<String, GpuError>,
+) -> Option<impl Fn(Option<Vec<GpuUuid>>) -> Vec<String> + Send + use<>> {
     let folders = folders(site);
     if folders.is_empty() || site.spool.is_another_users() {
         return None;
     }
-    let (spool, boot_id, deadline) = (Spool::at(&site.spool.folder), site.boot_id(), site.deadline);
+    let (spool, boot_id, deadline) = (Spool::at(&site.spool.folder), boot_id(), site.deadline);
     Some(move |cards| match (&boot_id, spool.lock_job_maps()) {
         (Ok(boot_id), Ok(_lock)) => write(&folders, &spool, cards, boot_id, deadline),
         (Err(error), _) => vec![error.to_string()],

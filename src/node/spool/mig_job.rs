@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, PUBLIC, Record, Spool, SpoolError, cannot, json_files, store};
+use super::{Holder, PUBLIC, Record, Spool, SpoolError, cannot, store};
 use crate::gpu::{GpuUuid, InstanceIds, PciId};
 use crate::job::{Job, JobId};
 use crate::node::usage::Usage;
@@ -76,7 +76,7 @@ impl Spool {
     pub fn mig_jobs(&self) -> Vec<MigJob> {
         let folder = self.folder.join(MIG);
         // Most nodes never have one, and `exists` is the cheapest way to see that.
-        let paths = folder.exists().then(|| json_files(&folder).ok()).flatten();
+        let paths = folder.exists().then(|| self.json_files(&folder).ok()).flatten();
         paths.iter().flatten().filter_map(|path| self.read_mig_job(path)).collect()
     }
 

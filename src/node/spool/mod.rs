@@ -91,7 +91,7 @@ impl Spool {
 
     /// The GPUs that have a record.
     pub fn list(&self) -> Result<Vec<GpuUuid>, SpoolError> {
-        Ok(json_files(&self.folder)?.iter().filter_map(|path| gpu_of(path)).collect())
+        Ok(self.json_files(&self.folder)?.iter().filter_map(|path| gpu_of(path)).collect())
     }
 
     /// Leaves out each record that cannot be read or trusted, for callers that must not fail.
@@ -128,7 +128,7 @@ impl Spool {
     /// The damaged records that have been set aside.
     pub fn list_damaged(&self) -> Result<Vec<PathBuf>, SpoolError> {
         let folder = self.folder.join(DAMAGED);
-        if folder.exists() { json_files(&folder) } else { Ok(Vec::new()) }
+        if folder.exists() { self.json_files(&folder) } else { Ok(Vec::new()) }
     }
 
     /// The GPU of each damaged record that has been set aside.
@@ -219,6 +219,18 @@ impl Spool {
         files::read(path, LARGEST_FILE).ok()
     }
 
+    fn json_files(&self, folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {
+        if !self.trusted.has(folder)? {
+            return Ok(Vec::new());
+        }
+        let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
+        let listed: io::Result<Vec<PathBuf>> = list();
+        let mut paths = listed.map_err(cannot("list", folder))?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        paths.sort();
+        Ok(paths)
+    }
+
     fn record_path(&self, uuid: &GpuUuid) -> PathBuf {
         self.folder.join(format!("{uuid}.json"))
     }
@@ -256,18 +268,6 @@ fn gpu_of(path: &Path) -> Option<GpuUuid> {
 /// The file's name is `UUID.TIME.json`.
 fn gpu_of_damaged(path: &Path) -> Option<GpuUuid> {
     gpu_of(path.file_stem()?.as_ref())
-}
-
-fn json_files(folder: &Path) -> Result<Vec<PathBuf>, SpoolError> {
-    if !trust::check_path(folder)? {
-        return Ok(Vec::new());
-    }
-    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
-    let listed: io::Result<Vec<PathBuf>> = list();
-    let mut paths = listed.map_err(cannot("list", folder))?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
-    paths.sort();
-    Ok(paths)
 }
 
 fn store(path: &Path, value: Option<&impl serde::Serialize>) -> Result<(), SpoolError> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{PUBLIC, Spool, SpoolError, json_files, store};
+use super::{PUBLIC, Spool, SpoolError, store};
 use crate::job::{Job, JobId, Run};
 
 const NOTES: &str = "notes";
@@ -85,7 +85,7 @@ impl Spool {
 
     /// Every note that can be read and trusted.
     pub fn notes(&self) -> Vec<Note> {
-        let paths = json_files(&self.folder.join(NOTES)).unwrap_or_default();
+        let paths = self.json_files(&self.folder.join(NOTES)).unwrap_or_default();
         paths.iter().filter_map(|path| self.read_note(path)).collect()
     }
 

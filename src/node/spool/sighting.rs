@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PUBLIC, Spool, SpoolError, json_files, store};
+use super::{PUBLIC, Spool, SpoolError, store};
 use crate::gpu::GpuUuid;
 use crate::os::process::Process;
 
@@ -39,7 +39,7 @@ impl Spool {
     pub fn sightings(&self) -> Vec<Sighting> {
         let folder = self.folder.join(LEFTOVERS);
         // Most nodes never have one, and this test is the cheaper way to see that.
-        let paths = folder.exists().then(|| json_files(&folder).ok()).flatten();
+        let paths = folder.exists().then(|| self.json_files(&folder).ok()).flatten();
         let read = |path: &PathBuf| serde_json::from_slice(&self.read_trusted(path)?).ok();
         paths.iter().flatten().filter_map(read).collect()
     }
