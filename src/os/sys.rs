@@ -22,6 +22,9 @@ use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
 /// Time for a run that has reached its deadline to say so.
 const GRACE_SECONDS: u64 = 2;
 
+/// A worker's heap grows by this much more than it needs, and keeps as much when it shrinks.
+const SPARE_HEAP_BYTES: libc::c_int = 1024 * 1024;
+
 static LAST_RESORT_STATUS: AtomicI32 = AtomicI32::new(0);
 
 /// The last resort for waits outside the worker, such as on a full pipe: if this process is still
@@ -105,6 +108,9 @@ fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
     // A heap for each thread takes time to make, and 64 MB of a job's address space.
     // SAFETY: mallopt only sets a number, while there is one thread.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    // Each time that the heap shrinks, the kernel interrupts every thread.
+    // SAFETY: as above.
+    unsafe { libc::mallopt(libc::M_TOP_PAD, SPARE_HEAP_BYTES) };
 
     let null = File::options().read(true).write(true).open("/dev/null")?;
     unistd::dup2_stdin(&null)?;
