@@ -43,11 +43,11 @@ impl Backend for NvidiaBackend {
     }
 
     fn gpus_in_kernel(&self) -> usize {
-        // Either count alone may be too high: a container sees the host's /sys, and sites make
-        // spare device files.
+        // This is the lower of two counts, since either alone may be too high: a container sees
+        // the host's /sys, and sites make spare device files.
         let bound =
             entries("/sys/bus/pci/drivers/nvidia").filter(|entry| entry.join("vendor").exists());
-        bound.count().min(device_files().count())
+        device_files().take(bound.count()).count()
     }
 
     fn kernel_cards(&self) -> Vec<KernelCard> {
