@@ -255,3 +255,24 @@ fn imitating_the_protocol_gains_no_gpu_and_spoils_no_other_job() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn no_size_of_variables_puts_the_queue_in_error() {
+    let cell = Cell::with_jsv(|text| text, "").at_server();
+    let with_variables = |limit: &str, count: usize| {
+        let line = |number| format!("-v V{number}={}\n", "x".repeat(9500));
+        write(&cell.path("home/variables"), String::from_iter((0..count).map(line)));
+        format!("-l gpu=1,gpu_mode=shared,{limit} -@ ~/variables")
+    };
+    // Without the JSV, each of these keeps Grid Engine from starting the prolog.
+    for (limit, count) in
+        [("h_rt=999", 800), ("h_vmem=16M", 200), ("h_data=1M", 200), ("s_stack=1M", 60)]
+    {
+        cell.assert_rejects(&with_variables(limit, count), "and may take at most");
+    }
+    // These are just within what the JSV accepts.
+    for (limit, count) in [("h_stack=8M", 216), ("h_stack=1M", 23), ("h_stack=512K", 10)] {
+        assert_eq!(cell.run_alone(&with_variables(limit, count)).1, 1, "{limit}");
+    }
+}

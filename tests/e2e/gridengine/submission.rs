@@ -119,3 +119,28 @@ fn a_long_description_is_refused_and_the_next_is_read() {
         assert!(ran.stdout.ends_with("RESULT STATE ACCEPT\n"), "{}", ran.stdout);
     }
 }
+
+#[test]
+fn a_job_with_more_variables_than_its_prolog_could_start_with_is_refused() {
+    let job = |limits: &str, kib: usize| {
+        format!("PARAM l_hard {limits};ENV ADD LARGE {}", "x".repeat(kib * 1024))
+    };
+    // The prolog runs whatever the configuration says.
+    for config in ["", "observe = true", "no_such_key = 1"] {
+        let node = site(config);
+        for (limits, most_kib, cause) in [
+            ("h_rt=60", 2016, ""),
+            ("h_stack=INFINITY,h_vmem=64M", 2016, ""),
+            ("h_vmem=2G,s_stack=1M", 224, " under so small an s_stack"),
+            ("h_stack=1", 96, " under so small an h_stack"),
+            ("h_vmem=63M", 96, " under so small an h_vmem"),
+            ("s_data=true", 96, " under so small an s_data"),
+        ] {
+            let why =
+                format!("take {} KiB, and may take at most {most_kib} KiB{cause};", most_kib + 1);
+            assert_rejected(&verify(&node, "client", &job(limits, most_kib)), &why);
+            let answer = verify(&node, "client", &job(limits, most_kib - 1));
+            assert_eq!(answer.last().unwrap(), "RESULT STATE ACCEPT", "{limits}");
+        }
+    }
+}

@@ -6,6 +6,7 @@ mod limits;
 mod patterns;
 pub mod protocol;
 mod resources;
+mod room;
 mod steer;
 
 pub use cell::Cell;
@@ -82,6 +83,7 @@ impl Verifier<'_> {
         if !resources::can_be_sent_back(self.job) {
             return Err(Rejection::new(Flaw::Imitation));
         }
+        room::check(self.job)?;
         match self.config.checked_policy() {
             Err(error) => {
                 self.let_through(error);

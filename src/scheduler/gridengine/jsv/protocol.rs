@@ -41,6 +41,11 @@ impl Described {
         self.parameters.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// The bytes in all the job's lines.
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_at_server(&self) -> bool {
         self.parameter("CONTEXT") == Some("server")
     }
