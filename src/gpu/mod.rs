@@ -19,7 +19,7 @@ pub use inventory::Inventory;
 pub use mig::InstanceCards;
 pub use mode::Mode;
 pub use nvidia::{NvidiaBackend, is_barred};
-pub use open::{Gpu, GpuError};
+pub use open::{Gpu, GpuError, NoAccounts};
 pub use simulator::{SimulatedNode, SimulatorError};
 
 /// Access to a node's driver and to its kernel's list of GPUs. The node may have no GPU.
@@ -120,7 +120,7 @@ pub trait Device: Send + Sync {
     fn set_accounting(&mut self, _is_on: bool) -> Result<(), DriverError> {
         Err(DriverError::NotSupported)
     }
-    /// The driver's accounting records. They are not supported while accounting is off.
+    /// The driver's accounting records. While accounting is off, the list is empty.
     fn process_accounts(&self) -> Result<Vec<ProcessAccount>, DriverError> {
         Err(DriverError::NotSupported)
     }

@@ -44,6 +44,13 @@ impl GpuError {
     }
 }
 
+/// Why nothing is known of the processes that have used a GPU.
+#[derive(Clone, Copy)]
+pub enum NoAccounts {
+    Off,
+    Unreadable,
+}
+
 pub struct Gpu<'a> {
     pub uuid: GpuUuid,
     pub pci: Option<PciId>,
@@ -52,7 +59,7 @@ pub struct Gpu<'a> {
     pub(super) index: Option<u32>,
     device: Box<dyn Device + 'a>,
     fields: OnceLock<Fields>,
-    process_accounts: OnceLock<Option<Vec<ProcessAccount>>>,
+    process_accounts: OnceLock<Result<Vec<ProcessAccount>, NoAccounts>>,
 }
 
 impl<'a> Gpu<'a> {
@@ -123,9 +130,27 @@ impl<'a> Gpu<'a> {
     }
 
     /// The accounting records as they were at the first call, even if they have been erased since.
-    pub fn process_accounts(&self) -> Option<&[ProcessAccount]> {
-        let read = || self.read_if_possible(|device| device.process_accounts());
-        self.process_accounts.get_or_init(read).as_deref()
+    pub fn process_accounts(&self) -> Result<&[ProcessAccount], NoAccounts> {
+        self.process_accounts.get_or_init(|| self.read_accounts()).as_deref().map_err(|why| *why)
+    }
+
+    /// Once accounting is on again, nothing in the driver shows the gap in its records.
+    pub fn note_that_accounting_was_off(&self) {
+        self.process_accounts.get_or_init(|| Err(NoAccounts::Off));
+    }
+
+    fn read_accounts(&self) -> Result<Vec<ProcessAccount>, NoAccounts> {
+        let accounts = self.read_if_possible(|device| device.process_accounts());
+        let accounts = accounts.ok_or(NoAccounts::Unreadable)?;
+        if !accounts.is_empty() {
+            return Ok(accounts);
+        }
+        // The driver gives an empty list both for an unused GPU and while accounting is off.
+        match self.read_if_possible(|device| device.is_accounting()) {
+            Some(true) => Ok(accounts),
+            Some(false) => Err(NoAccounts::Off),
+            None => Err(NoAccounts::Unreadable),
+        }
     }
 
     pub fn is_in_mig_mode(&self) -> Result<bool, GpuError> {

@@ -46,9 +46,11 @@ impl Setting for Accounting {
 
     fn set(&self, gpu: &mut Gpu, target: &State) -> Result<Option<()>, GpuError> {
         let Some(is_on) = target.accounting else { return Ok(Some(())) };
-        if !is_on {
+        if is_on {
+            gpu.note_that_accounting_was_off();
+        } else {
             // Turning accounting off erases the records, so the open GPU keeps a copy.
-            gpu.process_accounts();
+            let _ = gpu.process_accounts();
         }
         gpu.write(&in_words(is_on), |device| device.set_accounting(is_on))
     }

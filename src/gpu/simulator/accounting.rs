@@ -36,8 +36,8 @@ impl Accounting {
         self.records.retain(|_| on);
     }
 
-    /// The records that a caller is shown. `None` while accounting is off.
-    pub fn listed(&self, hides_finished: bool) -> Option<Vec<Account>> {
+    /// The records that a caller is shown. While accounting is off there are none, and no error.
+    pub fn listed(&self, hides_finished: bool) -> Vec<Account> {
         let (mut finished, running): (Vec<Account>, Vec<Account>) =
             self.records.iter().cloned().partition(|record| record.milliseconds.is_some());
         let end = |record: &Account| {
@@ -51,6 +51,6 @@ impl Accounting {
             kept.push(record);
             kept.drain(..kept.len().saturating_sub(FINISHED_KEPT));
         }
-        self.on.then(|| [kept, running].concat())
+        if self.on { [kept, running].concat() } else { Vec::new() }
     }
 }

@@ -361,7 +361,7 @@ impl Simulator {
 
     pub fn accounts(&self, call: &str, gpu: usize) -> Result<Vec<Account>, Failure> {
         let in_container = self.load().is_ok_and(|node| node.in_container);
-        self.ask(call, gpu)?.accounting.listed(in_container).ok_or(Failure::NotSupported)
+        Ok(self.ask(call, gpu)?.accounting.listed(in_container))
     }
 
     pub fn ecc_errors(

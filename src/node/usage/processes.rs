@@ -1,7 +1,7 @@
 //! Picks a job's processes out of the driver's accounting records, by their start times.
 
 use super::{Reason, Span};
-use crate::gpu::{Gpu, Inventory, ProcessAccount};
+use crate::gpu::{Gpu, Inventory, NoAccounts, ProcessAccount};
 
 /// The driver keeps this many finished processes for each GPU, and drops the oldest.
 const KEPT_BY_DRIVER: usize = 128;
@@ -24,7 +24,10 @@ impl Processes {
             Err(reason @ "restarted") => return Err(reason),
             _ => {}
         }
-        let all = gpu.process_accounts().ok_or("unsupported")?;
+        let all = gpu.process_accounts().map_err(|why| match why {
+            NoAccounts::Off => "accounting off",
+            NoAccounts::Unreadable => "unsupported",
+        })?;
         let finished = Vec::from_iter(all.iter().filter_map(ProcessAccount::end_microseconds));
         // The driver lists finished processes only to a caller in the first PID namespace.
         if finished.is_empty() && !inventory.is_in_first_pid_namespace() {

@@ -92,6 +92,22 @@ fn a_card_that_will_not_count_fails_no_job() {
     }
 }
 
+/// A real driver lists no process then, just as it does for an unused GPU.
+#[test]
+fn a_gpu_is_not_called_unused_if_accounting_was_turned_off_under_the_job() {
+    for site_had_it_on in [false, true] {
+        let node = node_with_accounting("");
+        node.set(0, "accounting", json!({"on": site_had_it_on}));
+        node.simulate("prolog --job 1 --gpus 0").says_nothing();
+        node.set(0, "accounting", json!({"on": false}));
+        node.simulate("usage --job 1").exits(0).says("the driver's accounting was off");
+        node.simulate("epilog --job 1").exits(0);
+        let usage = last_usage(&node);
+        assert_has(&usage, json!({"busy_percent": null, "processes": null}));
+        assert_eq!(usage["unknown"]["busy_percent"], "accounting off");
+    }
+}
+
 #[test]
 fn a_driver_that_hangs_over_the_records_has_restored_the_mode_first() {
     let node = node_with_accounting("timeout_seconds = 3");
