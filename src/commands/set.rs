@@ -3,13 +3,13 @@
 use std::str::FromStr;
 
 use super::{USAGE, exit_status, print_changes};
-use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef, Mode};
+use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef, LONGEST_SAMPLE_PERIOD, Mode};
 use crate::node::history::Run;
 use crate::node::report::{Change, Event, Report};
 use crate::node::site::Site;
 use crate::node::spool::{GpuState, Record};
 use crate::node::{Node, NodeError, Pin, audit};
-use crate::os::output;
+use crate::os::{output, wait};
 use crate::setting::{Cap, SettingError};
 
 #[derive(clap::Args)]
@@ -117,8 +117,10 @@ fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), No
         return Err(SettingError::Lacking { gpu: gpu.uuid, what, reason }.into());
     }
     // Only uncorrected errors are read back, since corrected ones may recur at once.
-    let left = gpu.read("ECC errors", |device| device.ecc_errors(EccKind::Uncorrected, counter))?;
-    if let Some(found @ 1..) = left {
+    let left = || gpu.read("ECC errors", |device| device.ecc_errors(EccKind::Uncorrected, counter));
+    // The driver's last sample may be older than the reset.
+    wait::until(LONGEST_SAMPLE_PERIOD, || !matches!(left(), Ok(Some(1..))));
+    if let Some(found @ 1..) = left()? {
         let (wanted, found) = (NO_ERRORS.to_owned(), found.to_string());
         return Err(SettingError::DidNotTake { gpu: gpu.uuid, wanted, found }.into());
     }

@@ -12,6 +12,8 @@ mod open;
 pub mod probe;
 mod simulator;
 
+use std::time::Duration;
+
 pub use facts::{GpuFacts, Problem};
 pub use field::{Field, Fields};
 pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, InstanceIds, MigInstance, PciId};
@@ -21,6 +23,12 @@ pub use mode::Mode;
 pub use nvidia::{NvidiaBackend, is_barred};
 pub use open::{Gpu, GpuError, NoAccounts};
 pub use simulator::{SimulatedNode, SimulatorError};
+
+/// The driver of a data-centre card samples the clock reasons, the ECC counts and the temperature
+/// this often. In between, NVML repeats its last answer. A setting is always read afresh.
+pub const USUAL_SAMPLE_PERIOD: Duration = Duration::from_millis(100);
+/// Other cards are sampled less often, and a parameter of the kernel module allows up to this.
+pub const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Access to a node's driver and to its kernel's list of GPUs. The node may have no GPU.
 pub trait Backend: Sync {

@@ -14,6 +14,8 @@ mod accounts;
 mod health;
 #[path = "../../src/gpu/simulator/model.rs"]
 mod model;
+#[path = "../../src/gpu/simulator/quirks.rs"]
+mod quirks;
 mod readings;
 mod signals;
 

@@ -49,9 +49,7 @@ pub extern "C" fn nvmlDeviceGetCurrentClocksThrottleReasons(
     handle: Handle,
     bits: &mut u64,
 ) -> c_uint {
-    answer(bits, || {
-        read(handle, "nvmlDeviceGetCurrentClocksThrottleReasons", |health| health.clock_reasons)
-    })
+    answer(bits, || SIMULATOR.clock_reasons(handle.gpu()))
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 mod accounting;
 mod health;
 mod model;
+mod quirks;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -294,8 +295,7 @@ impl Device for SimulatedDevice<'_> {
     }
 
     fn slowdown(&self) -> Result<Slowdown, DriverError> {
-        let bits = self
-            .health("nvmlDeviceGetCurrentClocksThrottleReasons", |health| health.clock_reasons)?;
+        let bits = self.simulator.clock_reasons(self.gpu)?;
         Ok(Slowdown { for_heat: bits & 0x40 != 0, for_power: bits & 0x80 != 0 })
     }
 

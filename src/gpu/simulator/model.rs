@@ -8,13 +8,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::thread;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::accounting::{Account, Accounting};
 use super::health::Health;
+use super::quirks::{Effect, Quirk};
 
 pub const STATE_FILE: &str = "node.json";
 pub const COMPUTE_PROCESSES: &str = "nvmlDeviceGetComputeRunningProcesses_v3";
@@ -156,27 +155,6 @@ pub enum CardState {
     Denied,
 }
 
-/// Makes one NVML function misbehave, for one GPU (by its position in `gpus`) or for all GPUs.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Quirk {
-    call: String,
-    gpu: Option<usize>,
-    effect: Effect,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Effect {
-    DelayMs(u64),
-    Hang,
-    Crash,
-    Panic,
-    Fail(Failure),
-    /// The setter reports success and changes nothing.
-    Ignore,
-}
-
 impl Card {
     /// The live ones among the processes that an NVML function lists.
     pub fn live_processes(&self, call: &str) -> Vec<u32> {
@@ -212,10 +190,17 @@ impl Card {
 }
 
 impl Node {
+    fn card(&self, gpu: usize) -> Result<Card, Failure> {
+        let card = self.gpus.get(gpu).cloned().ok_or(Failure::InvalidArgument)?;
+        match card.state {
+            CardState::Ok => Ok(card),
+            CardState::Lost | CardState::Vanished => Err(Failure::GpuLost),
+            CardState::Hidden | CardState::Denied => Err(Failure::NoPermission),
+        }
+    }
+
     fn effects(&self, call: &str, gpu: Option<usize>) -> Vec<Effect> {
-        let applies =
-            |quirk: &&Quirk| quirk.call == call && (quirk.gpu.is_none() || quirk.gpu == gpu);
-        self.quirks.iter().filter(applies).map(|quirk| quirk.effect).collect()
+        self.quirks.iter().filter_map(|quirk| quirk.effect_on(call, gpu)).collect()
     }
 }
 
@@ -282,29 +267,27 @@ impl Simulator {
 
         let node = node?;
         for effect in node.effects(call, gpu) {
-            match effect {
-                Effect::DelayMs(delay) => thread::sleep(Duration::from_millis(delay)),
-                Effect::Hang => loop {
-                    thread::park();
-                },
-                Effect::Crash => std::process::abort(),
-                Effect::Panic => panic!("simulated panic in {call}"),
-                Effect::Fail(failure) => return Err(failure),
-                Effect::Ignore => {}
-            }
+            effect.begin(call)?;
         }
         Ok(node)
     }
 
     /// Makes a call about one GPU, and returns that GPU's values.
     pub fn ask(&self, call: &str, gpu: usize) -> Result<Card, Failure> {
+        self.call(call, Some(gpu))?.card(gpu)
+    }
+
+    /// Makes a call for a number that the driver samples from time to time.
+    fn sample(
+        &self,
+        call: &str,
+        gpu: usize,
+        pick: impl FnOnce(Card) -> Option<u64>,
+    ) -> Result<u64, Failure> {
         let node = self.call(call, Some(gpu))?;
-        let card = node.gpus.get(gpu).cloned().ok_or(Failure::InvalidArgument)?;
-        match card.state {
-            CardState::Ok => Ok(card),
-            CardState::Lost | CardState::Vanished => Err(Failure::GpuLost),
-            CardState::Hidden | CardState::Denied => Err(Failure::NoPermission),
-        }
+        let present = pick(node.card(gpu)?).ok_or(Failure::NotSupported)?;
+        let stale = node.effects(call, Some(gpu)).into_iter().find_map(Effect::stale_sample);
+        Ok(stale.unwrap_or(present))
     }
 
     pub fn count(&self) -> Result<u32, Failure> {
@@ -364,14 +347,20 @@ impl Simulator {
         Ok(self.ask(call, gpu)?.accounting.listed(in_container))
     }
 
+    pub fn clock_reasons(&self, gpu: usize) -> Result<u64, Failure> {
+        let call = "nvmlDeviceGetCurrentClocksThrottleReasons";
+        self.sample(call, gpu, |card| card.health.clock_reasons)
+    }
+
     pub fn ecc_errors(
         &self,
         gpu: usize,
         uncorrected: bool,
         aggregate: bool,
     ) -> Result<u64, Failure> {
-        let ecc = self.ask("nvmlDeviceGetTotalEccErrors", gpu)?.ecc;
-        Ok(if aggregate { ecc.aggregate } else { ecc.volatile }[usize::from(uncorrected)])
+        self.sample("nvmlDeviceGetTotalEccErrors", gpu, |Card { ecc, .. }| {
+            Some(if aggregate { ecc.aggregate } else { ecc.volatile }[usize::from(uncorrected)])
+        })
     }
 
     pub fn clear_ecc_errors(&self, gpu: usize, aggregate: bool) -> Result<(), Failure> {

@@ -126,6 +126,13 @@ fn no_healthy_card_has_a_finding() {
 }
 
 #[test]
+fn a_slowdown_in_just_one_of_the_drivers_samples_is_no_finding() {
+    let node = node_with(&format!("{FAIL}\nhealth.levels.slowdown = 'fail'"));
+    node.quirk("nvmlDeviceGetCurrentClocksThrottleReasons", None, json!({"stale_sample": 0xc8}));
+    assert_well(&node);
+}
+
+#[test]
 fn an_idle_link_at_pcie_generation_1_is_well_even_where_the_link_is_judged() {
     let node =
         node_with(&format!("{FAIL}\nhealth.pcie_width = 16\nhealth.levels.pcie_width = 'fail'"));

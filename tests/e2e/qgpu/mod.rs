@@ -111,6 +111,17 @@ fn qgpureset_clears_only_the_counts_that_are_named() {
 }
 
 #[test]
+fn qgpureset_waits_for_a_new_sample_before_it_says_that_errors_are_left() {
+    let node = Node::new();
+    node.set(1, "ecc", json!({"volatile": [0, 2]}));
+    node.quirk("nvmlDeviceClearEccErrorCounts", None, "ignore");
+    assert_fails(call(&node, "qgpureset -H localhost -g 1b:00.0 -v"), "no ECC errors");
+    node.mend();
+    node.quirk("nvmlDeviceGetTotalEccErrors", None, json!({"stale_sample": 2}));
+    call(&node, "qgpureset -H localhost -g 1b:00.0 -v").says_nothing();
+}
+
+#[test]
 fn nothing_after_local_chooses_a_file_or_a_host() {
     let node = Node::new();
     let planted = node.path("planted");
