@@ -19,7 +19,9 @@ pub enum Field {
 }
 
 impl Field {
-    pub const ALL: [Self; 11] = [
+    /// What every hook reads. The time under the brake costs a trip to the card's firmware, and is
+    /// only wanted once the brake is seen.
+    pub const USUAL: [Self; 10] = [
         Self::UncorrectedErrors,
         Self::PagesRetiredForCorrectedErrors,
         Self::PagesRetiredForUncorrectedErrors,
@@ -30,17 +32,16 @@ impl Field {
         Self::RecoveryAction,
         Self::SoftwareHeatSlowdownNanoseconds,
         Self::HeatSlowdownNanoseconds,
-        Self::BrakeSlowdownNanoseconds,
     ];
 }
 
-/// The value of each of [`Field::ALL`], in that order. A driver without the call gives none.
+/// The value of each of [`Field::USUAL`], in that order. A driver without the call gives none.
 #[derive(Default)]
 pub struct Fields(pub Vec<Option<u64>>);
 
 impl Fields {
     /// `None` if the card or its driver does not have the field.
     pub fn get(&self, field: Field) -> Option<u64> {
-        *self.0.get(Field::ALL.iter().position(|other| *other == field)?)?
+        *self.0.get(Field::USUAL.iter().position(|other| *other == field)?)?
     }
 }

@@ -136,8 +136,8 @@ pub trait Device: Send + Sync {
         Err(DriverError::NotSupported)
     }
     /// One field alone, with the reason if the driver does not give it.
-    fn field(&self, field: Field) -> Result<u64, DriverError> {
-        self.fields()?.get(field).ok_or(DriverError::NotSupported)
+    fn field(&self, _field: Field) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
     }
     /// Why the hardware is holding the clocks down at this moment.
     fn slowdown(&self) -> Result<Slowdown, DriverError> {

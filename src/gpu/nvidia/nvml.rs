@@ -202,7 +202,7 @@ impl Device for nvml_wrapper::Device<'_> {
 
     /// The replies are matched by position, since their ids are the driver's and not the ones asked.
     fn fields(&self) -> Result<Fields, DriverError> {
-        let replies = self.field_values_for(&Field::ALL.map(|field| FieldId(field as u32)))?;
+        let replies = self.field_values_for(&Field::USUAL.map(|field| FieldId(field as u32)))?;
         Ok(Fields(replies.into_iter().map(|reply| field_number(reply).ok()).collect()))
     }
 

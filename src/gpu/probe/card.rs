@@ -71,7 +71,7 @@ fn read_counters(device: &dyn Device, gpu: Recorder) {
         }
     }
     gpu.record("fields", || device.fields(), |fields| fields.0.clone());
-    for field in Field::ALL {
+    for field in Field::USUAL.into_iter().chain([Field::BrakeSlowdownNanoseconds]) {
         gpu.plain(&format!("field({field:?})"), || device.field(field));
     }
 }

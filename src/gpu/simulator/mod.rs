@@ -150,6 +150,19 @@ impl SimulatedDevice<'_> {
     ) -> Result<T, DriverError> {
         pick(&self.ask(call)?.health).ok_or(DriverError::NotSupported)
     }
+
+    fn field_values<const N: usize>(
+        &self,
+        fields: [Field; N],
+    ) -> Result<[Option<u64>; N], Failure> {
+        let card = self.ask("nvmlDeviceGetFieldValues")?;
+        let driver = self.simulator.load().map_err(|_| Failure::Unknown)?.driver.clone();
+        Ok(fields.map(|field| {
+            let number = field as u32;
+            let has_moved = number > 250 && health::is_at_least(&driver, [580, 82]);
+            card.field(if has_moved { number + 18 } else { number }, &driver)
+        }))
+    }
 }
 
 impl Device for SimulatedDevice<'_> {
@@ -284,14 +297,12 @@ impl Device for SimulatedDevice<'_> {
     }
 
     fn fields(&self) -> Result<Fields, DriverError> {
-        let card = self.ask("nvmlDeviceGetFieldValues")?;
-        let driver = self.simulator.load().map_err(|_| Failure::Unknown)?.driver.clone();
-        let value = |field: Field| {
-            let number = field as u32;
-            let has_moved = number > 250 && health::is_at_least(&driver, [580, 82]);
-            card.field(if has_moved { number + 18 } else { number }, &driver)
-        };
-        Ok(Fields(Field::ALL.map(value).into()))
+        Ok(Fields(self.field_values(Field::USUAL)?.into()))
+    }
+
+    fn field(&self, field: Field) -> Result<u64, DriverError> {
+        let [value] = self.field_values([field])?;
+        value.ok_or(DriverError::NotSupported)
     }
 
     fn slowdown(&self) -> Result<Slowdown, DriverError> {

@@ -25,7 +25,8 @@ fn look(card: &Card) -> Option<Symptom> {
     } else {
         return None;
     };
-    let seconds = card.fields.get(total).map(|nanoseconds| nanoseconds / 1_000_000_000);
+    let nanoseconds = card.gpu.read_if_possible(|device| device.field(total));
+    let seconds = nanoseconds.map(|nanoseconds| nanoseconds / 1_000_000_000);
     let total = seconds.map(|seconds| format!(" ({seconds} s in all since the driver was loaded)"));
     let text = format!("is slowed down by {cause}{}", total.unwrap_or_default());
     // A job's own load can cause either.

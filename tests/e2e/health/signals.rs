@@ -20,6 +20,7 @@ fn assert_well(node: &Node) {
 #[test]
 fn each_signal_has_its_default_level() {
     let hot_and_slow = json!({"health": {"clock_reasons": 0x48, "slowed_seconds": [7, 0]}});
+    let braked = json!({"health": {"clock_reasons": 0x88, "slowed_seconds": [0, 9]}});
     for (card, finding, text) in [
         (health("recovery_action", 1), "recovery_action fail", "needs a reset"),
         (health("recovery_action", 2), "recovery_action fail", "needs a reboot"),
@@ -32,7 +33,7 @@ fn each_signal_has_its_default_level() {
         (health("retired_pages", [60, 3]), "retired_pages fail", "has retired 63"),
         (health("sram_threshold_exceeded", true), "sram_threshold fail", "has passed NVIDIA's"),
         (hot_and_slow, "slowdown warn", "is slowed down by heat (7 s"),
-        (health("clock_reasons", 0x88), "slowdown warn", "is slowed down by its power brake"),
+        (braked, "slowdown warn", "is slowed down by its power brake (9 s"),
         (health("temperature", 89), "temperature warn", "is at 89 C"),
         (health("pcie_width", 8), "pcie_width warn", "has 8 PCIe lanes, not 16"),
         (health("nvlinks", [16, 18]), "nvlinks fail", "has 16 active NVLinks, not 18"),
