@@ -14,6 +14,7 @@ static const struct query {
 	int count;
 	unsigned numbers[2], first_word;
 } queries[] = {
+	{ "mode", "nvmlDeviceGetComputeMode", 0, { 0 }, 0 },
 	{ "recovery_action", "nvmlDeviceGetFieldValues", 1, { 1 }, 230 },
 	{ "remapped_rows", "nvmlDeviceGetFieldValues", 1, { 1 }, 145 },
 	{ "retired_pages", "nvmlDeviceGetFieldValues", 1, { 1 }, 31 },

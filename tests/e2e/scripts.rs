@@ -110,3 +110,19 @@ fn the_demo_leaves_the_node_as_it_began_catches_a_sick_card_and_ends_with_a_repo
         assert!(report.contains(text), "{text}");
     }
 }
+
+#[test]
+#[ignore = "needs Python and a C compiler"]
+fn the_benchmark_for_real_gpus_only_reads() {
+    let node = Node::new();
+    node.script("nvidia-smi", &format!("echo \"$@\" >>'{}'", node.path("asked").display()));
+    let mut benchmark = Command::new(repository("benches/real_gpu.py"));
+    benchmark.env("PATH", format!("{}:/usr/bin:/bin", node.folder.display()));
+    benchmark.args(["--gpumode", BINARY, "--rounds", "1", "--library"]).arg(node.path(LIBRARY));
+    run(&mut benchmark).exits(0).says("gpumode, health and usage on: ");
+
+    assert_eq!(node.calls("nvmlDeviceGetTotalEnergyConsumption 0"), 4);
+    assert_eq!(node.calls("nvmlDevice"), node.calls("nvmlDeviceGet"));
+    let asked = fs::read_to_string(node.path("asked")).unwrap();
+    assert!(asked.lines().all(|line| line.starts_with("-i 0 --query-")), "{asked}");
+}

@@ -236,7 +236,8 @@ pub extern "C" fn nvmlDeviceGetMigMode(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetMaxMigDeviceCount(handle: Handle, count: &mut c_uint) -> c_uint {
-    answer(count, || handle.ask("nvmlDeviceGetMaxMigDeviceCount").map(|_| MOST_MIG_INSTANCES))
+    let most = |card: Card| if card.mig.is_empty() { 0 } else { MOST_MIG_INSTANCES };
+    answer(count, || handle.ask("nvmlDeviceGetMaxMigDeviceCount").map(most))
 }
 
 #[unsafe(no_mangle)]
