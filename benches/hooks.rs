@@ -15,7 +15,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use nix::unistd::{getgid, getuid};
-use serde_json::json;
+use serde_json::{Value, json};
 use support::*;
 
 const ALL: &str = "0,1,2,3,4,5,6,7";
@@ -23,6 +23,22 @@ const HISTORY_LINES: usize = 1_000_000;
 /// As sites write one around nvidia-smi.
 const SHELL_PROLOG: &str =
     r#"IFS=,; for gpu in $SLURM_JOB_GPUS; do "$0" "$1" "$2" "$gpu" || exit; done"#;
+
+/// The slow reads of a real card, by the start of their names in `probe`, with NVML's functions.
+/// Each other read that a hook makes took under 0.03 ms there, which is too short for a sleep.
+const SLOW_READS: [(&str, &str); 10] = [
+    ("start_driver", INIT),
+    ("stop_driver", "nvmlShutdown"),
+    ("by_index", "nvmlDeviceGetHandleByIndex_v2"),
+    // Whichever call comes first opens the card, and in `probe` that is the one by index.
+    ("by_index", "nvmlDeviceGetHandleByPciBusId_v2"),
+    ("mig_enabled", "nvmlDeviceGetMigMode"),
+    ("is_accounting", "nvmlDeviceGetAccountingMode"),
+    ("energy", "nvmlDeviceGetTotalEnergyConsumption"),
+    ("ecc_errors", "nvmlDeviceGetTotalEccErrors"),
+    ("fields", "nvmlDeviceGetFieldValues"),
+    ("temperature", "nvmlDeviceGetTemperature"),
+];
 
 /// Which of health and usage are on.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +78,8 @@ fn main() {
     bench.eight_against_one();
     bench.gpus.mend();
     bench.fill_kernel_log(0);
+    bench.with_the_delays_of_an_h100();
+    bench.gpus.mend();
     bench.turn_on(Features::Neither);
     bench.against_the_floor("health and usage off, a driver that answers at once", 300, Some(3.0));
     bench.turn_on(Features::Everything);
@@ -182,14 +200,14 @@ impl Bench {
         [("prolog", "0"), ("epilog", "3")].map(command).into()
     }
 
-    fn floor(&self) -> Vec<Command> {
+    fn floor(&self, gpus: &str) -> Vec<Command> {
         self.both_stages(&tool("floor"), |floor, _, mode| {
-            floor.arg(self.path(LIBRARY)).arg(mode).args(ALL.split(','));
+            floor.arg(self.path(LIBRARY)).arg(mode).args(gpus.split(','));
         })
     }
 
     fn against_the_floor(&self, case: &str, rounds: usize, target: Option<f64>) {
-        let [floor, ours] = self.race(rounds, [self.floor(), self.job(ALL)]);
+        let [floor, ours] = self.race(rounds, [self.floor(ALL), self.job(ALL)]);
         let target = target.map(|most| format!(" (target: at most {most})")).unwrap_or_default();
         println!("prolog + epilog, 8 GPUs, {case}:");
         println!("  floor {floor:.2} ms, gpumode {ours:.2} ms: {:.3} x{target}", ours / floor);
@@ -204,7 +222,7 @@ impl Bench {
             shell.arg(repository("benches/site-hook.sh")).arg(tool("")).arg(&library);
             shell.arg(self.path("kmsg")).arg(stage).args(ALL.split(','));
         });
-        let [floor, modes, checks] = self.race(3, [self.floor(), modes, checks]);
+        let [floor, modes, checks] = self.race(3, [self.floor(ALL), modes, checks]);
         println!("  a shell loop that sets the modes {modes:.0} ms: {:.1} x", modes / floor);
         println!("  a script with health and usage too {checks:.0} ms: {:.1} x", checks / floor);
     }
@@ -230,6 +248,22 @@ impl Bench {
             "  1 GPU {one:.2} ms, 8 GPUs {eight:.2} ms: {:.3} x (target: at most 1.2)",
             eight / one
         );
+    }
+
+    /// With one GPU, since the capture cannot tell whether a real driver serves several at once.
+    fn with_the_delays_of_an_h100(&self) {
+        let probe = fs::read(repository("tests/captures/nvml/h100.probe.json")).unwrap();
+        let probe: Value = serde_json::from_slice(&probe).unwrap();
+        for (name, call) in SLOW_READS {
+            let reads = probe["reads"].as_array().unwrap().iter();
+            let named = reads.filter(|read| read["read"].as_str().unwrap().starts_with(name));
+            let times = Vec::from_iter(named.map(|read| read["microseconds"].as_f64().unwrap()));
+            let mean = times.iter().sum::<f64>() / times.len() as f64;
+            self.gpus.quirk(call, None, json!({"delay_ms": mean / 1000.0}));
+        }
+        let [floor, ours] = self.race(51, [self.floor("0"), self.job("0")]);
+        println!("prolog + epilog, 1 GPU, everything on, each read as slow as a real H100's:");
+        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms: {:.2} x", ours / floor);
     }
 
     fn without_gpus(&self) {

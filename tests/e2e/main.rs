@@ -37,6 +37,7 @@ mod policy;
 mod power;
 mod probe;
 mod qgpu;
+mod real_cards;
 mod scripts;
 mod set;
 mod setup;

@@ -2,6 +2,7 @@
 
 use crate::node::survey::Cards;
 use crate::os::output::or_dash;
+use crate::os::text;
 use crate::scheduler::examine::Findings;
 
 pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
@@ -14,7 +15,8 @@ pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
         ),
         (None, Some(driver)) => {
             let version = driver.version.as_deref().unwrap_or("of unknown version");
-            findings.ok(format!("driver {version} answers, and counts {found} GPUs"));
+            let gpus = text::counted(found, "GPU");
+            findings.ok(format!("driver {version} answers, and counts {gpus}"));
         }
     }
     for gpu in cards.gpus.iter().filter(|gpu| gpu.mode.is_none() && gpu.problem.is_none()) {
