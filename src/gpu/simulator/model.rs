@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::accounting::{Account, Accounting};
 use super::health::Health;
+pub use super::quirks::Failure;
 use super::quirks::{Effect, Quirk};
 
 pub const STATE_FILE: &str = "node.json";
@@ -21,20 +22,6 @@ pub const GRAPHICS_PROCESSES: &str = "nvmlDeviceGetGraphicsRunningProcesses_v3";
 pub const MPS_PROCESSES: &str = "nvmlDeviceGetMPSComputeRunningProcesses_v3";
 const CALL_LOG: &str = "calls.log";
 const LOCK_FILE: &str = "node.lock";
-
-/// Values of `nvmlReturn_t`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Failure {
-    InvalidArgument = 2,
-    NotSupported = 3,
-    NoPermission = 4,
-    NotFound = 6,
-    DriverNotLoaded = 9,
-    GpuLost = 15,
-    VersionMismatch = 18,
-    Unknown = 999,
-}
 
 /// Values of `nvmlComputeMode_t`.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

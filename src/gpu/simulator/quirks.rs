@@ -1,4 +1,4 @@
-//! The ways in which a test can make a call misbehave. This file is built twice, as `model.rs` is.
+//! The ways in which a call can fail or misbehave. This file is built twice, as `model.rs` is.
 
 use std::sync::LazyLock;
 use std::thread;
@@ -6,10 +6,22 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::model::Failure;
-
 /// As measured on an H100.
 const SAMPLE_LASTS: Duration = Duration::from_millis(100);
+
+/// Values of `nvmlReturn_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    InvalidArgument = 2,
+    NotSupported = 3,
+    NoPermission = 4,
+    NotFound = 6,
+    DriverNotLoaded = 9,
+    GpuLost = 15,
+    VersionMismatch = 18,
+    Unknown = 999,
+}
 
 /// Makes one NVML function misbehave, for one GPU (by its position in `gpus`) or for all GPUs.
 #[derive(Clone, Serialize, Deserialize)]
