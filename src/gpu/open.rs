@@ -142,9 +142,6 @@ impl<'a> Gpu<'a> {
     fn read_accounts(&self) -> Result<Vec<ProcessAccount>, NoAccounts> {
         let accounts = self.read_if_possible(|device| device.process_accounts());
         let accounts = accounts.ok_or(NoAccounts::Unreadable)?;
-        if !accounts.is_empty() {
-            return Ok(accounts);
-        }
         // The driver gives an empty list both for an unused GPU and while accounting is off.
         match self.read_if_possible(|device| device.is_accounting()) {
             Some(true) => Ok(accounts),

@@ -93,9 +93,11 @@ impl<'n> GpuWithRecord<'n> {
         doomed.try_for_each(|daemon| daemon.stop(self.node.deadline))
     }
 
-    /// Keeps a limit that someone else has lowered on the spool, before the GPU changes again.
-    pub fn note_limit(&mut self, found: &State, lock: &dyn LockedRecord) {
-        if self.node.note_limit(&mut self.record, found) {
+    /// Keeps what someone else has changed on the spool, before the GPU changes again: a lowered
+    /// limit, or accounting that was turned off.
+    pub fn note_changes(&mut self, found: &State, lock: &dyn LockedRecord) {
+        let has_lost_accounting = self.record.note_accounting(found, |_| true);
+        if self.node.note_limit(&mut self.record, found) || has_lost_accounting {
             // If this write fails, the next run finds the same limit on the GPU.
             let _ = lock.store(Some(&self.record));
         }
@@ -105,7 +107,7 @@ impl<'n> GpuWithRecord<'n> {
     /// does not keep the other settings from being tried.
     pub fn restore(&mut self, lock: &dyn LockedRecord) -> Restored {
         self.restore_to(false, |gpu, found| {
-            gpu.note_limit(found, lock);
+            gpu.note_changes(found, lock);
             gpu.target()
         })
     }

@@ -157,7 +157,7 @@ impl<'a> Node<'a> {
                 read => read?,
             }
         }
-        gpu.note_limit(&now, &*lock);
+        gpu.note_changes(&now, &*lock);
         gpu.record.baseline = gpu.record.baseline.clone().or(&now);
         if (gpu.target().settings == now || self.settle_unless_used(&mut gpu, &*lock)?)
             && has_record

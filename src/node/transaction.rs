@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::gpu_with_record::GpuWithRecord;
 use super::report::{Change, Event};
-use super::spool::{GpuState, LockedRecord, Record, SpoolError};
+use super::spool::{GpuState, Holder, LockedRecord, Record, SpoolError};
 use super::{Node, NodeError};
 use crate::gpu::Gpu;
 use crate::os::{parallel, worker};
@@ -77,6 +77,12 @@ impl<'a> Node<'a> {
             locked.gpu.record.ceilings = stored.ceilings.clone();
             locked.record_before = Some(stored).filter(|stored| !stored.is_empty());
         }
+        // For a job that is only now starting, accounting has no need to be on yet.
+        let was_running = |holder: &Holder| {
+            let mut earlier = locked.record_before.iter().flat_map(Record::live_holders);
+            earlier.any(|old| old.is_same_job(holder) && !old.run.is_before(&holder.run))
+        };
+        locked.gpu.record.note_accounting(&locked.before.settings, was_running);
         let baseline = &mut locked.gpu.record.baseline;
         *baseline = baseline.clone().or(&locked.before.settings);
         Ok(())

@@ -131,6 +131,16 @@ impl Record {
         }
     }
 
+    /// If accounting was found off, the chosen running jobs lose the figures that rest on it. The
+    /// driver shows no such gap once accounting is on again. Returns whether the record has changed.
+    pub fn note_accounting(&mut self, found: &State, is_chosen: impl Fn(&Holder) -> bool) -> bool {
+        let is_hit = |holder: &&mut Holder| {
+            found.accounting == Some(false) && !holder.ended && is_chosen(holder)
+        };
+        let meters = self.holders.iter_mut().filter(is_hit).filter_map(|hit| hit.meter.as_mut());
+        meters.fold(false, |has_changed, meter| meter.lose_accounting() | has_changed)
+    }
+
     /// Marks the chosen holders as over.
     pub fn end(&mut self, is_chosen: impl Fn(&Holder) -> bool) {
         for holder in &mut self.holders {

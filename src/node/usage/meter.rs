@@ -31,6 +31,13 @@ pub struct Meter {
     pub shared: bool,
 }
 
+impl Meter {
+    /// The driver's accounting has been off, so its records lack processes. Returns whether that is news.
+    pub fn lose_accounting(&mut self) -> bool {
+        std::mem::take(&mut self.is_accounted)
+    }
+}
+
 /// All that the figures are made from.
 pub(super) struct Span<'a> {
     pub start: &'a Meter,

@@ -109,6 +109,24 @@ fn a_gpu_is_not_called_unused_if_accounting_was_turned_off_under_the_job() {
 }
 
 #[test]
+fn the_gap_is_not_forgotten_when_gpumode_turns_accounting_on_again() {
+    for command in [
+        "step start --job 1 --step 0 --gpus 0 --mode shared",
+        "set --gpus 0 --mode shared --now",
+        "prolog",
+    ] {
+        let node = node_with_accounting("");
+        let job = node.slurm_job(1, "0");
+        job.prolog().says_nothing();
+        node.set(0, "accounting", json!({"on": false}));
+        if command == "prolog" { job.prolog() } else { node.run(command) }.exits(0);
+        assert!(node.accounting()[0], "{command}");
+        job.epilog().exits(0);
+        assert_eq!(last_usage(&node)["unknown"]["busy_percent"], "accounting off", "{command}");
+    }
+}
+
+#[test]
 fn a_driver_that_hangs_over_the_records_has_restored_the_mode_first() {
     let node = node_with_accounting("timeout_seconds = 3");
     node.prolog(1, "0", S).says_nothing();
