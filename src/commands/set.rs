@@ -119,7 +119,8 @@ fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), No
     // Only uncorrected errors are read back, since corrected ones may recur at once.
     let left = || gpu.read("ECC errors", |device| device.ecc_errors(EccKind::Uncorrected, counter));
     // The driver's last sample may be older than the reset.
-    wait::until(LONGEST_SAMPLE_PERIOD, || !matches!(left(), Ok(Some(1..))));
+    let time = node.deadline.share(2, LONGEST_SAMPLE_PERIOD);
+    wait::until(time, || !matches!(left(), Ok(Some(1..))));
     if let Some(found @ 1..) = left()? {
         let (wanted, found) = (NO_ERRORS.to_owned(), found.to_string());
         return Err(SettingError::DidNotTake { gpu: gpu.uuid, wanted, found }.into());

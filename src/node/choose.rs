@@ -83,10 +83,14 @@ impl<'a> Node<'a> {
         let opened: Vec<Result<_, NodeError>> = parallel::map(&self.inventory.expand(among)?, open);
 
         let lock = self.records.lock_allocation()?;
+        // Judging a card's health can take a while, and other jobs wait for the lock meanwhile.
+        let judged = parallel::map(opened.into_iter().filter_map(Result::transpose), |gpu| {
+            gpu.and_then(|gpu| Ok((self.vacancy(&gpu, job, &boot_id)?, gpu)))
+        });
         let mut free: Vec<(Vacancy, Gpu)> = Vec::new();
-        for gpu in opened.into_iter().filter_map(Result::transpose) {
+        for judgement in judged {
             let is_listed = |gpu: &Gpu| free.iter().any(|(_, other)| other.uuid == gpu.uuid);
-            match gpu.and_then(|gpu| Ok((self.vacancy(&gpu, job, &boot_id)?, gpu))) {
+            match judgement {
                 Ok((Some(vacancy), gpu)) if !is_listed(&gpu) => free.push((vacancy, gpu)),
                 Ok(_) => {}
                 Err(error) => self.send(Event::Remark(error.to_string())),

@@ -43,6 +43,18 @@ fn concurrent_prologs_never_choose_the_same_gpu_and_the_rest_are_requeued() {
 }
 
 #[test]
+fn the_free_cards_are_judged_side_by_side_since_other_prologs_wait_meanwhile() {
+    const READ: &str = "nvmlDeviceGetCurrentClocksThrottleReasons";
+    let node = cell();
+    node.quirk(READ, None, "hang");
+    let task = task(&node, "1.1", asking("1", S));
+    let mut prolog = task.hook("prolog").spawn().unwrap();
+    wait_until("all four cards have been asked", || node.calls(READ) == 4);
+    prolog.kill().unwrap();
+    prolog.wait().unwrap();
+}
+
+#[test]
 fn gpus_are_reclaimed_from_a_job_that_is_gone_and_never_from_a_live_one() {
     let node = cell();
     let (gone, next) = (task(&node, "1.1", asking("3", P)), task(&node, "2.1", asking("2", S)));

@@ -130,6 +130,8 @@ fn no_healthy_card_has_a_finding() {
 fn a_slowdown_in_just_one_of_the_drivers_samples_is_no_finding() {
     let node = node_with(&format!("{FAIL}\nhealth.levels.slowdown = 'fail'"));
     node.quirk("nvmlDeviceGetCurrentClocksThrottleReasons", None, json!({"stale_sample": 0xc8}));
+    node.prolog(1, "0", S).says_nothing();
+    assert_eq!(node.calls("nvmlDeviceGetCurrentClocksThrottleReasons"), 2);
     assert_well(&node);
 }
 
