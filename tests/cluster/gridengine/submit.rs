@@ -272,7 +272,23 @@ fn no_size_of_variables_puts_the_queue_in_error() {
         cell.assert_rejects(&with_variables(limit, count), "and may take at most");
     }
     // These are just within what the JSV accepts.
-    for (limit, count) in [("h_stack=8M", 216), ("h_stack=1M", 23), ("h_stack=512K", 10)] {
+    for (limit, count) in
+        [("h_stack=8M", 216), ("h_vmem=64M", 216), ("h_stack=1M", 23), ("h_stack=512K", 10)]
+    {
         assert_eq!(cell.run_alone(&with_variables(limit, count)).1, 1, "{limit}");
     }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn no_single_long_variable_puts_the_queue_in_error() {
+    let cell = Cell::with_jsv(|text| text, "").at_server();
+    let with_value = |limit: &str, value: String| {
+        write(&cell.path("home/value"), value);
+        format!("-l gpu=1,gpu_mode=shared,{limit} -v V=$(cat ~/value)")
+    };
+    let signs = |count| "x".repeat(20_000) + &"=".repeat(count);
+    cell.assert_rejects(&with_value("h_rt=999", signs(30_000)), "equals signs in a row");
+    cell.assert_rejects(&with_value("h_stack=64K", "x".repeat(120_000)), "and may take at most");
+    assert_eq!(cell.run_alone(&with_value("h_rt=999", signs(8999))).1, 1);
 }

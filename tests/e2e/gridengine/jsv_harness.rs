@@ -28,7 +28,7 @@ pub fn cell(config: &str) -> Node {
         case $* in
         -sc) printf '%s\n' '#name shortcut type relop requestable consumable default urgency' \
             'gpu g INT <= YES YES 0 0' 'card card INT <= YES JOB 0 0' 'map map RSMAP <= YES YES 0 0' \
-            'hostname h HOST == YES NO NONE 0' ;;
+            'hostname h HOST == YES NO NONE 0' 's_vmem soft MEMORY <= YES NO 0 0' ;;
         *@amd) echo a1.site a2.site ;;
         *@xeon) echo x1.site x2.site ;;
         *@rack) echo a2.site x2.site ;;

@@ -143,4 +143,13 @@ fn a_job_with_more_variables_than_its_prolog_could_start_with_is_refused() {
             assert_eq!(answer.last().unwrap(), "RESULT STATE ACCEPT", "{limits}");
         }
     }
+    let by_shortcut = verify(&cell(""), "client", &job("soft=16M", 96));
+    assert_rejected(&by_shortcut, "at most 96 KiB under so small an s_vmem");
+}
+
+#[test]
+fn a_variable_that_grid_engine_could_not_read_back_is_refused() {
+    let answer = |signs| verify(&site(""), "client", &format!("ENV ADD V a{}", "=".repeat(signs)));
+    assert_rejected(&answer(9000), "\"V\" has 9000 or more equals signs in a row");
+    assert_eq!(answer(8999).last().unwrap(), "RESULT STATE ACCEPT");
 }

@@ -83,7 +83,7 @@ impl Verifier<'_> {
         if !resources::can_be_sent_back(self.job) {
             return Err(Rejection::new(Flaw::Imitation));
         }
-        room::check(self.job)?;
+        room::check(self.job, || self.cell.complexes().unwrap_or_default())?;
         match self.config.checked_policy() {
             Err(error) => {
                 self.let_through(error);

@@ -6,7 +6,9 @@
 use super::Rejection;
 use super::protocol::Described;
 use super::resources::{Hard, as_number};
+use crate::os::text;
 use crate::scheduler::gridengine::amount::Amount;
+use crate::scheduler::gridengine::qconf::Complex;
 
 const KIB: f64 = 1024.0;
 const MIB: f64 = 1024.0 * KIB;
@@ -19,8 +21,20 @@ const USUAL_STACK: f64 = 8.0 * MIB;
 const ENOUGH_MEMORY: f64 = 64.0 * MIB;
 /// Grid Engine adds variables of its own.
 const RESERVE: f64 = 32.0 * KIB;
+/// The shepherd reads the variables in pieces of 9,999 bytes, and fails on a piece without a name.
+const TOO_MANY_SIGNS: usize = 9000;
 
-pub fn check(job: &Described) -> Result<(), Rejection> {
+/// `complexes` is asked only about a large job, whose limits may be written as shortcuts.
+pub fn check(job: &Described, complexes: impl FnOnce() -> Vec<Complex>) -> Result<(), Rejection> {
+    let is_unreadable =
+        |value: &str| value.split(|c| c != '=').any(|run| run.len() >= TOO_MANY_SIGNS);
+    if let Some((name, _)) = job.variables().into_iter().find(|(_, value)| is_unreadable(value)) {
+        return Err(Rejection::new(format!(
+            "the variable {} has {TOO_MANY_SIGNS} or more equals signs in a row, which Grid Engine \
+             cannot pass to a job",
+            text::quoted(name)
+        )));
+    }
     // The whole description counts, since a newline can make a variable look like any other line.
     let size = job.size() as f64;
     let refuse = |room: f64, cause: &str| {
@@ -34,7 +48,10 @@ pub fn check(job: &Described) -> Result<(), Rejection> {
     if is_over(USUAL_STACK / 4.0) {
         return refuse(USUAL_STACK / 4.0, "");
     }
-    for (name, written) in Hard::of(job, &[]).all() {
+    if !is_over(LEAST_ROOM) {
+        return Ok(());
+    }
+    for (name, written) in Hard::of(job, &complexes()).all() {
         // A limit that cannot be read here may be as small as any.
         let limit = as_number(written).parse().map_or(0.0, |amount: Amount| amount.value);
         let room = match name {
