@@ -67,7 +67,7 @@ impl Hold<'_> {
         let fresh =
             Holder { shares: self.options.shared, ..Holder::new(self.job, GpuState::default()) };
         // A prolog may be repeated under a job from before `observe`, which keeps what it has.
-        let is_same_run = |old: &&Holder| old.is(self.job) && !old.run.is_before(&fresh.run);
+        let is_same_run = |old: &&Holder| old.is_repeated_by(&fresh);
         if let Some(old) =
             locked.gpu.record.live_holders().find(is_same_run).filter(|old| !old.observes)
         {

@@ -80,7 +80,7 @@ impl<'a> Node<'a> {
         // For a job that is only now starting, accounting has no need to be on yet.
         let was_running = |holder: &Holder| {
             let mut earlier = locked.record_before.iter().flat_map(Record::live_holders);
-            earlier.any(|old| old.is_same_job(holder) && !old.run.is_before(&holder.run))
+            earlier.any(|old| old.is_repeated_by(holder))
         };
         locked.gpu.record.note_accounting(&locked.before.settings, was_running);
         let baseline = &mut locked.gpu.record.baseline;

@@ -173,6 +173,12 @@ impl Holder {
         self.is_same_job(other) && self.since == other.since && self.run == other.run
     }
 
+    /// Whether `newcomer` is this job again, from a repeated or a late prolog. A requeued job's next
+    /// run is not.
+    pub fn is_repeated_by(&self, newcomer: &Self) -> bool {
+        self.is_same_job(newcomer) && !self.run.is_before(&newcomer.run)
+    }
+
     /// A scheduler gives a GPU that is not shared to one job at a time, so a new job takes it over.
     /// A job whose `alive_while` still exists is known to be running, and stays.
     pub fn displaces(&self, other: &Self) -> bool {

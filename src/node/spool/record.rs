@@ -112,7 +112,7 @@ impl Record {
     /// Adds a holder, and ends those that it displaces.
     pub fn admit(&mut self, mut newcomer: Holder) {
         for holder in self.live_holders() {
-            if holder.is_same_job(&newcomer) && !holder.run.is_before(&newcomer.run) {
+            if holder.is_repeated_by(&newcomer) {
                 // A repeated prolog must not start the count again.
                 newcomer.meter = holder.meter.clone().or(newcomer.meter);
                 newcomer.displaced_owners.extend(holder.displaced_owners.clone());
