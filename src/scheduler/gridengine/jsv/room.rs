@@ -21,20 +21,29 @@ const USUAL_STACK: f64 = 8.0 * MIB;
 const ENOUGH_MEMORY: f64 = 64.0 * MIB;
 /// Grid Engine adds variables of its own.
 const RESERVE: f64 = 32.0 * KIB;
-/// The shepherd reads the variables in pieces of 9,999 bytes, and fails on a piece without a name.
+/// The shepherd reads the variables in pieces of 9,999 bytes, and fails on one that is all equals signs.
 const TOO_MANY_SIGNS: usize = 9000;
 
-/// `complexes` is asked only about a large job, whose limits may be written as shortcuts.
+/// `complexes` is called only for a large job, whose limits may be written as shortcuts.
 pub fn check(job: &Described, complexes: impl FnOnce() -> Vec<Complex>) -> Result<(), Rejection> {
+    check_equals_signs(job)?;
+    check_size(job, complexes)
+}
+
+fn check_equals_signs(job: &Described) -> Result<(), Rejection> {
     let is_unreadable =
         |value: &str| value.split(|c| c != '=').any(|run| run.len() >= TOO_MANY_SIGNS);
-    if let Some((name, _)) = job.variables().into_iter().find(|(_, value)| is_unreadable(value)) {
-        return Err(Rejection::new(format!(
+    match job.variables().into_iter().find(|(_, value)| is_unreadable(value)) {
+        Some((name, _)) => Err(Rejection::new(format!(
             "the variable {} has {TOO_MANY_SIGNS} or more equals signs in a row, which Grid Engine \
              cannot pass to a job",
             text::quoted(name)
-        )));
+        ))),
+        None => Ok(()),
     }
+}
+
+fn check_size(job: &Described, complexes: impl FnOnce() -> Vec<Complex>) -> Result<(), Rejection> {
     // The whole description counts, since a newline can make a variable look like any other line.
     let size = job.size() as f64;
     let refuse = |room: f64, cause: &str| {
