@@ -19,8 +19,8 @@ pub enum Field {
 }
 
 impl Field {
-    /// What every hook reads. The time under the brake costs a trip to the card's firmware, and is
-    /// only wanted once the brake is seen.
+    /// The fields that health and usage read together. The time under the power brake is left out:
+    /// it takes 0.6 ms to read on an H100, and only a finding about the brake needs it.
     pub const USUAL: [Self; 10] = [
         Self::UncorrectedErrors,
         Self::PagesRetiredForCorrectedErrors,

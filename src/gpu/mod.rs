@@ -25,8 +25,7 @@ pub use open::{Gpu, GpuError, NoAccounts};
 pub use simulator::{SimulatedNode, SimulatorError};
 
 /// The driver of a data-centre card samples the clock reasons, the ECC counts and the temperature
-/// this often. In between, NVML repeats its last answer. Only for a setting does it ask the kernel
-/// module each time.
+/// this often. In between, NVML repeats its last answer. The settings are not sampled.
 pub const USUAL_SAMPLE_PERIOD: Duration = Duration::from_millis(100);
 /// Other cards are sampled less often, and a parameter of the kernel module allows up to this.
 pub const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);

@@ -134,7 +134,8 @@ impl<'a> Gpu<'a> {
         self.process_accounts.get_or_init(|| self.read_accounts()).as_deref().map_err(|why| *why)
     }
 
-    /// Once accounting is on again, nothing in the driver shows the gap in its records.
+    /// Call this before turning accounting on. Otherwise an epilog that has just turned it back on
+    /// would take the empty list of records for an unused GPU.
     pub fn note_that_accounting_was_off(&self) {
         self.process_accounts.get_or_init(|| Err(NoAccounts::Off));
     }

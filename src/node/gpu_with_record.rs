@@ -93,8 +93,8 @@ impl<'n> GpuWithRecord<'n> {
         doomed.try_for_each(|daemon| daemon.stop(self.node.deadline))
     }
 
-    /// Keeps what someone else has changed on the spool, before the GPU changes again: a lowered
-    /// limit, or accounting that was turned off.
+    /// Someone else may have lowered the limit or turned accounting off. This stores that fact in the
+    /// record, before the GPU changes again.
     pub fn note_changes(&mut self, found: &State, lock: &dyn LockedRecord) {
         let has_lost_accounting = self.record.note_accounting(found, |_| true);
         if self.node.note_limit(&mut self.record, found) || has_lost_accounting {

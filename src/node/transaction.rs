@@ -77,7 +77,7 @@ impl<'a> Node<'a> {
             locked.gpu.record.ceilings = stored.ceilings.clone();
             locked.record_before = Some(stored).filter(|stored| !stored.is_empty());
         }
-        // For a job that is only now starting, accounting has no need to be on yet.
+        // A job that is only now starting has missed nothing if accounting is still off.
         let was_running = |holder: &Holder| {
             let mut earlier = locked.record_before.iter().flat_map(Record::live_holders);
             earlier.any(|old| old.is_repeated_by(holder))

@@ -48,7 +48,7 @@ impl Capture {
             },
             // nvidia-smi does not show this counter.
             "energy_millijoules": outcomes(&self.probe)["energy"]["answer"],
-            // A card that is passed to a virtual machine alone has no links and no fabric.
+            // Each card was alone in a virtual machine, where it showed no links and no fabric.
             "health": {
                 "temperature": self.number("GPU Current Temp"), "nvlinks": null, "fabric": [0, 0, 0],
             },

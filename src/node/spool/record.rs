@@ -131,8 +131,8 @@ impl Record {
         }
     }
 
-    /// If accounting was found off, the chosen running jobs lose the figures that rest on it. The
-    /// driver shows no such gap once accounting is on again. Returns whether the record has changed.
+    /// If accounting was found off, the chosen running jobs get no busy time and no peak memory. The
+    /// record must remember this, since the driver will not. Returns whether the record has changed.
     pub fn note_accounting(&mut self, found: &State, is_chosen: impl Fn(&Holder) -> bool) -> bool {
         let is_hit = |holder: &&mut Holder| {
             found.accounting == Some(false) && !holder.ended && is_chosen(holder)

@@ -32,7 +32,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// The driver's accounting has been off, so its records lack processes. Returns whether that is news.
+    /// Notes that accounting has been off during the job. Returns whether the meter has changed.
     pub fn lose_accounting(&mut self) -> bool {
         std::mem::take(&mut self.is_accounted)
     }
