@@ -2,6 +2,7 @@
 //!
 //! The shepherd starts the prolog with those variables, and under the job's limits. If it cannot, it
 //! puts the queue in error, and none of gpumode has run. So only the JSV can prevent that.
+//! No JSV is shown the variables that qsub adds by itself, so those go unchecked.
 
 use super::Rejection;
 use super::protocol::Described;
