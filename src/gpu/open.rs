@@ -2,9 +2,13 @@
 
 use std::io;
 use std::sync::OnceLock;
+use std::thread;
 
-use super::{Device, DriverError, Fields, GpuRef, GpuUuid, PciId, ProcessAccount, if_supported};
-use crate::os::worker;
+use super::{
+    Device, DriverError, Fields, GpuRef, GpuUuid, PciId, ProcessAccount, Slowdown,
+    USUAL_SAMPLE_PERIOD, if_supported,
+};
+use crate::os::worker::{self, Deadline};
 
 #[derive(Debug, thiserror::Error)]
 pub enum GpuError {
@@ -59,6 +63,7 @@ pub struct Gpu<'a> {
     pub(super) index: Option<u32>,
     device: Box<dyn Device + 'a>,
     fields: OnceLock<Fields>,
+    slowdown: OnceLock<Option<Slowdown>>,
     process_accounts: OnceLock<Result<Vec<ProcessAccount>, NoAccounts>>,
 }
 
@@ -82,6 +87,7 @@ impl<'a> Gpu<'a> {
             index: None,
             device,
             fields: OnceLock::new(),
+            slowdown: OnceLock::new(),
             process_accounts: OnceLock::new(),
         })
     }
@@ -127,6 +133,26 @@ impl<'a> Gpu<'a> {
     pub fn fields(&self) -> &Fields {
         let read = || self.read_if_possible(|device| device.fields()).unwrap_or_default();
         self.fields.get_or_init(read)
+    }
+
+    /// The causes of a slowdown that two of the driver's samples show, since a change of clocks can
+    /// look like a slowdown for a moment. Only the first call waits for the second sample.
+    pub fn lasting_slowdown(&self, deadline: Deadline) -> Option<Slowdown> {
+        *self.slowdown.get_or_init(|| {
+            let read = || self.read_if_possible(|device| device.slowdown());
+            let first = read().filter(|first| first.for_heat || first.for_power)?;
+            let pause = 2 * USUAL_SAMPLE_PERIOD;
+            // A job's load can heat the card, and that must not make a hook run out of time.
+            if deadline.time_left() < 2 * pause {
+                return None;
+            }
+            thread::sleep(pause);
+            let second = read()?;
+            Some(Slowdown {
+                for_heat: first.for_heat && second.for_heat,
+                for_power: first.for_power && second.for_power,
+            })
+        })
     }
 
     /// The accounting records as they were at the first call, even if they have been erased since.

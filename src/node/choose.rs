@@ -1,5 +1,6 @@
 //! Which GPUs a job is to hold: those that the scheduler named, or free ones.
 
+use std::cell::OnceCell;
 use std::fs::File;
 
 use super::report::Event;
@@ -33,6 +34,13 @@ impl<'a> Chosen<'a> {
         sort::by_key(&mut gpus, |(_, number)| *number);
         gpus.into_iter().map(|(gpu, _)| gpu.uuid.clone()).collect()
     }
+}
+
+/// A GPU that a job may get.
+struct Candidate<'a> {
+    gpu: Gpu<'a>,
+    /// The health is judged once, when the GPU is first seen to be free.
+    is_sick: OnceCell<bool>,
 }
 
 /// How good a choice a GPU is, the best first.
@@ -76,16 +84,22 @@ impl<'a> Node<'a> {
         among: &[GpuRef],
     ) -> Result<Chosen<'a>, NodeError> {
         let boot_id = self.inventory.boot_id()?;
-        let open = |name: &GpuRef| {
+        let open = |name: &GpuRef| -> Result<_, NodeError> {
             let gpu = self.inventory.find(name)?;
-            Ok((!gpu.is_in_mig_mode()?).then_some(gpu))
+            if gpu.is_in_mig_mode()? {
+                return Ok(None);
+            }
+            let candidate = Candidate { gpu, is_sick: OnceCell::new() };
+            // This first look judges the health, which can take a while, and keeps no other job
+            // waiting. Only the look under the lock says whether the GPU is free.
+            let _ = self.vacancy(&candidate, job, &boot_id);
+            Ok(Some(candidate))
         };
-        let opened: Vec<Result<_, NodeError>> = parallel::map(&self.inventory.expand(among)?, open);
+        let opened = parallel::map(&self.inventory.expand(among)?, open);
 
         let lock = self.records.lock_allocation()?;
-        // Judging a card's health can take a while, and other jobs wait for the lock meanwhile.
-        let judged = parallel::map(opened.into_iter().filter_map(Result::transpose), |gpu| {
-            gpu.and_then(|gpu| Ok((self.vacancy(&gpu, job, &boot_id)?, gpu)))
+        let judged = opened.into_iter().filter_map(Result::transpose).map(|candidate| {
+            candidate.and_then(|it| Ok((self.vacancy(&it, job, &boot_id)?, it.gpu)))
         });
         let mut free: Vec<(Vacancy, Gpu)> = Vec::new();
         for judgement in judged {
@@ -104,11 +118,16 @@ impl<'a> Node<'a> {
         Ok(Chosen::new(best.collect(), Vec::new(), lock))
     }
 
-    fn vacancy(&self, gpu: &Gpu, job: &Job, boot_id: &str) -> Result<Option<Vacancy>, NodeError> {
+    fn vacancy(
+        &self,
+        Candidate { gpu, is_sick }: &Candidate,
+        job: &Job,
+        boot_id: &str,
+    ) -> Result<Option<Vacancy>, NodeError> {
         Ok(match self.records.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id)) {
             Some(record) if record.live_holders().any(|holder| !holder.is(job)) => None,
             Some(record) if record.live_holders().next().is_some() => Some(Vacancy::Own),
-            _ if self.is_sick(gpu) => Some(Vacancy::Sick),
+            _ if *is_sick.get_or_init(|| self.is_sick(gpu)) => Some(Vacancy::Sick),
             Some(record) if record.awaits_restore() => Some(Vacancy::Abandoned),
             _ => Some(Vacancy::Idle),
         })

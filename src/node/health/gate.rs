@@ -38,7 +38,8 @@ impl Node<'_> {
             return true;
         }
         let _waiting = worker::waiting_for(&gpu.uuid);
-        let mut findings = super::of_card(gpu, settings, moment != Moment::BeforeJob, &[]);
+        let has_been_working = moment != Moment::BeforeJob;
+        let mut findings = super::of_card(gpu, settings, has_been_working, &[], self.deadline);
         findings.extend(self.report_xids(&gpu.uuid, gpu.pci, moment));
         let fails = |finding: &Finding| settings.gate == Gate::Fail && finding.level == Level::Fail;
         for finding in &findings {
@@ -59,7 +60,7 @@ impl Node<'_> {
         }
         let boot_id = self.inventory.boot_id().unwrap_or_default();
         // The card is free, so it is judged as the gate will judge it before the job.
-        let mut findings = super::of_card(gpu, settings, false, &[]);
+        let mut findings = super::of_card(gpu, settings, false, &[], self.deadline);
         if let Some(pci) = gpu.pci {
             let xids = self.kernel_log.peek(&boot_id).remove(&pci).unwrap_or_default();
             findings.extend(xid::findings(&xids, Some(&gpu.uuid), pci, settings));

@@ -30,7 +30,7 @@ pub use settings::{Gate, Settings};
 
 use crate::config::TableParser;
 use crate::gpu::{Fields, Gpu, GpuUuid, PciId};
-use crate::os::worker;
+use crate::os::worker::{self, Deadline};
 
 pub const TABLE: TableParser = TableParser::of::<Settings>("health");
 
@@ -75,6 +75,7 @@ struct Card<'a> {
     /// A job is running on the card or has just ended, so the card may well be hot.
     has_been_working: bool,
     leftovers: &'a [LeftoverName],
+    deadline: Deadline,
 }
 
 /// A leftover process, for a finding.
@@ -129,9 +130,10 @@ pub fn of_card(
     settings: &Settings,
     has_been_working: bool,
     leftovers: &[LeftoverName],
+    deadline: Deadline,
 ) -> Vec<Finding> {
     let _waiting = worker::waiting_for(&gpu.uuid);
-    let card = Card { gpu, fields: gpu.fields(), settings, has_been_working, leftovers };
+    let card = Card { gpu, fields: gpu.fields(), settings, has_been_working, leftovers, deadline };
     let found =
         findings(settings, |look| if let Look::AtCard(look) = look { look(&card) } else { None });
     found.into_iter().map(|finding| finding.on(Some(&gpu.uuid), gpu.pci)).collect()

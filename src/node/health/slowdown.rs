@@ -1,9 +1,7 @@
 //! The hardware is holding the clocks down. A power cap or an idle card is no such slowdown.
 
-use std::thread;
-
 use super::{Card, Level, Look, Signal, Symptom};
-use crate::gpu::{Field, USUAL_SAMPLE_PERIOD};
+use crate::gpu::Field;
 
 pub const SIGNAL: Signal = Signal {
     name: "slowdown",
@@ -13,14 +11,10 @@ pub const SIGNAL: Signal = Signal {
 };
 
 fn look(card: &Card) -> Option<Symptom> {
-    let read = || card.gpu.read_if_possible(|device| device.slowdown());
-    let first = read().filter(|first| first.for_heat || first.for_power)?;
-    // A change of clocks can look like a slowdown for a moment, so a later sample must show it too.
-    thread::sleep(2 * USUAL_SAMPLE_PERIOD);
-    let second = read()?;
-    let (cause, total) = if first.for_power && second.for_power {
+    let slowdown = card.gpu.lasting_slowdown(card.deadline)?;
+    let (cause, total) = if slowdown.for_power {
         ("its power brake", Field::BrakeSlowdownNanoseconds)
-    } else if first.for_heat && second.for_heat {
+    } else if slowdown.for_heat {
         ("heat", Field::HeatSlowdownNanoseconds)
     } else {
         return None;

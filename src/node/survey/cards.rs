@@ -140,7 +140,8 @@ fn read_all(
                 .is_ok_and(|record| record.is_some_and(|record| !record.holders.is_empty()));
             let may_be_working = is_held || gpu.is_in_mig_mode().unwrap_or(true);
             let leftovers = site.leftovers_on(gpu, &boot_id);
-            let findings = health::of_card(gpu, settings, may_be_working, &leftovers);
+            let findings =
+                health::of_card(gpu, settings, may_be_working, &leftovers, site.deadline);
             readings.send(Reading::Findings(findings));
         });
         let has_opened = facts.uuid.is_some();

@@ -1,5 +1,7 @@
 //! What the hooks do about a sick card.
 
+use std::fs::File;
+
 use serde_json::json;
 
 use super::cards::*;
@@ -9,6 +11,7 @@ use crate::pbs::harness::pbs_node;
 use crate::torque::harness::{job, replay};
 
 const CAUSE: &str = "(0000:1a:00.0) has failed to remap a faulty memory row, so ask its supplier";
+const CLOCK_REASONS: &str = "nvmlDeviceGetCurrentClocksThrottleReasons";
 
 fn sicken(node: &Node, index: usize) {
     node.set(index, "health", json!({"remap_failure": true}));
@@ -126,4 +129,31 @@ fn gpumodes_own_choice_passes_over_a_gpu_that_the_gate_would_fail_for_heat() {
     node.set(0, "health", json!({"temperature": 92}));
     task(&node, "1.1", asking("1", S)).prolog().says_nothing();
     assert_eq!(node.modes(), [E, S, E, E]);
+}
+
+#[test]
+fn gpumodes_own_choice_waits_for_a_slowed_card_once_and_before_it_takes_the_lock() {
+    let node = cell();
+    let earlier = task(&node, "1.1", asking("1", S));
+    earlier.prolog().says_nothing();
+    (0..4).for_each(|index| node.set(index, "health", json!({"clock_reasons": 0x48})));
+    let lock = File::open(node.path("spool/locks/allocation")).unwrap();
+    lock.lock().unwrap();
+
+    let before = node.calls(CLOCK_REASONS);
+    let prolog = task(&node, "2.1", asking("1", S)).hook("prolog").spawn().unwrap();
+    let reads = || node.calls(CLOCK_REASONS) - before;
+    wait_until("each of the three free cards has been read twice", || reads() == 6);
+    drop(lock);
+    Ran::from(prolog.wait_with_output().unwrap()).exits(0).says("slowed down by heat");
+    assert_eq!(reads(), 6);
+}
+
+#[test]
+fn a_hook_near_its_deadline_does_not_wait_for_a_slowed_card() {
+    let node = node_with("timeout_seconds = 1");
+    node.set(0, "health", json!({"clock_reasons": 0x48}));
+    node.quirk(INIT, None, json!({"delay_ms": 420}));
+    let prolog = node.prolog(1, "0", S);
+    assert!(node.calls(CLOCK_REASONS) < 2, "{prolog:?}");
 }
