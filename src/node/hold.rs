@@ -59,7 +59,7 @@ impl<'a> Node<'a> {
     pub fn daemon_to_keep(&self, job: &Job, planned: Daemon) -> Daemon {
         let record = planned.gpus.first().and_then(|uuid| self.records.peek(uuid).ok()?);
         let holders = record.iter().flat_map(Record::live_holders);
-        let mut own = holders.filter(|holder| holder.is(job) && !holder.run.is_before(&job.run));
+        let mut own = holders.filter(|holder| holder.is_repeated_by_job(job));
         let recorded = own.find_map(|holder| holder.wants.mps.clone());
         recorded.filter(|daemon| daemon.can_replace(&planned)).unwrap_or(planned)
     }

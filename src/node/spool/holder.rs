@@ -179,6 +179,11 @@ impl Holder {
         self.is_same_job(newcomer) && !self.run.is_before(&newcomer.run)
     }
 
+    /// The same test as [`Self::is_repeated_by`], for a prolog that has made no holder yet.
+    pub fn is_repeated_by_job(&self, job: &Job) -> bool {
+        self.is(job) && !self.run.is_before(&job.run)
+    }
+
     /// A scheduler gives a GPU that is not shared to one job at a time, so a new job takes it over.
     /// A job whose `alive_while` still exists is known to be running, and stays.
     pub fn displaces(&self, other: &Self) -> bool {

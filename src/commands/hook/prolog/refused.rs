@@ -24,7 +24,7 @@ pub fn hold_to_ceiling(
         return;
     }
     // A repeated prolog must not take away what the job was granted.
-    let own = site.spool.held_by(|holder| holder.is(job) && !holder.run.is_before(&job.run));
+    let own = site.spool.held_by(|holder| holder.is_repeated_by_job(job));
     if !own.is_empty() {
         return;
     }
