@@ -200,7 +200,7 @@ impl Node<'_> {
                 _ if earlier.was_reported() => None,
                 Some(start) if is_own => {
                     let open = gpu.as_mut().and_then(|gpu| gpu.gpu().ok());
-                    Some(self.usage_since(start, open.as_deref()))
+                    Some(self.usage_since(start, found, open.as_deref()))
                 }
                 _ => Some(Usage::late()),
             };

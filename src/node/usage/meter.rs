@@ -10,6 +10,7 @@ use super::{Reason, Settings, Usage, slowed};
 use crate::gpu::{EccCounter, EccKind, Gpu};
 use crate::node::Node;
 use crate::node::health::Gate;
+use crate::node::spool::Record;
 
 /// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +43,9 @@ impl Meter {
 pub(super) struct Span<'a> {
     pub start: &'a Meter,
     pub end: Meter,
+    pub gpu: &'a Gpu<'a>,
+    /// The power cap in milliwatts, if gpumode had set one. An epilog has undone it by now.
+    pub cap: Option<u32>,
     pub is_persistent: bool,
     /// The site has turned off both the health gate and the `[usage]` figures.
     pub reads_little: bool,
@@ -83,8 +87,9 @@ impl Node<'_> {
         Meter { is_accounted, ..self.read_meter(gpu) }
     }
 
-    /// What a job has used from `start` until now. `gpu` is `None` if it cannot be opened.
-    pub fn usage_since(&self, start: &Meter, gpu: Option<&Gpu>) -> Usage {
+    /// What a job has used from `start` until now. `record` is as it was while the job ran. `gpu` is
+    /// `None` if it cannot be opened.
+    pub fn usage_since(&self, start: &Meter, record: &Record, gpu: Option<&Gpu>) -> Usage {
         let Some(gpu) = gpu else {
             let seconds = seconds_between(start.unix_milliseconds, unix_milliseconds());
             return Usage { seconds, ..Usage::unknown("no answer") };
@@ -92,11 +97,13 @@ impl Node<'_> {
         let mut span = Span {
             start,
             end: self.read_meter(gpu),
+            gpu,
+            cap: record.target(None).power_milliwatts,
             is_persistent: gpu.read_if_possible(|device| device.is_persistent()) != Some(false),
             reads_little: self.reads_little(),
             processes: Err("accounting off"),
         };
-        span.processes = Processes::read(&span, gpu, self.inventory);
+        span.processes = Processes::read(&span, self.inventory);
         Usage::over(&span)
     }
 

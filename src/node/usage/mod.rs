@@ -78,6 +78,8 @@ pub struct Usage {
     /// The time slowed by the power cap or by heat.
     pub slowed_seconds: Option<f64>,
     pub capped_seconds: Option<f64>,
+    /// The power cap slowed the GPU, and the card allows no higher one.
+    pub at_highest_cap: bool,
     /// The numbers of the Xids that the card had.
     pub xids: Option<Vec<u32>>,
     /// Why each unknown figure is unknown, by the figure's field.

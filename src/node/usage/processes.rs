@@ -1,7 +1,7 @@
 //! Picks a job's processes out of the driver's accounting records, by their start times.
 
 use super::{Reason, Span};
-use crate::gpu::{Gpu, Inventory, NoAccounts, ProcessAccount};
+use crate::gpu::{Inventory, NoAccounts, ProcessAccount};
 
 /// The driver keeps this many finished processes for each GPU, and drops the oldest.
 const KEPT_BY_DRIVER: usize = 128;
@@ -15,7 +15,7 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn read(span: &Span, gpu: &Gpu, inventory: &Inventory) -> Result<Self, Reason> {
+    pub fn read(span: &Span, inventory: &Inventory) -> Result<Self, Reason> {
         span.require_own_gpu()?;
         match span.rise(|meter| meter.energy_millijoules) {
             _ if !span.is_persistent => return Err("not persistent"),
@@ -24,7 +24,7 @@ impl Processes {
             Err(reason @ "restarted") => return Err(reason),
             _ => {}
         }
-        let all = gpu.process_accounts().map_err(|why| match why {
+        let all = span.gpu.process_accounts().map_err(|why| match why {
             NoAccounts::Off => "accounting off",
             NoAccounts::Unreadable => "unsupported",
         })?;
@@ -44,7 +44,7 @@ impl Processes {
             // A record from before the job proves that no later record was dropped.
             may_lack_some: finished.len() >= KEPT_BY_DRIVER
                 && finished.iter().all(|end| *end >= start),
-            memory_bytes: gpu.read_if_possible(|device| device.memory_bytes()),
+            memory_bytes: span.gpu.read_if_possible(|device| device.memory_bytes()),
         })
     }
 }

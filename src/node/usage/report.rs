@@ -107,6 +107,7 @@ fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
     let is_idle = usage.busy_percent.is_some_and(|percent| percent < IDLE_PERCENT)
         && judged_seconds.is_some()
         && !(is_unused || usage.lower_bounds);
+    let is_capped = is_notable(usage.capped_seconds);
     let hot_seconds = usage.slowed_seconds.zip(usage.capped_seconds).map(|(all, cap)| all - cap);
     let pieces = [
         (
@@ -115,8 +116,12 @@ fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
         ),
         (is_idle, "sat mostly idle: see whether the program waits for its CPUs or its data."),
         (
-            is_notable(usage.capped_seconds),
+            is_capped && !usage.at_highest_cap,
             "ran into the power cap: a higher gpu_power, where allowed, may be faster.",
+        ),
+        (
+            is_capped && usage.at_highest_cap,
+            "ran at the card's full power, so no gpu_power would be faster.",
         ),
         (is_notable(hot_seconds), "ran hot and slowed down: tell the administrators."),
     ];

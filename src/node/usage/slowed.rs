@@ -39,6 +39,7 @@ fn measure(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     };
     let capped = seconds(|counters| Some(counters.cap))?;
     usage.capped_seconds = Some(to_tenths(capped.min(whole_job)));
+    usage.at_highest_cap = capped > 0.0 && is_at_highest_cap(span) == Some(true);
     // The hardware steps in only while the software is already slowing a hot card.
     let hot = seconds(|counters| counters.software_heat)?
         .max(seconds(|counters| counters.hardware_heat)?);
@@ -46,9 +47,15 @@ fn measure(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     Ok(())
 }
 
+fn is_at_highest_cap(Span { gpu, cap, .. }: &Span) -> Option<bool> {
+    let cap = cap.or_else(|| gpu.read_if_possible(|device| device.power_limit()))?;
+    Some(cap >= gpu.read_if_possible(|device| device.power_range())?.most)
+}
+
 fn add(total: &mut Usage, other: &Usage) {
     total.slowed_seconds = sum(total.slowed_seconds, other.slowed_seconds);
     total.capped_seconds = sum(total.capped_seconds, other.capped_seconds);
+    total.at_highest_cap &= other.at_highest_cap;
 }
 
 fn show(usage: &Usage) -> Option<String> {

@@ -14,7 +14,7 @@ impl Node<'_> {
         let gpu = self.inventory.reopen(&record.uuid, record.pci).ok();
         let usage = (holder.meter.as_ref()).map_or_else(
             || Usage::unknown("not read"),
-            |start| self.usage_since(start, gpu.as_ref()),
+            |start| self.usage_since(start, record, gpu.as_ref()),
         );
         self.send(Event::Left(Departure::of(record, holder, Some(usage), false)));
     }

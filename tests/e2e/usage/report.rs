@@ -13,6 +13,7 @@ fn node_with_a_job() -> Node {
         node.set_accounts(gpu as usize, [process(start, after, Some(seconds), percent, gib)]);
         node.set(gpu as usize, "energy_millijoules", watts * 10 * HOUR * 1000);
     }
+    node.set(0, "power", json!({"limit": 650, "default": 700, "least": 200, "most": 700}));
     node.set(0, "health", json!({"throttled_seconds": [2 * HOUR, 0]}));
     node
 }
@@ -40,6 +41,29 @@ GPU usage of job 7 on n1: 3 GPUs for 10 h 00 min, 7.6 kWh at 760 W in all
     assert_has(&report, json!({"scheduler": "slurm", "job": "7", "node": "n1", "running": false}));
     let first = json!({"gpu": uuid(0), "minor": 0, "energy_joules": 21_600_000.0, "capped_seconds": 7200.0});
     assert_has(&report["gpus"][0], first);
+}
+
+#[test]
+fn a_higher_cap_is_advised_only_where_the_card_has_one() {
+    // The card's own limit is the highest, so an epilog that looked only at the card would be misled.
+    for (request, is_highest) in [("", true), ("--request gpu_power=300", false)] {
+        let node = node_with_accounting("policy.power_watts = [100, 400]");
+        node.set(0, "power", json!({"limit": 400, "default": 400, "least": 100, "most": 400}));
+        node.run(&format!("prolog --job 7 --gpus 0 {request}")).exits(0);
+        backdate(&node, 0, HOUR);
+        node.set(0, "health", json!({"throttled_seconds": [HOUR / 2, 0]}));
+
+        let so_far = node.run("usage --job 7").exits(0).stdout;
+        node.epilog(7).exits(0);
+        for report in [so_far, node.run("usage --job 7").exits(0).stdout] {
+            assert_eq!(report.contains("the card's full power"), is_highest, "{report}");
+            assert_eq!(report.contains("a higher gpu_power"), !is_highest, "{report}");
+        }
+        assert_eq!(
+            node.run("usage --job 7 --json").json()["gpus"][0]["at_highest_cap"],
+            is_highest
+        );
+    }
 }
 
 #[test]
