@@ -283,3 +283,10 @@ fn gpus_are_woken_side_by_side() {
     prolog.kill().unwrap();
     finish(prolog);
 }
+
+#[test]
+fn an_error_without_a_known_cause_is_named_by_nvmls_number() {
+    let node = Node::new();
+    node.quirk(SET, None, json!({"fail": "unknown"}));
+    node.prolog(1, "0", S).exits(1).says("NVML: the driver has failed (error 999)");
+}

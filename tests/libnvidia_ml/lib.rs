@@ -33,6 +33,7 @@ use nix::unistd::{AccessFlags, access};
 
 const SUCCESS: c_uint = 0;
 const UNINITIALIZED: c_uint = 1;
+const ARGUMENT_VERSION_MISMATCH: c_uint = 25;
 const MOST_MIG_INSTANCES: c_uint = 7;
 
 static STARTED: AtomicBool = AtomicBool::new(false);

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use super::model::{COMPUTE_PROCESSES, Failure, GRAPHICS_PROCESSES, MPS_PROCESSES};
-use super::{Handle, SIMULATOR, SUCCESS, answer, answer_text, status};
+use super::{ARGUMENT_VERSION_MISMATCH, Handle, SIMULATOR, SUCCESS, answer, answer_text, status};
 
 const INSUFFICIENT_SIZE: c_uint = 7;
 const UNCORRECTED: c_uint = 1;
@@ -37,6 +37,9 @@ pub unsafe extern "C" fn nvmlSystemGetDriverVersion(out: *mut u8, length: c_uint
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: Handle, memory: &mut Memory) -> c_uint {
+    if memory.version != size_of_val(memory) as c_uint | 2 << 24 {
+        return ARGUMENT_VERSION_MISMATCH;
+    }
     answer(&mut memory.total, || Ok(handle.ask("nvmlDeviceGetMemoryInfo_v2")?.memory_mib << 20))
 }
 

@@ -8,9 +8,10 @@ use nvml_wrapper_sys::bindings::{
 
 use super::health::{Health, is_at_least};
 use super::model::Failure;
-use super::{Handle, SIMULATOR, SUCCESS, answer, status};
+use super::{ARGUMENT_VERSION_MISMATCH, Handle, SIMULATOR, SUCCESS, answer, status};
 
-const ARGUMENT_VERSION_MISMATCH: c_uint = 25;
+const GPU_SENSOR: c_uint = 0;
+const SLOWDOWN_THRESHOLD: c_uint = 1;
 const UNSIGNED_LONG_LONG: c_uint = 3;
 
 fn read<T>(
@@ -55,21 +56,22 @@ pub extern "C" fn nvmlDeviceGetCurrentClocksThrottleReasons(
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetTemperature(
     handle: Handle,
-    _sensor: c_uint,
+    sensor: c_uint,
     degrees: &mut c_uint,
 ) -> c_uint {
-    answer(degrees, || read(handle, "nvmlDeviceGetTemperature", |health| health.temperature))
+    let pick = |health: &Health| health.temperature.filter(|_| sensor == GPU_SENSOR);
+    answer(degrees, || read(handle, "nvmlDeviceGetTemperature", pick))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetTemperatureThreshold(
     handle: Handle,
-    _threshold: c_uint,
+    threshold: c_uint,
     degrees: &mut c_uint,
 ) -> c_uint {
-    answer(degrees, || {
-        read(handle, "nvmlDeviceGetTemperatureThreshold", |health| health.slowdown_temperature)
-    })
+    let pick =
+        |health: &Health| health.slowdown_temperature.filter(|_| threshold == SLOWDOWN_THRESHOLD);
+    answer(degrees, || read(handle, "nvmlDeviceGetTemperatureThreshold", pick))
 }
 
 #[unsafe(no_mangle)]
