@@ -16,7 +16,8 @@ use serde_json::Value;
 
 const FILES: u64 = 200;
 const ENTRIES: u64 = 1_000_000;
-const ROUNDS: usize = 3;
+/// The smaller run takes a tenth of a second, so a single ratio can be off by half.
+const ROUNDS: usize = 11;
 const DECEMBER_2026: u64 = 1_796_083_200;
 
 fn main() {
