@@ -90,21 +90,18 @@ impl<'a> Node<'a> {
                 return Ok(None);
             }
             let candidate = Candidate { gpu, is_sick: OnceCell::new() };
-            // This first look judges the health, which can take a while, and keeps no other job
-            // waiting. Only the look under the lock says whether the GPU is free.
+            // Judging the health can take a while, so this call does it before other jobs wait for
+            // the lock. Its answer is dropped, since another job may yet take the GPU.
             let _ = self.vacancy(&candidate, job, &boot_id);
             Ok(Some(candidate))
         };
         let opened = parallel::map(&self.inventory.expand(among)?, open);
 
         let lock = self.records.lock_allocation()?;
-        let judged = opened.into_iter().filter_map(Result::transpose).map(|candidate| {
-            candidate.and_then(|it| Ok((self.vacancy(&it, job, &boot_id)?, it.gpu)))
-        });
         let mut free: Vec<(Vacancy, Gpu)> = Vec::new();
-        for judgement in judged {
+        for candidate in opened.into_iter().filter_map(Result::transpose) {
             let is_listed = |gpu: &Gpu| free.iter().any(|(_, other)| other.uuid == gpu.uuid);
-            match judgement {
+            match candidate.and_then(|it| Ok((self.vacancy(&it, job, &boot_id)?, it.gpu))) {
                 Ok((Some(vacancy), gpu)) if !is_listed(&gpu) => free.push((vacancy, gpu)),
                 Ok(_) => {}
                 Err(error) => self.send(Event::Remark(error.to_string())),

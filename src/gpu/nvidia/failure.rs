@@ -1,5 +1,7 @@
 //! NVML's return codes, and what they mean to gpumode.
 
+use nvml_wrapper_sys::bindings as header;
+
 use crate::gpu::DriverError;
 
 /// A value of `nvmlReturn_t` other than success.
@@ -7,30 +9,33 @@ use crate::gpu::DriverError;
 pub struct Failure(u32);
 
 impl Failure {
-    const INVALID_ARGUMENT: Self = Self(2);
-    const NOT_SUPPORTED: Self = Self(3);
-    const NO_PERMISSION: Self = Self(4);
-    pub const NOT_FOUND: Self = Self(6);
-    pub const INSUFFICIENT_SIZE: Self = Self(7);
-    const INSUFFICIENT_POWER: Self = Self(8);
-    const DRIVER_NOT_LOADED: Self = Self(9);
-    pub const TIMEOUT: Self = Self(10);
-    const IRQ_ISSUE: Self = Self(11);
-    const LIBRARY_NOT_FOUND: Self = Self(12);
-    pub const FUNCTION_NOT_FOUND: Self = Self(13);
-    const CORRUPTED_INFOROM: Self = Self(14);
-    const GPU_IS_LOST: Self = Self(15);
-    const RESET_REQUIRED: Self = Self(16);
-    const OPERATING_SYSTEM: Self = Self(17);
-    const LIB_RM_VERSION_MISMATCH: Self = Self(18);
-    const IN_USE: Self = Self(19);
-    const MEMORY: Self = Self(20);
-    pub const ARGUMENT_VERSION_MISMATCH: Self = Self(25);
-    const DEPRECATED: Self = Self(26);
-    const GPU_NOT_FOUND: Self = Self(28);
+    const INVALID_ARGUMENT: Self = Self(header::nvmlReturn_enum_NVML_ERROR_INVALID_ARGUMENT);
+    const NOT_SUPPORTED: Self = Self(header::nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED);
+    const NO_PERMISSION: Self = Self(header::nvmlReturn_enum_NVML_ERROR_NO_PERMISSION);
+    pub const NOT_FOUND: Self = Self(header::nvmlReturn_enum_NVML_ERROR_NOT_FOUND);
+    pub const INSUFFICIENT_SIZE: Self = Self(header::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE);
+    const INSUFFICIENT_POWER: Self = Self(header::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_POWER);
+    const DRIVER_NOT_LOADED: Self = Self(header::nvmlReturn_enum_NVML_ERROR_DRIVER_NOT_LOADED);
+    pub const TIMEOUT: Self = Self(header::nvmlReturn_enum_NVML_ERROR_TIMEOUT);
+    const IRQ_ISSUE: Self = Self(header::nvmlReturn_enum_NVML_ERROR_IRQ_ISSUE);
+    const LIBRARY_NOT_FOUND: Self = Self(header::nvmlReturn_enum_NVML_ERROR_LIBRARY_NOT_FOUND);
+    pub const FUNCTION_NOT_FOUND: Self =
+        Self(header::nvmlReturn_enum_NVML_ERROR_FUNCTION_NOT_FOUND);
+    const CORRUPTED_INFOROM: Self = Self(header::nvmlReturn_enum_NVML_ERROR_CORRUPTED_INFOROM);
+    const GPU_IS_LOST: Self = Self(header::nvmlReturn_enum_NVML_ERROR_GPU_IS_LOST);
+    const RESET_REQUIRED: Self = Self(header::nvmlReturn_enum_NVML_ERROR_RESET_REQUIRED);
+    const OPERATING_SYSTEM: Self = Self(header::nvmlReturn_enum_NVML_ERROR_OPERATING_SYSTEM);
+    const LIB_RM_VERSION_MISMATCH: Self =
+        Self(header::nvmlReturn_enum_NVML_ERROR_LIB_RM_VERSION_MISMATCH);
+    const IN_USE: Self = Self(header::nvmlReturn_enum_NVML_ERROR_IN_USE);
+    const MEMORY: Self = Self(header::nvmlReturn_enum_NVML_ERROR_MEMORY);
+    pub const ARGUMENT_VERSION_MISMATCH: Self =
+        Self(header::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
+    const DEPRECATED: Self = Self(header::nvmlReturn_enum_NVML_ERROR_DEPRECATED);
+    const GPU_NOT_FOUND: Self = Self(header::nvmlReturn_enum_NVML_ERROR_GPU_NOT_FOUND);
 
     pub fn check(code: u32) -> Result<(), Self> {
-        if code == 0 { Ok(()) } else { Err(Self(code)) }
+        if code == header::nvmlReturn_enum_NVML_SUCCESS { Ok(()) } else { Err(Self(code)) }
     }
 
     fn cause(self) -> &'static str {

@@ -20,23 +20,27 @@ const PROHIBITED: u32 = header::nvmlComputeMode_enum_NVML_COMPUTEMODE_PROHIBITED
 
 const MOST_TRIES: usize = 5;
 
-struct Started {
+/// This driver moved the fields from 251 to 255 up by 18.
+const FIRST_WITH_MOVED_FIELDS: [u32; 2] = [580, 82];
+
+struct StartedDriver {
     nvml: Nvml,
-    /// Empty if the driver does not say.
-    version: String,
+    has_moved_fields: bool,
 }
 
-struct Opened<'s> {
-    card: Card<'s>,
-    driver_version: &'s str,
+struct OpenCard<'n> {
+    card: Card<'n>,
+    has_moved_fields: bool,
 }
 
 pub fn start(library: &Path) -> Result<Box<dyn Driver>, DriverError> {
     let nvml = Nvml::start(library)?;
-    Ok(Box::new(Started { version: nvml.version().unwrap_or_default(), nvml }))
+    let version = nvml.version().unwrap_or_default();
+    let numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+    Ok(Box::new(StartedDriver { nvml, has_moved_fields: numbers.ge(FIRST_WITH_MOVED_FIELDS) }))
 }
 
-impl Driver for Started {
+impl Driver for StartedDriver {
     fn version(&self) -> Result<String, DriverError> {
         Ok(self.nvml.version()?)
     }
@@ -46,16 +50,22 @@ impl Driver for Started {
     }
 
     fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError> {
-        Ok(Box::new(Opened { card: self.nvml.by_index(index)?, driver_version: &self.version }))
+        Ok(Box::new(OpenCard {
+            card: self.nvml.by_index(index)?,
+            has_moved_fields: self.has_moved_fields,
+        }))
     }
 
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError> {
         let id = CString::new(pci.to_string()).map_err(|_| DriverError::BadValue)?;
-        Ok(Box::new(Opened { card: self.nvml.by_pci(&id)?, driver_version: &self.version }))
+        Ok(Box::new(OpenCard {
+            card: self.nvml.by_pci(&id)?,
+            has_moved_fields: self.has_moved_fields,
+        }))
     }
 }
 
-impl Device for Opened<'_> {
+impl Device for OpenCard<'_> {
     fn uuid(&self) -> Result<String, DriverError> {
         Ok(self.card.get_text(function!(nvmlDeviceGetUUID))?)
     }
@@ -277,7 +287,7 @@ impl Device for Opened<'_> {
     }
 }
 
-impl Opened<'_> {
+impl OpenCard<'_> {
     /// NVML counts how many MIG instances the card could have, so some places are empty.
     fn places_for_instances(
         &self,
@@ -286,12 +296,9 @@ impl Opened<'_> {
         Ok((0..most).map(|index| self.card.mig_instance(index)))
     }
 
-    /// Driver 580.82 moved the fields from 251 to 255 up by 18.
     fn id_of(&self, field: Field) -> u32 {
-        let mut numbers = self.driver_version.split('.').map(|number| number.parse().unwrap_or(0));
-        let version: (u32, u32) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
         match field as u32 {
-            id @ 251..=255 if version >= (580, 82) => id + 18,
+            id @ 251..=255 if self.has_moved_fields => id + 18,
             id => id,
         }
     }
