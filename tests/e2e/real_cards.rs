@@ -87,7 +87,7 @@ fn the_real_cards_pass_the_gate_and_have_the_features_that_they_are_sold_with() 
         [("h100", "gpu_model_h100,gpu_mem_80gb,"), ("h200", "gpu_model_h200,gpu_mem_141gb,")]
     {
         let node = Capture::of(card).node();
-        node.configure("health.gate = 'fail'\nhealth.pcie_width = 16");
+        node.configure("health.gate = 'fail'\nhealth.nvlinks = 18\nhealth.pcie_width = 16");
         node.prolog(1, "0", E).says_nothing();
         node.epilog(1).says_nothing();
         node.simulate("check").exits(0).says("GPUMODE OK: 1 GPU");
