@@ -281,7 +281,7 @@ fn no_size_of_variables_puts_the_queue_in_error() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
-fn no_single_long_variable_puts_the_queue_in_error() {
+fn no_long_value_of_qsub_v_puts_the_queue_in_error() {
     let cell = Cell::with_jsv(|text| text, "").at_server();
     let with_value = |limit: &str, value: String| {
         write(&cell.path("home/value"), value);

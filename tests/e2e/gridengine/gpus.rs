@@ -43,7 +43,7 @@ fn concurrent_prologs_never_choose_the_same_gpu_and_the_rest_are_requeued() {
 }
 
 #[test]
-fn the_free_cards_are_judged_side_by_side_since_other_prologs_wait_meanwhile() {
+fn the_free_cards_are_judged_side_by_side() {
     const READ: &str = "nvmlDeviceGetCurrentClocksThrottleReasons";
     let node = cell();
     node.quirk(READ, None, "hang");
