@@ -1,7 +1,7 @@
 //! Values that the driver gives all at once, in one call.
 
 /// The numbers are NVML's up to driver 580.81. Later drivers number the slowdown times differently,
-/// and the backends translate them.
+/// and nvml-wrapper translates them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
     /// The count since the driver was loaded.

@@ -285,8 +285,8 @@ fn gpus_are_woken_side_by_side() {
 }
 
 #[test]
-fn an_error_without_a_known_cause_is_named_by_nvmls_number() {
+fn an_error_without_a_known_cause_is_named_in_nvmls_words() {
     let node = Node::new();
     node.quirk(SET, None, json!({"fail": "unknown"}));
-    node.prolog(1, "0", S).exits(1).says("NVML: the driver has failed (error 999)");
+    node.prolog(1, "0", S).exits(1).says("NVML: an internal driver error occurred");
 }

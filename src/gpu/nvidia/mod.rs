@@ -1,10 +1,9 @@
 //! NVIDIA's side of the driver traits.
 
-mod calls;
-mod failure;
 mod host;
 mod library;
 mod nvml;
 mod procfs;
+mod unwrapped;
 
 pub use host::{NvidiaBackend, is_barred};

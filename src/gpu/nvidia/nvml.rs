@@ -1,325 +1,285 @@
 //! NVIDIA's driver, through NVML.
 
-use std::ffi::CString;
+use std::error::Error;
 use std::path::Path;
 
-use nvml_wrapper_sys::bindings as header;
+use nvml_wrapper::Nvml;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{self as wrapped, ComputeMode, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::FieldValueSample;
+use nvml_wrapper::structs::device::FieldId;
 
-use super::calls::{self, Card, Nvml, Plain, function};
-use super::failure::Failure;
+use super::unwrapped;
 use crate::gpu::{
     Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, InstanceIds, Mode,
     PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
 };
 use crate::os::text;
 
-const SHARED: u32 = header::nvmlComputeMode_enum_NVML_COMPUTEMODE_DEFAULT;
-const EXCLUSIVE: u32 = header::nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_PROCESS;
-const EXCLUSIVE_THREAD: u32 = header::nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_THREAD;
-const PROHIBITED: u32 = header::nvmlComputeMode_enum_NVML_COMPUTEMODE_PROHIBITED;
+// These return codes of NVML are newer than nvml-wrapper.
+const DEPRECATED: u32 = 26;
+const GPU_NOT_FOUND: u32 = 28;
 
 const MOST_TRIES: usize = 5;
 
-/// This driver moved the fields from 251 to 255 up by 18.
-const FIRST_WITH_MOVED_FIELDS: [u32; 2] = [580, 82];
-
-struct StartedDriver {
-    nvml: Nvml,
-    has_moved_fields: bool,
-}
-
-struct OpenCard<'n> {
-    card: Card<'n>,
-    has_moved_fields: bool,
-}
-
 pub fn start(library: &Path) -> Result<Box<dyn Driver>, DriverError> {
-    let nvml = Nvml::start(library)?;
-    let version = nvml.version().unwrap_or_default();
-    let numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
-    Ok(Box::new(StartedDriver { nvml, has_moved_fields: numbers.ge(FIRST_WITH_MOVED_FIELDS) }))
+    Ok(Box::new(Nvml::builder().lib_path(library.as_os_str()).init()?))
 }
 
-impl Driver for StartedDriver {
+impl Driver for Nvml {
     fn version(&self) -> Result<String, DriverError> {
-        Ok(self.nvml.version()?)
+        Ok(self.sys_driver_version()?)
     }
 
     fn count(&self) -> Result<u32, DriverError> {
-        Ok(self.nvml.count()?)
+        Ok(self.device_count()?)
     }
 
     fn by_index(&self, index: u32) -> Result<Box<dyn Device + '_>, DriverError> {
-        Ok(Box::new(OpenCard {
-            card: self.nvml.by_index(index)?,
-            has_moved_fields: self.has_moved_fields,
-        }))
+        Ok(Box::new(self.device_by_index(index)?))
     }
 
     fn by_pci(&self, pci: PciId) -> Result<Box<dyn Device + '_>, DriverError> {
-        let id = CString::new(pci.to_string()).map_err(|_| DriverError::BadValue)?;
-        Ok(Box::new(OpenCard {
-            card: self.nvml.by_pci(&id)?,
-            has_moved_fields: self.has_moved_fields,
-        }))
+        Ok(Box::new(self.device_by_pci_bus_id(pci.to_string())?))
     }
 }
 
-impl Device for OpenCard<'_> {
+impl Device for nvml_wrapper::Device<'_> {
     fn uuid(&self) -> Result<String, DriverError> {
-        Ok(self.card.get_text(function!(nvmlDeviceGetUUID))?)
+        Ok(self.uuid()?)
     }
 
     fn pci(&self) -> Result<String, DriverError> {
-        Ok(calls::to_string(&self.card.get(function!(nvmlDeviceGetPciInfo_v3))?.busId))
+        Ok(self.pci_info()?.bus_id)
     }
 
     fn minor(&self) -> Result<u32, DriverError> {
-        Ok(self.card.get(function!(nvmlDeviceGetMinorNumber))?)
+        Ok(self.minor_number()?)
     }
 
     fn index(&self) -> Result<u32, DriverError> {
-        Ok(self.card.get(function!(nvmlDeviceGetIndex))?)
+        Ok(self.index()?)
     }
 
     fn name(&self) -> Result<String, DriverError> {
-        Ok(self.card.get_text(function!(nvmlDeviceGetName))?)
+        Ok(self.name()?)
     }
 
     fn mig_enabled(&self) -> Result<bool, DriverError> {
-        let (current, _pending) = self.card.get_pair(function!(nvmlDeviceGetMigMode))?;
-        Ok(current != 0)
+        Ok(self.mig_mode()?.current != 0)
     }
 
     fn mig_instances(&self) -> Result<Vec<String>, DriverError> {
-        // Like Slurm, stop at the first index that is unused.
-        let instances = self.places_for_instances()?.map_while(Result::ok);
-        instances.map(|instance| Ok(instance.get_text(function!(nvmlDeviceGetName))?)).collect()
+        // NVML's count is only an upper bound. Like Slurm, stop at the first index that is unused.
+        (0..self.mig_device_count()?)
+            .map_while(|index| self.mig_device_by_index(index).ok())
+            .map(|instance| Ok(instance.name()?))
+            .collect()
     }
 
     fn mode(&self) -> Result<Mode, DriverError> {
-        match self.card.get(function!(nvmlDeviceGetComputeMode))? {
-            SHARED => Ok(Mode::Shared),
-            EXCLUSIVE | EXCLUSIVE_THREAD => Ok(Mode::Exclusive),
-            PROHIBITED => Ok(Mode::Prohibited),
-            other => Err(DriverError::Other(format!("NVML: {other} is no known compute mode"))),
-        }
+        Ok(match self.compute_mode()? {
+            ComputeMode::Default => Mode::Shared,
+            ComputeMode::ExclusiveProcess | ComputeMode::ExclusiveThread => Mode::Exclusive,
+            ComputeMode::Prohibited => Mode::Prohibited,
+        })
     }
 
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError> {
-        let number = match mode {
-            Mode::Shared => SHARED,
-            Mode::Exclusive => EXCLUSIVE,
-            Mode::Prohibited => PROHIBITED,
-        };
-        Ok(self.card.set(function!(nvmlDeviceSetComputeMode), number)?)
+        Ok(self.set_compute_mode(match mode {
+            Mode::Shared => ComputeMode::Default,
+            Mode::Exclusive => ComputeMode::ExclusiveProcess,
+            Mode::Prohibited => ComputeMode::Prohibited,
+        })?)
     }
 
     fn memory_bytes(&self) -> Result<u64, DriverError> {
-        type Memory = header::nvmlMemory_v2_t;
-        let asked = Memory { version: version_of::<Memory>(2), ..Plain::zeroed() };
-        Ok(self.card.get_versioned(function!(nvmlDeviceGetMemoryInfo_v2), asked)?.total)
+        Ok(self.memory_info()?.total)
     }
 
     fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
-        let (major, minor) = self.card.get_pair(function!(nvmlDeviceGetCudaComputeCapability))?;
-        Ok((major.unsigned_abs(), minor.unsigned_abs()))
+        let capability = self.cuda_compute_capability()?;
+        Ok((capability.major.unsigned_abs(), capability.minor.unsigned_abs()))
     }
 
     fn is_persistent(&self) -> Result<bool, DriverError> {
-        is_on(self.card.get(function!(nvmlDeviceGetPersistenceMode))?)
+        Ok(self.is_in_persistent_mode()?)
     }
 
     fn power_limit(&self) -> Result<u32, DriverError> {
-        Ok(self.card.get(function!(nvmlDeviceGetPowerManagementLimit))?)
+        Ok(self.power_management_limit()?)
     }
 
     fn power_range(&self) -> Result<PowerRange, DriverError> {
-        let (least, most) =
-            self.card.get_pair(function!(nvmlDeviceGetPowerManagementLimitConstraints))?;
-        let default = self.card.get(function!(nvmlDeviceGetPowerManagementDefaultLimit))?;
-        Ok(PowerRange { least, most, default })
+        let range = self.power_management_limit_constraints()?;
+        let default = self.power_management_limit_default()?;
+        Ok(PowerRange { least: range.min_limit, most: range.max_limit, default })
     }
 
     fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError> {
-        Ok(self.card.set(function!(nvmlDeviceSetPowerManagementLimit), milliwatts)?)
+        Ok(self.set_power_management_limit(milliwatts)?)
     }
 
     fn energy(&self) -> Result<u64, DriverError> {
-        Ok(self.card.get(function!(nvmlDeviceGetTotalEnergyConsumption))?)
+        Ok(self.total_energy_consumption()?)
     }
 
     fn ecc_errors(&self, kind: EccKind, counter: EccCounter) -> Result<u64, DriverError> {
         let kind = match kind {
-            EccKind::Corrected => header::nvmlMemoryErrorType_enum_NVML_MEMORY_ERROR_TYPE_CORRECTED,
-            EccKind::Uncorrected => {
-                header::nvmlMemoryErrorType_enum_NVML_MEMORY_ERROR_TYPE_UNCORRECTED
-            }
+            EccKind::Corrected => MemoryError::Corrected,
+            EccKind::Uncorrected => MemoryError::Uncorrected,
         };
-        Ok(self.card.ecc_count(kind, number_of(counter))?)
+        Ok(self.total_ecc_errors(kind, counter.into())?)
     }
 
     fn clear_ecc_errors(&mut self, counter: EccCounter) -> Result<(), DriverError> {
-        Ok(self.card.set(function!(nvmlDeviceClearEccErrorCounts), number_of(counter))?)
+        Ok(self.clear_ecc_error_counts(counter.into())?)
     }
 
     fn processes(&self, kind: ProcessKind) -> Result<Vec<u32>, DriverError> {
-        let newest = self.card.get_list(match kind {
-            ProcessKind::Compute => function!(nvmlDeviceGetComputeRunningProcesses_v3),
-            ProcessKind::Graphics => function!(nvmlDeviceGetGraphicsRunningProcesses_v3),
-            ProcessKind::MpsClient => function!(nvmlDeviceGetMPSComputeRunningProcesses_v3),
-        });
+        let newest = match kind {
+            ProcessKind::Compute => self.running_compute_processes(),
+            ProcessKind::Graphics => self.running_graphics_processes(),
+            ProcessKind::MpsClient => self.mps_running_compute_processes(),
+        };
         // Driver 470 has only the older functions.
-        let processes = match (newest, kind) {
-            (Err(Failure::FUNCTION_NOT_FOUND), ProcessKind::Compute) => {
-                self.card.get_list(function!(nvmlDeviceGetComputeRunningProcesses_v2))
-            }
-            (Err(Failure::FUNCTION_NOT_FOUND), ProcessKind::Graphics) => {
-                self.card.get_list(function!(nvmlDeviceGetGraphicsRunningProcesses_v2))
-            }
-            (processes, _) => processes,
+        let is_missing =
+            matches!(newest, Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound));
+        let processes = match kind {
+            ProcessKind::Compute if is_missing => self.running_compute_processes_v2(),
+            ProcessKind::Graphics if is_missing => self.running_graphics_processes_v2(),
+            _ => newest,
         };
         Ok(processes?.iter().map(|process| process.pid).collect())
     }
 
     fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
-        let instances = self.places_for_instances()?.flatten();
-        instances.map(|instance| Ok(instance.get_text(function!(nvmlDeviceGetUUID))?)).collect()
+        let instances =
+            (0..self.mig_device_count()?).filter_map(|index| self.mig_device_by_index(index).ok());
+        instances.map(|instance| Ok(instance.uuid()?)).collect()
     }
 
     fn mig_instance_ids(&self) -> Result<Vec<InstanceIds>, DriverError> {
-        let ids = |instance: Card| {
-            let gpu_instance = instance.get(function!(nvmlDeviceGetGpuInstanceId)).ok();
-            let uuid = instance.get_text(function!(nvmlDeviceGetUUID))?;
-            Ok(InstanceIds { uuid: Some(uuid), gpu_instance })
+        let ids = |instance: nvml_wrapper::Device| {
+            let gpu_instance = unwrapped::gpu_instance_id(&instance).ok();
+            Ok(InstanceIds { uuid: Some(instance.uuid()?), gpu_instance })
         };
-        self.places_for_instances()?.flatten().map(ids).collect()
+        let instances =
+            (0..self.mig_device_count()?).filter_map(|index| self.mig_device_by_index(index).ok());
+        instances.map(ids).collect()
     }
 
     fn is_accounting(&self) -> Result<bool, DriverError> {
-        is_on(self.card.get(function!(nvmlDeviceGetAccountingMode))?)
+        Ok(self.is_accounting_enabled()?)
     }
 
     fn set_accounting(&mut self, is_on: bool) -> Result<(), DriverError> {
-        Ok(self.card.set(function!(nvmlDeviceSetAccountingMode), is_on.into())?)
+        Ok(self.set_accounting(is_on)?)
     }
 
     fn process_accounts(&self) -> Result<Vec<ProcessAccount>, DriverError> {
         let account = |pid| {
-            let stats = self.card.get_of(function!(nvmlDeviceGetAccountingStats), pid)?;
-            // NVML gives -1 for a value that is not available.
+            let stats = self.accounting_stats_for(pid)?;
             Ok(ProcessAccount {
-                start_microseconds: stats.startTime,
-                milliseconds: (stats.isRunning == 0).then_some(stats.time),
-                busy_percent: Some(stats.gpuUtilization).filter(|percent| *percent != u32::MAX),
-                peak_bytes: Some(stats.maxMemoryUsage).filter(|bytes| *bytes != u64::MAX),
+                start_microseconds: stats.start_time,
+                milliseconds: (!stats.is_running).then_some(stats.time),
+                busy_percent: stats.gpu_utilization,
+                peak_bytes: stats.max_memory_usage,
             })
         };
-        let pids = || self.card.get_list(function!(nvmlDeviceGetAccountingPids));
-        let read = || text::distinct(pids()?).into_iter().map(account).collect();
+        let read = || text::distinct(self.accounting_pids()?).into_iter().map(account).collect();
         // A process may start, or push the oldest record out, between two of these calls.
-        let has_changed = |accounts: &Result<_, Failure>| {
-            matches!(accounts, Err(Failure::INSUFFICIENT_SIZE | Failure::NOT_FOUND))
+        let has_changed = |accounts: &Result<_, NvmlError>| {
+            matches!(accounts, Err(NvmlError::InsufficientSize(_) | NvmlError::NotFound))
         };
         let mut tries = std::iter::repeat_with(read).take(MOST_TRIES);
-        Ok(tries.find(|accounts| !has_changed(accounts)).unwrap_or(Err(Failure::TIMEOUT))?)
+        Ok(tries.find(|accounts| !has_changed(accounts)).unwrap_or(Err(NvmlError::Timeout))?)
     }
 
+    /// nvml-wrapper translates each id into that of the installed driver. So a reply may carry another
+    /// id than was asked for, and the replies are matched by position.
     fn fields(&self) -> Result<Fields, DriverError> {
-        let answers = self.card.field_values(&Field::USUAL.map(|field| self.id_of(field)))?;
-        Ok(Fields(answers.into_iter().map(|answer| answer.ok()?).collect()))
+        let replies = self.field_values_for(&Field::USUAL.map(|field| FieldId(field as u32)))?;
+        Ok(Fields(replies.into_iter().map(|reply| field_number(reply).ok()).collect()))
     }
 
     fn field(&self, field: Field) -> Result<u64, DriverError> {
-        let answer = self.card.field_values(&[self.id_of(field)])?.pop();
-        let count = answer.ok_or(DriverError::NotSupported)??;
-        count.ok_or_else(|| DriverError::Other("NVML: the value is no count".to_owned()))
+        let reply = self.field_values_for(&[FieldId(field as u32)])?.pop();
+        field_number(reply.ok_or(DriverError::NotSupported)?)
     }
 
     /// The general bit for a hardware slowdown is left out, since any change of clocks can set it.
     fn slowdown(&self) -> Result<Slowdown, DriverError> {
-        let reasons = self.card.get(function!(nvmlDeviceGetCurrentClocksThrottleReasons))?;
-        let has = |bit: u32| reasons & u64::from(bit) != 0;
+        let reasons = self.current_throttle_reasons()?;
         Ok(Slowdown {
-            for_heat: has(header::nvmlClocksThrottleReasonHwThermalSlowdown),
-            for_power: has(header::nvmlClocksThrottleReasonHwPowerBrakeSlowdown),
+            for_heat: reasons.contains(ThrottleReasons::HW_THERMAL_SLOWDOWN),
+            for_power: reasons.contains(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN),
         })
     }
 
     fn temperature(&self) -> Result<u32, DriverError> {
-        let sensor = header::nvmlTemperatureSensors_enum_NVML_TEMPERATURE_GPU;
-        Ok(self.card.get_of(function!(nvmlDeviceGetTemperature), sensor)?)
+        Ok(self.temperature(wrapped::TemperatureSensor::Gpu)?)
     }
 
     fn slowdown_temperature(&self) -> Result<u32, DriverError> {
-        let threshold = header::nvmlTemperatureThresholds_enum_NVML_TEMPERATURE_THRESHOLD_SLOWDOWN;
-        Ok(self.card.get_of(function!(nvmlDeviceGetTemperatureThreshold), threshold)?)
+        Ok(self.temperature_threshold(wrapped::TemperatureThreshold::Slowdown)?)
     }
 
     fn pcie_width(&self) -> Result<u32, DriverError> {
-        Ok(self.card.get(function!(nvmlDeviceGetCurrPcieLinkWidth))?)
+        Ok(self.current_pcie_link_width()?)
     }
 
     fn is_nvlink_active(&self, link: u32) -> Result<bool, DriverError> {
-        is_on(self.card.get_of(function!(nvmlDeviceGetNvLinkState), link)?)
+        Ok(self.link_wrapper_for(link).is_active()?)
     }
 
     fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
-        type Status = header::nvmlEccSramErrorStatus_t;
-        let asked = Status { version: version_of::<Status>(1), ..Plain::zeroed() };
-        let status = self.card.get_versioned(function!(nvmlDeviceGetSramEccErrorStatus), asked)?;
-        Ok(status.bThresholdExceeded != 0)
+        Ok(unwrapped::exceeds_sram_threshold(self)?)
     }
 
     fn fabric(&self) -> Result<Fabric, DriverError> {
-        // Version 2 of the structure is the start of version 3.
-        let ask = |version| {
-            let asked = header::nvmlGpuFabricInfo_v3_t { version, ..Plain::zeroed() };
-            self.card.get_versioned(function!(nvmlDeviceGetGpuFabricInfoV), asked)
-        };
-        let info = match ask(version_of::<header::nvmlGpuFabricInfo_v3_t>(3)) {
-            Err(Failure::ARGUMENT_VERSION_MISMATCH) => {
-                ask(version_of::<header::nvmlGpuFabricInfo_v2_t>(2))
-            }
-            answer => answer,
-        }?;
-        Ok(Fabric { state: info.state, status: info.status, health: info.healthSummary })
+        Ok(unwrapped::fabric(self)?)
     }
 }
 
-impl OpenCard<'_> {
-    /// NVML counts how many MIG instances the card could have, so some places are empty.
-    fn places_for_instances(
-        &self,
-    ) -> Result<impl Iterator<Item = Result<Card<'_>, Failure>>, Failure> {
-        let most = self.card.get(function!(nvmlDeviceGetMaxMigDeviceCount))?;
-        Ok((0..most).map(|index| self.card.mig_instance(index)))
+fn field_number(reply: Result<FieldValueSample, NvmlError>) -> Result<u64, DriverError> {
+    match reply?.value? {
+        SampleValue::U32(number) => Ok(number.into()),
+        SampleValue::U64(number) => Ok(number),
+        SampleValue::I64(number @ 0..) => Ok(number.unsigned_abs()),
+        other => Err(DriverError::Other(format!("NVML: {other:?} is no count"))),
     }
+}
 
-    fn id_of(&self, field: Field) -> u32 {
-        match field as u32 {
-            id @ 251..=255 if self.has_moved_fields => id + 18,
-            id => id,
+impl From<EccCounter> for wrapped::EccCounter {
+    fn from(counter: EccCounter) -> Self {
+        match counter {
+            EccCounter::Volatile => Self::Volatile,
+            EccCounter::Aggregate => Self::Aggregate,
         }
     }
 }
 
-fn is_on(state: u32) -> Result<bool, DriverError> {
-    match state {
-        header::nvmlEnableState_enum_NVML_FEATURE_DISABLED => Ok(false),
-        header::nvmlEnableState_enum_NVML_FEATURE_ENABLED => Ok(true),
-        other => Err(DriverError::Other(format!("NVML: {other} is neither on nor off"))),
+impl From<NvmlError> for DriverError {
+    fn from(error: NvmlError) -> Self {
+        match error {
+            NvmlError::LibloadingError(error) => Self::NoLibrary(
+                error.source().map_or_else(|| error.to_string(), ToString::to_string),
+            ),
+            NvmlError::LibraryNotFound => Self::NoLibrary(error.to_string()),
+            NvmlError::DriverNotLoaded => Self::NotLoaded,
+            NvmlError::LibRmVersionMismatch => Self::VersionMismatch,
+            NvmlError::NotSupported
+            | NvmlError::FunctionNotFound
+            | NvmlError::FailedToLoadSymbol(_)
+            | NvmlError::UnexpectedVariant(DEPRECATED) => Self::NotSupported,
+            NvmlError::InvalidArg => Self::BadValue,
+            NvmlError::NoPermission => Self::NoPermission,
+            NvmlError::GpuLost | NvmlError::ResetRequired => Self::Lost,
+            NvmlError::NotFound | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => Self::NotFound,
+            other => Self::Other(format!("NVML: {other}")),
+        }
     }
-}
-
-fn number_of(counter: EccCounter) -> u32 {
-    match counter {
-        EccCounter::Volatile => header::nvmlEccCounterType_enum_NVML_VOLATILE_ECC,
-        EccCounter::Aggregate => header::nvmlEccCounterType_enum_NVML_AGGREGATE_ECC,
-    }
-}
-
-/// NVML wants a structure's size and version in its first field.
-const fn version_of<T>(version: u32) -> u32 {
-    size_of::<T>() as u32 | version << 24
 }
