@@ -22,13 +22,8 @@ build_binary() {
         "$venv/bin/pip" install --quiet "${ZIG_TOOLS[@]}"
         echo "${ZIG_TOOLS[*]}" >"$venv/installed"
     fi
-    local flags=(
-        # Panic messages would name the builder's home.
-        "--remap-path-prefix=$CRATES=crates"
-        # The linker script goes by functions' names, and in this form they include their types.
-        -Csymbol-mangling-version=v0 "-Clink-arg=-Wl,-T,$PWD/packaging/code-order.ld"
-    )
-    PATH=$venv/bin:$PATH CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
+    # Panic messages would name the builder's home.
+    PATH=$venv/bin:$PATH CARGO_ENCODED_RUSTFLAGS="--remap-path-prefix=$CRATES=crates" \
         cargo zigbuild --locked --release --bin gpumode --target "$TRIPLE.$GLIBC"
 }
 

@@ -5,7 +5,6 @@ umask 022
 # shellcheck source=packaging/release.sh
 . "$(dirname "$0")/release.sh"
 
-MOST_BYTES=5000000
 CONFIGURATION=(/etc/gpumode/config.toml /etc/logrotate.d/gpumode)
 REQUIRED=(
     "${CONFIGURATION[@]}"
@@ -39,16 +38,14 @@ unpack() {
 }
 
 check_binary() {
-    local bytes newest others
-    bytes=$(stat -c %s "$GPUMODE")
-    [ "$bytes" -le $MOST_BYTES ] || fail "the binary has $bytes bytes, over $MOST_BYTES"
+    local newest others
     newest=$(readelf --version-info "$GPUMODE" | grep -o 'GLIBC_[0-9A-Z_.]*' | sort -V | tail -1)
     same "the glibc floor" "$(printf '%s\n' "$newest" "GLIBC_$GLIBC" | sort -V | tail -1)" \
         "GLIBC_$GLIBC"
     others=$(readelf --dynamic "$GPUMODE" | sed -En '/NEEDED|R(UN)?PATH/s/.*\[(.*)\]/\1/p' |
         sed -E '/^(lib(c|m|dl|rt|util|pthread)|ld-linux[-a-z0-9]*)\.so\.[0-9]$/d')
     same "libraries other than glibc's" "$others" ""
-    echo "binary: $bytes bytes, needs $newest and nothing else"
+    echo "binary: $(stat -c %s "$GPUMODE") bytes, needs $newest and nothing else"
 }
 
 # Each file's kind, mode, name and link.

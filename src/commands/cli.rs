@@ -1,7 +1,5 @@
 //! The command line.
 
-use std::path::{Path, PathBuf};
-
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands;
@@ -37,15 +35,6 @@ const GROUPS: [(&str, &str); 4] = [
 
 impl Cli {
     pub fn read() -> Result<Self, clap::Error> {
-        // Slurm's own command lines run twice for every job. Starting clap would be a good part of
-        // what a job without GPUs costs.
-        let mut words = pico_args::Arguments::from_env();
-        if let Ok(config) = words.opt_value_from_str::<_, PathBuf>("--config")
-            && config.as_deref().is_none_or(Path::is_absolute)
-            && words.finish().is_empty()
-        {
-            return Ok(Self { site: SiteArgs { config, ..SiteArgs::default() }, command: None });
-        }
         Self::from_arg_matches(&definition().try_get_matches()?)
     }
 }
@@ -67,9 +56,7 @@ pub fn definition() -> clap::Command {
     ))
 }
 
-// The definitions are deferred, so that a job without GPUs does not pay for every command.
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Command {
     /// Record the state of a job's GPUs, and give them what it asked for
     #[command(after_help = "\

@@ -6,9 +6,9 @@ use nix::sys::stat::{Mode, umask};
 
 use super::cli::{self, Cli, Command};
 use super::{
-    FAILURE, USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics,
-    on_site, probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog,
-    usage, validate,
+    USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, on_site,
+    probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage,
+    validate,
 };
 use crate::node::site::SiteArgs;
 use crate::os::environment::Environment;
@@ -20,9 +20,6 @@ use crate::scheduler::{self, HookArgs, Stage};
 pub fn run() -> u8 {
     limits::lift();
     sys::ignore_signals();
-    if sys::open_missing_streams().is_err() {
-        return FAILURE;
-    }
     // Users must be able to read the spool, and never to write it, whoever starts gpumode.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     // The default panic hook would obey RUST_BACKTRACE.

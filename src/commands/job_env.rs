@@ -9,7 +9,7 @@ use crate::node::mps::{PIPE_VARIABLE, folder};
 use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
-use crate::os::{output, sort, text};
+use crate::os::{output, text};
 use crate::scheduler::slurm::namespace::PRIVATE_MEMORY;
 
 pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -94,7 +94,7 @@ fn own_gpus<'h>(
 ) -> Option<Vec<&'h (Record, Holder)>> {
     let mut reachable: Vec<_> =
         held.iter().filter(|(record, _)| !record.minor.is_some_and(is_barred)).collect();
-    sort::by_key(&mut reachable, |(_, holder)| holder.number);
+    reachable.sort_by_key(|(_, holder)| holder.number);
     let Some(list) = environment.text(VISIBLE) else { return Some(reachable) };
     let is_renumbered = (0..=u32::from(u8::MAX)).any(is_barred);
     let find = |name: &str| match name.parse::<u32>() {

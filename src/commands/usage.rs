@@ -11,7 +11,7 @@ use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
 use crate::os::environment::Environment;
-use crate::os::{host, output, parallel, sort, text};
+use crate::os::{host, output, parallel, text};
 use crate::scheduler;
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
         return FAILURE;
     };
     for mut report in reports.into_values() {
-        sort::by_key(&mut report.gpus, |gpu| gpu.minor);
+        report.gpus.sort_by_key(|gpu| gpu.minor);
         output::print(match args.json {
             true => serde_json::to_string(&report).unwrap_or_default(),
             false => report.to_string(),

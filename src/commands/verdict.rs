@@ -10,7 +10,6 @@ use crate::node::site::Site;
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
 use crate::os::environment::Environment;
-use crate::os::sort;
 use crate::scheduler::{self, GpuCount};
 
 /// Surveys the node. `expected` is the number of GPUs that the node should have. Without it, the
@@ -42,7 +41,7 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
         let remedy = "mend that cause, then run gpumode recover";
         survey.findings.push(Finding::new("doubt", level, text, remedy));
     }
-    sort::by_key(&mut survey.findings, |finding| Reverse(finding.level));
+    survey.findings.sort_by_key(|finding| Reverse(finding.level));
     survey
 }
 

@@ -6,7 +6,7 @@ use super::mode::Mode;
 use super::{
     DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Inventory, KernelCard, PciId,
 };
-use crate::os::{parallel, sort};
+use crate::os::parallel;
 
 /// A field is `None` if the GPU or its driver does not report the value.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl GpuFacts {
     pub fn name_silent_cards(cards: &mut [Self], kernel_cards: &[KernelCard]) {
         let is_silent = |known: &&KernelCard| cards.iter().all(|card| card.pci != Some(known.pci));
         let mut silent: Vec<&KernelCard> = kernel_cards.iter().filter(is_silent).collect();
-        sort::by_key(&mut silent, |known| known.pci);
+        silent.sort_by_key(|known| known.pci);
         let nameless: Vec<&mut Self> =
             cards.iter_mut().filter(|card| card.uuid.is_none()).collect();
         if nameless.len() == silent.len() {

@@ -1,9 +1,9 @@
 //! Finds GPUs by name. The driver is started at most once, when it is first needed.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
-use crate::os::{parallel, sort, worker};
+use crate::os::worker;
 
 pub struct Inventory {
     backend: Box<dyn Backend>,
@@ -36,20 +36,6 @@ impl Inventory {
         }
         let id = self.backend.boot_id().map_err(GpuError::BootId)?;
         Ok(self.boot_id.get_or_init(|| id).clone())
-    }
-
-    /// Starts the driver, and runs `work` beside it if it is slow, or else after it.
-    pub fn while_driver_starts(&self, work: impl FnOnce() + Send) {
-        let work = Mutex::new(Some(work));
-        let unless_begun = || {
-            let work = parallel::lock(&work).take();
-            work.into_iter().for_each(|work| work());
-        };
-        let start_first = || {
-            let _ = self.driver();
-            unless_begun();
-        };
-        parallel::beside_slow_start(start_first, &unless_begun);
     }
 
     /// Makes each use of the driver fail with `cause`, and keeps the driver from being started.
@@ -233,7 +219,7 @@ impl Inventory {
         is_match: impl Fn(&Gpu) -> bool,
     ) -> Result<Gpu<'_>, GpuError> {
         let mut indexes: Vec<u32> = (0..self.count()?).collect();
-        sort::by_key(&mut indexes, |index| *index != likeliest_index);
+        indexes.sort_by_key(|index| *index != likeliest_index);
         let mut first_error = None;
         for index in indexes {
             match self.at(index) {

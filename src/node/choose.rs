@@ -7,7 +7,7 @@ use super::report::Event;
 use super::{Node, NodeError};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
-use crate::os::{parallel, sort};
+use crate::os::parallel;
 
 /// A GPU and the scheduler's number for it.
 type NumberedGpu<'a> = (Gpu<'a>, Option<u32>);
@@ -23,7 +23,7 @@ pub struct Chosen<'a> {
 
 impl<'a> Chosen<'a> {
     fn new(mut gpus: Vec<NumberedGpu<'a>>, in_mig_mode: Vec<GpuUuid>, lock: Option<File>) -> Self {
-        sort::by_key(&mut gpus, |(gpu, _)| gpu.uuid.clone());
+        gpus.sort_by_key(|(gpu, _)| gpu.uuid.clone());
         gpus.dedup_by(|(a, _), (b, _)| a.uuid == b.uuid);
         Self { gpus, in_mig_mode, _lock: lock }
     }
@@ -31,7 +31,7 @@ impl<'a> Chosen<'a> {
     /// Lists the GPUs in the order in which the job should number them.
     pub fn uuids(&self) -> Vec<GpuUuid> {
         let mut gpus: Vec<_> = self.gpus.iter().collect();
-        sort::by_key(&mut gpus, |(_, number)| *number);
+        gpus.sort_by_key(|(_, number)| *number);
         gpus.into_iter().map(|(gpu, _)| gpu.uuid.clone()).collect()
     }
 }
@@ -110,7 +110,7 @@ impl<'a> Node<'a> {
         if free.len() < count {
             return Err(NodeError::Shortage { wanted: count, free: free.len() });
         }
-        sort::by_key(&mut free, |(vacancy, _)| *vacancy);
+        free.sort_by_key(|(vacancy, _)| *vacancy);
         let best = free.into_iter().take(count).map(|(_, gpu)| (gpu, None));
         Ok(Chosen::new(best.collect(), Vec::new(), lock))
     }

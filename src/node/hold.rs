@@ -10,7 +10,7 @@ use super::usage::Usage;
 use super::{Node, NodeError};
 use crate::job::Job;
 use crate::job::policy::Grant;
-use crate::os::{parallel, sort};
+use crate::os::parallel;
 use crate::setting::{Key, SettingError, State};
 
 /// How a job is to hold its GPUs.
@@ -50,7 +50,7 @@ impl<'a> Node<'a> {
             .flat_map(|record| record.holders)
             .filter(|holder| !holder.ended && !holder.is(job) && holder.scheduler == job.scheduler)
             .collect();
-        sort::by_key(&mut holders, |holder| holder.since.clone());
+        holders.sort_by_key(|holder| holder.since.clone());
         holders
     }
 
@@ -78,13 +78,12 @@ impl<'a> Node<'a> {
             numbers.push(number);
         }
         let admit = |(locked, number)| hold.admit(locked, number);
-        parallel::map_if_slow(gpus.iter_mut().zip(numbers), admit)
+        parallel::map(gpus.iter_mut().zip(numbers), admit)
             .into_iter()
             .collect::<Result<(), _>>()?;
         self.write_ahead(&mut gpus, &hold)?;
         // Now that the choice is on record, other prologs need not wait for the driver.
         drop(chosen);
-        self.job_maps.begin(gpus.iter().map(|locked| locked.gpu.record.uuid.clone()));
         self.commit(gpus, &hold);
         Ok(())
     }

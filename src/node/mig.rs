@@ -9,7 +9,6 @@ use super::usage::Usage;
 use super::{EndedJobs, Node, NodeError};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
-use crate::os::sort;
 
 impl<'a> Node<'a> {
     /// Opens the parents of `instances`, and the cards `in_mig_mode`. A card that cannot be found is
@@ -20,7 +19,7 @@ impl<'a> Node<'a> {
         parents.extend(
             in_mig_mode.iter().flat_map(|uuid| self.inventory.find(&GpuRef::Uuid(uuid.clone()))),
         );
-        sort::by_key(&mut parents, |parent| parent.uuid.clone());
+        parents.sort_by_key(|parent| parent.uuid.clone());
         parents.dedup_by(|a, b| a.uuid == b.uuid);
         parents
     }

@@ -70,7 +70,6 @@ pub struct Node<'a> {
     pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
     pub kernel_log: health::KernelLog<'a>,
-    pub job_maps: job_maps::HeadStart,
     /// Without it, only the records show whose job a process is.
     pub evidence: Option<leftovers::Evidence<'a>>,
     pub config: &'a Config,

@@ -12,7 +12,7 @@ use super::{Node, NodeError, in_mig_mode};
 use crate::config::Leftovers;
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
-use crate::os::{parallel, worker};
+use crate::os::parallel;
 
 /// Which jobs are over.
 pub enum EndedJobs<'a> {
@@ -127,13 +127,11 @@ impl Node<'_> {
         // spool is no reason to leave the GPU as it is.
         let (job, is_marked) = (ended_jobs.job(), lock.store(Some(&gpu.record)).is_ok());
         if is_marked {
-            self.job_maps.begin([uuid.clone()]);
             // Because of the mark, no later run reports these jobs' usage.
             let departures = self.departures(&gpu.record, &found, job, None, false);
             departures.into_iter().for_each(|departure| self.send(Event::Leaving(departure)));
         }
 
-        let _waiting = worker::waiting_for(uuid);
         let is_restored = self.put_back(&mut gpu, &*lock);
         let stored = match is_restored {
             true => lock.store(gpu.record.clone().settled().as_ref()),

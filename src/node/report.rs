@@ -10,7 +10,7 @@ use super::usage::Usage;
 use crate::gpu::{GpuUuid, PciId};
 use crate::job::{JobId, Outcome};
 use crate::os::syslog::Severity;
-use crate::os::{sort, text};
+use crate::os::text;
 
 /// The list of GPUs is cut, so that it cannot push the cause off the end of a log line.
 const LONGEST_GPU_LIST: usize = 2400;
@@ -28,8 +28,6 @@ pub enum Event {
     FailedOn(GpuUuid, Option<PciId>),
     /// The job has MIG instances, which go on the spool if the job is to run.
     OnMig(Box<MigJob>),
-    /// The job maps of these cards have been written.
-    Mapped(Vec<GpuUuid>),
     Settled(Change),
     /// The job is marked as ended on this GPU. This stands in for `Left` if the card never answers.
     Leaving(Departure),
@@ -80,7 +78,6 @@ impl Event {
             | Self::PartialView(_)
             | Self::FailedOn(..)
             | Self::OnMig(_)
-            | Self::Mapped(_)
             | Self::Settled(_)
             | Self::Leaving(_)
             | Self::Left(_) => None,
@@ -270,14 +267,14 @@ impl Report {
             _ => None,
         });
         let mut changes: Vec<&Change> = changes.collect();
-        sort::by_key(&mut changes, |change| (change.minor, &change.uuid, change.undoes));
+        changes.sort_by_key(|change| (change.minor, &change.uuid, change.undoes));
         changes.dedup_by_key(|change| (&change.uuid, change.undoes));
         changes
     }
 
     pub fn departures(&self) -> impl Iterator<Item = &Departure> {
         let mut departures = Vec::from_iter(self.answered().chain(self.unanswered()));
-        sort::by_key(&mut departures, |departure| departure.minor);
+        departures.sort_by_key(|departure| departure.minor);
         departures.into_iter()
     }
 

@@ -17,7 +17,7 @@ use crate::config;
 use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
 use crate::gpu::{Gpu, GpuError, Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
 use crate::os::syslog::Syslog;
-use crate::os::worker::{self, Deadline, Sender, Worker, WorkerError};
+use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
 const UNPREPARED: &str = "this job's GPUs may not be as it asked or as the site's defaults say, \
     since no prolog has recorded them; Slurm can skip the prolog after a requeue, so submit the \
@@ -216,25 +216,19 @@ impl Site {
         dry_run: bool,
         work: impl FnOnce(&Node),
     ) -> (Report, Result<(), WorkerError>) {
-        let (events, finished) = self.start_on_node(dry_run, work).finish(self.deadline);
-        (Report { events }, finished)
-    }
-
-    /// Starts `work` in a worker process, and returns at once.
-    pub fn start_on_node(&self, dry_run: bool, work: impl FnOnce(&Node)) -> Worker<Event> {
-        Worker::start(self.inventory(), None, |inventory, events| {
+        let (events, finished) = self.with_inventory(|inventory, events| {
             work(&Node {
                 inventory,
                 records: &Files { spool: &self.spool, dry_run },
                 kernel_log: self.kernel_log(),
-                job_maps: Default::default(),
                 evidence: Some(self.evidence()),
                 config: &self.config,
                 dry_run,
                 deadline: self.deadline,
                 events: &|event| events.send(event),
             });
-        })
+        });
+        (Report { events }, finished)
     }
 }
 

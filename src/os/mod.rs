@@ -1,7 +1,6 @@
-//! Files, processes, users, deadlines, logs and text. `sys` has the only `unsafe` code.
+//! Files, processes, users, deadlines, logs and text. `sys` has this folder's `unsafe` code.
 
 pub mod accounts;
-mod awaited;
 pub mod csv;
 pub mod environment;
 pub mod files;
@@ -12,7 +11,6 @@ pub mod output;
 pub mod parallel;
 pub mod process;
 pub mod program;
-pub mod sort;
 pub mod sys;
 pub mod syslog;
 pub mod text;

@@ -1,29 +1,23 @@
-//! The system calls that need `unsafe`: child processes, signals, descriptors and shared memory.
+//! The system calls that need `unsafe`: child processes, signals and descriptors.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::ptr::NonNull;
-use std::sync::atomic::{AtomicI32, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::sys::stat::Mode;
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
+
+use super::wait;
 
 /// Time for a run that has reached its deadline to say so.
 const GRACE_SECONDS: u64 = 2;
-
-/// A worker's heap grows by this much more than it needs, and keeps as much when it shrinks.
-const SPARE_HEAP_BYTES: libc::c_int = 1024 * 1024;
 
 static LAST_RESORT_STATUS: AtomicI32 = AtomicI32::new(0);
 
@@ -33,6 +27,10 @@ pub fn exit_after(time: Duration, status: u8) {
     extern "C" fn exit(_: libc::c_int) {
         // SAFETY: _exit may be called from a signal handler.
         unsafe { libc::_exit(LAST_RESORT_STATUS.load(Ordering::SeqCst)) }
+    }
+    // The model test runs many hooks in one process, which other tests share.
+    if cfg!(test) {
+        return;
     }
     LAST_RESORT_STATUS.store(status.into(), Ordering::SeqCst);
     // SAFETY: the handler only loads an atomic and exits.
@@ -47,18 +45,6 @@ pub fn ignore_signals() {
         // SAFETY: this installs no handler.
         let _ = unsafe { signal(each, SigHandler::SigIgn) };
     }
-}
-
-/// Puts /dev/null in the place of each standard stream that the caller has closed. Otherwise a
-/// file of the spool could get that number, and messages would be written into it.
-pub fn open_missing_streams() -> nix::Result<()> {
-    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
-        if fcntl(stream, FcntlArg::F_GETFD).is_err() {
-            // A new descriptor gets the lowest free number.
-            std::mem::forget(open("/dev/null", OFlag::O_RDWR, Mode::empty())?);
-        }
-    }
-    Ok(())
 }
 
 /// Has the command run as this user for good, in a session of its own.
@@ -81,8 +67,14 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: &[u32]) {
 /// streams, and no other descriptors than `keep`. The child leads its own process group, and
 /// is killed if this process ends first.
 ///
-/// Threads are only ever started inside such a child, which never calls this again.
-pub fn spawn_isolated(keep: &[RawFd], child: impl FnOnce(io::Result<()>)) -> io::Result<Pid> {
+/// A thread that [`wait::within`] has left behind may hold a lock that the child would need, so
+/// after that this function fails. Every other thread is scoped, and starts no process in this way.
+pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Result<Pid> {
+    if wait::has_left_thread_behind() {
+        return Err(io::Error::other(
+            "an earlier step of this run is still waiting for the system",
+        ));
+    }
     let parent = unistd::getpid();
     // SAFETY: this process has one thread, so the child's copy of it is whole.
     match unsafe { unistd::fork() }? {
@@ -97,7 +89,7 @@ pub fn spawn_isolated(keep: &[RawFd], child: impl FnOnce(io::Result<()>)) -> io:
     }
 }
 
-fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
+fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     if unistd::getppid() != parent {
         return Err(io::Error::other("the parent has already ended"));
@@ -105,12 +97,9 @@ fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
     unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     // SAFETY: there is one thread, and Rust keeps no pointer into the environment.
     unsafe { libc::clearenv() };
-    // A heap for each thread takes time to make, and 64 MB of a job's address space.
+    // A heap for each thread takes 64 MB of address space, and a job's memory limit may bind its hook.
     // SAFETY: mallopt only sets a number, while there is one thread.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
-    // Each time that the heap shrinks, the kernel interrupts every thread.
-    // SAFETY: as above.
-    unsafe { libc::mallopt(libc::M_TOP_PAD, SPARE_HEAP_BYTES) };
 
     let null = File::options().read(true).write(true).open("/dev/null")?;
     unistd::dup2_stdin(&null)?;
@@ -119,36 +108,6 @@ fn isolate(parent: Pid, keep: &[RawFd]) -> io::Result<()> {
     drop(null);
 
     // SAFETY: there is one thread, and it never returns to the code that owns these descriptors.
-    unsafe { close_fds::close_open_fds(io::stderr().as_raw_fd() + 1, keep) };
+    unsafe { close_fds::close_open_fds(io::stderr().as_raw_fd() + 1, &[keep]) };
     Ok(())
-}
-
-/// Bytes that start as zeros, and that this process shares with the children that it forks later.
-pub struct SharedBytes(NonNull<[AtomicU8]>);
-
-// SAFETY: the bytes are only reached as atomics, and any thread may unmap them.
-unsafe impl Send for SharedBytes {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for SharedBytes {}
-
-impl SharedBytes {
-    pub fn new(count: usize) -> io::Result<Self> {
-        let length = NonZeroUsize::new(count).ok_or(io::ErrorKind::InvalidInput)?;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel chooses an address that is not in use.
-        let start = unsafe { mmap_anonymous(None, length, access, MapFlags::MAP_SHARED) }?;
-        Ok(Self(NonNull::slice_from_raw_parts(start.cast(), count)))
-    }
-
-    pub fn bytes(&self) -> &[AtomicU8] {
-        // SAFETY: the mapping lasts as long as `self`, and every value of a byte is valid.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl Drop for SharedBytes {
-    fn drop(&mut self) {
-        // SAFETY: nothing borrows the bytes any more.
-        let _ = unsafe { munmap(self.0.cast(), self.0.len()) };
-    }
 }

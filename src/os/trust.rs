@@ -85,23 +85,18 @@ impl Folder {
 struct Walk<'a> {
     /// How far the walk has come, with every link resolved.
     place: PathBuf,
-    /// Whether the last step has shown that nobody else can write to `place`.
-    is_closed: bool,
     links: u32,
     admins: &'a [u32],
 }
 
 impl<'a> Walk<'a> {
     fn new(place: PathBuf, admins: &'a [u32]) -> Self {
-        Self { place, is_closed: false, links: 0, admins }
+        Self { place, links: 0, admins }
     }
 
     fn reach(&mut self, path: &Path) -> Result<bool, TrustError> {
         if !self.follow(path)? {
             return Ok(false);
-        }
-        if self.is_closed {
-            return Ok(true);
         }
         // A sticky folder may be on the way, but may not be the destination.
         match files::if_present(fs::metadata(&self.place)).map_err(io_error(&self.place))? {
@@ -112,7 +107,6 @@ impl<'a> Walk<'a> {
 
     fn follow(&mut self, path: &Path) -> Result<bool, TrustError> {
         for component in path.components() {
-            self.is_closed = false;
             match component {
                 Component::CurDir => {}
                 Component::ParentDir => drop(self.place.pop()),
@@ -147,7 +141,6 @@ impl<'a> Walk<'a> {
         // In a sticky folder such as /tmp others can add names, but not replace gpumode's.
         if !(metadata.is_dir() && metadata.mode() & STICKY != 0) {
             refuse_writable(path, &metadata)?;
-            self.is_closed = true;
         }
         Ok(true)
     }

@@ -4,13 +4,15 @@
 //! finish exiting. So the work runs in a child that holds none of the scheduler's pipes. The child
 //! reports as it goes, and the parent can exit alone.
 
+use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
@@ -19,29 +21,20 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::awaited::Board;
-pub use super::awaited::waiting_for;
 use super::parallel::lock;
-use super::sys;
+use super::{sys, text};
 
 /// This much of the time limit is kept for reporting.
 const RESERVE: Duration = Duration::from_millis(200);
 
-/// How long a child with a full pipe may have to wait.
-const NAP: Duration = Duration::from_millis(10);
+/// A child that is done has this long to shut the driver down.
+const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 
 /// What a delay is blamed on when the worker had named nothing that it was waiting for.
 const SYSTEM: &str = "the system";
 
-/// [`Message::Done`] as it is sent. Every other message ends with a brace.
-const DONE: &[u8] = b"\"Done\"";
-
-/// The pipe to the parent. It is set only in the child, which closes it when the work is done.
-static PARENT: OnceLock<Mutex<Option<PipeWriter>>> = OnceLock::new();
-
-/// Children that have done their work, and may still be shutting the driver down. The list exists
-/// only within [`reaping_last`].
-static EXITING: Mutex<Option<Vec<(Pid, Deadline)>>> = Mutex::new(None);
+/// The pipe to the parent. It is set only in the child.
+static PARENT: OnceLock<Mutex<PipeWriter>> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 pub struct Deadline {
@@ -65,6 +58,11 @@ impl Deadline {
     /// The deadline for a side task, which gets a [`Self::share`] of the time left.
     pub fn shortened(self, parts: u32, most: Duration) -> Self {
         Self { at: Instant::now() + self.share(parts, most), ..self }
+    }
+
+    /// The deadline for a last task, which gets `time` even after the run's own time is up.
+    pub fn at_least(self, time: Duration) -> Self {
+        Self { at: self.at.max(Instant::now() + time), ..self }
     }
 
     /// One of `parts` of the time left, and no more than `most`.
@@ -100,6 +98,8 @@ fn by(signal: Option<Signal>) -> String {
 enum Message<E> {
     Event(E),
     Log(String),
+    Waiting(String),
+    Answered(String),
     Failed(String),
     Done,
 }
@@ -114,70 +114,33 @@ impl<E: Serialize> Sender<E> {
 }
 
 /// Runs `work` in a child, and returns the events that it sent, even if it did not finish.
+///
+/// The child drops `resource` once the work is reported as done, so a driver that hangs or crashes
+/// while shutting down spoils nothing.
 pub fn run<R, E: Serialize + DeserializeOwned>(
     deadline: Deadline,
     resource: R,
     work: impl FnOnce(&R, &Sender<E>),
 ) -> (Vec<E>, Result<(), WorkerError>) {
-    Worker::start(resource, None, work).finish(deadline)
-}
-
-/// A child at work, or the reason why there is none.
-#[must_use = "only `finish` reaps the child"]
-pub struct Worker<E>(io::Result<(Pid, PipeReader, Arc<Board>)>, PhantomData<E>);
-
-impl<E: Serialize + DeserializeOwned> Worker<E> {
-    /// Of this process's descriptors, the child keeps only `input`.
-    ///
-    /// The child drops `resource` once the work is reported as done, so a driver that hangs or
-    /// crashes while shutting down spoils nothing.
-    pub fn start<R>(resource: R, input: Option<RawFd>, work: impl FnOnce(&R, &Sender<E>)) -> Self {
-        let spawn = |(reader, writer): (PipeReader, PipeWriter)| {
-            let kept = Vec::from_iter(input.into_iter().chain([writer.as_raw_fd()]));
-            let board = Arc::new(Board::new()?);
-            let own_board = board.clone();
-            let child = sys::spawn_isolated(&kept, move |isolated| {
-                own_board.adopt();
-                PARENT.get_or_init(|| Mutex::new(Some(writer)));
-                std::panic::set_hook(Box::new(|panic| {
-                    send_note(Message::Failed(panic.to_string()))
-                }));
-                if let Err(error) = isolated {
-                    return send_note(Message::Failed(format!("cannot isolate it: {error}")));
-                }
-                work(&resource, &Sender(PhantomData));
-                send_note(Message::Done);
-                drop(PARENT.get().map(|pipe| lock(pipe).take()));
-            })?;
-            Ok((child, reader, board))
-        };
-        Self(io::pipe().and_then(spawn), PhantomData)
-    }
-
-    /// Waits a moment, and says whether the child is still at work.
-    pub fn is_slow(&self) -> bool {
-        self.0.as_ref().is_ok_and(|(_, reader, _)| !closes_within(reader, NAP))
-    }
-
-    pub fn finish(self, deadline: Deadline) -> (Vec<E>, Result<(), WorkerError>) {
-        let mut events = Vec::new();
-        let supervise = || {
-            let (child, reader, board) = self.0?;
-            let received = receive(reader, deadline);
-            let is_done = received.as_ref().is_ok_and(|received| received.ends_with(DONE));
-            let awaited = if is_done { Vec::new() } else { board.names() };
-            let status = match &mut *lock(&EXITING) {
-                Some(exiting) if is_done => {
-                    exiting.push((child, deadline));
-                    Ok(WaitStatus::StillAlive)
-                }
-                _ => reap(child, deadline),
-            };
-            conclude(&received?, &awaited, status, deadline, &mut events)
-        };
-        let result = supervise();
-        (events, result)
-    }
+    let mut events = Vec::new();
+    let supervise = || {
+        let (reader, writer) = io::pipe()?;
+        let child = sys::spawn_isolated(writer.as_raw_fd(), move |isolated| {
+            PARENT.get_or_init(|| Mutex::new(writer));
+            std::panic::set_hook(Box::new(|panic| send_note(Message::Failed(panic.to_string()))));
+            if let Err(error) = isolated {
+                return send_note(Message::Failed(format!("cannot isolate it: {error}")));
+            }
+            work(&resource, &Sender(PhantomData));
+            send_note(Message::Done);
+        })?;
+        let received = receive(reader, deadline);
+        // A driver that hangs while shutting down must leave the run time to finish.
+        let status = reap(child, deadline.shortened(4, TIME_TO_EXIT));
+        conclude(&received?, status, deadline, &mut events)
+    };
+    let result = supervise();
+    (events, result)
 }
 
 /// Runs `question` in a child, and returns its answer, or the text of whatever kept it from one.
@@ -192,35 +155,22 @@ pub fn ask<T: Serialize + DeserializeOwned, E: ToString>(
     answers.pop().unwrap_or_else(|| Err(silence()))
 }
 
-/// Reads until the child closes the pipe or time runs out.
+/// Reads until the child is done or has ended, or until time runs out.
 fn receive(mut reader: PipeReader, deadline: Deadline) -> io::Result<Vec<u8>> {
     fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    let mut received = Vec::new();
+    let (mut received, done) = (Vec::new(), serde_json::to_vec(&Message::<()>::Done)?);
     loop {
-        closes_within(&reader, deadline.time_left().min(NAP));
+        let time = PollTimeout::try_from(deadline.time_left()).unwrap_or(PollTimeout::MAX);
+        match poll(&mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)], time) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
         match reader.read_to_end(&mut received) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            Err(_) if !deadline.time_left().is_zero() => {}
+            Err(_) if !received.ends_with(&done) && !deadline.time_left().is_zero() => {}
             _ => return Ok(received),
         }
     }
-}
-
-/// Only the pipe's closing wakes this process. Waking for each message would slow the child.
-fn closes_within(reader: &PipeReader, time: Duration) -> bool {
-    let time = PollTimeout::try_from(time).unwrap_or(PollTimeout::ZERO);
-    poll(&mut [PollFd::new(reader.as_fd(), PollFlags::empty())], time) == Ok(1)
-}
-
-/// Runs `work`, which goes on as soon as each of its workers is done, while that worker still exits.
-/// All are reaped in the end, since a container's first process may reap no orphan.
-pub fn reaping_last<T>(work: impl FnOnce() -> T) -> T {
-    *lock(&EXITING) = Some(Vec::new());
-    let result = work();
-    for (child, deadline) in lock(&EXITING).take().unwrap_or_default() {
-        let _ = reap(child, deadline);
-    }
-    result
 }
 
 /// How the child ended, or `StillAlive` if it had to be killed. A killed child is not waited for.
@@ -240,22 +190,28 @@ fn reap(child: Pid, deadline: Deadline) -> nix::Result<WaitStatus> {
 
 fn conclude<E: DeserializeOwned>(
     received: &[u8],
-    awaited: &[String],
     status: nix::Result<WaitStatus>,
     deadline: Deadline,
     events: &mut Vec<E>,
 ) -> Result<(), WorkerError> {
-    let mut failure = None;
+    let (mut awaited, mut failure) = (Vec::new(), None);
     // A kill can tear the last message.
     for message in serde_json::Deserializer::from_slice(received).into_iter().map_while(Result::ok)
     {
         match message {
             Message::Event(event) => events.push(event),
             Message::Log(line) => drop(io::stderr().write_all(line.as_bytes())),
+            Message::Waiting(what) => awaited.push(what),
+            Message::Answered(what) => {
+                if let Some(place) = awaited.iter().position(|other| *other == what) {
+                    awaited.remove(place);
+                }
+            }
             Message::Failed(cause) => drop(failure.get_or_insert(cause)),
             Message::Done => return Ok(()),
         }
     }
+    let awaited = text::distinct(awaited);
     let awaited = if awaited.is_empty() { SYSTEM.to_owned() } else { awaited.join(", ") };
     Err(match (failure, status) {
         (Some(cause), _) => WorkerError::Failed(cause),
@@ -270,12 +226,40 @@ fn conclude<E: DeserializeOwned>(
 fn send<E: Serialize>(message: &Message<E>) {
     if let (Some(pipe), Ok(bytes)) = (PARENT.get(), serde_json::to_vec(message)) {
         // If the parent has gone there is nobody to tell, and a kill is on its way.
-        let _ = lock(pipe).as_mut().map(|pipe| pipe.write_all(&bytes));
+        let _ = lock(pipe).write_all(&bytes);
     }
 }
 
 fn send_note(message: Message<()>) {
     send(&message);
+}
+
+/// While this guard lives, a timeout or a crash is blamed on the thing that it names.
+pub struct Waiting {
+    /// What the thread waited for before. This is `None` if that was the same thing.
+    outer: Option<String>,
+}
+
+thread_local! {
+    static AWAITED: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// A guard inside another for the same thing costs no message, so one guard can cover many calls.
+pub fn waiting_for(what: impl ToString) -> Waiting {
+    let what = what.to_string();
+    let outer = Some(AWAITED.replace(what.clone())).filter(|outer| *outer != what);
+    if outer.is_some() {
+        send_note(Message::Waiting(what));
+    }
+    Waiting { outer }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some(outer) = self.outer.take() {
+            send_note(Message::Answered(AWAITED.replace(outer)));
+        }
+    }
 }
 
 /// Standard error, which the child reaches through its parent.

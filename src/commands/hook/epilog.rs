@@ -4,9 +4,8 @@ use super::neighbours;
 use crate::job::Job;
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
-use crate::node::spool::Record;
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
-use crate::node::{EndedJobs, Node, job_maps};
+use crate::node::{EndedJobs, Node};
 use crate::os::worker::WorkerError;
 use crate::os::{host, text};
 use crate::scheduler::{Adapter, Allocation, Gpus};
@@ -14,14 +13,7 @@ use crate::scheduler::{Adapter, Allocation, Gpus};
 const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
     so the job's GPUs stay on record until their next job or gpumode recover";
 
-/// `meanwhile` is called only if the driver keeps this process waiting.
-pub fn run(
-    adapter: &dyn Adapter,
-    job: &Job,
-    site: &Site,
-    dry_run: bool,
-    meanwhile: impl FnOnce(),
-) -> Report {
+pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
@@ -33,23 +25,12 @@ pub fn run(
     if adapter.runs_as_owner() && site.spool.is_another_users() {
         return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
     }
-    let worker = site.start_on_node(dry_run, |node| {
-        let is_current =
-            |record: &Record| node.inventory.boot_id().is_ok_and(|id| !record.is_void(&id));
-        match own_record().filter(is_current) {
-            Some(_) => node.inventory.while_driver_starts(|| end_job(node, adapter, job, site)),
-            None => end_job(node, adapter, job, site),
-        }
-    });
-    if worker.is_slow() {
-        meanwhile();
-    }
-    let (events, finished) = worker.finish(site.deadline);
-    let mut report = Report { events };
+    let (mut report, finished) =
+        site.try_with_node(dry_run, |node| end_job(node, adapter, job, site));
     let has_crashed = matches!(finished, Err(WorkerError::Died { .. }));
     report.events.extend(finished.err().map(Event::fault));
-    // The driver may have crashed before any record says that the job is over.
-    if has_crashed && report.departures().next().is_none() && own_record().is_some() {
+    // The driver may have crashed before every record says that the job is over.
+    if has_crashed && !site.spool.held_by(|holder| holder.is(job)).is_empty() {
         let (again, _) = site.try_with_node(dry_run, |node| {
             node.inventory.rule_out_driver("it has just crashed");
             end_job(node, adapter, job, site);
@@ -61,11 +42,9 @@ pub fn run(
 
 fn end_job(node: &Node, adapter: &dyn Adapter, job: &Job, site: &Site) {
     let parents = node.release_own_instances(job);
-    node.while_reading_kernel_log(|| {
-        job_maps::with_head_start(site, node, || put_back(node, adapter, job));
-        node.report_mig_parents(&parents);
-        node.deal_with_mig_leftovers(job, &parents);
-    });
+    put_back(node, adapter, job);
+    node.report_mig_parents(&parents);
+    node.deal_with_mig_leftovers(job, &parents);
     if adapter.needs_notes() && !node.dry_run {
         // A note that stays behind harms no job: the next prolog with this id replaces it.
         let removed = site.spool.remove_own_note(job);

@@ -20,7 +20,7 @@ use crate::node::job_maps;
 use crate::node::report::{Event, Report};
 use crate::node::site::{Site, SiteArgs};
 use crate::os::environment::Environment;
-use crate::os::{output, sys, worker};
+use crate::os::{output, sys};
 use crate::scheduler::{Adapter, HookArgs, Scheduler, Stage};
 use owner::Owner;
 
@@ -43,7 +43,7 @@ pub fn run(
     let run = || {
         let mut site = open_site(site).map_err(output::complain).ok()?;
         fault_status = hook.exit_status(Outcome::Fault, &site.config);
-        Some(worker::reaping_last(|| hook.run(&mut site, usage_error)))
+        Some(hook.run(&mut site, usage_error))
     };
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }
@@ -70,13 +70,11 @@ impl Hook<'_> {
             usage_error.map_or_else(|| self.adapter.job().map_err(|error| error.to_string()), Err);
         let site = &*site;
         let ending_job = job.as_ref().ok().filter(|_| self.stage == Stage::Epilog);
-        let mut owner =
+        let owner =
             ending_job.map(|job| Owner::new(self.adapter, job, site, whole_run, self.dry_run));
         let mut report = match (&job, self.stage) {
             (Ok(job), Stage::Prolog) => prolog::run(self.adapter, job, site, self.dry_run),
-            (Ok(job), Stage::Epilog) => epilog::run(self.adapter, job, site, self.dry_run, || {
-                owner.iter_mut().for_each(Owner::start_courier);
-            }),
+            (Ok(job), Stage::Epilog) => epilog::run(self.adapter, job, site, self.dry_run),
             (Err(error), _) if self.adapter.fails_on_usage() => {
                 Report { events: vec![Event::fault(error)] }
             }
@@ -103,7 +101,6 @@ impl Hook<'_> {
         if self.dry_run {
             print_changes(&report, self.dry_run);
         }
-        owner.iter_mut().for_each(|owner| owner.hand_summary_to_courier(&report));
         let may_have_left_gpus = self.stage == Stage::Epilog && self.adapter.may_have_gpus();
         if (report.concerns_gpus() || may_have_left_gpus) && !self.dry_run {
             job_maps::update_after(&mut report, site);

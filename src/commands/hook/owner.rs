@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::courier::Courier;
+use super::courier;
 use super::epilog;
 use crate::job::Job;
 use crate::node::report::{Event, Report};
@@ -62,8 +62,6 @@ pub struct Owner<'a> {
     deadline: Deadline,
     /// Without files, the epilog's own output is the job's, and its standard error has had the news.
     has_files: bool,
-    /// The worker for the report's first try, if it was started early.
-    courier: Option<Courier>,
 }
 
 impl<'a> Owner<'a> {
@@ -75,34 +73,17 @@ impl<'a> Owner<'a> {
         dry_run: bool,
     ) -> Self {
         let has_files = adapter.has_output_files() && !dry_run;
-        Self { adapter, job, site, deadline, has_files, courier: None }
-    }
-
-    /// This only saves time: without an early courier, [`Self::tell`] starts one.
-    pub fn start_courier(&mut self) {
-        let guesses = self.adapter.output_paths(Stream::Output);
-        if self.has_files && wants_summary(self.site) && !guesses.is_empty() {
-            let paths = || Ok(guesses.clone());
-            self.courier = Courier::start(self.job, Groups::Primary, &paths, self.deadline).ok();
-        }
-    }
-
-    /// Lets an early courier write the report while the hook writes its logs.
-    pub fn hand_summary_to_courier(&mut self, report: &Report) {
-        if let Some(courier) = &mut self.courier {
-            summary(report, self.job, self.site).inspect(|text| courier.hand_over(text));
-        }
+        Self { adapter, job, site, deadline, has_files }
     }
 
     /// This is an epilog's last act, so that a failure, which the user can cause at will, costs
     /// nothing else.
     pub fn tell(mut self, report: &Report) {
         self.deadline = self.deadline.shortened(1, TIME_TO_WRITE);
-        let early_try = self.courier.take().map(|courier| courier.finish(self.deadline));
         let mut summary = summary(report, self.job, self.site);
         if self.has_files {
-            summary.take().inspect(|text| self.send(Stream::Output, text, early_try));
-            news(report, self.job).inspect(|text| self.send(Stream::Error, text, None));
+            summary.take().inspect(|text| self.send(Stream::Output, text));
+            news(report, self.job).inspect(|text| self.send(Stream::Error, text));
         }
         let energy =
             self.site.config.energy_summary.then(|| epilog::energy_summary(report)).flatten();
@@ -114,8 +95,8 @@ impl<'a> Owner<'a> {
         }
     }
 
-    fn send(&self, stream: Stream, text: &str, early_try: Option<Result<bool, String>>) {
-        if let Err(cause) = self.find_and_append(stream, text, early_try) {
+    fn send(&self, stream: Stream, text: &str) {
+        if let Err(cause) = self.find_and_append(stream, text) {
             let problem = format!("cannot add to the output of job {}: {cause}", self.job.id);
             self.site.syslog.write(Severity::Notice, &problem);
             output::complain(problem);
@@ -124,26 +105,17 @@ impl<'a> Owner<'a> {
 
     /// Most files are found with no question to the name service or the scheduler. Either may be
     /// slow, so each is asked only after a try without it.
-    fn find_and_append(
-        &self,
-        stream: Stream,
-        text: &str,
-        early_try: Option<Result<bool, String>>,
-    ) -> Result<(), String> {
-        let append = |groups, paths: &dyn Fn() -> _| {
-            let courier = Courier::start(self.job, groups, paths, self.deadline);
-            let mut courier = courier.map_err(|error| error.to_string())?;
-            courier.hand_over(text);
-            courier.finish(self.deadline)
-        };
-        let guesses = self.adapter.output_paths(stream);
+    fn find_and_append(&self, stream: Stream, text: &str) -> Result<(), String> {
+        let (job, deadline, guesses) = (self.job, self.deadline, self.adapter.output_paths(stream));
         let guess = |groups| match guesses.is_empty() {
             true => Ok(false),
-            false => append(groups, &|| Ok(guesses.clone())),
+            false => courier::append(text, || Ok(guesses.clone()), job, groups, deadline),
         };
-        let first_try = early_try.unwrap_or_else(|| guess(Groups::Primary));
         let ask = || self.adapter.ask_for_output_paths(stream, &self.site.config);
-        if first_try? || guess(Groups::All)? || append(Groups::All, &ask)? {
+        if guess(Groups::Primary)?
+            || guess(Groups::All)?
+            || courier::append(text, ask, job, Groups::All, deadline)?
+        {
             return Ok(());
         }
         Err(match guesses.first() {

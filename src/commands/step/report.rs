@@ -25,7 +25,7 @@ pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, site: &mut Site) 
     let environment = Environment::imagined([("SLURM_JOB_GPUS", gpus.into())]);
     let args = HookArgs::default();
     let adapter = (slurm::SCHEDULER.adapter)(Stage::Epilog, &args, &environment);
-    let mut report = epilog::run(&*adapter, job, site, true, || ());
+    let mut report = epilog::run(&*adapter, job, site, true);
 
     // The step's device cgroup may hide the job's other GPUs, which then look lost.
     if task::numbers(gpus).len() < held.len() {

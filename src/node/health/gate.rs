@@ -5,7 +5,7 @@ use crate::gpu::{Gpu, GpuUuid, PciId};
 use crate::node::Node;
 use crate::node::report::Event;
 use crate::node::spool::CardXids;
-use crate::os::{parallel, worker};
+use crate::os::worker;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -20,15 +20,6 @@ pub enum Moment {
 impl Node<'_> {
     pub fn health_settings(&self) -> &Settings {
         self.config.table()
-    }
-
-    /// Runs `work`, which starts the driver, and reads the kernel's log meanwhile.
-    pub fn while_reading_kernel_log(&self, work: impl FnOnce()) {
-        if self.reads_little() {
-            return work();
-        }
-        // If the log has not been read beside the work, it is read when it is first needed.
-        parallel::beside_slow_start(work, &|| _ = self.kernel_log.xids());
     }
 
     /// Reports what is wrong with one of a job's GPUs. Returns whether the gate lets the GPU pass.

@@ -4,7 +4,6 @@
 //! spool again, and writes what it finds. So the last of several runs always leaves the truth.
 
 mod folder;
-mod head_start;
 mod names;
 mod reader;
 
@@ -12,18 +11,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use folder::Folder;
-pub use head_start::HeadStart;
 pub use reader::Reader;
 
-use super::Node;
 use super::report::{Event, Report};
 use super::site::Site;
 use super::spool::{Holder, Record, Spool};
 use super::usage::Settings;
-use crate::gpu::{GpuError, GpuUuid};
+use crate::gpu::GpuUuid;
 use crate::job::Outcome;
-use crate::os::worker::Deadline;
-use crate::os::{accounts, text, wait};
+use crate::os::worker::{self, Deadline, WorkerError};
+use crate::os::{accounts, text};
 use reader::Tenancy;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
@@ -41,15 +38,6 @@ pub fn folders(site: &Site) -> Vec<(&'static Reader, PathBuf)> {
     reader::ALL.into_iter().filter_map(with_folder).collect()
 }
 
-/// Runs a hook's `work` in its worker, and writes each card's files as soon as its record allows.
-pub fn with_head_start(site: &Site, node: &Node, work: impl FnOnce()) {
-    let write = writer(site, &|| node.inventory.boot_id()).filter(|_| !node.dry_run);
-    let Some(write) = write else { return work() };
-    if let Some(cards) = node.job_maps.during(work, move |cards| write(Some(cards)).is_empty()) {
-        node.send(Event::Mapped(cards));
-    }
-}
-
 /// Updates the files of the cards that a run has worked on. A failure is only a remark.
 pub fn update_after(report: &mut Report, site: &Site) {
     let has_no_use = || !report.concerns_gpus() && !site.spool.has_had_job_maps();
@@ -63,16 +51,8 @@ pub fn update_after(report: &mut Report, site: &Site) {
     // A run that failed may not have named all its cards. An epilog that found nothing to do may be
     // the repetition of one that was killed before it came here.
     let is_complete = !may_have_failed(report, site) && !cards.is_empty();
-    let is_written = |card: &&GpuUuid| {
-        report
-            .events
-            .iter()
-            .any(|event| matches!(event, Event::Mapped(done) if done.contains(card)))
-    };
-    let unwritten = Vec::from_iter(cards.into_iter().filter(|card| !is_written(card)).cloned());
-    if !is_complete || !unwritten.is_empty() {
-        report.events.extend(update(site, is_complete.then_some(unwritten)));
-    }
+    let cards = is_complete.then(|| cards.into_iter().cloned().collect());
+    report.events.extend(update(site, cards));
 }
 
 /// Under `observe`, a fault has become a mere message.
@@ -101,31 +81,28 @@ pub fn compare(reader: &Reader, folder: &Folder, site: &Site, boot_id: &str) -> 
     Comparison { outdated: folder.outdated(&wanted), unnamed }
 }
 
-/// A folder may be on a file server that has stalled, so the work has a thread that can be left behind.
+/// A folder may be on a file server that has stalled, so a worker writes the files.
 fn update(site: &Site, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
-    let Some(write) = writer(site, &|| site.boot_id()) else { return Vec::new() };
-    let time = site.deadline.share(4, LONGEST_WAIT).max(SHORTEST_WAIT);
-    let problems = wait::within(time, move || write(cards))
-        .unwrap_or_else(|| vec!["their folder or their lock did not answer in time".to_owned()]);
-    let remark = |problem| Event::Remark(format!("the job maps are out of date: {problem}"));
-    problems.into_iter().map(remark).collect()
-}
-
-/// Returns a function that any thread can call to [`write`] under the lock, unless there is no use.
-fn writer(
-    site: &Site,
-    boot_id: &dyn Fn() -> Result<String, GpuError>,
-) -> Option<impl Fn(Option<Vec<GpuUuid>>) -> Vec<String> + Send + use<>> {
     let folders = folders(site);
     if folders.is_empty() || site.spool.is_another_users() {
-        return None;
+        return Vec::new();
     }
-    let (spool, boot_id, deadline) = (Spool::at(&site.spool.folder), boot_id(), site.deadline);
-    Some(move |cards| match (&boot_id, spool.lock_job_maps()) {
-        (Ok(boot_id), Ok(_lock)) => write(&folders, &spool, cards, boot_id, deadline),
-        (Err(error), _) => vec![error.to_string()],
-        (_, Err(error)) => vec![error.to_string()],
-    })
+    let deadline = site.deadline.shortened(4, LONGEST_WAIT).at_least(SHORTEST_WAIT);
+    let (problems, finished) = worker::run(deadline, (), |(), problems| {
+        match (site.boot_id(), site.spool.lock_job_maps()) {
+            (Ok(boot_id), Ok(_lock)) => write(&folders, &site.spool, cards, &boot_id, deadline)
+                .into_iter()
+                .for_each(|problem| problems.send(problem)),
+            (Err(error), _) => problems.send(error.to_string()),
+            (_, Err(error)) => problems.send(error.to_string()),
+        }
+    });
+    let unfinished = finished.err().map(|error| match error {
+        WorkerError::TimedOut { .. } => "their folder or their lock did not answer in time".into(),
+        error => error.to_string(),
+    });
+    let remark = |problem| Event::Remark(format!("the job maps are out of date: {problem}"));
+    problems.into_iter().chain(unfinished).map(remark).collect()
 }
 
 /// Returns the problems that it met. With `None` for `cards`, every card counts.

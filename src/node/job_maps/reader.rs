@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::gpu::{GpuUuid, InstanceIds};
 use crate::job::JobId;
 use crate::node::usage::Settings;
-use crate::os::{sort, text};
+use crate::os::text;
 
 pub const ALL: [&Reader; 2] = [&DCGM_EXPORTER, &JOBSTATS];
 
@@ -88,7 +88,7 @@ impl Reader {
             }
         }
         let file = |(name, mut own): (String, Vec<&Tenancy>)| {
-            sort::by_key(&mut own, |tenancy| &tenancy.since);
+            own.sort_by_key(|tenancy| &tenancy.since);
             let card = own.last()?.card.clone();
             Some((name, MapFile { card, text: (self.text)(&own, uid_of) }))
         };

@@ -50,7 +50,7 @@ impl Node<'_> {
         }
         let remark = |error: GpuError| self.send(Event::Remark(error.to_string()));
         let mut gpus: Vec<_> = gpus.collect();
-        let found = parallel::map_if_slow(&mut gpus, |gpu| {
+        let found = parallel::map(&mut gpus, |gpu| {
             let _waiting = worker::waiting_for(&gpu.record.uuid);
             let Ok(open) = gpu.gpu().map_err(remark) else { return Vec::new() };
             let processes = self.search().processes_on(open, &remark);

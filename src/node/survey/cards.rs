@@ -8,8 +8,8 @@ use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, PciId, Problem};
 use crate::node::health::{self, Finding};
 use crate::node::site::Site;
 use crate::node::spool::CardXids;
+use crate::os::parallel;
 use crate::os::worker::{Sender, WorkerError};
-use crate::os::{parallel, sort};
 
 const HANG_REMEDY: &str = "see whether nvidia-smi answers, and what dmesg says; if it is only slow, raise timeout_seconds";
 
@@ -81,8 +81,8 @@ impl Cards {
                 Reading::Kernel(known) => kernel_cards = known,
             }
         }
-        sort::by_key(&mut cards.gpus, |gpu| gpu.index);
-        sort::by_key(&mut cards.findings, |finding| finding.pci);
+        cards.gpus.sort_by_key(|gpu| gpu.index);
+        cards.findings.sort_by_key(|finding| finding.pci);
         GpuFacts::name_silent_cards(&mut cards.gpus, &kernel_cards);
         if let Err(error) = finished {
             cards.has_hung = matches!(error, WorkerError::TimedOut { .. });

@@ -7,7 +7,6 @@ use std::cmp::Reverse;
 
 use super::gres::{Device, Entry};
 use crate::gpu::GpuFacts;
-use crate::os::sort;
 
 /// How slurmd sorts its GPUs. GPUs with an equal rank or no rank are sorted by device file.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +69,7 @@ pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<
     let instances = units.iter_mut().filter(|unit| !matches!(unit.device, Device::Whole { .. }));
     instances.for_each(|unit| unit.round_memory(entries));
     shorten_kinds(&mut units, entries);
-    sort::by_key(&mut units, |unit| unit.minor);
+    units.sort_by_key(|unit| unit.minor);
 
     let mut kept = Vec::new();
     let mut is_complete = true;
@@ -88,7 +87,7 @@ pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<
             None => (None, entry.device.clone()?),
         });
     }
-    sort::by_key(&mut kept, |(rank, device)| (rank.unwrap_or(usize::MAX), file_order(device)));
+    kept.sort_by_key(|(rank, device)| (rank.unwrap_or(usize::MAX), file_order(device)));
     Some(Detected { devices: kept.into_iter().map(|(_, device)| device).collect(), is_complete })
 }
 
@@ -126,8 +125,8 @@ fn units(cards: &[&GpuFacts], ranking: Ranking) -> Vec<Unit> {
 /// The longest names go first, so that `a100` does not take the card that `a100_80gb` describes.
 fn shorten_kinds(units: &mut [Unit], entries: &[Entry]) {
     let mut kinds: Vec<&String> = entries.iter().flat_map(|entry| &entry.kind).collect();
-    sort::by_key(&mut kinds, |kind| (Reverse(kind.len()), *kind));
-    sort::by_key(units, |unit| (Reverse(unit.kind.len()), unit.kind.clone(), unit.minor));
+    kinds.sort_by_key(|kind| (Reverse(kind.len()), *kind));
+    units.sort_by_key(|unit| (Reverse(unit.kind.len()), unit.kind.clone(), unit.minor));
     for unit in units {
         if let Some(place) = kinds.iter().position(|kind| unit.kind.contains(*kind)) {
             unit.kind.clone_from(kinds.remove(place));

@@ -8,7 +8,7 @@
 use super::autodetect::{self, Ranking};
 use super::gres::{Device, Entry};
 use crate::gpu::{GpuFacts, Inventory, KernelCard};
-use crate::os::{parallel, sort};
+use crate::os::parallel;
 
 /// The node's cards in the order of their PCI ids. Only those that were opened have a UUID.
 struct Cards<'a> {
@@ -55,7 +55,7 @@ impl<'a> Cards<'a> {
     /// Returns `None` unless the kernel and NVML show this process the same number of cards.
     fn from_kernel(inventory: &'a Inventory) -> Option<Self> {
         let mut listed = Vec::from_iter(inventory.kernel_cards());
-        sort::by_key(&mut listed, |card| card.pci);
+        listed.sort_by_key(|card| card.pci);
         let describe = |card: &&KernelCard| GpuFacts {
             minor: Some(card.minor),
             name: Some(card.model.clone()),

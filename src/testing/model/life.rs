@@ -31,6 +31,7 @@ pub struct Life {
 
 impl Life {
     pub fn new(seed: u64) -> Self {
+        crate::os::parallel::IS_IN_ORDER.set(true);
         let mut rng = Rng::with_seed(seed);
         let natural: Vec<Settings> =
             (0..rng.usize(1..=4)).map(|_| any_settings(&mut rng)).collect();
@@ -247,7 +248,6 @@ impl Life {
         let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
         let node = Node {
             kernel_log: Default::default(),
-            job_maps: Default::default(),
             inventory: &Inventory::new(self.bench.clone()),
             records: &self.bench,
             evidence: None,

@@ -25,7 +25,6 @@ fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
     let (wanted, first) = (setting("MODEL_JOBS", 20_000), setting("MODEL_SEED", 0));
     let (mut jobs, mut started, mut seed) = (0, 0, first);
     while jobs < wanted {
-        crate::os::parallel::forget_slowness();
         let mut life = Life::new(seed);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| life.live())) {
             eprintln!("{}\nTo repeat it: MODEL_SEED={seed} MODEL_JOBS=1", life.diary.join("\n"));

@@ -101,7 +101,7 @@ impl Prolog<'_> {
     fn pass_gate(&self, chosen: &Chosen, parents: &[Gpu], shared: bool) -> bool {
         let (node, moment) =
             (self.node, if shared { Moment::BeforeSharing } else { Moment::BeforeJob });
-        let passed = parallel::map_if_slow(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
+        let passed = parallel::map(&chosen.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
         node.pass_mig_gate(parents) && passed.into_iter().all(|has_passed| has_passed)
     }
 

@@ -12,7 +12,7 @@ use crate::job::{Job, Outcome};
 use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, folder};
 use crate::node::report::{Event, Report};
 use crate::node::site::Site;
-use crate::node::{Node, NodeError, job_maps};
+use crate::node::{Node, NodeError};
 use crate::os::accounts;
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
@@ -27,10 +27,7 @@ pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Repo
         let _ = keeps_notes.then(|| site.spool.remove_own_note(job));
         return Report::default();
     }
-    let (mut report, finished) = site.try_with_node(dry_run, |node| {
-        let work = || node.while_reading_kernel_log(|| prepare(node, adapter, job));
-        job_maps::with_head_start(site, node, work);
-    });
+    let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, adapter, job));
     let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
     match finished {
         // The scheduler's files may be on a file server that has stalled.

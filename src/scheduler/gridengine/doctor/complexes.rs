@@ -2,7 +2,6 @@
 
 use super::cell::{Cell, Object};
 use crate::gpu::GpuRef;
-use crate::os::sort;
 use crate::scheduler::examine::Findings;
 use crate::scheduler::gridengine::qconf::{self, Complex, Counting};
 
@@ -97,7 +96,7 @@ fn show_choices(cell: &Cell, findings: &Findings) -> usize {
     }
     let mut cards: Vec<_> = names.iter().flat_map(|name| shown.named(name)).collect();
     cards.retain(|card| card.uuid.is_some() && !card.is_in_mig_mode());
-    sort::by_key(&mut cards, |card| card.index);
+    cards.sort_by_key(|card| card.index);
     cards.dedup_by_key(|card| card.index);
     cards.iter().for_each(|card| findings.number("any", card));
     cards.len()

@@ -6,7 +6,6 @@ use crate::config::Config;
 use crate::gpu::{GpuFacts, names};
 use crate::os::host::NodeName;
 use crate::os::output::or_dash;
-use crate::os::sort;
 use crate::os::text::distinct;
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +48,7 @@ pub fn gres_conf(node: &NodeName, gpus: &[GpuFacts]) -> Result<Vec<String>, NoDe
 
 fn by_device_file(gpus: &[GpuFacts]) -> Vec<&GpuFacts> {
     let mut gpus: Vec<_> = gpus.iter().collect();
-    sort::by_key(&mut gpus, |gpu| gpu.minor);
+    gpus.sort_by_key(|gpu| gpu.minor);
     gpus
 }
 
