@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::{open_site, verdict};
+use super::{open_context, verdict};
+use crate::node::context::ContextArgs;
 use crate::node::health::{Finding, Level};
-use crate::node::site::SiteArgs;
 use crate::os::{output, text};
 
 pub const UNKNOWN: u8 = 3;
@@ -27,10 +27,10 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args, site: &SiteArgs) -> u8 {
-    let (findings, summary) = match open_site(site) {
-        Ok(site) => {
-            let survey = verdict::take(&site, args.expect.or(site.config.expected_gpus));
+pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
+    let (findings, summary) = match open_context(context_args) {
+        Ok(context) => {
+            let survey = verdict::take(&context, args.expect.or(context.config.expected_gpus));
             let held = survey.gpus.iter().filter(|row| !row.holders.is_empty()).count();
             (survey.findings, format!("{}, {held} held", text::counted(survey.gpus.len(), "GPU")))
         }

@@ -3,7 +3,7 @@
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands;
-use crate::node::site::SiteArgs;
+use crate::node::context::ContextArgs;
 use crate::scheduler::HookArgs;
 
 /// Gives each batch job healthy NVIDIA GPUs as it asked for them, puts them back, and reports their use.
@@ -20,7 +20,7 @@ In slurm.conf:
 )]
 pub struct Cli {
     #[command(flatten)]
-    pub site: SiteArgs,
+    pub context_args: ContextArgs,
     #[command(subcommand)]
     pub command: Option<Command>,
 }

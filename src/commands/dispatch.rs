@@ -6,11 +6,11 @@ use nix::sys::stat::{Mode, umask};
 
 use super::cli::{self, Cli, Command};
 use super::{
-    USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, on_site,
-    probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage,
-    validate,
+    USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, probe, qgpu,
+    recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage, validate,
+    with_context,
 };
-use crate::node::site::SiteArgs;
+use crate::node::context::ContextArgs;
 use crate::os::environment::Environment;
 use crate::os::{limits, output, sys, worker};
 use crate::scheduler::examine::hook::Call;
@@ -49,35 +49,53 @@ pub fn run() -> u8 {
     };
 
     let is_hook = matches!(command, Command::Prolog(_) | Command::Epilog(_) | Command::TaskProlog);
-    start_logging(cli.site.verbose, environment.text("RUST_LOG").filter(|_| !is_hook));
+    start_logging(cli.context_args.verbose, environment.text("RUST_LOG").filter(|_| !is_hook));
     match command {
-        Command::Prolog(args) => hook::run(Stage::Prolog, &args, &cli.site, &environment, None),
-        Command::Epilog(args) => hook::run(Stage::Epilog, &args, &cli.site, &environment, None),
-        Command::TaskProlog => task_prolog::run(&cli.site, &environment),
-        Command::Status { json } => on_site(&cli.site, |site| status::run(json, site)),
+        Command::Prolog(args) => {
+            hook::run(Stage::Prolog, &args, &cli.context_args, &environment, None)
+        }
+        Command::Epilog(args) => {
+            hook::run(Stage::Epilog, &args, &cli.context_args, &environment, None)
+        }
+        Command::TaskProlog => task_prolog::run(&cli.context_args, &environment),
+        Command::Status { json } => {
+            with_context(&cli.context_args, |context| status::run(json, context))
+        }
         Command::Recover(args) => {
-            on_site(&cli.site, |site| recover::run(&args, site, &environment))
+            with_context(&cli.context_args, |context| recover::run(&args, context, &environment))
         }
-        Command::Sweep(args) => on_site(&cli.site, |site| sweep::run(&args, site)),
-        Command::Set(args) => on_site(&cli.site, |site| set::run(&args, site)),
-        Command::Check(args) => check::run(&args, &cli.site),
+        Command::Sweep(args) => {
+            with_context(&cli.context_args, |context| sweep::run(&args, context))
+        }
+        Command::Set(args) => with_context(&cli.context_args, |context| set::run(&args, context)),
+        Command::Check(args) => check::run(&args, &cli.context_args),
         Command::History(args) => {
-            on_site(&cli.site, |site| history::run(&args, site, &environment))
+            with_context(&cli.context_args, |context| history::run(&args, context, &environment))
         }
-        Command::Usage(args) => on_site(&cli.site, |site| usage::run(&args, site, &environment)),
-        Command::Metrics(args) => on_site(&cli.site, |site| metrics::run(&args, site)),
-        Command::JobEnv(args) => on_site(&cli.site, |site| job_env::run(&args, site, &environment)),
-        Command::Step(args) => on_site(&cli.site, |site| step::run(&args, site)),
-        Command::Validate(args) => validate::run(&args, &cli.site),
-        Command::Jsv(args) => jsv::run(&args, &cli.site),
-        Command::SubmitFilter(args) => submit_filter::run(&args, &cli.site),
-        Command::Features(args) => on_site(&cli.site, |site| features::run(&args, &cli.site, site)),
-        Command::LoadSensor(args) => load_sensor::run(&args, &cli.site),
-        Command::Doctor(args) => on_site(&cli.site, |site| {
-            doctor::run(&args, cli.site.simulate.is_some(), &command_names(), site)
+        Command::Usage(args) => {
+            with_context(&cli.context_args, |context| usage::run(&args, context, &environment))
+        }
+        Command::Metrics(args) => {
+            with_context(&cli.context_args, |context| metrics::run(&args, context))
+        }
+        Command::JobEnv(args) => {
+            with_context(&cli.context_args, |context| job_env::run(&args, context, &environment))
+        }
+        Command::Step(args) => with_context(&cli.context_args, |context| step::run(&args, context)),
+        Command::Validate(args) => validate::run(&args, &cli.context_args),
+        Command::Jsv(args) => jsv::run(&args, &cli.context_args),
+        Command::SubmitFilter(args) => submit_filter::run(&args, &cli.context_args),
+        Command::Features(args) => with_context(&cli.context_args, |context| {
+            features::run(&args, &cli.context_args, context)
         }),
-        Command::Probe(args) => on_site(&cli.site, |site| probe::run(&args, site)),
-        Command::Setup(args) => setup::run(&args, &cli.site),
+        Command::LoadSensor(args) => load_sensor::run(&args, &cli.context_args),
+        Command::Doctor(args) => with_context(&cli.context_args, |context| {
+            doctor::run(&args, cli.context_args.simulate.is_some(), &command_names(), context)
+        }),
+        Command::Probe(args) => {
+            with_context(&cli.context_args, |context| probe::run(&args, context))
+        }
+        Command::Setup(args) => setup::run(&args, &cli.context_args),
     }
 }
 
@@ -106,9 +124,15 @@ fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
     };
     let scheduler = call.scheduler.as_deref().and_then(scheduler::named);
     let (config, simulate) = (call.config.map(Into::into), call.simulate.map(Into::into));
-    let site = SiteArgs { config, simulate, verbose: false };
+    let context_args = ContextArgs { config, simulate, verbose: false };
     let args = HookArgs { scheduler, ..HookArgs::default() };
-    hook::run(stage, &args, &site, environment, Some(format!("bad command line: {}", error.kind())))
+    hook::run(
+        stage,
+        &args,
+        &context_args,
+        environment,
+        Some(format!("bad command line: {}", error.kind())),
+    )
 }
 
 fn command_names() -> Vec<String> {

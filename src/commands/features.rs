@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FAILURE, verdict};
 use crate::gpu::GpuFacts;
-use crate::node::site::{Site, SiteArgs};
+use crate::node::context::{ContextArgs, RunContext};
 use crate::node::survey::Trouble;
 use crate::os::environment::Environment;
 use crate::os::host::NodeName;
@@ -57,28 +57,28 @@ enum Step {
     Failed(String),
 }
 
-pub fn run(args: &Args, site_args: &SiteArgs, site: &mut Site) -> u8 {
-    let done = match site.config_error.take() {
+pub fn run(args: &Args, context_args: &ContextArgs, context: &mut RunContext) -> u8 {
+    let done = match context.config_error.take() {
         Some(error) => Err(error.into()),
-        None if !args.apply => print(args, site),
-        None if site_args.simulate.is_some()
-            && site.config.table::<Features>().scontrol.is_none() =>
+        None if !args.apply => print(args, context),
+        None if context_args.simulate.is_some()
+            && context.config.table::<Features>().scontrol.is_none() =>
         {
             Err(Simulated.into())
         }
-        None => apply(args, site),
+        None => apply(args, context),
     };
     let Err(error) = done else { return 0 };
     if args.apply && !args.dry_run {
-        site.syslog.write(Severity::Error, &format!("features outcome=fault | {error}"));
+        context.syslog.write(Severity::Error, &format!("features outcome=fault | {error}"));
     }
     output::complain(error);
     FAILURE
 }
 
-fn print(args: &Args, site: &Site) -> Result<(), Box<dyn Error>> {
-    let (config, expected) = (&site.config, site.config.expected_gpus);
-    let survey = verdict::take(site, expected);
+fn print(args: &Args, context: &RunContext) -> Result<(), Box<dyn Error>> {
+    let (config, expected) = (&context.config, context.config.expected_gpus);
+    let survey = verdict::take(context, expected);
     // A sick card offers no features, but the lines that describe the node must still list it.
     let is_description = args.slurm_conf || args.gres_conf || args.weight;
     if let Some(trouble) =
@@ -102,17 +102,17 @@ fn print(args: &Args, site: &Site) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn apply(args: &Args, site: &mut Site) -> Result<(), Box<dyn Error>> {
+fn apply(args: &Args, context: &mut RunContext) -> Result<(), Box<dyn Error>> {
     let node = node_name(args)?;
     // A driver that hangs must leave time to tell the controller.
-    let whole_run = site.deadline;
-    site.deadline = Deadline::after(Instant::now(), site.config.timeout * 3 / 4);
-    let survey = verdict::take(site, site.config.expected_gpus);
-    site.deadline = whole_run;
-    match survey.trouble(site.config.expected_gpus) {
-        None => tell_slurm(site, &node, Some(&survey.cards.gpus), args.dry_run),
+    let whole_run = context.deadline;
+    context.deadline = Deadline::after(Instant::now(), context.config.timeout * 3 / 4);
+    let survey = verdict::take(context, context.config.expected_gpus);
+    context.deadline = whole_run;
+    match survey.trouble(context.config.expected_gpus) {
+        None => tell_slurm(context, &node, Some(&survey.cards.gpus), args.dry_run),
         Some(Trouble::Confined) => Err(Trouble::Confined.into()),
-        Some(trouble) => Err(match tell_slurm(site, &node, None, args.dry_run) {
+        Some(trouble) => Err(match tell_slurm(context, &node, None, args.dry_run) {
             Ok(()) => format!("{node} offers no GPU features: {trouble}").into(),
             Err(error) => format!("{trouble}; and cannot withdraw the features: {error}").into(),
         }),
@@ -120,13 +120,13 @@ fn apply(args: &Args, site: &mut Site) -> Result<(), Box<dyn Error>> {
 }
 
 fn tell_slurm(
-    site: &Site,
+    context: &RunContext,
     node: &NodeName,
     gpus: Option<&[GpuFacts]>,
     dry_run: bool,
 ) -> Result<(), Box<dyn Error>> {
-    let scontrol = Scontrol::new(node, &site.config, Environment::capture().path("SLURM_CONF"));
-    let (steps, finished) = site.with_inventory(|_, steps| {
+    let scontrol = Scontrol::new(node, &context.config, Environment::capture().path("SLURM_CONF"));
+    let (steps, finished) = context.with_inventory(|_, steps| {
         let changed = scontrol.plan(gpus).and_then(|changes| {
             if !dry_run && !changes.is_empty() {
                 scontrol.update(&changes, gpus)?;
@@ -142,7 +142,7 @@ fn tell_slurm(
             Step::Changed(changes) => {
                 let line = format!("NodeName={node} {}", changes.join(" "));
                 if !dry_run {
-                    site.syslog.write(Severity::Notice, &format!("features {line}"));
+                    context.syslog.write(Severity::Notice, &format!("features {line}"));
                 }
                 output::print(line);
             }

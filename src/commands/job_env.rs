@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::FAILURE;
 use crate::gpu;
 use crate::job::JobId;
+use crate::node::context::RunContext;
 use crate::node::mps::{PIPE_VARIABLE, folder};
-use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
 use crate::os::{output, text};
@@ -27,11 +27,11 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
-    let held = site.spool.held_by(|holder| holder.job == args.job);
+pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
+    let held = context.spool.held_by(|holder| holder.job == args.job);
     let variables = variables(&held, environment).map_err(output::complain).ok();
     // PBS's hook would stop the task.
-    let Some(variables) = variables.or(site.config.observe.then(BTreeMap::new)) else {
+    let Some(variables) = variables.or(context.config.observe.then(BTreeMap::new)) else {
         return FAILURE;
     };
     if args.json {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use nix::unistd::alarm;
 
-use super::{FAILURE, open_site};
-use crate::node::site::SiteArgs;
+use super::{FAILURE, open_context};
+use crate::node::context::ContextArgs;
 use crate::os::{output, sys};
 use crate::scheduler::gridengine::jsv::{self, Cell, Conversation, Input, Step};
 
@@ -23,16 +23,16 @@ Examples:
   printf '%s\\n' START 'PARAM l_hard gpu=1,gpu_mode=shared' BEGIN | gpumode jsv")]
 pub struct Args {}
 
-pub fn run(_args: &Args, site: &SiteArgs) -> u8 {
+pub fn run(_args: &Args, context_args: &ContextArgs) -> u8 {
     let complain = |error| output::complain(format!("cannot talk to Grid Engine: {error}"));
-    serve(site).map_err(complain).map_or(FAILURE, |()| 0)
+    serve(context_args).map_err(complain).map_or(FAILURE, |()| 0)
 }
 
-fn serve(site: &SiteArgs) -> io::Result<()> {
+fn serve(context_args: &ContextArgs) -> io::Result<()> {
     let mut input = Input::open()?;
     let (mut conversation, mut cell) = (Conversation::default(), Cell::default());
     if input.is_qmasters {
-        cell.prepare(open_site(site).map_err(io::Error::other)?.config.table());
+        cell.prepare(open_context(context_args).map_err(io::Error::other)?.config.table());
     }
     while let Some(line) = input.line()? {
         let answer = match conversation.hear(&line) {
@@ -42,9 +42,11 @@ fn serve(site: &SiteArgs) -> io::Result<()> {
             Step::Start => conversation.start(),
             Step::Verify(job) if input.has_ended_early(&job) => jsv::imitation(),
             // The node is opened for each job, so a new configuration needs no restart of the qmaster.
-            Step::Verify(job) => {
-                jsv::verify(&job, &open_site(site).map_err(io::Error::other)?.config, &mut cell)
-            }
+            Step::Verify(job) => jsv::verify(
+                &job,
+                &open_context(context_args).map_err(io::Error::other)?.config,
+                &mut cell,
+            ),
         };
         sys::exit_after(ANSWER_WAIT, FAILURE);
         // Each line is one write, because the qmaster takes whatever has arrived for a whole line.

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, Read};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
-use super::{FAILURE, open_site, verdict};
-use crate::node::site::{Site, SiteArgs};
+use super::{FAILURE, open_context, verdict};
+use crate::node::context::{ContextArgs, RunContext};
 use crate::node::survey::{Survey, Trouble};
 use crate::os::host::NodeName;
 use crate::os::output;
@@ -32,32 +32,34 @@ pub struct Args {
 #[error("a line of input is longer than {LONGEST_REQUEST} bytes")]
 struct TooLong;
 
-pub fn run(args: &Args, site: &SiteArgs) -> u8 {
-    serve(args, site).map_err(output::complain).map_or(FAILURE, |()| 0)
+pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
+    serve(args, context_args).map_err(output::complain).map_or(FAILURE, |()| 0)
 }
 
-fn serve(args: &Args, site_args: &SiteArgs) -> Result<(), Box<dyn Error>> {
+fn serve(args: &Args, context_args: &ContextArgs) -> Result<(), Box<dyn Error>> {
     let host = args.host.clone().map_or_else(NodeName::of_this_host, Ok)?;
     let (mut survey, mut was_healthy) = (Survey::default(), true);
     while await_request()? {
         // The sensor lives as long as the daemon, so each report reads the configuration anew.
-        let site = open_site(site_args)?;
-        let mistake = site.config.fatal_mistake().map(|mistake| Trouble::Fault(mistake.to_owned()));
+        let context = open_context(context_args)?;
+        let mistake =
+            context.config.fatal_mistake().map(|mistake| Trouble::Fault(mistake.to_owned()));
         if mistake.is_some() {
             survey = Survey::default();
         // While one worker is stuck in the driver, more would get stuck too, and pile up.
         } else if !(survey.cards.has_hung && has_stuck_worker()) {
-            survey = verdict::take(&site, site.config.expected_gpus);
+            survey = verdict::take(&context, context.config.expected_gpus);
         }
-        let trouble = mistake.or_else(|| survey.trouble(site.config.expected_gpus));
-        log_change(&site, was_healthy, trouble.as_ref());
+        let trouble = mistake.or_else(|| survey.trouble(context.config.expected_gpus));
+        log_change(&context, was_healthy, trouble.as_ref());
         was_healthy = trouble.is_none();
 
         let boot_id = survey.cards.boot_id.as_deref().unwrap_or_default();
-        let records = site.spool.readable_records().filter(|record| !record.is_void(boot_id));
+        let records =
+            context.spool.readable_records().filter(|record| !record.is_from_earlier_boot(boot_id));
         let held = records.filter(|record| record.live_holders().next().is_some());
         let held: Vec<_> = held.map(|record| record.uuid).collect();
-        let values = load_values::of(&survey.cards.gpus, was_healthy, &held, &site.config);
+        let values = load_values::of(&survey.cards.gpus, was_healthy, &held, &context.config);
         let lines = values.map(|(name, value)| format!("{host}:{name}:{value}\n"));
         output::print(format_args!("begin\n{}end", lines.concat()));
     }
@@ -86,13 +88,15 @@ fn has_stuck_worker() -> bool {
 }
 
 /// Logs only a change of health, since a fault may last for thousands of reports.
-fn log_change(site: &Site, was_healthy: bool, trouble: Option<&Trouble>) {
+fn log_change(context: &RunContext, was_healthy: bool, trouble: Option<&Trouble>) {
     match (was_healthy, trouble) {
         (true, Some(trouble)) => {
-            site.syslog.write(Severity::Error, &format!("load-sensor outcome=fault | {trouble}"));
+            context
+                .syslog
+                .write(Severity::Error, &format!("load-sensor outcome=fault | {trouble}"));
             output::complain(trouble);
         }
-        (false, None) => site.syslog.write(Severity::Notice, "load-sensor outcome=recovered"),
+        (false, None) => context.syslog.write(Severity::Notice, "load-sensor outcome=recovered"),
         _ => {}
     }
 }

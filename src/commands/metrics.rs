@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use super::{check, verdict};
 use crate::gpu::Mode;
+use crate::node::context::RunContext;
 use crate::node::health::Finding;
-use crate::node::site::Site;
 use crate::node::spool::Tally;
 use crate::node::survey::{Condition, Row};
 use crate::os::output;
@@ -21,8 +21,8 @@ type Labels = Vec<(&'static str, String)>;
 type Samples = Vec<(Labels, u64)>;
 
 /// Succeeds even when the node cannot be read, so that cron replaces the file of healthy metrics.
-pub fn run(_: &Args, site: &Site) -> u8 {
-    let survey = verdict::take(site, site.config.expected_gpus);
+pub fn run(_: &Args, context: &RunContext) -> u8 {
+    let survey = verdict::take(context, context.config.expected_gpus);
     let is_in_doubt = survey.findings.iter().any(|finding| finding.signal == "doubt");
     survey.errors.iter().chain(&survey.warnings).for_each(output::complain);
     let of_node = |value: u64| vec![(Labels::new(), value)];
@@ -38,12 +38,12 @@ pub fn run(_: &Args, site: &Site) -> u8 {
         (
             "up",
             "Whether the driver, the spool and the configuration could be read.",
-            of_node((survey.errors.is_empty() && site.config.mistake.is_none()).into()),
+            of_node((survey.errors.is_empty() && context.config.mistake.is_none()).into()),
         ),
         (
             "doubt",
             "Whether prologs cannot work out jobs' GPUs or the site's policy.",
-            of_node((is_in_doubt || site.policy_doubt().is_some()).into()),
+            of_node((is_in_doubt || context.policy_doubt().is_some()).into()),
         ),
         (
             "check_level",
@@ -85,12 +85,12 @@ pub fn run(_: &Args, site: &Site) -> u8 {
         (
             "refusals_total",
             "Requests refused on this node.",
-            of_node(site.spool.counted(Tally::Refusals)),
+            of_node(context.spool.counted(Tally::Refusals)),
         ),
         (
             "faults_total",
             "Runs that ended in a fault of this node.",
-            of_node(site.spool.counted(Tally::Faults)),
+            of_node(context.spool.counted(Tally::Faults)),
         ),
     ];
     let mut text = String::new();

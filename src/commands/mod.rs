@@ -32,11 +32,11 @@ use crate::config::{Config, TableParser};
 use crate::gpu::SimulatorError;
 use crate::job::Outcome;
 use crate::job::submission::{self, SubmitError};
-use crate::node::history::Run;
+use crate::node::context::{ContextArgs, RunContext};
+use crate::node::history::Invocation;
 use crate::node::report::Report;
-use crate::node::site::{Site, SiteArgs};
 use crate::node::spool::Holder;
-use crate::node::{EndedJobs, Node, NodeError, audit, health};
+use crate::node::{EndedJobs, NodeError, WorkerContext, audit, health};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::syslog::Severity;
 use crate::os::worker::Deadline;
@@ -46,8 +46,8 @@ use crate::scheduler::Scheduler;
 pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
 
-fn open_site(args: &SiteArgs) -> Result<Site, SimulatorError> {
-    Site::open(args, &table_parsers(), scheduler::cgroup::job_of)
+fn open_context(args: &ContextArgs) -> Result<RunContext, SimulatorError> {
+    RunContext::open(args, &table_parsers(), scheduler::cgroup::job_of)
 }
 
 /// Lists the parsers of the configuration's tables that the `config` module does not know.
@@ -66,10 +66,10 @@ fn ended_holders(holders: Vec<Holder>, config: &Config, deadline: Deadline) -> V
     scheduler::ALL.into_iter().flat_map(of_scheduler).collect()
 }
 
-/// Opens the site and runs `command` on it, or prints why the site cannot be opened.
-pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
-    match open_site(site) {
-        Ok(mut site) => command(&mut site),
+/// Opens the context and runs `command` in it, or prints why it cannot be opened.
+pub fn with_context(context_args: &ContextArgs, command: impl FnOnce(&mut RunContext) -> u8) -> u8 {
+    match open_context(context_args) {
+        Ok(mut context) => command(&mut context),
         Err(error) => {
             output::complain(error);
             FAILURE
@@ -78,31 +78,38 @@ pub fn on_site(site: &SiteArgs, command: impl FnOnce(&mut Site) -> u8) -> u8 {
 }
 
 /// Takes jobs off their GPUs, and removes the notes that those jobs have not read.
-fn release(site: &Site, node: &Node, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
+fn release(
+    context: &RunContext,
+    node: &WorkerContext,
+    ended_jobs: &EndedJobs,
+) -> Result<(), NodeError> {
     node.release_mig_jobs(ended_jobs)?;
     node.release(ended_jobs)?;
-    for note in site.spool.notes().iter().filter(|_| !node.dry_run) {
+    for note in context.spool.notes().iter().filter(|_| !node.dry_run) {
         if ended_jobs.include(&note.scheduler, &note.job) {
-            site.spool.remove_note(&note.scheduler, &note.job)?;
+            context.spool.remove_note(&note.scheduler, &note.job)?;
         }
     }
     Ok(())
 }
 
 /// Prints a run's messages. A run that is not a dry run also goes to syslog and the history.
-fn announce(site: &Site, run: &Run, details: &str, report: &Report, dry_run: bool) {
+fn announce(context: &RunContext, run: &Invocation, details: &str, report: &Report, dry_run: bool) {
     if !dry_run {
-        audit::log(site, run, details, report, run.entries(report));
+        audit::log(context, run, details, report, run.entries(report));
     }
     report.all_messages().into_iter().for_each(output::complain);
 }
 
 /// Under `observe`, a check at submission only tells of a refusal, and logs it.
-fn unless_observing(verdict: Result<(), SubmitError>, site: &Site) -> Result<(), SubmitError> {
+fn unless_observing(
+    verdict: Result<(), SubmitError>,
+    context: &RunContext,
+) -> Result<(), SubmitError> {
     match verdict {
-        Err(SubmitError::Refused(why)) if site.config.observe => {
+        Err(SubmitError::Refused(why)) if context.config.observe => {
             let words = submission::observed_refusal(&why);
-            site.syslog.write(Severity::Notice, &format!("submission observe=true | {words}"));
+            context.syslog.write(Severity::Notice, &format!("submission observe=true | {words}"));
             output::complain(words);
             Ok(())
         }

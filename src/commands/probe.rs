@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::FAILURE;
 use crate::gpu::DriverError;
 use crate::gpu::probe::{self, Read, Recorder};
+use crate::node::context::RunContext;
 use crate::node::health::kernel_log;
-use crate::node::site::Site;
 use crate::node::spool::Xid;
 use crate::os::output::{self, or_dash};
 use crate::os::text;
@@ -45,10 +45,12 @@ struct Probe {
     reads: Vec<Read>,
 }
 
-pub fn run(args: &Args, site: &Site) -> u8 {
-    let log = site.kernel_log().path;
-    let (events, finished) = site.with_inventory(|inventory, sender| {
-        probe::run(inventory, sender, site.deadline, |node| read_kernel_log(log.as_deref(), node));
+pub fn run(args: &Args, context: &RunContext) -> u8 {
+    let log = context.kernel_log().path;
+    let (events, finished) = context.with_inventory(|inventory, sender| {
+        probe::run(inventory, sender, context.deadline, |node| {
+            read_kernel_log(log.as_deref(), node)
+        });
     });
     let reads = last_of_each(events);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease");
@@ -57,8 +59,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
         kernel: kernel.ok().map(|release| release.trim().to_owned()),
         architecture: std::env::consts::ARCH,
         as_root: nix::unistd::geteuid().is_root(),
-        simulated: site.is_simulated(),
-        configuration_has_mistake: site.config_error.is_some(),
+        simulated: context.is_simulated(),
+        configuration_has_mistake: context.config_error.is_some(),
         unfinished: finished.err().map(|error| explain(error, &reads)),
         reads,
     };

@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use super::{USAGE, exit_status, print_changes};
 use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef, LONGEST_SAMPLE_PERIOD, Mode};
-use crate::node::history::Run;
+use crate::node::context::RunContext;
+use crate::node::history::Invocation;
 use crate::node::report::{Change, Event, Report};
-use crate::node::site::Site;
 use crate::node::spool::{GpuState, Record};
-use crate::node::{Node, NodeError, Pin, audit};
+use crate::node::{NodeError, Pin, WorkerContext, audit};
 use crate::os::{output, wait};
 use crate::setting::{Cap, SettingError};
 
@@ -40,7 +40,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(args: &Args, site: &Site) -> u8 {
+pub fn run(args: &Args, context: &RunContext) -> u8 {
     let mode = match args.mode.as_deref().map(Mode::from_str).transpose() {
         Ok(mode) => mode,
         Err(error) => {
@@ -54,8 +54,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
     let gpus = &args.gpus.0;
     let wanted = if args.clear { Pin::Clear } else { Pin::Set { mode, power: args.power } };
     let report = match args.dry_run {
-        true => change(site, gpus, true, |node| pin_on(node, gpus, wanted, args.now)),
-        false => pin(site, gpus, wanted, args.now),
+        true => change(context, gpus, true, |node| pin_on(node, gpus, wanted, args.now)),
+        false => pin(context, gpus, wanted, args.now),
     };
     print_changes(&report, args.dry_run);
     report.all_messages().into_iter().for_each(output::complain);
@@ -63,8 +63,8 @@ pub fn run(args: &Args, site: &Site) -> u8 {
 }
 
 /// Sets or removes pins. The run is logged, and prints nothing.
-pub fn pin(site: &Site, gpus: &[GpuRef], pin: Pin, now: bool) -> Report {
-    let report = change(site, gpus, false, |node| pin_on(node, gpus, pin, now));
+pub fn pin(context: &RunContext, gpus: &[GpuRef], pin: Pin, now: bool) -> Report {
+    let report = change(context, gpus, false, |node| pin_on(node, gpus, pin, now));
     let (action, mode, power) = match pin {
         Pin::Set { mode, power } => ("set", mode, power),
         Pin::Clear => ("clear", None, None),
@@ -72,31 +72,31 @@ pub fn pin(site: &Site, gpus: &[GpuRef], pin: Pin, now: bool) -> Report {
     let mut details = Vec::from_iter(mode.map(|mode| format!("mode={mode}")));
     details.extend(power.map(|cap| format!("power={cap}")));
     details.extend(now.then(|| "when=now".to_owned()));
-    log(site, action, &details.join(" "), &report);
+    log(context, action, &details.join(" "), &report);
     report
 }
 
 /// Clears ECC error counts. The run is logged, and prints nothing.
-pub fn clear_ecc(site: &Site, gpus: &[GpuRef], counter: EccCounter) -> Report {
-    let report = change(site, gpus, false, |node| {
+pub fn clear_ecc(context: &RunContext, gpus: &[GpuRef], counter: EccCounter) -> Report {
+    let report = change(context, gpus, false, |node| {
         let names = node.inventory.expand(gpus)?;
         names.iter().try_for_each(|name| clear_counts(node, node.inventory.find(name)?, counter))
     });
     let which =
         if counter == EccCounter::Volatile { "counts=volatile" } else { "counts=aggregate" };
-    log(site, "ecc-reset", which, &report);
+    log(context, "ecc-reset", which, &report);
     report
 }
 
 fn change(
-    site: &Site,
+    context: &RunContext,
     gpus: &[GpuRef],
     dry_run: bool,
-    work: impl FnOnce(&Node) -> Result<(), NodeError>,
+    work: impl FnOnce(&WorkerContext) -> Result<(), NodeError>,
 ) -> Report {
-    site.with_node(dry_run, |node| {
+    context.with_node(dry_run, |node| {
         node.send(Event::Assigned(gpus.iter().map(GpuRef::label).collect()));
-        if let Some(error) = &site.config_error {
+        if let Some(error) = &context.config_error {
             return Err(error.into());
         }
         match gpus.iter().find(|name| matches!(name, GpuRef::MigInstance(_))) {
@@ -106,11 +106,11 @@ fn change(
     })
 }
 
-fn pin_on(node: &Node, gpus: &[GpuRef], pin: Pin, now: bool) -> Result<(), NodeError> {
+fn pin_on(node: &WorkerContext, gpus: &[GpuRef], pin: Pin, now: bool) -> Result<(), NodeError> {
     node.pin(node.open(gpus, &[])?, pin, now)
 }
 
-fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), NodeError> {
+fn clear_counts(node: &WorkerContext, mut gpu: Gpu, counter: EccCounter) -> Result<(), NodeError> {
     const NO_ERRORS: &str = "no ECC errors";
     if gpu.write(&NO_ERRORS, |device| device.clear_ecc_errors(counter))?.is_none() {
         let (what, reason) = ("an ECC reset", "it has no ECC, or ECC is off");
@@ -130,12 +130,12 @@ fn clear_counts(node: &Node, mut gpu: Gpu, counter: EccCounter) -> Result<(), No
     Ok(())
 }
 
-fn log(site: &Site, action: &str, details: &str, report: &Report) {
-    let run = Run { action, operator: audit::operator(), ..Run::default() };
+fn log(context: &RunContext, action: &str, details: &str, report: &Report) {
+    let run = Invocation { action, operator: audit::operator(), ..Invocation::default() };
     let mut entries = run.entries(report);
     for entry in entries.iter_mut().filter(|_| !details.is_empty()) {
         let words: Vec<&str> = [details].into_iter().chain(entry.message.as_deref()).collect();
         entry.message = Some(words.join(" | "));
     }
-    audit::log(site, &run, details, report, entries);
+    audit::log(context, &run, details, report, entries);
 }

@@ -4,14 +4,14 @@ use anstyle::{AnsiColor, Style};
 
 use super::{FAILURE, verdict};
 use crate::gpu::PciId;
-use crate::node::site::Site;
+use crate::node::context::RunContext;
 use crate::node::survey::{Condition, HolderRow, Row, Survey};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::text;
 use crate::setting::State;
 
-pub fn run(json: bool, site: &Site) -> u8 {
-    let survey = verdict::take(site, site.config.expected_gpus);
+pub fn run(json: bool, context: &RunContext) -> u8 {
+    let survey = verdict::take(context, context.config.expected_gpus);
     if json {
         output::print(serde_json::to_string_pretty(&survey).unwrap_or_default());
         survey.errors.iter().for_each(output::complain);

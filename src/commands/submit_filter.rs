@@ -2,9 +2,9 @@
 
 use std::io::{self, Read, Write};
 
-use super::{FAILURE, open_site, unless_observing};
+use super::{FAILURE, open_context, unless_observing};
 use crate::job::submission::{self, Name, Submission, SubmitError};
-use crate::node::site::SiteArgs;
+use crate::node::context::ContextArgs;
 use crate::os::environment::Environment;
 use crate::os::text::any_bytes;
 use crate::os::{accounts, output};
@@ -26,7 +26,7 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-pub fn run(args: &Args, site: &SiteArgs) -> u8 {
+pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
     // A refused script is copied too, or qsub would die of a closed pipe before showing the reason.
     let head = match copy_script() {
         Ok(head) => head,
@@ -35,7 +35,7 @@ pub fn run(args: &Args, site: &SiteArgs) -> u8 {
             return FAILURE;
         }
     };
-    match check(&String::from_utf8_lossy(&head), &args.arguments, site) {
+    match check(&String::from_utf8_lossy(&head), &args.arguments, context_args) {
         Ok(()) => 0,
         Err(SubmitError::Unchecked(why)) => {
             output::complain(format!("the job is accepted unchecked: {why}"));
@@ -58,22 +58,26 @@ fn copy_script() -> io::Result<Vec<u8>> {
     copy.flush().map(|()| head)
 }
 
-fn check(script: &str, arguments: &[String], site: &SiteArgs) -> Result<(), SubmitError> {
+fn check(
+    script: &str,
+    arguments: &[String],
+    context_args: &ContextArgs,
+) -> Result<(), SubmitError> {
     let prefix = Environment::capture().text("PBS_DPREFIX").unwrap_or_else(|| "#PBS".to_owned());
     let options = Options::of_job(arguments, script, &prefix).map_err(SubmitError::unchecked)?;
     let Some(sources) = options.requests() else { return Ok(()) };
-    let site = open_site(site).map_err(SubmitError::unchecked)?;
+    let context = open_context(context_args).map_err(SubmitError::unchecked)?;
     let queues = options.queue.into_iter().filter(|name| !name.is_empty()).collect();
     let (user, account) = (accounts::caller(), Name::known(options.account.as_deref()));
     let mut job = Submission { user, queues, account, qos: Name::Absent, ..Submission::default() };
-    let (policy, requests) = (site.config.checked_site_policy(), [sources]);
+    let (policy, requests) = (context.config.checked_site_policy(), [sources]);
     // The server is asked for its default queue only where the verdict can depend on it.
     if let Ok(policy) = &policy
         && job.possible_refusal(policy, &requests).is_some()
     {
-        torque::submit::take_default_queue(&mut job, policy, &site.config);
+        torque::submit::take_default_queue(&mut job, policy, &context.config);
     }
     let judged = job.judge(policy.as_ref(), &requests);
     let tell = |grants: Vec<_>| submission::notices(&grants).into_iter().for_each(output::complain);
-    unless_observing(judged.map(tell), &site)
+    unless_observing(judged.map(tell), &context)
 }

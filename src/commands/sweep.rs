@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::{announce, exit_status, release};
 use crate::node::EndedJobs;
-use crate::node::history::Run;
+use crate::node::context::RunContext;
+use crate::node::history::Invocation;
 use crate::node::job_maps;
-use crate::node::site::Site;
 use crate::scheduler::Scheduler;
 
 #[derive(clap::Args)]
@@ -22,16 +22,16 @@ pub struct Args {
     running: Vec<String>,
 }
 
-pub fn run(args: &Args, site: &Site) -> u8 {
+pub fn run(args: &Args, context: &RunContext) -> u8 {
     let scheduler = args.scheduler.name;
     let begun_before = SystemTime::now() - Duration::from_secs(args.grace.into());
     let ended_jobs = EndedJobs::Unlisted { scheduler, running: &args.running, begun_before };
-    let mut report = site.with_node(false, |node| Ok(release(site, node, &ended_jobs)?));
-    job_maps::update_all(&mut report, site);
+    let mut report = context.with_node(false, |node| Ok(release(context, node, &ended_jobs)?));
+    job_maps::update_all(&mut report, context);
     // A sweep runs every few minutes, and mostly finds nothing.
     if !report.events.is_empty() {
-        let run = Run { action: "sweep", ..Run::default() };
-        announce(site, &run, &format!("scheduler={scheduler}"), &report, false);
+        let run = Invocation { action: "sweep", ..Invocation::default() };
+        announce(context, &run, &format!("scheduler={scheduler}"), &report, false);
     }
     exit_status(&report)
 }

@@ -10,11 +10,11 @@ use nix::unistd::getuid;
 
 use super::job_env::{self, NotServed, VISIBLE};
 use super::step::other_types;
-use super::{FAILURE, open_site};
+use super::{FAILURE, open_context};
 use crate::config::Config;
 use crate::job::JobId;
+use crate::node::context::{ContextArgs, RunContext};
 use crate::node::mps::PIPE_VARIABLE;
-use crate::node::site::{Site, SiteArgs};
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
 use crate::os::{output, sys, text};
@@ -26,23 +26,23 @@ use crate::setting::State;
 /// UUIDs from UUIDs that Slurm or the user has set.
 const EXPORTED_UUIDS: &str = "GPUMODE_MPS_DEVICES";
 
-pub fn run(site: &SiteArgs, environment: &Environment) -> u8 {
+pub fn run(context_args: &ContextArgs, environment: &Environment) -> u8 {
     // No problem of the task prolog's own may fail a job.
     sys::exit_after(Config::default().timeout, 0);
     let refused = catch_unwind(AssertUnwindSafe(|| {
-        let site = open_site(site).ok()?;
-        let is_refused = relay(&site, environment)?;
+        let context = open_context(context_args).ok()?;
+        let is_refused = relay(&context, environment)?;
         // The refusal is from before `observe` was turned on.
-        if is_refused && site.config.observe {
+        if is_refused && context.config.observe {
             tell("the job runs all the same, since gpumode now only observes");
         }
-        Some(is_refused && !site.config.observe)
+        Some(is_refused && !context.config.observe)
     }));
     if matches!(refused, Ok(Some(true))) { FAILURE } else { 0 }
 }
 
 /// Prints what there is to tell, and says whether the job was refused.
-fn relay(site: &Site, environment: &Environment) -> Option<bool> {
+fn relay(context: &RunContext, environment: &Environment) -> Option<bool> {
     let id: JobId = environment.text("SLURM_JOB_ID")?.parse().ok()?;
     // In a heterogeneous step every task is given the first component's id.
     let is_this_job = |scheduler: &str, job: &JobId, leader: &Option<JobId>| {
@@ -50,7 +50,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
     };
     let uid = environment.number("SLURM_JOB_UID").unwrap_or(getuid().as_raw());
     let run = run_of(environment);
-    let mut notes = site.spool.notes();
+    let mut notes = context.spool.notes();
     notes.retain(|note| {
         is_this_job(&note.scheduler, &note.job, &note.leader)
             && note.uid.is_none_or(|owner| owner == uid)
@@ -63,7 +63,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         return Some(true);
     }
     let held =
-        site.spool.held_by(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
+        context.spool.held_by(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
     let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
     let task = Task::of(environment);
     if is_first {
@@ -71,7 +71,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         let seen = notes.iter().flat_map(|note| note.messages.prepared_gpus.iter().flatten());
         tell_of_unprepared(&Vec::from_iter(seen.copied()), &held, &task);
         if held.is_empty() && notes.is_empty() && !task.gpus.is_empty() {
-            site.unprepared_notice(environment.has("SLURM_RESTART_COUNT")).iter().for_each(tell);
+            context.unprepared_notice(environment.has("SLURM_RESTART_COUNT")).iter().for_each(tell);
         }
         // Overrulings are read from the records, since a later job may be the cause.
         for (record, holder) in &held {
@@ -79,7 +79,10 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
             let desired = State::of_mode(step.copied().flatten()).or(&holder.wants.settings);
             // Another step's mode does not matter to a step that does not use this GPU.
             if step.is_some() || holder.steps.is_empty() {
-                record.overrulings(holder, &desired, site.config.idle_mode).iter().for_each(tell);
+                record
+                    .overrulings(holder, &desired, context.config.idle_mode)
+                    .iter()
+                    .for_each(tell);
             }
         }
     }
@@ -92,7 +95,7 @@ fn relay(site: &Site, environment: &Environment) -> Option<bool> {
         _ => {}
     }
     let mut daemons = held.iter().filter_map(|(_, holder)| holder.wants.mps.as_ref());
-    if is_first && daemons.next().is_some_and(|daemon| !daemon.answers(site.deadline)) {
+    if is_first && daemons.next().is_some_and(|daemon| !daemon.answers(context.deadline)) {
         tell(
             "the job's MPS daemon does not answer, so only one process at a time can use each GPU",
         );
@@ -134,5 +137,5 @@ fn tell_of_unprepared(seen: &[u32], held: &[(Record, Holder)], task: &Task) {
 
 /// Slurm reads each line as a command, so a message must never become two.
 fn tell(message: impl ToString) {
-    output::print(format!("print {}", output::signed(message.to_string())));
+    output::print(format!("print {}", output::with_prefix(message.to_string())));
 }

@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 
 use super::{FAILURE, USAGE, job_filter};
 use crate::job::JobId;
+use crate::node::context::RunContext;
 use crate::node::history::{self, Entry, Filter};
 use crate::node::report::Departure;
-use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
 use crate::os::environment::Environment;
@@ -31,7 +31,7 @@ pub struct Args {
 /// The reports by scheduler and job. An array's id can match several jobs.
 type Reports = BTreeMap<(String, String), JobUsage>;
 
-pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
+pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     let own_ids =
         text::distinct(scheduler::ALL.into_iter().filter_map(|it| (it.enclosing_job)(environment)));
     let ids = args.job.as_ref().map_or_else(|| own_ids.clone(), |id| vec![id.to_string()]);
@@ -42,13 +42,13 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
     // A job that asks for its own id, perhaps in a loop, has no question for its scheduler.
     let filters = Vec::from_iter(ids.iter().map(|id| match own_ids.contains(id) {
         true => Filter::of_jobs(id),
-        false => job_filter::of(id, site, environment),
+        false => job_filter::of(id, context, environment),
     }));
     // A job inherits the variables of the job that submitted it, perhaps under another scheduler.
     let mut reports =
-        filters.iter().map(|filter| running(filter, site)).find(|found| !found.is_empty());
+        filters.iter().map(|filter| running(filter, context)).find(|found| !found.is_empty());
     if args.job.is_some() {
-        let mut all = finished(&filters[0], site);
+        let mut all = finished(&filters[0], context);
         all.extend(reports.into_iter().flatten());
         reports = Some(all).filter(|all| !all.is_empty());
     }
@@ -70,7 +70,7 @@ pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
 }
 
 /// Takes no lock and writes nothing, so that any user can ask.
-fn running(filter: &Filter, site: &Site) -> Reports {
+fn running(filter: &Filter, context: &RunContext) -> Reports {
     let is_wanted = |holder: &Holder| {
         let mut own_ids = [&holder.job].into_iter().chain(&holder.leader);
         own_ids.any(|own| filter.admits_job(Some(&holder.scheduler), Some(&own.to_string())))
@@ -79,13 +79,13 @@ fn running(filter: &Filter, site: &Site) -> Reports {
         let holders = record.live_holders().filter(|holder| is_wanted(holder));
         Vec::from_iter(holders.map(|holder| (record.clone(), holder.clone())))
     };
-    let mut held = Vec::from_iter(site.spool.readable_records().flat_map(with_holders));
-    let mut on_mig = site.spool.mig_jobs();
+    let mut held = Vec::from_iter(context.spool.readable_records().flat_map(with_holders));
+    let mut on_mig = context.spool.mig_jobs();
     on_mig.retain(|job| is_wanted(&job.holder));
     if held.is_empty() && on_mig.is_empty() {
         return Reports::new();
     }
-    let (report, finished) = site.try_with_node(true, |node| {
+    let (report, finished) = context.try_with_node(true, |node| {
         on_mig.iter().for_each(|job| node.report_mig_usage_so_far(job));
         parallel::map(&held, |(record, holder)| node.report_usage_so_far(record, holder));
     });
@@ -109,7 +109,7 @@ fn running(filter: &Filter, site: &Site) -> Reports {
 }
 
 /// Returns the last run of each job, since a requeued job has had several.
-fn finished(filter: &Filter, site: &Site) -> Reports {
+fn finished(filter: &Filter, context: &RunContext) -> Reports {
     let mut reports = Reports::new();
     let mut note = |entry: &Entry| {
         let key = entry.scheduler.clone().zip(entry.job.clone())?;
@@ -121,7 +121,7 @@ fn finished(filter: &Filter, site: &Site) -> Reports {
         add(&mut reports, key, entry.node.clone(), false, gpu);
         Some(())
     };
-    let skipped = history::read(&site.config.history_file, |entry, _| {
+    let skipped = history::read(&context.config.history_file, |entry, _| {
         if filter.admits(entry) {
             note(entry);
         }

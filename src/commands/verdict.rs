@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 
 use super::{ended_holders, hook};
 use crate::config::OnFault;
+use crate::node::context::RunContext;
 use crate::node::health::{self, Counts, Finding, Level};
-use crate::node::site::Site;
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
 use crate::os::environment::Environment;
@@ -14,30 +14,30 @@ use crate::scheduler::{self, GpuCount};
 
 /// Surveys the node. `expected` is the number of GPUs that the node should have. Without it, the
 /// scheduler's own files say.
-pub fn take(site: &Site, expected: Option<usize>) -> Survey {
-    let (mut survey, mut found) = look(site, expected);
+pub fn take(context: &RunContext, expected: Option<usize>) -> Survey {
+    let (mut survey, mut found) = look(context, expected);
 
     // A false alarm would take the node out of service. So a finding that a hook at work could
     // explain counts only if two surveys show it, and no hook has the GPU locked.
     let is_locked = |finding: &Finding| {
-        finding.gpu.as_ref().is_some_and(|gpu| site.spool.is_in_use(gpu, site.config.timeout))
+        finding.gpu.as_ref().is_some_and(|gpu| context.spool.is_in_use(gpu, context.config.timeout))
     };
     found.retain(|finding| !is_locked(finding));
     if !found.is_empty() && survey.cards.problem.is_none() {
-        let (second, again) = look(site, expected);
+        let (second, again) = look(context, expected);
         found.retain(|finding| second.cards.problem.is_some() || again.contains(finding));
     }
     survey.findings.extend(found);
     if expected.is_none() {
-        survey.findings.extend(missing_by_scheduler(site, &survey));
+        survey.findings.extend(missing_by_scheduler(context, &survey));
     }
 
-    let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(site)).flatten();
+    let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(context)).flatten();
     if let Some(cause) = doubt {
         let text = format!("jobs' GPUs are left as they are: {cause}");
         survey.warnings.push(text.clone());
         let level =
-            if site.config.on_doubt == OnFault::Fail { Level::Unknown } else { Level::Warn };
+            if context.config.on_doubt == OnFault::Fail { Level::Unknown } else { Level::Warn };
         let remedy = "mend that cause, then run gpumode recover";
         survey.findings.push(Finding::new("doubt", level, text, remedy));
     }
@@ -46,26 +46,26 @@ pub fn take(site: &Site, expected: Option<usize>) -> Survey {
 }
 
 /// Finds that the node has fewer GPUs than its scheduler hands out.
-fn missing_by_scheduler(site: &Site, survey: &Survey) -> Vec<Finding> {
+fn missing_by_scheduler(context: &RunContext, survey: &Survey) -> Vec<Finding> {
     let cards = &survey.cards;
     // A simulated node has none of this computer's schedulers.
-    let can_count = !site.is_simulated() && survey.errors.is_empty() && !cards.is_confined();
+    let can_count = !context.is_simulated() && survey.errors.is_empty() && !cards.is_confined();
     if !can_count || cards.uncounted() > 0 {
         return Vec::new();
     }
     let environment = &Environment::capture();
     let counters = scheduler::ALL.iter().filter_map(|each| {
-        Some((each.count_gpus?, each.home(&site.config, environment)?, each.name))
+        Some((each.count_gpus?, each.home(&context.config, environment)?, each.name))
     });
     let mut findings = Vec::new();
     for (count_gpus, home, name) in counters {
         // The files may be on a file server that has stalled.
-        let (counts, _) = site.with_inventory(|_, counts| {
+        let (counts, _) = context.with_inventory(|_, counts| {
             counts.send(count_gpus(&home, environment, &cards.gpus));
         });
         for GpuCount { shown, expected } in counts.into_iter().flatten() {
             let counts = Counts { shown, in_kernel: shown, expected: Some(expected) };
-            for mut finding in health::of_node(&counts, site.config.table()) {
+            for mut finding in health::of_node(&counts, context.config.table()) {
                 finding.text += &format!(" that {name}'s files give this node");
                 findings.push(finding);
             }
@@ -75,31 +75,31 @@ fn missing_by_scheduler(site: &Site, survey: &Survey) -> Vec<Finding> {
 }
 
 /// Returns a survey, and apart from it the findings that a hook at work could explain.
-fn look(site: &Site, expected: Option<usize>) -> (Survey, Vec<Finding>) {
-    let lapses = lapses(site);
-    let survey = Survey::take(site, expected);
-    let findings = survey.gpus.iter().flat_map(|row| row.passing_findings(&lapses)).collect();
+fn look(context: &RunContext, expected: Option<usize>) -> (Survey, Vec<Finding>) {
+    let lapses = lapses(context);
+    let survey = Survey::take(context, expected);
+    let findings = survey.gpus.iter().flat_map(|row| row.transient_findings(&lapses)).collect();
     (survey, findings)
 }
 
 /// Asks about the jobs on record, in a worker of its own, so that a hung driver hides no answer.
-fn lapses(site: &Site) -> Vec<Lapse> {
+fn lapses(context: &RunContext) -> Vec<Lapse> {
     let holders: Vec<Holder> =
-        site.spool.readable_records().flat_map(|record| record.holders).collect();
+        context.spool.readable_records().flat_map(|record| record.holders).collect();
     if !holders.iter().any(|holder| holder.wants.mps.is_some())
         && Holder::jobs_of(&holders).is_empty()
     {
         return Vec::new();
     }
-    let (lapses, _) = site.with_inventory(|inventory, lapses| {
+    let (lapses, _) = context.with_inventory(|inventory, lapses| {
         let holders: Vec<Holder> =
-            site.spool.live_holders(&inventory.boot_id().unwrap_or_default()).collect();
+            context.spool.live_holders(&inventory.boot_id().unwrap_or_default()).collect();
         for holder in &holders {
-            if holder.wants.mps.as_ref().is_some_and(|daemon| daemon.is_dead(site.deadline)) {
+            if holder.wants.mps.as_ref().is_some_and(|daemon| daemon.is_dead(context.deadline)) {
                 lapses.send(Lapse::DeadDaemon(holder.clone()));
             }
         }
-        for holder in ended_holders(holders, &site.config, site.deadline) {
+        for holder in ended_holders(holders, &context.config, context.deadline) {
             lapses.send(Lapse::EndedJob(holder));
         }
     });

@@ -29,7 +29,7 @@ impl Hold<'_> {
         }
         let uuid = &locked.gpu.record.uuid;
         if self.node.records.has_lost_record_of(uuid) {
-            self.node.send(Event::Notice(format!(
+            self.node.send(Event::ForUser(format!(
                 "{uuid} may still have an earlier job's mode ({}) and power cap, since its record \
                  was damaged; ask an administrator to check it",
                 State::of_mode(locked.before.settings.mode)
@@ -53,7 +53,7 @@ impl Hold<'_> {
         let ceiling = power::ceiling(gpu, granted)
             .or_else(|error| self.tolerate_error(Some(Key::Power), error).map(|()| None))?;
         let (ceiling_milliwatts, warning) = ceiling.unzip();
-        warning.flatten().into_iter().for_each(|warning| self.node.send(Event::Remark(warning)));
+        warning.flatten().into_iter().for_each(|warning| self.node.send(Event::ForAdmin(warning)));
         Ok(Holder {
             ceiling_milliwatts,
             shares: self.options.shared,

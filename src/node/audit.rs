@@ -2,27 +2,33 @@
 
 use nix::unistd::getuid;
 
-use super::history::{self, Entry, Run};
+use super::context::RunContext;
+use super::history::{self, Entry, Invocation};
 use super::report::Report;
-use super::site::Site;
 use super::spool::Tally;
 use crate::job::Outcome;
 use crate::os::syslog::Severity;
 use crate::os::{accounts, output, text};
 
 /// A failure to log never fails the run. `details` are more words for the log line.
-pub fn log(site: &Site, run: &Run, details: &str, report: &Report, entries: Vec<Entry>) {
+pub fn log(
+    context: &RunContext,
+    run: &Invocation,
+    details: &str,
+    report: &Report,
+    entries: Vec<Entry>,
+) {
     let (severity, line) = report.log_line(&describe_run(run, details));
-    site.syslog.write(severity, &line);
+    context.syslog.write(severity, &line);
     let _ = match report.outcome() {
-        Outcome::Refused => site.spool.count(Tally::Refusals),
-        Outcome::Fault => site.spool.count(Tally::Faults),
+        Outcome::Refused => context.spool.count(Tally::Refusals),
+        Outcome::Fault => context.spool.count(Tally::Faults),
         Outcome::Done | Outcome::Shortage => Ok(()),
     };
-    let path = &site.config.history_file;
+    let path = &context.config.history_file;
     if let Err(error) = history::append(path, &entries) {
         let problem = format!("cannot write the history {}: {error}", path.display());
-        site.syslog.write(Severity::Warning, &problem);
+        context.syslog.write(Severity::Warning, &problem);
     }
 }
 
@@ -32,7 +38,7 @@ pub fn operator() -> Option<String> {
     through_sudo.or_else(accounts::caller)
 }
 
-fn describe_run(run: &Run, details: &str) -> String {
+fn describe_run(run: &Invocation, details: &str) -> String {
     let mut words = vec![run.action.to_owned()];
     if let Some(job) = run.job {
         words.push(format!("scheduler={} job={}", job.scheduler, job.id));

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 
 use super::report::Event;
-use super::{Node, NodeError};
+use super::{NodeError, WorkerContext};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
 use crate::os::parallel;
@@ -55,7 +55,7 @@ enum Vacancy {
     Sick,
 }
 
-impl<'a> Node<'a> {
+impl<'a> WorkerContext<'a> {
     pub fn open(
         &self,
         names: &[GpuRef],
@@ -104,7 +104,7 @@ impl<'a> Node<'a> {
             match candidate.and_then(|it| Ok((self.vacancy(&it, job, &boot_id)?, it.gpu))) {
                 Ok((Some(vacancy), gpu)) if !is_listed(&gpu) => free.push((vacancy, gpu)),
                 Ok(_) => {}
-                Err(error) => self.send(Event::Remark(error.to_string())),
+                Err(error) => self.send(Event::ForAdmin(error.to_string())),
             }
         }
         if free.len() < count {
@@ -121,12 +121,18 @@ impl<'a> Node<'a> {
         job: &Job,
         boot_id: &str,
     ) -> Result<Option<Vacancy>, NodeError> {
-        Ok(match self.records.peek(&gpu.uuid)?.filter(|record| !record.is_void(boot_id)) {
-            Some(record) if record.live_holders().any(|holder| !holder.is(job)) => None,
-            Some(record) if record.live_holders().next().is_some() => Some(Vacancy::Own),
-            _ if *is_sick.get_or_init(|| self.is_sick(gpu)) => Some(Vacancy::Sick),
-            Some(record) if record.awaits_restore() => Some(Vacancy::Abandoned),
-            _ => Some(Vacancy::Idle),
-        })
+        Ok(
+            match self
+                .records
+                .peek(&gpu.uuid)?
+                .filter(|record| !record.is_from_earlier_boot(boot_id))
+            {
+                Some(record) if record.live_holders().any(|holder| !holder.is(job)) => None,
+                Some(record) if record.live_holders().next().is_some() => Some(Vacancy::Own),
+                _ if *is_sick.get_or_init(|| self.is_sick(gpu)) => Some(Vacancy::Sick),
+                Some(record) if record.awaits_restore() => Some(Vacancy::Abandoned),
+                _ => Some(Vacancy::Idle),
+            },
+        )
     }
 }

@@ -3,14 +3,14 @@
 use super::mps::{Daemon, MpsError};
 use super::report::{Change, Event};
 use super::spool::{GpuState, LockedRecord, Record};
-use super::{Node, NodeError};
+use super::{NodeError, WorkerContext};
 use crate::gpu::{Gpu, GpuError};
 use crate::setting::{self, Setting, SettingError, State, power};
 
 /// The GPU is opened only if something needs it.
 pub struct GpuWithRecord<'n> {
     pub record: Record,
-    node: &'n Node<'n>,
+    node: &'n WorkerContext<'n>,
     gpu: Option<Gpu<'n>>,
 }
 
@@ -21,12 +21,12 @@ pub struct Restored {
     pub lacks: Vec<SettingError>,
 }
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// See [`Record::note_limit`]. A lowered limit is reported.
     pub(super) fn note_limit(&self, record: &mut Record, found: &State) -> bool {
         let has_changed = found.power_milliwatts.is_some_and(|limit| record.note_limit(limit));
         if let Some(limit) = record.ceilings.lowered_milliwatts.filter(|_| has_changed) {
-            self.send(Event::Notice(format!(
+            self.send(Event::ForUser(format!(
                 "someone else has lowered the power limit of {} to {}, so gpumode does not raise it",
                 record.uuid,
                 power::in_watts(limit)
@@ -37,7 +37,7 @@ impl Node<'_> {
 }
 
 impl<'n> GpuWithRecord<'n> {
-    pub fn new(node: &'n Node<'n>, record: Record, gpu: Option<Gpu<'n>>) -> Self {
+    pub fn new(node: &'n WorkerContext<'n>, record: Record, gpu: Option<Gpu<'n>>) -> Self {
         Self { record, node, gpu }
     }
 

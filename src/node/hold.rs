@@ -1,13 +1,13 @@
 //! Gives a job its GPUs.
 
 use super::choose::Chosen;
-use super::leftovers::Occasion;
+use super::leftovers::SearchTrigger;
 use super::mps::Daemon;
 use super::report::{Departure, Event};
 use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::usage::Usage;
-use super::{Node, NodeError};
+use super::{NodeError, WorkerContext};
 use crate::job::Job;
 use crate::job::policy::Grant;
 use crate::os::parallel;
@@ -35,12 +35,12 @@ pub struct HoldOptions<'a> {
 }
 
 pub(super) struct Hold<'a> {
-    pub node: &'a Node<'a>,
+    pub node: &'a WorkerContext<'a>,
     pub job: &'a Job,
     pub options: &'a HoldOptions<'a>,
 }
 
-impl<'a> Node<'a> {
+impl<'a> WorkerContext<'a> {
     /// The live holders of other jobs on the GPUs that `is_wanted` picks, the oldest first.
     pub fn other_holders(&self, job: &Job, is_wanted: impl Fn(&Record) -> bool) -> Vec<Holder> {
         let uuids = self.records.list().unwrap_or_default();
@@ -115,7 +115,7 @@ impl Hold<'_> {
     fn conclude(&self, locked: &LockedGpu) -> Result<(), NodeError> {
         let (node, record) = (self.node, &locked.gpu.record);
         for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
-            node.send(Event::Remark(format!("job {} still held {}", holder.job, record.uuid)));
+            node.send(Event::ForAdmin(format!("job {} still held {}", holder.job, record.uuid)));
             let mut earlier = locked.record_before.iter().flat_map(|record| &record.holders);
             let is_known =
                 earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
@@ -170,9 +170,9 @@ impl Transaction for Hold<'_> {
         // A repeated prolog may find the job's own processes.
         let earlier_records = gpus.iter().flat_map(|locked| &locked.record_before);
         let has_begun = earlier_records.flat_map(Record::live_holders).any(|old| old.is(self.job));
-        let occasion = Occasion::Prolog((!has_begun).then_some(self.job));
+        let trigger = SearchTrigger::Prolog((!has_begun).then_some(self.job));
         let with_records = gpus.iter_mut().map(|locked| &mut locked.gpu);
-        self.node.deal_with_leftovers(with_records, occasion, self.node.action_on_leftovers())?;
+        self.node.deal_with_leftovers(with_records, trigger, self.node.action_on_leftovers())?;
         gpus.iter().try_for_each(|locked| self.conclude(locked))
     }
 

@@ -5,7 +5,7 @@ use super::gpu_with_record::GpuWithRecord;
 use super::report::Event;
 use super::spool::{LockedRecord, Record};
 use super::transaction::{LockedGpu, Transaction};
-use super::{Node, NodeError, in_mig_mode};
+use super::{NodeError, WorkerContext, in_mig_mode};
 use crate::gpu::{Mode, ProcessKind};
 use crate::os::parallel;
 use crate::setting::{self, Cap, Key, Setting, SettingError, State, power};
@@ -59,7 +59,7 @@ impl Transaction for Pin {
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> WorkerContext<'a> {
     /// See [`Record::pin_mode`] and [`Record::pin_power`].
     pub fn pin(&'a self, chosen: Chosen<'a>, pin: Pin, now: bool) -> Result<(), NodeError> {
         let is_clear = matches!(pin, Pin::Clear);
@@ -85,7 +85,7 @@ impl<'a> Node<'a> {
             self.add_pin(&mut locked.gpu, pin, now)?;
             let record = &locked.gpu.record;
             if let Some(holder) = record.live_holders().next().filter(|_| !now) {
-                self.send(Event::Notice(format!(
+                self.send(Event::ForUser(format!(
                     "job {} holds {}, so this takes effect when it ends; --now changes it under the job",
                     holder.job, record.uuid
                 )));
@@ -112,7 +112,7 @@ impl<'a> Node<'a> {
             gpu.record.pin_power(Some(ceiling), now);
             power::warning_of_lapse(gpu.gpu()?)?
                 .into_iter()
-                .for_each(|it| self.send(Event::Notice(it)));
+                .for_each(|it| self.send(Event::ForUser(it)));
         }
         Ok(())
     }
@@ -139,7 +139,7 @@ impl<'a> Node<'a> {
             return Ok(());
         }
         let lock = self.records.lock(&gpu.uuid)?;
-        let record = match lock.read()?.filter(|record| !record.is_void(boot_id)) {
+        let record = match lock.read()?.filter(|record| !record.is_from_earlier_boot(boot_id)) {
             Some(record) if !record.holders.is_empty() || record.awaits_restore() => return Ok(()),
             Some(pinned) => pinned,
             None => Record::new(&gpu, boot_id),
@@ -184,7 +184,7 @@ impl<'a> Node<'a> {
         } else {
             return Ok(self.put_back(gpu, lock));
         };
-        self.send(Event::Remark(format!("{uuid} is left as it is, {reason}")));
+        self.send(Event::ForAdmin(format!("{uuid} is left as it is, {reason}")));
         Ok(false)
     }
 }

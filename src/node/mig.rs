@@ -6,11 +6,11 @@ use std::time::SystemTime;
 use super::report::{Departure, Event};
 use super::spool::{GpuState, Holder, MigJob, MigParent, Spool};
 use super::usage::Usage;
-use super::{EndedJobs, Node, NodeError};
+use super::{EndedJobs, NodeError, WorkerContext};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
 
-impl<'a> Node<'a> {
+impl<'a> WorkerContext<'a> {
     /// Opens the parents of `instances`, and the cards `in_mig_mode`. A card that cannot be found is
     /// left out.
     pub fn open_mig_parents(&self, instances: &[&GpuRef], in_mig_mode: &[GpuUuid]) -> Vec<Gpu<'a>> {
@@ -152,14 +152,14 @@ impl<'a> Node<'a> {
         match if self.dry_run { Ok(true) } else { spool.remove_mig_job(job) } {
             Ok(true) => {}
             Ok(false) => return,
-            Err(error) => return self.send(Event::Remark(error.to_string())),
+            Err(error) => return self.send(Event::ForAdmin(error.to_string())),
         }
         let id = &job.holder.job;
         if self.inventory.boot_id().is_ok_and(|boot_id| boot_id != job.boot_id) {
-            return self.send(Event::Remark(format!("MIG job {id} is from an earlier boot")));
+            return self.send(Event::ForAdmin(format!("MIG job {id} is from an earlier boot")));
         }
         if usage.is_none() {
-            self.send(Event::Remark(format!("job {id} still held a MIG instance")));
+            self.send(Event::ForAdmin(format!("job {id} still held a MIG instance")));
         }
         self.report_departures(job, &usage.unwrap_or_else(Usage::late));
     }

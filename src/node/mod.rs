@@ -3,6 +3,7 @@
 mod admission;
 pub mod audit;
 mod choose;
+pub mod context;
 mod gpu_with_record;
 pub mod health;
 pub mod history;
@@ -14,7 +15,6 @@ mod mig;
 pub mod mps;
 mod release;
 pub mod report;
-pub mod site;
 pub mod spool;
 mod steps;
 pub mod survey;
@@ -66,7 +66,7 @@ impl From<NodeError> for Event {
     }
 }
 
-pub struct Node<'a> {
+pub struct WorkerContext<'a> {
     pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
     pub kernel_log: health::KernelLog<'a>,
@@ -78,7 +78,7 @@ pub struct Node<'a> {
     pub events: &'a (dyn Fn(Event) + Sync),
 }
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     pub fn send(&self, event: impl Into<Event>) {
         (self.events)(event.into());
     }
@@ -89,7 +89,7 @@ impl Node<'_> {
         for error in errors {
             self.send(match error {
                 NodeError::Setting(lack) if lack.is_lack() => {
-                    Event::Remark(format!("{lack}; its record is kept"))
+                    Event::ForAdmin(format!("{lack}; its record is kept"))
                 }
                 error => Event::fault(error),
             });

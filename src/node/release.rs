@@ -4,11 +4,11 @@ use std::time::SystemTime;
 
 use super::gpu_with_record::GpuWithRecord;
 use super::health::Moment;
-use super::leftovers::Occasion;
+use super::leftovers::SearchTrigger;
 use super::report::{Departure, Event};
 use super::spool::{Holder, LockedRecord, Record};
 use super::usage::Usage;
-use super::{Node, NodeError, in_mig_mode};
+use super::{NodeError, WorkerContext, in_mig_mode};
 use crate::config::Leftovers;
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
@@ -69,12 +69,12 @@ impl EndedJobs<'_> {
     }
 
     fn concern(&self, record: &Record, boot_id: &str) -> bool {
-        let is_stale = record.is_void(boot_id) || record.awaits_restore();
+        let is_stale = record.is_from_earlier_boot(boot_id) || record.awaits_restore();
         self.hold(record) || (is_stale && matches!(self, Self::Stale(_) | Self::All))
     }
 }
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// Tries every GPU, and reports each failure as an event.
     pub fn release(&self, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
         let boot_id = &self.inventory.boot_id()?;
@@ -116,9 +116,9 @@ impl Node<'_> {
         let Some(found) = lock.read()?.filter(|record| ended_jobs.concern(record, boot_id)) else {
             return Ok(());
         };
-        if found.is_void(boot_id) {
+        if found.is_from_earlier_boot(boot_id) {
             let remark = format!("the record of {uuid} is from an earlier boot, and void");
-            self.send(Event::Remark(remark));
+            self.send(Event::ForAdmin(remark));
             return Ok(lock.store(None)?);
         }
         let mut gpu = GpuWithRecord::new(self, found.clone(), None);
@@ -150,11 +150,11 @@ impl Node<'_> {
             self.report_health(&mut gpu, is_restored, moment);
         }
         // An operator may release a job that still runs, and that must not cost it its processes.
-        let (occasion, action) = match job {
-            Some(job) => (Occasion::Epilog(job), self.action_on_leftovers()),
-            None => (Occasion::Release, self.config.leftovers.min(Leftovers::Warn)),
+        let (trigger, action) = match job {
+            Some(job) => (SearchTrigger::Epilog(job), self.action_on_leftovers()),
+            None => (SearchTrigger::Release, self.config.leftovers.min(Leftovers::Warn)),
         };
-        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), occasion, action)
+        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), trigger, action)
     }
 
     fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool, moment: Moment) {

@@ -33,17 +33,17 @@ pub enum Event {
     Leaving(Departure),
     Left(Departure),
     /// A message for the job's owner.
-    Notice(String),
+    ForUser(String),
     /// A message for the job's owner that is true only while other jobs share the GPU.
     Overruled(String),
     /// A message for the administrator.
-    Remark(String),
+    ForAdmin(String),
     /// Tells the administrator what a job would have changed without `observe`.
     Foreseen(String),
     /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
     Doubt(String),
     /// A finding on one of the job's GPUs, for the job's owner and the administrator alike.
-    Unwell {
+    HealthFinding {
         finding: Finding,
         text: String,
         is_fault: bool,
@@ -64,11 +64,11 @@ impl Event {
 
     /// Only a user who asked for a setting needs to hear that a GPU cannot take it.
     pub fn skipped(why: impl ToString, has_asked: bool) -> Self {
-        if has_asked { Self::Notice(why.to_string()) } else { Self::Remark(why.to_string()) }
+        if has_asked { Self::ForUser(why.to_string()) } else { Self::ForAdmin(why.to_string()) }
     }
 
     fn is_fault(&self) -> bool {
-        matches!(self, Self::Fault(_) | Self::Unwell { is_fault: true, .. })
+        matches!(self, Self::Fault(_) | Self::HealthFinding { is_fault: true, .. })
     }
 
     fn message(&self) -> Option<&str> {
@@ -81,12 +81,12 @@ impl Event {
             | Self::Settled(_)
             | Self::Leaving(_)
             | Self::Left(_) => None,
-            Self::Notice(text)
+            Self::ForUser(text)
             | Self::Overruled(text)
-            | Self::Remark(text)
+            | Self::ForAdmin(text)
             | Self::Foreseen(text)
             | Self::Doubt(text)
-            | Self::Unwell { text, .. }
+            | Self::HealthFinding { text, .. }
             | Self::Refusal(text)
             | Self::Shortage(text)
             | Self::Fault(text) => Some(text),
@@ -179,7 +179,7 @@ impl Report {
 
     /// Under `observe` nothing stops a job, so each cause for that becomes a line for the log.
     pub fn only_observe(&mut self) {
-        let would = |what: &str, why: &str| Event::Remark(format!("would have {what}: {why}"));
+        let would = |what: &str, why: &str| Event::ForAdmin(format!("would have {what}: {why}"));
         let is_refused = self.refusal().is_some();
         for event in std::mem::take(&mut self.events) {
             match event {
@@ -190,9 +190,9 @@ impl Report {
                     let why = why.strip_prefix(REFUSED).unwrap_or(&why);
                     self.events.push(would("refused the request", why));
                 }
-                Event::Unwell { finding, text, is_fault: true } => {
+                Event::HealthFinding { finding, text, is_fault: true } => {
                     self.events.push(would("been a fault", &text));
-                    self.events.push(Event::Unwell { finding, text, is_fault: false });
+                    self.events.push(Event::HealthFinding { finding, text, is_fault: false });
                 }
                 event => self.events.push(event),
             }
@@ -229,20 +229,20 @@ impl Report {
 
     pub fn notices(&self) -> impl Iterator<Item = &str> {
         self.messages(|event| {
-            matches!(event, Event::Notice(_) | Event::Unwell { is_fault: false, .. })
+            matches!(event, Event::ForUser(_) | Event::HealthFinding { is_fault: false, .. })
         })
     }
 
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.events.iter().filter_map(|event| match event {
-            Event::Unwell { finding, .. } => Some(finding),
+            Event::HealthFinding { finding, .. } => Some(finding),
             _ => None,
         })
     }
 
     pub fn has_failed_gate(&self, gpu: &GpuUuid) -> bool {
         let is_own = |finding: &Finding| finding.gpu.as_ref() == Some(gpu);
-        self.events.iter().any(|event| matches!(event, Event::Unwell { finding, is_fault: true, .. } if is_own(finding)))
+        self.events.iter().any(|event| matches!(event, Event::HealthFinding { finding, is_fault: true, .. } if is_own(finding)))
     }
 
     pub fn mig_job(&self) -> Option<&MigJob> {

@@ -3,13 +3,13 @@
 use super::gpu_with_record::{GpuWithRecord, Restored};
 use super::report::Event;
 use super::spool::LockedRecord;
-use super::{Node, NodeError};
+use super::{NodeError, WorkerContext};
 use crate::gpu::{GpuUuid, Mode};
 use crate::job::Job;
 use crate::os::parallel;
 use crate::setting::State;
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
     /// a stricter step cannot change the mode under that step.
     pub fn begin_step(&self, job: &Job, step: u32, mode: Option<Mode>, gpus: &[GpuUuid]) {
@@ -87,9 +87,12 @@ impl Node<'_> {
         job: &Job,
     ) -> Result<Option<(GpuWithRecord<'_>, usize)>, NodeError> {
         let boot_id = self.inventory.boot_id()?;
-        Ok(lock.read()?.filter(|record| !record.is_void(&boot_id)).and_then(|record| {
-            let own = record.holders.iter().position(|holder| holder.is(job) && !holder.ended)?;
-            Some((GpuWithRecord::new(self, record, None), own))
-        }))
+        Ok(lock.read()?.filter(|record| !record.is_from_earlier_boot(&boot_id)).and_then(
+            |record| {
+                let own =
+                    record.holders.iter().position(|holder| holder.is(job) && !holder.ended)?;
+                Some((GpuWithRecord::new(self, record, None), own))
+            },
+        ))
     }
 }

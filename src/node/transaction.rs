@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::gpu_with_record::GpuWithRecord;
 use super::report::{Change, Event};
 use super::spool::{GpuState, Holder, LockedRecord, Record, SpoolError};
-use super::{Node, NodeError};
+use super::{NodeError, WorkerContext};
 use crate::gpu::Gpu;
 use crate::os::{parallel, worker};
 use crate::setting::{self, Key, Setting, SettingError};
@@ -35,16 +35,16 @@ pub trait Transaction: Sync {
     fn abandon(&self, locked: &LockedGpu, is_undone: bool) -> Option<Record>;
 }
 
-impl<'a> Node<'a> {
+impl<'a> WorkerContext<'a> {
     /// Locks a GPU. To hold several, take them in the order of their UUIDs.
     pub(super) fn begin(&'a self, gpu: Gpu<'a>, boot_id: &str) -> Result<LockedGpu<'a>, NodeError> {
         let lock = self.records.lock(&gpu.uuid)?;
         let record_before = match lock.read() {
             Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
-                self.send(Event::Remark(damage.to_string()));
+                self.send(Event::ForAdmin(damage.to_string()));
                 None
             }
-            record => record?.filter(|record| !record.is_void(boot_id)),
+            record => record?.filter(|record| !record.is_from_earlier_boot(boot_id)),
         };
         let record = record_before.clone().unwrap_or_else(|| Record::new(&gpu, boot_id));
         let gpu = GpuWithRecord::new(self, record, Some(gpu));

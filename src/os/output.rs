@@ -14,13 +14,13 @@ pub fn print(line: impl Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
-/// One printable line, whatever the message holds.
-pub fn signed(message: impl ToString) -> String {
+/// Returns one printable line that starts with gpumode's name, whatever the message holds.
+pub fn with_prefix(message: impl ToString) -> String {
     format!("gpumode: {}", text::one_line(&message.to_string(), LONGEST_MESSAGE))
 }
 
 pub fn complain(message: impl ToString) {
-    let _ = writeln!(io::stderr(), "{}", signed(message));
+    let _ = writeln!(io::stderr(), "{}", with_prefix(message));
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -33,7 +33,8 @@ pub enum Stream {
 }
 
 pub trait Adapter: Sync {
-    /// Names the job. This method runs outside the worker, so it must wait for nothing.
+    /// Names the job. This method runs in the hook's parent, so it must start a worker of its own for
+    /// anything that may wait.
     fn job(&self) -> Result<Job, SchedulerError>;
 
     /// `false` if it is plain, without any I/O, that the job has no GPUs.
@@ -122,7 +123,7 @@ pub trait Adapter: Sync {
     }
 
     /// Why a fault in this run may be the user's doing rather than the node's.
-    fn users_share_in_faults(&self) -> Option<String> {
+    fn limit_that_may_cause_faults(&self) -> Option<String> {
         None
     }
 

@@ -4,10 +4,10 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 use crate::gpu::Inventory;
-use crate::node::site::Site;
+use crate::node::context::RunContext;
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::text;
-use crate::scheduler::examine::{Finding, Findings, Level, Message, Numbered};
+use crate::scheduler::examine::{Advice, AdviceLevel, Findings, Message, Numbered};
 
 const LONGEST_TEXT: usize = 1000;
 
@@ -23,7 +23,7 @@ pub struct Diagnosis {
 #[derive(Serialize)]
 struct Section {
     title: &'static str,
-    findings: Vec<Finding>,
+    findings: Vec<Advice>,
     gpus: Vec<Numbered>,
 }
 
@@ -32,17 +32,17 @@ impl Diagnosis {
     pub(super) fn add(
         &mut self,
         title: &'static str,
-        site: &mut Site,
-        examine: impl FnOnce(&Site, &Inventory, &Findings),
+        context: &mut RunContext,
+        examine: impl FnOnce(&RunContext, &Inventory, &Findings),
     ) {
-        site.renew_deadline();
-        let (messages, finished) =
-            site.with_inventory(|inventory, sender| examine(site, inventory, &Findings(sender)));
+        context.renew_deadline();
+        let (messages, finished) = context
+            .with_inventory(|inventory, sender| examine(context, inventory, &Findings(sender)));
         let mut section = Section { title, findings: Vec::new(), gpus: Vec::new() };
         for message in messages {
             match message {
-                Message::Finding(finding) if section.has(&finding) => {}
-                Message::Finding(finding) => section.findings.push(finding),
+                Message::Advice(finding) if section.has(&finding) => {}
+                Message::Advice(finding) => section.findings.push(finding),
                 Message::Numbered(row) => section.gpus.push(row),
             }
         }
@@ -50,12 +50,12 @@ impl Diagnosis {
             let remedy = "see whether it answers when run by hand (the driver: nvidia-smi, and \
                           dmesg); if it is only slow, raise timeout_seconds";
             let (text, remedy) = (error.to_string(), Some(remedy.to_owned()));
-            section.findings.push(Finding { level: Level::Error, text, remedy });
+            section.findings.push(Advice { level: AdviceLevel::Error, text, remedy });
         }
         let count =
             |level| section.findings.iter().filter(|finding| finding.level == level).count();
-        self.errors += count(Level::Error);
-        self.warnings += count(Level::Warning);
+        self.errors += count(AdviceLevel::Error);
+        self.warnings += count(AdviceLevel::Warning);
         self.sections.push(section);
     }
 
@@ -66,7 +66,7 @@ impl Diagnosis {
 }
 
 impl Section {
-    fn has(&self, finding: &Finding) -> bool {
+    fn has(&self, finding: &Advice) -> bool {
         self.findings.iter().any(|other| other.text == finding.text)
     }
 
@@ -74,10 +74,10 @@ impl Section {
         let mut lines = Table::new(&[self.title]);
         for finding in &self.findings {
             let (label, style) = match finding.level {
-                Level::Ok => ("ok", Style::new()),
-                Level::Note => ("note", Style::new()),
-                Level::Warning => ("warning", AnsiColor::Yellow.on_default()),
-                Level::Error => ("error", AnsiColor::Red.on_default()),
+                AdviceLevel::Ok => ("ok", Style::new()),
+                AdviceLevel::Note => ("note", Style::new()),
+                AdviceLevel::Warning => ("warning", AnsiColor::Yellow.on_default()),
+                AdviceLevel::Error => ("error", AnsiColor::Red.on_default()),
             };
             let text = text::one_line(&finding.text, LONGEST_TEXT);
             lines.add(style, &[format!("  {label:9}{text}")]);

@@ -1,7 +1,7 @@
 //! The node's verdict, and whether the health gate can do its work.
 
+use crate::node::context::RunContext;
 use crate::node::health::{Level, Settings, kernel_log, xid};
-use crate::node::site::Site;
 use crate::node::survey::Survey;
 use crate::scheduler::examine::Findings;
 
@@ -9,7 +9,7 @@ use crate::scheduler::examine::Findings;
 const REPORTED_ELSEWHERE: [&str; 6] =
     ["configuration", "driver", "gpu_count", "history", "record", "spool"];
 
-pub fn examine(survey: &Survey, site: &Site, findings: &Findings) {
+pub fn examine(survey: &Survey, context: &RunContext, findings: &Findings) {
     let has_own_section = |signal: &str| {
         REPORTED_ELSEWHERE.contains(&signal) || (signal == "lost" && survey.cards.is_confined())
     };
@@ -25,13 +25,13 @@ pub fn examine(survey: &Survey, site: &Site, findings: &Findings) {
     if survey.findings.is_empty() {
         findings.ok("no health signal is raised");
     }
-    match site.kernel_log().path.map(|path| (kernel_log::read(&path), path)) {
+    match context.kernel_log().path.map(|path| (kernel_log::read(&path), path)) {
         Some((Ok(_), path)) => findings.ok(format!("Xids are read from {}", path.display())),
         Some((Err(error), path)) => findings
             .note(format!("Xids are not seen, since {} cannot be read: {error}", path.display())),
         None => findings.note("Xids are not seen, since health.kernel_log is empty"),
     }
-    for number in xid::failing_at_users_will(site.config.table::<Settings>()) {
+    for number in xid::failing_at_users_will(context.config.table::<Settings>()) {
         findings.warning(
             format!("any user can cause Xid {number}, and so make this node fail"),
             format!("set xid_{number} in health.levels to \"warn\", or remove it"),

@@ -7,16 +7,16 @@ use nix::errno::Errno;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 
+use crate::node::context::RunContext;
 use crate::node::job_maps::{self, Comparison, Folder, Reader};
-use crate::node::site::Site;
 use crate::os::text;
 use crate::scheduler::examine::Findings;
 use crate::scheduler::examine::permissions::distrust;
 
 const OTHERS_READ_AND_ENTER: u32 = 0o005;
 
-pub fn examine(site: &Site, boot_id: &str, findings: &Findings) {
-    for (reader, path) in job_maps::folders(site) {
+pub fn examine(context: &RunContext, boot_id: &str, findings: &Findings) {
+    for (reader, path) in job_maps::folders(context) {
         let folder = match Folder::open(reader, &path) {
             Ok(folder) => folder,
             Err(error) => {
@@ -25,7 +25,7 @@ pub fn examine(site: &Site, boot_id: &str, findings: &Findings) {
             }
         };
         let mut warnings = Vec::from_iter(obstacle(reader, &path));
-        let Comparison { outdated, unnamed } = job_maps::compare(reader, &folder, site, boot_id);
+        let Comparison { outdated, unnamed } = job_maps::compare(reader, &folder, context, boot_id);
         let (name, shown, foreign) = (reader.name, path.display(), folder.foreign());
         if !outdated.is_empty() {
             warnings.push((

@@ -10,8 +10,8 @@ mod policy;
 use std::path::PathBuf;
 
 use super::{FAILURE, verdict};
+use crate::node::context::RunContext;
 use crate::node::health::{Gate, Settings};
-use crate::node::site::Site;
 use crate::node::usage;
 use crate::os::environment::Environment;
 use crate::os::output;
@@ -46,19 +46,19 @@ pub struct Args {
 }
 
 /// `commands` are the names of gpumode's commands.
-pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site) -> u8 {
+pub fn run(args: &Args, is_simulated: bool, commands: &[String], context: &mut RunContext) -> u8 {
     // Each examination has its own worker and deadline. So a driver or a server that hangs gives
     // one finding, and hides no other.
     let (environment, mut diagnosis) = (&Environment::capture(), Diagnosis::default());
-    diagnosis.add("Configuration and files", site, |site, inventory, findings| {
-        node_files::examine(site, findings);
-        job_maps::examine(site, &inventory.boot_id().unwrap_or_default(), findings);
-        policy::examine(site, findings);
+    diagnosis.add("Configuration and files", context, |context, inventory, findings| {
+        node_files::examine(context, findings);
+        job_maps::examine(context, &inventory.boot_id().unwrap_or_default(), findings);
+        policy::examine(context, findings);
     });
-    site.renew_deadline();
-    let survey = verdict::take(site, site.config.expected_gpus);
-    diagnosis.add("Driver", site, |site, _, findings| {
-        driver::examine(&survey.cards, site.config.expected_gpus, findings)
+    context.renew_deadline();
+    let survey = verdict::take(context, context.config.expected_gpus);
+    diagnosis.add("Driver", context, |context, _, findings| {
+        driver::examine(&survey.cards, context.config.expected_gpus, findings)
     });
     let read = &survey.cards;
 
@@ -68,15 +68,15 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
         &ShownCards { shown: if is_whole { read.gpus.clone() } else { Vec::new() }, are_absent };
     // A simulated node has none of this computer's schedulers.
     let schedulers = match args.scheduler {
-        None if !is_simulated => scheduler::present(&site.config, environment),
+        None if !is_simulated => scheduler::present(&context.config, environment),
         named => Vec::from_iter(named),
     };
     for Scheduler { name, check, .. } in &schedulers {
         let Some(check) = check else { continue };
-        diagnosis.add(check.title, site, |site, inventory, findings| {
+        diagnosis.add(check.title, context, |context, inventory, findings| {
             let (config, config_path, node_name) =
-                (&site.config, &*site.config_path, args.node.as_deref());
-            let last_run = &|hook: &str| site.spool.last_run(name, hook);
+                (&context.config, &*context.config_path, args.node.as_deref());
+            let last_run = &|hook: &str| context.spool.last_run(name, hook);
             let context = Context {
                 config,
                 config_path,
@@ -100,14 +100,15 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], site: &mut Site
         });
     }
     if schedulers.is_empty() {
-        diagnosis.add("Scheduler", site, |_, _, findings| {
+        diagnosis.add("Scheduler", context, |_, _, findings| {
             findings.warning(
                 "no scheduler was found, so nothing shows that jobs run gpumode",
                 "name yours with --scheduler NAME and --home PATH",
             );
         });
     }
-    diagnosis.add("Health", site, |site, _, findings| health::examine(&survey, site, findings));
+    diagnosis
+        .add("Health", context, |context, _, findings| health::examine(&survey, context, findings));
     if args.json {
         output::print(serde_json::to_string_pretty(&diagnosis).unwrap_or_default());
     } else {

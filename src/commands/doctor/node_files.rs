@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
 
 use crate::config::{ConfigError, Leftovers, Mps, OnFault};
-use crate::node::site::Site;
+use crate::node::context::RunContext;
 use crate::node::{history, mps};
 use crate::os::program::ProgramError;
 use crate::os::syslog::Syslog;
@@ -17,19 +17,19 @@ use crate::scheduler::examine::permissions::{check_open_to_users, distrust, is_t
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_RUN: u32 = 0o001;
 
-pub fn examine(site: &Site, findings: &Findings) {
-    examine_configuration(site, findings);
+pub fn examine(context: &RunContext, findings: &Findings) {
+    examine_configuration(context, findings);
     if let Ok(binary) = std::env::current_exe()
         && is_trusted("this binary", &binary, &[], findings)
     {
         findings.ok(format!("gpumode {} is {}", env!("CARGO_PKG_VERSION"), binary.display()));
     }
-    examine_spool(site, findings);
-    examine_leftovers(site, findings);
-    examine_history(&site.config.history_file, findings);
+    examine_spool(context, findings);
+    examine_leftovers(context, findings);
+    examine_history(&context.config.history_file, findings);
     // A simulated node has neither users nor a log daemon.
-    if let Syslog::Socket(socket) = &site.syslog {
-        examine_mps(&site.config.mps, findings);
+    if let Syslog::Socket(socket) = &context.syslog {
+        examine_mps(&context.config.mps, findings);
         if !socket.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {
             findings.warning(
                 format!("{} is not a socket, so the causes of faults are lost", socket.display()),
@@ -39,9 +39,9 @@ pub fn examine(site: &Site, findings: &Findings) {
     }
 }
 
-fn examine_configuration(site: &Site, findings: &Findings) {
-    let path = site.config_path.display();
-    match &site.config_error {
+fn examine_configuration(context: &RunContext, findings: &Findings) {
+    let path = context.config_path.display();
+    match &context.config_error {
         Some(ConfigError::Untrusted(error)) => distrust("the configuration", error, findings),
         Some(error) => {
             findings.error(
@@ -49,17 +49,17 @@ fn examine_configuration(site: &Site, findings: &Findings) {
                 "mend the file: until then hooks use the last good one, if they have one",
             );
         }
-        None if site.config_path.exists() => findings.ok(format!("{path} is valid")),
+        None if context.config_path.exists() => findings.ok(format!("{path} is valid")),
         None => findings.ok(format!("there is no {path}, so the defaults apply")),
     }
-    check_open_to_users(&site.config_path, OTHERS_READ, findings);
-    if site.config.observe {
+    check_open_to_users(&context.config_path, OTHERS_READ, findings);
+    if context.config.observe {
         findings.warning(
             "observe is true, so no request, default or max_power has any effect",
             "remove that line once the log shows that gpumode would do what you want",
         );
     }
-    if site.config.on_fault == OnFault::Continue {
+    if context.config.on_fault == OnFault::Continue {
         findings.warning(
             "on_fault is \"continue\", so a job may run in a mode that it did not ask for",
             "remove that line once you have tried gpumode out",
@@ -67,8 +67,8 @@ fn examine_configuration(site: &Site, findings: &Findings) {
     }
 }
 
-fn examine_spool(site: &Site, findings: &Findings) {
-    let folder = &site.spool.folder;
+fn examine_spool(context: &RunContext, findings: &Findings) {
+    let folder = &context.spool.folder;
     if !is_trusted("the spool", folder, &[], findings) {
         return;
     }
@@ -96,12 +96,12 @@ fn examine_spool(site: &Site, findings: &Findings) {
             format!("chmod 700 {}", locks.display()),
         );
     }
-    for uuid in site.spool.list().unwrap_or_default() {
-        if let Err(error) = site.spool.peek(&uuid) {
+    for uuid in context.spool.list().unwrap_or_default() {
+        if let Err(error) = context.spool.peek(&uuid) {
             findings.error(error, "check the GPU's mode, then run gpumode recover");
         }
     }
-    for record in site.spool.list_damaged().unwrap_or_default() {
+    for record in context.spool.list_damaged().unwrap_or_default() {
         findings.warning(
             format!("a damaged record was set aside as {}", record.display()),
             "check its GPU's mode, then delete it",
@@ -142,13 +142,13 @@ fn examine_mps(settings: &Mps, findings: &Findings) {
     }
 }
 
-fn examine_leftovers(site: &Site, findings: &Findings) {
-    let config = &site.config;
+fn examine_leftovers(context: &RunContext, findings: &Findings) {
+    let config = &context.config;
     if config.leftovers == Leftovers::Kill {
         findings.note("processes that outlive their jobs on a GPU are killed");
     }
     for name in &config.exempt_users {
-        if accounts::uid_of(name, site.deadline).is_none() {
+        if accounts::uid_of(name, context.deadline).is_none() {
             findings.warning(
                 format!("exempt_users has {}, who is not known on this node", text::quoted(name)),
                 "mend the name, or that user's processes count as leftovers",

@@ -1,12 +1,12 @@
 //! Checks that the users and groups of the policy exist, and names this host's node sections.
 
 use crate::job::policy::Kind;
-use crate::node::site::Site;
+use crate::node::context::RunContext;
 use crate::os::accounts;
 use crate::scheduler::examine::{Findings, rules};
 
-pub fn examine(site: &Site, findings: &Findings) {
-    let (config, deadline) = (&site.config, site.deadline);
+pub fn examine(context: &RunContext, findings: &Findings) {
+    let (config, deadline) = (&context.config, context.deadline);
     if config.section_count > 0 {
         findings.ok(format!("this host has {}", config.describe_own_sections()));
     }

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use super::{FAILURE, USAGE, job_filter};
 use crate::gpu::{GpuList, GpuRef};
+use crate::node::context::RunContext;
 use crate::node::history::{self, Filter, Grouping, History, Skipped, Time};
-use crate::node::site::Site;
 use crate::os::environment::Environment;
 use crate::os::{output, text};
 
@@ -66,28 +66,28 @@ enum Format {
     Csv,
 }
 
-pub fn run(args: &Args, site: &Site, environment: &Environment) -> u8 {
+pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     let (has_files, gpus) = (!args.file.is_empty(), args.gpu.as_ref().map(|list| &list.0));
     if !has_files {
-        if let Some(mistake) = site.config.fatal_mistake() {
+        if let Some(mistake) = context.config.fatal_mistake() {
             output::complain(mistake);
             return FAILURE;
         }
-        site.config.mistake.iter().for_each(output::complain);
+        context.config.mistake.iter().for_each(output::complain);
     } else if gpus.into_iter().flatten().any(|name| matches!(name, GpuRef::Index(_))) {
         output::complain("with --file, name a GPU by its UUID, its PCI id or /dev/nvidiaN");
         return USAGE;
     }
-    let gpus = gpus.map(|names| without_indexes(names, site)).transpose();
+    let gpus = gpus.map(|names| without_indexes(names, context)).transpose();
     let Ok(gpus) = gpus.map_err(output::complain) else { return FAILURE };
     let (since, until) = (args.since.as_ref(), args.until.as_ref());
-    let of_jobs = args.job.as_deref().map(|list| job_filter::of(list, site, environment));
+    let of_jobs = args.job.as_deref().map(|list| job_filter::of(list, context, environment));
     let filter =
         Filter { user: args.user.as_deref(), gpus, since, until, ..of_jobs.unwrap_or_default() };
 
     let history = match has_files {
         true => History::of_files(&args.file),
-        false => History::of_node(&site.config.history_file),
+        false => History::of_node(&context.config.history_file),
     };
     let format = match (args.json, args.csv) {
         (true, _) => Format::Json,
@@ -122,11 +122,11 @@ fn explain(skipped: &Skipped) {
     }
 }
 
-fn without_indexes(names: &[GpuRef], site: &Site) -> Result<Vec<GpuRef>, String> {
+fn without_indexes(names: &[GpuRef], context: &RunContext) -> Result<Vec<GpuRef>, String> {
     let (indexes, mut names): (Vec<_>, Vec<_>) =
         names.iter().cloned().partition(|name| matches!(name, GpuRef::Index(_)));
     if !indexes.is_empty() {
-        let (found, finished) = site.with_inventory(|inventory, found| {
+        let (found, finished) = context.with_inventory(|inventory, found| {
             for index in &indexes {
                 let uuid = inventory.find(index).map(|gpu| gpu.uuid);
                 found.send(uuid.map_err(|error| format!("{error}; name it by its UUID")));

@@ -6,8 +6,8 @@
 use crate::config::{Config, OnFault};
 use crate::job::Job;
 use crate::job::request::{Request, Source};
+use crate::node::context::RunContext;
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::node::spool::Doubt;
 use crate::os::environment::Environment;
 use crate::scheduler;
@@ -38,39 +38,45 @@ pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Con
     let missed = (may_miss_default && requests.is_some()).then(|| {
         format!("this job's GPUs are left as they are, without any site default: {cause}")
     });
-    notices.into_iter().chain(missed).map(Event::Notice).collect()
+    notices.into_iter().chain(missed).map(Event::ForUser).collect()
 }
 
 /// Keeps the run's doubt for `check`, or drops an earlier one that the run has disproved.
-pub fn record(report: &Report, name: &str, adapter: &dyn Adapter, has_job: bool, site: &Site) {
+pub fn record(
+    report: &Report,
+    name: &str,
+    adapter: &dyn Adapter,
+    has_job: bool,
+    context: &RunContext,
+) {
     let _ = if let Some(cause) = report.doubt() {
         // `check` runs outside the job's cgroup, where it would not meet the same doubt.
-        let can_repeat = has_job && !site.is_confined();
+        let can_repeat = has_job && !context.is_confined();
         let variables = if can_repeat { adapter.allocation_variables() } else { Vec::new() };
-        site.spool.store_doubt(Some(&Doubt {
+        context.spool.store_doubt(Some(&Doubt {
             scheduler: name.to_owned(),
             cause: cause.to_owned(),
             variables,
         }))
     } else if !report.changes().is_empty()
-        && site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty())
+        && context.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty())
     {
-        site.spool.store_doubt(None)
+        context.spool.store_doubt(None)
     } else {
         Ok(())
     };
 }
 
 /// Returns the cause of the last doubt, unless that job's GPUs can now be worked out.
-pub fn lasting(site: &Site) -> Option<String> {
-    let Doubt { scheduler, cause, variables } = site.spool.doubt()?;
+pub fn lasting(context: &RunContext) -> Option<String> {
+    let Doubt { scheduler, cause, variables } = context.spool.doubt()?;
     let Some(scheduler) = scheduler::named(&scheduler).filter(|_| !variables.is_empty()) else {
         return Some(cause);
     };
     let (args, environment) = (HookArgs::default(), Environment::of(variables));
-    let (mut causes, _) = site.with_inventory(|inventory, causes| {
+    let (mut causes, _) = context.with_inventory(|inventory, causes| {
         let allocation = (scheduler.adapter)(Stage::Prolog, &args, &environment)
-            .allocation(&site.config, inventory);
+            .allocation(&context.config, inventory);
         causes.send(allocation.err().map(|error| error.to_string()));
     });
     causes.pop().unwrap_or(Some(cause))

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::node::context::RunContext;
 use crate::node::health::{Finding, Level, card_name};
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::os::environment::Environment;
 use crate::os::syslog::Severity;
 use crate::os::worker::{self, Deadline};
@@ -13,30 +13,32 @@ use crate::scheduler::drain::Drain;
 const LONGEST_RESERVE: Duration = Duration::from_secs(5);
 
 /// Ends the hook's work early enough that a driver that hangs leaves time to tell the scheduler.
-pub fn keep_time_in_reserve(site: &mut Site) {
-    site.deadline = site.deadline.earlier_by(site.deadline.share(4, LONGEST_RESERVE));
+pub fn keep_time_in_reserve(context: &mut RunContext) {
+    context.deadline = context.deadline.earlier_by(context.deadline.share(4, LONGEST_RESERVE));
 }
 
 /// A scheduler that does not answer costs only a warning, since the exit status drains the node too.
 pub fn give_reason(
     drain: &Drain,
     report: &Report,
-    site: &Site,
+    context: &RunContext,
     environment: &Environment,
     deadline: Deadline,
 ) {
-    let Some(cause) = cause(report, site) else { return };
-    if let Err(error) = worker::ask(deadline, || (drain.drain)(&cause, &site.config, environment)) {
+    let Some(cause) = cause(report, context) else { return };
+    if let Err(error) =
+        worker::ask(deadline, || (drain.drain)(&cause, &context.config, environment))
+    {
         let warning = format!("cannot set the node's drain reason: {error}");
-        site.syslog.write(Severity::Warning, &warning);
+        context.syslog.write(Severity::Warning, &warning);
     }
 }
 
 /// Says what the first fault was, starting with its GPU and that GPU's PCI id where they are known.
-fn cause(report: &Report, site: &Site) -> Option<String> {
+fn cause(report: &Report, context: &RunContext) -> Option<String> {
     let fault = report.first_fault()?;
     let failed_gate = report.events.iter().find_map(|event| match event {
-        Event::Unwell { finding, is_fault: true, .. } => Some(finding),
+        Event::HealthFinding { finding, is_fault: true, .. } => Some(finding),
         _ => None,
     });
     // A finding says why a restore has failed, and the restore's error only says that it has.
@@ -52,7 +54,7 @@ fn cause(report: &Report, site: &Site) -> Option<String> {
         Event::FailedOn(uuid, pci) => Some((uuid.clone(), *pci)),
         _ => None,
     });
-    let recorded = site.spool.readable_records().map(|record| (record.uuid, record.pci));
+    let recorded = context.spool.readable_records().map(|record| (record.uuid, record.pci));
     Some(match changed.chain(recorded).find(|(uuid, _)| fault.contains(uuid.short())) {
         Some((uuid, pci)) => {
             let fault = fault.replace(uuid.as_str(), uuid.short());

@@ -2,10 +2,10 @@
 
 use super::neighbours;
 use crate::job::Job;
+use crate::node::context::RunContext;
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::node::usage::{GpuUsage, JobUsage, Usage};
-use crate::node::{EndedJobs, Node};
+use crate::node::{EndedJobs, WorkerContext};
 use crate::os::worker::WorkerError;
 use crate::os::{host, text};
 use crate::scheduler::{Adapter, Allocation, Gpus};
@@ -13,54 +13,54 @@ use crate::scheduler::{Adapter, Allocation, Gpus};
 const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
     so the job's GPUs stay on record until their next job or gpumode recover";
 
-pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
+pub fn run(adapter: &dyn Adapter, job: &Job, context: &RunContext, dry_run: bool) -> Report {
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
-    let own_record = || site.spool.readable_records().find(|record| ended_jobs.hold(record));
-    if !adapter.may_have_gpus() && own_record().is_none() && site.spool.mig_job(job).is_none() {
+    let own_record = || context.spool.readable_records().find(|record| ended_jobs.hold(record));
+    if !adapter.may_have_gpus() && own_record().is_none() && context.spool.mig_job(job).is_none() {
         return Report::default();
     }
     // Nothing is wrong with the node, and the next prolog takes over as after a missed epilog.
-    if adapter.runs_as_owner() && site.spool.is_another_users() {
-        return Report { events: vec![Event::Remark(WITHOUT_ROOT.to_owned())] };
+    if adapter.runs_as_owner() && context.spool.is_another_users() {
+        return Report { events: vec![Event::ForAdmin(WITHOUT_ROOT.to_owned())] };
     }
     let (mut report, finished) =
-        site.try_with_node(dry_run, |node| end_job(node, adapter, job, site));
+        context.try_with_node(dry_run, |node| end_job(node, adapter, job, context));
     let has_crashed = matches!(finished, Err(WorkerError::Died { .. }));
     report.events.extend(finished.err().map(Event::fault));
     // The driver may have crashed before every record says that the job is over.
-    if has_crashed && !site.spool.held_by(|holder| holder.is(job)).is_empty() {
-        let (again, _) = site.try_with_node(dry_run, |node| {
+    if has_crashed && !context.spool.held_by(|holder| holder.is(job)).is_empty() {
+        let (again, _) = context.try_with_node(dry_run, |node| {
             node.inventory.rule_out_driver("it has just crashed");
-            end_job(node, adapter, job, site);
+            end_job(node, adapter, job, context);
         });
         report.events.extend(again.events);
     }
     report
 }
 
-fn end_job(node: &Node, adapter: &dyn Adapter, job: &Job, site: &Site) {
+fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job, context: &RunContext) {
     let parents = node.release_own_instances(job);
     put_back(node, adapter, job);
     node.report_mig_parents(&parents);
     node.deal_with_mig_leftovers(job, &parents);
     if adapter.needs_notes() && !node.dry_run {
         // A note that stays behind harms no job: the next prolog with this id replaces it.
-        let removed = site.spool.remove_own_note(job);
-        removed.unwrap_or_else(|error| node.send(Event::Remark(error.to_string())));
+        let removed = context.spool.remove_own_note(job);
+        removed.unwrap_or_else(|error| node.send(Event::ForAdmin(error.to_string())));
     }
 }
 
 /// Does the epilog's work on the node. The GPUs are restored first, whatever else is wrong.
-pub fn put_back(node: &Node, adapter: &dyn Adapter, job: &Job) {
+pub fn put_back(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     let ended = neighbours::ended_beside(job, node, adapter);
     let mut events = Vec::from_iter(
         node.release(&EndedJobs::Job { job, ended: &ended }).err().map(Event::fault),
     );
     events.extend(match node.config.fatal_mistake() {
         Some(mistake) => Some(Event::fault(mistake)),
-        None => node.config.mistake.as_ref().map(|mistake| Event::Remark(mistake.to_string())),
+        None => node.config.mistake.as_ref().map(|mistake| Event::ForAdmin(mistake.to_string())),
     });
     let has_no_nvidia_gpus = || {
         matches!(
@@ -78,7 +78,7 @@ pub fn energy_summary(report: &Report) -> Option<String> {
     let usage = report
         .departures()
         .filter_map(|departure| departure.usage.clone())
-        .reduce(Usage::beside)?;
+        .reduce(Usage::combined_with)?;
     let gpus = text::counted(report.departures().count(), "GPU");
     Some(format!("{gpus} for {:.0} s: {usage}", usage.seconds?))
 }

@@ -2,7 +2,7 @@
 
 use crate::job::{Job, JobOnNode};
 use crate::node::spool::{Holder, Record};
-use crate::node::{Node, NodeError};
+use crate::node::{NodeError, WorkerContext};
 use crate::scheduler::Adapter;
 
 /// Tells a prolog which `others` on its job's GPUs have ended without an epilog. Fails if `job`
@@ -11,7 +11,7 @@ pub fn ended_before(
     job: &Job,
     mut others: Vec<Holder>,
     is_shared: bool,
-    node: &Node,
+    node: &WorkerContext,
     adapter: &dyn Adapter,
 ) -> Result<Vec<Holder>, NodeError> {
     // On a GPU that is not shared, the start times alone show that an older job is over.
@@ -28,7 +28,7 @@ pub fn ended_before(
 }
 
 /// Tells an epilog which other holders of its job's GPUs have ended without an epilog.
-pub fn ended_beside(job: &Job, node: &Node, adapter: &dyn Adapter) -> Vec<Holder> {
+pub fn ended_beside(job: &Job, node: &WorkerContext, adapter: &dyn Adapter) -> Vec<Holder> {
     let is_own = |record: &Record| record.holders.iter().any(|holder| holder.is(job));
     let others = node.other_holders(job, is_own);
     let ended = ask_scheduler(None, &others, node, adapter);
@@ -38,7 +38,7 @@ pub fn ended_beside(job: &Job, node: &Node, adapter: &dyn Adapter) -> Vec<Holder
 fn ask_scheduler(
     first: Option<JobOnNode>,
     holders: &[Holder],
-    node: &Node,
+    node: &WorkerContext,
     adapter: &dyn Adapter,
 ) -> Vec<JobOnNode> {
     let jobs = Vec::from_iter(first.into_iter().chain(Holder::jobs_of(holders)));

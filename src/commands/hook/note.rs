@@ -1,13 +1,13 @@
 //! A Slurm prolog cannot print to the user, so it leaves a note that the task prolog prints.
 
 use crate::job::Job;
+use crate::node::context::RunContext;
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::node::spool::{GpuState, JobMessages};
 
 /// Every job with NVIDIA GPUs gets a record or a note, even an empty note. The job's task prolog
 /// can therefore tell when no prolog has run.
-pub fn leave(report: &mut Report, job: &Job, site: &Site) {
+pub fn leave(report: &mut Report, job: &Job, context: &RunContext) {
     let mut notices: Vec<String> = report.notices().map(str::to_owned).collect();
     // A job starts after a fault, and reads this notice, only under `on_fault = "continue"`.
     notices.extend(report.first_fault().map(|fault| {
@@ -17,17 +17,17 @@ pub fn leave(report: &mut Report, job: &Job, site: &Site) {
     let messages = JobMessages { refusal, notices, prepared_gpus: report.partial_view().cloned() };
     let (is_refusal, is_empty) = (messages.refusal.is_some(), messages.is_empty());
     let has_record = report.changes().iter().any(|change| change.after != GpuState::default());
-    let stored = match is_empty && (has_record || !site.may_be_nvidia()) {
-        true => site.spool.remove_own_note(job),
-        false => site.spool.leave_note(job, messages),
+    let stored = match is_empty && (has_record || !context.may_be_nvidia()) {
+        true => context.spool.remove_own_note(job),
+        false => context.spool.leave_note(job, messages),
     };
     match stored {
         _ if is_empty => {}
         Err(error) if is_refusal => report.fail(error),
-        Err(error) => report.events.push(Event::Remark(error.to_string())),
-        Ok(()) => report.events.extend(site.closed_to_users().map(|path| {
+        Err(error) => report.events.push(Event::ForAdmin(error.to_string())),
+        Ok(()) => report.events.extend(context.closed_to_users().map(|path| {
             let path = path.display();
-            Event::Remark(format!("users cannot read {path}, so this may not reach the job"))
+            Event::ForAdmin(format!("users cannot read {path}, so this may not reach the job"))
         })),
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::courier;
 use super::epilog;
 use crate::job::Job;
+use crate::node::context::RunContext;
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::node::usage;
 use crate::os::syslog::Severity;
 use crate::os::users_file::Groups;
@@ -21,18 +21,18 @@ const LONGEST_RESERVE: Duration = Duration::from_secs(1);
 const LEAST_TIME_TO_PRINT: Duration = Duration::from_millis(100);
 
 /// Ends an epilog's work early enough that a card that hangs leaves time to write to the job's files.
-pub fn keep_time_in_reserve(site: &mut Site) {
-    site.deadline = site.deadline.earlier_by(site.deadline.share(4, LONGEST_RESERVE));
+pub fn keep_time_in_reserve(context: &mut RunContext) {
+    context.deadline = context.deadline.earlier_by(context.deadline.share(4, LONGEST_RESERVE));
 }
 
 /// Returns the report, if the site wants owners to have it. The report starts on a line of its own,
 /// however the job's output ends.
-pub fn summary(report: &Report, job: &Job, site: &Site) -> Option<String> {
-    wants_summary(site).then(|| Some(format!("\n{}", epilog::usage_report(report, job)?)))?
+pub fn summary(report: &Report, job: &Job, context: &RunContext) -> Option<String> {
+    wants_summary(context).then(|| Some(format!("\n{}", epilog::usage_report(report, job)?)))?
 }
 
-fn wants_summary(site: &Site) -> bool {
-    site.config.table::<usage::Settings>().summary
+fn wants_summary(context: &RunContext) -> bool {
+    context.config.table::<usage::Settings>().summary
 }
 
 /// Returns the findings and notices, one a line.
@@ -40,13 +40,13 @@ pub fn news(report: &Report, job: &Job) -> Option<String> {
     // Several nodes of one job may write to the same file.
     let place = job.node_name.as_ref().map(|name| format!("on {name}: ")).unwrap_or_default();
     let line = |event: &Event| match event {
-        Event::Notice(text) | Event::Unwell { text, .. } => {
-            Some(output::signed(format!("{place}{text}")))
+        Event::ForUser(text) | Event::HealthFinding { text, .. } => {
+            Some(output::with_prefix(format!("{place}{text}")))
         }
         _ => None,
     };
     let silent = report.unanswered().map(|left| {
-        output::signed(format!(
+        output::with_prefix(format!(
             "{place}{} did not answer at the end of this job",
             left.uuid.short()
         ))
@@ -58,7 +58,7 @@ pub fn news(report: &Report, job: &Job) -> Option<String> {
 pub struct Owner<'a> {
     adapter: &'a dyn Adapter,
     job: &'a Job,
-    site: &'a Site,
+    context: &'a RunContext,
     deadline: Deadline,
     /// Without files, the epilog's own output is the job's, and its standard error has had the news.
     has_files: bool,
@@ -68,26 +68,26 @@ impl<'a> Owner<'a> {
     pub fn new(
         adapter: &'a dyn Adapter,
         job: &'a Job,
-        site: &'a Site,
+        context: &'a RunContext,
         deadline: Deadline,
         dry_run: bool,
     ) -> Self {
         let has_files = adapter.has_output_files() && !dry_run;
-        Self { adapter, job, site, deadline, has_files }
+        Self { adapter, job, context, deadline, has_files }
     }
 
     /// This is an epilog's last act, so that a failure, which the user can cause at will, costs
     /// nothing else.
     pub fn tell(mut self, report: &Report) {
         self.deadline = self.deadline.shortened(1, TIME_TO_WRITE);
-        let mut summary = summary(report, self.job, self.site);
+        let mut summary = summary(report, self.job, self.context);
         if self.has_files {
             summary.take().inspect(|text| self.send(Stream::Output, text));
             news(report, self.job).inspect(|text| self.send(Stream::Error, text));
         }
         let energy =
-            self.site.config.energy_summary.then(|| epilog::energy_summary(report)).flatten();
-        let texts = Vec::from_iter(energy.map(output::signed).into_iter().chain(summary));
+            self.context.config.energy_summary.then(|| epilog::energy_summary(report)).flatten();
+        let texts = Vec::from_iter(energy.map(output::with_prefix).into_iter().chain(summary));
         if !texts.is_empty() {
             // Standard output may be a full pipe, or a file on a mount that has stalled.
             let time = self.deadline.time_left().max(LEAST_TIME_TO_PRINT);
@@ -98,7 +98,7 @@ impl<'a> Owner<'a> {
     fn send(&self, stream: Stream, text: &str) {
         if let Err(cause) = self.find_and_append(stream, text) {
             let problem = format!("cannot add to the output of job {}: {cause}", self.job.id);
-            self.site.syslog.write(Severity::Notice, &problem);
+            self.context.syslog.write(Severity::Notice, &problem);
             output::complain(problem);
         }
     }
@@ -111,7 +111,7 @@ impl<'a> Owner<'a> {
             true => Ok(false),
             false => courier::append(text, || Ok(guesses.clone()), job, groups, deadline),
         };
-        let ask = || self.adapter.ask_for_output_paths(stream, &self.site.config);
+        let ask = || self.adapter.ask_for_output_paths(stream, &self.context.config);
         if guess(Groups::Primary)?
             || guess(Groups::All)?
             || courier::append(text, ask, job, Groups::All, deadline)?

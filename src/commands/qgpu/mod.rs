@@ -9,11 +9,11 @@ use std::path::Path;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches};
 
-use super::{open_site, set};
+use super::{open_context, set};
 use crate::gpu::{EccCounter, GpuRef, Mode};
 use crate::job::Outcome;
 use crate::node::Pin;
-use crate::node::site::{Site, SiteArgs};
+use crate::node::context::{ContextArgs, RunContext};
 use crate::os::text;
 use args::{ModeArgs, ResetArgs, Target};
 use ssh::Host;
@@ -126,17 +126,17 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
     if elsewhere.is_some() && target.simulate.is_some() {
         return Err(Failure::Usage("a simulated node is only reached by -H localhost".to_owned()));
     }
-    let site = SiteArgs { config: target.config, simulate: target.simulate, verbose: false };
-    let site = open_site(&site).map_err(Failure::of)?;
-    if let Some(error) = &site.config_error {
+    let context = ContextArgs { config: target.config, simulate: target.simulate, verbose: false };
+    let context = open_context(&context).map_err(Failure::of)?;
+    if let Some(error) = &context.config_error {
         return Err(Failure::of(error));
     }
     let report = match (elsewhere, action) {
-        (Some(host), _) => return forward(name, &site, &host, &gpus, action),
+        (Some(host), _) => return forward(name, &context, &host, &gpus, action),
         (None, Action::Set(mode)) => {
-            set::pin(&site, &gpus, Pin::Set { mode: Some(mode), power: None }, true)
+            set::pin(&context, &gpus, Pin::Set { mode: Some(mode), power: None }, true)
         }
-        (None, Action::Clear(counter)) => set::clear_ecc(&site, &gpus, counter),
+        (None, Action::Clear(counter)) => set::clear_ecc(&context, &gpus, counter),
     };
     match report.outcome() {
         Outcome::Done => Ok(()),
@@ -161,7 +161,7 @@ fn whole_gpus(list: &str) -> Result<Vec<GpuRef>, Failure> {
 /// The other host gets the parsed arguments in gpumode's spelling, never what was typed.
 fn forward(
     name: &str,
-    site: &Site,
+    context: &RunContext,
     host: &Host,
     gpus: &[GpuRef],
     action: Action,
@@ -173,5 +173,5 @@ fn forward(
         Action::Clear(EccCounter::Volatile) => &["-v"],
     };
     let arguments = [&["--local", "-g", &gpus], options].concat();
-    ssh::run(&site.config.remote, host, name, &arguments).map_err(Failure::Causes)
+    ssh::run(&context.config.remote, host, name, &arguments).map_err(Failure::Causes)
 }

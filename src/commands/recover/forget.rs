@@ -3,11 +3,11 @@
 use std::error::Error;
 
 use crate::gpu::{GpuError, GpuFacts, GpuRef};
+use crate::node::context::RunContext;
 use crate::node::health::card_name;
 use crate::node::report::Event;
-use crate::node::site::Site;
 use crate::node::spool::{CardXids, Record, SpoolError};
-use crate::node::{EndedJobs, Node, leftovers};
+use crate::node::{EndedJobs, WorkerContext, leftovers};
 use crate::os::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,9 +15,13 @@ use crate::os::text;
 struct NotOneCard(GpuRef, usize);
 
 /// Drops the record and the past Xids of a card that is gone, or has been reset.
-pub fn forget(name: &GpuRef, site: &Site, node: &Node) -> Result<(), Box<dyn Error>> {
+pub fn forget(
+    name: &GpuRef,
+    context: &RunContext,
+    node: &WorkerContext,
+) -> Result<(), Box<dyn Error>> {
     let boot_id = node.inventory.boot_id()?;
-    let GpuFacts { uuid, pci, .. } = identify(name, &boot_id, site, node)?;
+    let GpuFacts { uuid, pci, .. } = identify(name, &boot_id, context, node)?;
     let card = card_name(uuid.as_ref(), pci);
     let verb = if node.dry_run { "would drop" } else { "dropped" };
 
@@ -27,7 +31,7 @@ pub fn forget(name: &GpuRef, site: &Site, node: &Node) -> Result<(), Box<dyn Err
         if !node.dry_run {
             node.kernel_log.update(&boot_id, pci, |xids| *xids = CardXids::default())?;
         }
-        node.send(Event::Notice(format!("{verb} the past Xids of {card}")));
+        node.send(Event::ForUser(format!("{verb} the past Xids of {card}")));
     }
     let Some(uuid) = uuid else { return Ok(()) };
     let opened = node.inventory.reopen(&uuid, pci);
@@ -35,7 +39,8 @@ pub fn forget(name: &GpuRef, site: &Site, node: &Node) -> Result<(), Box<dyn Err
     let is_gone = opened.as_ref().is_err_and(|error| {
         !matches!(error, GpuError::Driver(_)) && !error.is_denial() && !node.inventory.is_confined()
     });
-    let awaits_restore = |record: Record| !record.is_void(&boot_id) && record.awaits_restore();
+    let awaits_restore =
+        |record: Record| !record.is_from_earlier_boot(&boot_id) && record.awaits_restore();
     if opened.is_ok() && node.records.peek(&uuid).is_ok_and(|it| it.is_some_and(awaits_restore)) {
         // Once the record is gone, nothing could take the card out of its last job's state.
         node.release_gpu(&uuid, &EndedJobs::Stale(&[]), &boot_id)?;
@@ -47,11 +52,12 @@ pub fn forget(name: &GpuRef, site: &Site, node: &Node) -> Result<(), Box<dyn Err
         record => (record?, false),
     };
     if let Some(record) = record {
-        match reason_to_keep(&record).filter(|_| !is_gone && !record.is_void(&boot_id)) {
-            Some(why) => node.send(Event::Notice(format!("{why} {card}, so its record is kept"))),
+        match reason_to_keep(&record).filter(|_| !is_gone && !record.is_from_earlier_boot(&boot_id))
+        {
+            Some(why) => node.send(Event::ForUser(format!("{why} {card}, so its record is kept"))),
             None => {
                 lock.store(None)?;
-                node.send(Event::Notice(format!("{verb} the record of {card}")));
+                node.send(Event::ForUser(format!("{verb} the record of {card}")));
             }
         }
     }
@@ -59,12 +65,12 @@ pub fn forget(name: &GpuRef, site: &Site, node: &Node) -> Result<(), Box<dyn Err
         // A damaged record is all that keeps `recover --kill` from the processes of its job.
         if is_gone || opened.is_ok_and(|gpu| leftovers::is_unused(&gpu)) {
             if !node.dry_run {
-                site.spool.remove_damaged(&uuid)?;
+                context.spool.remove_damaged(&uuid)?;
             }
-            node.send(Event::Notice(format!("{verb} the damaged records of {card}")));
+            node.send(Event::ForUser(format!("{verb} the damaged records of {card}")));
         } else {
             let notice = format!("a job may be using {card}, so its damaged records are kept");
-            node.send(Event::Notice(notice));
+            node.send(Event::ForUser(notice));
         }
     }
     Ok(())
@@ -81,10 +87,10 @@ fn reason_to_keep(record: &Record) -> Option<String> {
 fn identify(
     name: &GpuRef,
     boot_id: &str,
-    site: &Site,
-    node: &Node,
+    context: &RunContext,
+    node: &WorkerContext,
 ) -> Result<GpuFacts, NotOneCard> {
-    let of_records = site.spool.readable_records().map(|record| GpuFacts {
+    let of_records = context.spool.readable_records().map(|record| GpuFacts {
         uuid: Some(record.uuid),
         pci: record.pci,
         minor: record.minor,
@@ -110,7 +116,7 @@ fn identify(
     }
     if cards.is_empty() {
         // Of a damaged record, only the UUID in the file's name is left.
-        let uuids = [site.spool.list(), site.spool.gpus_with_damaged_records()];
+        let uuids = [context.spool.list(), context.spool.gpus_with_damaged_records()];
         let of_files = text::distinct(uuids.into_iter().flatten().flatten())
             .into_iter()
             .map(|uuid| GpuFacts { uuid: Some(uuid), ..GpuFacts::default() });

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use super::{announce, ended_holders, exit_status, print_changes, release};
 use crate::gpu::GpuRef;
 use crate::job::{JobId, Outcome};
-use crate::node::history::Run;
+use crate::node::context::RunContext;
+use crate::node::history::Invocation;
 use crate::node::report::Event;
-use crate::node::site::Site;
-use crate::node::{EndedJobs, Node, audit, job_maps, mps};
+use crate::node::{EndedJobs, WorkerContext, audit, job_maps, mps};
 use crate::os::environment::Environment;
 
 #[derive(clap::Args)]
@@ -34,22 +34,22 @@ pub struct Args {
     pub dry_run: bool,
 }
 
-pub fn run(args: &Args, site: &mut Site, environment: &Environment) -> u8 {
-    let mut report = site.with_node(args.dry_run, |node| {
-        recover(args, site, node)?;
+pub fn run(args: &Args, context: &mut RunContext, environment: &Environment) -> u8 {
+    let mut report = context.with_node(args.dry_run, |node| {
+        recover(args, context, node)?;
         if args.kill { kill_leftovers(node) } else { Ok(()) }
     });
     if report.outcome() == Outcome::Done {
-        report.events.extend(resume::if_well(site, environment, args.dry_run));
+        report.events.extend(resume::if_well(context, environment, args.dry_run));
     }
-    match site.config.fatal_mistake() {
+    match context.config.fatal_mistake() {
         Some(mistake) => report.fail(mistake),
-        None => report
-            .events
-            .extend(site.config.mistake.iter().map(|mistake| Event::Remark(mistake.to_string()))),
+        None => report.events.extend(
+            context.config.mistake.iter().map(|mistake| Event::ForAdmin(mistake.to_string())),
+        ),
     }
     if !args.dry_run {
-        job_maps::update_all(&mut report, site);
+        job_maps::update_all(&mut report, context);
     }
     let details = match (&args.job, &args.forget) {
         (Some(id), _) => format!("job={id}"),
@@ -58,41 +58,42 @@ pub fn run(args: &Args, site: &mut Site, environment: &Environment) -> u8 {
         _ => "jobs=stale".to_owned(),
     };
     print_changes(&report, args.dry_run);
-    let run = Run { action: "recover", operator: audit::operator(), ..Run::default() };
-    announce(site, &run, &details, &report, args.dry_run);
+    let run =
+        Invocation { action: "recover", operator: audit::operator(), ..Invocation::default() };
+    announce(context, &run, &details, &report, args.dry_run);
     exit_status(&report)
 }
 
-fn recover(args: &Args, site: &Site, node: &Node) -> Result<(), Box<dyn Error>> {
+fn recover(args: &Args, context: &RunContext, node: &WorkerContext) -> Result<(), Box<dyn Error>> {
     if let Some(name) = &args.forget {
-        return forget::forget(name, site, node);
+        return forget::forget(name, context, node);
     }
     if let Some(id) = &args.job {
-        return Ok(release(site, node, &EndedJobs::WithId(id))?);
+        return Ok(release(context, node, &EndedJobs::WithId(id))?);
     }
     if args.all {
-        release(site, node, &EndedJobs::All)?;
+        release(context, node, &EndedJobs::All)?;
     } else {
         let boot_id = node.inventory.boot_id()?;
-        let on_mig = site.spool.running_mig_jobs(&boot_id).into_iter().map(|job| job.holder);
-        let holders = site.spool.live_holders(&boot_id).chain(on_mig);
-        let gone = ended_holders(holders.collect(), &site.config, node.deadline);
-        release(site, node, &EndedJobs::Stale(&gone))?;
+        let on_mig = context.spool.running_mig_jobs(&boot_id).into_iter().map(|job| job.holder);
+        let holders = context.spool.live_holders(&boot_id).chain(on_mig);
+        let gone = ended_holders(holders.collect(), &context.config, node.deadline);
+        release(context, node, &EndedJobs::Stale(&gone))?;
     }
     node.settle_idle_gpus()?;
     if !node.dry_run {
-        site.spool.remove_drafts();
-        site.spool.remove_unreadable_mig_jobs(site.config.timeout);
+        context.spool.remove_drafts();
+        context.spool.remove_unreadable_mig_jobs(context.config.timeout);
         // `check` cannot retest a doubt that has no variables, so the operator's `recover` ends it.
-        if site.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty()) {
-            site.spool.store_doubt(None)?;
+        if context.spool.doubt().is_some_and(|doubt| doubt.variables.is_empty()) {
+            context.spool.store_doubt(None)?;
         }
-        remove_stray_mps_folders(site, node);
+        remove_stray_mps_folders(context, node);
     }
     Ok(())
 }
 
-fn kill_leftovers(node: &Node) -> Result<(), Box<dyn Error>> {
+fn kill_leftovers(node: &WorkerContext) -> Result<(), Box<dyn Error>> {
     // The mistake may be in the very line that exempts a process.
     if node.config.mistake.is_some() {
         return Err("no process is ended while the configuration has a mistake".into());
@@ -100,10 +101,10 @@ fn kill_leftovers(node: &Node) -> Result<(), Box<dyn Error>> {
     Ok(node.kill_leftovers()?)
 }
 
-fn remove_stray_mps_folders(site: &Site, node: &Node) {
+fn remove_stray_mps_folders(context: &RunContext, node: &WorkerContext) {
     // A prolog stores its record before it makes its folder, so the folders are listed first.
-    let folders = mps::folder::list(&site.config.mps.folder);
-    let daemons = site
+    let folders = mps::folder::list(&context.config.mps.folder);
+    let daemons = context
         .spool
         .readable_records()
         .flat_map(|record| record.holders)

@@ -1,20 +1,20 @@
 //! Puts a node that gpumode has drained back into service, once the node is well.
 
 use crate::commands::verdict;
+use crate::node::context::RunContext;
 use crate::node::health::Level;
 use crate::node::report::Event;
-use crate::node::site::Site;
 use crate::node::survey::Trouble;
 use crate::os::environment::Environment;
 use crate::os::worker;
 use crate::scheduler::{self, drain::Drain};
 
 /// No event is a fault, because a scheduler that does not answer changes nothing else.
-pub fn if_well(site: &mut Site, environment: &Environment, dry_run: bool) -> Vec<Event> {
+pub fn if_well(context: &mut RunContext, environment: &Environment, dry_run: bool) -> Vec<Event> {
     let mut events = Vec::new();
     for scheduler in scheduler::ALL {
-        if let Some(drain) = scheduler.enabled_drain(&site.config, site.is_simulated()) {
-            events.extend(resume_nodes(drain, site, environment, dry_run));
+        if let Some(drain) = scheduler.enabled_drain(&context.config, context.is_simulated()) {
+            events.extend(resume_nodes(drain, context, environment, dry_run));
         }
     }
     events
@@ -22,32 +22,34 @@ pub fn if_well(site: &mut Site, environment: &Environment, dry_run: bool) -> Vec
 
 fn resume_nodes(
     drain: &Drain,
-    site: &mut Site,
+    context: &mut RunContext,
     environment: &Environment,
     dry_run: bool,
 ) -> Vec<Event> {
     // Each of the three steps has the whole timeout, so that a slow one cannot fail the next.
-    site.renew_deadline();
+    context.renew_deadline();
     let names =
-        match worker::ask(site.deadline, || (drain.drained_nodes)(&site.config, environment)) {
+        match worker::ask(context.deadline, || (drain.drained_nodes)(&context.config, environment))
+        {
             Ok(names) if names.is_empty() => return Vec::new(),
             Ok(names) => names,
             Err(error) => {
-                return vec![Event::Remark(format!(
+                return vec![Event::ForAdmin(format!(
                     "cannot tell whether the node is drained: {error}"
                 ))];
             }
         };
-    site.renew_deadline();
-    let survey = verdict::take(site, site.config.expected_gpus);
+    context.renew_deadline();
+    let survey = verdict::take(context, context.config.expected_gpus);
     let grave = survey.findings.iter().find(|finding| finding.level > Level::Warn);
     // The sick card may be among those that a job's cgroup hides.
     let unseen = survey.cards.is_confined().then(|| Trouble::Confined.to_string());
     let obstacle = grave.map(ToString::to_string).or(unseen);
 
-    site.renew_deadline();
-    let resume =
-        |name: &str| worker::ask(site.deadline, || (drain.resume)(name, &site.config, environment));
+    context.renew_deadline();
+    let resume = |name: &str| {
+        worker::ask(context.deadline, || (drain.resume)(name, &context.config, environment))
+    };
     let outcome = |name: String| match &obstacle {
         Some(obstacle) => format!("{name} stays drained: {obstacle}"),
         None if dry_run => format!("{name} would be resumed"),
@@ -57,5 +59,5 @@ fn resume_nodes(
             Err(error) => format!("cannot resume {name}: {error}"),
         },
     };
-    names.into_iter().map(outcome).map(Event::Remark).collect()
+    names.into_iter().map(outcome).map(Event::ForAdmin).collect()
 }

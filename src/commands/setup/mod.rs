@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::FAILURE;
 use crate::config::Config;
-use crate::node::site::SiteArgs;
+use crate::node::context::ContextArgs;
 use crate::os::output;
 use crate::os::trust::{self, TrustError};
 use crate::scheduler;
@@ -57,18 +57,18 @@ fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SetupE
     move |source| SetupError::Io { action, path: path.to_owned(), source }
 }
 
-pub fn run(args: &Args, site: &SiteArgs) -> u8 {
-    set_up(args, site).map_err(output::complain).map_or(FAILURE, |()| 0)
+pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
+    set_up(args, context_args).map_err(output::complain).map_or(FAILURE, |()| 0)
 }
 
-fn set_up(args: &Args, site: &SiteArgs) -> Result<(), SetupError> {
-    let installation = Installation::new(site.config.as_deref(), args.dir.as_deref())?;
+fn set_up(args: &Args, context_args: &ContextArgs) -> Result<(), SetupError> {
+    let installation = Installation::new(context_args.config.as_deref(), args.dir.as_deref())?;
     if let Err(error) = trust::check_path(installation.binary.as_ref()) {
         output::complain(format!("root should not run this copy of the binary: {error}"));
     }
     let load =
         |path| Config::parse(&crate::config::read(path, true)?, path, &super::table_parsers());
-    if let Some(Err(error)) = site.config.as_deref().map(load) {
+    if let Some(Err(error)) = context_args.config.as_deref().map(load) {
         output::complain(format!("mend this before you wire the hooks in: {error}"));
     }
     let (name, setup) = args.scheduler;

@@ -16,11 +16,11 @@ use crate::config::OnFault;
 use crate::gpu::{GpuUuid, Mode};
 use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobId, Outcome};
-use crate::node::history::Run;
+use crate::node::context::RunContext;
+use crate::node::history::Invocation;
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
-use crate::node::{Node, audit};
+use crate::node::{WorkerContext, audit};
 use crate::node::{job_maps, usage};
 use crate::os::text::any_bytes;
 use crate::os::{output, sys};
@@ -62,17 +62,17 @@ enum Moment {
     Report,
 }
 
-pub fn run(args: &Args, site: &mut Site) -> u8 {
+pub fn run(args: &Args, context: &mut RunContext) -> u8 {
     // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
-    let is_lenient = site.config.on_fault == OnFault::Continue;
-    let fault = if asks_nothing || is_lenient || site.config.observe { 0 } else { FAULT };
-    sys::exit_after(site.config.timeout, fault);
+    let is_lenient = context.config.on_fault == OnFault::Continue;
+    let fault = if asks_nothing || is_lenient || context.config.observe { 0 } else { FAULT };
+    sys::exit_after(context.config.timeout, fault);
 
     let mut job = Job::new(slurm::SCHEDULER.name, args.job.clone());
-    let mut held = site.spool.held_by(|holder| holder.is(&job));
+    let mut held = context.spool.held_by(|holder| holder.is(&job));
     // A job on MIG instances holds no GPU, and has nothing but its report to get from here.
-    let on_mig = (args.moment == Moment::Report).then(|| site.spool.mig_job(&job)).flatten();
+    let on_mig = (args.moment == Moment::Report).then(|| context.spool.mig_job(&job)).flatten();
     let holder = held.first().map(|(_, holder)| holder).or(on_mig.as_ref().map(|it| &it.holder));
     if let Some(holder) = holder {
         (job.user, job.queue) = (holder.owner.clone(), holder.queue.clone());
@@ -83,22 +83,23 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
     }
     if args.moment == Moment::Report {
         if holder.is_some() {
-            report::print(&job, &held, &args.gpus, site);
+            report::print(&job, &held, &args.gpus, context);
         }
         return 0;
     }
-    let observes = is_observed(&held, site);
-    if has_other_types(args, &job, &held, site) {
-        let mut report = site.with_node(false, |node| prepare_other_types(args, &job, site, node));
+    let observes = is_observed(&held, context);
+    if has_other_types(args, &job, &held, context) {
+        let mut report =
+            context.with_node(false, |node| prepare_other_types(args, &job, context, node));
         if observes {
             report.only_observe();
         }
-        job_maps::update_after(&mut report, site);
-        log(args, &job, site, &report);
+        job_maps::update_after(&mut report, context);
+        log(args, &job, context, &report);
         if report.refusal().is_some() || (report.outcome() != Outcome::Done && !is_lenient) {
             return STOP;
         }
-        held = site.spool.held_by(|holder| holder.is(&job));
+        held = context.spool.held_by(|holder| holder.is(&job));
     }
     if args.moment == Moment::Batch
         || (held.is_empty() && args.mode.is_none())
@@ -106,9 +107,9 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
     {
         return 0;
     }
-    let mut report = site.with_node(false, |node| {
+    let mut report = context.with_node(false, |node| {
         if args.moment == Moment::Start {
-            start(args, &job, &held, site, node);
+            start(args, &job, &held, context, node);
         } else {
             let gpus = uuids(&held, |holder| holder.steps.contains_key(&args.step));
             node.end_step(&job, args.step, &gpus);
@@ -118,7 +119,7 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
     if observes {
         report.only_observe();
     }
-    log(args, &job, site, &report);
+    log(args, &job, context, &report);
     match report.outcome() {
         Outcome::Done => 0,
         _ if report.refusal().is_some() => STOP,
@@ -128,21 +129,26 @@ pub fn run(args: &Args, site: &mut Site) -> u8 {
 
 /// A job that started under `observe` stays observed. The end of a step from before `observe` is
 /// still undone.
-fn is_observed(held: &[(Record, Holder)], site: &Site) -> bool {
-    site.config.observe || held.iter().any(|(_, holder)| holder.observes)
+fn is_observed(held: &[(Record, Holder)], context: &RunContext) -> bool {
+    context.config.observe || held.iter().any(|(_, holder)| holder.observes)
 }
 
 /// Whether the step names unprepared GPUs that need a setting or a job map.
-fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site) -> bool {
+fn has_other_types(
+    args: &Args,
+    job: &Job,
+    held: &[(Record, Holder)],
+    context: &RunContext,
+) -> bool {
     let numbers = task::numbers(&args.gpus);
     let is_known = |number: &u32| held.iter().any(|(_, holder)| holder.number == Some(*number));
     if held.is_empty() || numbers.iter().all(is_known) {
         return false;
     }
     // The prolog lists its GPUs if the node has several types and the job is to have any setting.
-    let note = site.spool.notes().into_iter().find(|note| note.job == job.id);
+    let note = context.spool.notes().into_iter().find(|note| note.job == job.id);
     let seen = note.and_then(|note| note.messages.prepared_gpus);
-    let has_job_maps = site.config.table::<usage::Settings>().has_job_maps();
+    let has_job_maps = context.config.table::<usage::Settings>().has_job_maps();
     (seen.is_some() || args.mode.is_some() || has_job_maps)
         && !other_types::unprepared(&numbers, &seen.unwrap_or_default(), held).is_empty()
 }
@@ -150,41 +156,47 @@ fn has_other_types(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Sit
 fn prepare_other_types(
     args: &Args,
     job: &Job,
-    site: &Site,
-    node: &Node,
+    context: &RunContext,
+    node: &WorkerContext,
 ) -> Result<(), Box<dyn Error>> {
     // If steps start together, the first step prepares the GPUs for all steps.
     let _turn = node.records.lock_allocation()?;
-    let held = site.spool.held_by(|holder| holder.is(job));
-    if has_other_types(args, job, &held, site) {
+    let held = context.spool.held_by(|holder| holder.is(job));
+    if has_other_types(args, job, &held, context) {
         let prepared = other_types::prepare(job, &held, args.moment == Moment::Batch, node);
         prepared.unwrap_or_else(|error| node.send(error));
     }
     Ok(())
 }
 
-fn start(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site, node: &Node) {
+fn start(
+    args: &Args,
+    job: &Job,
+    held: &[(Record, Holder)],
+    context: &RunContext,
+    node: &WorkerContext,
+) {
     let numbers = task::numbers(&args.gpus);
     // If the prolog could not tell which GPU has which number, a step is on all of the job's GPUs.
     let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
     let Some(mode) = &args.mode else { return node.begin_step(job, args.step, None, &gpus) };
     let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_be_nvidia());
-    let observes = is_observed(held, site);
+    let observes = is_observed(held, context);
     if observes && has_gpus {
-        node.send(Event::Notice(ONLY_OBSERVES.to_owned()));
+        node.send(Event::ForUser(ONLY_OBSERVES.to_owned()));
     }
-    if let Some(mistake) = site.policy_doubt().filter(|_| has_gpus) {
+    if let Some(mistake) = context.policy_doubt().filter(|_| has_gpus) {
         return node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
     }
     if gpus.is_empty() {
         // The task prolog tells of a refusal.
-        let notes = site.spool.notes();
+        let notes = context.spool.notes();
         let is_told =
             notes.iter().any(|note| note.job == job.id && note.messages.refusal.is_some());
         if has_gpus && !is_told {
             let why =
                 "--gpu_cmode has no effect: gpumode's Prolog has prepared none of this step's GPUs";
-            node.send(Event::Notice(why.to_owned()));
+            node.send(Event::ForUser(why.to_owned()));
         }
         return;
     }
@@ -196,7 +208,7 @@ fn start(args: &Args, job: &Job, held: &[(Record, Holder)], site: &Site, node: &
             node.send(Event::refusal(format!("the job's MPS needs exclusive mode, not {mode}")));
         }
         Ok(Some(mode)) if observes => {
-            node.send(Event::Remark(format!("would have given the step {mode} mode")));
+            node.send(Event::ForAdmin(format!("would have given the step {mode} mode")));
         }
         Ok(None) if observes => {}
         Ok(mode) => node.begin_step(job, args.step, mode, &gpus),
@@ -209,12 +221,12 @@ fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<
 }
 
 /// A job may run thousands of steps, so a step that changes nothing is not logged.
-fn log(args: &Args, job: &Job, site: &Site, report: &Report) {
+fn log(args: &Args, job: &Job, context: &RunContext, report: &Report) {
     if !report.events.is_empty() {
         let action = if args.moment == Moment::End { "step-end" } else { "step-start" };
         let step = Some(args.step).filter(|_| args.moment != Moment::Batch);
-        let run = Run { action, job: Some(job), step, ..Run::default() };
-        audit::log(site, &run, "", report, run.entries(report));
+        let run = Invocation { action, job: Some(job), step, ..Invocation::default() };
+        audit::log(context, &run, "", report, run.entries(report));
     }
     // The task prolog tells of overrulings.
     let for_user = report.refusal().into_iter().chain(report.first_fault()).chain(report.notices());

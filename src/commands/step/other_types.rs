@@ -9,7 +9,7 @@ use crate::job::request::{Request, Source, Syntax};
 use crate::node::mps::Daemon;
 use crate::node::report::Event;
 use crate::node::spool::{Holder, Record};
-use crate::node::{HoldOptions, Node, NodeError};
+use crate::node::{HoldOptions, NodeError, WorkerContext};
 use crate::scheduler::Gpus;
 use crate::scheduler::slurm::all_types;
 use crate::setting::SettingError;
@@ -34,11 +34,11 @@ pub fn prepare(
     job: &Job,
     held: &[(Record, Holder)],
     is_batch: bool,
-    node: &Node,
+    node: &WorkerContext,
 ) -> Result<(), NodeError> {
-    let Node { config, inventory, deadline, .. } = *node;
+    let WorkerContext { config, inventory, deadline, .. } = *node;
     let give_up = |cause: &dyn std::fmt::Display| {
-        node.send(Event::Notice(format!("cannot prepare the job's other GPU types: {cause}")));
+        node.send(Event::ForUser(format!("cannot prepare the job's other GPU types: {cause}")));
         Ok(())
     };
     let (Some((_, first)), Some(on_node)) = (held.first(), job.on_node()) else { return Ok(()) };
@@ -92,7 +92,7 @@ pub fn prepare(
 }
 
 /// Returns the prolog's grant. A site's default stays a default, which fits itself to each card.
-fn grant_of(holder: &Holder, job: &Job, node: &Node) -> Result<Grant, Refusal> {
+fn grant_of(holder: &Holder, job: &Job, node: &WorkerContext) -> Result<Grant, Refusal> {
     let rules = rules(job, node);
     let source = |text: String| [Source::new("the job", Syntax::Request, text)];
     let granted = source(holder.granted.clone().unwrap_or_default());

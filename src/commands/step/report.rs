@@ -6,8 +6,8 @@
 use crate::commands::hook::{epilog, owner};
 use crate::config::Leftovers;
 use crate::job::Job;
+use crate::node::context::RunContext;
 use crate::node::report::Event;
-use crate::node::site::Site;
 use crate::node::spool::{Holder, Record};
 use crate::node::usage;
 use crate::os::environment::Environment;
@@ -16,22 +16,22 @@ use crate::scheduler::slurm::{self, task};
 use crate::scheduler::{HookArgs, Stage};
 
 /// `gpus` has Slurm's numbers for the step's GPUs.
-pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, site: &mut Site) {
-    if !site.config.table::<usage::Settings>().summary {
+pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, context: &mut RunContext) {
+    if !context.config.table::<usage::Settings>().summary {
         return;
     }
     // Slurm has yet to end the job's other processes, so they are no leftovers.
-    site.config.leftovers = Leftovers::Ignore;
+    context.config.leftovers = Leftovers::Ignore;
     let environment = Environment::imagined([("SLURM_JOB_GPUS", gpus.into())]);
     let args = HookArgs::default();
     let adapter = (slurm::SCHEDULER.adapter)(Stage::Epilog, &args, &environment);
-    let mut report = epilog::run(&*adapter, job, site, true);
+    let mut report = epilog::run(&*adapter, job, context, true);
 
     // The step's device cgroup may hide the job's other GPUs, which then look lost.
     if task::numbers(gpus).len() < held.len() {
-        let is_loss = |event: &Event| matches!(event, Event::Unwell { finding, .. } if finding.signal == "lost");
+        let is_loss = |event: &Event| matches!(event, Event::HealthFinding { finding, .. } if finding.signal == "lost");
         report.events.retain(|event| !is_loss(event));
     }
-    let texts = [owner::summary(&report, job, site), owner::news(&report, job)];
+    let texts = [owner::summary(&report, job, context), owner::news(&report, job)];
     texts.into_iter().flatten().for_each(output::print);
 }

@@ -4,16 +4,16 @@ use std::path::Path;
 
 use crate::commands::{FAILURE, table_parsers};
 use crate::config::{self, Config, ConfigError};
-use crate::node::site::SiteArgs;
+use crate::node::context::ContextArgs;
 use crate::os::{output, text, trust};
 
 /// Checks every section. With a `host`, it also says which of them apply there.
-pub fn run(host: Option<&str>, site: &SiteArgs) -> u8 {
-    let path = site.config_path();
+pub fn run(host: Option<&str>, context_args: &ContextArgs) -> u8 {
+    let path = context_args.config_path();
     let parse = |text: String| {
         Config::parse_for_host(host.unwrap_or_default(), &text, &path, &table_parsers())
     };
-    let config = match read(&path, site.config.is_some()).and_then(parse) {
+    let config = match read(&path, context_args.config.is_some()).and_then(parse) {
         Ok(config) => config,
         Err(error) => {
             output::complain(error);

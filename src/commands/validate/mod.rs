@@ -4,11 +4,11 @@ mod configuration;
 
 use std::io::{self, Read};
 
-use super::{FAILURE, on_site, unless_observing};
+use super::{FAILURE, unless_observing, with_context};
 use crate::job::policy::{Grant, SitePolicy};
 use crate::job::request::{Source, Syntax};
 use crate::job::submission::{self, Name, Submission, SubmitError};
-use crate::node::site::{Site, SiteArgs};
+use crate::node::context::{ContextArgs, RunContext};
 use crate::os::environment::Environment;
 use crate::os::text::any_bytes;
 use crate::os::{accounts, output, sys};
@@ -66,29 +66,29 @@ pub struct Args {
     preferences: bool,
 }
 
-pub fn run(args: &Args, site: &SiteArgs) -> u8 {
+pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
     let has_text = !args.words.is_empty() || args.request.is_some() || args.select.is_some();
     if !(has_text || args.slurm_job || args.preferences) {
-        return configuration::run(args.node.as_deref(), site);
+        return configuration::run(args.node.as_deref(), context_args);
     }
-    on_site(site, |site| {
-        sys::exit_after(site.config.timeout, FAILURE);
-        let Err(error) = unless_observing(validate(args, site), site) else { return 0 };
+    with_context(context_args, |context| {
+        sys::exit_after(context.config.timeout, FAILURE);
+        let Err(error) = unless_observing(validate(args, context), context) else { return 0 };
         output::complain(&error);
         if matches!(error, SubmitError::Refused(_)) { REFUSED } else { FAILURE }
     })
 }
 
-fn validate(args: &Args, site: &Site) -> Result<(), SubmitError> {
+fn validate(args: &Args, context: &RunContext) -> Result<(), SubmitError> {
     if args.preferences {
-        return print_preferences(site);
+        return print_preferences(context);
     }
-    let grants = if args.slurm_job { judge_slurm_job(site)? } else { judge(args, site)? };
+    let grants = if args.slurm_job { judge_slurm_job(context)? } else { judge(args, context)? };
     submission::notices(&grants).into_iter().for_each(output::complain);
     Ok(())
 }
 
-fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
+fn judge(args: &Args, context: &RunContext) -> Result<Vec<Grant>, SubmitError> {
     let words: Vec<&str> = args.words.iter().chain(&args.request).map(String::as_str).collect();
     let place = if args.select.is_some() { "-l" } else { "the request" };
     let of_job = || Source::new(place, Syntax::Request, words.join(" "));
@@ -115,11 +115,11 @@ fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
         host: args.node.clone(),
         ..Submission::default()
     };
-    let policy = site.config.checked_site_policy();
+    let policy = context.config.checked_site_policy();
     let (Ok(policy), false) = (&policy, is_hook) else {
         return job.judge(policy.as_ref(), &requests);
     };
-    let completed = complete(&mut job, policy, site);
+    let completed = complete(&mut job, policy, context);
     let grants = job.judge(Ok(policy), &requests)?;
     match (job.possible_refusal(policy, &requests), completed) {
         (None, _) => {}
@@ -135,9 +135,9 @@ fn judge(args: &Args, site: &Site) -> Result<Vec<Grant>, SubmitError> {
 }
 
 /// Asks this host's scheduler, if it has just one, for what the job leaves out.
-fn complete(job: &mut Submission, policy: &SitePolicy, site: &Site) -> Result<(), String> {
-    let (config, environment) = (&site.config, &Environment::capture());
-    if let ([only], false) = (&scheduler::present(config, environment)[..], site.is_simulated())
+fn complete(job: &mut Submission, policy: &SitePolicy, context: &RunContext) -> Result<(), String> {
+    let (config, environment) = (&context.config, &Environment::capture());
+    if let ([only], false) = (&scheduler::present(config, environment)[..], context.is_simulated())
         && let Some(home) = &only.home(config, environment)
     {
         return (only.complete_job)(job, &Defaults { config, environment, policy, home });
@@ -145,18 +145,18 @@ fn complete(job: &mut Submission, policy: &SitePolicy, site: &Site) -> Result<()
     Ok(())
 }
 
-fn judge_slurm_job(site: &Site) -> Result<Vec<Grant>, SubmitError> {
+fn judge_slurm_job(context: &RunContext) -> Result<Vec<Grant>, SubmitError> {
     let mut fields = Vec::new();
     let read = io::stdin().take(slurm::submit::MOST_BYTES as u64 + 1).read_to_end(&mut fields);
     read.map_err(|error| SubmitError::Unchecked(format!("cannot read the job: {error}")))?;
-    SlurmJob::parse(&String::from_utf8_lossy(&fields))?.judge(&site.config)
+    SlurmJob::parse(&String::from_utf8_lossy(&fields))?.judge(&context.config)
 }
 
-fn print_preferences(site: &Site) -> Result<(), SubmitError> {
-    if let Some(error) = &site.config_error {
+fn print_preferences(context: &RunContext) -> Result<(), SubmitError> {
+    if let Some(error) = &context.config_error {
         return Err(SubmitError::unchecked(error));
     }
-    for (partition, preference) in &site.config.table::<slurm::Settings>().prefer {
+    for (partition, preference) in &context.config.table::<slurm::Settings>().prefer {
         output::print(format!("{} {}", partition.escape_debug(), preference.0));
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::{Finding, Gate, Level, Settings, card_name, xid};
 use crate::gpu::{Gpu, GpuUuid, PciId};
-use crate::node::Node;
+use crate::node::WorkerContext;
 use crate::node::report::Event;
 use crate::node::spool::CardXids;
 use crate::os::worker;
@@ -17,7 +17,7 @@ pub enum Moment {
     AfterSharingJob,
 }
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     pub fn health_settings(&self) -> &Settings {
         self.config.table()
     }
@@ -34,7 +34,7 @@ impl Node<'_> {
         findings.extend(self.report_xids(&gpu.uuid, gpu.pci, moment));
         let fails = |finding: &Finding| settings.gate == Gate::Fail && finding.level == Level::Fail;
         for finding in &findings {
-            self.send(Event::Unwell {
+            self.send(Event::HealthFinding {
                 finding: finding.clone(),
                 text: finding.to_string(),
                 is_fault: fails(finding),
@@ -70,7 +70,7 @@ impl Node<'_> {
         }
         // The restore that failed is the fault, whatever the gate is set to.
         for finding in findings {
-            self.send(Event::Unwell { text: finding.to_string(), finding, is_fault: false });
+            self.send(Event::HealthFinding { text: finding.to_string(), finding, is_fault: false });
         }
     }
 
@@ -81,11 +81,11 @@ impl Node<'_> {
         for (number, text) in xid::others(&xids, settings) {
             let text = format!("{} {text}", card_name(Some(uuid), Some(pci)));
             self.send(match (moment, xid::is_applications(number)) {
-                (Moment::AfterJob, true) => Event::Notice(format!("during this job, {text}")),
-                (Moment::AfterSharingJob, true) => Event::Notice(format!(
+                (Moment::AfterJob, true) => Event::ForUser(format!("during this job, {text}")),
+                (Moment::AfterSharingJob, true) => Event::ForUser(format!(
                     "on a card that this job shares, {text}; the cause may be another job"
                 )),
-                _ => Event::Remark(text),
+                _ => Event::ForAdmin(text),
             });
         }
         xid::findings(&xids, Some(uuid), pci, settings)

@@ -2,12 +2,12 @@
 
 use super::{Gate, Moment};
 use crate::gpu::{Gpu, GpuError};
-use crate::node::Node;
+use crate::node::WorkerContext;
 use crate::node::report::Event;
 use crate::node::spool::MigParent;
 use crate::os::parallel;
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// Returns whether the gate lets every parent pass.
     pub fn pass_mig_gate(&self, parents: &[Gpu]) -> bool {
         let pass = |gpu: &Gpu| self.pass_gate(gpu, Moment::BeforeSharing);
@@ -26,7 +26,7 @@ impl Node<'_> {
                     self.pass_gate(&gpu, Moment::AfterSharingJob);
                 }
                 Err(error) if matches!(error, GpuError::Driver(_)) || error.is_denial() => {
-                    self.send(Event::Remark(error.to_string()));
+                    self.send(Event::ForAdmin(error.to_string()));
                 }
                 Err(error) => {
                     self.report_lost(uuid, *pci, Moment::AfterSharingJob);

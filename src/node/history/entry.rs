@@ -69,14 +69,14 @@ impl Settings {
 
 /// What ran, and for whom.
 #[derive(Default)]
-pub struct Run<'a> {
+pub struct Invocation<'a> {
     pub action: &'a str,
     pub job: Option<&'a Job>,
     pub step: Option<u32>,
     pub operator: Option<String>,
 }
 
-impl Run<'_> {
+impl Invocation<'_> {
     /// Returns an entry for each job and GPU. Trouble that concerns no GPU gets an entry too.
     pub fn entries(&self, report: &Report) -> Vec<Entry> {
         let run = self.entry(report);

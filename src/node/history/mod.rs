@@ -17,7 +17,7 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-pub use entry::{Entry, Run};
+pub use entry::{Entry, Invocation};
 pub use filter::{Filter, Time};
 pub use obstacle::obstacle;
 pub use read::{History, Skipped, read};

@@ -13,8 +13,8 @@ use std::time::Duration;
 pub use folder::Folder;
 pub use reader::Reader;
 
+use super::context::RunContext;
 use super::report::{Event, Report};
-use super::site::Site;
 use super::spool::{Holder, Record, Spool};
 use super::usage::Settings;
 use crate::gpu::GpuUuid;
@@ -28,9 +28,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const SHORTEST_WAIT: Duration = Duration::from_millis(500);
 
 /// The readers that the site has given a folder. A simulation stays in its own folder.
-pub fn folders(site: &Site) -> Vec<(&'static Reader, PathBuf)> {
-    let settings: &Settings = site.config.table();
-    let simulation = site.spool.folder.parent().filter(|_| site.is_simulated());
+pub fn folders(context: &RunContext) -> Vec<(&'static Reader, PathBuf)> {
+    let settings: &Settings = context.config.table();
+    let simulation = context.spool.folder.parent().filter(|_| context.is_simulated());
     let with_folder = |reader: &'static Reader| {
         let folder = (reader.folder)(settings).as_ref()?;
         Some((reader, simulation.map_or_else(|| folder.clone(), |it| it.join(reader.name))))
@@ -39,9 +39,9 @@ pub fn folders(site: &Site) -> Vec<(&'static Reader, PathBuf)> {
 }
 
 /// Updates the files of the cards that a run has worked on. A failure is only a remark.
-pub fn update_after(report: &mut Report, site: &Site) {
-    let has_no_use = || !report.concerns_gpus() && !site.spool.has_had_job_maps();
-    if !site.config.table::<Settings>().has_job_maps() || has_no_use() {
+pub fn update_after(report: &mut Report, context: &RunContext) {
+    let has_no_use = || !report.concerns_gpus() && !context.spool.has_had_job_maps();
+    if !context.config.table::<Settings>().has_job_maps() || has_no_use() {
         return;
     }
     let changed = report.changes().into_iter().map(|change| &change.uuid);
@@ -50,19 +50,20 @@ pub fn update_after(report: &mut Report, site: &Site) {
     let cards = text::distinct(changed.chain(left).chain(parents.map(|parent| &parent.uuid)));
     // A run that failed may not have named all its cards. An epilog that found nothing to do may be
     // the repetition of one that was killed before it came here.
-    let is_complete = !may_have_failed(report, site) && !cards.is_empty();
+    let is_complete = !may_have_failed(report, context) && !cards.is_empty();
     let cards = is_complete.then(|| cards.into_iter().cloned().collect());
-    report.events.extend(update(site, cards));
+    report.events.extend(update(context, cards));
 }
 
 /// Under `observe`, a fault has become a mere message.
-fn may_have_failed(report: &Report, site: &Site) -> bool {
-    report.outcome() != Outcome::Done || (site.config.observe && !report.all_messages().is_empty())
+fn may_have_failed(report: &Report, context: &RunContext) -> bool {
+    report.outcome() != Outcome::Done
+        || (context.config.observe && !report.all_messages().is_empty())
 }
 
 /// Updates every file. A failure is only a remark.
-pub fn update_all(report: &mut Report, site: &Site) {
-    report.events.extend(update(site, None));
+pub fn update_all(report: &mut Report, context: &RunContext) {
+    report.events.extend(update(context, None));
 }
 
 /// What `doctor` needs to know of a folder.
@@ -73,24 +74,29 @@ pub struct Comparison {
     pub unnamed: Vec<GpuUuid>,
 }
 
-pub fn compare(reader: &Reader, folder: &Folder, site: &Site, boot_id: &str) -> Comparison {
-    let tenancies = tenancies(&site.spool, None, boot_id);
-    let wanted = reader.files(&tenancies, &|name| uid_of(name, site.deadline));
+pub fn compare(
+    reader: &Reader,
+    folder: &Folder,
+    context: &RunContext,
+    boot_id: &str,
+) -> Comparison {
+    let tenancies = tenancies(&context.spool, None, boot_id);
+    let wanted = reader.files(&tenancies, &|name| uid_of(name, context.deadline));
     let unnamed = tenancies.into_iter().filter(|it| (reader.file_name)(it).is_none());
     let unnamed = text::distinct(unnamed.map(|tenancy| tenancy.card));
     Comparison { outdated: folder.outdated(&wanted), unnamed }
 }
 
 /// A folder may be on a file server that has stalled, so a worker writes the files.
-fn update(site: &Site, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
-    let folders = folders(site);
-    if folders.is_empty() || site.spool.is_another_users() {
+fn update(context: &RunContext, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
+    let folders = folders(context);
+    if folders.is_empty() || context.spool.is_another_users() {
         return Vec::new();
     }
-    let deadline = site.deadline.shortened(4, LONGEST_WAIT).at_least(SHORTEST_WAIT);
+    let deadline = context.deadline.shortened(4, LONGEST_WAIT).at_least(SHORTEST_WAIT);
     let (problems, finished) = worker::run(deadline, (), |(), problems| {
-        match (site.boot_id(), site.spool.lock_job_maps()) {
-            (Ok(boot_id), Ok(_lock)) => write(&folders, &site.spool, cards, &boot_id, deadline)
+        match (context.boot_id(), context.spool.lock_job_maps()) {
+            (Ok(boot_id), Ok(_lock)) => write(&folders, &context.spool, cards, &boot_id, deadline)
                 .into_iter()
                 .for_each(|problem| problems.send(problem)),
             (Err(error), _) => problems.send(error.to_string()),
@@ -101,7 +107,7 @@ fn update(site: &Site, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
         WorkerError::TimedOut { .. } => "their folder or their lock did not answer in time".into(),
         error => error.to_string(),
     });
-    let remark = |problem| Event::Remark(format!("the job maps are out of date: {problem}"));
+    let remark = |problem| Event::ForAdmin(format!("the job maps are out of date: {problem}"));
     problems.into_iter().chain(unfinished).map(remark).collect()
 }
 
@@ -155,7 +161,7 @@ fn tenancies(spool: &Spool, cards: Option<&[GpuUuid]>, boot_id: &str) -> Vec<Ten
             instance,
         });
     };
-    for record in records.iter().filter(|record| !record.is_void(boot_id)) {
+    for record in records.iter().filter(|record| !record.is_from_earlier_boot(boot_id)) {
         // A job that began before the site set the key has no index of its own.
         let index = record.holders.iter().rev().find_map(|holder| holder.nvml_index);
         record.live_holders().for_each(|holder| add(holder, &record.uuid, index, None));

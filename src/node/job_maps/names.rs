@@ -1,10 +1,10 @@
 //! What a prolog notes on the spool, so that the job maps can be written without the driver.
 
 use crate::gpu::{Gpu, GpuRef, InstanceIds};
-use crate::node::Node;
+use crate::node::WorkerContext;
 use crate::node::report::Event;
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     pub(in crate::node) fn index_for_job_maps(&self, gpu: &Gpu) -> Option<u32> {
         self.usage_settings().dcgm_exporter_dir.as_ref()?;
         let index = self.inventory.index_on_node(gpu);
@@ -12,7 +12,7 @@ impl Node<'_> {
             let uuid = &gpu.uuid;
             let remark =
                 format!("dcgm-exporter is not told of this job: {uuid} has no known index");
-            self.send(Event::Remark(remark));
+            self.send(Event::ForAdmin(remark));
         }
         index
     }
@@ -34,7 +34,7 @@ impl Node<'_> {
         if own.is_empty() {
             let uuid = &parent.uuid;
             let remark = format!("no job map names this job: its instances on {uuid} are unknown");
-            self.send(Event::Remark(remark));
+            self.send(Event::ForAdmin(remark));
         }
         own
     }

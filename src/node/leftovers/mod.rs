@@ -4,13 +4,13 @@ mod search;
 
 use std::time::Duration;
 
-pub use search::{Evidence, JobOfCgroup, Occasion, Search, is_unused};
+pub use search::{Evidence, JobOfCgroup, Search, SearchTrigger, is_unused};
 
 use super::gpu_with_record::GpuWithRecord;
 use super::health::{self, Gate, Level};
 use super::report::Event;
 use super::spool::{GpuState, Holder, MigParent, Record, Sighting, SpoolError};
-use super::{Node, NodeError};
+use super::{NodeError, WorkerContext};
 use crate::config::Leftovers;
 use crate::gpu::GpuError;
 use crate::job::Job;
@@ -24,7 +24,7 @@ const TIME_TO_FINISH_DYING: Duration = Duration::from_secs(1);
 /// A message names at most this many processes, so that it fits a log line.
 const MOST_NAMED: usize = 8;
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// What a hook does about leftovers on its own GPUs. They are a health signal too, so the gate
     /// can turn a warning into a fault.
     pub(super) fn action_on_leftovers(&self) -> Leftovers {
@@ -42,30 +42,30 @@ impl Node<'_> {
     pub(super) fn deal_with_leftovers<'g, 'm: 'g>(
         &self,
         gpus: impl Iterator<Item = &'g mut GpuWithRecord<'m>>,
-        occasion: Occasion,
+        trigger: SearchTrigger,
         action: Leftovers,
     ) -> Result<(), NodeError> {
         if action == Leftovers::Ignore {
             return Ok(());
         }
-        let remark = |error: GpuError| self.send(Event::Remark(error.to_string()));
+        let remark = |error: GpuError| self.send(Event::ForAdmin(error.to_string()));
         let mut gpus: Vec<_> = gpus.collect();
         let found = parallel::map(&mut gpus, |gpu| {
             let _waiting = worker::waiting_for(&gpu.record.uuid);
             let Ok(open) = gpu.gpu().map_err(remark) else { return Vec::new() };
             let processes = self.search().processes_on(open, &remark);
-            let found = self.search().judge(processes, &gpu.record, occasion);
-            if occasion.is_about_own_gpu() {
+            let found = self.search().judge(processes, &gpu.record, trigger);
+            if trigger.is_about_own_gpu() {
                 found.iter().for_each(|leftover| self.remember(leftover, &gpu.record));
             }
             found
         });
         let found = found.into_iter().flatten().collect();
         // `observe` binds the hooks, and not an operator who asks for a kill.
-        let observes = self.config.observe && !matches!(occasion, Occasion::Survey { .. });
+        let observes = self.config.observe && !matches!(trigger, SearchTrigger::Survey { .. });
         self.act_on(found, action, observes, |survivor| {
             // An operator who asks for a kill wants to know of any survivor.
-            if matches!(occasion, Occasion::Survey { .. }) {
+            if matches!(trigger, SearchTrigger::Survey { .. }) {
                 return true;
             }
             // A process can be stuck on anything, such as a file system that its user controls.
@@ -85,8 +85,8 @@ impl Node<'_> {
             record.holders.push(Holder { shares: true, ended: true, ..holder });
             let may_hide_jobs = self.search().may_hide_jobs(&open);
             let mut gpu = GpuWithRecord::new(self, record, Some(open));
-            let occasion = Occasion::MigEpilog { job, may_hide_jobs };
-            self.deal_with_leftovers([&mut gpu].into_iter(), occasion, action)
+            let trigger = SearchTrigger::MigEpilog { job, may_hide_jobs };
+            self.deal_with_leftovers([&mut gpu].into_iter(), trigger, action)
                 .unwrap_or_else(|error| self.send(error));
         }
     }
@@ -129,7 +129,8 @@ impl Node<'_> {
                 ceilings: Default::default(),
                 holders: record.map(|record| record.holders).unwrap_or_default(),
             };
-            let judged = self.search().judge(vec![process], &record, Occasion::SecondLook(job));
+            let judged =
+                self.search().judge(vec![process], &record, SearchTrigger::SecondLook(job));
             found.extend(judged.into_iter().filter(|leftover| leftover.spared.is_empty()));
         }
         self.act_on(found, action, self.config.observe, |_| false)
@@ -149,20 +150,20 @@ impl Node<'_> {
     fn kill_leftovers_on(&self, index: u32, boot_id: &str) -> Result<(), NodeError> {
         let gpu = self.inventory.at(index)?;
         let lock = self.records.lock(&gpu.uuid)?;
-        let record = lock.read()?.filter(|record| !record.is_void(boot_id));
+        let record = lock.read()?.filter(|record| !record.is_from_earlier_boot(boot_id));
         let record = record.unwrap_or_else(|| Record::new(&gpu, boot_id));
         if let Some(holder) = record.live_holders().next() {
             for leftover in self.search().names_on(&gpu, boot_id).iter().take(MOST_NAMED) {
-                self.send(Event::Notice(format!(
+                self.send(Event::ForUser(format!(
                     "{} is left over on {}; it is left alone, since job {} holds the GPU",
                     leftover.name, gpu.uuid, holder.job
                 )));
             }
             return Ok(());
         }
-        let occasion = self.search().survey_of(&gpu);
+        let trigger = self.search().survey_of(&gpu);
         let mut gpu = GpuWithRecord::new(self, record, Some(gpu));
-        self.deal_with_leftovers([&mut gpu].into_iter(), occasion, Leftovers::Kill)
+        self.deal_with_leftovers([&mut gpu].into_iter(), trigger, Leftovers::Kill)
     }
 
     /// `is_in_the_way` says whether a process that outlives SIGKILL is a fault.
@@ -185,7 +186,7 @@ impl Node<'_> {
             found.into_iter().partition(|leftover| leftover.spared.is_empty());
         for leftover in spared.iter().take(MOST_NAMED) {
             let (name, why) = (self.describe(leftover), leftover.spared[0]);
-            self.send(Event::Notice(format!("{name}; it is left alone, since {why}")));
+            self.send(Event::ForUser(format!("{name}; it is left alone, since {why}")));
         }
         if unwanted.is_empty() {
             return Ok(());
@@ -197,7 +198,7 @@ impl Node<'_> {
                 .then(|| format!("so are {} more", unwanted.len() - MOST_NAMED)),
         );
         let names = names.join("; ");
-        self.send(Event::Notice(match action {
+        self.send(Event::ForUser(match action {
             Leftovers::Fail if observes => {
                 self.send(Event::fault(format!("{names}; end what is left over")));
                 return Ok(());
@@ -248,7 +249,7 @@ impl Node<'_> {
     /// A sighting that is not stored costs only the second look, so a failure is no fault.
     fn change_sightings(&self, change: impl FnOnce() -> Result<(), SpoolError>) {
         if let Some(Err(error)) = (!self.dry_run).then(change) {
-            self.send(Event::Remark(error.to_string()));
+            self.send(Event::ForAdmin(error.to_string()));
         }
     }
 

@@ -101,7 +101,8 @@ impl Spool {
 
     /// Returns the live holders in all the readable records of this boot.
     pub fn live_holders(&self, boot_id: &str) -> impl Iterator<Item = Holder> {
-        let records = self.readable_records().filter(|record| !record.is_void(boot_id));
+        let records =
+            self.readable_records().filter(|record| !record.is_from_earlier_boot(boot_id));
         records.flat_map(|record| record.holders).filter(|holder| !holder.ended)
     }
 

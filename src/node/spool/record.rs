@@ -63,7 +63,7 @@ impl Record {
     }
 
     /// A reboot resets every GPU and ends every job.
-    pub fn is_void(&self, boot_id: &str) -> bool {
+    pub fn is_from_earlier_boot(&self, boot_id: &str) -> bool {
         self.boot_id != boot_id
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, PciId, Problem};
+use crate::node::context::RunContext;
 use crate::node::health::{self, Finding};
-use crate::node::site::Site;
 use crate::node::spool::CardXids;
 use crate::os::parallel;
 use crate::os::worker::{Sender, WorkerError};
@@ -64,9 +64,9 @@ enum Reading {
 }
 
 impl Cards {
-    pub fn read(site: &Site) -> Self {
-        let (readings, finished) = site.with_inventory(|inventory, readings| {
-            read_all(site, inventory, readings)
+    pub fn read(context: &RunContext) -> Self {
+        let (readings, finished) = context.with_inventory(|inventory, readings| {
+            read_all(context, inventory, readings)
                 .unwrap_or_else(|error| readings.send(Reading::Problem(error.into())));
         });
         let (mut cards, mut kernel_cards) = (Self::default(), Vec::new());
@@ -115,7 +115,7 @@ impl Cards {
 }
 
 fn read_all(
-    site: &Site,
+    context: &RunContext,
     inventory: &Inventory,
     readings: &Sender<Reading>,
 ) -> Result<(), GpuError> {
@@ -123,7 +123,7 @@ fn read_all(
     readings.send(Reading::Boot(boot_id.clone()));
     // The Xids come before the driver, since they may say why the driver hangs.
     if inventory.may_be_nvidia() {
-        readings.send(Reading::Xids(site.kernel_log().peek(&boot_id)));
+        readings.send(Reading::Xids(context.kernel_log().peek(&boot_id)));
     }
     if !inventory.is_nvidia()? {
         return Ok(());
@@ -131,7 +131,7 @@ fn read_all(
     let (is_confined, uncounted) = (inventory.is_confined(), inventory.uncounted()?);
     let version = inventory.driver_version().ok();
     readings.send(Reading::Driver(DriverFacts { version, is_confined, uncounted }));
-    let (spool, settings) = (&site.spool, site.config.table());
+    let (spool, settings) = (&context.spool, context.config.table());
     let have_opened = parallel::map(&Vec::from_iter(0..inventory.count()?), |index| {
         let facts = GpuFacts::read(inventory, *index, |gpu| {
             // A card in MIG mode has no record, though jobs may be working on it.
@@ -139,9 +139,9 @@ fn read_all(
                 .peek(&gpu.uuid)
                 .is_ok_and(|record| record.is_some_and(|record| !record.holders.is_empty()));
             let may_be_working = is_held || gpu.is_in_mig_mode().unwrap_or(true);
-            let leftovers = site.leftovers_on(gpu, &boot_id);
+            let leftovers = context.leftovers_on(gpu, &boot_id);
             let findings =
-                health::of_card(gpu, settings, may_be_working, &leftovers, site.deadline);
+                health::of_card(gpu, settings, may_be_working, &leftovers, context.deadline);
             readings.send(Reading::Findings(findings));
         });
         let has_opened = facts.uuid.is_some();

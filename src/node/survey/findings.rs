@@ -42,7 +42,7 @@ impl Row {
     }
 
     /// Returns the findings that a hook at work on the GPU would also cause, for a moment.
-    pub fn passing_findings(&self, lapses: &[Lapse]) -> Vec<Finding> {
+    pub fn transient_findings(&self, lapses: &[Lapse]) -> Vec<Finding> {
         let gpu = self.short_name();
         let mut findings = Vec::new();
         if self.record_state == Condition::Unrestored && self.holders.is_empty() {

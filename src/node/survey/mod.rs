@@ -10,9 +10,9 @@ pub use cards::{Cards, Trouble};
 pub use findings::Lapse;
 pub use row::{Condition, HolderRow, Row};
 
+use super::context::RunContext;
 use super::health::{self, Counts, Finding, Level, xid};
 use super::history;
-use super::site::Site;
 use super::spool::SpoolError;
 use crate::gpu::{GpuUuid, PciId};
 
@@ -30,25 +30,25 @@ pub struct Survey {
 
 impl Survey {
     /// `expected` is the number of GPUs that the node should have.
-    pub fn take(site: &Site, expected: Option<usize>) -> Self {
-        let cards = Cards::read(site);
+    pub fn take(context: &RunContext, expected: Option<usize>) -> Self {
+        let cards = Cards::read(context);
         let (gpus, boot_id) = (cards.gpus.iter().map(Row::of).collect(), cards.boot_id.clone());
         let mut survey = Self { gpus, cards, ..Self::default() };
         if let Some(problem) = survey.cards.problem.clone() {
             survey.add(Finding::new("driver", Level::Fail, problem.text, problem.remedy));
         }
-        if let Err(error) = survey.add_records(site, boot_id.as_deref()) {
+        if let Err(error) = survey.add_records(context, boot_id.as_deref()) {
             survey.add(Finding::new("spool", Level::Unknown, error, "run gpumode doctor"));
         }
-        if let Some(mistake) = &site.config.mistake {
+        if let Some(mistake) = &context.config.mistake {
             let level =
-                if site.config.fatal_mistake().is_some() { Level::Unknown } else { Level::Warn };
+                if context.config.fatal_mistake().is_some() { Level::Unknown } else { Level::Warn };
             survey.add(Finding::new("configuration", level, mistake, "mend that file"));
         }
-        if let Some((text, remedy)) = history::obstacle(&site.config.history_file) {
+        if let Some((text, remedy)) = history::obstacle(&context.config.history_file) {
             survey.add(Finding::new("history", Level::Warn, text, remedy));
         }
-        survey.add_health(site, expected);
+        survey.add_health(context, expected);
         survey
     }
 
@@ -75,8 +75,8 @@ impl Survey {
         self.findings.push(finding);
     }
 
-    fn add_health(&mut self, site: &Site, expected: Option<usize>) {
-        let (settings, is_driver_up) = (site.config.table(), self.cards.problem.is_none());
+    fn add_health(&mut self, context: &RunContext, expected: Option<usize>) {
+        let (settings, is_driver_up) = (context.config.table(), self.cards.problem.is_none());
         let mut signals = self.cards.findings.clone();
         for (pci, xids) in &self.cards.xids {
             let uuid = self
@@ -90,7 +90,7 @@ impl Survey {
             let is_own = |finding: &Finding| finding.gpu.is_some() && finding.gpu == row.uuid;
             let is_sick =
                 signals.iter().any(|finding| finding.level == Level::Fail && is_own(finding));
-            row.judge(site.config.enforced_idle_mode(), is_sick);
+            row.judge(context.config.enforced_idle_mode(), is_sick);
             self.findings.extend(row.lasting_finding(is_driver_up));
         }
         self.findings.extend(signals);
@@ -101,17 +101,21 @@ impl Survey {
         }
     }
 
-    fn add_records(&mut self, site: &Site, boot_id: Option<&str>) -> Result<(), SpoolError> {
-        for uuid in site.spool.list()? {
-            match site.spool.peek(&uuid) {
-                Ok(Some(record)) if boot_id.is_none_or(|id| !record.is_void(id)) => {
-                    self.row_of(uuid, record.pci).add_record(record, site.config.idle_mode);
+    fn add_records(
+        &mut self,
+        context: &RunContext,
+        boot_id: Option<&str>,
+    ) -> Result<(), SpoolError> {
+        for uuid in context.spool.list()? {
+            match context.spool.peek(&uuid) {
+                Ok(Some(record)) if boot_id.is_none_or(|id| !record.is_from_earlier_boot(id)) => {
+                    self.row_of(uuid, record.pci).add_record(record, context.config.idle_mode);
                 }
                 Ok(_) => {}
                 Err(error) => self.row_of(uuid, None).add_bad_record(error),
             }
         }
-        for path in site.spool.list_damaged()? {
+        for path in context.spool.list_damaged()? {
             let remedy = format!("check its GPU, then delete {}", path.display());
             self.warnings.push(format!("a damaged record was set aside; {remedy}"));
             self.findings.push(Finding::new(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::processes::Processes;
 use super::{Reason, Settings, Usage, slowed};
 use crate::gpu::{EccCounter, EccKind, Gpu};
-use crate::node::Node;
+use crate::node::WorkerContext;
 use crate::node::health::Gate;
 use crate::node::spool::Record;
 
@@ -48,7 +48,7 @@ pub(super) struct Span<'a> {
     pub cap: Option<u32>,
     pub is_persistent: bool,
     /// The site has turned off both the health gate and the `[usage]` figures.
-    pub reads_little: bool,
+    pub skips_health_reads: bool,
     pub processes: Result<Processes, Reason>,
 }
 
@@ -70,7 +70,7 @@ impl Span<'_> {
     /// Whether gpumode is the reason for a missing reading. If only the start lacks the reading, the
     /// prolog ran under an earlier release or configuration.
     pub fn has_not_read(&self, has_reading: impl Fn(&Meter) -> bool) -> bool {
-        self.reads_little || (!has_reading(self.start) && has_reading(&self.end))
+        self.skips_health_reads || (!has_reading(self.start) && has_reading(&self.end))
     }
 
     /// Nothing tells which of two jobs on one GPU caused what.
@@ -79,7 +79,7 @@ impl Span<'_> {
     }
 }
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// `turns_accounting_on` is set if the caller is about to do so.
     pub fn start_meter(&self, gpu: &Gpu, turns_accounting_on: bool) -> Meter {
         let is_on = || gpu.read_if_possible(|device| device.is_accounting()) == Some(true);
@@ -100,7 +100,7 @@ impl Node<'_> {
             gpu,
             cap: record.target(None).power_milliwatts,
             is_persistent: gpu.read_if_possible(|device| device.is_persistent()) != Some(false),
-            reads_little: self.reads_little(),
+            skips_health_reads: self.skips_health_reads(),
             processes: Err("accounting off"),
         };
         span.processes = Processes::read(&span, self.inventory);
@@ -112,7 +112,7 @@ impl Node<'_> {
     }
 
     /// Whether the hooks leave out the driver's fields and the kernel's log.
-    pub fn reads_little(&self) -> bool {
+    pub fn skips_health_reads(&self) -> bool {
         self.health_settings().gate == Gate::Off && !self.usage_settings().is_on()
     }
 
@@ -120,7 +120,7 @@ impl Node<'_> {
         // The volatile counts would start again whenever the driver let go of the GPU.
         let errors =
             |kind| gpu.read_if_possible(|device| device.ecc_errors(kind, EccCounter::Aggregate));
-        let gpu_if_wanted = Some(gpu).filter(|_| !self.reads_little());
+        let gpu_if_wanted = Some(gpu).filter(|_| !self.skips_health_reads());
         let xids = |gpu: &Gpu| self.kernel_log.counts(&self.inventory.boot_id().ok()?, gpu.pci?);
         Meter {
             unix_milliseconds: unix_milliseconds(),

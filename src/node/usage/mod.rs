@@ -110,7 +110,7 @@ impl Usage {
     }
 
     /// Adds up two GPUs that were used at the same time. If one's figure is unknown, so is the sum.
-    pub fn beside(mut self, other: Self) -> Self {
+    pub fn combined_with(mut self, other: Self) -> Self {
         ALL.into_iter().for_each(|figure| (figure.add)(&mut self, &other));
         self.seconds = self.seconds.or(other.seconds);
         self.unmeasured = self.unmeasured.or(other.unmeasured);

@@ -49,7 +49,7 @@ impl JobUsage {
         heading.extend(self.node.as_ref().map(|node| format!(" on {}", text::escaped(node))));
         heading += if self.running { " so far: " } else { ": " };
         heading += &text::counted(self.gpus.len(), "GPU");
-        let total = self.gpus.iter().map(|gpu| gpu.usage.clone()).reduce(Usage::beside);
+        let total = self.gpus.iter().map(|gpu| gpu.usage.clone()).reduce(Usage::combined_with);
         if let Some(total) = total {
             heading.extend(total.seconds.map(|seconds| format!(" for {}", in_words(seconds))));
             let energy = (energy::FIGURE.show)(&total).filter(|_| self.gpus.len() > 1);

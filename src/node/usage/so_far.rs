@@ -1,14 +1,14 @@
 //! The usage of a job that is still running.
 
 use super::Usage;
-use crate::node::Node;
+use crate::node::WorkerContext;
 use crate::node::report::{Departure, Event};
 use crate::node::spool::{Holder, Record};
 
-impl Node<'_> {
+impl WorkerContext<'_> {
     /// Reports a running job's usage as if the job left now. Nothing changes.
     pub fn report_usage_so_far(&self, record: &Record, holder: &Holder) {
-        if self.inventory.boot_id().is_ok_and(|boot_id| record.is_void(&boot_id)) {
+        if self.inventory.boot_id().is_ok_and(|boot_id| record.is_from_earlier_boot(&boot_id)) {
             return;
         }
         let gpu = self.inventory.reopen(&record.uuid, record.pci).ok();

@@ -6,15 +6,15 @@ use crate::gpu::{GpuFacts, GpuUuid, PciId};
 use crate::os::worker::Sender;
 
 #[derive(Serialize, Deserialize)]
-pub struct Finding {
-    pub level: Level,
+pub struct Advice {
+    pub level: AdviceLevel,
     pub text: String,
     pub remedy: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum AdviceLevel {
     Ok,
     Note,
     Warning,
@@ -35,7 +35,7 @@ pub struct Numbered {
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    Finding(Finding),
+    Advice(Advice),
     Numbered(Numbered),
 }
 
@@ -44,21 +44,21 @@ pub struct Findings<'a>(pub &'a Sender<Message>);
 
 impl Findings<'_> {
     pub fn ok(&self, text: impl ToString) {
-        self.send(Level::Ok, text.to_string(), None);
+        self.send(AdviceLevel::Ok, text.to_string(), None);
     }
 
     pub fn note(&self, text: impl ToString) {
-        self.send(Level::Note, text.to_string(), None);
+        self.send(AdviceLevel::Note, text.to_string(), None);
     }
 
     /// Jobs run, but not as well or as safely as they could. Or something could not be examined.
     pub fn warning(&self, text: impl ToString, remedy: impl ToString) {
-        self.send(Level::Warning, text.to_string(), Some(remedy.to_string()));
+        self.send(AdviceLevel::Warning, text.to_string(), Some(remedy.to_string()));
     }
 
     /// Jobs fail, or do not get what they ask for, or GPUs are not put back.
     pub fn error(&self, text: impl ToString, remedy: impl ToString) {
-        self.send(Level::Error, text.to_string(), Some(remedy.to_string()));
+        self.send(AdviceLevel::Error, text.to_string(), Some(remedy.to_string()));
     }
 
     /// Adds a row to the table of the scheduler's numbers.
@@ -68,7 +68,7 @@ impl Findings<'_> {
         self.0.send(Message::Numbered(Numbered { number, index, minor, pci, uuid, name, mig }));
     }
 
-    fn send(&self, level: Level, text: String, remedy: Option<String>) {
-        self.0.send(Message::Finding(Finding { level, text, remedy }));
+    fn send(&self, level: AdviceLevel, text: String, remedy: Option<String>) {
+        self.0.send(Message::Advice(Advice { level, text, remedy }));
     }
 }

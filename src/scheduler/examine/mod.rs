@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use cards::ShownCards;
-pub use findings::{Finding, Findings, Level, Message, Numbered};
+pub use findings::{Advice, AdviceLevel, Findings, Message, Numbered};
 
 use crate::config::Config;
 use crate::gpu::Inventory;

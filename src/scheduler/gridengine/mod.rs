@@ -239,7 +239,7 @@ impl Adapter for GridEngine<'_> {
         Ok(self.shepherd()?.export(name, value)?)
     }
 
-    fn users_share_in_faults(&self) -> Option<String> {
+    fn limit_that_may_cause_faults(&self) -> Option<String> {
         let binding = limits::still_binding().join(", ");
         (self.stage == Stage::Prolog && !binding.is_empty()).then(|| {
             format!("the job's own limits ({binding}) bind its prolog too, and may be too low")

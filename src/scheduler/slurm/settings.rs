@@ -16,7 +16,8 @@ pub struct Settings {
     pub gpu_order: GpuOrder,
     /// A hook that fails drains the node itself, with the cause as the reason.
     pub drain_reason: bool,
-    /// `check` and `recover` never ask the controller whether a job is over.
+    /// No hook and no command asks the controller about a job: whether it is over, which GPUs it has,
+    /// where its output is, or which tasks an array has.
     pub spare_controller: bool,
     #[serde(deserialize_with = "some_absolute_path")]
     pub squeue: Option<PathBuf>,

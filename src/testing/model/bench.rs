@@ -71,7 +71,7 @@ impl Bench {
     /// The GPU's record, unless it is from an earlier boot.
     pub fn record(&self, gpu: usize) -> Option<Record> {
         let boot_id = self.get().boots.to_string();
-        self.peek(&uuid(gpu)).unwrap().filter(|record| !record.is_void(&boot_id))
+        self.peek(&uuid(gpu)).unwrap().filter(|record| !record.is_from_earlier_boot(&boot_id))
     }
 
     pub fn is_well(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::gpu::{GpuRef, GpuUuid, Inventory, Mode};
 use crate::job::{Outcome, Run};
 use crate::node::report::{Event, Report};
 use crate::node::spool::Record;
-use crate::node::{Node, NodeError};
+use crate::node::{NodeError, WorkerContext};
 use crate::os::worker::Deadline;
 
 const EVENTS: usize = 120;
@@ -154,7 +154,7 @@ impl Life {
         let (id, adapter, gpus) =
             (self.identity(job), self.adapter(job), self.oracle.gpus_of_id(job));
         self.file.after_hook();
-        let epilog = |node: &Node| epilog::put_back(node, &adapter, &id);
+        let epilog = |node: &WorkerContext| epilog::put_back(node, &adapter, &id);
         let own = self.open_to_change(gpus, true);
         if self.outcome_of(format!("epilog {job}"), &own, true, epilog) == Outcome::Done {
             self.oracle.jobs[job].lowest_ceiling = None;
@@ -222,9 +222,9 @@ impl Life {
         title: String,
         own: &[usize],
         may_fail: bool,
-        work: impl FnOnce(&Node) -> Result<(), NodeError>,
+        work: impl FnOnce(&WorkerContext) -> Result<(), NodeError>,
     ) -> bool {
-        let work = |node: &Node| work(node).unwrap_or_else(|error| node.send(error));
+        let work = |node: &WorkerContext| work(node).unwrap_or_else(|error| node.send(error));
         self.outcome_of(title, own, may_fail, work) == Outcome::Done
     }
 
@@ -233,7 +233,7 @@ impl Life {
         title: String,
         own: &[usize],
         may_fail: bool,
-        work: impl FnOnce(&Node),
+        work: impl FnOnce(&WorkerContext),
     ) -> Outcome {
         let trouble = if may_fail { self.rng.u8(..8) } else { u8::MAX };
         let mut fuses = Vec::new();
@@ -246,7 +246,7 @@ impl Life {
             fuses.push(fake.fuse);
         }
         let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
-        let node = Node {
+        let node = WorkerContext {
             kernel_log: Default::default(),
             inventory: &Inventory::new(self.bench.clone()),
             records: &self.bench,

@@ -5,7 +5,7 @@ use super::life::{Life, any_mode, any_settings, names};
 use super::oracle::Oracle;
 use crate::gpu::GpuUuid;
 use crate::node::spool::{Holder, Records};
-use crate::node::{EndedJobs, Node, Pin};
+use crate::node::{EndedJobs, Pin, WorkerContext};
 use crate::setting::Cap;
 
 impl Life {
@@ -27,7 +27,8 @@ impl Life {
         let pinned: Vec<GpuUuid> = pinned.map(uuid).collect();
         assert_eq!(self.bench.list().unwrap(), pinned, "only pins may stay on the spool");
 
-        let clear = |node: &Node| node.pin(node.open(&names(&gpus), &[])?, Pin::Clear, false);
+        let clear =
+            |node: &WorkerContext| node.pin(node.open(&names(&gpus), &[])?, Pin::Clear, false);
         assert!(self.run("clear".into(), &gpus, false, clear));
         self.oracle.pins.fill(None);
         self.oracle.power_pins.fill(None);

@@ -27,7 +27,7 @@ impl Prolog<'_> {
         if let Some(mistake) = config.fatal_mistake() {
             return Err(Event::fault(mistake).into());
         }
-        config.mistake.iter().for_each(|mistake| self.send(Event::Remark(mistake.to_string())));
+        config.mistake.iter().for_each(|mistake| self.send(Event::ForAdmin(mistake.to_string())));
         match (allocation, config.policy_doubt()) {
             (Ok(allocation), Some(mistake)) => self.tell_job(mistake, Some(&allocation.requests)),
             (Ok(allocation), None) => return Ok(Some(allocation)),

@@ -9,10 +9,10 @@ use crate::config::OnFault;
 use crate::gpu::GpuRef;
 use crate::job::policy::{Grant, Policy, Rules};
 use crate::job::{Job, Outcome};
+use crate::node::context::RunContext;
 use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, folder};
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
-use crate::node::{Node, NodeError};
+use crate::node::{NodeError, WorkerContext};
 use crate::os::accounts;
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
@@ -20,52 +20,52 @@ use crate::scheduler::{Adapter, Allocation, Gpus};
 pub const ONLY_OBSERVES: &str =
     "the GPU request has no effect, since gpumode only observes this job";
 
-pub fn run(adapter: &dyn Adapter, job: &Job, site: &Site, dry_run: bool) -> Report {
+pub fn run(adapter: &dyn Adapter, job: &Job, context: &RunContext, dry_run: bool) -> Report {
     let keeps_notes = adapter.needs_notes() && !dry_run;
     if !adapter.may_have_gpus() {
         // Ids are used again, and an earlier job's refusal must not stop this one.
-        let _ = keeps_notes.then(|| site.spool.remove_own_note(job));
+        let _ = keeps_notes.then(|| context.spool.remove_own_note(job));
         return Report::default();
     }
-    let (mut report, finished) = site.try_with_node(dry_run, |node| prepare(node, adapter, job));
+    let (mut report, finished) = context.try_with_node(dry_run, |node| prepare(node, adapter, job));
     let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
     match finished {
         // The scheduler's files may be on a file server that has stalled.
         Err(error) if error.is_stall() && !has_allocation => {
             let (cause, config) =
-                (format!("cannot tell which GPUs are the job's: {error}"), &site.config);
+                (format!("cannot tell which GPUs are the job's: {error}"), &context.config);
             let requests = adapter.known_requests(config);
             report.events.extend(doubt::events(&cause, config));
             report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
         }
         finished => report.events.extend(finished.err().map(Event::fault)),
     }
-    if site.config.observe {
+    if context.config.observe {
         report.only_observe();
     }
-    refused::hold_to_ceiling(&mut report, adapter, job, site, dry_run);
+    refused::hold_to_ceiling(&mut report, adapter, job, context, dry_run);
     // A job that is turned away may get no epilog, which would leave its file behind.
-    let is_forgiven = site.config.on_fault == OnFault::Continue && report.refusal().is_none();
+    let is_forgiven = context.config.on_fault == OnFault::Continue && report.refusal().is_none();
     let may_run = report.outcome() == Outcome::Done || is_forgiven;
     if let Some(mig_job) = report.mig_job().filter(|_| may_run && !dry_run) {
-        let stored = site.spool.store_mig_job(mig_job);
-        report.events.extend(stored.err().map(|error| Event::Remark(error.to_string())));
+        let stored = context.spool.store_mig_job(mig_job);
+        report.events.extend(stored.err().map(|error| Event::ForAdmin(error.to_string())));
     }
     if keeps_notes {
-        note::leave(&mut report, job, site);
+        note::leave(&mut report, job, context);
     }
     report
 }
 
 /// Does the prolog's work on the node.
-pub fn prepare(node: &Node, adapter: &dyn Adapter, job: &Job) {
+pub fn prepare(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     if let Err(failure) = (Prolog { node, adapter, job }).run() {
         failure.report(node);
     }
 }
 
 struct Prolog<'a> {
-    node: &'a Node<'a>,
+    node: &'a WorkerContext<'a>,
     adapter: &'a dyn Adapter,
     job: &'a Job,
 }
@@ -83,7 +83,7 @@ impl Prolog<'_> {
             other_hosts::judge(self.node.config, &allocation, rules_under).map(|()| grant)
         });
         if observes && !judged.as_ref().is_ok_and(|grant| grant.request.is_empty()) {
-            self.send(Event::Notice(ONLY_OBSERVES.to_owned()));
+            self.send(Event::ForUser(ONLY_OBSERVES.to_owned()));
         }
         let grant = match judged {
             Ok(grant) => grant,
@@ -96,7 +96,7 @@ impl Prolog<'_> {
             }
         };
         for notice in allocation.notices.iter().chain(&grant.request.notices) {
-            self.send(Event::Notice(notice.clone()));
+            self.send(Event::ForUser(notice.clone()));
         }
         if let Err(failure) = self.hold(&allocation, &allocation.gpus, &grant, true) {
             failure.report(self.node);
@@ -113,7 +113,7 @@ impl Prolog<'_> {
             && !self.node.dry_run
             && let Err(error) = self.adapter.export(PIPE_VARIABLE, DEFAULT_PIPE_FOLDER)
         {
-            self.send(Event::Notice(format!(
+            self.send(Event::ForUser(format!(
                 "this job keeps another job's {PIPE_VARIABLE}, so unset it: {error}"
             )));
         }
@@ -154,7 +154,7 @@ enum Failure {
 }
 
 impl Failure {
-    fn report(self, node: &Node) {
+    fn report(self, node: &WorkerContext) {
         if let Self::Unreported(event) = self {
             node.send(*event);
         }
@@ -174,16 +174,16 @@ impl From<NodeError> for Failure {
 }
 
 /// Returns the policy's rules for a job that is starting, or for one of its steps.
-pub fn rules(job: &Job, node: &Node) -> Rules {
+pub fn rules(job: &Job, node: &WorkerContext) -> Rules {
     rules_under(&node.config.policy, job, node)
 }
 
-fn rules_under(policy: &Policy, job: &Job, node: &Node) -> Rules {
+fn rules_under(policy: &Policy, job: &Job, node: &WorkerContext) -> Rules {
     let time = node.deadline.time_left() / 4;
     let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
     if groups.is_none() {
         let remark = "the name service did not say which groups the user is in, so no group's policy applies";
-        node.send(Event::Remark(remark.to_owned()));
+        node.send(Event::ForAdmin(remark.to_owned()));
     }
     policy.rules_for(job, &groups.unwrap_or_default())
 }

@@ -5,9 +5,9 @@
 
 use super::{Prolog, rules};
 use crate::job::Job;
-use crate::node::Node;
+use crate::node::WorkerContext;
+use crate::node::context::RunContext;
 use crate::node::report::{Event, Report};
-use crate::node::site::Site;
 use crate::scheduler::Adapter;
 
 /// This work has a worker of its own, since a request can be refused as late as during a rollback.
@@ -16,25 +16,25 @@ pub fn hold_to_ceiling(
     report: &mut Report,
     adapter: &dyn Adapter,
     job: &Job,
-    site: &Site,
+    context: &RunContext,
     dry_run: bool,
 ) {
     let is_still_there = report.refusal().is_some() && adapter.keeps_gpus_when_refused();
-    if !is_still_there || report.doubt().is_some() || site.policy_doubt().is_some() {
+    if !is_still_there || report.doubt().is_some() || context.policy_doubt().is_some() {
         return;
     }
     // A repeated prolog must not take away what the job was granted.
-    let own = site.spool.held_by(|holder| holder.is_repeated_by_job(job));
+    let own = context.spool.held_by(|holder| holder.is_repeated_by_job(job));
     if !own.is_empty() {
         return;
     }
-    let mut held = site.with_node(dry_run, |node| {
+    let mut held = context.with_node(dry_run, |node| {
         hold(node, adapter, job);
         Ok(())
     });
     for event in &mut held.events {
         if let Event::Fault(why) | Event::Refusal(why) | Event::Shortage(why) = event {
-            *event = Event::Remark(format!("the refused job may be above its max_power: {why}"));
+            *event = Event::ForAdmin(format!("the refused job may be above its max_power: {why}"));
         }
     }
     // The refused request has been rolled back, so the ceiling is the only change that is left.
@@ -45,7 +45,7 @@ pub fn hold_to_ceiling(
     report.events.extend(held.events);
 }
 
-fn hold(node: &Node, adapter: &dyn Adapter, job: &Job) {
+fn hold(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     let grant = rules(job, node).only_ceilings();
     if !grant.settings.is_empty()
         && let Ok(allocation) = adapter.allocation(node.config, node.inventory)

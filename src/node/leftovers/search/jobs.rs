@@ -1,6 +1,6 @@
 //! The jobs that a process on a GPU may belong to.
 
-use super::{Occasion, Search};
+use super::{Search, SearchTrigger};
 use crate::job::{Job, JobId, JobInCgroup};
 use crate::node::spool::{Holder, Record};
 use crate::os::accounts;
@@ -21,14 +21,14 @@ impl Search<'_> {
         &self,
         process: &Process,
         record: &Record,
-        occasion: Occasion,
+        trigger: SearchTrigger,
     ) -> Option<(&'static str, JobId)> {
         let (scheduler, serial) = match (self.evidence?.job_of_cgroup)(&process.cgroups())? {
             (scheduler, JobInCgroup::Id(id)) => return Some((scheduler, id)),
             (scheduler, JobInCgroup::Serial(serial)) => (scheduler, Some(serial)),
         };
         // Only the hook's own job and the jobs on record show which id goes with a serial number.
-        let own = if let Occasion::Prolog(job) = occasion { job } else { occasion.ending_job() };
+        let own = if let SearchTrigger::Prolog(job) = trigger { job } else { trigger.ending_job() };
         let own = own.filter(|job| job.scheduler == scheduler && job.run.serial == serial);
         let on_record = || {
             let others = self.evidence?.spool.readable_records().flat_map(|other| other.holders);
@@ -40,8 +40,9 @@ impl Search<'_> {
 
     /// Without device cgroups, a job on one GPU often leaves a stray context on another, so the
     /// jobs of the whole node count. Those that `here` marks as ended do not.
-    pub(super) fn live_jobs(&self, here: &Record, occasion: Occasion) -> Vec<LiveJob> {
-        let absent = if let Occasion::Prolog(job) = occasion { job } else { occasion.ending_job() };
+    pub(super) fn live_jobs(&self, here: &Record, trigger: SearchTrigger) -> Vec<LiveJob> {
+        let absent =
+            if let SearchTrigger::Prolog(job) = trigger { job } else { trigger.ending_job() };
         let is_over = |holder: &Holder| {
             let mut own = here.holders.iter().filter(|other| other.is_same_job(holder)).peekable();
             absent.is_some_and(|job| holder.is(job) && !job.run.is_before(&holder.run))
@@ -67,8 +68,10 @@ impl Search<'_> {
             Err(_) => jobs.extend(unknown()),
         }
         // A job on a MIG card has only a note. A hook's own GPU cannot be that job's.
-        let counts_notes =
-            !matches!(occasion, Occasion::Prolog(_) | Occasion::Epilog(_) | Occasion::Release);
+        let counts_notes = !matches!(
+            trigger,
+            SearchTrigger::Prolog(_) | SearchTrigger::Epilog(_) | SearchTrigger::Release
+        );
         let evidence = self.evidence.filter(|_| counts_notes);
         for note in evidence.iter().flat_map(|evidence| evidence.spool.notes()) {
             let is_absent = |job: &Job| {

@@ -27,7 +27,7 @@ pub struct Evidence<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Occasion<'a> {
+pub enum SearchTrigger<'a> {
     /// The job is given if it is just starting, and so has no processes yet.
     Prolog(Option<&'a Job>),
     Epilog(&'a Job),
@@ -47,7 +47,7 @@ pub enum Occasion<'a> {
     },
 }
 
-impl<'a> Occasion<'a> {
+impl<'a> SearchTrigger<'a> {
     fn ending_job(self) -> Option<&'a Job> {
         match self {
             Self::Epilog(job) | Self::MigEpilog { job, .. } | Self::SecondLook(job) => Some(job),
@@ -111,7 +111,7 @@ impl Search<'_> {
             return Vec::new();
         }
         let Ok(record) = self.records.peek(&gpu.uuid) else { return Vec::new() };
-        let record = record.filter(|record| !record.is_void(boot_id));
+        let record = record.filter(|record| !record.is_from_earlier_boot(boot_id));
         let record = Record { minor: gpu.minor, ..record.unwrap_or(Record::new(gpu, boot_id)) };
         let has_paths = self.config.exempt_commands.iter().any(|command| command.starts_with('/'));
         let fails_hooks = self.config.leftovers == Leftovers::Fail && !self.config.observe;
@@ -129,8 +129,8 @@ impl Search<'_> {
         self.judge(processes, &record, self.survey_of(gpu)).into_iter().filter_map(name).collect()
     }
 
-    pub(super) fn survey_of(&self, gpu: &Gpu) -> Occasion<'static> {
-        Occasion::Survey { may_hide_jobs: self.may_hide_jobs(gpu) }
+    pub(super) fn survey_of(&self, gpu: &Gpu) -> SearchTrigger<'static> {
+        SearchTrigger::Survey { may_hide_jobs: self.may_hide_jobs(gpu) }
     }
 
     /// Whether a job that has neither a record nor a note may be running on the GPU.
@@ -167,12 +167,12 @@ impl Search<'_> {
         &self,
         processes: Vec<Process>,
         record: &Record,
-        occasion: Occasion,
+        trigger: SearchTrigger,
     ) -> Vec<Leftover> {
         if processes.is_empty() {
             return Vec::new();
         }
-        let live_jobs = self.live_jobs(record, occasion);
+        let live_jobs = self.live_jobs(record, trigger);
         // A job may be running here without a holder: one from before gpumode, for instance.
         let is_shared = record.holders.iter().any(|holder| holder.shares);
         let ended = Vec::from_iter(record.holders.iter().filter(|holder| holder.ended));
@@ -184,18 +184,18 @@ impl Search<'_> {
         let judge = |process: Process| {
             let may_own = |user: &Option<u32>| user.is_none_or(|uid| uid == process.uid);
             let is_displaced = displaced.iter().any(may_own);
-            let own = self.job_of(&process, record, occasion);
+            let own = self.job_of(&process, record, trigger);
             let is_own = |scheduler: &str, id: &JobId| {
                 own.as_ref().is_some_and(|own| own.0 == scheduler && own.1 == *id)
             };
             let is_own_job =
                 |job: &LiveJob| job.name.as_ref().is_some_and(|it| is_own(&it.0, &it.1));
             let is_live = live_jobs.iter().any(is_own_job)
-                || matches!(occasion, Occasion::Prolog(Some(job)) if is_own(job.scheduler, &job.id));
+                || matches!(trigger, SearchTrigger::Prolog(Some(job)) if is_own(job.scheduler, &job.id));
             let has_left =
                 !is_displaced && ended.iter().any(|old| is_own(&old.scheduler, &old.job));
             let has_ended =
-                has_left || occasion.ending_job().is_some_and(|job| is_own(job.scheduler, &job.id));
+                has_left || trigger.ending_job().is_some_and(|job| is_own(job.scheduler, &job.id));
             // A requeued job has its old id again, so a sighting outweighs a live job.
             let sighting = self.sighting(&process, record);
             let job_is_over =
@@ -213,7 +213,7 @@ impl Search<'_> {
                 (Spared::UserHasJob, live_jobs.iter().any(|job| may_own(&job.uid))),
                 (Spared::Displaced, is_displaced),
                 (Spared::Shared, is_shared && !has_been_here),
-                (Spared::HiddenJob, occasion.may_hide_jobs()),
+                (Spared::HiddenJob, trigger.may_hide_jobs()),
             ];
             // The driver may list a process that is long gone, or give its id in another namespace.
             let has_device = device.is_some_and(|device| process.has_open(device.as_ref()));

@@ -48,7 +48,7 @@ impl Rejection {
     }
 
     fn answer(self) -> Vec<String> {
-        let why = output::signed(SubmitError::Refused(self.why));
+        let why = output::with_prefix(SubmitError::Refused(self.why));
         vec![format!("RESULT STATE {} {why}", self.state)]
     }
 }
@@ -112,7 +112,7 @@ impl Verifier<'_> {
             }
             Ok(()) => None,
         };
-        self.remarks.extend(remark.map(|it| format!("LOG WARNING {}", output::signed(it))));
+        self.remarks.extend(remark.map(|it| format!("LOG WARNING {}", output::with_prefix(it))));
         self.changes.clear();
         self.stamp(None);
     }
@@ -190,7 +190,7 @@ impl Verifier<'_> {
         let submission = Submission { user, queues, account, qos, ..Submission::default() };
         match submission.judge(policy.as_ref(), &[places.sources(self.settings)]) {
             Ok(mut grants) => {
-                let notices = submission::notices(&grants).into_iter().map(output::signed);
+                let notices = submission::notices(&grants).into_iter().map(output::with_prefix);
                 self.remarks.extend(notices.map(|notice| format!("LOG INFO {notice}")));
                 Ok(grants.pop().map(|grant| grant.request))
             }
@@ -255,7 +255,7 @@ impl Verifier<'_> {
     }
 
     fn let_through(&mut self, why: impl std::fmt::Display) {
-        let remark = output::signed(format!("the job is accepted unchecked: {why}"));
+        let remark = output::with_prefix(format!("the job is accepted unchecked: {why}"));
         self.remarks.push(format!("LOG WARNING {remark}"));
     }
 }

@@ -12,7 +12,7 @@ use super::health::{self, KernelLog, LeftoverName};
 use super::leftovers::{Evidence, JobOfCgroup, Search};
 use super::report::{Event, Report};
 use super::spool::{Files, Spool};
-use super::{Node, mps};
+use super::{WorkerContext, mps};
 use crate::config;
 use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
 use crate::gpu::{Gpu, GpuError, Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
@@ -25,7 +25,7 @@ const UNPREPARED: &str = "this job's GPUs may not be as it asked or as the site'
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Options of every command")]
-pub struct SiteArgs {
+pub struct ContextArgs {
     /// Read this configuration instead of /etc/gpumode/config.toml
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -37,14 +37,14 @@ pub struct SiteArgs {
     pub verbose: bool,
 }
 
-impl SiteArgs {
+impl ContextArgs {
     pub fn config_path(&self) -> PathBuf {
         let simulated = || Some(self.simulate.as_ref()?.join("config.toml"));
         self.config.clone().or_else(simulated).unwrap_or_else(|| config::DEFAULT_PATH.into())
     }
 }
 
-pub struct Site {
+pub struct RunContext {
     /// If `config_error` is set, this configuration stands in for the file.
     pub config: Config,
     config_text: String,
@@ -57,9 +57,9 @@ pub struct Site {
     job_of_cgroup: JobOfCgroup,
 }
 
-impl Site {
+impl RunContext {
     pub fn open(
-        args: &SiteArgs,
+        args: &ContextArgs,
         parsers: &[TableParser],
         job_of_cgroup: JobOfCgroup,
     ) -> Result<Self, SimulatorError> {
@@ -201,7 +201,7 @@ impl Site {
     pub fn with_node<'e>(
         &self,
         dry_run: bool,
-        work: impl FnOnce(&Node) -> Result<(), Box<dyn Error + 'e>>,
+        work: impl FnOnce(&WorkerContext) -> Result<(), Box<dyn Error + 'e>>,
     ) -> Report {
         let (mut report, finished) = self.try_with_node(dry_run, |node| {
             work(node).unwrap_or_else(|fault| node.send(Event::fault(fault)));
@@ -214,10 +214,10 @@ impl Site {
     pub fn try_with_node(
         &self,
         dry_run: bool,
-        work: impl FnOnce(&Node),
+        work: impl FnOnce(&WorkerContext),
     ) -> (Report, Result<(), WorkerError>) {
         let (events, finished) = self.with_inventory(|inventory, events| {
-            work(&Node {
+            work(&WorkerContext {
                 inventory,
                 records: &Files { spool: &self.spool, dry_run },
                 kernel_log: self.kernel_log(),
