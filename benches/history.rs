@@ -92,7 +92,7 @@ fn entry(action: &str, node: u64, turn: u64) -> String {
         "prolog" => "null".to_owned(),
         _ => format!(
             "{{'seconds':3600.0,'energy_joules':9{turn:05}.125,'mean_watts':250.1,\
-             'unmeasured':null,'ecc_corrected':0,'ecc_uncorrected':0,'busy_percent':{busy}.5,\
+             'ecc_corrected':0,'ecc_uncorrected':0,'busy_percent':{busy}.5,\
              'processes':2,'peak_memory_bytes':21474836480,'peak_memory_at_most_bytes':32212254720,\
              'memory_bytes':85520809984,'lower_bounds':false,'slowed_seconds':12.5,\
              'capped_seconds':12.5,'xids':[],'unknown':{{}}}}"

@@ -1,4 +1,4 @@
-//! The folders of `src/` import one way, and no two files import each other.
+//! The folders of `src/` import one way, and no files import each other in a circle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -117,7 +117,7 @@ fn no_scheduler_imports_another() {
 
 /// A folder's `mod.rs` and the files below it count as one whole.
 #[test]
-fn no_two_files_import_each_other() {
+fn no_files_import_each_other_in_a_circle() {
     let sources = sources();
     let mut edges = BTreeSet::new();
     for (module, code) in &sources {
@@ -126,8 +126,15 @@ fn no_two_files_import_each_other() {
         edges.extend(others.map(|file| (module.join("/"), file.join("/"))));
     }
     assert!(edges.contains(&("node/spool/record".into(), "node/spool/holder".into())));
-    let mutual = Vec::from_iter(
-        edges.iter().filter(|(a, b)| a < b && edges.contains(&(b.clone(), a.clone()))),
-    );
-    assert!(mutual.is_empty(), "{mutual:#?}");
+    // What is left once every file that imports nothing has been taken away, over and over, is in a
+    // circle or leads to one.
+    loop {
+        let importers = BTreeSet::from_iter(edges.iter().map(|(importer, _)| importer.clone()));
+        let count = edges.len();
+        edges.retain(|(_, imported)| importers.contains(imported));
+        if edges.len() == count {
+            break;
+        }
+    }
+    assert!(edges.is_empty(), "{edges:?}");
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{open_context, verdict};
 use crate::node::context::ContextArgs;
-use crate::node::health::{Finding, Level};
+use crate::node::health::{Finding, Level, SignalName};
 use crate::os::{output, text};
 
 pub const UNKNOWN: u8 = 3;
@@ -35,7 +35,7 @@ pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
             (survey.findings, format!("{}, {held} held", text::counted(survey.gpus.len(), "GPU")))
         }
         Err(error) => (
-            vec![Finding::new("simulator", Level::Unknown, error, "mend its folder")],
+            vec![Finding::new(SignalName::Simulator, Level::Unknown, error, "mend its folder")],
             String::new(),
         ),
     };

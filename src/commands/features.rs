@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{FAILURE, verdict};
 use crate::gpu::GpuFacts;
 use crate::node::context::{ContextArgs, RunContext};
-use crate::node::survey::Trouble;
+use crate::node::survey::{Survey, Trouble};
 use crate::os::environment::Environment;
 use crate::os::host::NodeName;
 use crate::os::output;
@@ -78,12 +78,13 @@ pub fn run(args: &Args, context_args: &ContextArgs, context: &mut RunContext) ->
 
 fn print(args: &Args, context: &RunContext) -> Result<(), Box<dyn Error>> {
     let (config, expected) = (&context.config, context.config.expected_gpus);
-    let survey = verdict::take(context, expected);
-    // A sick card offers no features, but the lines that describe the node must still list it.
+    // The lines that describe the node must list a sick card too, whatever Slurm's files say now.
     let is_description = args.slurm_conf || args.gres_conf || args.weight;
-    if let Some(trouble) =
-        if is_description { survey.cards.trouble(expected) } else { survey.trouble(expected) }
-    {
+    let survey = match is_description {
+        true => Survey::take(context, expected),
+        false => verdict::take(context, expected),
+    };
+    if let Some(trouble) = if is_description { survey.gap() } else { survey.trouble() } {
         return Err(trouble.into());
     }
     survey.findings.iter().for_each(output::complain);
@@ -109,7 +110,7 @@ fn apply(args: &Args, context: &mut RunContext) -> Result<(), Box<dyn Error>> {
     context.deadline = Deadline::after(Instant::now(), context.config.timeout * 3 / 4);
     let survey = verdict::take(context, context.config.expected_gpus);
     context.deadline = whole_run;
-    match survey.trouble(context.config.expected_gpus) {
+    match survey.trouble() {
         None => tell_slurm(context, &node, Some(&survey.cards.gpus), args.dry_run),
         Some(Trouble::Confined) => Err(Trouble::Confined.into()),
         Some(trouble) => Err(match tell_slurm(context, &node, None, args.dry_run) {

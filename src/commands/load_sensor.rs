@@ -7,7 +7,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
 use super::{FAILURE, open_context, verdict};
 use crate::node::context::{ContextArgs, RunContext};
-use crate::node::survey::{Survey, Trouble};
+use crate::node::survey::Survey;
 use crate::os::host::NodeName;
 use crate::os::output;
 use crate::os::syslog::Severity;
@@ -42,16 +42,15 @@ fn serve(args: &Args, context_args: &ContextArgs) -> Result<(), Box<dyn Error>> 
     while await_request()? {
         // The sensor lives as long as the daemon, so each report reads the configuration anew.
         let context = open_context(context_args)?;
-        let mistake =
-            context.config.fatal_mistake().map(|mistake| Trouble::Fault(mistake.to_owned()));
+        let mistake = context.config.fatal_mistake().map(str::to_owned);
         if mistake.is_some() {
             survey = Survey::default();
         // While one worker is stuck in the driver, more would get stuck too, and pile up.
         } else if !(survey.cards.has_hung && has_stuck_worker()) {
             survey = verdict::take(&context, context.config.expected_gpus);
         }
-        let trouble = mistake.or_else(|| survey.trouble(context.config.expected_gpus));
-        log_change(&context, was_healthy, trouble.as_ref());
+        let trouble = mistake.or_else(|| Some(survey.trouble()?.to_string()));
+        log_change(&context, was_healthy, trouble.as_deref());
         was_healthy = trouble.is_none();
 
         let boot_id = survey.cards.boot_id.as_deref().unwrap_or_default();
@@ -88,7 +87,7 @@ fn has_stuck_worker() -> bool {
 }
 
 /// Logs only a change of health, since a fault may last for thousands of reports.
-fn log_change(context: &RunContext, was_healthy: bool, trouble: Option<&Trouble>) {
+fn log_change(context: &RunContext, was_healthy: bool, trouble: Option<&str>) {
     match (was_healthy, trouble) {
         (true, Some(trouble)) => {
             context

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use super::{check, verdict};
 use crate::gpu::Mode;
 use crate::node::context::RunContext;
-use crate::node::health::Finding;
+use crate::node::health::{Finding, SignalName};
 use crate::node::spool::Tally;
 use crate::node::survey::{Condition, Row};
 use crate::os::output;
@@ -23,8 +23,8 @@ type Samples = Vec<(Labels, u64)>;
 /// Succeeds even when the node cannot be read, so that cron replaces the file of healthy metrics.
 pub fn run(_: &Args, context: &RunContext) -> u8 {
     let survey = verdict::take(context, context.config.expected_gpus);
-    let is_in_doubt = survey.findings.iter().any(|finding| finding.signal == "doubt");
-    survey.errors.iter().chain(&survey.warnings).for_each(output::complain);
+    let is_in_doubt = survey.findings.iter().any(|finding| finding.signal == SignalName::Doubt);
+    survey.errors().iter().chain(&survey.warnings()).for_each(output::complain);
     let of_node = |value: u64| vec![(Labels::new(), value)];
     let of_gpus = |samples: fn(&Row) -> Samples| -> Samples {
         let labelled = |row| {
@@ -38,7 +38,7 @@ pub fn run(_: &Args, context: &RunContext) -> u8 {
         (
             "up",
             "Whether the driver, the spool and the configuration could be read.",
-            of_node((survey.errors.is_empty() && context.config.mistake.is_none()).into()),
+            of_node((survey.errors().is_empty() && context.config.mistake.is_none()).into()),
         ),
         (
             "doubt",
@@ -120,7 +120,7 @@ fn findings(findings: &[Finding]) -> Samples {
     let labels = |finding: &Finding| -> Labels {
         let uuid = finding.gpu.as_ref().map(|uuid| ("uuid", uuid.to_string()));
         let pci = finding.pci.map(|pci| ("pci", pci.as_in_kernel()));
-        let kind = [("signal", finding.signal.clone()), ("level", finding.level.word())];
+        let kind = [("signal", finding.signal.to_string()), ("level", finding.level.word())];
         uuid.into_iter().chain(pci).chain(kind).collect()
     };
     BTreeSet::from_iter(findings.iter().map(labels)).into_iter().map(|labels| (labels, 1)).collect()

@@ -134,9 +134,9 @@ fn print_changes(report: &Report, dry_run: bool) {
     for change in changes {
         let unchanged = if change.after == change.before { " (no change)" } else { "" };
         let cells = [
-            device_file(change.minor),
-            or_dash(change.pci),
-            change.uuid.to_string(),
+            device_file(change.card.minor),
+            or_dash(change.card.pci),
+            change.card.uuid.to_string(),
             change.before.to_string(),
             format!("{}{unchanged}", change.after),
         ];

@@ -5,9 +5,8 @@ use std::str::FromStr;
 use super::{USAGE, exit_status, print_changes};
 use crate::gpu::{EccCounter, EccKind, Gpu, GpuList, GpuRef, LONGEST_SAMPLE_PERIOD, Mode};
 use crate::node::context::RunContext;
-use crate::node::history::Invocation;
+use crate::node::history::{Action, Invocation};
 use crate::node::report::{Change, Event, Report};
-use crate::node::spool::{GpuState, Record};
 use crate::node::{NodeError, Pin, WorkerContext, audit};
 use crate::os::{output, wait};
 use crate::setting::{Cap, SettingError};
@@ -66,8 +65,8 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
 pub fn pin(context: &RunContext, gpus: &[GpuRef], pin: Pin, now: bool) -> Report {
     let report = change(context, gpus, false, |node| pin_on(node, gpus, pin, now));
     let (action, mode, power) = match pin {
-        Pin::Set { mode, power } => ("set", mode, power),
-        Pin::Clear => ("clear", None, None),
+        Pin::Set { mode, power } => (Action::Set, mode, power),
+        Pin::Clear => (Action::Clear, None, None),
     };
     let mut details = Vec::from_iter(mode.map(|mode| format!("mode={mode}")));
     details.extend(power.map(|cap| format!("power={cap}")));
@@ -84,7 +83,7 @@ pub fn clear_ecc(context: &RunContext, gpus: &[GpuRef], counter: EccCounter) -> 
     });
     let which =
         if counter == EccCounter::Volatile { "counts=volatile" } else { "counts=aggregate" };
-    log(context, "ecc-reset", which, &report);
+    log(context, Action::EccReset, which, &report);
     report
 }
 
@@ -125,12 +124,12 @@ fn clear_counts(node: &WorkerContext, mut gpu: Gpu, counter: EccCounter) -> Resu
         let (wanted, found) = (NO_ERRORS.to_owned(), found.to_string());
         return Err(SettingError::DidNotTake { gpu: gpu.uuid, wanted, found }.into());
     }
-    let record = Record::new(&gpu, "");
-    node.send(Event::Settled(Change::of(&record, GpuState::default(), GpuState::default(), false)));
+    let (before, after) = Default::default();
+    node.send(Event::Settled(Change { card: gpu.card(), before, after, undoes: false }));
     Ok(())
 }
 
-fn log(context: &RunContext, action: &str, details: &str, report: &Report) {
+fn log(context: &RunContext, action: Action, details: &str, report: &Report) {
     let run = Invocation { action, operator: audit::operator(), ..Invocation::default() };
     let mut entries = run.entries(report);
     for entry in entries.iter_mut().filter(|_| !details.is_empty()) {

@@ -1,30 +1,43 @@
 //! `gpumode status`
 
 use anstyle::{AnsiColor, Style};
+use serde::Serialize;
 
 use super::{FAILURE, verdict};
 use crate::gpu::PciId;
 use crate::node::context::RunContext;
+use crate::node::health::Finding;
 use crate::node::survey::{Condition, HolderRow, Row, Survey};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::text;
 use crate::setting::State;
 
+/// These fields are a public interface.
+#[derive(Serialize)]
+struct Json<'a> {
+    gpus: &'a [Row],
+    findings: &'a [Finding],
+    warnings: Vec<String>,
+    errors: Vec<String>,
+}
+
 pub fn run(json: bool, context: &RunContext) -> u8 {
     let survey = verdict::take(context, context.config.expected_gpus);
     if json {
-        output::print(serde_json::to_string_pretty(&survey).unwrap_or_default());
-        survey.errors.iter().for_each(output::complain);
+        let (warnings, errors) = (survey.warnings(), survey.errors());
+        let status = Json { gpus: &survey.gpus, findings: &survey.findings, warnings, errors };
+        output::print(serde_json::to_string_pretty(&status).unwrap_or_default());
+        survey.errors().iter().for_each(output::complain);
     } else {
         print_table(&survey);
         survey.findings.iter().for_each(output::complain);
     }
-    if survey.errors.is_empty() { 0 } else { FAILURE }
+    if survey.errors().is_empty() { 0 } else { FAILURE }
 }
 
 fn print_table(survey: &Survey) {
     if survey.gpus.is_empty() {
-        if survey.errors.is_empty() {
+        if survey.errors().is_empty() {
             output::print("This node has no NVIDIA GPU.");
         }
         return;

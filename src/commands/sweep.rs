@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::{announce, exit_status, release};
 use crate::node::EndedJobs;
 use crate::node::context::RunContext;
-use crate::node::history::Invocation;
+use crate::node::history::{Action, Invocation};
 use crate::node::job_maps;
 use crate::scheduler::Scheduler;
 
@@ -30,7 +30,7 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
     job_maps::update_all(&mut report, context);
     // A sweep runs every few minutes, and mostly finds nothing.
     if !report.events.is_empty() {
-        let run = Invocation { action: "sweep", ..Invocation::default() };
+        let run = Invocation { action: Action::Sweep, ..Invocation::default() };
         announce(context, &run, &format!("scheduler={scheduler}"), &report, false);
     }
     exit_status(&report)

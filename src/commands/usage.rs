@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::{FAILURE, USAGE, job_filter};
+use crate::gpu::CardId;
 use crate::job::JobId;
 use crate::node::context::RunContext;
-use crate::node::history::{self, Entry, Filter};
+use crate::node::history::{self, Action, Entry, Filter};
 use crate::node::report::Departure;
 use crate::node::spool::{Holder, Record};
-use crate::node::usage::{GpuUsage, JobUsage, Usage};
+use crate::node::usage::{GpuUsage, JobUsage, Reason, Usage};
 use crate::os::environment::Environment;
 use crate::os::{host, output, parallel, text};
 use crate::scheduler;
@@ -60,7 +61,7 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
         return FAILURE;
     };
     for mut report in reports.into_values() {
-        report.gpus.sort_by_key(|gpu| gpu.minor);
+        report.gpus.sort_by_key(|gpu| gpu.card.minor);
         output::print(match args.json {
             true => serde_json::to_string(&report).unwrap_or_default(),
             false => report.to_string(),
@@ -79,7 +80,7 @@ fn running(filter: &Filter, context: &RunContext) -> Reports {
         let holders = record.live_holders().filter(|holder| is_wanted(holder));
         Vec::from_iter(holders.map(|holder| (record.clone(), holder.clone())))
     };
-    let mut held = Vec::from_iter(context.spool.readable_records().flat_map(with_holders));
+    let held = Vec::from_iter(context.spool.readable_records().flat_map(with_holders));
     let mut on_mig = context.spool.mig_jobs();
     on_mig.retain(|job| is_wanted(&job.holder));
     if held.is_empty() && on_mig.is_empty() {
@@ -89,17 +90,18 @@ fn running(filter: &Filter, context: &RunContext) -> Reports {
         on_mig.iter().for_each(|job| node.report_mig_usage_so_far(job));
         parallel::map(&held, |(record, holder)| node.report_usage_so_far(record, holder));
     });
-    held.extend(on_mig.iter().flat_map(|job| job.cards().map(|card| (card, job.holder.clone()))));
+    let whole = held.iter().map(|(record, holder)| (record.card(), holder));
+    let split = on_mig.iter().flat_map(|job| job.cards().map(|card| (card.clone(), &job.holder)));
     let mut reports = Reports::new();
-    for (record, holder) in &held {
-        let is_own = |left: &&Departure| left.uuid == record.uuid && left.job == holder.job;
+    for (card, holder) in whole.chain(split) {
+        let is_own = |left: &&Departure| left.card.uuid == card.uuid && left.job == holder.job;
         let usage = report.departures().find(is_own).and_then(|left| left.usage.clone());
         // A worker that has finished leaves out only the records of an earlier boot.
-        let Some(usage) = usage.or(finished.is_err().then(|| Usage::unknown("no answer"))) else {
+        let Some(usage) = usage.or(finished.is_err().then(|| Usage::unknown(Reason::NoAnswer)))
+        else {
             continue;
         };
-        let gpu =
-            GpuUsage { gpu: record.uuid.clone(), minor: record.minor, pci: record.pci, usage };
+        let gpu = GpuUsage { card, usage };
         let key = (holder.scheduler.clone(), holder.job.to_string());
         let node = holder.node_name.clone().unwrap_or_else(host::own_name);
         add(&mut reports, key, Some(node), true, gpu);
@@ -113,11 +115,11 @@ fn finished(filter: &Filter, context: &RunContext) -> Reports {
     let mut reports = Reports::new();
     let mut note = |entry: &Entry| {
         let key = entry.scheduler.clone().zip(entry.job.clone())?;
-        if entry.action == "prolog" {
+        if entry.action == Action::Prolog {
             reports.remove(&key);
         }
-        let (gpu, usage) = entry.gpu.clone().zip(entry.usage.clone())?;
-        let gpu = GpuUsage { gpu, minor: entry.minor, pci: entry.pci, usage };
+        let (uuid, usage) = entry.gpu.clone().zip(entry.usage.clone())?;
+        let gpu = GpuUsage { card: CardId { uuid, minor: entry.minor, pci: entry.pci }, usage };
         add(&mut reports, key, entry.node.clone(), false, gpu);
         Some(())
     };

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use super::{ended_holders, hook};
 use crate::config::OnFault;
 use crate::node::context::RunContext;
-use crate::node::health::{self, Counts, Finding, Level};
+use crate::node::health::{self, Counts, Finding, Level, SignalName};
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
 use crate::os::environment::Environment;
@@ -35,11 +35,10 @@ pub fn take(context: &RunContext, expected: Option<usize>) -> Survey {
     let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(context)).flatten();
     if let Some(cause) = doubt {
         let text = format!("jobs' GPUs are left as they are: {cause}");
-        survey.warnings.push(text.clone());
         let level =
             if context.config.on_doubt == OnFault::Fail { Level::Unknown } else { Level::Warn };
         let remedy = "mend that cause, then run gpumode recover";
-        survey.findings.push(Finding::new("doubt", level, text, remedy));
+        survey.findings.push(Finding::new(SignalName::Doubt, level, text, remedy));
     }
     survey.findings.sort_by_key(|finding| Reverse(finding.level));
     survey
@@ -49,7 +48,7 @@ pub fn take(context: &RunContext, expected: Option<usize>) -> Survey {
 fn missing_by_scheduler(context: &RunContext, survey: &Survey) -> Vec<Finding> {
     let cards = &survey.cards;
     // A simulated node has none of this computer's schedulers.
-    let can_count = !context.is_simulated() && survey.errors.is_empty() && !cards.is_confined();
+    let can_count = !context.is_simulated() && survey.errors().is_empty() && !cards.is_confined();
     if !can_count || cards.uncounted() > 0 {
         return Vec::new();
     }

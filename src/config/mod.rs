@@ -52,8 +52,6 @@ pub struct Config {
     pub on_doubt: OnFault,
     #[serde(deserialize_with = "absolute_path")]
     pub history_file: PathBuf,
-    /// Whether the epilog tells the job how much energy its GPUs used.
-    pub energy_summary: bool,
     #[serde(deserialize_with = "any_case")]
     pub leftovers: Leftovers,
     /// Processes of these users, and processes that run these commands, are never leftovers.
@@ -96,7 +94,6 @@ impl Default for Config {
             on_fault: OnFault::Fail,
             on_doubt: OnFault::Continue,
             history_file: "/var/log/gpumode/history.jsonl".into(),
-            energy_summary: false,
             leftovers: Leftovers::Warn,
             exempt_users: Vec::new(),
             exempt_commands: Vec::new(),

@@ -1,8 +1,9 @@
 //! The configuration that applies while the file has a mistake.
 
 use std::fmt;
+use std::ops::Range;
 
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
 use super::sections::Sections;
 use super::{Config, ConfigError, Leftovers, OnFault, TableParser};
@@ -67,6 +68,19 @@ impl Config {
         config
     }
 
+    /// Parses a copy that was good for the release that stored it. Keys that this release no longer
+    /// knows are skipped, so that an upgrade does not cost a site its policy.
+    pub fn parse_last_good(text: &str, parsers: &[TableParser]) -> Option<Self> {
+        let mut file = DeTable::parse(text).ok()?;
+        loop {
+            match Self::of_host(&host::own_name(), file.clone(), parsers) {
+                Ok(config) => return Some(Self { text: text.to_owned(), ..config }),
+                Err(error) if remove_key_at(&error.span()?, file.get_mut()) => {}
+                Err(_) => return None,
+            }
+        }
+    }
+
     /// The policy, or else the mistake that keeps the file from being believed.
     pub fn checked_policy(&self) -> Result<&Policy, &str> {
         self.mistake.as_ref().map_or(Ok(&self.policy), |mistake| Err(&mistake.cause))
@@ -83,6 +97,17 @@ impl Config {
         let mistake = self.mistake.as_ref().filter(|mistake| !mistake.has_last_good);
         self.fatal_mistake().or(mistake.map(|mistake| mistake.cause.as_str()))
     }
+}
+
+/// Removes the key that stands at `place` in the file, and says whether there is one.
+fn remove_key_at(place: &Range<usize>, table: &mut DeTable) -> bool {
+    if let Some(key) = table.keys().find(|key| key.span() == *place).cloned() {
+        return table.remove(&key).is_some();
+    }
+    table.iter_mut().any(|(_, value)| match value.get_mut() {
+        DeValue::Table(inner) => remove_key_at(place, inner),
+        _ => false,
+    })
 }
 
 /// Each essential key whose own value is good, and the defaults for the rest.

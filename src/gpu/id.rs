@@ -23,6 +23,14 @@ pub enum BadGpuName {
     TooMany,
 }
 
+/// The names by which records, logs and reports know one card.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CardId {
+    pub uuid: GpuUuid,
+    pub pci: Option<PciId>,
+    pub minor: Option<u32>,
+}
+
 /// A whole GPU's UUID, which is safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -40,6 +48,12 @@ impl GpuUuid {
     /// The start of the UUID, which tells GPUs apart and is accepted wherever a UUID is.
     pub fn short(&self) -> &str {
         self.0.get(..12).unwrap_or(&self.0)
+    }
+}
+
+impl From<GpuUuid> for CardId {
+    fn from(uuid: GpuUuid) -> Self {
+        Self { uuid, pci: None, minor: None }
     }
 }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use facts::{GpuFacts, Problem};
 pub use field::{Field, Fields};
-pub use id::{BadGpuName, GpuList, GpuRef, GpuUuid, InstanceIds, MigInstance, PciId};
+pub use id::{BadGpuName, CardId, GpuList, GpuRef, GpuUuid, InstanceIds, MigInstance, PciId};
 pub use inventory::Inventory;
 pub use mig::InstanceCards;
 pub use mode::Mode;

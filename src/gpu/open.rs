@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::thread;
 
 use super::{
-    Device, DriverError, Fields, GpuRef, GpuUuid, PciId, ProcessAccount, Slowdown,
+    CardId, Device, DriverError, Fields, GpuRef, GpuUuid, PciId, ProcessAccount, Slowdown,
     USUAL_SAMPLE_PERIOD, if_supported,
 };
 use crate::os::worker::{self, Deadline};
@@ -90,6 +90,10 @@ impl<'a> Gpu<'a> {
             slowdown: OnceLock::new(),
             process_accounts: OnceLock::new(),
         })
+    }
+
+    pub fn card(&self) -> CardId {
+        CardId { uuid: self.uuid.clone(), pci: self.pci, minor: self.minor }
     }
 
     /// Reads the value that `what` names. Returns `None` if the GPU or the driver lacks the value.

@@ -39,7 +39,7 @@ pub fn operator() -> Option<String> {
 }
 
 fn describe_run(run: &Invocation, details: &str) -> String {
-    let mut words = vec![run.action.to_owned()];
+    let mut words = vec![run.action.to_string()];
     if let Some(job) = run.job {
         words.push(format!("scheduler={} job={}", job.scheduler, job.id));
         words.extend(run.step.map(|step| format!("step={step}")));

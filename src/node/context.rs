@@ -74,7 +74,7 @@ impl RunContext {
         let last_good = |essentials: &Config| {
             let mut spools = spools_with_copy(args.simulate.as_deref(), essentials, &config_path);
             let text = spools.find_map(|spool| spool.last_good_config(&config_path))?;
-            Config::parse(&text, &config_path, parsers).ok()
+            Config::parse_last_good(&text, parsers)
         };
         let (mut config, config_error) = match parsed {
             Ok(config) => (config, None),

@@ -145,7 +145,13 @@ impl<'n> GpuWithRecord<'n> {
             }
         }
         if before != now || (restored.errors.is_empty() && !is_rollback) {
-            self.node.send(Event::Settled(Change::of(&self.record, before, now, is_rollback)));
+            let card = self.record.card();
+            self.node.send(Event::Settled(Change {
+                card,
+                before,
+                after: now,
+                undoes: is_rollback,
+            }));
         }
         restored
     }

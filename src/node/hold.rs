@@ -120,7 +120,7 @@ impl Hold<'_> {
             let is_known =
                 earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
             let usage = (!is_known).then(Usage::late);
-            node.send(Event::Left(Departure::of(record, holder, usage, true)));
+            node.send(Event::Left(Departure::of(record.card(), holder, usage, true)));
         }
         if let Some(own) = record.holders.last() {
             let notices = record.overrulings(own, &own.wants.settings, node.config.idle_mode);

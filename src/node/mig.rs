@@ -7,7 +7,7 @@ use super::report::{Departure, Event};
 use super::spool::{GpuState, Holder, MigJob, MigParent, Spool};
 use super::usage::Usage;
 use super::{EndedJobs, NodeError, WorkerContext};
-use crate::gpu::{Gpu, GpuRef, GpuUuid};
+use crate::gpu::{CardId, Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
 
 impl<'a> WorkerContext<'a> {
@@ -47,9 +47,7 @@ impl<'a> WorkerContext<'a> {
             return Ok(None);
         }
         let parent = |gpu: &Gpu| MigParent {
-            uuid: gpu.uuid.clone(),
-            pci: gpu.pci,
-            minor: gpu.minor,
+            card: gpu.card(),
             nvml_index: self.index_for_job_maps(gpu),
             instances: self.instances_for_job_maps(gpu, instances),
         };
@@ -108,22 +106,22 @@ impl<'a> WorkerContext<'a> {
     pub fn drop_mig_jobs_on(&self, whole_gpus: &[GpuUuid]) {
         let Some(spool) = self.spool().filter(|_| !whole_gpus.is_empty()) else { return };
         for job in spool.mig_jobs() {
-            if job.parents.iter().any(|parent| whole_gpus.contains(&parent.uuid)) {
+            if job.cards().any(|card| whole_gpus.contains(&card.uuid)) {
                 self.drop_mig_job(spool, &job, None);
             }
         }
     }
 
     /// Takes a job off its instances in its epilog, and returns their cards.
-    pub fn release_own_instances(&self, job: &Job) -> Vec<MigParent> {
+    pub fn release_own_instances(&self, job: &Job) -> Vec<CardId> {
         let Some(spool) = self.spool() else { return Vec::new() };
         // The epilog of a requeued job's first run may come after the second run's prolog.
         let own = spool.mig_job(job).filter(|own| !job.run.is_before(&own.holder.run));
         let Some(own) = own else { return Vec::new() };
         let is_stale = self.inventory.boot_id().is_ok_and(|boot_id| own.is_stale(&boot_id));
         let is_timely = !is_stale && !own.holder.run.is_before(&job.run);
-        self.drop_mig_job(spool, &own, is_timely.then(|| own.usage()));
-        if is_stale { Vec::new() } else { own.parents }
+        self.drop_mig_job(spool, &own, is_timely.then(|| Usage::on_mig(own.began)));
+        if is_stale { Vec::new() } else { own.cards().cloned().collect() }
     }
 
     /// Takes jobs off their instances in place of their epilogs.
@@ -143,7 +141,7 @@ impl<'a> WorkerContext<'a> {
     /// Reports a running job's time as if the job left now. Nothing changes.
     pub fn report_mig_usage_so_far(&self, job: &MigJob) {
         if !self.inventory.boot_id().is_ok_and(|boot_id| job.is_stale(&boot_id)) {
-            self.report_departures(job, &job.usage());
+            self.report_departures(job, &Usage::on_mig(job.began));
         }
     }
 
@@ -166,7 +164,12 @@ impl<'a> WorkerContext<'a> {
 
     fn report_departures(&self, job: &MigJob, usage: &Usage) {
         for card in job.cards() {
-            self.send(Event::Left(Departure::of(&card, &job.holder, Some(usage.clone()), true)));
+            self.send(Event::Left(Departure::of(
+                card.clone(),
+                &job.holder,
+                Some(usage.clone()),
+                true,
+            )));
         }
     }
 

@@ -202,7 +202,7 @@ impl WorkerContext<'_> {
                 }
                 _ => Some(Usage::late()),
             };
-            Departure::of(record, holder, usage, is_restored)
+            Departure::of(record.card(), holder, usage, is_restored)
         };
         let holders = record.holders.iter().zip(&found.holders);
         holders.filter(|(holder, _)| holder.ended).map(departure).collect()

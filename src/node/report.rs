@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::health::Finding;
-use super::spool::{GpuState, Holder, MigJob, Record};
+use super::spool::{GpuState, Holder, MigJob};
 use super::usage::Usage;
-use crate::gpu::{GpuUuid, PciId};
+use crate::gpu::{CardId, GpuUuid, PciId};
 use crate::job::{JobId, Outcome};
 use crate::os::syslog::Severity;
 use crate::os::text;
@@ -97,34 +97,17 @@ impl Event {
 /// Holds one GPU's state from before a run and from after it, even if nothing changed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Change {
-    pub uuid: GpuUuid,
-    pub minor: Option<u32>,
-    pub pci: Option<PciId>,
+    pub card: CardId,
     pub before: GpuState,
     pub after: GpuState,
     /// The change rolls back an earlier change of the same run.
     pub undoes: bool,
 }
 
-impl Change {
-    pub fn of(record: &Record, before: GpuState, after: GpuState, undoes: bool) -> Self {
-        Self {
-            uuid: record.uuid.clone(),
-            minor: record.minor,
-            pci: record.pci,
-            before,
-            after,
-            undoes,
-        }
-    }
-}
-
 /// Records that a job has left one GPU.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Departure {
-    pub uuid: GpuUuid,
-    pub minor: Option<u32>,
-    pub pci: Option<PciId>,
+    pub card: CardId,
     pub scheduler: String,
     pub job: JobId,
     pub owner: Option<String>,
@@ -138,28 +121,15 @@ pub struct Departure {
 }
 
 impl Departure {
-    pub fn of(record: &Record, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
+    pub fn of(card: CardId, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
         let Holder { scheduler, job, owner, account, queue, node_name, .. } = holder.clone();
-        let (uuid, minor, pci) = (record.uuid.clone(), record.minor, record.pci);
-        Self {
-            uuid,
-            minor,
-            pci,
-            scheduler,
-            job,
-            owner,
-            account,
-            queue,
-            node_name,
-            usage,
-            is_restored,
-        }
+        Self { card, scheduler, job, owner, account, queue, node_name, usage, is_restored }
     }
 }
 
 impl fmt::Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}:{}", self.uuid, self.before)?;
+        write!(formatter, "{}:{}", self.card.uuid, self.before)?;
         if self.after != self.before {
             write!(formatter, "->{}", self.after)?;
         }
@@ -267,14 +237,14 @@ impl Report {
             _ => None,
         });
         let mut changes: Vec<&Change> = changes.collect();
-        changes.sort_by_key(|change| (change.minor, &change.uuid, change.undoes));
-        changes.dedup_by_key(|change| (&change.uuid, change.undoes));
+        changes.sort_by_key(|change| (change.card.minor, &change.card.uuid, change.undoes));
+        changes.dedup_by_key(|change| (&change.card.uuid, change.undoes));
         changes
     }
 
     pub fn departures(&self) -> impl Iterator<Item = &Departure> {
         let mut departures = Vec::from_iter(self.answered().chain(self.unanswered()));
-        departures.sort_by_key(|departure| departure.minor);
+        departures.sort_by_key(|departure| departure.card.minor);
         departures.into_iter()
     }
 
@@ -288,7 +258,9 @@ impl Report {
     /// The departures from cards that the worker was still waiting for when it ended.
     pub fn unanswered(&self) -> impl Iterator<Item = &Departure> {
         self.events.iter().filter_map(|event| match event {
-            Event::Leaving(it) if self.answered().all(|left| left.uuid != it.uuid) => Some(it),
+            Event::Leaving(it) if self.answered().all(|left| left.card.uuid != it.card.uuid) => {
+                Some(it)
+            }
             _ => None,
         })
     }

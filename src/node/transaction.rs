@@ -167,9 +167,13 @@ impl<'a> WorkerContext<'a> {
     }
 
     pub(super) fn report(&self, locked: &LockedGpu) {
-        let change =
-            Change::of(&locked.gpu.record, locked.before.clone(), locked.now.clone(), false);
-        self.send(Event::Settled(change));
+        let (before, after) = (locked.before.clone(), locked.now.clone());
+        self.send(Event::Settled(Change {
+            card: locked.gpu.record.card(),
+            before,
+            after,
+            undoes: false,
+        }));
     }
 
     fn roll_back(&self, mut locked: LockedGpu, transaction: &dyn Transaction) {

@@ -5,7 +5,7 @@ use std::fs;
 use crate::node::*;
 
 const MISTAKES: [&str; 4] =
-    ["energy_sumary = true", "[policy]\nallowed = []", "idle_mode = ", "exempt_users = [\n'a"];
+    ["shared_gpsu = true", "[policy]\nallowed = []", "idle_mode = ", "exempt_users = [\n'a"];
 const POLICY: &str = "policy.default_mode = 'prohibited'\npolicy.allowed_modes = ['shared']";
 
 #[test]
@@ -27,6 +27,21 @@ fn jobs_run_under_the_last_good_policy() {
         node.prolog(5, "1", P).exits(0);
         assert_eq!(node.modes(), [E, P, E, E], "the newer good one applies");
     }
+}
+
+#[test]
+fn a_key_that_an_upgrade_has_removed_leaves_the_last_good_policy_in_force() {
+    let node = Node::new();
+    node.configure(POLICY);
+    node.prolog(1, "0", S).says_nothing();
+    let removed = "energy_summary = true\nhealth.levels.gone = 'warn'\n[node.n9]\nusage.gone = 1";
+    node.configure(&format!("{POLICY}\n{removed}"));
+    // The release that still knew these keys has kept its copy.
+    let name = node.path("site.toml").to_str().unwrap().replace('/', "%");
+    fs::copy(node.path("site.toml"), node.path("spool/configurations").join(name)).unwrap();
+    node.prolog(2, "1", "").exits(0).says("the last good configuration applies");
+    assert_eq!(node.modes(), [S, P, E, E]);
+    node.run("check").exits(1).says("unknown key");
 }
 
 #[test]
@@ -55,19 +70,15 @@ fn commands_still_work_and_say_so_and_on_doubt_makes_them_fail() {
         let node = Node::new();
         node.prolog(1, "0", S).says_nothing();
         node.prolog(2, "1", S).says_nothing();
-        node.configure(&format!("on_doubt = '{on_doubt}'\nenergy_sumary = true"));
-        node.run("status").exits(status).says("energy_sumary").says("1 (alice)");
-        node.run("check").exits(check).says("energy_sumary");
-        node.run("metrics")
-            .exits(0)
-            .says("energy_sumary")
-            .says("gpumode_up 0")
-            .says("job_id=\"1\"");
-        let history = node.run("history").exits(status).says("energy_sumary");
+        node.configure(&format!("on_doubt = '{on_doubt}'\nshared_gpsu = true"));
+        node.run("status").exits(status).says("shared_gpsu").says("1 (alice)");
+        node.run("check").exits(check).says("shared_gpsu");
+        node.run("metrics").exits(0).says("shared_gpsu").says("gpumode_up 0").says("job_id=\"1\"");
+        let history = node.run("history").exits(status).says("shared_gpsu");
         assert_eq!(history.stdout.contains("prolog"), status == 0);
         node.prolog(3, "2", S).exits(status);
         node.epilog(2).exits(status);
-        node.run("recover --all").exits(status).says("energy_sumary");
+        node.run("recover --all").exits(status).says("shared_gpsu");
         node.assert_pristine();
     }
 }
@@ -82,7 +93,7 @@ fn nothing_fails_on_a_node_without_nvidia_cards() {
                 Some(text) => node.slurm_files("", text),
                 None => fs::remove_file(node.path("gres.conf")).unwrap(),
             }
-            node.configure(&format!("on_doubt = '{on_doubt}'\nenergy_sumary = true"));
+            node.configure(&format!("on_doubt = '{on_doubt}'\nshared_gpsu = true"));
             let job = node.slurm_job(1, "0").asking(S);
             for context in ["prolog_slurmd", "prolog_task", "epilog_slurmd"] {
                 job.hook(context, &format!("--simulate {}", node.folder.display())).says_nothing();

@@ -27,7 +27,9 @@ fn on_spool(node: &Node) -> Vec<String> {
 fn departures(node: &Node) -> Value {
     let entries = node.history().into_iter().filter(|entry| !entry["usage"].is_null());
     entries
-        .map(|it| json!([it["action"], it["job"], it["minor"], it["usage"]["unmeasured"]]))
+        .map(|it| {
+            json!([it["action"], it["job"], it["minor"], it["usage"]["unknown"]["energy_joules"]])
+        })
         .collect()
 }
 

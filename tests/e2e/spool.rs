@@ -22,7 +22,7 @@ fn a_stored_record_of_format_1_opens_and_takes_new_settings() {
     node.configure("shared_gpus = true\npolicy.default_power = 300");
     assert_eq!(node.simulate("status --json").json()["gpus"][0]["state"], "held");
     node.simulate("prolog --job 43 --gpus 0").exits(0);
-    assert_eq!(node.record(0)["version"], 2);
+    assert_eq!(node.record(0)["version"], 3);
     node.simulate("epilog --job 42").says_nothing();
     assert_eq!((node.modes()[0].as_str(), node.watts()[0]), (E, 300));
     node.simulate("epilog --job 43").says_nothing();
@@ -37,7 +37,8 @@ fn a_stored_record_of_format_1_opens_and_takes_new_settings() {
 #[test]
 fn a_stored_record_of_format_2_opens_whole() {
     let node = with_fixture("record-v2.json");
-    let stored = node.record(0);
+    let mut stored = node.record(0);
+    stored["version"] = json!(3);
     node.simulate("step start --job 42 --step 2 --gpus 0").says_nothing();
     node.simulate("step end --job 42 --step 2").says_nothing();
     assert_eq!(node.record(0), stored);

@@ -1,19 +1,26 @@
 //! The node's verdict, and whether the health gate can do its work.
 
 use crate::node::context::RunContext;
-use crate::node::health::{Level, Settings, kernel_log, xid};
+use crate::node::health::{Level, Settings, SignalName, kernel_log, xid};
 use crate::node::survey::Survey;
 use crate::scheduler::examine::Findings;
 
 /// doctor's other sections report these signals, with more detail.
-const REPORTED_ELSEWHERE: [&str; 6] =
-    ["configuration", "driver", "gpu_count", "history", "record", "spool"];
+const REPORTED_ELSEWHERE: [SignalName; 6] = [
+    SignalName::Configuration,
+    SignalName::Driver,
+    SignalName::GpuCount,
+    SignalName::History,
+    SignalName::Record,
+    SignalName::Spool,
+];
 
 pub fn examine(survey: &Survey, context: &RunContext, findings: &Findings) {
-    let has_own_section = |signal: &str| {
-        REPORTED_ELSEWHERE.contains(&signal) || (signal == "lost" && survey.cards.is_confined())
+    let has_own_section = |signal: SignalName| {
+        REPORTED_ELSEWHERE.contains(&signal)
+            || (signal == SignalName::Lost && survey.cards.is_confined())
     };
-    for finding in survey.findings.iter().filter(|finding| !has_own_section(&finding.signal)) {
+    for finding in survey.findings.iter().filter(|finding| !has_own_section(finding.signal)) {
         match finding.level {
             Level::Fail => findings.error(&finding.text, &finding.remedy),
             _ => findings.warning(&finding.text, &finding.remedy),

@@ -32,7 +32,7 @@ type CsvColumn = (&'static str, fn(&Entry) -> Cell);
 const CSV_COLUMNS: [CsvColumn; 30] = [
     ("time", |entry| csv::text(Some(&entry.time))),
     ("node", |entry| csv::text(entry.node.as_ref())),
-    ("action", |entry| csv::text(Some(&entry.action))),
+    ("action", |entry| csv::text(Some(entry.action.to_string()))),
     ("scheduler", |entry| csv::text(entry.scheduler.as_ref())),
     ("job", |entry| csv::text(entry.job.as_ref())),
     ("step", |entry| csv::plain(entry.step)),
@@ -101,7 +101,7 @@ fn cells(entry: &Entry) -> [String; 10] {
     [
         text::escaped(&entry.time),
         or_dash(entry.node.as_deref().map(text::escaped)),
-        text::escaped(&entry.action),
+        text::escaped(&entry.action.to_string()),
         or_dash(job) + &step,
         or_dash(entry.user.as_deref().map(text::escaped)),
         or_dash(entry.gpu.as_ref().map(GpuUuid::short)),
@@ -122,7 +122,6 @@ fn xids(usage: &Usage) -> Option<String> {
     Some(if numbers.is_empty() { "none".to_owned() } else { numbers.join(" and ") })
 }
 
-/// An old entry has a reason for its energy alone.
 fn reasons(usage: &Usage) -> String {
-    text::distinct(usage.unknown.values().chain(&usage.unmeasured).cloned()).join(", ")
+    text::distinct(usage.unknown.values().map(ToString::to_string)).join(", ")
 }

@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME")]
     until: Option<Time>,
     /// Add up jobs, GPU hours, busy and idle hours, energy and ECC errors
-    #[arg(long, visible_alias = "by-user")]
+    #[arg(long)]
     totals: bool,
     /// What each row of the totals is for [default: user]
     #[arg(long, value_name = "FIELD", requires = "totals", ignore_case = true)]

@@ -21,8 +21,8 @@ const TABLE_COLUMNS: [Column<String>; 11] = [
     ("JOULES", |total| to_places(total.kwh.and(Some(total.energy_joules)), 0)),
     ("KWH", |total| to_places(total.kwh, 3)),
     ("UNMEASURED", |total| total.unmeasured.to_string()),
-    ("ECC CORRECTED", |total| or_dash(total.knows_ecc.then_some(total.ecc_corrected))),
-    ("ECC UNCORRECTED", |total| or_dash(total.knows_ecc.then_some(total.ecc_uncorrected))),
+    ("ECC CORRECTED", |total| or_dash(total.ecc_corrected)),
+    ("ECC UNCORRECTED", |total| or_dash(total.ecc_uncorrected)),
     ("BUSY H", |total| to_places(total.busy_hours, 2)),
     ("IDLE H", |total| to_places(total.idle_hours, 2)),
     ("UNKNOWN H", |total| to_places(total.unknown_hours, 2)),
@@ -40,8 +40,8 @@ const CSV_COLUMNS: [Column<Cell>; 11] = [
     ("untimed", |total| csv::plain(Some(total.untimed))),
     ("kwh", |total| csv::plain(total.kwh)),
     ("unmeasured", |total| csv::plain(Some(total.unmeasured))),
-    ("ecc_corrected", |total| csv::plain(total.knows_ecc.then_some(total.ecc_corrected))),
-    ("ecc_uncorrected", |total| csv::plain(total.knows_ecc.then_some(total.ecc_uncorrected))),
+    ("ecc_corrected", |total| csv::plain(total.ecc_corrected)),
+    ("ecc_uncorrected", |total| csv::plain(total.ecc_uncorrected)),
 ];
 
 #[derive(Serialize)]

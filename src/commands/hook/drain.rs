@@ -50,7 +50,7 @@ fn cause(report: &Report, context: &RunContext) -> Option<String> {
         return Some(finding.text.clone());
     }
     let changed = report.events.iter().filter_map(|event| match event {
-        Event::Settled(change) => Some((change.uuid.clone(), change.pci)),
+        Event::Settled(change) => Some((change.card.uuid.clone(), change.card.pci)),
         Event::FailedOn(uuid, pci) => Some((uuid.clone(), *pci)),
         _ => None,
     });

@@ -4,10 +4,10 @@ use super::neighbours;
 use crate::job::Job;
 use crate::node::context::RunContext;
 use crate::node::report::{Event, Report};
-use crate::node::usage::{GpuUsage, JobUsage, Usage};
+use crate::node::usage::{GpuUsage, JobUsage};
 use crate::node::{EndedJobs, WorkerContext};
+use crate::os::host;
 use crate::os::worker::WorkerError;
-use crate::os::{host, text};
 use crate::scheduler::{Adapter, Allocation, Gpus};
 
 const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
@@ -73,23 +73,13 @@ pub fn put_back(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     }
 }
 
-/// Says in one line what the job's GPUs used. Returns `None` for a job without GPUs.
-pub fn energy_summary(report: &Report) -> Option<String> {
-    let usage = report
-        .departures()
-        .filter_map(|departure| departure.usage.clone())
-        .reduce(Usage::combined_with)?;
-    let gpus = text::counted(report.departures().count(), "GPU");
-    Some(format!("{gpus} for {:.0} s: {usage}", usage.seconds?))
-}
-
 /// The report for the job's owner. Returns `None` if the job has used no GPU on this node.
 pub fn usage_report(report: &Report, job: &Job) -> Option<String> {
     let own =
         report.departures().filter(|left| left.scheduler == job.scheduler && left.job == job.id);
     let gpus = Vec::from_iter(own.filter_map(|left| {
         let usage = left.usage.clone()?;
-        Some(GpuUsage { gpu: left.uuid.clone(), minor: left.minor, pci: left.pci, usage })
+        Some(GpuUsage { card: left.card.clone(), usage })
     }));
     let (scheduler, id) = (job.scheduler.to_owned(), job.id.to_string());
     let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));

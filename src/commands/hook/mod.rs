@@ -16,7 +16,7 @@ use super::{announce, open_context, print_changes};
 use crate::config::{Config, OnFault};
 use crate::job::Outcome;
 use crate::node::context::{ContextArgs, RunContext};
-use crate::node::history::Invocation;
+use crate::node::history::{Action, Invocation};
 use crate::node::job_maps;
 use crate::node::report::{Event, Report};
 use crate::os::environment::Environment;
@@ -106,7 +106,7 @@ impl Hook<'_> {
             job_maps::update_after(&mut report, context);
         }
         let run = Invocation {
-            action: &self.stage.to_string(),
+            action: if self.stage == Stage::Prolog { Action::Prolog } else { Action::Epilog },
             job: job.as_ref().ok(),
             ..Invocation::default()
         };

@@ -48,7 +48,7 @@ pub fn news(report: &Report, job: &Job) -> Option<String> {
     let silent = report.unanswered().map(|left| {
         output::with_prefix(format!(
             "{place}{} did not answer at the end of this job",
-            left.uuid.short()
+            left.card.uuid.short()
         ))
     });
     Some(text::distinct(report.events.iter().filter_map(line).chain(silent)).join("\n"))
@@ -85,13 +85,10 @@ impl<'a> Owner<'a> {
             summary.take().inspect(|text| self.send(Stream::Output, text));
             news(report, self.job).inspect(|text| self.send(Stream::Error, text));
         }
-        let energy =
-            self.context.config.energy_summary.then(|| epilog::energy_summary(report)).flatten();
-        let texts = Vec::from_iter(energy.map(output::with_prefix).into_iter().chain(summary));
-        if !texts.is_empty() {
+        if let Some(summary) = summary {
             // Standard output may be a full pipe, or a file on a mount that has stalled.
             let time = self.deadline.time_left().max(LEAST_TIME_TO_PRINT);
-            wait::within(time, move || output::print(texts.join("\n")));
+            wait::within(time, move || output::print(summary));
         }
     }
 

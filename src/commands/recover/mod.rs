@@ -10,7 +10,7 @@ use super::{announce, ended_holders, exit_status, print_changes, release};
 use crate::gpu::GpuRef;
 use crate::job::{JobId, Outcome};
 use crate::node::context::RunContext;
-use crate::node::history::Invocation;
+use crate::node::history::{Action, Invocation};
 use crate::node::report::Event;
 use crate::node::{EndedJobs, WorkerContext, audit, job_maps, mps};
 use crate::os::environment::Environment;
@@ -58,8 +58,11 @@ pub fn run(args: &Args, context: &mut RunContext, environment: &Environment) -> 
         _ => "jobs=stale".to_owned(),
     };
     print_changes(&report, args.dry_run);
-    let run =
-        Invocation { action: "recover", operator: audit::operator(), ..Invocation::default() };
+    let run = Invocation {
+        action: Action::Recover,
+        operator: audit::operator(),
+        ..Invocation::default()
+    };
     announce(context, &run, &details, &report, args.dry_run);
     exit_status(&report)
 }

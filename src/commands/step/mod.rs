@@ -17,7 +17,7 @@ use crate::gpu::{GpuUuid, Mode};
 use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobId, Outcome};
 use crate::node::context::RunContext;
-use crate::node::history::Invocation;
+use crate::node::history::{Action, Invocation};
 use crate::node::report::{Event, Report};
 use crate::node::spool::{Holder, Record};
 use crate::node::{WorkerContext, audit};
@@ -223,7 +223,7 @@ fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<
 /// A job may run thousands of steps, so a step that changes nothing is not logged.
 fn log(args: &Args, job: &Job, context: &RunContext, report: &Report) {
     if !report.events.is_empty() {
-        let action = if args.moment == Moment::End { "step-end" } else { "step-start" };
+        let action = if args.moment == Moment::End { Action::StepEnd } else { Action::StepStart };
         let step = Some(args.step).filter(|_| args.moment != Moment::Batch);
         let run = Invocation { action, job: Some(job), step, ..Invocation::default() };
         audit::log(context, &run, "", report, run.entries(report));

@@ -7,6 +7,7 @@ use crate::commands::hook::{epilog, owner};
 use crate::config::Leftovers;
 use crate::job::Job;
 use crate::node::context::RunContext;
+use crate::node::health::SignalName;
 use crate::node::report::Event;
 use crate::node::spool::{Holder, Record};
 use crate::node::usage;
@@ -29,7 +30,7 @@ pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, context: &mut Run
 
     // The step's device cgroup may hide the job's other GPUs, which then look lost.
     if task::numbers(gpus).len() < held.len() {
-        let is_loss = |event: &Event| matches!(event, Event::HealthFinding { finding, .. } if finding.signal == "lost");
+        let is_loss = |event: &Event| matches!(event, Event::HealthFinding { finding, .. } if finding.signal == SignalName::Lost);
         report.events.retain(|event| !is_loss(event));
     }
     let texts = [owner::summary(&report, job, context), owner::news(&report, job)];

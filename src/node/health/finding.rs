@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::SignalName;
 use crate::gpu::{GpuUuid, PciId};
 
 /// From the mildest to the gravest.
@@ -23,7 +24,7 @@ pub enum Level {
 pub struct Finding {
     pub gpu: Option<GpuUuid>,
     pub pci: Option<PciId>,
-    pub signal: String,
+    pub signal: SignalName,
     pub level: Level,
     pub text: String,
     pub remedy: String,
@@ -36,8 +37,13 @@ impl Level {
 }
 
 impl Finding {
-    pub fn new(signal: &str, level: Level, text: impl ToString, remedy: impl ToString) -> Self {
-        let (signal, text, remedy) = (signal.to_owned(), text.to_string(), remedy.to_string());
+    pub fn new(
+        signal: SignalName,
+        level: Level,
+        text: impl ToString,
+        remedy: impl ToString,
+    ) -> Self {
+        let (text, remedy) = (text.to_string(), remedy.to_string());
         Self { gpu: None, pci: None, signal, level, text, remedy }
     }
 

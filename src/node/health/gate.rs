@@ -1,6 +1,6 @@
 //! What a hook does about the health of its job's GPUs.
 
-use super::{Finding, Gate, Level, Settings, card_name, xid};
+use super::{Finding, Gate, Level, Settings, SignalName, card_name, xid};
 use crate::gpu::{Gpu, GpuUuid, PciId};
 use crate::node::WorkerContext;
 use crate::node::report::Event;
@@ -20,6 +20,11 @@ pub enum Moment {
 impl WorkerContext<'_> {
     pub fn health_settings(&self) -> &Settings {
         self.config.table()
+    }
+
+    /// Whether the hooks leave out the driver's fields and the kernel's log.
+    pub fn skips_health_reads(&self) -> bool {
+        self.health_settings().gate == Gate::Off && !self.usage_settings().is_on()
     }
 
     /// Reports what is wrong with one of a job's GPUs. Returns whether the gate lets the GPU pass.
@@ -64,7 +69,7 @@ impl WorkerContext<'_> {
         let text = "was lost during this job, and the job's results may be incomplete";
         let remedy = super::remedy_for_lost(Some(uuid), pci);
         let mut findings =
-            vec![Finding::new("lost", Level::Fail, text, remedy).on(Some(uuid), pci)];
+            vec![Finding::new(SignalName::Lost, Level::Fail, text, remedy).on(Some(uuid), pci)];
         if self.health_settings().gate != Gate::Off {
             findings.extend(self.report_xids(uuid, pci, moment));
         }

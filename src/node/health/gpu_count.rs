@@ -1,10 +1,10 @@
 //! The driver shows fewer GPUs than the site or the kernel counts. Hooks do not look at this, since
 //! another job's GPU must not fail them.
 
-use super::{Counts, Level, Look, Signal, Symptom};
+use super::{Counts, Level, Look, Signal, SignalName, Symptom};
 
 pub const SIGNAL: Signal = Signal {
-    name: "gpu_count",
+    name: SignalName::GpuCount,
     default_level: Level::Fail,
     remedy: "check nvidia-smi, lspci and dmesg, and reboot",
     look: Look::AtNode(look),

@@ -1,9 +1,9 @@
 //! Processes that are on a card though no job that holds it owns them.
 
-use super::{Card, Level, Look, Signal, Symptom};
+use super::{Card, Level, Look, Signal, SignalName, Symptom};
 
 pub const SIGNAL: Signal = Signal {
-    name: "leftovers",
+    name: SignalName::Leftovers,
     default_level: Level::Warn,
     remedy: "run gpumode recover --kill once no job holds the card",
     look: Look::AtCard(look),

@@ -1,10 +1,9 @@
 //! The gate for a job on MIG instances. Health is a matter of the whole card, the instances' parent.
 
 use super::{Gate, Moment};
-use crate::gpu::{Gpu, GpuError};
+use crate::gpu::{CardId, Gpu, GpuError};
 use crate::node::WorkerContext;
 use crate::node::report::Event;
-use crate::node::spool::MigParent;
 use crate::os::parallel;
 
 impl WorkerContext<'_> {
@@ -15,12 +14,12 @@ impl WorkerContext<'_> {
     }
 
     /// Reports what is wrong, after a job, with the parents that its prolog found.
-    pub fn report_mig_parents(&self, parents: &[MigParent]) {
+    pub fn report_mig_parents(&self, parents: &[CardId]) {
         let gate = self.health_settings().gate;
         if gate == Gate::Off {
             return;
         }
-        parallel::map(parents, |MigParent { uuid, pci, .. }| {
+        parallel::map(parents, |CardId { uuid, pci, .. }| {
             match self.inventory.reopen(uuid, *pci) {
                 Ok(gpu) => {
                     self.pass_gate(&gpu, Moment::AfterSharingJob);

@@ -1,24 +1,17 @@
-//! Signals that a GPU is sick, one file each. They only read, and what is unknown is never sick.
+//! Signals that a GPU is sick. They only read, and what is unknown is never sick.
 
-mod ecc_uncorrected;
-mod fabric;
 mod finding;
 mod gate;
 mod gpu_count;
 pub mod kernel_log;
 pub mod leftovers;
+mod links;
+mod memory;
 mod mig;
-mod nvlinks;
-mod pcie_width;
+mod name;
 mod recovery_action;
-mod remap_failure;
-mod remap_pending;
-mod retired_pages;
-mod retirement_pending;
 mod settings;
-mod slowdown;
-mod sram_threshold;
-mod temperature;
+mod thermal;
 pub mod xid;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use finding::{Finding, Level, card_name};
 pub use gate::Moment;
 pub use kernel_log::KernelLog;
+pub use name::SignalName;
 pub use settings::{Gate, Settings};
 
 use crate::config::TableParser;
@@ -36,25 +30,24 @@ pub const TABLE: TableParser = TableParser::of::<Settings>("health");
 
 pub const ALL: [&Signal; 15] = [
     &recovery_action::SIGNAL,
-    &remap_failure::SIGNAL,
-    &remap_pending::SIGNAL,
-    &retirement_pending::SIGNAL,
-    &retired_pages::SIGNAL,
-    &ecc_uncorrected::SIGNAL,
-    &sram_threshold::SIGNAL,
-    &slowdown::SIGNAL,
-    &temperature::SIGNAL,
-    &pcie_width::SIGNAL,
-    &nvlinks::SIGNAL,
-    &fabric::SIGNAL,
+    &memory::REMAP_FAILURE,
+    &memory::REMAP_PENDING,
+    &memory::RETIREMENT_PENDING,
+    &memory::RETIRED_PAGES,
+    &memory::ECC_UNCORRECTED,
+    &memory::SRAM_THRESHOLD,
+    &thermal::SLOWDOWN,
+    &thermal::TEMPERATURE,
+    &links::PCIE_WIDTH,
+    &links::NVLINKS,
+    &links::FABRIC,
     &gpu_count::SIGNAL,
     &leftovers::SIGNAL,
     &xid::SIGNAL,
 ];
 
 pub struct Signal {
-    /// The name in `health.levels`, in `check --json` and in the metrics.
-    pub name: &'static str,
+    pub name: SignalName,
     default_level: Level,
     remedy: &'static str,
     look: Look,

@@ -1,10 +1,10 @@
 //! What the driver says that it takes to make the card usable again.
 
-use super::{Card, Level, Look, Signal, Symptom};
+use super::{Card, Level, Look, Signal, SignalName, Symptom};
 use crate::gpu::Field;
 
 pub const SIGNAL: Signal = Signal {
-    name: "recovery_action",
+    name: SignalName::RecoveryAction,
     default_level: Level::Fail,
     remedy: "do that once the card is idle",
     look: Look::AtCard(look),

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::{ALL, Level, Signal};
+use super::name::XidNumber;
+use super::{ALL, Level, Signal, SignalName};
 use crate::config::values::any_case;
-use crate::os::text;
+use crate::os::{output, text};
 
 const MOST_NVLINKS: u32 = 256;
 
@@ -22,7 +23,7 @@ pub struct Settings {
     #[serde(deserialize_with = "link_count")]
     pub nvlinks: Option<u32>,
     pub pcie_width: Option<u32>,
-    levels: BTreeMap<SignalName, WrittenLevel>,
+    levels: BTreeMap<WrittenName, WrittenLevel>,
 }
 
 /// What the hooks do with findings.
@@ -36,7 +37,7 @@ pub enum Gate {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-struct SignalName(String);
+struct WrittenName(SignalName);
 
 #[derive(Deserialize)]
 struct WrittenLevel(#[serde(deserialize_with = "any_case")] Level);
@@ -54,26 +55,25 @@ impl Settings {
     }
 
     /// The level that the site has given a signal, if any.
-    pub fn level_named(&self, name: &str) -> Option<Level> {
-        self.levels.iter().find(|(written, _)| written.0 == name).map(|(_, level)| level.0)
+    pub fn level_named(&self, name: SignalName) -> Option<Level> {
+        self.levels.get(&WrittenName(name)).map(|level| level.0)
     }
 }
 
-impl TryFrom<String> for SignalName {
+impl TryFrom<String> for WrittenName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let xid = name.strip_prefix("xid_").and_then(|number| number.parse::<u32>().ok());
-        if let Some(number) = xid {
-            return Ok(Self(format!("xid_{number}")));
+        if let Ok(number) = XidNumber::try_from(name.clone()) {
+            return Ok(Self(SignalName::OneXid(number)));
         }
-        let names = ALL.map(|signal| signal.name);
-        let nearest = names.into_iter().min_by_key(|known| strsim::levenshtein(known, &name));
-        match nearest.unwrap_or_default() {
-            nearest if nearest == name => Ok(Self(name)),
+        let distance = |known: &SignalName| strsim::levenshtein(&known.to_string(), &name);
+        match ALL.map(|signal| signal.name).into_iter().min_by_key(distance) {
+            Some(nearest) if distance(&nearest) == 0 => Ok(Self(nearest)),
             nearest => Err(format!(
-                "{} is no health signal; the nearest is {nearest}",
-                text::quoted(&name)
+                "{} is no health signal; the nearest is {}",
+                text::quoted(&name),
+                output::or_dash(nearest)
             )),
         }
     }

@@ -1,12 +1,12 @@
 //! Xids: the numbered errors that the driver writes to the kernel's log.
 
-use super::{Finding, Level, Look, Settings, Signal};
+use super::{Finding, Level, Look, Settings, Signal, SignalName};
 use crate::gpu::{GpuUuid, PciId};
 use crate::node::spool::CardXids;
 
 /// `health.levels` may also name one number, as `xid_94`.
 pub const SIGNAL: Signal = Signal {
-    name: "xid",
+    name: SignalName::Xid,
     default_level: Level::Fail,
     remedy: "reboot, or reset it and run gpumode recover --forget",
     look: Look::InKernelLog,
@@ -57,7 +57,7 @@ fn level(number: u32, settings: &Settings) -> Level {
         _ if SUSPECT.contains(&number) => settings.level_of(&SIGNAL).min(Level::Warn),
         _ => Level::Ignore,
     };
-    settings.level_named(&format!("xid_{number}")).unwrap_or(usual)
+    settings.level_named(SignalName::of_xid(number)).unwrap_or(usual)
 }
 
 /// A fatal Xid stays a finding. Any other is one until a hook has reported it.
@@ -76,8 +76,9 @@ pub fn findings(
         };
         let text = format!("has had Xid {number} ({})", meaning(number));
         let is_due = level != Level::Ignore && (stays || xids.unreported.contains_key(&number));
-        is_due
-            .then(|| Finding::new(&format!("xid_{number}"), level, text, remedy).on(gpu, Some(pci)))
+        is_due.then(|| {
+            Finding::new(SignalName::of_xid(number), level, text, remedy).on(gpu, Some(pci))
+        })
     };
     xids.since_boot.keys().filter_map(finding).collect()
 }

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::Action;
 use crate::gpu::{GpuUuid, Mode, PciId};
 use crate::job::{Job, Outcome};
 use crate::node::report::{Departure, Report};
@@ -23,7 +24,7 @@ pub struct Entry {
     pub version: u64,
     pub time: String,
     pub node: Option<String>,
-    pub action: String,
+    pub action: Action,
     pub scheduler: Option<String>,
     pub job: Option<String>,
     pub step: Option<u32>,
@@ -45,7 +46,9 @@ pub struct Entry {
 impl Entry {
     /// Returns `None` for a line that is torn, or of a newer format.
     pub(super) fn parse(line: &[u8]) -> Option<Self> {
-        serde_json::from_slice(line).ok().filter(|entry: &Self| entry.version <= VERSION)
+        let mut entry: Self = serde_json::from_slice(line).ok()?;
+        entry.usage.iter_mut().for_each(Usage::upgrade);
+        (entry.version <= VERSION).then_some(entry)
     }
 }
 
@@ -70,7 +73,7 @@ impl Settings {
 /// What ran, and for whom.
 #[derive(Default)]
 pub struct Invocation<'a> {
-    pub action: &'a str,
+    pub action: Action,
     pub job: Option<&'a Job>,
     pub step: Option<u32>,
     pub operator: Option<String>,
@@ -82,13 +85,13 @@ impl Invocation<'_> {
         let run = self.entry(report);
         let mut entries: Vec<Entry> = Vec::new();
         for change in report.changes() {
-            match entries.last_mut().filter(|entry| entry.gpu.as_ref() == Some(&change.uuid)) {
+            match entries.last_mut().filter(|entry| entry.gpu.as_ref() == Some(&change.card.uuid)) {
                 // A second change of the same GPU is a rollback.
                 Some(entry) => entry.after = Some(Settings::of(&change.after)),
                 None => entries.push(Entry {
-                    gpu: Some(change.uuid.clone()),
-                    minor: change.minor,
-                    pci: change.pci,
+                    gpu: Some(change.card.uuid.clone()),
+                    minor: change.card.minor,
+                    pci: change.card.pci,
                     before: Some(Settings::of(&change.before)),
                     after: Some(Settings::of(&change.after)),
                     ..run.clone()
@@ -115,7 +118,7 @@ impl Invocation<'_> {
     }
 
     fn is_prolog(&self) -> bool {
-        self.action == "prolog"
+        self.action == Action::Prolog
     }
 
     fn entry(&self, report: &Report) -> Entry {
@@ -123,7 +126,7 @@ impl Invocation<'_> {
             version: VERSION,
             time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             node: name(self.job.and_then(|job| job.node_name.as_ref())),
-            action: self.action.to_owned(),
+            action: self.action.clone(),
             scheduler: self.job.map(|job| job.scheduler.to_owned()),
             job: self.job.map(|job| job.id.to_string()),
             step: self.step,
@@ -143,16 +146,16 @@ impl Invocation<'_> {
         run: &Entry,
         changes: &[Entry],
     ) -> Entry {
-        let change = changes.iter().find(|entry| entry.gpu.as_ref() == Some(&left.uuid));
+        let change = changes.iter().find(|entry| entry.gpu.as_ref() == Some(&left.card.uuid));
         let mut entry = change.filter(|_| !self.is_prolog()).unwrap_or(run).clone();
         if self.is_prolog() {
-            entry.action = "takeover".to_owned();
+            entry.action = Action::Takeover;
         }
         // Each GPU is put back on its own, whatever became of the others.
         if left.is_restored {
             entry.outcome = Outcome::Done.word().to_owned();
         }
-        if report.has_failed_gate(&left.uuid) {
+        if report.has_failed_gate(&left.card.uuid) {
             entry.outcome = Outcome::Fault.word().to_owned();
         }
         // A record from an older gpumode has no account, but the job's own epilog may know it.
@@ -164,9 +167,9 @@ impl Invocation<'_> {
             user: name(left.owner.as_ref()),
             account: name(left.account.as_ref().or_else(|| own?.account.as_ref())),
             queue: name(left.queue.as_ref().or_else(|| own?.queue.as_ref())),
-            gpu: Some(left.uuid.clone()),
-            minor: left.minor,
-            pci: left.pci,
+            gpu: Some(left.card.uuid.clone()),
+            minor: left.card.minor,
+            pci: left.card.pci,
             usage: left.usage.clone(),
             ..entry
         }

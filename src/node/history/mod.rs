@@ -1,5 +1,6 @@
 //! The audit log: JSON Lines, in a file that logrotate may move or cut at any time.
 
+mod action;
 mod copies;
 mod entry;
 mod filter;
@@ -17,6 +18,7 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
+pub use action::Action;
 pub use entry::{Entry, Invocation};
 pub use filter::{Filter, Time};
 pub use obstacle::obstacle;

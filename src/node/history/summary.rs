@@ -33,9 +33,23 @@ pub struct Figures<'a> {
     pub lower_bounds: bool,
     pub energy_joules: Option<f64>,
     #[serde(borrow)]
-    pub unmeasured: Option<Text<'a>>,
+    unmeasured: Option<Text<'a>>,
+    unknown: Option<Reasons<'a>>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Reasons<'a> {
+    #[serde(borrow)]
+    energy_joules: Option<Text<'a>>,
+}
+
+impl Figures<'_> {
+    pub fn is_of_mig_job(&self) -> bool {
+        let reason = self.unknown.as_ref().and_then(|reasons| text(&reasons.energy_joules));
+        reason.or(text(&self.unmeasured)) == Some("mig")
+    }
 }
 
 /// serde copies a `Cow` that is directly inside an `Option`.

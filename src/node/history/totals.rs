@@ -49,11 +49,8 @@ pub struct Total {
     pub energy_joules: f64,
     /// How many times a job held a GPU whose energy is not in the sum.
     pub unmeasured: u64,
-    pub ecc_corrected: u64,
-    pub ecc_uncorrected: u64,
-    /// Some part of the two sums above is known. In JSON they are numbers even if none is.
-    #[serde(skip)]
-    pub knows_ecc: bool,
+    pub ecc_corrected: Option<u64>,
+    pub ecc_uncorrected: Option<u64>,
     pub gpu_hours: Option<f64>,
     pub busy_hours: Option<f64>,
     pub idle_hours: Option<f64>,
@@ -106,10 +103,10 @@ impl Total {
             }
             None => self.unmeasured += 1,
         }
-        self.knows_ecc |= figures.ecc_corrected.or(figures.ecc_uncorrected).is_some();
-        self.ecc_corrected = self.ecc_corrected.saturating_add(figures.ecc_corrected.unwrap_or(0));
-        self.ecc_uncorrected =
-            self.ecc_uncorrected.saturating_add(figures.ecc_uncorrected.unwrap_or(0));
+        let add =
+            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        self.ecc_corrected = add(self.ecc_corrected, figures.ecc_corrected);
+        self.ecc_uncorrected = add(self.ecc_uncorrected, figures.ecc_uncorrected);
     }
 
     fn add_time(&mut self, seconds: f64, figures: &Figures) {
@@ -125,8 +122,7 @@ impl Total {
             increase(&mut self.idle_hours, rest);
         }
         increase(&mut self.unknown_hours, if is_rest_idle { 0.0 } else { rest });
-        let is_mig = text(&figures.unmeasured) == Some("mig");
-        increase(&mut self.mig_hours, if is_mig { hours } else { 0.0 });
+        increase(&mut self.mig_hours, if figures.is_of_mig_job() { hours } else { 0.0 });
     }
 
     /// Hides the noise that adding floating-point numbers leaves in the last digits.

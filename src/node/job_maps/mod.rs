@@ -44,10 +44,10 @@ pub fn update_after(report: &mut Report, context: &RunContext) {
     if !context.config.table::<Settings>().has_job_maps() || has_no_use() {
         return;
     }
-    let changed = report.changes().into_iter().map(|change| &change.uuid);
-    let left = report.departures().map(|departure| &departure.uuid);
+    let changed = report.changes().into_iter().map(|change| &change.card.uuid);
+    let left = report.departures().map(|departure| &departure.card.uuid);
     let parents = report.mig_job().into_iter().flat_map(|job| &job.parents);
-    let cards = text::distinct(changed.chain(left).chain(parents.map(|parent| &parent.uuid)));
+    let cards = text::distinct(changed.chain(left).chain(parents.map(|parent| &parent.card.uuid)));
     // A run that failed may not have named all its cards. An epilog that found nothing to do may be
     // the repetition of one that was killed before it came here.
     let is_complete = !may_have_failed(report, context) && !cards.is_empty();
@@ -167,10 +167,11 @@ fn tenancies(spool: &Spool, cards: Option<&[GpuUuid]>, boot_id: &str) -> Vec<Ten
         record.live_holders().for_each(|holder| add(holder, &record.uuid, index, None));
     }
     for job in spool.running_mig_jobs(boot_id) {
-        for parent in job.parents.iter().filter(|it| cards.is_none_or(|all| all.contains(&it.uuid)))
+        for parent in
+            job.parents.iter().filter(|it| cards.is_none_or(|all| all.contains(&it.card.uuid)))
         {
             for ids in &parent.instances {
-                add(&job.holder, &parent.uuid, parent.nvml_index, Some(ids.clone()));
+                add(&job.holder, &parent.card.uuid, parent.nvml_index, Some(ids.clone()));
             }
         }
     }

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::Meter;
 use crate::gpu::Mode;
 use crate::job::{Job, JobId, JobOnNode, Run};
 use crate::node::mps::Daemon;
-use crate::node::usage::Meter;
 use crate::os::text;
 use crate::setting::State;
 

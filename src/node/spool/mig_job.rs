@@ -7,10 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, PUBLIC, Record, Spool, SpoolError, cannot, store};
-use crate::gpu::{GpuUuid, InstanceIds, PciId};
+use super::{Holder, PUBLIC, Spool, SpoolError, cannot, store};
+use crate::gpu::{CardId, InstanceIds};
 use crate::job::{Job, JobId};
-use crate::node::usage::Usage;
 use crate::os::files::if_present;
 
 const MIG: &str = "mig";
@@ -30,9 +29,8 @@ pub struct MigJob {
 /// A card in MIG mode.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MigParent {
-    pub uuid: GpuUuid,
-    pub pci: Option<PciId>,
-    pub minor: Option<u32>,
+    #[serde(flatten)]
+    pub card: CardId,
     /// The last two fields are noted only for the job maps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvml_index: Option<u32>,
@@ -42,17 +40,8 @@ pub struct MigParent {
 }
 
 impl MigJob {
-    /// What the job has used of each parent until now. Only the time is known.
-    pub fn usage(&self) -> Usage {
-        let seconds = self.began.elapsed().ok().map(|time| time.as_millis() as f64 / 1000.0);
-        Usage { seconds, ..Usage::unknown("mig") }
-    }
-
-    /// An empty record for each parent, since reports name a card by its record.
-    pub fn cards(&self) -> impl Iterator<Item = Record> {
-        let card =
-            |it: &MigParent| Record::of_card(it.uuid.clone(), it.pci, it.minor, &self.boot_id);
-        self.parents.iter().map(card)
+    pub fn cards(&self) -> impl Iterator<Item = &CardId> {
+        self.parents.iter().map(|parent| &parent.card)
     }
 
     /// Whether a reboot has ended the job, or its scheduler's files show that it is over.

@@ -5,6 +5,7 @@ mod doubt;
 mod holder;
 mod instance_cards;
 mod last_good;
+mod meter;
 mod mig_job;
 mod note;
 mod power;
@@ -26,6 +27,7 @@ use serde::Deserialize;
 pub use ceilings::Ceilings;
 pub use doubt::Doubt;
 pub use holder::{GpuState, Holder};
+pub use meter::{Meter, SlowedCounters};
 pub use mig_job::{MigJob, MigParent};
 pub use note::JobMessages;
 pub use record::Record;
@@ -181,6 +183,8 @@ impl Spool {
         if record.uuid != *uuid {
             return Err(damaged("it describes another GPU".to_owned()));
         }
+        // Each format only adds to the one before, so an older record needs no other change.
+        record.version = record::VERSION;
         record.holders.iter_mut().for_each(Holder::end_if_vanished);
         Ok(Some(record))
     }

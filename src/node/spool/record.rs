@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Ceilings, Holder};
-use crate::gpu::{Gpu, GpuUuid, Mode, PciId};
+use crate::gpu::{CardId, Gpu, GpuUuid, Mode, PciId};
 use crate::node::mps::Daemon;
 use crate::setting::{self, Setting, State};
 
 /// The newest format. Raise this whenever an older gpumode would restore a new record wrongly or in
-/// part, and see [`Record::lowest_version`].
+/// part.
 pub const VERSION: u64 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,11 +32,11 @@ pub struct Record {
 
 impl Record {
     pub fn new(gpu: &Gpu, boot_id: &str) -> Self {
-        Self::of_card(gpu.uuid.clone(), gpu.pci, gpu.minor, boot_id)
+        Self::of_card(gpu.card(), boot_id)
     }
 
     /// An empty record for a card that need not be open.
-    pub fn of_card(uuid: GpuUuid, pci: Option<PciId>, minor: Option<u32>, boot_id: &str) -> Self {
+    pub fn of_card(CardId { uuid, pci, minor }: CardId, boot_id: &str) -> Self {
         Self {
             version: VERSION,
             uuid,
@@ -50,16 +50,8 @@ impl Record {
         }
     }
 
-    /// The format to store the record in. Only a record that needs format 3 gets it, so that a site
-    /// which uses nothing new can go back to an earlier release under running jobs.
-    pub fn lowest_version(&self) -> u64 {
-        let is_new = |holder: &Holder| {
-            holder.ceilings().next().is_some() || holder.yields_mode || holder.observes
-        };
-        let uses_new_field = self.baseline.accounting.is_some()
-            || !self.ceilings.is_empty()
-            || self.holders.iter().any(is_new);
-        if uses_new_field { VERSION } else { 2 }
+    pub fn card(&self) -> CardId {
+        CardId { uuid: self.uuid.clone(), pci: self.pci, minor: self.minor }
     }
 
     /// A reboot resets every GPU and ends every job.

@@ -94,10 +94,8 @@ impl LockedRecord for LockedFile<'_> {
     }
 
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
-        // Each format only adds to the one before, so a record can change its format freely.
-        let record = record.map(|it| Record { version: it.lowest_version(), ..it.clone() });
         match self.lock {
-            Some(_) => store(&self.spool.record_path(&self.uuid), record.as_ref()),
+            Some(_) => store(&self.spool.record_path(&self.uuid), record),
             None => Ok(()),
         }
     }

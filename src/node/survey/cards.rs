@@ -37,20 +37,6 @@ pub struct DriverFacts {
     pub uncounted: usize,
 }
 
-/// A reason to think that the node lacks a GPU.
-#[derive(Debug, thiserror::Error)]
-pub enum Trouble {
-    #[error("{0}")]
-    Fault(String),
-    #[error("a GPU is lost: the kernel has more than NVML counts")]
-    Uncounted,
-    #[error("expected_gpus is {expected}, but the driver shows {found}")]
-    TooFew { expected: usize, found: usize },
-    /// This says nothing about the node, only about where gpumode was run.
-    #[error("some of the node's GPUs are hidden from this process; run it outside any job")]
-    Confined,
-}
-
 /// The worker sends each reading at once, so that a GPU that hangs does not hide the others.
 #[derive(Serialize, Deserialize)]
 enum Reading {
@@ -99,18 +85,6 @@ impl Cards {
 
     pub fn uncounted(&self) -> usize {
         self.driver.as_ref().filter(|_| !self.is_confined()).map_or(0, |driver| driver.uncounted)
-    }
-
-    pub fn trouble(&self, expected: Option<usize>) -> Option<Trouble> {
-        let (expected, found) = (expected.unwrap_or(0), self.gpus.len());
-        let of_card = self.gpus.iter().find_map(|gpu| gpu.problem.as_ref());
-        match self.problem.as_ref().or(of_card) {
-            _ if self.is_confined() && self.problem.is_none() => Some(Trouble::Confined),
-            Some(problem) => Some(Trouble::Fault(problem.to_string())),
-            None if self.uncounted() > 0 => Some(Trouble::Uncounted),
-            // A card that was gone at boot is missing from the kernel's count as well.
-            None => (found < expected).then_some(Trouble::TooFew { expected, found }),
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::row::{Condition, HolderRow, Row};
-use crate::node::health::{self, Finding, Level};
+use crate::node::health::{self, Finding, Level, SignalName};
 use crate::node::spool::Holder;
 use crate::os::output::or_dash;
 
@@ -26,15 +26,25 @@ impl Row {
             (Some(problem), _) => {
                 let remedy =
                     if problem.is_lost { remedy_for_lost() } else { problem.remedy.clone() };
-                Finding::new("lost", Level::Fail, format!("does not answer: {problem}"), remedy)
+                Finding::new(
+                    SignalName::Lost,
+                    Level::Fail,
+                    format!("does not answer: {problem}"),
+                    remedy,
+                )
             }
             (None, Some(problem)) => {
                 let level = if self.has_bad_record { Level::Warn } else { Level::Fail };
-                return Some(self.finding("record", level, problem.clone(), "run gpumode doctor"));
+                return Some(self.finding(
+                    SignalName::Record,
+                    level,
+                    problem.clone(),
+                    "run gpumode doctor",
+                ));
             }
             _ if self.state == Condition::Unseen && is_driver_up => {
                 let text = "has a record, but the driver does not show it";
-                Finding::new("lost", Level::Fail, text, remedy_for_lost())
+                Finding::new(SignalName::Lost, Level::Fail, text, remedy_for_lost())
             }
             _ => return None,
         };
@@ -47,7 +57,7 @@ impl Row {
         let mut findings = Vec::new();
         if self.record_state == Condition::Unrestored && self.holders.is_empty() {
             findings.push(self.finding(
-                "unrestored",
+                SignalName::Unrestored,
                 Level::Fail,
                 format!("{gpu} was not put back"),
                 RECOVER,
@@ -58,9 +68,9 @@ impl Row {
         {
             let text = format!("{gpu} is {found} instead of {expected}");
             findings.push(match self.holders.is_empty() {
-                true => self.finding("drift", Level::Warn, text, RECOVER),
+                true => self.finding(SignalName::Drift, Level::Warn, text, RECOVER),
                 false => self.finding(
-                    "drift",
+                    SignalName::Drift,
                     Level::Warn,
                     text + " under its job",
                     "find out what else changes it",
@@ -84,7 +94,7 @@ impl Row {
             lapses.iter().any(|lapse| matches!(lapse, Lapse::DeadDaemon(other) if is_own(other)));
         Some(if holder.has_vanished || has_left {
             self.finding(
-                "ended_job",
+                SignalName::EndedJob,
                 Level::Warn,
                 format!("job {job} is gone but holds {gpu}"),
                 RECOVER,
@@ -92,14 +102,14 @@ impl Row {
         } else if holder.ended && self.record_state == Condition::Mig {
             let text = format!("{gpu} went into MIG mode under job {job}");
             self.finding(
-                "unrestored",
+                SignalName::Unrestored,
                 Level::Warn,
                 text,
                 "run gpumode recover once it is out of it",
             )
         } else if holder.ended {
             self.finding(
-                "unrestored",
+                SignalName::Unrestored,
                 Level::Fail,
                 format!("{gpu} was not put back after job {job}"),
                 RECOVER,
@@ -107,13 +117,18 @@ impl Row {
         } else if lacks_daemon {
             // The daemon is the user's own process, so its death must not take the node out of service.
             let text = format!("the MPS daemon of job {job} on {gpu} is dead");
-            self.finding("mps", Level::Warn, text, "tell the job's owner to submit it again")
+            self.finding(
+                SignalName::Mps,
+                Level::Warn,
+                text,
+                "tell the job's owner to submit it again",
+            )
         } else {
             return None;
         })
     }
 
-    fn finding(&self, signal: &str, level: Level, text: String, remedy: &str) -> Finding {
+    fn finding(&self, signal: SignalName, level: Level, text: String, remedy: &str) -> Finding {
         Finding {
             gpu: self.uuid.clone(),
             pci: self.pci,

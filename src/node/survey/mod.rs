@@ -4,28 +4,31 @@ mod cards;
 mod findings;
 mod row;
 
-use serde::Serialize;
-
-pub use cards::{Cards, Trouble};
+pub use cards::Cards;
 pub use findings::Lapse;
 pub use row::{Condition, HolderRow, Row};
 
 use super::context::RunContext;
-use super::health::{self, Counts, Finding, Level, xid};
+use super::health::{self, Counts, Finding, Level, SignalName, xid};
 use super::history;
 use super::spool::SpoolError;
 use crate::gpu::{GpuUuid, PciId};
 
-/// The JSON of `status`. Its fields are a public interface.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Survey {
     pub gpus: Vec<Row>,
     pub findings: Vec<Finding>,
-    pub warnings: Vec<String>,
-    /// These errors kept the survey from showing the whole node.
-    pub errors: Vec<String>,
-    #[serde(skip)]
     pub cards: Cards,
+}
+
+/// A reason why a scheduler should not count on the node's GPUs.
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("{0}")]
+    Found(Finding),
+    /// This says nothing about the node, only about where gpumode was run.
+    #[error("some of the node's GPUs are hidden from this process; run it outside any job")]
+    Confined,
 }
 
 impl Survey {
@@ -35,44 +38,74 @@ impl Survey {
         let (gpus, boot_id) = (cards.gpus.iter().map(Row::of).collect(), cards.boot_id.clone());
         let mut survey = Self { gpus, cards, ..Self::default() };
         if let Some(problem) = survey.cards.problem.clone() {
-            survey.add(Finding::new("driver", Level::Fail, problem.text, problem.remedy));
+            survey.findings.push(Finding::new(
+                SignalName::Driver,
+                Level::Fail,
+                problem.text,
+                problem.remedy,
+            ));
         }
         if let Err(error) = survey.add_records(context, boot_id.as_deref()) {
-            survey.add(Finding::new("spool", Level::Unknown, error, "run gpumode doctor"));
+            survey.findings.push(Finding::new(
+                SignalName::Spool,
+                Level::Unknown,
+                error,
+                "run gpumode doctor",
+            ));
         }
         if let Some(mistake) = &context.config.mistake {
             let level =
                 if context.config.fatal_mistake().is_some() { Level::Unknown } else { Level::Warn };
-            survey.add(Finding::new("configuration", level, mistake, "mend that file"));
+            survey.findings.push(Finding::new(
+                SignalName::Configuration,
+                level,
+                mistake,
+                "mend that file",
+            ));
         }
         if let Some((text, remedy)) = history::obstacle(&context.config.history_file) {
-            survey.add(Finding::new("history", Level::Warn, text, remedy));
+            survey.findings.push(Finding::new(SignalName::History, Level::Warn, text, remedy));
         }
         survey.add_health(context, expected);
         survey
     }
 
-    /// Says why a scheduler should not count on this node's GPUs, if that is so.
-    pub fn trouble(&self, expected: Option<usize>) -> Option<Trouble> {
-        let failing = self.findings.iter().find(|finding| finding.level == Level::Fail);
-        match (self.cards.trouble(expected), failing) {
-            // `health.levels` can make the count of GPUs a mere warning.
-            (Some(Trouble::Uncounted | Trouble::TooFew { .. }), None) => None,
-            (
-                Some(trouble @ (Trouble::Confined | Trouble::Uncounted | Trouble::TooFew { .. })),
-                _,
-            ) => Some(trouble),
-            (trouble, failing) => {
-                failing.map(|finding| Trouble::Fault(finding.to_string())).or(trouble)
-            }
+    /// Says why no job should be sent to this node's GPUs, if that is so.
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.first_trouble(|finding| finding.level == Level::Fail)
+    }
+
+    /// Says why the survey may lack some of the node's GPUs, if that is so.
+    pub fn gap(&self) -> Option<Trouble> {
+        use SignalName::{Driver, GpuCount, Lost};
+        self.first_trouble(|finding| matches!(finding.signal, Driver | Lost | GpuCount))
+    }
+
+    fn first_trouble(&self, is_trouble: fn(&&Finding) -> bool) -> Option<Trouble> {
+        match self.cards.is_confined() && self.cards.problem.is_none() {
+            true => Some(Trouble::Confined),
+            false => self.findings.iter().find(is_trouble).cloned().map(Trouble::Found),
         }
     }
 
-    /// Adds a finding about the whole node, which `errors` or `warnings` lists as well.
-    fn add(&mut self, finding: Finding) {
-        let list = if finding.level == Level::Warn { &mut self.warnings } else { &mut self.errors };
-        list.push(finding.text.clone());
-        self.findings.push(finding);
+    /// Lists what has kept the survey from showing the whole node.
+    pub fn errors(&self) -> Vec<String> {
+        use SignalName::{Configuration, Driver, Spool};
+        let errors = self.findings.iter().filter(|finding| {
+            matches!(finding.signal, Driver | Spool | Configuration) && finding.level > Level::Warn
+        });
+        errors.map(|finding| finding.text.clone()).collect()
+    }
+
+    /// Lists the other findings about gpumode's own files and work.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |Finding { signal, level, gpu, text, remedy, .. }: &Finding| match signal {
+            SignalName::Configuration if *level == Level::Warn => Some(text.clone()),
+            SignalName::History | SignalName::Doubt => Some(text.clone()),
+            SignalName::Record if gpu.is_none() => Some(format!("{text}; {remedy}")),
+            _ => None,
+        };
+        self.findings.iter().filter_map(warning).collect()
     }
 
     fn add_health(&mut self, context: &RunContext, expected: Option<usize>) {
@@ -94,7 +127,7 @@ impl Survey {
             self.findings.extend(row.lasting_finding(is_driver_up));
         }
         self.findings.extend(signals);
-        if self.errors.is_empty() {
+        if self.errors().is_empty() {
             let shown = self.cards.gpus.len();
             let counts = Counts { shown, in_kernel: shown + self.cards.uncounted(), expected };
             self.findings.extend(health::of_node(&counts, settings));
@@ -117,9 +150,8 @@ impl Survey {
         }
         for path in context.spool.list_damaged()? {
             let remedy = format!("check its GPU, then delete {}", path.display());
-            self.warnings.push(format!("a damaged record was set aside; {remedy}"));
             self.findings.push(Finding::new(
-                "record",
+                SignalName::Record,
                 Level::Warn,
                 "a damaged record was set aside",
                 remedy,

@@ -1,43 +1,12 @@
 //! Reads a GPU's counters, at a job's start and again at its end.
 
-use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
-
 use super::processes::Processes;
-use super::{Reason, Settings, Usage, slowed};
-use crate::gpu::{EccCounter, EccKind, Gpu};
+use super::{Reason, Settings, Usage};
+use crate::gpu::{EccCounter, EccKind, Field, Gpu};
 use crate::node::WorkerContext;
-use crate::node::health::Gate;
-use crate::node::spool::Record;
-
-/// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Meter {
-    pub(super) unix_milliseconds: u64,
-    pub(super) energy_millijoules: Option<u64>,
-    pub(super) ecc_corrected: Option<u64>,
-    pub(super) ecc_uncorrected: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) slowed: Option<slowed::Counters>,
-    /// How often the card has had each Xid since the boot.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) xids: Option<BTreeMap<u32, u64>>,
-    /// The driver's accounting is on from this moment.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) is_accounted: bool,
-    /// Another job has held the GPU at the same time.
-    pub shared: bool,
-}
-
-impl Meter {
-    /// Notes that accounting has been off during the job. Returns whether the meter has changed.
-    pub fn lose_accounting(&mut self) -> bool {
-        std::mem::take(&mut self.is_accounted)
-    }
-}
+use crate::node::spool::{Meter, Record, SlowedCounters};
 
 /// All that the figures are made from.
 pub(super) struct Span<'a> {
@@ -59,12 +28,13 @@ impl Span<'_> {
 
     /// How far a counter has risen, if the counter starts again whenever the driver is loaded.
     pub fn rise(&self, counter: impl Fn(&Meter) -> Option<u64>) -> Result<u64, Reason> {
-        let (start, end) = counter(self.start).zip(counter(&self.end)).ok_or("unsupported")?;
+        let (start, end) =
+            counter(self.start).zip(counter(&self.end)).ok_or(Reason::Unsupported)?;
         // The driver may have let go of the GPU, and the counter have passed its start again.
         if !self.is_persistent {
-            return Err("not persistent");
+            return Err(Reason::NotPersistent);
         }
-        end.checked_sub(start).ok_or("restarted")
+        end.checked_sub(start).ok_or(Reason::Restarted)
     }
 
     /// Whether gpumode is the reason for a missing reading. If only the start lacks the reading, the
@@ -75,7 +45,7 @@ impl Span<'_> {
 
     /// Nothing tells which of two jobs on one GPU caused what.
     pub fn require_own_gpu(&self) -> Result<(), Reason> {
-        if self.start.shared { Err("shared") } else { Ok(()) }
+        if self.start.shared { Err(Reason::Shared) } else { Ok(()) }
     }
 }
 
@@ -92,7 +62,7 @@ impl WorkerContext<'_> {
     pub fn usage_since(&self, start: &Meter, record: &Record, gpu: Option<&Gpu>) -> Usage {
         let Some(gpu) = gpu else {
             let seconds = seconds_between(start.unix_milliseconds, unix_milliseconds());
-            return Usage { seconds, ..Usage::unknown("no answer") };
+            return Usage { seconds, ..Usage::unknown(Reason::NoAnswer) };
         };
         let mut span = Span {
             start,
@@ -101,7 +71,7 @@ impl WorkerContext<'_> {
             cap: record.target(None).power_milliwatts,
             is_persistent: gpu.read_if_possible(|device| device.is_persistent()) != Some(false),
             skips_health_reads: self.skips_health_reads(),
-            processes: Err("accounting off"),
+            processes: Err(Reason::AccountingOff),
         };
         span.processes = Processes::read(&span, self.inventory);
         Usage::over(&span)
@@ -109,11 +79,6 @@ impl WorkerContext<'_> {
 
     pub fn usage_settings(&self) -> &Settings {
         self.config.table()
-    }
-
-    /// Whether the hooks leave out the driver's fields and the kernel's log.
-    pub fn skips_health_reads(&self) -> bool {
-        self.health_settings().gate == Gate::Off && !self.usage_settings().is_on()
     }
 
     fn read_meter(&self, gpu: &Gpu) -> Meter {
@@ -127,12 +92,21 @@ impl WorkerContext<'_> {
             energy_millijoules: gpu.read_if_possible(|device| device.energy()),
             ecc_corrected: errors(EccKind::Corrected),
             ecc_uncorrected: errors(EccKind::Uncorrected),
-            slowed: gpu_if_wanted.and_then(slowed::Counters::read),
+            slowed: gpu_if_wanted.and_then(read_time_slowed),
             xids: gpu_if_wanted.and_then(xids),
             is_accounted: false,
             shared: false,
         }
     }
+}
+
+fn read_time_slowed(gpu: &Gpu) -> Option<SlowedCounters> {
+    let fields = gpu.fields();
+    Some(SlowedCounters {
+        cap: fields.get(Field::CapSlowdownNanoseconds)?,
+        software_heat: fields.get(Field::SoftwareHeatSlowdownNanoseconds),
+        hardware_heat: fields.get(Field::HeatSlowdownNanoseconds),
+    })
 }
 
 fn unix_milliseconds() -> u64 {

@@ -1,24 +1,21 @@
-//! What a job used of a GPU, from the driver's counters at its start and its end. Each figure has a
-//! file of its own.
+//! What a job used of a GPU, from the driver's readings at its start and its end.
 
-mod busy;
-mod ecc;
-mod energy;
+mod activity;
+mod counters;
 mod meter;
-mod peak_memory;
 mod processes;
+mod reason;
 mod report;
 mod settings;
-mod slowed;
 mod so_far;
-mod xids;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub use meter::Meter;
+pub use reason::Reason;
 pub use report::{GpuUsage, JobUsage};
 pub use settings::Settings;
 
@@ -29,12 +26,12 @@ pub const TABLE: TableParser = TableParser::of::<Settings>("usage");
 
 /// The figures, in the order of the report's columns.
 const ALL: [&Figure; 6] = [
-    &busy::FIGURE,
-    &peak_memory::FIGURE,
-    &energy::FIGURE,
-    &slowed::FIGURE,
-    &ecc::FIGURE,
-    &xids::FIGURE,
+    &activity::BUSY,
+    &activity::PEAK_MEMORY,
+    &counters::ENERGY,
+    &counters::SLOWED,
+    &counters::ECC,
+    &counters::XIDS,
 ];
 
 /// Each function deals with the figure's own fields of a [`Usage`].
@@ -50,9 +47,6 @@ struct Figure {
     show: fn(&Usage) -> Option<String>,
 }
 
-/// Why a figure is unknown. These words are part of the history's format.
-type Reason = &'static str;
-
 /// These fields are part of the history's format. What is unknown is `None`, and never 0.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -60,8 +54,9 @@ pub struct Usage {
     pub seconds: Option<f64>,
     pub energy_joules: Option<f64>,
     pub mean_watts: Option<f64>,
-    /// Why there is no energy.
-    pub unmeasured: Option<String>,
+    /// Older entries give the reason for the energy here. See [`Self::upgrade`].
+    #[serde(skip_serializing)]
+    unmeasured: Option<Reason>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
     pub busy_percent: Option<f64>,
@@ -83,29 +78,39 @@ pub struct Usage {
     /// The numbers of the Xids that the card had.
     pub xids: Option<Vec<u32>>,
     /// Why each unknown figure is unknown, by the figure's field.
-    pub unknown: BTreeMap<String, String>,
+    pub unknown: BTreeMap<String, Reason>,
 }
 
 impl Usage {
     /// The job ended at some unknown time, and the counters have run on.
     pub fn late() -> Self {
-        Self::unknown("late")
+        Self::unknown(Reason::Late)
     }
 
-    /// No figure is known, for a reason such as `mig`.
-    pub fn unknown(reason: &str) -> Self {
-        let unknown = ALL.map(|figure| (figure.field.to_owned(), reason.to_owned())).into();
-        Self { unmeasured: Some(reason.to_owned()), unknown, ..Self::default() }
+    /// Of a job on MIG instances, only the time since it `began` is known.
+    pub fn on_mig(began: SystemTime) -> Self {
+        let seconds = began.elapsed().ok().map(|time| time.as_millis() as f64 / 1000.0);
+        Self { seconds, ..Self::unknown(Reason::Mig) }
+    }
+
+    /// No figure is known.
+    pub fn unknown(reason: Reason) -> Self {
+        let unknown = ALL.map(|figure| (figure.field.to_owned(), reason.clone())).into();
+        Self { unknown, ..Self::default() }
+    }
+
+    /// Moves an older entry's reason for its energy to where the other reasons are.
+    pub fn upgrade(&mut self) {
+        self.unknown.extend(self.unmeasured.take().map(|why| (counters::ENERGY.field.into(), why)));
     }
 
     fn over(span: &Span) -> Self {
         let mut usage = Self { seconds: span.seconds(), ..Self::default() };
         for figure in ALL {
             if let Err(reason) = (figure.measure)(span, &mut usage) {
-                usage.unknown.insert(figure.field.to_owned(), reason.to_owned());
+                usage.unknown.insert(figure.field.to_owned(), reason);
             }
         }
-        usage.unmeasured = usage.unknown.get(energy::FIGURE.field).cloned();
         usage
     }
 
@@ -113,16 +118,15 @@ impl Usage {
     pub fn combined_with(mut self, other: Self) -> Self {
         ALL.into_iter().for_each(|figure| (figure.add)(&mut self, &other));
         self.seconds = self.seconds.or(other.seconds);
-        self.unmeasured = self.unmeasured.or(other.unmeasured);
         self.unknown.extend(other.unknown);
         self
     }
 }
 
-/// The short form, for `energy_summary` and the history's table.
+/// The short form, for the history's table.
 impl fmt::Display for Usage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reason = self.unmeasured.as_deref().unwrap_or_default();
+        let reason = self.unknown.get(counters::ENERGY.field).unwrap_or(&Reason::NotRead);
         match self.energy_joules {
             Some(joules) => write!(formatter, "{joules:.0} J")?,
             None => write!(formatter, "energy not measured ({reason})")?,
@@ -130,7 +134,7 @@ impl fmt::Display for Usage {
         if let Some(watts) = self.mean_watts {
             write!(formatter, ", a mean of {watts:.0} W")?;
         }
-        match (ecc::FIGURE.show)(self).filter(|errors| !errors.is_empty()) {
+        match (counters::ECC.show)(self).filter(|errors| !errors.is_empty()) {
             Some(errors) => write!(formatter, "; {errors}"),
             None => Ok(()),
         }

@@ -18,20 +18,20 @@ impl Processes {
     pub fn read(span: &Span, inventory: &Inventory) -> Result<Self, Reason> {
         span.require_own_gpu()?;
         match span.rise(|meter| meter.energy_millijoules) {
-            _ if !span.is_persistent => return Err("not persistent"),
-            _ if !span.start.is_accounted => return Err("accounting off"),
+            _ if !span.is_persistent => return Err(Reason::NotPersistent),
+            _ if !span.start.is_accounted => return Err(Reason::AccountingOff),
             // The energy counter shows that the driver was loaded anew, which erases the records.
-            Err(reason @ "restarted") => return Err(reason),
+            Err(Reason::Restarted) => return Err(Reason::Restarted),
             _ => {}
         }
         let all = span.gpu.process_accounts().map_err(|why| match why {
-            NoAccounts::Off => "accounting off",
-            NoAccounts::Unreadable => "unsupported",
+            NoAccounts::Off => Reason::AccountingOff,
+            NoAccounts::Unreadable => Reason::Unsupported,
         })?;
         let finished = Vec::from_iter(all.iter().filter_map(ProcessAccount::end_microseconds));
         // The driver lists finished processes only to a caller in the first PID namespace.
         if finished.is_empty() && !inventory.is_in_first_pid_namespace() {
-            return Err("pid namespace");
+            return Err(Reason::PidNamespace);
         }
         let [start, end] = [span.start, &span.end].map(|meter| meter.unix_milliseconds * 1000);
         let so_far = |account: &ProcessAccount| {

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{ALL, Figure, Usage, energy, in_words};
-use crate::gpu::{GpuUuid, PciId};
+use super::{ALL, Reason, Usage, counters, in_words};
+use crate::gpu::{CardId, GpuUuid, PciId};
 use crate::os::{output, text};
 
 /// A GPU that was busy for less than this was mostly idle.
@@ -28,11 +28,20 @@ pub struct JobUsage {
 
 #[derive(Serialize)]
 pub struct GpuUsage {
-    pub gpu: GpuUuid,
-    pub minor: Option<u32>,
-    pub pci: Option<PciId>,
+    #[serde(flatten, with = "CardInReport")]
+    pub card: CardId,
     #[serde(flatten)]
     pub usage: Usage,
+}
+
+/// The report calls the UUID `gpu`, as the history does.
+#[derive(Serialize)]
+#[serde(remote = "CardId")]
+struct CardInReport {
+    #[serde(rename = "gpu")]
+    uuid: GpuUuid,
+    minor: Option<u32>,
+    pci: Option<PciId>,
 }
 
 impl fmt::Display for JobUsage {
@@ -52,7 +61,7 @@ impl JobUsage {
         let total = self.gpus.iter().map(|gpu| gpu.usage.clone()).reduce(Usage::combined_with);
         if let Some(total) = total {
             heading.extend(total.seconds.map(|seconds| format!(" for {}", in_words(seconds))));
-            let energy = (energy::FIGURE.show)(&total).filter(|_| self.gpus.len() > 1);
+            let energy = (counters::ENERGY.show)(&total).filter(|_| self.gpus.len() > 1);
             heading.extend(energy.map(|energy| format!(", {energy} in all")));
         }
         heading
@@ -60,16 +69,17 @@ impl JobUsage {
 
     /// Returns a line for each reason why figures are missing or are lower bounds.
     fn gaps(&self) -> Vec<String> {
-        let mut nouns_by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        let mut nouns_by_reason: BTreeMap<&Reason, Vec<&str>> = BTreeMap::new();
         for figure in ALL {
             for GpuUsage { usage, .. } in &self.gpus {
                 if (figure.show)(usage).is_none() {
-                    nouns_by_reason.entry(reason(figure, usage)).or_default().push(figure.noun);
+                    let reason = usage.unknown.get(figure.field).unwrap_or(&Reason::NotRead);
+                    nouns_by_reason.entry(reason).or_default().push(figure.noun);
                 }
             }
         }
-        let line = |(reason, nouns): (&str, Vec<&str>)| {
-            format!("Not known, since {}: {}.", explain(reason), text::distinct(nouns).join(", "))
+        let line = |(reason, nouns): (&Reason, Vec<&str>)| {
+            format!("Not known, since {}: {}.", reason.explain(), text::distinct(nouns).join(", "))
         };
         let mut lines = Vec::from_iter(nouns_by_reason.into_iter().map(line));
         if self.gpus.iter().any(|gpu| gpu.usage.lower_bounds) {
@@ -83,9 +93,9 @@ impl JobUsage {
     /// Returns each piece of advice once, with the GPUs that it is about.
     fn advice(&self) -> Vec<String> {
         let mut gpus_by_advice: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        for GpuUsage { gpu, usage, .. } in &self.gpus {
+        for GpuUsage { card, usage } in &self.gpus {
             for advice in advice_on(usage, self.running) {
-                gpus_by_advice.entry(advice).or_default().push(gpu.short());
+                gpus_by_advice.entry(advice).or_default().push(card.uuid.short());
             }
         }
         let line = |(advice, gpus): (&str, Vec<&str>)| format!("{} {advice}", gpus.join(", "));
@@ -93,9 +103,9 @@ impl JobUsage {
     }
 }
 
-fn row(GpuUsage { gpu, usage, .. }: &GpuUsage) -> Vec<String> {
+fn row(GpuUsage { card, usage }: &GpuUsage) -> Vec<String> {
     let cells = ALL.map(|figure| (figure.show)(usage).unwrap_or_default());
-    [gpu.short().to_owned()].into_iter().chain(cells).collect()
+    [card.uuid.short().to_owned()].into_iter().chain(cells).collect()
 }
 
 fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
@@ -126,29 +136,4 @@ fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
         (is_notable(hot_seconds), "ran hot and slowed down: tell the administrators."),
     ];
     pieces.into_iter().filter_map(|(applies, advice)| applies.then_some(advice)).collect()
-}
-
-/// An entry of an earlier release has a reason for its energy alone.
-fn reason<'u>(figure: &Figure, usage: &'u Usage) -> &'u str {
-    let of_energy = usage.unmeasured.as_ref().filter(|_| figure.field == energy::FIGURE.field);
-    usage.unknown.get(figure.field).or(of_energy).map_or("not read", String::as_str)
-}
-
-fn explain(reason: &str) -> String {
-    let known = match reason {
-        "accounting off" => "the driver's accounting was off",
-        "clock" => "the node's clock was set back",
-        "late" => "the job's epilog did not run",
-        "mig" => "the card is in MIG mode",
-        "no answer" => "the card did not answer",
-        "no kernel log" => "the kernel's log cannot be read",
-        "not persistent" => "the card's persistence mode is off",
-        "not read" => "this node did not record it",
-        "pid namespace" => "the driver hides finished processes inside a container",
-        "restarted" => "the driver's counters started again",
-        "shared" => "another job shared the GPU",
-        "unsupported" => "the card or its driver does not count it",
-        _ => return text::quoted(reason),
-    };
-    known.to_owned()
 }

@@ -1,6 +1,6 @@
 //! The usage of a job that is still running.
 
-use super::Usage;
+use super::{Reason, Usage};
 use crate::node::WorkerContext;
 use crate::node::report::{Departure, Event};
 use crate::node::spool::{Holder, Record};
@@ -13,9 +13,9 @@ impl WorkerContext<'_> {
         }
         let gpu = self.inventory.reopen(&record.uuid, record.pci).ok();
         let usage = (holder.meter.as_ref()).map_or_else(
-            || Usage::unknown("not read"),
+            || Usage::unknown(Reason::NotRead),
             |start| self.usage_since(start, record, gpu.as_ref()),
         );
-        self.send(Event::Left(Departure::of(record, holder, Some(usage), false)));
+        self.send(Event::Left(Departure::of(record.card(), holder, Some(usage), false)));
     }
 }

@@ -4,10 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::settings::Settings;
-use super::shepherd::CELL_VARIABLES;
 use crate::os::environment::Environment;
 use crate::os::program::Program;
 
+/// What qstat and qconf need to find the cell.
+pub const CELL_VARIABLES: [&str; 5] =
+    ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
 const USUAL_ARCH: &str = if cfg!(target_arch = "aarch64") { "lx-arm64" } else { "lx-amd64" };
 
 /// `root` stands for `SGE_ROOT`. Its owner could already replace the daemons, and is trusted.

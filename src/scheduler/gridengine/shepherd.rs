@@ -13,15 +13,13 @@ use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
 
+use super::qconf::CELL_VARIABLES;
 use super::{GridEngineError, project};
 use crate::os::files;
 use crate::os::host::is_same_host;
 use crate::os::process::Process;
 
 const LARGEST_FILE: u64 = 16 * 1024 * 1024;
-/// What qstat and qconf need to find the cell.
-pub const CELL_VARIABLES: [&str; 5] =
-    ["SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
 
 pub struct Shepherd {
     /// The `CELL_VARIABLES` that the execution daemon gave the shepherd.

@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::gpu::Mode;
 
 pub const MISTAKES: [&str; 4] =
-    ["energy_sumary = true", "leftovers = 'kil'", "exempt_users = [", "[policy.user"];
+    ["shared_gpu = true", "leftovers = 'kil'", "exempt_users = [", "[policy.user"];
 
 /// The rules of the queues in [`super::oracle::QUEUES`].
 const POLICY: &str = "

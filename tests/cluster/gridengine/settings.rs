@@ -93,12 +93,12 @@ fn a_leftover_is_named_to_the_job_and_killed() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
-fn the_energy_summary_reaches_the_jobs_output() {
-    let cell = cell("energy_summary = true");
+fn the_jobs_energy_reaches_the_jobs_output() {
+    let cell = cell("usage.summary = true");
     let id = cell.run("-l gpu=1", "");
     cell.gpus.set(0, "energy_millijoules", 4_200_000);
     cell.let_finish(&id);
     cell.assert_settles();
-    assert!(printed(&cell, "job.o1").contains(" s: 4200 J, a mean of "));
+    assert!(printed(&cell, "job.o1").contains("1.2 Wh at "));
     cell.user("gpumode history --job 1 --totals").exits(0).says("4200");
 }

@@ -15,7 +15,7 @@ fn jobs_run_under_the_last_good_policy_when_a_key_is_misspelt() {
     };
     configure(POLICY);
     let before = cluster.start("-w n1 --gres=gpu:1", "");
-    configure(&format!("energy_sumary = true\n{POLICY}"));
+    configure(&format!("shared_gpsu = true\n{POLICY}"));
     let after = cluster.start("-w n1 --gres=gpu:1", "");
     assert_eq!(cluster.n1.minors_in(S), [0, 1]);
     before.finish();
@@ -23,12 +23,12 @@ fn jobs_run_under_the_last_good_policy_when_a_key_is_misspelt() {
     after.finish();
     let forbidden = "srun -w n1 --gres=gpu:1 --comment=gpu_mode=prohibited true";
     cluster.user(forbidden).exits(1).says("gpu_mode may be shared or exclusive");
-    cluster.on_n1("gpumode check").says("energy_sumary");
+    cluster.on_n1("gpumode check").says("shared_gpsu");
 
     // No hook has run on n2, so it has no good policy to fall back on.
     cluster.user("srun -w n2 --gres=gpu:1 true").exits(0);
     let asking = "srun -w n2 --gres=gpu:1 --comment=gpu_mode=shared true";
-    cluster.user(asking).exits(1).says("energy_sumary");
+    cluster.user(asking).exits(1).says("shared_gpsu");
     assert_eq!(cluster.n2.calls(SET), 0);
     cluster.assert_settles();
 }

@@ -124,7 +124,7 @@ fn fewer_gpus_than_expected_are_a_fault() {
         for words in ["features", "features --weight", "features --slurm-conf"] {
             let ran = node.run(words).exits(i32::from(!is_whole));
             assert_eq!(ran.stdout.is_empty(), !is_whole);
-            assert_eq!(ran.stderr.contains("expected_gpus is 4"), !is_whole);
+            assert_eq!(ran.stderr.contains(" of 4 GPUs"), !is_whole);
         }
     }
 }

@@ -156,4 +156,9 @@ fn a_hook_near_its_deadline_does_not_wait_for_a_slowed_card() {
     node.quirk(INIT, None, json!({"delay_ms": 420}));
     let prolog = node.prolog(1, "0", S);
     assert!(node.calls(CLOCK_REASONS) < 2, "{prolog:?}");
+    // A busy machine may use up the little time that is left.
+    if !prolog.stderr.contains("within timeout_seconds (1)") {
+        prolog.says_nothing();
+        assert_eq!((node.calls(CLOCK_REASONS), node.modes()[0].as_str()), (1, S));
+    }
 }

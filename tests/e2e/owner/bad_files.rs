@@ -94,7 +94,7 @@ fn a_full_disk() {
 fn an_epilogs_own_output_that_is_full_or_closed() {
     let node = gridengine::harness::cell();
     // The epilog must not wait for this deadline.
-    watch_and_report(&node, "energy_summary = true\ntimeout_seconds = 3600");
+    watch_and_report(&node, "timeout_seconds = 3600");
     let (_reader, mut full_pipe) = std::io::pipe().unwrap();
     let size = fcntl(&full_pipe, FcntlArg::F_GETPIPE_SZ).unwrap();
     full_pipe.write_all(&vec![0; size as usize]).unwrap();

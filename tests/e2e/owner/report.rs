@@ -82,16 +82,12 @@ fn a_later_component_writes_to_the_first_components_file() {
 #[test]
 fn the_report_goes_to_the_output_and_the_news_to_the_errors() {
     let node = Node::new();
-    watch_and_report(&node, "energy_summary = true");
+    watch_and_report(&node, "");
     let (output, errors) = (users_file(&node, "out"), users_file(&node, "err"));
     let job = started(&node, "out").with("SLURM_JOB_STDERR", "err");
     xid_on_every_card(&node, 31);
     job.hook("epilog_slurmd", "epilog --dry-run").exits(0).says("GPU usage of job 7");
-    let printed = job.epilog().exits(0).stdout;
-    assert!(
-        printed.starts_with("gpumode: 1 GPU for ") && printed.lines().count() == 1,
-        "{printed}"
-    );
+    assert_eq!(job.epilog().exits(0).stdout, "");
     // A repeated epilog has nothing to add.
     job.epilog().says_nothing();
     assert_has_report(&output);

@@ -108,14 +108,14 @@ fn a_step_does_not_rely_on_a_sharing_job_whose_prolog_was_killed() {
 #[test]
 fn a_mistake_in_the_configuration_refuses_a_steps_mode_only_if_no_good_policy_is_known() {
     let node = Node::new();
-    node.configure("energy_sumary = true");
+    node.configure("shared_gpsu = true");
     node.slurm_job(1, "0").prolog().exits(0);
-    start(&node, 0, "0", S).exits(3).says("energy_sumary");
+    start(&node, 0, "0", S).exits(3).says("shared_gpsu");
     node.run("step start --job 1 --step 1 --gpus 0").says_nothing();
 
     node.configure("");
     node.slurm_job(1, "0").prolog().says_nothing();
-    node.configure("energy_sumary = true");
+    node.configure("shared_gpsu = true");
     start(&node, 2, "0", S).says_nothing();
     assert_eq!(node.minors_in(S), [0]);
 }

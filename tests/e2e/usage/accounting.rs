@@ -16,7 +16,7 @@ fn it_is_on_while_a_job_holds_the_gpu() {
 
     let calls = node.calls("nvmlDeviceGetAccounting");
     node.prolog(2, "1", "").says_nothing();
-    assert_eq!(node.record(1)["version"], 2);
+    assert_eq!(node.record(1)["baseline"], json!({"mode": E}));
     node.epilog(2).says_nothing();
     assert_eq!(node.calls("nvmlDeviceGetAccounting"), calls);
     assert_eq!(last_usage(&node)["unknown"]["busy_percent"], "accounting off");

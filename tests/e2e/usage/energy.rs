@@ -8,7 +8,7 @@ use crate::node::*;
 #[test]
 fn the_epilog_records_energy_mean_power_and_new_ecc_errors() {
     let node = Node::new();
-    node.configure("energy_summary = true");
+    node.configure("usage.summary = true");
     node.set(1, "energy_millijoules", 5_000);
     node.set(1, "ecc", json!({"aggregate": [7, 1]}));
     node.prolog(1, "0,1", "").says_nothing();
@@ -19,17 +19,12 @@ fn the_epilog_records_energy_mean_power_and_new_ecc_errors() {
     node.set(1, "energy_millijoules", 250_000_005_000_u64);
     node.set(1, "ecc", json!({"aggregate": [10, 2]}));
     let summary = node.epilog(1).exits(0).stdout;
-    assert!(summary.starts_with("gpumode: 2 GPUs for 10000"), "{summary}");
-    assert!(
-        summary.ends_with(
-            " s: 350000000 J, a mean of 350 W; new ECC errors: 3 corrected, 1 uncorrected\n"
-        ),
-        "{summary}"
-    );
+    assert!(summary.contains("2 GPUs for 277 h 47 min, 97.2 kWh at 350 W in all"), "{summary}");
+    assert!(summary.contains("new ECC errors: 3 corrected, 1 uncorrected"), "{summary}");
     let usage = last_usage(&node);
     let expected = json!({
         "energy_joules": 250_000_000.0, "mean_watts": 250.0,
-        "unmeasured": null, "ecc_corrected": 3, "ecc_uncorrected": 1,
+        "ecc_corrected": 3, "ecc_uncorrected": 1,
     });
     super::assert_has(&usage, expected);
 }
@@ -40,7 +35,7 @@ fn what_cannot_be_known_is_marked_not_guessed() {
     let assert_marked = |why: &str| {
         let usage = last_usage(&node);
         assert_eq!(
-            [&usage["unmeasured"], &usage["energy_joules"], &usage["mean_watts"]],
+            [&usage["unknown"]["energy_joules"], &usage["energy_joules"], &usage["mean_watts"]],
             [&json!(why), &Value::Null, &Value::Null]
         );
     };

@@ -38,9 +38,9 @@ pub fn hold_to_ceiling(
         }
     }
     // The refused request has been rolled back, so the ceiling is the only change that is left.
-    let changed = Vec::from_iter(held.changes().into_iter().map(|change| change.uuid.clone()));
+    let changed = Vec::from_iter(held.changes().into_iter().map(|change| change.card.uuid.clone()));
     let is_outdated =
-        |event: &Event| matches!(event, Event::Settled(it) if changed.contains(&it.uuid));
+        |event: &Event| matches!(event, Event::Settled(it) if changed.contains(&it.card.uuid));
     report.events.retain(|event| !is_outdated(event));
     report.events.extend(held.events);
 }

@@ -1,0 +1,144 @@
+//! The figures that come from how far a counter has risen during the job.
+
+use super::{Figure, Reason, Span, Usage, in_words, sum, to_tenths};
+use crate::node::spool::SlowedCounters;
+use crate::os::text;
+
+/// The energy that the GPU used, and its mean power.
+pub const ENERGY: Figure = Figure {
+    field: "energy_joules",
+    noun: "energy",
+    measure: measure_energy,
+    add: add_energy,
+    show: show_energy,
+};
+
+fn measure_energy(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    span.start.energy_millijoules.ok_or(Reason::Unsupported)?;
+    span.require_own_gpu()?;
+    let joules = span.rise(|meter| meter.energy_millijoules)? as f64 / 1000.0;
+    let seconds = span.seconds().filter(|seconds| *seconds > 0.0);
+    usage.energy_joules = Some(joules);
+    usage.mean_watts = seconds.map(|seconds| to_tenths(joules / seconds));
+    Ok(())
+}
+
+fn add_energy(total: &mut Usage, other: &Usage) {
+    total.energy_joules = sum(total.energy_joules, other.energy_joules);
+    total.mean_watts = sum(total.mean_watts, other.mean_watts);
+}
+
+fn show_energy(usage: &Usage) -> Option<String> {
+    let energy = match usage.energy_joules? / 3600.0 {
+        watt_hours if watt_hours < 9.95 => format!("{watt_hours:.1} Wh"),
+        watt_hours if watt_hours < 999.5 => format!("{watt_hours:.0} Wh"),
+        watt_hours => format!("{:.1} kWh", watt_hours / 1000.0),
+    };
+    let power = usage.mean_watts.map(|watts| format!(" at {watts:.0} W"));
+    Some(energy + &power.unwrap_or_default())
+}
+
+/// The time in which the power cap or heat held the GPU's clocks down.
+pub const SLOWED: Figure = Figure {
+    field: "slowed_seconds",
+    noun: "time slowed",
+    measure: measure_slowed,
+    add: add_slowed,
+    show: show_slowed,
+};
+
+/// A slow card slows every job on it, so the figure is true on a shared GPU too.
+fn measure_slowed(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    if span.has_not_read(|meter| meter.slowed.is_some()) {
+        return Err(Reason::NotRead);
+    }
+    let whole_job = span.seconds().ok_or(Reason::Clock)?;
+    let seconds = |counter: fn(SlowedCounters) -> Option<u64>| {
+        span.rise(|meter| counter(meter.slowed?)).map(|nanoseconds| nanoseconds as f64 / 1e9)
+    };
+    let capped = seconds(|counters| Some(counters.cap))?;
+    usage.capped_seconds = Some(to_tenths(capped.min(whole_job)));
+    usage.at_highest_cap = capped > 0.0 && is_at_highest_cap(span) == Some(true);
+    // The hardware steps in only while the software is already slowing a hot card.
+    let hot = seconds(|counters| counters.software_heat)?
+        .max(seconds(|counters| counters.hardware_heat)?);
+    usage.slowed_seconds = Some(to_tenths((capped + hot).min(whole_job)));
+    Ok(())
+}
+
+fn is_at_highest_cap(Span { gpu, cap, .. }: &Span) -> Option<bool> {
+    let cap = cap.or_else(|| gpu.read_if_possible(|device| device.power_limit()))?;
+    Some(cap >= gpu.read_if_possible(|device| device.power_range())?.most)
+}
+
+fn add_slowed(total: &mut Usage, other: &Usage) {
+    total.slowed_seconds = sum(total.slowed_seconds, other.slowed_seconds);
+    total.capped_seconds = sum(total.capped_seconds, other.capped_seconds);
+    total.at_highest_cap &= other.at_highest_cap;
+}
+
+fn show_slowed(usage: &Usage) -> Option<String> {
+    let seconds = usage.slowed_seconds.or(usage.capped_seconds)?;
+    Some(if seconds < 1.0 { String::new() } else { format!("slowed for {}", in_words(seconds)) })
+}
+
+/// The memory errors that the GPU had.
+pub const ECC: Figure = Figure {
+    field: "ecc_uncorrected",
+    noun: "ECC errors",
+    measure: measure_ecc,
+    add: add_ecc,
+    show: show_ecc,
+};
+
+fn measure_ecc(Span { start, end, .. }: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    let rise = |start: Option<u64>, end: Option<u64>| {
+        let (start, end) = start.zip(end).ok_or(Reason::Unsupported)?;
+        end.checked_sub(start).ok_or(Reason::Restarted)
+    };
+    usage.ecc_corrected = rise(start.ecc_corrected, end.ecc_corrected).ok();
+    usage.ecc_uncorrected = Some(rise(start.ecc_uncorrected, end.ecc_uncorrected)?);
+    Ok(())
+}
+
+/// One card without ECC must not hide the errors of another.
+fn add_ecc(total: &mut Usage, other: &Usage) {
+    let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+    total.ecc_corrected = add(total.ecc_corrected, other.ecc_corrected);
+    total.ecc_uncorrected = add(total.ecc_uncorrected, other.ecc_uncorrected);
+}
+
+fn show_ecc(usage: &Usage) -> Option<String> {
+    Some(match [usage.ecc_corrected, usage.ecc_uncorrected].map(Option::unwrap_or_default) {
+        [0, 0] => usage.ecc_uncorrected.map(|_| String::new())?,
+        [corrected, uncorrected] => {
+            format!("new ECC errors: {corrected} corrected, {uncorrected} uncorrected")
+        }
+    })
+}
+
+/// The Xids that the GPU had.
+pub const XIDS: Figure =
+    Figure { field: "xids", noun: "Xids", measure: measure_xids, add: add_xids, show: show_xids };
+
+fn measure_xids(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    if span.has_not_read(|meter| meter.xids.is_some()) {
+        return Err(Reason::NotRead);
+    }
+    span.require_own_gpu()?;
+    let (start, end) =
+        span.start.xids.as_ref().zip(span.end.xids.as_ref()).ok_or(Reason::NoKernelLog)?;
+    let risen = end.iter().filter(|(number, count)| start.get(number) < Some(count));
+    usage.xids = Some(risen.map(|(number, _)| *number).collect());
+    Ok(())
+}
+
+fn add_xids(total: &mut Usage, other: &Usage) {
+    let both = total.xids.take().zip(other.xids.clone());
+    total.xids = both.map(|(own, others)| text::distinct(own.into_iter().chain(others)));
+}
+
+fn show_xids(usage: &Usage) -> Option<String> {
+    let names = Vec::from_iter(usage.xids.as_ref()?.iter().map(|number| format!("Xid {number}")));
+    Some(names.join(", "))
+}

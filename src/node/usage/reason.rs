@@ -1,0 +1,62 @@
+//! Why a figure is unknown.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::text;
+
+/// The spellings are part of the history's format.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    #[serde(rename = "accounting off")]
+    AccountingOff,
+    Clock,
+    Late,
+    Mig,
+    #[serde(rename = "no answer")]
+    NoAnswer,
+    #[serde(rename = "no kernel log")]
+    NoKernelLog,
+    #[serde(rename = "not persistent")]
+    NotPersistent,
+    #[serde(rename = "not read")]
+    NotRead,
+    #[serde(rename = "pid namespace")]
+    PidNamespace,
+    Restarted,
+    Shared,
+    Unsupported,
+    /// A later release has written the entry.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Reason {
+    /// Returns the end of a sentence that starts with "Not known, since".
+    pub(super) fn explain(&self) -> String {
+        let known = match self {
+            Self::AccountingOff => "the driver's accounting was off",
+            Self::Clock => "the node's clock was set back",
+            Self::Late => "the job's epilog did not run",
+            Self::Mig => "the card is in MIG mode",
+            Self::NoAnswer => "the card did not answer",
+            Self::NoKernelLog => "the kernel's log cannot be read",
+            Self::NotPersistent => "the card's persistence mode is off",
+            Self::NotRead => "this node did not record it",
+            Self::PidNamespace => "the driver hides finished processes inside a container",
+            Self::Restarted => "the driver's counters started again",
+            Self::Shared => "another job shared the GPU",
+            Self::Unsupported => "the card or its driver does not count it",
+            Self::Other(word) => return text::quoted(word),
+        };
+        known.to_owned()
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
