@@ -44,4 +44,10 @@ mutant "a late prolog takes the GPU from a newer job" src/node/spool/record.rs \
 mutant "the epilog of an earlier run releases a later run" src/node/release.rs \
     'job.run.is_before(&holder.run) &&' 'false &&'
 mutant "doubt fails the hook" src/commands/hook/doubt.rs \
-    'Event::Doubt(cause.to_owned())' 'Event::fault(cause)'
+    'Event::Doubt(Message::new(cause))' 'Event::fault(cause)'
+mutant "a fault is not told to the scheduler" src/node/outcome.rs \
+    'Outcome::Fault if strictness.forgives_faults => ' 'Outcome::Fault => '
+mutant "a refused MIG job goes on the spool" src/commands/hook/prolog/mod.rs \
+    '.filter(|_| report.decide().effect == Outcome::Done)' ''
+mutant "a late prolog takes an instance from a newer job" src/node/mig.rs \
+    '&& own.displaces(holder) {' '{ self.drop_mig_job(&other, None); false } else if false {'

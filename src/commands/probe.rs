@@ -116,8 +116,10 @@ fn explain(error: WorkerError, reads: &[Read]) -> String {
         // A panic's message has the path of a source file.
         WorkerError::Failed(_) => WorkerError::Failed(format!("an internal error in {awaited}")),
         error if open.is_empty() => error,
-        WorkerError::TimedOut { limit, .. } => WorkerError::TimedOut { awaited, limit },
-        WorkerError::Died { signal, .. } => WorkerError::Died { awaited, signal },
+        WorkerError::TimedOut { limit, .. } => {
+            WorkerError::TimedOut { awaited: vec![awaited], limit }
+        }
+        WorkerError::Died { signal, .. } => WorkerError::Died { awaited: vec![awaited], signal },
         error @ WorkerError::Io(_) => error,
     }
     .to_string()

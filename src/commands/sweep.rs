@@ -29,7 +29,7 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
     let mut report = context.with_node(false, |node| Ok(release(context, node, &ended_jobs)?));
     job_maps::update_all(&mut report, context);
     // A sweep runs every few minutes, and mostly finds nothing.
-    if !report.events.is_empty() {
+    if !report.events().is_empty() {
         let run = Invocation { action: Action::Sweep, ..Invocation::default() };
         announce(context, &run, &format!("scheduler={scheduler}"), &report, false);
     }

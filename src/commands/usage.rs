@@ -7,8 +7,10 @@ use super::{FAILURE, USAGE, job_filter};
 use crate::gpu::CardId;
 use crate::job::JobId;
 use crate::node::context::RunContext;
+use crate::node::event::Departure;
 use crate::node::history::{self, Action, Entry, Filter};
-use crate::node::report::Departure;
+use crate::node::outcome::Strictness;
+use crate::node::report::Report;
 use crate::node::spool::{Holder, Record};
 use crate::node::usage::{GpuUsage, JobUsage, Reason, Usage};
 use crate::os::environment::Environment;
@@ -86,10 +88,11 @@ fn running(filter: &Filter, context: &RunContext) -> Reports {
     if held.is_empty() && on_mig.is_empty() {
         return Reports::new();
     }
-    let (report, finished) = context.try_with_node(true, |node| {
+    let (events, finished) = context.try_on_node(true, |node| {
         on_mig.iter().for_each(|job| node.report_mig_usage_so_far(job));
         parallel::map(&held, |(record, holder)| node.report_usage_so_far(record, holder));
     });
+    let report = Report::new(events, Strictness::default());
     let whole = held.iter().map(|(record, holder)| (record.card(), holder));
     let split = on_mig.iter().flat_map(|job| job.cards().map(|card| (card.clone(), &job.holder)));
     let mut reports = Reports::new();

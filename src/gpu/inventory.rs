@@ -1,12 +1,12 @@
 //! Finds GPUs by name. The driver is started at most once, when it is first needed.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
 use crate::os::worker;
 
 pub struct Inventory {
-    backend: Box<dyn Backend>,
+    backend: Arc<dyn Backend>,
     driver: OnceLock<Result<Box<dyn Driver>, DriverError>>,
     kernel_cards: OnceLock<Vec<KernelCard>>,
     boot_id: OnceLock<String>,
@@ -15,9 +15,9 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn new(backend: impl Backend + 'static) -> Self {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
         Self {
-            backend: Box::new(backend),
+            backend,
             driver: OnceLock::new(),
             kernel_cards: OnceLock::new(),
             boot_id: OnceLock::new(),
@@ -36,11 +36,6 @@ impl Inventory {
         }
         let id = self.backend.boot_id().map_err(GpuError::BootId)?;
         Ok(self.boot_id.get_or_init(|| id).clone())
-    }
-
-    /// Makes each use of the driver fail with `cause`, and keeps the driver from being started.
-    pub fn rule_out_driver(&self, cause: &str) {
-        let _ = self.driver.set(Err(DriverError::Other(cause.to_owned())));
     }
 
     pub fn count(&self) -> Result<u32, GpuError> {

@@ -31,7 +31,7 @@ pub const USUAL_SAMPLE_PERIOD: Duration = Duration::from_millis(100);
 pub const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Access to a node's driver and to its kernel's list of GPUs. The node may have no GPU.
-pub trait Backend: Sync {
+pub trait Backend: Send + Sync {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
     /// Whether anything but the driver's library shows an NVIDIA GPU.
     fn has_nvidia_gpu(&self) -> bool;

@@ -104,7 +104,7 @@ pub struct JobOnNode {
     pub node_name: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Job {
     /// Part of the job's identity: two schedulers on one node may use the same id.
     pub scheduler: &'static str,

@@ -1,8 +1,8 @@
 //! Adds a job to one GPU's record, before the record is stored and the GPU changes.
 
 use super::NodeError;
+use super::event::{Event, Message};
 use super::hold::Hold;
-use super::report::Event;
 use super::spool::{GpuState, Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use crate::gpu::{Gpu, Mode};
@@ -29,7 +29,7 @@ impl Hold<'_> {
         }
         let uuid = &locked.gpu.record.uuid;
         if self.node.records.has_lost_record_of(uuid) {
-            self.node.send(Event::ForUser(format!(
+            self.node.send(Event::for_user(format!(
                 "{uuid} may still have an earlier job's mode ({}) and power cap, since its record \
                  was damaged; ask an administrator to check it",
                 State::of_mode(locked.before.settings.mode)
@@ -53,7 +53,7 @@ impl Hold<'_> {
         let ceiling = power::ceiling(gpu, granted)
             .or_else(|error| self.tolerate_error(Some(Key::Power), error).map(|()| None))?;
         let (ceiling_milliwatts, warning) = ceiling.unzip();
-        warning.flatten().into_iter().for_each(|warning| self.node.send(Event::ForAdmin(warning)));
+        warning.flatten().into_iter().for_each(|warning| self.node.send(Event::for_admin(warning)));
         Ok(Holder {
             ceiling_milliwatts,
             shares: self.options.shared,
@@ -88,7 +88,7 @@ impl Hold<'_> {
         let (uuid, before, target) = (&locked.gpu.record.uuid, &locked.before, locked.gpu.target());
         if target != *before {
             let remark = format!("would have changed {uuid} from {before} to {target}");
-            self.node.send(Event::Foreseen(remark));
+            self.node.send(Event::Foreseen(Message::new(remark)));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::fs::File;
 
-use super::report::Event;
+use super::event::Event;
 use super::{NodeError, WorkerContext};
 use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
@@ -104,7 +104,7 @@ impl<'a> WorkerContext<'a> {
             match candidate.and_then(|it| Ok((self.vacancy(&it, job, &boot_id)?, it.gpu))) {
                 Ok((Some(vacancy), gpu)) if !is_listed(&gpu) => free.push((vacancy, gpu)),
                 Ok(_) => {}
-                Err(error) => self.send(Event::ForAdmin(error.to_string())),
+                Err(error) => self.send(Event::for_admin(error)),
             }
         }
         if free.len() < count {

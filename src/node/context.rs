@@ -3,19 +3,24 @@
 use std::error::Error;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::event::Event;
 use super::health::{self, KernelLog, LeftoverName};
-use super::leftovers::{Evidence, JobOfCgroup, Search};
-use super::report::{Event, Report};
-use super::spool::{Files, Spool};
+use super::leftovers::{JobOfCgroup, Search};
+use super::outcome::Strictness;
+use super::report::Report;
+use super::spool::{Files, Records, Spool};
 use super::{WorkerContext, mps};
 use crate::config;
-use crate::config::{Config, ConfigError, Mps, OnFault, TableParser};
-use crate::gpu::{Gpu, GpuError, Inventory, NvidiaBackend, SimulatedNode, SimulatorError};
+use crate::config::{Config, ConfigError, Mps, TableParser};
+use crate::gpu::{
+    Backend, Gpu, GpuError, GpuUuid, Inventory, NvidiaBackend, SimulatedNode, SimulatorError,
+};
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
@@ -51,10 +56,15 @@ pub struct RunContext {
     pub config_error: Option<ConfigError>,
     pub spool: Spool,
     pub syslog: Syslog,
-    simulated: Option<SimulatedNode>,
+    pub backend: Arc<dyn Backend>,
+    /// The folder of a simulated node.
+    pub simulation: Option<PathBuf>,
     pub deadline: Deadline,
     pub config_path: PathBuf,
     job_of_cgroup: JobOfCgroup,
+    /// The model test starts no worker. It works in its own process, on records that it can make fail.
+    #[cfg(test)]
+    pub model_records: Option<Box<dyn Records>>,
 }
 
 impl RunContext {
@@ -65,6 +75,8 @@ impl RunContext {
     ) -> Result<Self, SimulatorError> {
         let start = Instant::now();
         let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
+        let simulation =
+            args.simulate.as_ref().map(|it| std::path::absolute(it).unwrap_or_else(|_| it.clone()));
         let config_path = args.config_path();
         let mut config_text = String::new();
         let parsed = config::read(&config_path, args.config.is_some()).and_then(|text| {
@@ -72,7 +84,7 @@ impl RunContext {
             Config::parse(&config_text, &config_path, parsers)
         });
         let last_good = |essentials: &Config| {
-            let mut spools = spools_with_copy(args.simulate.as_deref(), essentials, &config_path);
+            let mut spools = spools_with_copy(simulation.as_deref(), essentials, &config_path);
             let text = spools.find_map(|spool| spool.last_good_config(&config_path))?;
             Config::parse_last_good(&text, parsers)
         };
@@ -81,15 +93,18 @@ impl RunContext {
             Err(error) => (Config::stand_in(&config_text, &error, parsers, last_good), Some(error)),
         };
         // Whatever the configuration says, a simulation stays in its folder.
-        let (spool, syslog) = match &args.simulate {
+        let (spool, syslog) = match &simulation {
             Some(folder) => {
-                let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
                 config.history_file = folder.join("history.jsonl");
                 config.mps =
                     Mps { program: Some(folder.join(mps::CONTROL)), folder: folder.join("mps") };
                 (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog")))
             }
             None => (Spool::at(&config.spool_dir), Syslog::Socket(config.syslog_socket.clone())),
+        };
+        let backend: Arc<dyn Backend> = match simulated {
+            Some(node) => Arc::new(node),
+            None => Arc::new(NvidiaBackend { nvml_library: config.nvml_library.clone() }),
         };
         let deadline = Deadline::after(start, config.timeout);
         Ok(Self {
@@ -98,10 +113,13 @@ impl RunContext {
             config_error,
             spool,
             syslog,
-            simulated,
+            backend,
+            simulation,
             deadline,
             config_path,
             job_of_cgroup,
+            #[cfg(test)]
+            model_records: None,
         })
     }
 
@@ -110,7 +128,7 @@ impl RunContext {
         if self.config.mistake.is_some() {
             return;
         }
-        let simulation = self.simulated.as_ref().and(self.spool.folder.parent());
+        let simulation = self.simulation.as_deref();
         for spool in spools_with_copy(simulation, &self.config, &self.config_path) {
             if let Err(error) = spool.keep_good_config(&self.config_path, &self.config_text) {
                 log::debug!("the configuration was not kept: {error}");
@@ -126,7 +144,7 @@ impl RunContext {
     /// What to tell a job that has GPUs, though the spool has neither a record nor a note of it. A job
     /// from before gpumode was installed has neither too, so the notice needs a sign that a prolog failed.
     pub fn unprepared_notice(&self, was_requeued: bool) -> Option<String> {
-        let forgives_faults = self.config.on_fault == OnFault::Continue;
+        let forgives_faults = Strictness::of(&self.config).forgives_faults;
         let has_sign = was_requeued || forgives_faults || self.spool.doubt().is_some();
         (has_sign && self.may_be_nvidia()).then(|| UNPREPARED.to_owned())
     }
@@ -142,7 +160,7 @@ impl RunContext {
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.simulated.is_some()
+        self.simulation.is_some()
     }
 
     pub fn is_confined(&self) -> bool {
@@ -152,7 +170,7 @@ impl RunContext {
     /// A simulated node has its own log, so that the real node's Xids stay out of a simulation.
     pub fn kernel_log(&self) -> KernelLog<'_> {
         let path = self.config.table::<health::Settings>().kernel_log.clone();
-        let simulation = self.simulated.as_ref().and(self.spool.folder.parent());
+        let simulation = self.simulation.as_deref();
         let in_simulation = |path| simulation.map_or(path, |folder| folder.join("kmsg"));
         KernelLog::new(path.map(in_simulation), &self.spool)
     }
@@ -160,21 +178,13 @@ impl RunContext {
     /// The processes on a GPU that no running job can own.
     pub fn leftovers_on(&self, gpu: &Gpu, boot_id: &str) -> Vec<LeftoverName> {
         let records = &Files { spool: &self.spool, dry_run: true };
-        let evidence = Some(self.evidence());
-        Search { config: &self.config, records, evidence, deadline: self.deadline }
+        let Self { config, spool, job_of_cgroup, deadline, .. } = self;
+        Search { config, records, spool, job_of_cgroup: *job_of_cgroup, deadline: *deadline }
             .names_on(gpu, boot_id)
     }
 
-    fn evidence(&self) -> Evidence<'_> {
-        Evidence { spool: &self.spool, job_of_cgroup: self.job_of_cgroup }
-    }
-
     fn inventory(&self) -> Inventory {
-        let nvml_library = self.config.nvml_library.clone();
-        match &self.simulated {
-            Some(node) => Inventory::new(node.clone()),
-            None => Inventory::new(NvidiaBackend { nvml_library }),
-        }
+        Inventory::new(self.backend.clone())
     }
 
     /// Starts the clock again, for a command that answers one request after another.
@@ -197,38 +207,67 @@ impl RunContext {
         worker::run(self.deadline, self.inventory(), work)
     }
 
-    /// Runs `work`, which may change GPUs and the spool, in a worker process.
+    /// Runs an operator's `work`, which may change GPUs and the spool, in a worker process.
     pub fn with_node<'e>(
         &self,
         dry_run: bool,
         work: impl FnOnce(&WorkerContext) -> Result<(), Box<dyn Error + 'e>>,
     ) -> Report {
-        let (mut report, finished) = self.try_with_node(dry_run, |node| {
+        let events = self.work_on_node(dry_run, |node| {
             work(node).unwrap_or_else(|fault| node.send(Event::fault(fault)));
         });
-        report.events.extend(finished.err().map(Event::fault));
-        report
+        Report::new(events, Strictness::default())
     }
 
-    /// Like [`Self::with_node`], but the caller handles a worker that did not finish.
-    pub fn try_with_node(
+    /// Runs `work` in a worker process, and returns its events. A worker that does not finish is a fault.
+    pub fn work_on_node(&self, dry_run: bool, work: impl FnOnce(&WorkerContext)) -> Vec<Event> {
+        let (mut events, finished) = self.try_on_node(dry_run, work);
+        events.extend(finished.err().map(|error| self.fault_of(&error)));
+        events
+    }
+
+    /// Like [`Self::work_on_node`], but the caller handles a worker that did not finish.
+    pub fn try_on_node(
         &self,
         dry_run: bool,
         work: impl FnOnce(&WorkerContext),
-    ) -> (Report, Result<(), WorkerError>) {
-        let (events, finished) = self.with_inventory(|inventory, events| {
-            work(&WorkerContext {
-                inventory,
-                records: &Files { spool: &self.spool, dry_run },
-                kernel_log: self.kernel_log(),
-                evidence: Some(self.evidence()),
-                config: &self.config,
-                dry_run,
-                deadline: self.deadline,
-                events: &|event| events.send(event),
+    ) -> (Vec<Event>, Result<(), WorkerError>) {
+        let work_with =
+            |inventory: &Inventory, records: &dyn Records, events: &(dyn Fn(Event) + Sync)| {
+                work(&WorkerContext {
+                    inventory,
+                    records,
+                    kernel_log: self.kernel_log(),
+                    spool: &self.spool,
+                    job_of_cgroup: self.job_of_cgroup,
+                    config: &self.config,
+                    dry_run,
+                    deadline: self.deadline,
+                    events,
+                });
+            };
+        #[cfg(test)]
+        if let Some(records) = &self.model_records {
+            let events = std::sync::Mutex::new(Vec::new());
+            work_with(&self.inventory(), &**records, &|event| events.lock().unwrap().push(event));
+            return (events.into_inner().unwrap(), Ok(()));
+        }
+        self.with_inventory(|inventory, events| {
+            work_with(inventory, &Files { spool: &self.spool, dry_run }, &|event| {
+                events.send(event)
             });
-        });
-        (Report { events }, finished)
+        })
+    }
+
+    /// The fault of a worker that did not finish. If it waited for one card alone, the fault is that card's.
+    pub fn fault_of(&self, error: &WorkerError) -> Event {
+        let [awaited] = error.awaited() else { return Event::fault(error) };
+        let card =
+            GpuUuid::try_from(awaited.clone()).ok().map(|uuid| match self.spool.peek(&uuid) {
+                Ok(Some(record)) => record.card(),
+                _ => uuid.into(),
+            });
+        Event::fault(error).about(card)
     }
 }
 

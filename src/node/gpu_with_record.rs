@@ -1,7 +1,7 @@
 //! One GPU with its record, and the only code that changes a GPU.
 
+use super::event::{Change, Event};
 use super::mps::{Daemon, MpsError};
-use super::report::{Change, Event};
 use super::spool::{GpuState, LockedRecord, Record};
 use super::{NodeError, WorkerContext};
 use crate::gpu::{Gpu, GpuError};
@@ -26,7 +26,7 @@ impl WorkerContext<'_> {
     pub(super) fn note_limit(&self, record: &mut Record, found: &State) -> bool {
         let has_changed = found.power_milliwatts.is_some_and(|limit| record.note_limit(limit));
         if let Some(limit) = record.ceilings.lowered_milliwatts.filter(|_| has_changed) {
-            self.send(Event::ForUser(format!(
+            self.send_about(record.card(), Event::for_user(format!(
                 "someone else has lowered the power limit of {} to {}, so gpumode does not raise it",
                 record.uuid,
                 power::in_watts(limit)

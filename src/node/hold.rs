@@ -1,9 +1,9 @@
 //! Gives a job its GPUs.
 
 use super::choose::Chosen;
+use super::event::{Departure, Event, Message};
 use super::leftovers::SearchTrigger;
 use super::mps::Daemon;
-use super::report::{Departure, Event};
 use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::usage::Usage;
@@ -77,7 +77,9 @@ impl<'a> WorkerContext<'a> {
             gpus.push(self.begin(gpu, &boot_id)?);
             numbers.push(number);
         }
-        let admit = |(locked, number)| hold.admit(locked, number);
+        let admit = |(locked, number): (&mut LockedGpu, _)| {
+            hold.admit(locked, number).map_err(|error| error.on(locked.gpu.record.card()))
+        };
         parallel::map(gpus.iter_mut().zip(numbers), admit)
             .into_iter()
             .collect::<Result<(), _>>()?;
@@ -115,7 +117,10 @@ impl Hold<'_> {
     fn conclude(&self, locked: &LockedGpu) -> Result<(), NodeError> {
         let (node, record) = (self.node, &locked.gpu.record);
         for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
-            node.send(Event::ForAdmin(format!("job {} still held {}", holder.job, record.uuid)));
+            node.send_about(
+                record.card(),
+                Event::for_admin(format!("job {} still held {}", holder.job, record.uuid)),
+            );
             let mut earlier = locked.record_before.iter().flat_map(|record| &record.holders);
             let is_known =
                 earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
@@ -124,7 +129,9 @@ impl Hold<'_> {
         }
         if let Some(own) = record.holders.last() {
             let notices = record.overrulings(own, &own.wants.settings, node.config.idle_mode);
-            notices.into_iter().for_each(|notice| node.send(Event::Overruled(notice)));
+            notices.into_iter().for_each(|notice| {
+                node.send_about(record.card(), Event::Overruled(Message::new(notice)))
+            });
         }
         let is_pointless = record.target(None) == State::default()
             && record.daemon().is_none()

@@ -1,8 +1,8 @@
 //! The state of GPUs between jobs: an operator's pin, and the site's `idle_mode`.
 
 use super::choose::Chosen;
+use super::event::Event;
 use super::gpu_with_record::GpuWithRecord;
-use super::report::Event;
 use super::spool::{LockedRecord, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::{NodeError, WorkerContext, in_mig_mode};
@@ -67,7 +67,7 @@ impl<'a> WorkerContext<'a> {
             match pin {
                 Pin::Set { mode: Some(_), .. } => return Err(in_mig_mode(uuid.clone()).into()),
                 // A ceiling may be for an emergency, so the other cards still get it.
-                Pin::Set { mode: None, .. } => self.send(Event::fault(format!(
+                Pin::Set { mode: None, .. } => self.send_about(uuid.clone().into(), Event::fault(format!(
                     "{uuid} gets no ceiling, since it is in MIG mode; lower it with nvidia-smi -pl"
                 ))),
                 Pin::Clear => {}
@@ -82,10 +82,11 @@ impl<'a> WorkerContext<'a> {
                 continue;
             }
             self.read_baseline(&mut locked, &pin)?;
-            self.add_pin(&mut locked.gpu, pin, now)?;
+            self.add_pin(&mut locked.gpu, pin, now)
+                .map_err(|error| error.on(locked.gpu.record.card()))?;
             let record = &locked.gpu.record;
             if let Some(holder) = record.live_holders().next().filter(|_| !now) {
-                self.send(Event::ForUser(format!(
+                self.send_about(record.card(), Event::for_user(format!(
                     "job {} holds {}, so this takes effect when it ends; --now changes it under the job",
                     holder.job, record.uuid
                 )));
@@ -110,9 +111,9 @@ impl<'a> WorkerContext<'a> {
         if let Some(cap) = power {
             let ceiling = power::pinned_ceiling(gpu.gpu()?, cap)?;
             gpu.record.pin_power(Some(ceiling), now);
-            power::warning_of_lapse(gpu.gpu()?)?
-                .into_iter()
-                .for_each(|it| self.send(Event::ForUser(it)));
+            if let Some(warning) = power::warning_of_lapse(gpu.gpu()?)? {
+                self.send_about(gpu.record.card(), Event::for_user(warning));
+            }
         }
         Ok(())
     }
@@ -184,7 +185,10 @@ impl<'a> WorkerContext<'a> {
         } else {
             return Ok(self.put_back(gpu, lock));
         };
-        self.send(Event::ForAdmin(format!("{uuid} is left as it is, {reason}")));
+        self.send_about(
+            gpu.record.card(),
+            Event::for_admin(format!("{uuid} is left as it is, {reason}")),
+        );
         Ok(false)
     }
 }

@@ -3,8 +3,8 @@
 
 use std::time::SystemTime;
 
-use super::report::{Departure, Event};
-use super::spool::{GpuState, Holder, MigJob, MigParent, Spool};
+use super::event::{Departure, Event};
+use super::spool::{GpuState, Holder, MigJob, MigParent};
 use super::usage::Usage;
 use super::{EndedJobs, NodeError, WorkerContext};
 use crate::gpu::{CardId, Gpu, GpuRef, GpuUuid};
@@ -25,12 +25,12 @@ impl<'a> WorkerContext<'a> {
     }
 
     fn parents_of(&self, instances: &[&GpuRef]) -> Vec<Gpu<'a>> {
-        let stored = self.spool().map(Spool::instance_cards).unwrap_or_default();
+        let stored = self.spool.instance_cards();
         let mut seen = stored.clone();
         let parents = self.inventory.mig_parents(instances, &mut seen);
-        if let Some(spool) = self.spool().filter(|_| seen != stored && !self.dry_run) {
+        if seen != stored && !self.dry_run {
             // Without the hint, the next prolog only takes longer.
-            let _ = spool.store_instance_cards(&seen);
+            let _ = self.spool.store_instance_cards(&seen);
         }
         parents
     }
@@ -62,8 +62,8 @@ impl<'a> WorkerContext<'a> {
 
     /// The other jobs of the newcomer's scheduler that are on record for its instances.
     pub fn other_holders_of_instances(&self, newcomer: &MigJob) -> Vec<Holder> {
-        let running = self.spool().map(|spool| spool.running_mig_jobs(&newcomer.boot_id));
-        let others = running.into_iter().flatten().filter(|other| {
+        let running = self.spool.running_mig_jobs(&newcomer.boot_id);
+        let others = running.into_iter().filter(|other| {
             other.shares_an_instance_with(newcomer)
                 && other.holder.scheduler == newcomer.holder.scheduler
                 && other.holder.job != newcomer.holder.job
@@ -74,9 +74,8 @@ impl<'a> WorkerContext<'a> {
     /// Drops the jobs that the newcomer shows to be over, and those that the scheduler reports as
     /// `ended`. The caller stores the newcomer once it knows that the job will run.
     pub fn admit_mig_job(&self, newcomer: MigJob, ended: &[Holder]) {
-        let Some(spool) = self.spool() else { return };
         let (own, mut is_news) = (&newcomer.holder, true);
-        for other in spool.mig_jobs() {
+        for other in self.spool.mig_jobs() {
             let holder = &other.holder;
             let is_over = if other.is_stale(&newcomer.boot_id)
                 || ended.iter().any(|ended| ended.is_same_hold(holder))
@@ -94,7 +93,7 @@ impl<'a> WorkerContext<'a> {
                 false
             };
             if is_over {
-                self.drop_mig_job(spool, &other, None);
+                self.drop_mig_job(&other, None);
             }
         }
         if is_news {
@@ -104,35 +103,31 @@ impl<'a> WorkerContext<'a> {
 
     /// A card cannot leave MIG mode while a job runs on one of its instances.
     pub fn drop_mig_jobs_on(&self, whole_gpus: &[GpuUuid]) {
-        let Some(spool) = self.spool().filter(|_| !whole_gpus.is_empty()) else { return };
-        for job in spool.mig_jobs() {
+        for job in self.spool.mig_jobs() {
             if job.cards().any(|card| whole_gpus.contains(&card.uuid)) {
-                self.drop_mig_job(spool, &job, None);
+                self.drop_mig_job(&job, None);
             }
         }
     }
 
     /// Takes a job off its instances in its epilog, and returns their cards.
     pub fn release_own_instances(&self, job: &Job) -> Vec<CardId> {
-        let Some(spool) = self.spool() else { return Vec::new() };
         // The epilog of a requeued job's first run may come after the second run's prolog.
-        let own = spool.mig_job(job).filter(|own| !job.run.is_before(&own.holder.run));
+        let own = self.spool.mig_job(job).filter(|own| !job.run.is_before(&own.holder.run));
         let Some(own) = own else { return Vec::new() };
         let is_stale = self.inventory.boot_id().is_ok_and(|boot_id| own.is_stale(&boot_id));
         let is_timely = !is_stale && !own.holder.run.is_before(&job.run);
-        self.drop_mig_job(spool, &own, is_timely.then(|| Usage::on_mig(own.began)));
+        self.drop_mig_job(&own, is_timely.then(|| Usage::on_mig(own.began)));
         if is_stale { Vec::new() } else { own.cards().cloned().collect() }
     }
 
     /// Takes jobs off their instances in place of their epilogs.
     pub fn release_mig_jobs(&self, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
-        let (Some(spool), boot_id) = (self.spool(), self.inventory.boot_id()?) else {
-            return Ok(());
-        };
+        let boot_id = self.inventory.boot_id()?;
         let takes_stale = matches!(ended_jobs, EndedJobs::Stale(_));
-        for job in spool.mig_jobs() {
+        for job in self.spool.mig_jobs() {
             if ended_jobs.include_holder(&job.holder) || (takes_stale && job.is_stale(&boot_id)) {
-                self.drop_mig_job(spool, &job, None);
+                self.drop_mig_job(&job, None);
             }
         }
         Ok(())
@@ -146,18 +141,18 @@ impl<'a> WorkerContext<'a> {
     }
 
     /// Only a job's own epilog knows the `usage`. A file that stays behind is no fault of the node.
-    fn drop_mig_job(&self, spool: &Spool, job: &MigJob, usage: Option<Usage>) {
-        match if self.dry_run { Ok(true) } else { spool.remove_mig_job(job) } {
+    fn drop_mig_job(&self, job: &MigJob, usage: Option<Usage>) {
+        match if self.dry_run { Ok(true) } else { self.spool.remove_mig_job(job) } {
             Ok(true) => {}
             Ok(false) => return,
-            Err(error) => return self.send(Event::ForAdmin(error.to_string())),
+            Err(error) => return self.send(Event::for_admin(error)),
         }
         let id = &job.holder.job;
         if self.inventory.boot_id().is_ok_and(|boot_id| boot_id != job.boot_id) {
-            return self.send(Event::ForAdmin(format!("MIG job {id} is from an earlier boot")));
+            return self.send(Event::for_admin(format!("MIG job {id} is from an earlier boot")));
         }
         if usage.is_none() {
-            self.send(Event::ForAdmin(format!("job {id} still held a MIG instance")));
+            self.send(Event::for_admin(format!("job {id} still held a MIG instance")));
         }
         self.report_departures(job, &usage.unwrap_or_else(Usage::late));
     }
@@ -171,9 +166,5 @@ impl<'a> WorkerContext<'a> {
                 true,
             )));
         }
-    }
-
-    fn spool(&self) -> Option<&'a Spool> {
-        Some(self.evidence?.spool)
     }
 }

@@ -4,6 +4,7 @@ mod admission;
 pub mod audit;
 mod choose;
 pub mod context;
+pub mod event;
 mod gpu_with_record;
 pub mod health;
 pub mod history;
@@ -13,6 +14,7 @@ pub mod job_maps;
 pub mod leftovers;
 mod mig;
 pub mod mps;
+pub mod outcome;
 mod release;
 pub mod report;
 pub mod spool;
@@ -27,13 +29,13 @@ pub use idle::Pin;
 pub use release::EndedJobs;
 
 use crate::config::Config;
-use crate::gpu::{GpuError, GpuUuid, Inventory};
+use crate::gpu::{CardId, GpuError, GpuUuid, Inventory};
 use crate::job::JobId;
 use crate::os::worker::Deadline;
 use crate::setting::SettingError;
+use event::{Event, Message};
 use mps::MpsError;
-use report::Event;
-use spool::{Records, SpoolError};
+use spool::{Records, Spool, SpoolError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -53,6 +55,15 @@ pub enum NodeError {
     Taken { by: JobId },
     #[error("{0}")]
     Leftover(String),
+    #[error("{1}")]
+    OnCard(CardId, Box<NodeError>),
+}
+
+impl NodeError {
+    /// Names the card on which the error has happened. `Taken` is about the whole job.
+    fn on(self, card: CardId) -> Self {
+        if matches!(self, Self::Taken { .. }) { self } else { Self::OnCard(card, self.into()) }
+    }
 }
 
 impl From<NodeError> for Event {
@@ -60,18 +71,20 @@ impl From<NodeError> for Event {
         match error {
             NodeError::Setting(SettingError::Refused(why)) => Self::refusal(why),
             NodeError::Taken { .. } => Self::refusal(error),
-            NodeError::Shortage { .. } => Self::Shortage(error.to_string()),
+            NodeError::Shortage { .. } => Self::Shortage(Message::new(error)),
+            NodeError::OnCard(card, error) => Self::from(*error).about(card),
             error => Self::fault(error),
         }
     }
 }
 
+/// What a worker has for its work on the node's GPUs and spool.
 pub struct WorkerContext<'a> {
     pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
     pub kernel_log: health::KernelLog<'a>,
-    /// Without it, only the records show whose job a process is.
-    pub evidence: Option<leftovers::Evidence<'a>>,
+    pub spool: &'a Spool,
+    pub job_of_cgroup: leftovers::JobOfCgroup,
     pub config: &'a Config,
     pub dry_run: bool,
     pub deadline: Deadline,
@@ -83,16 +96,22 @@ impl WorkerContext<'_> {
         (self.events)(event.into());
     }
 
-    /// Reports each error of a restore, and returns whether there was none.
-    fn report_all(&self, errors: Vec<NodeError>) -> bool {
+    /// Sends a message that is about one card.
+    pub fn send_about(&self, card: CardId, event: impl Into<Event>) {
+        self.send(event.into().about(card));
+    }
+
+    /// Reports each error of a card's restore, and returns whether there was none.
+    fn report_all(&self, card: CardId, errors: Vec<NodeError>) -> bool {
         let is_clean = errors.is_empty();
         for error in errors {
-            self.send(match error {
+            let event = match error {
                 NodeError::Setting(lack) if lack.is_lack() => {
-                    Event::ForAdmin(format!("{lack}; its record is kept"))
+                    Event::for_admin(format!("{lack}; its record is kept"))
                 }
                 error => Event::fault(error),
-            });
+            };
+            self.send_about(card.clone(), event);
         }
         is_clean
     }

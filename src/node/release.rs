@@ -2,15 +2,15 @@
 
 use std::time::SystemTime;
 
+use super::event::{Departure, Event};
 use super::gpu_with_record::GpuWithRecord;
 use super::health::Moment;
 use super::leftovers::SearchTrigger;
-use super::report::{Departure, Event};
 use super::spool::{Holder, LockedRecord, Record};
 use super::usage::Usage;
 use super::{NodeError, WorkerContext, in_mig_mode};
 use crate::config::Leftovers;
-use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
+use crate::gpu::{CardId, DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
 use crate::os::parallel;
 
@@ -78,30 +78,71 @@ impl WorkerContext<'_> {
     /// Tries every GPU, and reports each failure as an event.
     pub fn release(&self, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
         let boot_id = &self.inventory.boot_id()?;
-        // Looking first spares waiting for the locks of other jobs' GPUs.
-        let (mut uuids, mut unreadable) = (Vec::new(), Vec::new());
-        for uuid in self.records.list()? {
-            match self.records.peek(&uuid) {
-                Ok(Some(record)) if ended_jobs.concern(&record, boot_id) => uuids.push(uuid),
-                Ok(_) => {}
-                Err(_) => unreadable.push(uuid),
-            }
-        }
-        // Without a list of its holders, an unreadable record may be that of any job that has no other.
-        let has_no_other = uuids.is_empty();
-        let may_be_own = |uuid: &GpuUuid| {
-            let is_listed = |job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other);
-            ended_jobs.job().is_none_or(is_listed)
-        };
-        uuids.extend(unreadable.into_iter().filter(may_be_own));
         // The GPUs are restored in parallel, so that a GPU that hangs does not hold up the others.
-        parallel::map(&uuids, |uuid| {
-            self.release_gpu(uuid, ended_jobs, boot_id).map_err(|error| self.send(error))
+        parallel::map(self.cards_of(ended_jobs, boot_id)?, |card| {
+            let released = self.release_gpu(&card.uuid, ended_jobs, boot_id);
+            released.unwrap_or_else(|error| self.send_about(card, error));
         });
         if let Some(job) = ended_jobs.job() {
             self.look_again_at_leftovers(job, boot_id).unwrap_or_else(|error| self.send(error));
         }
         Ok(())
+    }
+
+    /// Marks a job as ended wherever it is still live, so that `recover` knows to put those GPUs
+    /// back. The driver is not started.
+    pub fn mark_as_ended(&self, job: &Job) -> Result<(), NodeError> {
+        let (ended_jobs, boot_id) = (EndedJobs::Job { job, ended: &[] }, self.inventory.boot_id()?);
+        for card in self.cards_of(&ended_jobs, &boot_id)? {
+            let lock = self.records.lock(&card.uuid)?;
+            if let Some(found) = lock.read()?.filter(|it| !it.is_from_earlier_boot(&boot_id))
+                && found.live_holders().any(|holder| ended_jobs.include_holder(holder))
+            {
+                self.mark(&found, &ended_jobs, &*lock);
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks at the records without their locks, which spares waiting for other jobs' GPUs.
+    fn cards_of(&self, ended_jobs: &EndedJobs, boot_id: &str) -> Result<Vec<CardId>, NodeError> {
+        let (mut cards, mut unreadable) = (Vec::new(), Vec::new());
+        for uuid in self.records.list()? {
+            match self.records.peek(&uuid) {
+                Ok(Some(record)) if ended_jobs.concern(&record, boot_id) => {
+                    cards.push(record.card())
+                }
+                Ok(_) => {}
+                Err(_) => unreadable.push(uuid),
+            }
+        }
+        // Without a list of its holders, an unreadable record may be that of any job that has no other.
+        let has_no_other = cards.is_empty();
+        let may_be_own = |uuid: &GpuUuid| {
+            let is_listed = |job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other);
+            ended_jobs.job().is_none_or(is_listed)
+        };
+        cards.extend(unreadable.into_iter().filter(may_be_own).map(CardId::from));
+        Ok(cards)
+    }
+
+    /// Returns the record with the jobs marked as ended, and whether it could be stored. If the driver
+    /// then fails, the mark lets `recover` see that the record is stale.
+    fn mark(
+        &self,
+        found: &Record,
+        ended_jobs: &EndedJobs,
+        lock: &dyn LockedRecord,
+    ) -> (Record, bool) {
+        let mut record = found.clone();
+        record.end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
+        let is_marked = lock.store(Some(&record)).is_ok();
+        if is_marked {
+            // Because of the mark, no later run reports these jobs' usage.
+            let departures = self.departures(&record, found, ended_jobs.job(), None, false);
+            departures.into_iter().for_each(|departure| self.send(Event::Leaving(departure)));
+        }
+        (record, is_marked)
     }
 
     /// Takes the jobs off one GPU, and puts it back.
@@ -118,20 +159,12 @@ impl WorkerContext<'_> {
         };
         if found.is_from_earlier_boot(boot_id) {
             let remark = format!("the record of {uuid} is from an earlier boot, and void");
-            self.send(Event::ForAdmin(remark));
+            self.send_about(found.card(), Event::for_admin(remark));
             return Ok(lock.store(None)?);
         }
-        let mut gpu = GpuWithRecord::new(self, found.clone(), None);
-        gpu.record.end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
-        // If the driver fails, the mark lets `recover` see that the record is stale. A full
-        // spool is no reason to leave the GPU as it is.
-        let (job, is_marked) = (ended_jobs.job(), lock.store(Some(&gpu.record)).is_ok());
-        if is_marked {
-            // Because of the mark, no later run reports these jobs' usage.
-            let departures = self.departures(&gpu.record, &found, job, None, false);
-            departures.into_iter().for_each(|departure| self.send(Event::Leaving(departure)));
-        }
-
+        // A full spool is no reason to leave the GPU as it is.
+        let (record, is_marked) = self.mark(&found, ended_jobs, &*lock);
+        let (mut gpu, job) = (GpuWithRecord::new(self, record, None), ended_jobs.job());
         let is_restored = self.put_back(&mut gpu, &*lock);
         let stored = match is_restored {
             true => lock.store(gpu.record.clone().settled().as_ref()),
@@ -179,7 +212,7 @@ impl WorkerContext<'_> {
         if !errors.is_empty() && gpu.gpu().is_ok_and(|gpu| gpu.is_in_mig_mode().unwrap_or(false)) {
             errors = vec![in_mig_mode(gpu.record.uuid.clone()).into()];
         }
-        self.report_all(errors)
+        self.report_all(gpu.record.card(), errors)
     }
 
     /// Lists each job that has left, with what it used. Only a job's own epilog knows the usage.

@@ -1,218 +1,91 @@
-//! What a run did, and the outcome that follows from it.
+//! A run's events, and what the log, the history and the job's owner learn from them.
 
-use std::fmt;
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
+use super::event::{Change, Departure, Event, Message};
 use super::health::Finding;
-use super::spool::{GpuState, Holder, MigJob};
-use super::usage::Usage;
-use crate::gpu::{CardId, GpuUuid, PciId};
-use crate::job::{JobId, Outcome};
+use super::outcome::{self, Decision, Strictness};
+use super::spool::MigJob;
+use crate::gpu::GpuUuid;
+use crate::job::Outcome;
 use crate::os::syslog::Severity;
 use crate::os::text;
 
 /// The list of GPUs is cut, so that it cannot push the cause off the end of a log line.
 const LONGEST_GPU_LIST: usize = 2400;
-const REFUSED: &str = "request refused: ";
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
-    /// The scheduler's names for the job's GPUs.
-    Assigned(Vec<String>),
-    /// The scheduler's adapter has answered, so any delay from now on is the driver's or the spool's.
-    Allocated,
-    /// See `Allocation::partial_view`.
-    PartialView(Vec<u32>),
-    /// A setting has failed on this card, which may be left with neither a change nor a record.
-    FailedOn(GpuUuid, Option<PciId>),
-    /// The job has MIG instances, which go on the spool if the job is to run.
-    OnMig(Box<MigJob>),
-    Settled(Change),
-    /// The job is marked as ended on this GPU. This stands in for `Left` if the card never answers.
-    Leaving(Departure),
-    Left(Departure),
-    /// A message for the job's owner.
-    ForUser(String),
-    /// A message for the job's owner that is true only while other jobs share the GPU.
-    Overruled(String),
-    /// A message for the administrator.
-    ForAdmin(String),
-    /// Tells the administrator what a job would have changed without `observe`.
-    Foreseen(String),
-    /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
-    Doubt(String),
-    /// A finding on one of the job's GPUs, for the job's owner and the administrator alike.
-    HealthFinding {
-        finding: Finding,
-        text: String,
-        is_fault: bool,
-    },
-    Refusal(String),
-    Shortage(String),
-    Fault(String),
-}
-
-impl Event {
-    pub fn fault(cause: impl ToString) -> Self {
-        Self::Fault(cause.to_string())
-    }
-
-    pub fn refusal(cause: impl fmt::Display) -> Self {
-        Self::Refusal(format!("{REFUSED}{cause}"))
-    }
-
-    /// Only a user who asked for a setting needs to hear that a GPU cannot take it.
-    pub fn skipped(why: impl ToString, has_asked: bool) -> Self {
-        if has_asked { Self::ForUser(why.to_string()) } else { Self::ForAdmin(why.to_string()) }
-    }
-
-    fn is_fault(&self) -> bool {
-        matches!(self, Self::Fault(_) | Self::HealthFinding { is_fault: true, .. })
-    }
-
-    fn message(&self) -> Option<&str> {
-        match self {
-            Self::Assigned(_)
-            | Self::Allocated
-            | Self::PartialView(_)
-            | Self::FailedOn(..)
-            | Self::OnMig(_)
-            | Self::Settled(_)
-            | Self::Leaving(_)
-            | Self::Left(_) => None,
-            Self::ForUser(text)
-            | Self::Overruled(text)
-            | Self::ForAdmin(text)
-            | Self::Foreseen(text)
-            | Self::Doubt(text)
-            | Self::HealthFinding { text, .. }
-            | Self::Refusal(text)
-            | Self::Shortage(text)
-            | Self::Fault(text) => Some(text),
-        }
-    }
-}
-
-/// Holds one GPU's state from before a run and from after it, even if nothing changed.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Change {
-    pub card: CardId,
-    pub before: GpuState,
-    pub after: GpuState,
-    /// The change rolls back an earlier change of the same run.
-    pub undoes: bool,
-}
-
-/// Records that a job has left one GPU.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Departure {
-    pub card: CardId,
-    pub scheduler: String,
-    pub job: JobId,
-    pub owner: Option<String>,
-    pub account: Option<String>,
-    pub queue: Option<String>,
-    /// The scheduler's name for this node.
-    pub node_name: Option<String>,
-    /// This is `None` if an earlier run has reported the usage.
-    pub usage: Option<Usage>,
-    pub is_restored: bool,
-}
-
-impl Departure {
-    pub fn of(card: CardId, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
-        let Holder { scheduler, job, owner, account, queue, node_name, .. } = holder.clone();
-        Self { card, scheduler, job, owner, account, queue, node_name, usage, is_restored }
-    }
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}:{}", self.card.uuid, self.before)?;
-        if self.after != self.before {
-            write!(formatter, "->{}", self.after)?;
-        }
-        Ok(())
-    }
-}
-
+/// Events can only be added. Everything else is worked out from them when it is asked for.
 #[derive(Default)]
 pub struct Report {
-    pub events: Vec<Event>,
+    events: Vec<Event>,
+    strictness: Strictness,
+}
+
+impl Extend<Event> for Report {
+    fn extend<T: IntoIterator<Item = Event>>(&mut self, events: T) {
+        self.events.extend(events);
+    }
 }
 
 impl Report {
-    pub fn fail(&mut self, cause: impl ToString) {
-        self.events.push(Event::fault(cause));
+    pub fn new(events: Vec<Event>, strictness: Strictness) -> Self {
+        Self { events, strictness }
     }
 
-    /// Under `observe` nothing stops a job, so each cause for that becomes a line for the log.
-    pub fn only_observe(&mut self) {
-        let would = |what: &str, why: &str| Event::ForAdmin(format!("would have {what}: {why}"));
-        let is_refused = self.refusal().is_some();
-        for event in std::mem::take(&mut self.events) {
-            match event {
-                Event::Foreseen(_) if is_refused => {}
-                Event::Fault(why) => self.events.push(would("been a fault", &why)),
-                Event::Shortage(why) => self.events.push(would("turned the job away", &why)),
-                Event::Refusal(why) => {
-                    let why = why.strip_prefix(REFUSED).unwrap_or(&why);
-                    self.events.push(would("refused the request", why));
-                }
-                Event::HealthFinding { finding, text, is_fault: true } => {
-                    self.events.push(would("been a fault", &text));
-                    self.events.push(Event::HealthFinding { finding, text, is_fault: false });
-                }
-                event => self.events.push(event),
-            }
-        }
+    pub fn add(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn decide(&self) -> Decision {
+        outcome::decide(&self.events, self.strictness)
     }
 
     pub fn outcome(&self) -> Outcome {
-        if self.first_fault().is_some() {
-            Outcome::Fault
-        } else if self.refusal().is_some() {
-            Outcome::Refused
-        } else if self.events.iter().any(|event| matches!(event, Event::Shortage(_))) {
-            Outcome::Shortage
-        } else {
-            Outcome::Done
-        }
+        self.decide().outcome
     }
 
-    pub fn first_fault(&self) -> Option<&str> {
-        self.messages(Event::is_fault).next()
+    /// The reasons not to run the job. Under `observe` none counts.
+    fn obstacles(&self) -> impl Iterator<Item = &Event> {
+        self.events.iter().filter(|event| event.is_obstacle() && !self.strictness.observes)
     }
 
-    pub fn refusal(&self) -> Option<&str> {
-        self.messages(|event| matches!(event, Event::Refusal(_))).next()
+    pub fn first_fault(&self) -> Option<Message> {
+        self.obstacles().find(|event| event.is_fault())?.message()
+    }
+
+    pub fn refusal(&self) -> Option<Message> {
+        self.in_words(self.obstacles().find(|event| event.is_refusal())?)
+    }
+
+    /// The findings for which the health gate has failed the run.
+    pub fn failures_at_gate(&self) -> impl Iterator<Item = &Finding> {
+        self.obstacles().filter_map(Event::finding)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.events.iter().filter_map(Event::finding)
     }
 
     pub fn concerns_gpus(&self) -> bool {
         self.events.iter().any(|event| !matches!(event, Event::Allocated))
     }
 
-    pub fn doubt(&self) -> Option<&str> {
-        self.messages(|event| matches!(event, Event::Doubt(_))).next()
+    pub fn doubt(&self) -> Option<Message> {
+        self.events.iter().find(|event| matches!(event, Event::Doubt(_)))?.message()
     }
 
-    pub fn notices(&self) -> impl Iterator<Item = &str> {
-        self.messages(|event| {
-            matches!(event, Event::ForUser(_) | Event::HealthFinding { is_fault: false, .. })
-        })
-    }
-
-    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.events.iter().filter_map(|event| match event {
-            Event::HealthFinding { finding, .. } => Some(finding),
-            _ => None,
-        })
-    }
-
-    pub fn has_failed_gate(&self, gpu: &GpuUuid) -> bool {
-        let is_own = |finding: &Finding| finding.gpu.as_ref() == Some(gpu);
-        self.events.iter().any(|event| matches!(event, Event::HealthFinding { finding, is_fault: true, .. } if is_own(finding)))
+    /// The messages for the job's owner that do not stop the job.
+    pub fn notices(&self) -> impl Iterator<Item = Message> {
+        let is_notice = |event: &&Event| match event {
+            Event::ForUser(_) => true,
+            Event::HealthFinding { is_fault, .. } => !is_fault || self.strictness.observes,
+            _ => false,
+        };
+        self.events.iter().filter(is_notice).filter_map(Event::message)
     }
 
     pub fn mig_job(&self) -> Option<&MigJob> {
@@ -229,17 +102,17 @@ impl Report {
         })
     }
 
-    /// Sorts the changes by device number, since threads report in any order. The worker reports a
-    /// GPU after each setting, in case it gets no further, so only the last report counts.
+    /// Returns each GPU's change, followed by its rollback if it had one, by device number. A GPU is
+    /// reported after each setting, in case the worker gets no further, so its last change counts.
     pub fn changes(&self) -> Vec<&Change> {
-        let changes = self.events.iter().rev().filter_map(|event| match event {
-            Event::Settled(change) => Some(change),
-            _ => None,
-        });
-        let mut changes: Vec<&Change> = changes.collect();
-        changes.sort_by_key(|change| (change.card.minor, &change.card.uuid, change.undoes));
-        changes.dedup_by_key(|change| (&change.card.uuid, change.undoes));
-        changes
+        let mut by_card: BTreeMap<(Option<u32>, &GpuUuid), Vec<&Change>> = BTreeMap::new();
+        for event in &self.events {
+            let Event::Settled(change) = event else { continue };
+            let own = by_card.entry((change.card.minor, &change.card.uuid)).or_default();
+            own.retain(|earlier| change.undoes && !earlier.undoes);
+            own.push(change);
+        }
+        by_card.into_values().flatten().collect()
     }
 
     pub fn departures(&self) -> impl Iterator<Item = &Departure> {
@@ -266,16 +139,40 @@ impl Report {
     }
 
     /// Returns each message once, with faults and refusals first.
-    pub fn all_messages(&self) -> Vec<&str> {
-        let is_cause = |event: &Event| event.is_fault() || matches!(event, Event::Refusal(_));
-        let mut messages: Vec<&str> = Vec::new();
-        for message in self.messages(is_cause).chain(self.messages(|event| !is_cause(event))) {
+    pub fn all_messages(&self) -> Vec<Message> {
+        let mut events = Vec::from_iter(&self.events);
+        if !self.strictness.observes {
+            events.sort_by_key(|event| !(event.is_fault() || event.is_refusal()));
+        }
+        // A request that would have been refused would have changed nothing.
+        if self.events.iter().any(Event::is_refusal) {
+            events.retain(|event| !matches!(event, Event::Foreseen(_)));
+        }
+        let mut messages: Vec<Message> = Vec::new();
+        for message in events.into_iter().filter_map(|event| self.in_words(event)) {
             // A refusal may end in the very words of a doubt.
-            if !messages.iter().any(|earlier| earlier.ends_with(message)) {
-                messages.push(message);
+            match messages.iter_mut().find(|earlier| earlier.text.ends_with(&message.text)) {
+                // A driver that fails gives the same error for each card.
+                Some(earlier) if earlier.card != message.card => earlier.card = None,
+                Some(_) => {}
+                None => messages.push(message),
             }
         }
         messages
+    }
+
+    /// Under `observe`, an obstacle's message says what would have happened.
+    fn in_words(&self, event: &Event) -> Option<Message> {
+        let start = match (event, self.strictness.observes) {
+            (Event::Refusal(_), false) => "request refused: ",
+            (Event::Refusal(_), true) => "would have refused the request: ",
+            (Event::Shortage(_), true) => "would have turned the job away: ",
+            (_, true) if event.is_fault() => "would have been a fault: ",
+            _ => "",
+        };
+        event
+            .message()
+            .map(|Message { text, card }| Message { text: format!("{start}{text}"), card })
     }
 
     /// Builds the run's line for syslog. `heading` says what ran, and for whom.
@@ -296,11 +193,7 @@ impl Report {
         let gpus = gpus.map_or_else(|| "none".to_owned(), |gpus| gpus.join(","));
         let gpus = text::one_line(&gpus, LONGEST_GPU_LIST);
         let mut parts = vec![format!("{heading} outcome={outcome} gpus={gpus}")];
-        parts.extend(self.all_messages().into_iter().map(str::to_owned));
+        parts.extend(self.all_messages().into_iter().map(|message| message.text));
         (severity, parts.join(" | "))
-    }
-
-    fn messages(&self, is_wanted: impl Fn(&Event) -> bool) -> impl Iterator<Item = &str> {
-        self.events.iter().filter(move |event| is_wanted(event)).filter_map(Event::message)
     }
 }

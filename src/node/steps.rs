@@ -1,7 +1,7 @@
 //! A job's steps, each of which may want a mode of its own while it runs.
 
+use super::event::{Event, Message};
 use super::gpu_with_record::{GpuWithRecord, Restored};
-use super::report::Event;
 use super::spool::LockedRecord;
 use super::{NodeError, WorkerContext};
 use crate::gpu::{GpuUuid, Mode};
@@ -13,15 +13,20 @@ impl WorkerContext<'_> {
     /// `gpus` are among those that the job holds. A step without a mode is recorded too, so that
     /// a stricter step cannot change the mode under that step.
     pub fn begin_step(&self, job: &Job, step: u32, mode: Option<Mode>, gpus: &[GpuUuid]) {
-        let begin =
-            |uuid: &GpuUuid| self.begin_on(uuid, job, step, mode).map_err(|error| self.send(error));
+        let begin = |uuid: &GpuUuid| {
+            self.begin_on(uuid, job, step, mode)
+                .map_err(|error| self.send_about(uuid.clone().into(), error))
+        };
         if parallel::map(gpus, begin).into_iter().any(|has_begun| has_begun != Ok(true)) {
             self.end_step(job, step, gpus);
         }
     }
 
     pub fn end_step(&self, job: &Job, step: u32, gpus: &[GpuUuid]) {
-        parallel::map(gpus, |uuid| self.end_on(uuid, job, step).map_err(|error| self.send(error)));
+        parallel::map(gpus, |uuid| {
+            self.end_on(uuid, job, step)
+                .map_err(|error| self.send_about(uuid.clone().into(), error))
+        });
     }
 
     /// Returns whether the GPU has its target mode. The driver starts only if it is needed.
@@ -45,7 +50,9 @@ impl WorkerContext<'_> {
         lock.store(Some(&gpu.record))?;
         let (record, wanted) = (&gpu.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
-        notices.into_iter().for_each(|notice| self.send(Event::Overruled(notice)));
+        notices.into_iter().for_each(|notice| {
+            self.send_about(record.card(), Event::Overruled(Message::new(notice)))
+        });
         if self.desired(&gpu, own) == earlier && !is_in_doubt {
             return Ok(true);
         }
@@ -53,11 +60,13 @@ impl WorkerContext<'_> {
         if !lacks.is_empty() {
             lock.store(Some(&gpu.record))?;
         }
-        lacks.iter().for_each(|lack| self.send(Event::skipped(lack, mode.is_some())));
+        lacks.iter().for_each(|lack| {
+            self.send_about(gpu.record.card(), Event::skipped(lack, mode.is_some()))
+        });
         // A lack is no fault, so nothing would tell the step that its mode had been taken back.
         let is_lack = |error: &NodeError| matches!(error, NodeError::Setting(it) if it.is_lack());
         let has_only_lacks = errors.iter().all(is_lack);
-        Ok(self.report_all(errors) || has_only_lacks)
+        Ok(self.report_all(gpu.record.card(), errors) || has_only_lacks)
     }
 
     /// The step leaves the record last, so that a second try still finds it.

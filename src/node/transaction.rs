@@ -4,8 +4,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
+use super::event::{Change, Event};
 use super::gpu_with_record::GpuWithRecord;
-use super::report::{Change, Event};
 use super::spool::{GpuState, Holder, LockedRecord, Record, SpoolError};
 use super::{NodeError, WorkerContext};
 use crate::gpu::Gpu;
@@ -41,7 +41,7 @@ impl<'a> WorkerContext<'a> {
         let lock = self.records.lock(&gpu.uuid)?;
         let record_before = match lock.read() {
             Err(damage @ (SpoolError::SetAside { .. } | SpoolError::Damaged { .. })) => {
-                self.send(Event::ForAdmin(damage.to_string()));
+                self.send_about(gpu.card(), Event::for_admin(damage));
                 None
             }
             record => record?.filter(|record| !record.is_from_earlier_boot(boot_id)),
@@ -65,7 +65,7 @@ impl<'a> WorkerContext<'a> {
                 false => locked.gpu.read(setting, now),
             };
             read.or_else(|error| transaction.tolerate_error(setting.key(), error))
-                .inspect_err(|_| self.report_failure_on(locked))?;
+                .map_err(|error| error.on(locked.gpu.record.card()))?;
         }
         locked.before.mps = locked.gpu.running_daemon();
         locked.now = locked.before.clone();
@@ -116,7 +116,9 @@ impl<'a> WorkerContext<'a> {
                 let applied = (setting::ALL.into_iter())
                     .try_for_each(|setting| self.advance(setting, &mut locked, transaction));
                 drop(waiting);
-                let is_applied = applied.map_err(|error| self.send(error)).is_ok();
+                let is_applied = applied
+                    .map_err(|error| self.send_about(locked.gpu.record.card(), error))
+                    .is_ok();
                 drop(sender.send((locked, is_applied)));
             });
 
@@ -156,14 +158,8 @@ impl<'a> WorkerContext<'a> {
         }
         applied.or_else(|error| {
             locked.gpu.forget_if_lacking(setting, &error, &locked.now.settings);
-            transaction
-                .tolerate_error(setting.key(), error)
-                .inspect_err(|_| self.report_failure_on(locked))
+            transaction.tolerate_error(setting.key(), error)
         })
-    }
-
-    fn report_failure_on(&self, locked: &LockedGpu) {
-        self.send(Event::FailedOn(locked.gpu.record.uuid.clone(), locked.gpu.record.pci));
     }
 
     pub(super) fn report(&self, locked: &LockedGpu) {
@@ -178,14 +174,14 @@ impl<'a> WorkerContext<'a> {
 
     fn roll_back(&self, mut locked: LockedGpu, transaction: &dyn Transaction) {
         let errors = locked.gpu.roll_back(&locked.before).errors;
-        self.abandon(&locked, transaction, self.report_all(errors));
+        self.abandon(&locked, transaction, self.report_all(locked.gpu.record.card(), errors));
     }
 
     fn abandon(&self, locked: &LockedGpu, transaction: &dyn Transaction, is_undone: bool) {
         let record = transaction.abandon(locked, is_undone);
         record.iter().for_each(|record| locked.lock.list_holders(record));
         if let Err(error) = locked.lock.store(record.as_ref()) {
-            self.send(Event::fault(error));
+            self.send_about(locked.gpu.record.card(), Event::fault(error));
         }
     }
 }

@@ -20,6 +20,10 @@ pub fn with_prefix(message: impl ToString) -> String {
 }
 
 pub fn complain(message: impl ToString) {
+    // The model test runs thousands of hooks in its own process, and reads their log instead.
+    if cfg!(test) {
+        return;
+    }
     let _ = writeln!(io::stderr(), "{}", with_prefix(message));
 }
 

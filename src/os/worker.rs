@@ -30,9 +30,6 @@ const RESERVE: Duration = Duration::from_millis(200);
 /// A child that is done has this long to shut the driver down.
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 
-/// What a delay is blamed on when the worker had named nothing that it was waiting for.
-const SYSTEM: &str = "the system";
-
 /// The pipe to the parent. It is set only in the child.
 static PARENT: OnceLock<Mutex<PipeWriter>> = OnceLock::new();
 
@@ -73,10 +70,10 @@ impl Deadline {
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
-    #[error("no answer from {awaited} within timeout_seconds ({})", .limit.as_secs())]
-    TimedOut { awaited: String, limit: Duration },
-    #[error("the worker process ended{} while waiting for {awaited}", by(*.signal))]
-    Died { awaited: String, signal: Option<Signal> },
+    #[error("no answer from {} within timeout_seconds ({})", listed(.awaited), .limit.as_secs())]
+    TimedOut { awaited: Vec<String>, limit: Duration },
+    #[error("the worker process ended{} while waiting for {}", by(*.signal), listed(.awaited))]
+    Died { awaited: Vec<String>, signal: Option<Signal> },
     #[error("the worker process failed: {0}")]
     Failed(String),
     #[error("cannot run a worker process: {0}")]
@@ -86,8 +83,21 @@ pub enum WorkerError {
 impl WorkerError {
     /// Whether time ran out while the worker was waiting for neither the driver nor a lock.
     pub fn is_stall(&self) -> bool {
-        matches!(self, Self::TimedOut { awaited, .. } if awaited == SYSTEM)
+        matches!(self, Self::TimedOut { awaited, .. } if awaited.is_empty())
     }
+
+    /// What the worker was waiting for when it was stopped or ended.
+    pub fn awaited(&self) -> &[String] {
+        match self {
+            Self::TimedOut { awaited, .. } | Self::Died { awaited, .. } => awaited,
+            Self::Failed(_) | Self::Io(_) => &[],
+        }
+    }
+}
+
+/// Names what a worker was waiting for, in a sentence.
+pub fn listed(awaited: &[String]) -> String {
+    if awaited.is_empty() { "the system".to_owned() } else { awaited.join(", ") }
 }
 
 fn by(signal: Option<Signal>) -> String {
@@ -212,7 +222,6 @@ fn conclude<E: DeserializeOwned>(
         }
     }
     let awaited = text::distinct(awaited);
-    let awaited = if awaited.is_empty() { SYSTEM.to_owned() } else { awaited.join(", ") };
     Err(match (failure, status) {
         (Some(cause), _) => WorkerError::Failed(cause),
         (_, Ok(WaitStatus::StillAlive)) => WorkerError::TimedOut { awaited, limit: deadline.limit },

@@ -192,10 +192,14 @@ fn a_crash_or_a_panic_is_an_ordinary_fault() {
 #[test]
 fn a_job_is_over_even_if_the_driver_crashes_as_its_epilog_starts_it() {
     let node = Node::new();
-    node.prolog(1, "0", S).exits(0);
+    node.prolog(1, "0,1,2,3", S).exits(0);
     node.quirk(INIT, None, "crash");
     node.epilog(1).exits(1).says("ended by SIGABRT while waiting for the NVIDIA driver");
-    assert_eq!(node.record(0)["holders"][0]["ended"], true);
+    for minor in 0..4 {
+        assert_eq!(node.record(minor)["holders"][0]["ended"], true);
+    }
+    let timed = node.history().into_iter().filter(|entry| entry["usage"]["seconds"].is_f64());
+    assert_eq!(timed.count(), 4);
     node.mend();
     node.run("recover").exits(0);
     node.assert_pristine();

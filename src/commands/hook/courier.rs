@@ -36,7 +36,9 @@ pub fn append(
         results.send(append().map_err(|error| error.to_string()));
     });
     results.pop().unwrap_or_else(|| match finished {
-        Err(WorkerError::TimedOut { awaited, .. }) => Err(format!("no answer from {awaited}")),
+        Err(WorkerError::TimedOut { awaited, .. }) => {
+            Err(format!("no answer from {}", worker::listed(&awaited)))
+        }
         finished => finished.map(|()| false).map_err(|error| error.to_string()),
     })
 }

@@ -3,21 +3,23 @@
 //! Doubt is no fault of the node. Nothing changes, a job that asked for something is refused, and
 //! any other job runs.
 
+use super::Hook;
 use crate::config::{Config, OnFault};
 use crate::job::Job;
 use crate::job::request::{Request, Source};
 use crate::node::context::RunContext;
-use crate::node::report::{Event, Report};
+use crate::node::event::{Event, Message};
+use crate::node::report::Report;
 use crate::node::spool::Doubt;
 use crate::os::environment::Environment;
 use crate::scheduler;
-use crate::scheduler::{Adapter, HookArgs, Stage};
+use crate::scheduler::{HookArgs, Stage};
 
 /// Returns the events for the administrator. Under `on_doubt = "fail"` the doubt is a fault as well,
 /// and is still recorded, so that `check` shows why prologs fail.
 pub fn events(cause: &str, config: &Config) -> Vec<Event> {
     let fault = (config.on_doubt == OnFault::Fail).then(|| Event::fault(cause));
-    fault.into_iter().chain([Event::Doubt(cause.to_owned())]).collect()
+    fault.into_iter().chain([Event::Doubt(Message::new(cause))]).collect()
 }
 
 /// Returns the job's refusal or notices. `requests` is `None` if the job's requests are unknown.
@@ -38,24 +40,19 @@ pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Con
     let missed = (may_miss_default && requests.is_some()).then(|| {
         format!("this job's GPUs are left as they are, without any site default: {cause}")
     });
-    notices.into_iter().chain(missed).map(Event::ForUser).collect()
+    notices.into_iter().chain(missed).map(Event::for_user).collect()
 }
 
 /// Keeps the run's doubt for `check`, or drops an earlier one that the run has disproved.
-pub fn record(
-    report: &Report,
-    name: &str,
-    adapter: &dyn Adapter,
-    has_job: bool,
-    context: &RunContext,
-) {
+pub fn record(report: &Report, hook: &Hook, has_job: bool) {
+    let (adapter, context) = (hook.adapter, &*hook.context);
     let _ = if let Some(cause) = report.doubt() {
         // `check` runs outside the job's cgroup, where it would not meet the same doubt.
         let can_repeat = has_job && !context.is_confined();
         let variables = if can_repeat { adapter.allocation_variables() } else { Vec::new() };
         context.spool.store_doubt(Some(&Doubt {
-            scheduler: name.to_owned(),
-            cause: cause.to_owned(),
+            scheduler: hook.scheduler.name.to_owned(),
+            cause: cause.text,
             variables,
         }))
     } else if !report.changes().is_empty()

@@ -2,64 +2,52 @@
 
 use std::time::Duration;
 
-use crate::node::context::RunContext;
+use super::Hook;
+use crate::node::event::Message;
 use crate::node::health::{Finding, Level, card_name};
-use crate::node::report::{Event, Report};
-use crate::os::environment::Environment;
+use crate::node::report::Report;
 use crate::os::syslog::Severity;
-use crate::os::worker::{self, Deadline};
+use crate::os::worker;
 use crate::scheduler::drain::Drain;
 
-const LONGEST_RESERVE: Duration = Duration::from_secs(5);
+const TIME_TO_TELL: Duration = Duration::from_secs(5);
 
-/// Ends the hook's work early enough that a driver that hangs leaves time to tell the scheduler.
-pub fn keep_time_in_reserve(context: &mut RunContext) {
-    context.deadline = context.deadline.earlier_by(context.deadline.share(4, LONGEST_RESERVE));
+fn enabled(hook: &Hook) -> Option<&'static Drain> {
+    hook.scheduler.enabled_drain(&hook.context.config, hook.context.is_simulated())
+}
+
+/// The time that the hook must keep for [`give_reason`].
+pub fn time_needed(hook: &Hook) -> Duration {
+    enabled(hook).map_or(Duration::ZERO, |_| TIME_TO_TELL)
 }
 
 /// A scheduler that does not answer costs only a warning, since the exit status drains the node too.
-pub fn give_reason(
-    drain: &Drain,
-    report: &Report,
-    context: &RunContext,
-    environment: &Environment,
-    deadline: Deadline,
-) {
-    let Some(cause) = cause(report, context) else { return };
-    if let Err(error) =
-        worker::ask(deadline, || (drain.drain)(&cause, &context.config, environment))
-    {
+pub fn give_reason(hook: &Hook, report: &Report, status: u8) {
+    let Some((drain, cause)) = enabled(hook).filter(|_| status != 0).zip(cause(report)) else {
+        return;
+    };
+    let tell = || (drain.drain)(&cause, &hook.context.config, hook.environment);
+    if let Err(error) = worker::ask(hook.whole_run, tell) {
         let warning = format!("cannot set the node's drain reason: {error}");
-        context.syslog.write(Severity::Warning, &warning);
+        hook.context.syslog.write(Severity::Warning, &warning);
     }
 }
 
 /// Says what the first fault was, starting with its GPU and that GPU's PCI id where they are known.
-fn cause(report: &Report, context: &RunContext) -> Option<String> {
-    let fault = report.first_fault()?;
-    let failed_gate = report.events.iter().find_map(|event| match event {
-        Event::HealthFinding { finding, is_fault: true, .. } => Some(finding),
-        _ => None,
-    });
+fn cause(report: &Report) -> Option<String> {
+    let Message { text, card } = report.first_fault()?;
     // A finding says why a restore has failed, and the restore's error only says that it has.
     let explains_fault = |finding: &&Finding| {
         finding.level == Level::Fail
-            && finding.gpu.as_ref().is_some_and(|uuid| fault.contains(uuid.short()))
+            && card.as_ref().is_some_and(|it| finding.gpu.as_ref() == Some(&it.uuid))
     };
-    if let Some(finding) = failed_gate.or_else(|| report.findings().find(explains_fault)) {
-        return Some(finding.text.clone());
-    }
-    let changed = report.events.iter().filter_map(|event| match event {
-        Event::Settled(change) => Some((change.card.uuid.clone(), change.card.pci)),
-        Event::FailedOn(uuid, pci) => Some((uuid.clone(), *pci)),
-        _ => None,
-    });
-    let recorded = context.spool.readable_records().map(|record| (record.uuid, record.pci));
-    Some(match changed.chain(recorded).find(|(uuid, _)| fault.contains(uuid.short())) {
-        Some((uuid, pci)) => {
-            let fault = fault.replace(uuid.as_str(), uuid.short());
-            format!("{}: {fault}", card_name(Some(&uuid), pci))
+    let finding = report.failures_at_gate().chain(report.findings().filter(explains_fault)).next();
+    Some(match (finding, &card) {
+        (Some(finding), _) => finding.text.clone(),
+        (None, Some(card)) => {
+            let text = text.replace(card.uuid.as_str(), card.uuid.short());
+            format!("{}: {text}", card_name(Some(&card.uuid), card.pci))
         }
-        None => fault.to_owned(),
+        (None, None) => text,
     })
 }

@@ -1,88 +1,106 @@
 //! `gpumode epilog`
 
-use super::neighbours;
+use std::time::Duration;
+
+use super::{Hook, drain, neighbours, owner, strictness};
 use crate::job::Job;
 use crate::node::context::RunContext;
-use crate::node::report::{Event, Report};
-use crate::node::usage::{GpuUsage, JobUsage};
-use crate::node::{EndedJobs, WorkerContext};
-use crate::os::host;
+use crate::node::event::Event;
+use crate::node::history::Action;
+use crate::node::report::Report;
+use crate::node::{EndedJobs, WorkerContext, job_maps};
 use crate::os::worker::WorkerError;
-use crate::scheduler::{Adapter, Allocation, Gpus};
+use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
 
+const TIME_FOR_OWNERS_FILES: Duration = Duration::from_secs(1);
 const WITHOUT_ROOT: &str = "the scheduler started this epilog as the job's owner and not as root, \
     so the job's GPUs stay on record until their next job or gpumode recover";
 
-pub fn run(adapter: &dyn Adapter, job: &Job, context: &RunContext, dry_run: bool) -> Report {
+/// Returns the exit status.
+pub fn run(mut hook: Hook) -> u8 {
+    let for_owner = hook.adapter.has_output_files().then_some(TIME_FOR_OWNERS_FILES);
+    hook.keep_for_publishing(drain::time_needed(&hook).max(for_owner.unwrap_or_default()));
+    let job = match hook.find_job() {
+        Ok(job) => job,
+        Err(cause) => return hook.end_without_job(Action::Epilog, &cause),
+    };
+    let mut report = work_on_node(hook.adapter, &job, hook.context, hook.dry_run);
+    let status = hook.decide(&mut report);
+    publish(&hook, &job, &mut report, status);
+    status
+}
+
+pub fn work_on_node(
+    adapter: &dyn Adapter,
+    job: &Job,
+    context: &RunContext,
+    dry_run: bool,
+) -> Report {
+    let mut report = Report::new(Vec::new(), strictness(&context.config, adapter));
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
     let ended_jobs = EndedJobs::Job { job, ended: &[] };
-    let own_record = || context.spool.readable_records().find(|record| ended_jobs.hold(record));
-    if !adapter.may_have_gpus() && own_record().is_none() && context.spool.mig_job(job).is_none() {
-        return Report::default();
+    let has_record = || context.spool.readable_records().any(|record| ended_jobs.hold(&record));
+    if !adapter.may_have_gpus() && !has_record() && context.spool.mig_job(job).is_none() {
+        return report;
     }
     // Nothing is wrong with the node, and the next prolog takes over as after a missed epilog.
     if adapter.runs_as_owner() && context.spool.is_another_users() {
-        return Report { events: vec![Event::ForAdmin(WITHOUT_ROOT.to_owned())] };
+        report.add(Event::for_admin(WITHOUT_ROOT));
+        return report;
     }
-    let (mut report, finished) =
-        context.try_with_node(dry_run, |node| end_job(node, adapter, job, context));
-    let has_crashed = matches!(finished, Err(WorkerError::Died { .. }));
-    report.events.extend(finished.err().map(Event::fault));
-    // The driver may have crashed before every record says that the job is over.
-    if has_crashed && !context.spool.held_by(|holder| holder.is(job)).is_empty() {
-        let (again, _) = context.try_with_node(dry_run, |node| {
-            node.inventory.rule_out_driver("it has just crashed");
-            end_job(node, adapter, job, context);
-        });
-        report.events.extend(again.events);
+    let (events, finished) = context.try_on_node(dry_run, |node| end_job(node, adapter, job));
+    report.extend(events);
+    if let Err(error) = finished {
+        report.add(context.fault_of(&error));
+        // A driver that crashes on one GPU takes the worker with it, before the others are marked.
+        if matches!(error, WorkerError::Died { .. }) && !dry_run && has_record() {
+            report.extend(context.work_on_node(false, |node| {
+                node.mark_as_ended(job).unwrap_or_else(|error| node.send(error));
+            }));
+        }
+    }
+    if adapter.needs_notes() && !dry_run {
+        // A note that stays behind harms no job: the next prolog with this id replaces it.
+        report.extend(context.spool.remove_own_note(job).err().map(Event::for_admin));
     }
     report
 }
 
-fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job, context: &RunContext) {
-    let parents = node.release_own_instances(job);
-    put_back(node, adapter, job);
-    node.report_mig_parents(&parents);
-    node.deal_with_mig_leftovers(job, &parents);
-    if adapter.needs_notes() && !node.dry_run {
-        // A note that stays behind harms no job: the next prolog with this id replaces it.
-        let removed = context.spool.remove_own_note(job);
-        removed.unwrap_or_else(|error| node.send(Event::ForAdmin(error.to_string())));
-    }
-}
-
-/// Does the epilog's work on the node. The GPUs are restored first, whatever else is wrong.
-pub fn put_back(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
+/// This runs in the worker. The GPUs are restored first, whatever else is wrong.
+fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
+    let mig_parents = node.release_own_instances(job);
     let ended = neighbours::ended_beside(job, node, adapter);
-    let mut events = Vec::from_iter(
-        node.release(&EndedJobs::Job { job, ended: &ended }).err().map(Event::fault),
-    );
-    events.extend(match node.config.fatal_mistake() {
+    let released = node.release(&EndedJobs::Job { job, ended: &ended });
+
+    let mistake = match node.config.fatal_mistake() {
         Some(mistake) => Some(Event::fault(mistake)),
-        None => node.config.mistake.as_ref().map(|mistake| Event::ForAdmin(mistake.to_string())),
-    });
-    let has_no_nvidia_gpus = || {
-        matches!(
-            adapter.allocation(node.config, node.inventory),
-            Ok(Allocation { gpus: Gpus::None, .. })
-        ) || matches!(node.inventory.is_nvidia(), Ok(false))
+        None => node.config.mistake.as_ref().map(Event::for_admin),
     };
-    if !events.is_empty() && !has_no_nvidia_gpus() {
-        events.into_iter().for_each(|event| node.send(event));
+    let problems = Vec::from_iter(released.err().map(Event::fault).into_iter().chain(mistake));
+    if !problems.is_empty() && may_have_nvidia_gpus(node, adapter) {
+        problems.into_iter().for_each(|problem| node.send(problem));
     }
+    node.report_mig_parents(&mig_parents);
+    node.deal_with_mig_leftovers(job, &mig_parents);
 }
 
-/// The report for the job's owner. Returns `None` if the job has used no GPU on this node.
-pub fn usage_report(report: &Report, job: &Job) -> Option<String> {
-    let own =
-        report.departures().filter(|left| left.scheduler == job.scheduler && left.job == job.id);
-    let gpus = Vec::from_iter(own.filter_map(|left| {
-        let usage = left.usage.clone()?;
-        Some(GpuUsage { card: left.card.clone(), usage })
-    }));
-    let (scheduler, id) = (job.scheduler.to_owned(), job.id.to_string());
-    let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));
-    (!gpus.is_empty())
-        .then(|| JobUsage { scheduler, job: id, node, running: false, gpus }.to_string())
+fn may_have_nvidia_gpus(node: &WorkerContext, adapter: &dyn Adapter) -> bool {
+    let allocation = adapter.allocation(node.config, node.inventory);
+    !matches!(allocation, Ok(Allocation { gpus: Gpus::None, .. }))
+        && !matches!(node.inventory.is_nvidia(), Ok(false))
+}
+
+fn publish(hook: &Hook, job: &Job, report: &mut Report, status: u8) {
+    if !hook.dry_run && (report.concerns_gpus() || hook.adapter.may_have_gpus()) {
+        job_maps::update_after(report, hook.context);
+    }
+    hook.announce(Action::Epilog, Some(job), report);
+    // A job without NVIDIA GPUs must not pay for writes to the spool.
+    if !hook.dry_run && report.concerns_gpus() {
+        hook.note_on_spool(Stage::Epilog);
+        drain::give_reason(hook, report, status);
+    }
+    // The owner can make this fail at will, so it comes last.
+    owner::tell(hook, job, report);
 }

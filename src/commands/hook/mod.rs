@@ -1,30 +1,31 @@
-//! What the prolog and the epilog share: finding the job, and ending as its scheduler expects.
+//! What the prolog and the epilog share. Each of the two reads from top to bottom in its own file.
 
 mod courier;
 pub mod doubt;
 mod drain;
 pub mod epilog;
 mod neighbours;
-mod note;
-mod other_hosts;
 pub mod owner;
 pub mod prolog;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use super::{announce, open_context, print_changes};
-use crate::config::{Config, OnFault};
-use crate::job::Outcome;
+use crate::config::Config;
+use crate::job::Job;
 use crate::node::context::{ContextArgs, RunContext};
+use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
-use crate::node::job_maps;
-use crate::node::report::{Event, Report};
+use crate::node::outcome::Strictness;
+use crate::node::report::Report;
 use crate::os::environment::Environment;
+use crate::os::worker::Deadline;
 use crate::os::{output, sys};
 use crate::scheduler::{Adapter, HookArgs, Scheduler, Stage};
-use owner::Owner;
 
-/// After a `usage_error`, `args` holds only the arguments that could still be read.
+/// Runs a hook so that even a panic, or a wait outside its workers, ends as a fault would. After a
+/// `usage_error`, `args` holds only the arguments that could still be read.
 pub fn run(
     stage: Stage,
     args: &HookArgs,
@@ -32,111 +33,103 @@ pub fn run(
     environment: &Environment,
     usage_error: Option<String>,
 ) -> u8 {
-    let caller = args.caller(environment);
-    let adapter = (caller.adapter)(stage, args, environment);
-    let hook =
-        Hook { stage, scheduler: caller, environment, adapter: &*adapter, dry_run: args.dry_run };
-    let mut fault_status = hook.exit_status(Outcome::Fault, &Config::default());
-    sys::exit_after(Config::default().timeout, fault_status);
-
-    let usage_error = usage_error.or(args.misplaced_option(caller));
+    let scheduler = args.caller(environment);
+    let adapter = &*(scheduler.adapter)(stage, args, environment);
+    let prepare_for_fault = |config: &Config| {
+        let status = adapter.exit_status(strictness(config, adapter).effect_of_fault());
+        sys::exit_after(config.timeout, status);
+        status
+    };
+    let mut fault_status = prepare_for_fault(&Config::default());
     let run = || {
-        let mut context = open_context(context_args).map_err(output::complain).ok()?;
-        fault_status = hook.exit_status(Outcome::Fault, &context.config);
-        Some(hook.run(&mut context, usage_error))
+        let context = &mut open_context(context_args).map_err(output::complain).ok()?;
+        fault_status = prepare_for_fault(&context.config);
+        let (whole_run, dry_run) = (context.deadline, args.dry_run);
+        let usage_error = usage_error.or(args.misplaced_option(scheduler));
+        let hook =
+            Hook { scheduler, adapter, environment, context, whole_run, dry_run, usage_error };
+        Some(match stage {
+            Stage::Prolog => prolog::run(hook),
+            Stage::Epilog => epilog::run(hook),
+        })
     };
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }
 
-struct Hook<'a> {
-    stage: Stage,
-    scheduler: &'static Scheduler,
-    environment: &'a Environment,
-    adapter: &'a dyn Adapter,
-    dry_run: bool,
+fn strictness(config: &Config, adapter: &dyn Adapter) -> Strictness {
+    Strictness {
+        cannot_refuse: !adapter.can_refuse(),
+        blames_user_for_faults: adapter.limit_that_may_cause_faults().is_some(),
+        ..Strictness::of(config)
+    }
+}
+
+/// One run of a prolog or an epilog.
+pub struct Hook<'a> {
+    pub scheduler: &'static Scheduler,
+    pub adapter: &'a dyn Adapter,
+    pub environment: &'a Environment,
+    pub context: &'a mut RunContext,
+    /// The end of the whole run. The context's deadline, which is for the work on the node, may be earlier.
+    pub whole_run: Deadline,
+    pub dry_run: bool,
+    pub usage_error: Option<String>,
 }
 
 impl Hook<'_> {
-    fn run(&self, context: &mut RunContext, usage_error: Option<String>) -> u8 {
-        sys::exit_after(context.config.timeout, self.exit_status(Outcome::Fault, &context.config));
-        let whole_run = context.deadline;
-        let drain = self.scheduler.enabled_drain(&context.config, context.is_simulated());
-        if drain.is_some() {
-            drain::keep_time_in_reserve(context);
-        } else if self.stage == Stage::Epilog && self.adapter.has_output_files() {
-            owner::keep_time_in_reserve(context);
-        }
-        let job =
-            usage_error.map_or_else(|| self.adapter.job().map_err(|error| error.to_string()), Err);
-        let context = &*context;
-        let ending_job = job.as_ref().ok().filter(|_| self.stage == Stage::Epilog);
-        let owner =
-            ending_job.map(|job| Owner::new(self.adapter, job, context, whole_run, self.dry_run));
-        let mut report = match (&job, self.stage) {
-            (Ok(job), Stage::Prolog) => prolog::run(self.adapter, job, context, self.dry_run),
-            (Ok(job), Stage::Epilog) => epilog::run(self.adapter, job, context, self.dry_run),
-            (Err(error), _) if self.adapter.fails_on_usage() => {
-                Report { events: vec![Event::fault(error)] }
-            }
-            (Err(error), _) => Report { events: doubt::events(error, &context.config) },
-        };
-        if context.config.observe {
-            report.only_observe();
-        }
-        if report.outcome() == Outcome::Fault {
-            report.events.extend(self.adapter.limit_that_may_cause_faults().map(Event::ForUser));
-        }
+    /// Ends the work on the node early, so that a card that hangs leaves up to `time` for publishing.
+    fn keep_for_publishing(&mut self, time: Duration) {
+        self.context.deadline = self.whole_run.earlier_by(self.whole_run.share(4, time));
+    }
 
-        // `on_fault = "continue"` lets a job run after a fault, but not if it was also refused.
-        let is_still_refused =
-            context.config.on_fault == OnFault::Continue && report.refusal().is_some();
-        let mut outcome = if is_still_refused { Outcome::Refused } else { report.outcome() };
-        if outcome == Outcome::Refused && report.doubt().is_some() && !self.adapter.can_refuse() {
-            outcome = Outcome::Shortage;
+    fn find_job(&self) -> Result<Job, String> {
+        match &self.usage_error {
+            Some(error) => Err(error.clone()),
+            None => self.adapter.job().map_err(|error| error.to_string()),
         }
-        let status = self.exit_status(outcome, &context.config);
-        // Standard output may be a pipe that the user has filled.
-        sys::exit_after(whole_run.time_left(), status);
+    }
 
-        if self.dry_run {
-            print_changes(&report, self.dry_run);
-        }
-        let may_have_left_gpus = self.stage == Stage::Epilog && self.adapter.may_have_gpus();
-        if (report.concerns_gpus() || may_have_left_gpus) && !self.dry_run {
-            job_maps::update_after(&mut report, context);
-        }
-        let run = Invocation {
-            action: if self.stage == Stage::Prolog { Action::Prolog } else { Action::Epilog },
-            job: job.as_ref().ok(),
-            ..Invocation::default()
+    /// A hook that cannot tell which job it runs for is in doubt, and changes nothing.
+    fn end_without_job(&self, action: Action, cause: &str) -> u8 {
+        let events = match self.adapter.fails_on_usage() {
+            true => vec![Event::fault(cause)],
+            false => doubt::events(cause, &self.context.config),
         };
-        let details = if context.config.observe { "observe=true" } else { "" };
-        announce(context, &run, details, &report, self.dry_run);
-        // A job without NVIDIA GPUs must not pay for these writes to the spool.
-        if !self.dry_run && report.concerns_gpus() {
-            context.keep_good_config();
-            let _ = job
-                .is_ok()
-                .then(|| context.spool.stamp_run(self.scheduler.name, &self.stage.to_string()));
-            if self.stage == Stage::Prolog || job.is_err() {
-                doubt::record(&report, self.scheduler.name, self.adapter, job.is_ok(), context);
-            }
+        let mut report = Report::new(events, strictness(&self.context.config, self.adapter));
+        let status = self.decide(&mut report);
+        self.announce(action, None, &report);
+        if !self.dry_run {
+            self.context.keep_good_config();
+            doubt::record(&report, self, false);
+            drain::give_reason(self, &report, status);
         }
-        if let Some(drain) = drain.filter(|_| status != 0 && !self.dry_run) {
-            drain::give_reason(drain, &report, context, self.environment, whole_run);
-        }
-        owner.into_iter().for_each(|owner| owner.tell(&report));
         status
     }
 
-    fn exit_status(&self, outcome: Outcome, config: &Config) -> u8 {
-        self.adapter.exit_status(match outcome {
-            _ if config.observe => Outcome::Done,
-            Outcome::Fault if config.on_fault == OnFault::Continue => Outcome::Done,
-            Outcome::Fault if self.adapter.limit_that_may_cause_faults().is_some() => {
-                Outcome::Refused
-            }
-            outcome => outcome,
-        })
+    /// Returns the exit status, which nothing changes from here on.
+    fn decide(&self, report: &mut Report) -> u8 {
+        if report.first_fault().is_some() {
+            report.extend(self.adapter.limit_that_may_cause_faults().map(Event::for_user));
+        }
+        let status = self.adapter.exit_status(report.decide().effect);
+        // Standard output may be a pipe that the user has filled.
+        sys::exit_after(self.whole_run.time_left(), status);
+        status
+    }
+
+    /// Prints the run's messages, and writes them to syslog and the history.
+    fn announce(&self, action: Action, job: Option<&Job>, report: &Report) {
+        if self.dry_run {
+            print_changes(report, true);
+        }
+        let details = if self.context.config.observe { "observe=true" } else { "" };
+        let invocation = Invocation { action, job, ..Invocation::default() };
+        announce(self.context, &invocation, details, report, self.dry_run);
+    }
+
+    /// Keeps the configuration for the day when it has a mistake, and shows `doctor` that the hook runs.
+    fn note_on_spool(&self, stage: Stage) {
+        self.context.keep_good_config();
+        let _ = self.context.spool.stamp_run(self.scheduler.name, &stage.to_string());
     }
 }

@@ -140,7 +140,9 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
     };
     match report.outcome() {
         Outcome::Done => Ok(()),
-        _ => Err(Failure::Causes(report.all_messages().into_iter().map(str::to_owned).collect())),
+        _ => Err(Failure::Causes(
+            report.all_messages().into_iter().map(|message| message.text).collect(),
+        )),
     }
 }
 

@@ -4,8 +4,8 @@ use std::error::Error;
 
 use crate::gpu::{GpuError, GpuFacts, GpuRef};
 use crate::node::context::RunContext;
+use crate::node::event::Event;
 use crate::node::health::card_name;
-use crate::node::report::Event;
 use crate::node::spool::{CardXids, Record, SpoolError};
 use crate::node::{EndedJobs, WorkerContext, leftovers};
 use crate::os::text;
@@ -31,7 +31,7 @@ pub fn forget(
         if !node.dry_run {
             node.kernel_log.update(&boot_id, pci, |xids| *xids = CardXids::default())?;
         }
-        node.send(Event::ForUser(format!("{verb} the past Xids of {card}")));
+        node.send(Event::for_user(format!("{verb} the past Xids of {card}")));
     }
     let Some(uuid) = uuid else { return Ok(()) };
     let opened = node.inventory.reopen(&uuid, pci);
@@ -54,10 +54,10 @@ pub fn forget(
     if let Some(record) = record {
         match reason_to_keep(&record).filter(|_| !is_gone && !record.is_from_earlier_boot(&boot_id))
         {
-            Some(why) => node.send(Event::ForUser(format!("{why} {card}, so its record is kept"))),
+            Some(why) => node.send(Event::for_user(format!("{why} {card}, so its record is kept"))),
             None => {
                 lock.store(None)?;
-                node.send(Event::ForUser(format!("{verb} the record of {card}")));
+                node.send(Event::for_user(format!("{verb} the record of {card}")));
             }
         }
     }
@@ -67,10 +67,10 @@ pub fn forget(
             if !node.dry_run {
                 context.spool.remove_damaged(&uuid)?;
             }
-            node.send(Event::ForUser(format!("{verb} the damaged records of {card}")));
+            node.send(Event::for_user(format!("{verb} the damaged records of {card}")));
         } else {
             let notice = format!("a job may be using {card}, so its damaged records are kept");
-            node.send(Event::ForUser(notice));
+            node.send(Event::for_user(notice));
         }
     }
     Ok(())

@@ -10,8 +10,8 @@ use super::{announce, ended_holders, exit_status, print_changes, release};
 use crate::gpu::GpuRef;
 use crate::job::{JobId, Outcome};
 use crate::node::context::RunContext;
+use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
-use crate::node::report::Event;
 use crate::node::{EndedJobs, WorkerContext, audit, job_maps, mps};
 use crate::os::environment::Environment;
 
@@ -40,13 +40,13 @@ pub fn run(args: &Args, context: &mut RunContext, environment: &Environment) -> 
         if args.kill { kill_leftovers(node) } else { Ok(()) }
     });
     if report.outcome() == Outcome::Done {
-        report.events.extend(resume::if_well(context, environment, args.dry_run));
+        report.extend(resume::if_well(context, environment, args.dry_run));
     }
     match context.config.fatal_mistake() {
-        Some(mistake) => report.fail(mistake),
-        None => report.events.extend(
-            context.config.mistake.iter().map(|mistake| Event::ForAdmin(mistake.to_string())),
-        ),
+        Some(mistake) => report.add(Event::fault(mistake)),
+        None => {
+            report.extend(context.config.mistake.iter().map(|mistake| Event::for_admin(mistake)))
+        }
     }
     if !args.dry_run {
         job_maps::update_all(&mut report, context);

@@ -2,8 +2,8 @@
 
 use crate::commands::verdict;
 use crate::node::context::RunContext;
+use crate::node::event::Event;
 use crate::node::health::Level;
-use crate::node::report::Event;
 use crate::node::survey::Trouble;
 use crate::os::environment::Environment;
 use crate::os::worker;
@@ -34,7 +34,7 @@ fn resume_nodes(
             Ok(names) if names.is_empty() => return Vec::new(),
             Ok(names) => names,
             Err(error) => {
-                return vec![Event::ForAdmin(format!(
+                return vec![Event::for_admin(format!(
                     "cannot tell whether the node is drained: {error}"
                 ))];
             }
@@ -59,5 +59,5 @@ fn resume_nodes(
             Err(error) => format!("cannot resume {name}: {error}"),
         },
     };
-    names.into_iter().map(outcome).map(Event::ForAdmin).collect()
+    names.into_iter().map(outcome).map(Event::for_admin).collect()
 }

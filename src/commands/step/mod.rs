@@ -7,20 +7,19 @@
 pub mod other_types;
 mod report;
 
-use std::error::Error;
-
 use clap::ValueEnum;
 
 use super::hook::prolog::{ONLY_OBSERVES, rules};
-use crate::config::OnFault;
 use crate::gpu::{GpuUuid, Mode};
 use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobId, Outcome};
 use crate::node::context::RunContext;
+use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
-use crate::node::report::{Event, Report};
+use crate::node::outcome::Strictness;
+use crate::node::report::Report;
 use crate::node::spool::{Holder, Record};
-use crate::node::{WorkerContext, audit};
+use crate::node::{NodeError, WorkerContext, audit};
 use crate::node::{job_maps, usage};
 use crate::os::text::any_bytes;
 use crate::os::{output, sys};
@@ -65,8 +64,8 @@ enum Moment {
 pub fn run(args: &Args, context: &mut RunContext) -> u8 {
     // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
-    let is_lenient = context.config.on_fault == OnFault::Continue;
-    let fault = if asks_nothing || is_lenient || context.config.observe { 0 } else { FAULT };
+    let stops_at_faults = Strictness::of(&context.config).effect_of_fault() != Outcome::Done;
+    let fault = if stops_at_faults && !asks_nothing { FAULT } else { 0 };
     sys::exit_after(context.config.timeout, fault);
 
     let mut job = Job::new(slurm::SCHEDULER.name, args.job.clone());
@@ -88,15 +87,15 @@ pub fn run(args: &Args, context: &mut RunContext) -> u8 {
         return 0;
     }
     let observes = is_observed(&held, context);
+    let strictness = Strictness { observes, ..Strictness::of(&context.config) };
     if has_other_types(args, &job, &held, context) {
-        let mut report =
-            context.with_node(false, |node| prepare_other_types(args, &job, context, node));
-        if observes {
-            report.only_observe();
-        }
+        let events = context.work_on_node(false, |node| {
+            prepare_other_types(args, &job, context, node).unwrap_or_else(|error| node.send(error));
+        });
+        let mut report = Report::new(events, strictness);
         job_maps::update_after(&mut report, context);
         log(args, &job, context, &report);
-        if report.refusal().is_some() || (report.outcome() != Outcome::Done && !is_lenient) {
+        if report.decide().effect != Outcome::Done {
             return STOP;
         }
         held = context.spool.held_by(|holder| holder.is(&job));
@@ -107,20 +106,17 @@ pub fn run(args: &Args, context: &mut RunContext) -> u8 {
     {
         return 0;
     }
-    let mut report = context.with_node(false, |node| {
+    let events = context.work_on_node(false, |node| {
         if args.moment == Moment::Start {
             start(args, &job, &held, context, node);
         } else {
             let gpus = uuids(&held, |holder| holder.steps.contains_key(&args.step));
             node.end_step(&job, args.step, &gpus);
         }
-        Ok(())
     });
-    if observes {
-        report.only_observe();
-    }
+    let report = Report::new(events, strictness);
     log(args, &job, context, &report);
-    match report.outcome() {
+    match report.decide().effect {
         Outcome::Done => 0,
         _ if report.refusal().is_some() => STOP,
         _ => fault,
@@ -158,13 +154,12 @@ fn prepare_other_types(
     job: &Job,
     context: &RunContext,
     node: &WorkerContext,
-) -> Result<(), Box<dyn Error>> {
+) -> Result<(), NodeError> {
     // If steps start together, the first step prepares the GPUs for all steps.
     let _turn = node.records.lock_allocation()?;
     let held = context.spool.held_by(|holder| holder.is(job));
     if has_other_types(args, job, &held, context) {
-        let prepared = other_types::prepare(job, &held, args.moment == Moment::Batch, node);
-        prepared.unwrap_or_else(|error| node.send(error));
+        other_types::prepare(job, &held, args.moment == Moment::Batch, node)?;
     }
     Ok(())
 }
@@ -183,7 +178,7 @@ fn start(
     let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_be_nvidia());
     let observes = is_observed(held, context);
     if observes && has_gpus {
-        node.send(Event::ForUser(ONLY_OBSERVES.to_owned()));
+        node.send(Event::for_user(ONLY_OBSERVES));
     }
     if let Some(mistake) = context.policy_doubt().filter(|_| has_gpus) {
         return node.send(Event::refusal(format!("the site's policy is not known: {mistake}")));
@@ -196,7 +191,7 @@ fn start(
         if has_gpus && !is_told {
             let why =
                 "--gpu_cmode has no effect: gpumode's Prolog has prepared none of this step's GPUs";
-            node.send(Event::ForUser(why.to_owned()));
+            node.send(Event::for_user(why));
         }
         return;
     }
@@ -208,7 +203,7 @@ fn start(
             node.send(Event::refusal(format!("the job's MPS needs exclusive mode, not {mode}")));
         }
         Ok(Some(mode)) if observes => {
-            node.send(Event::ForAdmin(format!("would have given the step {mode} mode")));
+            node.send(Event::for_admin(format!("would have given the step {mode} mode")));
         }
         Ok(None) if observes => {}
         Ok(mode) => node.begin_step(job, args.step, mode, &gpus),
@@ -222,7 +217,7 @@ fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<
 
 /// A job may run thousands of steps, so a step that changes nothing is not logged.
 fn log(args: &Args, job: &Job, context: &RunContext, report: &Report) {
-    if !report.events.is_empty() {
+    if !report.events().is_empty() {
         let action = if args.moment == Moment::End { Action::StepEnd } else { Action::StepStart };
         let step = Some(args.step).filter(|_| args.moment != Moment::Batch);
         let run = Invocation { action, job: Some(job), step, ..Invocation::default() };

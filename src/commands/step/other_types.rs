@@ -6,8 +6,8 @@ use crate::gpu::GpuRef;
 use crate::job::Job;
 use crate::job::policy::{Grant, Refusal};
 use crate::job::request::{Request, Source, Syntax};
+use crate::node::event::Event;
 use crate::node::mps::Daemon;
-use crate::node::report::Event;
 use crate::node::spool::{Holder, Record};
 use crate::node::{HoldOptions, NodeError, WorkerContext};
 use crate::scheduler::Gpus;
@@ -38,7 +38,7 @@ pub fn prepare(
 ) -> Result<(), NodeError> {
     let WorkerContext { config, inventory, deadline, .. } = *node;
     let give_up = |cause: &dyn std::fmt::Display| {
-        node.send(Event::ForUser(format!("cannot prepare the job's other GPU types: {cause}")));
+        node.send(Event::for_user(format!("cannot prepare the job's other GPU types: {cause}")));
         Ok(())
     };
     let (Some((_, first)), Some(on_node)) = (held.first(), job.on_node()) else { return Ok(()) };

@@ -8,7 +8,6 @@ use crate::config::Leftovers;
 use crate::job::Job;
 use crate::node::context::RunContext;
 use crate::node::health::SignalName;
-use crate::node::report::Event;
 use crate::node::spool::{Holder, Record};
 use crate::node::usage;
 use crate::os::environment::Environment;
@@ -26,13 +25,11 @@ pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, context: &mut Run
     let environment = Environment::imagined([("SLURM_JOB_GPUS", gpus.into())]);
     let args = HookArgs::default();
     let adapter = (slurm::SCHEDULER.adapter)(Stage::Epilog, &args, &environment);
-    let mut report = epilog::run(&*adapter, job, context, true);
+    let report = epilog::work_on_node(&*adapter, job, context, true);
 
     // The step's device cgroup may hide the job's other GPUs, which then look lost.
-    if task::numbers(gpus).len() < held.len() {
-        let is_loss = |event: &Event| matches!(event, Event::HealthFinding { finding, .. } if finding.signal == SignalName::Lost);
-        report.events.retain(|event| !is_loss(event));
-    }
-    let texts = [owner::summary(&report, job, context), owner::news(&report, job)];
+    let sees_all = task::numbers(gpus).len() >= held.len();
+    let news = owner::news(&report, job, |finding| sees_all || finding.signal != SignalName::Lost);
+    let texts = [owner::summary(&report, job, &context.config), news];
     texts.into_iter().flatten().for_each(output::print);
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::SignalName;
-use crate::gpu::{GpuUuid, PciId};
+use crate::gpu::{CardId, GpuUuid, PciId};
 
 /// From the mildest to the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,6 +45,10 @@ impl Finding {
     ) -> Self {
         let (text, remedy) = (text.to_string(), remedy.to_string());
         Self { gpu: None, pci: None, signal, level, text, remedy }
+    }
+
+    pub fn card(&self) -> Option<CardId> {
+        Some(CardId { uuid: self.gpu.clone()?, pci: self.pci, minor: None })
     }
 
     /// The finding as one about a card, whose name then starts the text.

@@ -1,9 +1,9 @@
 //! What a hook does about the health of its job's GPUs.
 
 use super::{Finding, Gate, Level, Settings, SignalName, card_name, xid};
-use crate::gpu::{Gpu, GpuUuid, PciId};
+use crate::gpu::{CardId, Gpu, GpuUuid, PciId};
 use crate::node::WorkerContext;
-use crate::node::report::Event;
+use crate::node::event::Event;
 use crate::node::spool::CardXids;
 use crate::os::worker;
 
@@ -39,11 +39,7 @@ impl WorkerContext<'_> {
         findings.extend(self.report_xids(&gpu.uuid, gpu.pci, moment));
         let fails = |finding: &Finding| settings.gate == Gate::Fail && finding.level == Level::Fail;
         for finding in &findings {
-            self.send(Event::HealthFinding {
-                finding: finding.clone(),
-                text: finding.to_string(),
-                is_fault: fails(finding),
-            });
+            self.send(Event::HealthFinding { finding: finding.clone(), is_fault: fails(finding) });
         }
         !findings.iter().any(fails)
     }
@@ -75,7 +71,7 @@ impl WorkerContext<'_> {
         }
         // The restore that failed is the fault, whatever the gate is set to.
         for finding in findings {
-            self.send(Event::HealthFinding { text: finding.to_string(), finding, is_fault: false });
+            self.send(Event::HealthFinding { finding, is_fault: false });
         }
     }
 
@@ -85,13 +81,17 @@ impl WorkerContext<'_> {
         let xids = self.take_unreported_xids(pci);
         for (number, text) in xid::others(&xids, settings) {
             let text = format!("{} {text}", card_name(Some(uuid), Some(pci)));
-            self.send(match (moment, xid::is_applications(number)) {
-                (Moment::AfterJob, true) => Event::ForUser(format!("during this job, {text}")),
-                (Moment::AfterSharingJob, true) => Event::ForUser(format!(
-                    "on a card that this job shares, {text}; the cause may be another job"
-                )),
-                _ => Event::ForAdmin(text),
-            });
+            let card = CardId { uuid: uuid.clone(), pci: Some(pci), minor: None };
+            self.send_about(
+                card,
+                match (moment, xid::is_applications(number)) {
+                    (Moment::AfterJob, true) => Event::for_user(format!("during this job, {text}")),
+                    (Moment::AfterSharingJob, true) => Event::for_user(format!(
+                        "on a card that this job shares, {text}; the cause may be another job"
+                    )),
+                    _ => Event::for_admin(text),
+                },
+            );
         }
         xid::findings(&xids, Some(uuid), pci, settings)
     }

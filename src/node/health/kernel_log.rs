@@ -21,16 +21,15 @@ const LONGEST_RECORD: u64 = 8192;
 const FIRST_USER_PRIORITY: u32 = 8;
 
 /// The kernel's log, which one run reads once, and the spool that remembers the log's Xids.
-#[derive(Default)]
 pub struct KernelLog<'a> {
     pub path: Option<PathBuf>,
-    spool: Option<&'a Spool>,
+    spool: &'a Spool,
     xids: OnceLock<Option<Vec<Xid>>>,
 }
 
 impl<'a> KernelLog<'a> {
     pub fn new(path: Option<PathBuf>, spool: &'a Spool) -> Self {
-        Self { path, spool: Some(spool), xids: OnceLock::new() }
+        Self { path, spool, xids: OnceLock::new() }
     }
 
     /// A log that cannot be read has no Xids. `doctor` reports such a log.
@@ -50,7 +49,7 @@ impl<'a> KernelLog<'a> {
 
     /// Returns each card's Xids, from the spool and the log, and writes nothing.
     pub fn peek(&self, boot_id: &str) -> BTreeMap<PciId, CardXids> {
-        self.spool.map(|spool| spool.xids(boot_id, self.xids()).cards).unwrap_or_default()
+        self.spool.xids(boot_id, self.xids()).cards
     }
 
     /// See [`Spool::update_xids`].
@@ -60,8 +59,7 @@ impl<'a> KernelLog<'a> {
         pci: PciId,
         change: fn(&mut CardXids),
     ) -> Result<CardXids, SpoolError> {
-        let update = |spool: &Spool| spool.update_xids(boot_id, self.xids(), pci, change);
-        self.spool.map_or_else(|| Ok(CardXids::default()), update)
+        self.spool.update_xids(boot_id, self.xids(), pci, change)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Gate, Moment};
 use crate::gpu::{CardId, Gpu, GpuError};
 use crate::node::WorkerContext;
-use crate::node::report::Event;
+use crate::node::event::Event;
 use crate::os::parallel;
 
 impl WorkerContext<'_> {
@@ -19,19 +19,19 @@ impl WorkerContext<'_> {
         if gate == Gate::Off {
             return;
         }
-        parallel::map(parents, |CardId { uuid, pci, .. }| {
+        parallel::map(parents, |card @ CardId { uuid, pci, .. }| {
             match self.inventory.reopen(uuid, *pci) {
                 Ok(gpu) => {
                     self.pass_gate(&gpu, Moment::AfterSharingJob);
                 }
                 Err(error) if matches!(error, GpuError::Driver(_)) || error.is_denial() => {
-                    self.send(Event::ForAdmin(error.to_string()));
+                    self.send_about(card.clone(), Event::for_admin(error));
                 }
                 Err(error) => {
                     self.report_lost(uuid, *pci, Moment::AfterSharingJob);
                     // No restore fails on such a card, so only the gate can make the loss a fault.
                     if gate == Gate::Fail {
-                        self.send(Event::fault(error));
+                        self.send_about(card.clone(), Event::fault(error));
                     }
                 }
             }

@@ -5,9 +5,10 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::Action;
-use crate::gpu::{GpuUuid, Mode, PciId};
+use crate::gpu::{CardId, GpuUuid, Mode, PciId};
 use crate::job::{Job, Outcome};
-use crate::node::report::{Departure, Report};
+use crate::node::event::{Departure, Message};
+use crate::node::report::Report;
 use crate::node::spool::GpuState;
 use crate::node::usage::Usage;
 use crate::os::{host, text};
@@ -134,7 +135,7 @@ impl Invocation<'_> {
             account: name(self.job.and_then(|job| job.account.as_ref())),
             queue: name(self.job.and_then(|job| job.queue.as_ref())),
             outcome: report.outcome().word().to_owned(),
-            message: join(report.all_messages()),
+            message: join(&report.all_messages()),
             ..Entry::default()
         }
     }
@@ -155,7 +156,7 @@ impl Invocation<'_> {
         if left.is_restored {
             entry.outcome = Outcome::Done.word().to_owned();
         }
-        if report.has_failed_gate(&left.card.uuid) {
+        if report.failures_at_gate().any(|finding| finding.gpu.as_ref() == Some(&left.card.uuid)) {
             entry.outcome = Outcome::Fault.word().to_owned();
         }
         // A record from an older gpumode has no account, but the job's own epilog may know it.
@@ -176,22 +177,21 @@ impl Invocation<'_> {
     }
 }
 
-/// A message that names some of the run's GPUs is left off the entries of the others. A prolog is
-/// exempt, since one GPU's error is why its job gets none of them.
+/// A message about one of the run's GPUs is left off the entries of the others. A prolog is exempt,
+/// since one GPU's error is why its job gets none of them.
 fn keep_messages_with_their_gpus(entries: &mut [Entry], report: &Report) {
     let gpus: Vec<GpuUuid> = entries.iter().filter_map(|entry| entry.gpu.clone()).collect();
-    let names = |message: &str, gpu: &GpuUuid| message.contains(&gpu.short().to_string());
+    let messages = report.all_messages();
     for entry in entries {
         let Some(own) = &entry.gpu else { continue };
-        let mut messages = report.all_messages();
-        messages
-            .retain(|message| names(message, own) || !gpus.iter().any(|gpu| names(message, gpu)));
-        entry.message = join(messages);
+        let is_others = |card: &CardId| card.uuid != *own && gpus.contains(&card.uuid);
+        entry.message = join(messages.iter().filter(|it| !it.card.as_ref().is_some_and(is_others)));
     }
 }
 
-fn join(messages: Vec<&str>) -> Option<String> {
-    (!messages.is_empty()).then(|| text::one_line(&messages.join(" | "), LONGEST_MESSAGE))
+fn join<'m>(messages: impl IntoIterator<Item = &'m Message>) -> Option<String> {
+    let texts = Vec::from_iter(messages.into_iter().map(|message| message.text.as_str()));
+    (!texts.is_empty()).then(|| text::one_line(&texts.join(" | "), LONGEST_MESSAGE))
 }
 
 fn name(name: Option<&String>) -> Option<String> {

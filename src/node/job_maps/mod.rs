@@ -14,11 +14,11 @@ pub use folder::Folder;
 pub use reader::Reader;
 
 use super::context::RunContext;
-use super::report::{Event, Report};
+use super::event::Event;
+use super::report::Report;
 use super::spool::{Holder, Record, Spool};
 use super::usage::Settings;
 use crate::gpu::GpuUuid;
-use crate::job::Outcome;
 use crate::os::worker::{self, Deadline, WorkerError};
 use crate::os::{accounts, text};
 use reader::Tenancy;
@@ -30,7 +30,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(500);
 /// The readers that the site has given a folder. A simulation stays in its own folder.
 pub fn folders(context: &RunContext) -> Vec<(&'static Reader, PathBuf)> {
     let settings: &Settings = context.config.table();
-    let simulation = context.spool.folder.parent().filter(|_| context.is_simulated());
+    let simulation = context.simulation.as_ref();
     let with_folder = |reader: &'static Reader| {
         let folder = (reader.folder)(settings).as_ref()?;
         Some((reader, simulation.map_or_else(|| folder.clone(), |it| it.join(reader.name))))
@@ -50,20 +50,14 @@ pub fn update_after(report: &mut Report, context: &RunContext) {
     let cards = text::distinct(changed.chain(left).chain(parents.map(|parent| &parent.card.uuid)));
     // A run that failed may not have named all its cards. An epilog that found nothing to do may be
     // the repetition of one that was killed before it came here.
-    let is_complete = !may_have_failed(report, context) && !cards.is_empty();
+    let is_complete = !report.events().iter().any(Event::is_obstacle) && !cards.is_empty();
     let cards = is_complete.then(|| cards.into_iter().cloned().collect());
-    report.events.extend(update(context, cards));
-}
-
-/// Under `observe`, a fault has become a mere message.
-fn may_have_failed(report: &Report, context: &RunContext) -> bool {
-    report.outcome() != Outcome::Done
-        || (context.config.observe && !report.all_messages().is_empty())
+    report.extend(update(context, cards));
 }
 
 /// Updates every file. A failure is only a remark.
 pub fn update_all(report: &mut Report, context: &RunContext) {
-    report.events.extend(update(context, None));
+    report.extend(update(context, None));
 }
 
 /// What `doctor` needs to know of a folder.
@@ -107,7 +101,7 @@ fn update(context: &RunContext, cards: Option<Vec<GpuUuid>>) -> Vec<Event> {
         WorkerError::TimedOut { .. } => "their folder or their lock did not answer in time".into(),
         error => error.to_string(),
     });
-    let remark = |problem| Event::ForAdmin(format!("the job maps are out of date: {problem}"));
+    let remark = |problem| Event::for_admin(format!("the job maps are out of date: {problem}"));
     problems.into_iter().chain(unfinished).map(remark).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use crate::gpu::{Gpu, GpuRef, InstanceIds};
 use crate::node::WorkerContext;
-use crate::node::report::Event;
+use crate::node::event::Event;
 
 impl WorkerContext<'_> {
     pub(in crate::node) fn index_for_job_maps(&self, gpu: &Gpu) -> Option<u32> {
@@ -12,7 +12,7 @@ impl WorkerContext<'_> {
             let uuid = &gpu.uuid;
             let remark =
                 format!("dcgm-exporter is not told of this job: {uuid} has no known index");
-            self.send(Event::ForAdmin(remark));
+            self.send(Event::for_admin(remark));
         }
         index
     }
@@ -34,7 +34,7 @@ impl WorkerContext<'_> {
         if own.is_empty() {
             let uuid = &parent.uuid;
             let remark = format!("no job map names this job: its instances on {uuid} are unknown");
-            self.send(Event::ForAdmin(remark));
+            self.send(Event::for_admin(remark));
         }
         own
     }

@@ -4,11 +4,11 @@ mod search;
 
 use std::time::Duration;
 
-pub use search::{Evidence, JobOfCgroup, Search, SearchTrigger, is_unused};
+pub use search::{JobOfCgroup, Search, SearchTrigger, is_unused};
 
+use super::event::Event;
 use super::gpu_with_record::GpuWithRecord;
 use super::health::{self, Gate, Level};
-use super::report::Event;
 use super::spool::{GpuState, Holder, Record, Sighting, SpoolError};
 use super::{NodeError, WorkerContext};
 use crate::config::Leftovers;
@@ -48,7 +48,7 @@ impl WorkerContext<'_> {
         if action == Leftovers::Ignore {
             return Ok(());
         }
-        let remark = |error: GpuError| self.send(Event::ForAdmin(error.to_string()));
+        let remark = |error: GpuError| self.send(Event::for_admin(error));
         let mut gpus: Vec<_> = gpus.collect();
         let found = parallel::map(&mut gpus, |gpu| {
             let _waiting = worker::waiting_for(&gpu.record.uuid);
@@ -102,15 +102,14 @@ impl WorkerContext<'_> {
         boot_id: &str,
     ) -> Result<(), NodeError> {
         let action = self.config.leftovers;
-        let Some(Evidence { spool, .. }) = self.evidence.filter(|_| action != Leftovers::Ignore)
-        else {
+        if action == Leftovers::Ignore {
             return Ok(());
-        };
+        }
         let owner = || job.uid.or_else(|| accounts::uid_of(job.user.as_deref()?, self.deadline));
         let mut found = Vec::new();
-        for seen in spool.sightings() {
+        for seen in self.spool.sightings() {
             let Some(process) = Process::open(seen.pid).filter(|it| seen.is_of(it, boot_id)) else {
-                self.change_sightings(|| spool.remove_sighting(&seen));
+                self.change_sightings(|| self.spool.remove_sighting(&seen));
                 continue;
             };
             let is_owners = || owner().is_none_or(|uid| uid == process.uid);
@@ -154,10 +153,13 @@ impl WorkerContext<'_> {
         let record = record.unwrap_or_else(|| Record::new(&gpu, boot_id));
         if let Some(holder) = record.live_holders().next() {
             for leftover in self.search().names_on(&gpu, boot_id).iter().take(MOST_NAMED) {
-                self.send(Event::ForUser(format!(
-                    "{} is left over on {}; it is left alone, since job {} holds the GPU",
-                    leftover.name, gpu.uuid, holder.job
-                )));
+                self.send_about(
+                    gpu.card(),
+                    Event::for_user(format!(
+                        "{} is left over on {}; it is left alone, since job {} holds the GPU",
+                        leftover.name, gpu.uuid, holder.job
+                    )),
+                );
             }
             return Ok(());
         }
@@ -186,7 +188,10 @@ impl WorkerContext<'_> {
             found.into_iter().partition(|leftover| leftover.spared.is_empty());
         for leftover in spared.iter().take(MOST_NAMED) {
             let (name, why) = (self.describe(leftover), leftover.spared[0]);
-            self.send(Event::ForUser(format!("{name}; it is left alone, since {why}")));
+            self.send_about(
+                leftover.card.clone(),
+                Event::for_user(format!("{name}; it is left alone, since {why}")),
+            );
         }
         if unwanted.is_empty() {
             return Ok(());
@@ -198,9 +203,12 @@ impl WorkerContext<'_> {
                 .then(|| format!("so are {} more", unwanted.len() - MOST_NAMED)),
         );
         let names = names.join("; ");
-        self.send(Event::ForUser(match action {
+        let card = Some(&unwanted[0].card)
+            .filter(|first| unwanted.iter().all(|it| it.card == **first))
+            .cloned();
+        let text = match action {
             Leftovers::Fail if observes => {
-                self.send(Event::fault(format!("{names}; end what is left over")));
+                self.send(Event::fault(format!("{names}; end what is left over")).about(card));
                 return Ok(());
             }
             Leftovers::Fail => {
@@ -223,7 +231,8 @@ impl WorkerContext<'_> {
                 }
             }
             _ => names,
-        }));
+        };
+        self.send(Event::for_user(text).about(card));
         Ok(())
     }
 
@@ -231,7 +240,7 @@ impl WorkerContext<'_> {
     fn remember(&self, leftover: &Leftover, record: &Record) {
         let is_passing = |why: &Spared| matches!(why, Spared::InLiveJob | Spared::UserHasJob);
         let Leftover { process, spared, job_is_over, .. } = leftover;
-        let Some((evidence, start_time)) = self.evidence.zip(process.start_time()) else { return };
+        let Some(start_time) = process.start_time() else { return };
         let sighting = Sighting {
             boot_id: record.boot_id.clone(),
             pid: process.pid,
@@ -242,23 +251,23 @@ impl WorkerContext<'_> {
             awaits_last_job: !spared.is_empty(),
         };
         if spared.iter().all(is_passing) {
-            self.change_sightings(|| evidence.spool.store_sighting(&sighting));
+            self.change_sightings(|| self.spool.store_sighting(&sighting));
         }
     }
 
     /// A sighting that is not stored costs only the second look, so a failure is no fault.
     fn change_sightings(&self, change: impl FnOnce() -> Result<(), SpoolError>) {
         if let Some(Err(error)) = (!self.dry_run).then(change) {
-            self.send(Event::ForAdmin(error.to_string()));
+            self.send(Event::for_admin(error));
         }
     }
 
     fn search(&self) -> Search<'_> {
-        let Self { config, records, evidence, deadline, .. } = *self;
-        Search { config, records, evidence, deadline }
+        let Self { config, records, spool, job_of_cgroup, deadline, .. } = *self;
+        Search { config, records, spool, job_of_cgroup, deadline }
     }
 
-    fn describe(&self, Leftover { process, gpu, .. }: &Leftover) -> String {
-        format!("{} is left over on {gpu}", self.search().name(process))
+    fn describe(&self, Leftover { process, card, .. }: &Leftover) -> String {
+        format!("{} is left over on {}", self.search().name(process), card.uuid)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Reason, Usage};
 use crate::node::WorkerContext;
-use crate::node::report::{Departure, Event};
+use crate::node::event::{Departure, Event};
 use crate::node::spool::{Holder, Record};
 
 impl WorkerContext<'_> {

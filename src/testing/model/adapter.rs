@@ -8,6 +8,7 @@ use crate::os::worker::Deadline;
 use crate::scheduler::{Adapter, Allocation, Gpus, SchedulerError};
 
 pub struct ModelAdapter {
+    pub job: Job,
     /// `None` if the scheduler's files make no sense just now.
     pub gpus: Option<Vec<GpuRef>>,
     pub request: String,
@@ -18,7 +19,7 @@ pub struct ModelAdapter {
 
 impl Adapter for ModelAdapter {
     fn job(&self) -> Result<Job, SchedulerError> {
-        unreachable!("the model names each job itself")
+        Ok(self.job.clone())
     }
 
     fn allocation(&self, config: &Config, _: &Inventory) -> Result<Allocation, SchedulerError> {
@@ -29,6 +30,10 @@ impl Adapter for ModelAdapter {
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {
         Some(vec![Source::new("--comment", Syntax::FreeText, &self.request)])
+    }
+
+    fn needs_notes(&self) -> bool {
+        true
     }
 
     fn ended_jobs(&self, mut jobs: Vec<JobOnNode>, _: &Config, _: Deadline) -> Vec<JobOnNode> {

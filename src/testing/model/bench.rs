@@ -1,14 +1,14 @@
-//! GPUs and a spool in memory, on which anything can be made to fail at any point.
+//! GPUs in memory and the records of a real spool, on which anything can be made to fail at any point.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::gpu::{
     Backend, Device, Driver, DriverError, GpuUuid, KernelCard, Mode, PciId, PowerRange,
 };
-use crate::node::spool::{LockedRecord, Record, Records, SpoolError};
+use crate::node::spool::{Files, LockedRecord, Record, Records, Spool, SpoolError};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
@@ -48,12 +48,20 @@ pub struct Inner {
     pub gpus: Vec<FakeGpu>,
     pub boots: u32,
     pub disk: Disk,
-    /// The records are kept as JSON, so that the format is under test too.
-    pub records: BTreeMap<usize, Vec<u8>>,
 }
 
-#[derive(Clone, Default)]
-pub struct Bench(Arc<Mutex<Inner>>);
+/// The last GPU is in MIG mode, with this many instances.
+pub const INSTANCES: usize = 3;
+
+#[derive(Clone)]
+pub struct Bench {
+    inner: Arc<Mutex<Inner>>,
+    pub spool: Arc<Spool>,
+}
+
+pub fn instance_uuid(instance: usize) -> String {
+    format!("MIG-{instance}")
+}
 
 pub fn uuid(gpu: usize) -> GpuUuid {
     format!("GPU-{gpu}").try_into().unwrap()
@@ -64,8 +72,18 @@ fn place(uuid: &GpuUuid) -> usize {
 }
 
 impl Bench {
+    /// `whole` has the settings of the GPUs that are not in MIG mode.
+    pub fn new(whole: &[Settings], spool: &Path) -> Self {
+        let fake = |&settings| FakeGpu { settings, is_lost: false, fuse: Fuse::Sound };
+        let gpus = whole.iter().chain([&FACTORY]).map(fake).collect();
+        Self {
+            inner: Arc::new(Inner { gpus, ..Inner::default() }.into()),
+            spool: Spool::at(spool).into(),
+        }
+    }
+
     pub fn get(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap()
+        self.inner.lock().unwrap()
     }
 
     /// The GPU's record, unless it is from an earlier boot.
@@ -169,7 +187,10 @@ impl Device for Handle<'_> {
         Ok(self.gpu as u32)
     }
     fn mig_enabled(&self) -> Result<bool, DriverError> {
-        Ok(false)
+        Ok(self.gpu + 1 == self.bench.get().gpus.len())
+    }
+    fn mig_instance_uuids(&self) -> Result<Vec<String>, DriverError> {
+        Ok((0..INSTANCES).filter(|_| self.mig_enabled() == Ok(true)).map(instance_uuid).collect())
     }
     fn mig_instances(&self) -> Result<Vec<String>, DriverError> {
         Ok(Vec::new())
@@ -202,10 +223,10 @@ impl Device for Handle<'_> {
 
 impl Records for Bench {
     fn list(&self) -> Result<Vec<GpuUuid>, SpoolError> {
-        Ok(self.get().records.keys().copied().map(uuid).collect())
+        self.spool.list()
     }
     fn peek(&self, uuid: &GpuUuid) -> Result<Option<Record>, SpoolError> {
-        Handle { bench: self, gpu: place(uuid) }.read()
+        self.spool.peek(uuid)
     }
 
     /// Runs never overlap here. Real processes test the locks.
@@ -222,8 +243,7 @@ impl Records for Bench {
 
 impl LockedRecord for Handle<'_> {
     fn read(&self) -> Result<Option<Record>, SpoolError> {
-        let bench = self.bench.get();
-        Ok(bench.records.get(&self.gpu).map(|json| serde_json::from_slice(json).unwrap()))
+        self.bench.peek(&uuid(self.gpu))
     }
 
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
@@ -233,10 +253,6 @@ impl LockedRecord for Handle<'_> {
             let source = io::Error::other("cut short");
             return Err(SpoolError::Io { action: "write", path: "the bench".into(), source });
         }
-        match record {
-            Some(record) => bench.records.insert(self.gpu, serde_json::to_vec(record).unwrap()),
-            None => bench.records.remove(&self.gpu),
-        };
-        Ok(())
+        Files { spool: &self.bench.spool, dry_run: false }.lock(&uuid(self.gpu))?.store(record)
     }
 }

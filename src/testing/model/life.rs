@@ -1,32 +1,29 @@
 //! One node's life.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
-
 use fastrand::Rng;
 
 use super::adapter::ModelAdapter;
-use super::bench::{Bench, FakeGpu, Fuse, Settings, uuid};
-use super::config_file::{ConfigFile, MISTAKES};
+use super::bench::{Bench, Settings, uuid};
+use super::installation::{Installation, MISTAKES};
+use super::mig_jobs::MigJob;
 use super::oracle::{Job, Oracle, QUEUES};
+use super::runs::{Ended, SCHEDULER};
 use crate::commands::hook::{epilog, prolog};
-use crate::gpu::{GpuRef, GpuUuid, Inventory, Mode};
+use crate::gpu::{GpuRef, GpuUuid, Mode};
 use crate::job::{Outcome, Run};
-use crate::node::report::{Event, Report};
 use crate::node::spool::Record;
-use crate::node::{NodeError, WorkerContext};
-use crate::os::worker::Deadline;
 
-const EVENTS: usize = 120;
+const EVENTS: usize = 135;
 
 pub struct Life {
     pub oracle: Oracle,
     pub diary: Vec<String>,
     pub rng: Rng,
     pub bench: Bench,
-    pub file: ConfigFile,
+    pub files: Installation,
+    pub mig_jobs: Vec<MigJob>,
     /// The scheduler tells hooks when each run began. If not, only its controller knows the order.
-    has_start_times: bool,
+    pub has_start_times: bool,
 }
 
 impl Life {
@@ -35,9 +32,6 @@ impl Life {
         let mut rng = Rng::with_seed(seed);
         let natural: Vec<Settings> =
             (0..rng.usize(1..=4)).map(|_| any_settings(&mut rng)).collect();
-        let bench = Bench::default();
-        let fake = |&settings| FakeGpu { settings, is_lost: false, fuse: Fuse::Sound };
-        bench.get().gpus = natural.iter().map(fake).collect();
         let (shared, idle_mode) = (rng.u8(..3) == 0, any_mode(&mut rng).filter(|_| rng.bool()));
         let diary = vec![format!("shared {shared}, idle_mode {idle_mode:?}, {natural:?}")];
         let (pins, power_pins) = (vec![None; natural.len()], vec![None; natural.len()]);
@@ -45,13 +39,14 @@ impl Life {
         let oracle =
             Oracle { shared, idle_mode, pins, power_pins, lowered, natural, jobs: Vec::new() };
         let has_start_times = rng.u8(..4) > 0;
-        let file = ConfigFile::new(idle_mode, rng.u8(..3) == 0);
-        Self { oracle, diary, rng, bench, file, has_start_times }
+        let files = Installation::new(&oracle.natural, idle_mode, rng.u8(..3) == 0);
+        let (bench, mig_jobs) = (files.bench.clone(), Vec::new());
+        Self { oracle, diary, rng, bench, files, mig_jobs, has_start_times }
     }
 
     pub fn live(&mut self) {
         for _ in 0..EVENTS {
-            match self.rng.u8(..106) {
+            match self.rng.u8(..120) {
                 0..27 => self.submit(None),
                 27..31 => self.requeue(),
                 31..55 => self.finish(),
@@ -59,7 +54,7 @@ impl Life {
                 58..62 => self.any_job(false).into_iter().for_each(|job| self.late_prolog(job)),
                 62..70 => self.any_job(false).into_iter().for_each(|job| self.epilog(job)),
                 70..82 => self.any_job(true).into_iter().for_each(|job| self.step(job)),
-                82..87 if self.file.config.mistake.is_none() => self.set(),
+                82..87 if !self.files.has_mistake() => self.set(),
                 82..87 => self.edit_config(None),
                 87..91 => drop(self.recover(true)),
                 91..93 => {
@@ -68,10 +63,12 @@ impl Life {
                 }
                 93..97 => self.change_limit(),
                 97..99 => self.switch_observe(),
+                99..113 => self.use_instance(),
                 _ => self.mishap(),
             }
             self.oracle.assert_ceilings_hold(&self.settings());
             self.oracle.assert_jobs_are_served(&self.settings());
+            self.assert_mig_jobs_are_on_record();
         }
         self.wind_up();
     }
@@ -102,16 +99,18 @@ impl Life {
 
     fn prolog(&mut self, job: usize) {
         let is_garbled = self.rng.u8(..20) == 0;
-        let is_in_doubt = is_garbled || self.file.leaves_doubt();
+        let is_in_doubt = is_garbled || self.files.leaves_doubt();
         self.oracle.jobs[job].is_running = true;
-        let outcome = self.run_prolog(job, is_garbled, is_in_doubt);
-        let (own, observes) = (&self.oracle.jobs[job], self.file.config.observe);
+        let Ended { effect, unobserved, .. } = self.run_prolog(job, is_garbled, is_in_doubt);
+        let (own, observes) = (&self.oracle.jobs[job], self.files.observes());
         let has_asked = own.mode.is_some() || own.watts.is_some();
         let is_due_refusal = (is_in_doubt && has_asked) || own.is_over_ceiling();
-        assert!(outcome == Outcome::Fault || (outcome == Outcome::Refused) == is_due_refusal);
-        // The hook turns whatever would have stopped the job into a line for the log.
-        let outcome = if observes { Outcome::Done } else { outcome };
-        match outcome {
+        assert!(unobserved == Outcome::Fault || (unobserved == Outcome::Refused) == is_due_refusal);
+        if effect == Outcome::Refused {
+            let (id, notes) = (self.identity(job).id, self.bench.spool.notes());
+            assert!(notes.iter().any(|note| note.job == id && note.messages.refusal.is_some()));
+        }
+        match effect {
             Outcome::Done => self.oracle.start(job),
             _ => self.oracle.jobs[job].is_running = false,
         }
@@ -122,10 +121,11 @@ impl Life {
 
     /// Runs the prolog of a job that is already over, and whose GPUs may be another job's by now.
     fn late_prolog(&mut self, job: usize) {
-        self.run_prolog(job, false, self.file.leaves_doubt());
+        let is_in_doubt = self.files.leaves_doubt();
+        self.run_prolog(job, false, is_in_doubt);
     }
 
-    fn run_prolog(&mut self, job: usize, is_garbled: bool, is_in_doubt: bool) -> Outcome {
+    fn run_prolog(&mut self, job: usize, is_garbled: bool, is_in_doubt: bool) -> Ended {
         let (id, mut adapter) = (self.identity(job), self.adapter(job));
         adapter.gpus.take_if(|_| is_garbled);
         let title = format!(
@@ -136,9 +136,10 @@ impl Life {
         let pins = own.gpus.iter().filter_map(|gpu| self.oracle.power_pins[*gpu]);
         own.may_be_held_to(pins.chain(own.queue.ceiling).min());
         let gpus = if is_in_doubt { Vec::new() } else { own.gpus.clone() };
-        let own = self.open_to_change(gpus, self.file.config.observe);
-        self.file.after_hook();
-        self.outcome_of(title, &own, true, |node| prolog::prepare(node, &adapter, &id))
+        let observes = self.files.observes();
+        let own = self.open_to_change(gpus, observes);
+        self.files.after_prolog();
+        self.run_hook(title, &own, &adapter, prolog::run)
     }
 
     fn finish(&mut self) {
@@ -151,12 +152,11 @@ impl Life {
     }
 
     fn epilog(&mut self, job: usize) {
-        let (id, adapter, gpus) =
-            (self.identity(job), self.adapter(job), self.oracle.gpus_of_id(job));
-        self.file.after_hook();
-        let epilog = |node: &WorkerContext| epilog::put_back(node, &adapter, &id);
-        let own = self.open_to_change(gpus, true);
-        if self.outcome_of(format!("epilog {job}"), &own, true, epilog) == Outcome::Done {
+        let (adapter, own) =
+            (self.adapter(job), self.open_to_change(self.oracle.gpus_of_id(job), true));
+        if self.run_hook(format!("epilog {job}"), &own, &adapter, epilog::run).unobserved
+            == Outcome::Done
+        {
             self.oracle.jobs[job].lowest_ceiling = None;
         }
     }
@@ -169,13 +169,8 @@ impl Life {
     }
 
     fn identity(&self, job: usize) -> crate::job::Job {
-        let start = self.has_start_times.then_some(job as u64);
-        crate::job::Job {
-            run: Run { started: start, serial: None },
-            cluster: Some("model".into()),
-            queue: Some(self.oracle.jobs[job].queue.name.to_owned()),
-            ..crate::job::Job::new("model", self.oracle.jobs[job].id.to_string().parse().unwrap())
-        }
+        let Job { id, queue, .. } = self.oracle.jobs[job];
+        described(id, self.has_start_times.then_some(job), queue.name)
     }
 
     fn adapter(&mut self, job: usize) -> ModelAdapter {
@@ -187,6 +182,7 @@ impl Life {
         let running = self.oracle.jobs.iter().filter(|job| job.is_running);
         let running = running.map(|job| job.id.to_string().parse().unwrap()).collect();
         ModelAdapter {
+            job: self.identity(job),
             gpus: Some(names(gpus)),
             request: Vec::from_iter(words.into_iter().flatten()).join(" "),
             shared: self.oracle.shared,
@@ -216,59 +212,6 @@ impl Life {
         job.is_disturbed |= !is_done;
     }
 
-    /// One process, which may change `own` GPUs and no others. Says whether it succeeded.
-    pub fn run(
-        &mut self,
-        title: String,
-        own: &[usize],
-        may_fail: bool,
-        work: impl FnOnce(&WorkerContext) -> Result<(), NodeError>,
-    ) -> bool {
-        let work = |node: &WorkerContext| work(node).unwrap_or_else(|error| node.send(error));
-        self.outcome_of(title, own, may_fail, work) == Outcome::Done
-    }
-
-    fn outcome_of(
-        &mut self,
-        title: String,
-        own: &[usize],
-        may_fail: bool,
-        work: impl FnOnce(&WorkerContext),
-    ) -> Outcome {
-        let trouble = if may_fail { self.rng.u8(..8) } else { u8::MAX };
-        let mut fuses = Vec::new();
-        for fake in &mut self.bench.get().gpus {
-            fake.fuse = match trouble {
-                0 => Fuse::Kill(self.rng.u32(..14)),
-                1 if self.rng.bool() => Fuse::Glitch(self.rng.u32(..14)),
-                _ => Fuse::Sound,
-            };
-            fuses.push(fake.fuse);
-        }
-        let (before, events) = (self.settings(), Mutex::new(Vec::<Event>::new()));
-        let node = WorkerContext {
-            kernel_log: Default::default(),
-            inventory: &Inventory::new(self.bench.clone()),
-            records: &self.bench,
-            evidence: None,
-            config: &self.file.config,
-            dry_run: false,
-            deadline: Deadline::after(Instant::now(), Duration::from_secs(3600)),
-            events: &|event| events.lock().unwrap().push(event),
-        };
-        work(&node);
-        let (report, after) = (Report { events: events.into_inner().unwrap() }, self.settings());
-        let outcome = report.outcome();
-        self.diary.push(format!("{title} on {own:?} with {fuses:?}: {outcome:?}, {after:?}"));
-        if trouble > 1 && self.bench.is_well() {
-            assert_eq!(report.first_fault(), None, "a run failed on a node that is well");
-        }
-        for gpu in self.all_gpus().into_iter().filter(|gpu| !own.contains(gpu)) {
-            assert_eq!(after[gpu], before[gpu], "GPU {gpu} was not this run's to change");
-        }
-        outcome
-    }
-
     /// Picks one of the last few jobs that are running, or that are over.
     fn any_job(&mut self, is_running: bool) -> Option<usize> {
         let jobs = &self.oracle.jobs;
@@ -281,7 +224,17 @@ impl Life {
     }
 
     pub fn settings(&self) -> Vec<Settings> {
-        self.bench.get().gpus.iter().map(|fake| fake.settings).collect()
+        self.all_gpus().into_iter().map(|gpu| self.bench.get().gpus[gpu].settings).collect()
+    }
+}
+
+/// A job as its scheduler describes it.
+pub fn described(id: usize, started: Option<usize>, queue: &str) -> crate::job::Job {
+    crate::job::Job {
+        run: Run { started: started.map(|time| time as u64), serial: None },
+        cluster: Some("model".into()),
+        queue: Some(queue.to_owned()),
+        ..crate::job::Job::new(SCHEDULER, id.to_string().parse().unwrap())
     }
 }
 

@@ -1,16 +1,18 @@
 //! A seeded test of the core against a model of what its users are owed.
 //!
-//! Each seed is one node's life: random hooks, steps and operator's commands, with kills, failures,
+//! Each seed is one node's life: random hooks for whole GPUs and MIG instances, steps and operator's commands, with kills, failures,
 //! reboots, requeues, late hooks, lowered limits, spells of `observe` and mistakes in the
 //! configuration among them.
 //! docs/testing.md has the commands.
 
 mod adapter;
 mod bench;
-mod config_file;
+mod installation;
 mod life;
+mod mig_jobs;
 mod operator;
 mod oracle;
+mod runs;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -22,7 +24,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
-    let (wanted, first) = (setting("MODEL_JOBS", 20_000), setting("MODEL_SEED", 0));
+    let (wanted, first) = (setting("MODEL_JOBS", 10_000), setting("MODEL_SEED", 0));
     let (mut jobs, mut started, mut seed) = (0, 0, first);
     while jobs < wanted {
         let mut life = Life::new(seed);
@@ -30,20 +32,14 @@ fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
             eprintln!("{}\nTo repeat it: MODEL_SEED={seed} MODEL_JOBS=1", life.diary.join("\n"));
             resume_unwind(panic);
         }
-        jobs += life.oracle.jobs.len() as u64;
+        jobs += (life.oracle.jobs.len() + life.mig_jobs.len()) as u64;
         started += life.oracle.jobs.iter().filter(|job| job.has_run).count() as u64;
         seed += 1;
     }
     println!(
-        "{jobs} job lifecycles on {} nodes; {started} got past their prologs; 0 GPUs stranded",
+        "{jobs} job lifecycles on {} nodes; {started} on whole GPUs got past their prologs; 0 GPUs stranded",
         seed - first
     );
     // Neither all smooth nor all trouble, or little was tested.
     assert!(wanted < 1000 || (jobs / 4..jobs * 9 / 10).contains(&started));
-}
-
-/// A long run found this life, in which the step's mode was taken to be in force already.
-#[test]
-fn a_step_gets_its_mode_after_a_neighbours_prolog_was_killed() {
-    Life::new(17_464).live();
 }

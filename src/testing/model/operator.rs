@@ -12,7 +12,8 @@ impl Life {
     /// Every job ends without its epilog, the node is mended, and `recover` runs once.
     pub fn wind_up(&mut self) {
         self.oracle.jobs.iter_mut().for_each(|job| job.is_running = false);
-        self.file.observe(false);
+        self.end_mig_jobs();
+        self.files.observe(false);
         self.edit_config(None);
         self.bench.get().disk = Disk::Sound;
         self.bench.get().gpus.iter_mut().for_each(|fake| fake.is_lost = false);
@@ -26,6 +27,7 @@ impl Life {
         let pinned = gpus.iter().copied().filter(is_pinned);
         let pinned: Vec<GpuUuid> = pinned.map(uuid).collect();
         assert_eq!(self.bench.list().unwrap(), pinned, "only pins may stay on the spool");
+        assert!(self.bench.spool.mig_jobs().is_empty(), "a MIG job is stranded");
 
         let clear =
             |node: &WorkerContext| node.pin(node.open(&names(&gpus), &[])?, Pin::Clear, false);
@@ -37,7 +39,7 @@ impl Life {
 
     pub fn edit_config(&mut self, mistake: Option<&'static str>) {
         self.diary.push(format!("the configuration has the mistake {mistake:?}"));
-        self.file.edit(mistake);
+        self.files.edit(mistake);
     }
 
     pub fn set(&mut self) {
@@ -104,7 +106,7 @@ impl Life {
     pub fn switch_observe(&mut self) {
         let observes = self.rng.u8(..3) == 0;
         self.diary.push(format!("observe = {observes}"));
-        self.file.observe(observes);
+        self.files.observe(observes);
     }
 
     /// The scheduler says which jobs are over, as Slurm's controller does.
@@ -117,11 +119,16 @@ impl Life {
         };
         let mut gone: Vec<Holder> =
             records.flat_map(|record| record.holders).filter(is_over).collect();
+        let (on_mig, running) = (self.bench.spool.mig_jobs(), self.running_mig_jobs());
+        gone.extend(
+            on_mig.into_iter().map(|job| job.holder).filter(|it| !running.contains(&it.job)),
+        );
         if may_fail && self.rng.bool() {
             gone.clear();
         }
         let title = format!("recover, with {} gone", gone.len());
         self.run(title, &self.all_gpus(), may_fail, |node| {
+            node.release_mig_jobs(&EndedJobs::Stale(&gone))?;
             node.release(&EndedJobs::Stale(&gone)).and_then(|()| node.settle_idle_gpus())
         })
     }
@@ -131,18 +138,17 @@ impl Life {
         let mut bench = self.bench.get();
         bench.gpus.iter_mut().for_each(|fake| fake.is_lost = false);
         bench.disk = Disk::Sound;
-        match self.rng.u8(..14) {
+        let mishap = self.rng.u8(..14);
+        match mishap {
             0 => bench.gpus[gpu].is_lost = true,
             1 => bench.disk = Disk::Full,
             2 => bench.disk = Disk::ReadOnly,
             3 => {
                 bench.boots += 1;
                 bench.gpus.iter_mut().for_each(|fake| fake.settings = FACTORY);
-                self.oracle.reboot();
-                self.file.after_reboot();
             }
             // An administrator uses nvidia-smi on a GPU that has no record.
-            4..8 if !bench.records.contains_key(&gpu) => {
+            4..8 if self.bench.peek(&uuid(gpu)).unwrap().is_none() => {
                 self.oracle.natural[gpu] = any_settings(&mut self.rng);
                 bench.gpus[gpu].settings = self.oracle.natural[gpu];
             }
@@ -153,5 +159,11 @@ impl Life {
             "GPU {gpu} lost {lost}, disk {:?}, boot {}, {:?}",
             bench.disk, bench.boots, self.oracle.natural
         ));
+        drop(bench);
+        if mishap == 3 {
+            self.oracle.reboot();
+            self.end_mig_jobs();
+            self.files.after_reboot();
+        }
     }
 }

@@ -135,3 +135,16 @@ fn a_task_with_gpus_is_told_when_no_prolog_has_run_for_its_run() {
     run("100").task_prolog().exits(1);
     run("200").task_prolog().exits(0).says("no prolog has recorded them");
 }
+
+#[test]
+fn a_step_gets_its_mode_after_a_neighbours_prolog_was_killed() {
+    let node = Node::new();
+    node.configure("shared_gpus = true\npolicy.default_mode = 'exclusive'");
+    node.slurm_job(1, "0").prolog().says_nothing();
+    node.quirk(SET, None, "crash");
+    node.slurm_job(2, "0").prolog().exits(1);
+    node.mend();
+    assert_eq!(node.modes()[0], E);
+    node.run("step start --job 1 --step 0 --gpus 0 --mode shared").exits(0);
+    assert_eq!(node.modes()[0], S);
+}

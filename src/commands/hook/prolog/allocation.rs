@@ -4,7 +4,7 @@ use super::{Failure, Prolog};
 use crate::commands::hook::doubt;
 use crate::job::request::Source;
 use crate::node::NodeError;
-use crate::node::report::Event;
+use crate::node::event::Event;
 use crate::scheduler::{Allocation, Gpus, SchedulerError};
 
 impl Prolog<'_> {
@@ -27,7 +27,7 @@ impl Prolog<'_> {
         if let Some(mistake) = config.fatal_mistake() {
             return Err(Event::fault(mistake).into());
         }
-        config.mistake.iter().for_each(|mistake| self.send(Event::ForAdmin(mistake.to_string())));
+        config.mistake.iter().for_each(|mistake| self.send(Event::for_admin(mistake)));
         match (allocation, config.policy_doubt()) {
             (Ok(allocation), Some(mistake)) => self.tell_job(mistake, Some(&allocation.requests)),
             (Ok(allocation), None) => return Ok(Some(allocation)),

@@ -1,164 +1,216 @@
 //! `gpumode prolog`
 
 mod allocation;
-mod hold;
-mod refused;
+mod cards;
+mod note;
+mod request;
+mod turned_away;
+mod variables;
 
-use super::{doubt, note, other_hosts};
-use crate::config::OnFault;
+pub use request::{ONLY_OBSERVES, rules};
+
+use super::{Hook, doubt, drain, strictness};
 use crate::gpu::GpuRef;
-use crate::job::policy::{Grant, Policy, Rules};
+use crate::job::policy::Grant;
 use crate::job::{Job, Outcome};
-use crate::node::context::RunContext;
-use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, folder};
-use crate::node::report::{Event, Report};
-use crate::node::{NodeError, WorkerContext};
-use crate::os::accounts;
-use crate::scheduler::{Adapter, Allocation, Gpus};
+use crate::node::event::Event;
+use crate::node::health::Moment;
+use crate::node::history::Action;
+use crate::node::mps::Daemon;
+use crate::node::outcome::Strictness;
+use crate::node::report::Report;
+use crate::node::spool::Holder;
+use crate::node::{HoldOptions, NodeError, WorkerContext, job_maps};
+use crate::os::parallel;
+use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
+use cards::Cards;
 
-/// What a job or a step that asks for something is told under `observe`.
-pub const ONLY_OBSERVES: &str =
-    "the GPU request has no effect, since gpumode only observes this job";
+/// Returns the exit status.
+pub fn run(mut hook: Hook) -> u8 {
+    hook.keep_for_publishing(drain::time_needed(&hook));
+    let job = match hook.find_job() {
+        Ok(job) => job,
+        Err(cause) => return hook.end_without_job(Action::Prolog, &cause),
+    };
+    let mut report = work_on_node(&hook, &job);
+    let status = hook.decide(&mut report);
+    publish(&hook, &job, &mut report, status);
+    status
+}
 
-pub fn run(adapter: &dyn Adapter, job: &Job, context: &RunContext, dry_run: bool) -> Report {
-    let keeps_notes = adapter.needs_notes() && !dry_run;
+fn work_on_node(hook: &Hook, job: &Job) -> Report {
+    let (adapter, context) = (hook.adapter, &*hook.context);
+    let (config, keeps_notes) = (&context.config, adapter.needs_notes() && !hook.dry_run);
     if !adapter.may_have_gpus() {
         // Ids are used again, and an earlier job's refusal must not stop this one.
         let _ = keeps_notes.then(|| context.spool.remove_own_note(job));
         return Report::default();
     }
-    let (mut report, finished) = context.try_with_node(dry_run, |node| prepare(node, adapter, job));
-    let has_allocation = report.events.iter().any(|event| matches!(event, Event::Allocated));
+    let (events, finished) = context.try_on_node(hook.dry_run, |node| {
+        let prolog = Prolog { node, adapter, job };
+        prolog.prepare().unwrap_or_else(|failure| prolog.report(failure));
+    });
+    let has_allocation = events.iter().any(|event| matches!(event, Event::Allocated));
+    let mut report = Report::new(events, strictness(config, adapter));
     match finished {
+        Ok(()) => {}
         // The scheduler's files may be on a file server that has stalled.
         Err(error) if error.is_stall() && !has_allocation => {
-            let (cause, config) =
-                (format!("cannot tell which GPUs are the job's: {error}"), &context.config);
+            let cause = format!("cannot tell which GPUs are the job's: {error}");
             let requests = adapter.known_requests(config);
-            report.events.extend(doubt::events(&cause, config));
-            report.events.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
+            report.extend(doubt::events(&cause, config));
+            report.extend(doubt::for_job(&cause, requests.as_deref(), job, config));
         }
-        finished => report.events.extend(finished.err().map(Event::fault)),
+        Err(error) => report.add(context.fault_of(&error)),
     }
-    if context.config.observe {
-        report.only_observe();
-    }
-    refused::hold_to_ceiling(&mut report, adapter, job, context, dry_run);
-    // A job that is turned away may get no epilog, which would leave its file behind.
-    let is_forgiven = context.config.on_fault == OnFault::Continue && report.refusal().is_none();
-    let may_run = report.outcome() == Outcome::Done || is_forgiven;
-    if let Some(mig_job) = report.mig_job().filter(|_| may_run && !dry_run) {
-        let stored = context.spool.store_mig_job(mig_job);
-        report.events.extend(stored.err().map(|error| Event::ForAdmin(error.to_string())));
-    }
+    turned_away::hold_to_ceiling(&mut report, hook, job);
+    // A refusal stops the job only once it is in a note, so a note that cannot be written is a fault.
     if keeps_notes {
         note::leave(&mut report, job, context);
     }
     report
 }
 
-/// Does the prolog's work on the node.
-pub fn prepare(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
-    if let Err(failure) = (Prolog { node, adapter, job }).run() {
-        failure.report(node);
-    }
-}
-
+/// The part of a prolog that runs in its worker.
 struct Prolog<'a> {
     node: &'a WorkerContext<'a>,
     adapter: &'a dyn Adapter,
     job: &'a Job,
 }
 
-impl Prolog<'_> {
-    fn run(&self) -> Result<(), Failure> {
+impl<'a> Prolog<'a> {
+    fn prepare(&self) -> Result<(), Failure> {
         self.reset_inherited_pipe();
         let Some(allocation) = self.allocation()? else { return Ok(()) };
         if let Gpus::Named(names) = &allocation.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
-        let observes = self.node.config.observe;
-        let judged = rules(self.job, self.node).judge(&allocation.requests).and_then(|grant| {
-            let rules_under = |policy: &Policy| rules_under(policy, self.job, self.node);
-            other_hosts::judge(self.node.config, &allocation, rules_under).map(|()| grant)
-        });
-        if observes && !judged.as_ref().is_ok_and(|grant| grant.request.is_empty()) {
-            self.send(Event::ForUser(ONLY_OBSERVES.to_owned()));
-        }
-        let grant = match judged {
-            Ok(grant) => grant,
-            Err(refusal) => {
-                self.send(Event::refusal(refusal));
-                if !self.must_undo_preset(&allocation) && !observes {
-                    return Ok(());
-                }
-                Grant::default()
-            }
-        };
-        for notice in allocation.notices.iter().chain(&grant.request.notices) {
-            self.send(Event::ForUser(notice.clone()));
-        }
-        if let Err(failure) = self.hold(&allocation, &allocation.gpus, &grant, true) {
-            failure.report(self.node);
+        let Some(grant) = self.judge_request(&allocation) else { return Ok(()) };
+        if let Err(failure) = self.give_gpus(&allocation, &grant) {
+            self.report(failure);
             self.hold_those_that_answer(&allocation);
         }
         Ok(())
     }
 
-    /// A job that was submitted from an MPS job may have its parent's pipe folder, and would then
-    /// compute on the parent's GPUs. A prolog cannot unset a variable, but CUDA's default is as good.
-    fn reset_inherited_pipe(&self) {
-        let pipe = self.adapter.job_variable(PIPE_VARIABLE);
-        if pipe.is_some_and(|pipe| folder::is_pipe_folder(pipe.as_ref()))
-            && !self.node.dry_run
-            && let Err(error) = self.adapter.export(PIPE_VARIABLE, DEFAULT_PIPE_FOLDER)
-        {
-            self.send(Event::ForUser(format!(
-                "this job keeps another job's {PIPE_VARIABLE}, so unset it: {error}"
-            )));
-        }
-    }
+    fn give_gpus(&self, allocation: &Allocation, grant: &Grant) -> Result<(), Failure> {
+        let node = self.node;
+        let Some(cards) = self.open_cards(allocation, &allocation.gpus, grant)? else {
+            return Ok(());
+        };
 
-    /// One GPU has failed and been reported. The job holds the others, so that its epilog undoes
-    /// the mode that the scheduler has set on them.
-    fn hold_those_that_answer(&self, allocation: &Allocation) {
-        if let Gpus::Named(names) = &allocation.gpus
-            && self.must_undo_preset(allocation)
-        {
-            for name in names {
-                let _ = self.hold(
-                    allocation,
-                    &Gpus::Named(vec![name.clone()]),
-                    &Grant::default(),
-                    false,
-                );
+        // Earlier jobs may have missed their epilogs.
+        let mig_job =
+            node.new_mig_job(self.job, &cards.instances, &cards.mig_parents, cards.are_shared)?;
+        let ended = self.ended_neighbours(&cards, mig_job.as_ref())?;
+        node.drop_mig_jobs_on(&cards.whole.uuids());
+        if let Some(mig_job) = mig_job {
+            node.admit_mig_job(mig_job, &ended);
+        }
+
+        if !self.pass_health_gate(&cards) && !self.runs_after_faults() {
+            return Err(Failure::Reported);
+        }
+        let daemon = match self.plan_mps(grant, &cards) {
+            Ok(daemon) => daemon,
+            Err(why) => {
+                self.send(Event::refusal(format!("cannot start MPS: {why}")));
+                if !node.config.observe {
+                    return Err(Failure::Reported);
+                }
+                None
             }
-        }
+        };
+        self.export(&cards, daemon.as_ref()).map_err(Event::fault)?;
+        self.hold(allocation, cards, grant, daemon.as_ref(), &ended)
     }
 
-    /// The scheduler has changed the mode even of a job that will not run. That job must still
-    /// hold its GPUs, so that its epilog takes them to `idle_mode`.
-    fn must_undo_preset(&self, allocation: &Allocation) -> bool {
-        allocation.mode_is_preset && self.node.config.idle_mode.is_some()
+    /// Looks at every GPU, even after one has failed, so that the log names all that are sick.
+    fn pass_health_gate(&self, cards: &Cards) -> bool {
+        let node = self.node;
+        let moment = if cards.are_shared { Moment::BeforeSharing } else { Moment::BeforeJob };
+        let passed = parallel::map(&cards.whole.gpus, |(gpu, _)| node.pass_gate(gpu, moment));
+        node.pass_mig_gate(&cards.mig_parents) && !passed.contains(&false)
+    }
+
+    /// Returns the daemon that the job is to have, or why it can have none.
+    fn plan_mps(&self, grant: &Grant, cards: &Cards) -> Result<Option<Daemon>, String> {
+        if !grant.mps || cards.whole.gpus.is_empty() {
+            return Ok(None);
+        }
+        if cards.are_shared {
+            return Err("it needs the GPUs to itself, and this node lets jobs share them \
+                (through Slurm's gres/mps or shard, or shared_gpus); leave gpu_mps out"
+                .to_owned());
+        }
+        if let Some(obstacle) = self.adapter.mps_obstacle() {
+            return Err(obstacle);
+        }
+        let planned =
+            Daemon::plan(self.job, cards.whole.uuids(), &self.node.config.mps, self.node.deadline);
+        Ok(Some(self.node.daemon_to_keep(self.job, planned.map_err(|error| error.to_string())?)))
+    }
+
+    /// Records the job on the spool, and then changes its whole GPUs: all of them, or none.
+    fn hold(
+        &self,
+        allocation: &Allocation,
+        cards: Cards<'a>,
+        grant: &Grant,
+        daemon: Option<&Daemon>,
+        ended: &[Holder],
+    ) -> Result<(), Failure> {
+        let options = HoldOptions {
+            grant,
+            daemon,
+            shared: cards.are_shared,
+            is_mps_client: allocation.is_mps_client,
+            observes: self.node.config.observe,
+            keeps_mode: allocation.mode_is_preset,
+            reserves: matches!(allocation.gpus, Gpus::AnyFree { .. }),
+            outlasts_faults: self.runs_after_faults() || self.must_undo_preset(allocation),
+            may_take_over: true,
+            ended,
+        };
+        Ok(self.node.hold(self.job, &options, cards.whole)?)
+    }
+
+    fn runs_after_faults(&self) -> bool {
+        Strictness::of(self.node.config).effect_of_fault() == Outcome::Done
     }
 
     fn send(&self, event: Event) {
         self.node.send(event);
     }
+
+    fn report(&self, failure: Failure) {
+        if let Failure::Unreported(event) = failure {
+            self.send(*event);
+        }
+    }
 }
 
-/// The refusal, shortage or fault that ends a prolog.
+fn publish(hook: &Hook, job: &Job, report: &mut Report, status: u8) {
+    // A job without NVIDIA GPUs must not pay for writes to the spool.
+    if hook.dry_run || !report.concerns_gpus() {
+        return hook.announce(Action::Prolog, Some(job), report);
+    }
+    // A job that is turned away may get no epilog, which would leave its file behind.
+    if let Some(mig_job) = report.mig_job().filter(|_| report.decide().effect == Outcome::Done) {
+        let stored = hook.context.spool.store_mig_job(mig_job);
+        report.extend(stored.err().map(Event::for_admin));
+    }
+    job_maps::update_after(report, hook.context);
+    hook.announce(Action::Prolog, Some(job), report);
+    hook.note_on_spool(Stage::Prolog);
+    doubt::record(report, hook, true);
+    drain::give_reason(hook, report, status);
+}
+
+/// The refusal, shortage or fault that ends a prolog's work.
 enum Failure {
     Unreported(Box<Event>),
     Reported,
-}
-
-impl Failure {
-    fn report(self, node: &WorkerContext) {
-        if let Self::Unreported(event) = self {
-            node.send(*event);
-        }
-    }
 }
 
 impl From<Event> for Failure {
@@ -171,19 +223,4 @@ impl From<NodeError> for Failure {
     fn from(error: NodeError) -> Self {
         Event::from(error).into()
     }
-}
-
-/// Returns the policy's rules for a job that is starting, or for one of its steps.
-pub fn rules(job: &Job, node: &WorkerContext) -> Rules {
-    rules_under(&node.config.policy, job, node)
-}
-
-fn rules_under(policy: &Policy, job: &Job, node: &WorkerContext) -> Rules {
-    let time = node.deadline.time_left() / 4;
-    let groups = accounts::memberships(job.user.clone(), job.gid, policy.groups(), time);
-    if groups.is_none() {
-        let remark = "the name service did not say which groups the user is in, so no group's policy applies";
-        node.send(Event::ForAdmin(remark.to_owned()));
-    }
-    policy.rules_for(job, &groups.unwrap_or_default())
 }

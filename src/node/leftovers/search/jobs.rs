@@ -23,7 +23,7 @@ impl Search<'_> {
         record: &Record,
         trigger: SearchTrigger,
     ) -> Option<(&'static str, JobId)> {
-        let (scheduler, serial) = match (self.evidence?.job_of_cgroup)(&process.cgroups())? {
+        let (scheduler, serial) = match (self.job_of_cgroup)(&process.cgroups())? {
             (scheduler, JobInCgroup::Id(id)) => return Some((scheduler, id)),
             (scheduler, JobInCgroup::Serial(serial)) => (scheduler, Some(serial)),
         };
@@ -31,7 +31,7 @@ impl Search<'_> {
         let own = if let SearchTrigger::Prolog(job) = trigger { job } else { trigger.ending_job() };
         let own = own.filter(|job| job.scheduler == scheduler && job.run.serial == serial);
         let on_record = || {
-            let others = self.evidence?.spool.readable_records().flat_map(|other| other.holders);
+            let others = self.spool.readable_records().flat_map(|other| other.holders);
             let mut holders = record.holders.iter().cloned().chain(others);
             holders.find(|holder| holder.scheduler == scheduler && holder.run.serial == serial)
         };
@@ -72,8 +72,7 @@ impl Search<'_> {
             trigger,
             SearchTrigger::Prolog(_) | SearchTrigger::Epilog(_) | SearchTrigger::Release
         );
-        let evidence = self.evidence.filter(|_| counts_notes);
-        for note in evidence.iter().flat_map(|evidence| evidence.spool.notes()) {
+        for note in counts_notes.then(|| self.spool.notes()).into_iter().flatten() {
             let is_absent = |job: &Job| {
                 job.scheduler == note.scheduler
                     && job.id == note.job

@@ -5,7 +5,7 @@ mod jobs;
 use std::path::Path;
 
 use crate::config::{Config, Leftovers};
-use crate::gpu::{Gpu, GpuError, GpuUuid, ProcessKind};
+use crate::gpu::{CardId, Gpu, GpuError, ProcessKind};
 use crate::job::{Job, JobId, JobInCgroup};
 use crate::node::health::LeftoverName;
 use crate::node::spool::{Record, Records, Sighting, Spool};
@@ -18,13 +18,6 @@ const NOBODY: u32 = 65534;
 
 /// Gives the scheduler's name and the job for the text of /proc/PID/cgroup.
 pub type JobOfCgroup = fn(&str) -> Option<(&'static str, JobInCgroup)>;
-
-/// What shows whose job a process is, besides the records.
-#[derive(Clone, Copy)]
-pub struct Evidence<'a> {
-    pub spool: &'a Spool,
-    pub job_of_cgroup: JobOfCgroup,
-}
 
 #[derive(Clone, Copy)]
 pub enum SearchTrigger<'a> {
@@ -85,7 +78,7 @@ pub enum Spared {
 
 pub struct Leftover {
     pub process: Process,
-    pub gpu: GpuUuid,
+    pub card: CardId,
     /// Every reason to spare the process. The first is the one to show.
     pub spared: Vec<Spared>,
     /// The process is in the cgroup of a job that has ended.
@@ -95,7 +88,8 @@ pub struct Leftover {
 pub struct Search<'a> {
     pub config: &'a Config,
     pub records: &'a dyn Records,
-    pub evidence: Option<Evidence<'a>>,
+    pub spool: &'a Spool,
+    pub job_of_cgroup: JobOfCgroup,
     pub deadline: Deadline,
 }
 
@@ -135,13 +129,11 @@ impl Search<'_> {
 
     /// Whether a job that has neither a record nor a note may be running on the GPU.
     pub(super) fn may_hide_jobs(&self, gpu: &Gpu) -> bool {
-        let spool = self.evidence.map(|evidence| evidence.spool);
         let gets_records = matches!(gpu.is_in_mig_mode(), Ok(false))
             && gpu.read_if_possible(|device| device.mode()).is_some();
         self.records.has_lost_record_of(&gpu.uuid)
-            || spool.is_none_or(|spool| {
-                spool.doubt().is_some() || (!gets_records && !spool.has_notes_for_every_scheduler())
-            })
+            || self.spool.doubt().is_some()
+            || (!gets_records && !self.spool.has_notes_for_every_scheduler())
     }
 
     /// Leaves out exempt processes, and the display server that many nodes run on every GPU.
@@ -222,13 +214,13 @@ impl Search<'_> {
                 .chain(doubts.into_iter().filter(|_| !job_is_over))
                 .chain([(Spared::DeviceNotOpen, !has_device)]);
             let spared = reasons.filter_map(|(why, applies)| applies.then_some(why)).collect();
-            Some(Leftover { process, gpu: record.uuid.clone(), spared, job_is_over })
+            Some(Leftover { process, card: record.card(), spared, job_is_over })
         };
         processes.into_iter().filter_map(judge).collect()
     }
 
     fn sighting(&self, process: &Process, record: &Record) -> Option<Sighting> {
-        let mut sightings = self.evidence?.spool.sightings().into_iter();
+        let mut sightings = self.spool.sightings().into_iter();
         sightings.find(|seen| seen.gpu == record.uuid && seen.is_of(process, &record.boot_id))
     }
 

@@ -2,18 +2,19 @@
 
 use crate::job::Job;
 use crate::node::context::RunContext;
-use crate::node::report::{Event, Report};
+use crate::node::event::Event;
+use crate::node::report::Report;
 use crate::node::spool::{GpuState, JobMessages};
 
 /// Every job with NVIDIA GPUs gets a record or a note, even an empty note. The job's task prolog
 /// can therefore tell when no prolog has run.
 pub fn leave(report: &mut Report, job: &Job, context: &RunContext) {
-    let mut notices: Vec<String> = report.notices().map(str::to_owned).collect();
+    let mut notices: Vec<String> = report.notices().map(|notice| notice.text).collect();
     // A job starts after a fault, and reads this notice, only under `on_fault = "continue"`.
     notices.extend(report.first_fault().map(|fault| {
         format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
     }));
-    let refusal = report.refusal().map(str::to_owned);
+    let refusal = report.refusal().map(|refusal| refusal.text);
     let messages = JobMessages { refusal, notices, prepared_gpus: report.partial_view().cloned() };
     let (is_refusal, is_empty) = (messages.refusal.is_some(), messages.is_empty());
     let has_record = report.changes().iter().any(|change| change.after != GpuState::default());
@@ -23,11 +24,11 @@ pub fn leave(report: &mut Report, job: &Job, context: &RunContext) {
     };
     match stored {
         _ if is_empty => {}
-        Err(error) if is_refusal => report.fail(error),
-        Err(error) => report.events.push(Event::ForAdmin(error.to_string())),
-        Ok(()) => report.events.extend(context.closed_to_users().map(|path| {
+        Err(error) if is_refusal => report.add(Event::fault(error)),
+        Err(error) => report.add(Event::for_admin(error)),
+        Ok(()) => report.extend(context.closed_to_users().map(|path| {
             let path = path.display();
-            Event::ForAdmin(format!("users cannot read {path}, so this may not reach the job"))
+            Event::for_admin(format!("users cannot read {path}, so this may not reach the job"))
         })),
     }
 }

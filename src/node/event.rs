@@ -1,0 +1,184 @@
+//! What happens during a run, as the worker tells it to its parent.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::health::Finding;
+use super::spool::{GpuState, Holder, MigJob};
+use super::usage::Usage;
+use crate::gpu::CardId;
+use crate::job::JobId;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// The scheduler's names for the job's GPUs.
+    Assigned(Vec<String>),
+    /// The scheduler's adapter has answered, so any delay from now on is the driver's or the spool's.
+    Allocated,
+    /// See `Allocation::partial_view`.
+    PartialView(Vec<u32>),
+    /// The job has MIG instances, which go on the spool if the job is to run.
+    OnMig(Box<MigJob>),
+    Settled(Change),
+    /// The job is marked as ended on this GPU. This stands in for `Left` if the card never answers.
+    Leaving(Departure),
+    Left(Departure),
+    /// A message for the job's owner, or for the operator who runs a command.
+    ForUser(Message),
+    /// A message for the job's owner that is true only while other jobs share the GPU.
+    Overruled(Message),
+    ForAdmin(Message),
+    /// Tells the administrator what a job would have changed without `observe`.
+    Foreseen(Message),
+    /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
+    Doubt(Message),
+    /// A finding on one of the job's GPUs, for the job's owner and the administrator alike.
+    HealthFinding {
+        finding: Finding,
+        is_fault: bool,
+    },
+    /// The cause for which the job's request is refused.
+    Refusal(Message),
+    Shortage(Message),
+    Fault(Message),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    pub text: String,
+    /// The card that the text is about, if it is about one alone.
+    pub card: Option<CardId>,
+}
+
+impl Message {
+    pub fn new(text: impl ToString) -> Self {
+        Self { text: text.to_string(), card: None }
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+impl Event {
+    pub fn for_user(text: impl ToString) -> Self {
+        Self::ForUser(Message::new(text))
+    }
+
+    pub fn for_admin(text: impl ToString) -> Self {
+        Self::ForAdmin(Message::new(text))
+    }
+
+    pub fn fault(cause: impl ToString) -> Self {
+        Self::Fault(Message::new(cause))
+    }
+
+    pub fn refusal(cause: impl ToString) -> Self {
+        Self::Refusal(Message::new(cause))
+    }
+
+    /// Only a user who asked for a setting needs to hear that a GPU cannot take it.
+    pub fn skipped(why: impl ToString, has_asked: bool) -> Self {
+        if has_asked { Self::for_user(why) } else { Self::for_admin(why) }
+    }
+
+    /// Names the card that a new event's message is about.
+    pub fn about(mut self, card: impl Into<Option<CardId>>) -> Self {
+        if let Self::ForUser(message)
+        | Self::Overruled(message)
+        | Self::ForAdmin(message)
+        | Self::Foreseen(message)
+        | Self::Refusal(message)
+        | Self::Fault(message) = &mut self
+        {
+            message.card = card.into();
+        }
+        self
+    }
+
+    pub fn is_fault(&self) -> bool {
+        matches!(self, Self::Fault(_) | Self::HealthFinding { is_fault: true, .. })
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refusal(_))
+    }
+
+    /// Whether the event is a reason not to run the job.
+    pub fn is_obstacle(&self) -> bool {
+        self.is_fault() || self.is_refusal() || matches!(self, Self::Shortage(_))
+    }
+
+    pub fn finding(&self) -> Option<&Finding> {
+        if let Self::HealthFinding { finding, .. } = self { Some(finding) } else { None }
+    }
+
+    pub fn message(&self) -> Option<Message> {
+        match self {
+            Self::Assigned(_)
+            | Self::Allocated
+            | Self::PartialView(_)
+            | Self::OnMig(_)
+            | Self::Settled(_)
+            | Self::Leaving(_)
+            | Self::Left(_) => None,
+            Self::HealthFinding { finding, .. } => {
+                Some(Message { text: finding.to_string(), card: finding.card() })
+            }
+            Self::ForUser(message)
+            | Self::Overruled(message)
+            | Self::ForAdmin(message)
+            | Self::Foreseen(message)
+            | Self::Doubt(message)
+            | Self::Refusal(message)
+            | Self::Shortage(message)
+            | Self::Fault(message) => Some(message.clone()),
+        }
+    }
+}
+
+/// Holds one GPU's state from before a run and from after it, even if nothing changed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub card: CardId,
+    pub before: GpuState,
+    pub after: GpuState,
+    /// The change rolls back an earlier change of the same run.
+    pub undoes: bool,
+}
+
+/// Records that a job has left one GPU.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Departure {
+    pub card: CardId,
+    pub scheduler: String,
+    pub job: JobId,
+    pub owner: Option<String>,
+    pub account: Option<String>,
+    pub queue: Option<String>,
+    /// The scheduler's name for this node.
+    pub node_name: Option<String>,
+    /// This is `None` if an earlier run has reported the usage.
+    pub usage: Option<Usage>,
+    pub is_restored: bool,
+}
+
+impl Departure {
+    pub fn of(card: CardId, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
+        let Holder { scheduler, job, owner, account, queue, node_name, .. } = holder.clone();
+        Self { card, scheduler, job, owner, account, queue, node_name, usage, is_restored }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.card.uuid, self.before)?;
+        if self.after != self.before {
+            write!(formatter, "->{}", self.after)?;
+        }
+        Ok(())
+    }
+}
