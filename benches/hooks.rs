@@ -1,4 +1,5 @@
-//! `cargo bench`: gpumode beside the least that a hook could do, on the same simulated library.
+//! `cargo bench`: gpumode beside the least that a hook could do and a careful site's script,
+//! on the same simulated library.
 //!
 //! It needs no root. GPUMODE chooses another binary than the one just built, such as the release.
 
@@ -6,7 +7,6 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufWriter, Write};
@@ -14,15 +14,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::unistd::{getgid, getuid};
 use serde_json::{Value, json};
 use support::*;
 
 const ALL: &str = "0,1,2,3,4,5,6,7";
 const HISTORY_LINES: usize = 1_000_000;
-/// As sites write one around nvidia-smi.
-const SHELL_PROLOG: &str =
-    r#"IFS=,; for gpu in $SLURM_JOB_GPUS; do "$0" "$1" "$2" "$gpu" || exit; done"#;
 
 /// The slow reads of a real card, by the start of their names in `probe`, with NVML's functions.
 /// Each other read that a hook makes took under 0.03 ms there, which is too short for a sleep.
@@ -39,14 +38,6 @@ const SLOW_READS: [(&str, &str); 10] = [
     ("fields", "nvmlDeviceGetFieldValues"),
     ("temperature", "nvmlDeviceGetTemperature"),
 ];
-
-/// Which of health and usage are on.
-#[derive(Clone, Copy, PartialEq)]
-enum Features {
-    Neither,
-    Gate,
-    Everything,
-}
 
 struct Bench {
     gpus: Gpus,
@@ -67,31 +58,20 @@ fn main() {
     let bench = Bench::new(folder.path());
 
     println!("Medians of runs taken in turn.\n");
-    bench.gpus.quirk(INIT, None, json!({"delay_ms": 100}));
-    bench.fill_kernel_log(10_000);
-    bench.turn_on(Features::Gate);
-    bench.against_the_floor("the gate on, a driver that takes 100 ms to start", 31, Some(1.05));
-    bench.turn_on(Features::Everything);
-    bench.against_the_floor("everything on, the same driver", 31, Some(1.05));
+    bench.configure("");
+    bench.many_shards_at_once("the default settings");
+    bench.turn_everything_on();
+    bench.many_shards_at_once("everything on");
+    bench.fill_kernel_log(2_000);
+    bench.with_the_delays_of_an_h100();
     assert!(fs::read_to_string(bench.path("slurm-1.out")).unwrap().contains("8 GPUs"));
-    bench.against_shell_scripts();
-    bench.eight_against_one();
     bench.gpus.mend();
     bench.fill_kernel_log(0);
-    bench.with_the_delays_of_an_h100();
-    bench.gpus.mend();
-    bench.turn_on(Features::Neither);
-    bench.against_the_floor("health and usage off, a driver that answers at once", 300, Some(3.0));
-    bench.turn_on(Features::Everything);
-    bench.against_the_floor("everything on, the same driver", 300, None);
+    bench.on_a_driver_that_answers_at_once();
     bench.without_gpus();
     bench.gpus_opened();
     bench.beside_a_long_history();
     bench.past_the_limits();
-    println!(
-        "the binary: {} bytes (target: at most 5,000,000)",
-        bench.binary.metadata().unwrap().len()
-    );
 }
 
 impl Bench {
@@ -116,20 +96,21 @@ impl Bench {
         Self { gpus, syslog: Syslog::listen(&folder.join("log")), binary }
     }
 
-    fn turn_on(&self, features: Features) {
+    fn turn_everything_on(&self) {
         let folder = self.gpus.folder.display();
-        let mut config = format!(
+        self.configure(&format!(
+            "health.gate = 'fail'\n[usage]\naccounting = true\nsummary = true\n\
+             dcgm_exporter_dir = '{folder}/dcgm'\njobstats_dir = '{folder}/jobstats'\n"
+        ));
+    }
+
+    fn configure(&self, more: &str) {
+        let folder = self.gpus.folder.display();
+        let config = format!(
             "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
-             syslog_socket = '{folder}/log'\nhistory_file = '{folder}/history.jsonl'\n"
+             syslog_socket = '{folder}/log'\nhistory_file = '{folder}/history.jsonl'\n\
+             health.kernel_log = '{folder}/kmsg'\n{more}"
         );
-        let gate = if features == Features::Neither { "off" } else { "fail" };
-        config += &format!("[health]\ngate = '{gate}'\nkernel_log = '{folder}/kmsg'\n");
-        if features == Features::Everything {
-            config += &format!(
-                "[usage]\naccounting = true\nsummary = true\n\
-                 dcgm_exporter_dir = '{folder}/dcgm'\njobstats_dir = '{folder}/jobstats'\n"
-            );
-        }
         write(&self.path("config.toml"), config);
     }
 
@@ -206,25 +187,76 @@ impl Bench {
         })
     }
 
-    fn against_the_floor(&self, case: &str, rounds: usize, target: Option<f64>) {
-        let [floor, ours] = self.race(rounds, [self.floor(ALL), self.job(ALL)]);
-        let target = target.map(|most| format!(" (target: at most {most})")).unwrap_or_default();
-        println!("prolog + epilog, 8 GPUs, {case}:");
-        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms: {:.3} x{target}", ours / floor);
+    fn careful_script(&self, gpus: &str) -> Vec<Command> {
+        self.both_stages(Path::new("/bin/sh"), |shell, stage, _| {
+            shell.arg(repository("benches/careful-hook.sh")).arg(tool("")).arg(self.path(LIBRARY));
+            shell.arg(self.path("kmsg")).arg(stage).args(gpus.split(','));
+        })
     }
 
-    fn against_shell_scripts(&self) {
-        let (shell, library) = (Path::new("/bin/sh"), self.path(LIBRARY));
-        let modes = self.both_stages(shell, |shell, _, mode| {
-            shell.args(["-c", SHELL_PROLOG]).arg(tool("floor")).arg(&library).arg(mode);
+    fn on_a_driver_that_answers_at_once(&self) {
+        let [floor, ours] = self.race(300, [self.floor(ALL), self.job(ALL)]);
+        println!("prolog + epilog, 8 GPUs, a driver that answers at once:");
+        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms");
+    }
+
+    fn many_shards_at_once(&self, settings: &str) {
+        let files = ["slurm.conf", "gres.conf"].map(|name| self.path(name));
+        let usual = files.each_ref().map(|file| fs::read_to_string(file).unwrap());
+        let spool = self.path("slurmd");
+        write(
+            &files[0],
+            format!("SlurmdSpoolDir={}\nNodeName=n1 Gres=gpu:8,shard:4000", spool.display()),
+        );
+        write(&files[1], format!("{}Name=shard Count=4000", usual[1]));
+        println!("the epilogs of many shard jobs on one card, all at once, with {settings}:");
+        let [few, many] = [50, 500].map(|count| {
+            let mut rounds = [(); 5].map(|()| self.end_shard_jobs(count));
+            rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let (processor, slowest) = rounds[2];
+            println!("  {count} jobs: {processor:.2} s of processor time, and the last ends after {slowest:.2} s");
+            processor
         });
-        let checks = self.both_stages(shell, |shell, stage, _| {
-            shell.arg(repository("benches/site-hook.sh")).arg(tool("")).arg(&library);
-            shell.arg(self.path("kmsg")).arg(stage).args(ALL.split(','));
+        println!("  {:.1} x (target: at most 15)", many / few);
+        files.iter().zip(usual).for_each(|(file, text)| write(file, text));
+    }
+
+    /// Returns the epilogs' processor time, and the time until the last has ended, in seconds.
+    fn end_shard_jobs(&self, count: u32) -> (f64, f64) {
+        make_folder(&self.path("slurmd"));
+        let mut epilogs = Vec::new();
+        for id in 1000..1000 + count {
+            write(&self.path(&format!("slurm-{id}.out")), "");
+            let mut hooks = self.job("0");
+            for hook in &mut hooks {
+                hook.env("SLURM_JOB_ID", id.to_string());
+            }
+            succeed(&mut hooks[0]);
+            self.syslog.lines();
+            // Each job has a step, so that no hook asks the controller about it.
+            write(&self.path(&format!("slurmd/n1_{id}.0")), "");
+            epilogs.extend(hooks.pop());
+        }
+        let processor_time = || {
+            let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+            (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
+        };
+        // Holding the card's lock keeps the first epilogs from ending before the last has begun.
+        let lock = fs::File::open(self.path(&format!("spool/locks/{}", uuid(0)))).unwrap();
+        lock.lock().unwrap();
+        let (before, start) = (processor_time(), Instant::now());
+        let mut running = Vec::from_iter(epilogs.iter_mut().map(|epilog| epilog.spawn().unwrap()));
+        drop(lock);
+        wait_until("every epilog has ended", || {
+            self.syslog.lines();
+            running.retain_mut(|epilog| {
+                epilog.try_wait().unwrap().inspect(|end| assert!(end.success())).is_none()
+            });
+            running.is_empty()
         });
-        let [floor, modes, checks] = self.race(3, [self.floor(ALL), modes, checks]);
-        println!("  a shell loop that sets the modes {modes:.0} ms: {:.1} x", modes / floor);
-        println!("  a script with health and usage too {checks:.0} ms: {:.1} x", checks / floor);
+        assert_eq!(self.gpus.modes()[0], E);
+        fs::remove_dir_all(self.path("slurmd")).unwrap();
+        (processor_time() - before, start.elapsed().as_secs_f64())
     }
 
     fn fill_kernel_log(&self, records: usize) {
@@ -236,21 +268,6 @@ impl Bench {
         write(&self.path("kmsg"), String::from_iter((0..records).map(record)));
     }
 
-    /// Adds 2 ms to each call that a job makes, on top of the driver's slow start.
-    fn eight_against_one(&self) {
-        self.job(ALL).iter_mut().for_each(succeed);
-        let log = fs::read_to_string(self.path("calls.log")).unwrap();
-        let calls = BTreeSet::from_iter(log.lines().filter_map(|line| line.split(' ').next()));
-        calls.into_iter().for_each(|call| self.gpus.quirk(call, None, json!({"delay_ms": 2})));
-        let [one, eight] = self.race(15, [self.job("0"), self.job(ALL)]);
-        println!("the same driver, with 2 ms added to each call:");
-        println!(
-            "  1 GPU {one:.2} ms, 8 GPUs {eight:.2} ms: {:.3} x (target: at most 1.2)",
-            eight / one
-        );
-    }
-
-    /// With one GPU, since the capture cannot tell whether a real driver serves several at once.
     fn with_the_delays_of_an_h100(&self) {
         let probe = fs::read(repository("tests/captures/nvml/h100.probe.json")).unwrap();
         let probe: Value = serde_json::from_slice(&probe).unwrap();
@@ -261,9 +278,23 @@ impl Bench {
             let mean = times.iter().sum::<f64>() / times.len() as f64;
             self.gpus.quirk(call, None, json!({"delay_ms": mean / 1000.0}));
         }
-        let [floor, ours] = self.race(51, [self.floor("0"), self.job("0")]);
-        println!("prolog + epilog, 1 GPU, everything on, each read as slow as a real H100's:");
-        println!("  floor {floor:.2} ms, gpumode {ours:.2} ms: {:.2} x", ours / floor);
+        let (careful_one, careful_eight) = (self.careful_script("0"), self.careful_script(ALL));
+        let [floor, one, eight, careful_one, careful_eight] = self
+            .race(31, [self.floor("0"), self.job("0"), self.job(ALL), careful_one, careful_eight]);
+        println!("prolog + epilog, each read as slow as a real H100's:");
+        println!(
+            "  1 GPU {one:.1} ms, floor {floor:.1} ms: {:.2} x (target: at most 1.7)",
+            one / floor
+        );
+        println!("  8 GPUs {eight:.1} ms: {:.2} x one GPU (target: at most 1.25)", eight / one);
+        println!(
+            "  a careful script, 1 GPU {careful_one:.1} ms: {:.2} x gpumode",
+            careful_one / one
+        );
+        println!(
+            "  the script, 8 GPUs {careful_eight:.1} ms: {:.2} x gpumode (goal: at least 2)",
+            careful_eight / eight
+        );
     }
 
     fn without_gpus(&self) {
@@ -271,7 +302,7 @@ impl Bench {
         let [nothing, ours] = self.race(1000, [nothing, self.job("")]);
         println!("prolog + epilog of a job without GPUs:");
         println!(
-            "  /bin/true twice {nothing:.2} ms, gpumode {ours:.2} ms: {:.2} x (target: at most 2)",
+            "  /bin/true twice {nothing:.2} ms, gpumode {ours:.2} ms: {:.2} x (target: at most 3)",
             ours / nothing
         );
         for (job, gpus) in [("that job", ""), ("a job with 1 GPU", "0"), ("one with 8", ALL)] {

@@ -1,6 +1,6 @@
 /*
- * One question to the driver about some GPUs, as one run of nvidia-smi asks it:
- * query LIBRARY NAME INDEX...
+ * Some questions to the driver about some GPUs, as one run of nvidia-smi asks them:
+ * query LIBRARY NAME[,NAME...] INDEX...
  */
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -16,9 +16,6 @@ static const struct query {
 } queries[] = {
 	{ "mode", "nvmlDeviceGetComputeMode", 0, { 0 }, 0 },
 	{ "recovery_action", "nvmlDeviceGetFieldValues", 1, { 1 }, 230 },
-	{ "remapped_rows", "nvmlDeviceGetFieldValues", 1, { 1 }, 145 },
-	{ "retired_pages", "nvmlDeviceGetFieldValues", 1, { 1 }, 31 },
-	{ "time_slowed", "nvmlDeviceGetFieldValues", 1, { 1 }, 74 },
 	{ "ecc_corrected", "nvmlDeviceGetTotalEccErrors", 2, { 0, 1 }, 0 },
 	{ "ecc_uncorrected", "nvmlDeviceGetTotalEccErrors", 2, { 1, 1 }, 0 },
 	{ "sram", "nvmlDeviceGetSramEccErrorStatus", 0, { 0 }, VERSION(104, 1) },
@@ -28,8 +25,6 @@ static const struct query {
 	{ "processes", "nvmlDeviceGetComputeRunningProcesses_v3", 0, { 0 }, 64 },
 	{ "energy", "nvmlDeviceGetTotalEnergyConsumption", 0, { 0 }, 0 },
 	{ "accounts", "nvmlDeviceGetAccountingPids", 0, { 0 }, 128 },
-	{ "accounting_on", "nvmlDeviceSetAccountingMode", 1, { 1 }, 0 },
-	{ "accounting_off", "nvmlDeviceSetAccountingMode", 1, { 0 }, 0 },
 };
 
 static int ask(void *library, const struct query *query, void *device)
@@ -46,13 +41,20 @@ static int ask(void *library, const struct query *query, void *device)
 	return ((int (*)(void *, unsigned, unsigned, void *))function)(device, numbers[0], numbers[1], room);
 }
 
+/* Returns 0 if every name is known, and the driver has answered each. */
+static int ask_all(void *library, const char *names, void *device)
+{
+	size_t length = strcspn(names, ",");
+	for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
+		if (strlen(queries[i].name) == length && !strncmp(queries[i].name, names, length))
+			return ask(library, &queries[i], device) ||
+			       (names[length] && ask_all(library, names + length + 1, device));
+	return 1;
+}
+
 int main(int argc, char **argv)
 {
-	const struct query *query = NULL;
-	for (size_t i = 0; argc > 2 && i < sizeof queries / sizeof *queries; i++)
-		if (!strcmp(queries[i].name, argv[2]))
-			query = &queries[i];
-	void *library = query ? dlopen(argv[1], RTLD_LAZY) : NULL, *device;
+	void *library = argc > 2 ? dlopen(argv[1], RTLD_LAZY) : NULL, *device;
 	if (!library)
 		return 1;
 	int (*init)(void) = dlsym(library, "nvmlInit_v2");
@@ -61,6 +63,6 @@ int main(int argc, char **argv)
 
 	int failed = init();
 	for (int i = 3; i < argc && !failed; i++)
-		failed = find((unsigned)atoi(argv[i]), &device) || ask(library, query, device);
+		failed = find((unsigned)atoi(argv[i]), &device) || ask_all(library, argv[2], device);
 	return failed || shutdown();
 }

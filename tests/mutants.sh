@@ -29,7 +29,7 @@ mutant "GPUs change before their records are written" src/node/hold.rs \
 mutant "a late epilog releases whoever holds the GPU" src/node/release.rs \
     'job.scheduler == scheduler && job.id == *id' 'job.scheduler == scheduler'
 mutant "a record is dropped though its restore failed" src/node/release.rs \
-    'let stored = match is_restored {' 'let stored = match true {'
+    'let stored = if is_restored {' 'let stored = if true {'
 mutant "a record outlives a reboot" src/node/spool/record.rs \
     'self.boot_id != boot_id' 'boot_id.is_empty()'
 mutant "a job lowers the cap of one that shares its GPU" src/node/spool/power.rs \

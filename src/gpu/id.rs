@@ -32,7 +32,7 @@ pub struct CardId {
 }
 
 /// A whole GPU's UUID, which is safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct GpuUuid(String);
 

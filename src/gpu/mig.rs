@@ -1,9 +1,9 @@
 //! Finds the cards that MIG instances are part of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Gpu, GpuRef, Inventory, PciId};
-use crate::os::{parallel, text};
+use crate::os::parallel;
 
 /// The card of each MIG instance, by the instance's UUID in lower case.
 pub type InstanceCards = BTreeMap<String, PciId>;
@@ -21,9 +21,8 @@ impl Inventory {
                 None => sought.push(instance.name.to_ascii_lowercase()),
             }
         }
-        let likely =
-            text::distinct(sought.iter().filter_map(|it| Some(GpuRef::Pci(*seen.get(it)?))));
-        let mut cards = self.with_instances(&likely);
+        let likely = BTreeSet::from_iter(sought.iter().filter_map(|it| seen.get(it).copied()));
+        let mut cards = self.with_instances(&Vec::from_iter(likely.into_iter().map(GpuRef::Pci)));
         if !sought.iter().all(|uuid| cards.iter().any(|(_, uuids)| uuids.contains(uuid))) {
             cards = self.with_instances(&self.possible_parents());
             seen.clear();

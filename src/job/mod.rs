@@ -16,7 +16,7 @@ const LONGEST_ID: usize = 128;
 const ID_PUNCTUATION: &str = "._-+@:[]";
 
 /// A job's id, which is safe in a file name and in a log line.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct JobId(String);
 
@@ -81,7 +81,7 @@ impl Run {
 }
 
 /// How the path of a cgroup names a job.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum JobInCgroup {
     Id(JobId),
     /// The [`Run::serial`] of one of its runs, under a scheduler that gives no two jobs the same.
@@ -95,7 +95,7 @@ impl JobInCgroup {
 }
 
 /// What a scheduler needs to know to tell whether a job is still on this node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobOnNode {
     pub id: JobId,
     /// The configuration file of the job's cluster.

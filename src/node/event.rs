@@ -21,7 +21,7 @@ pub enum Event {
     /// The job has MIG instances, which go on the spool if the job is to run.
     OnMig(Box<MigJob>),
     Settled(Change),
-    /// The job is marked as ended on this GPU. This stands in for `Left` if the card never answers.
+    /// The job is about to be marked as ended on this GPU. This stands in for `Left` if the card never answers.
     Leaving(Departure),
     Left(Departure),
     /// A message for the job's owner, or for the operator who runs a command.

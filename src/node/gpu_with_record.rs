@@ -51,6 +51,12 @@ impl<'n> GpuWithRecord<'n> {
         Ok(self.gpu.insert(gpu))
     }
 
+    /// Gives `None` for a GPU that cannot be opened.
+    pub fn record_and_gpu(&mut self) -> (&Record, Option<&Gpu<'n>>) {
+        let _ = self.gpu();
+        (&self.record, self.gpu.as_ref())
+    }
+
     /// The state that the record calls for.
     pub fn target(&self) -> GpuState {
         let settings = self.record.target(self.node.config.idle_mode);

@@ -8,6 +8,7 @@ use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::usage::Usage;
 use super::{NodeError, WorkerContext};
+use crate::gpu::GpuUuid;
 use crate::job::Job;
 use crate::job::policy::Grant;
 use crate::os::parallel;
@@ -41,17 +42,10 @@ pub(super) struct Hold<'a> {
 }
 
 impl<'a> WorkerContext<'a> {
-    /// The live holders of other jobs on the GPUs that `is_wanted` picks, the oldest first.
-    pub fn other_holders(&self, job: &Job, is_wanted: impl Fn(&Record) -> bool) -> Vec<Holder> {
-        let uuids = self.records.list().unwrap_or_default();
+    /// See [`Record::other_holders`].
+    pub fn other_holders(&self, job: &Job, uuids: &[GpuUuid]) -> Vec<Holder> {
         let records = uuids.iter().filter_map(|uuid| self.records.peek(uuid).ok()?);
-        let mut holders: Vec<Holder> = records
-            .filter(is_wanted)
-            .flat_map(|record| record.holders)
-            .filter(|holder| !holder.ended && !holder.is(job) && holder.scheduler == job.scheduler)
-            .collect();
-        holders.sort_by_key(|holder| holder.since.clone());
-        holders
+        Record::other_holders(records, job)
     }
 
     /// The daemon that this run of the job already has, or else `planned`. An upgrade or a new

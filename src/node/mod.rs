@@ -60,9 +60,14 @@ pub enum NodeError {
 }
 
 impl NodeError {
-    /// Names the card on which the error has happened. `Taken` is about the whole job.
+    /// Names the card on which the error has happened. A card that is already named stays, and
+    /// `Taken` is about the whole job.
     fn on(self, card: CardId) -> Self {
-        if matches!(self, Self::Taken { .. }) { self } else { Self::OnCard(card, self.into()) }
+        if matches!(self, Self::OnCard(..) | Self::Taken { .. }) {
+            self
+        } else {
+            Self::OnCard(card, self.into())
+        }
     }
 }
 

@@ -10,14 +10,14 @@ use super::spool::{Holder, LockedRecord, Record};
 use super::usage::Usage;
 use super::{NodeError, WorkerContext, in_mig_mode};
 use crate::config::Leftovers;
-use crate::gpu::{CardId, DriverError, Gpu, GpuError, GpuUuid};
+use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
 use crate::os::parallel;
 
 /// Which jobs are over.
 pub enum EndedJobs<'a> {
-    /// A job in its epilog. `ended` lists other holders of its GPUs that the scheduler reports as ended.
-    Job { job: &'a Job, ended: &'a [Holder] },
+    /// A job in its epilog.
+    Job(&'a Job),
     /// The jobs with this id, under any scheduler.
     WithId(&'a JobId),
     /// Jobs marked as ended in the spool, plus these, which the scheduler reports as ended.
@@ -31,7 +31,7 @@ pub enum EndedJobs<'a> {
 impl EndedJobs<'_> {
     pub fn include(&self, scheduler: &str, id: &JobId) -> bool {
         match self {
-            Self::Job { job, .. } => job.scheduler == scheduler && job.id == *id,
+            Self::Job(job) => job.scheduler == scheduler && job.id == *id,
             Self::WithId(wanted) => *wanted == id,
             Self::Stale(gone) => {
                 gone.iter().any(|gone| gone.scheduler == scheduler && gone.job == *id)
@@ -48,7 +48,7 @@ impl EndedJobs<'_> {
     pub(super) fn include_holder(&self, holder: &Holder) -> bool {
         match self {
             // The epilog of a requeued job's first run may come after the second run's prolog.
-            Self::Job { job, .. } if job.run.is_before(&holder.run) && holder.is(job) => false,
+            Self::Job(job) if job.run.is_before(&holder.run) && holder.is(job) => false,
             Self::Stale(gone) => gone.iter().any(|gone| gone.is_same_hold(holder)),
             Self::Unlisted { scheduler, running, begun_before } => {
                 let began = humantime::parse_rfc3339(&holder.since);
@@ -61,11 +61,7 @@ impl EndedJobs<'_> {
     }
 
     fn job(&self) -> Option<&Job> {
-        if let Self::Job { job, .. } = self { Some(job) } else { None }
-    }
-
-    fn take_along(&self, holder: &Holder) -> bool {
-        matches!(self, Self::Job { ended, .. } if ended.iter().any(|ended| ended.is_same_hold(holder)))
+        if let Self::Job(job) = self { Some(job) } else { None }
     }
 
     fn concern(&self, record: &Record, boot_id: &str) -> bool {
@@ -75,26 +71,32 @@ impl EndedJobs<'_> {
 }
 
 impl WorkerContext<'_> {
-    /// Tries every GPU, and reports each failure as an event.
-    pub fn release(&self, ended_jobs: &EndedJobs) -> Result<(), NodeError> {
+    /// Tries every GPU, and reports each failure as an event. Returns what is left of their records.
+    pub fn release(&self, ended_jobs: &EndedJobs) -> Result<Vec<Record>, NodeError> {
         let boot_id = &self.inventory.boot_id()?;
-        // The GPUs are restored in parallel, so that a GPU that hangs does not hold up the others.
-        parallel::map(self.cards_of(ended_jobs, boot_id)?, |card| {
-            let released = self.release_gpu(&card.uuid, ended_jobs, boot_id);
-            released.unwrap_or_else(|error| self.send_about(card, error));
-        });
-        if let Some(job) = ended_jobs.job() {
-            self.look_again_at_leftovers(job, boot_id).unwrap_or_else(|error| self.send(error));
-        }
-        Ok(())
+        Ok(self.release_gpus(self.gpus_of(ended_jobs, boot_id)?, ended_jobs, boot_id))
+    }
+
+    /// The GPUs are restored in parallel, so that a GPU that hangs does not hold up the others.
+    pub fn release_gpus(
+        &self,
+        uuids: Vec<GpuUuid>,
+        ended_jobs: &EndedJobs,
+        boot_id: &str,
+    ) -> Vec<Record> {
+        let release = |uuid: GpuUuid| {
+            let released = self.release_gpu(&uuid, ended_jobs, boot_id);
+            released.map_err(|error| self.send(error.on(uuid.into()))).ok()?
+        };
+        parallel::map(uuids, release).into_iter().flatten().collect()
     }
 
     /// Marks a job as ended wherever it is still live, so that `recover` knows to put those GPUs
     /// back. The driver is not started.
     pub fn mark_as_ended(&self, job: &Job) -> Result<(), NodeError> {
-        let (ended_jobs, boot_id) = (EndedJobs::Job { job, ended: &[] }, self.inventory.boot_id()?);
-        for card in self.cards_of(&ended_jobs, &boot_id)? {
-            let lock = self.records.lock(&card.uuid)?;
+        let (ended_jobs, boot_id) = (EndedJobs::Job(job), self.inventory.boot_id()?);
+        for uuid in self.gpus_of(&ended_jobs, &boot_id)? {
+            let lock = self.records.lock(&uuid)?;
             if let Some(found) = lock.read()?.filter(|it| !it.is_from_earlier_boot(&boot_id))
                 && found.live_holders().any(|holder| ended_jobs.include_holder(holder))
             {
@@ -104,26 +106,28 @@ impl WorkerContext<'_> {
         Ok(())
     }
 
-    /// Looks at the records without their locks, which spares waiting for other jobs' GPUs.
-    fn cards_of(&self, ended_jobs: &EndedJobs, boot_id: &str) -> Result<Vec<CardId>, NodeError> {
-        let (mut cards, mut unreadable) = (Vec::new(), Vec::new());
+    /// Finds the jobs' GPUs without taking a lock, which spares waiting for other jobs' GPUs.
+    fn gpus_of(&self, ended_jobs: &EndedJobs, boot_id: &str) -> Result<Vec<GpuUuid>, NodeError> {
+        let (mut uuids, mut unknown) = (Vec::new(), Vec::new());
         for uuid in self.records.list()? {
+            // A record with hundreds of holders takes much longer to read than their list.
+            let is_listed =
+                ended_jobs.job().and_then(|job| self.records.lists_as_holder(&uuid, job));
+            if is_listed == Some(true) {
+                uuids.push(uuid);
+                continue;
+            }
             match self.records.peek(&uuid) {
-                Ok(Some(record)) if ended_jobs.concern(&record, boot_id) => {
-                    cards.push(record.card())
-                }
-                Ok(_) => {}
-                Err(_) => unreadable.push(uuid),
+                Ok(Some(record)) if ended_jobs.concern(&record, boot_id) => uuids.push(uuid),
+                Err(_) if is_listed.is_none() => unknown.push(uuid),
+                _ => {}
             }
         }
         // Without a list of its holders, an unreadable record may be that of any job that has no other.
-        let has_no_other = cards.is_empty();
-        let may_be_own = |uuid: &GpuUuid| {
-            let is_listed = |job| self.records.lists_as_holder(uuid, job).unwrap_or(has_no_other);
-            ended_jobs.job().is_none_or(is_listed)
-        };
-        cards.extend(unreadable.into_iter().filter(may_be_own).map(CardId::from));
-        Ok(cards)
+        if uuids.is_empty() || ended_jobs.job().is_none() {
+            uuids.extend(unknown);
+        }
+        Ok(uuids)
     }
 
     /// Returns the record with the jobs marked as ended, and whether it could be stored. If the driver
@@ -135,48 +139,48 @@ impl WorkerContext<'_> {
         lock: &dyn LockedRecord,
     ) -> (Record, bool) {
         let mut record = found.clone();
-        record.end(|holder| ended_jobs.include_holder(holder) || ended_jobs.take_along(holder));
+        record.end(|holder| ended_jobs.include_holder(holder));
+        // After the mark no later run reports these jobs' usage, and another GPU's thread may crash
+        // the worker at any moment. So the usage is sent first.
+        let departures = self.departures(&record, found, ended_jobs.job(), None, false);
+        departures.into_iter().for_each(|departure| self.send(Event::Leaving(departure)));
         let is_marked = lock.store(Some(&record)).is_ok();
-        if is_marked {
-            // Because of the mark, no later run reports these jobs' usage.
-            let departures = self.departures(&record, found, ended_jobs.job(), None, false);
-            departures.into_iter().for_each(|departure| self.send(Event::Leaving(departure)));
-        }
         (record, is_marked)
     }
 
-    /// Takes the jobs off one GPU, and puts it back.
+    /// Takes the jobs off one GPU, and puts it back. Returns what is left of its record.
     pub fn release_gpu(
         &self,
         uuid: &GpuUuid,
         ended_jobs: &EndedJobs,
         boot_id: &str,
-    ) -> Result<(), NodeError> {
+    ) -> Result<Option<Record>, NodeError> {
         let lock = self.records.lock(uuid)?;
         // A newcomer may have taken the GPU over while this run waited for the lock.
         let Some(found) = lock.read()?.filter(|record| ended_jobs.concern(record, boot_id)) else {
-            return Ok(());
+            return Ok(None);
         };
         if found.is_from_earlier_boot(boot_id) {
             let remark = format!("the record of {uuid} is from an earlier boot, and void");
             self.send_about(found.card(), Event::for_admin(remark));
-            return Ok(lock.store(None)?);
+            lock.store(None)?;
+            return Ok(None);
         }
         // A full spool is no reason to leave the GPU as it is.
         let (record, is_marked) = self.mark(&found, ended_jobs, &*lock);
         let (mut gpu, job) = (GpuWithRecord::new(self, record, None), ended_jobs.job());
         let is_restored = self.put_back(&mut gpu, &*lock);
-        let stored = match is_restored {
-            true => lock.store(gpu.record.clone().settled().as_ref()),
-            false => Ok(()),
-        };
-        if is_marked || stored.is_ok() {
-            let record = gpu.record.clone();
-            let is_restored = is_restored && stored.is_ok();
-            let departures = self.departures(&record, &found, job, Some(&mut gpu), is_restored);
-            departures.into_iter().for_each(|departure| self.send(Event::Left(departure)));
+        let left = gpu.record.clone().settled();
+        let stored = if is_restored { lock.store(left.as_ref()) } else { Ok(()) };
+        let (record, open) = if job.is_some() { gpu.record_and_gpu() } else { (&gpu.record, None) };
+        for mut departure in
+            self.departures(record, &found, job, open, is_restored && stored.is_ok())
+        {
+            // If the record is as it was, the run that does change it will report the usage.
+            departure.usage.take_if(|_| !is_marked && (stored.is_err() || !is_restored));
+            self.send(Event::Left(departure));
         }
-        stored?;
+        stored.map_err(|error| NodeError::from(error).on(gpu.record.card()))?;
         if job.is_some() {
             let is_shared = found.holders.iter().any(|holder| holder.shares);
             let moment = if is_shared { Moment::AfterSharingJob } else { Moment::AfterJob };
@@ -188,6 +192,8 @@ impl WorkerContext<'_> {
             None => (SearchTrigger::Release, self.config.leftovers.min(Leftovers::Warn)),
         };
         self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), trigger, action)
+            .map_err(|error| error.on(found.card()))?;
+        Ok(left)
     }
 
     fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool, moment: Moment) {
@@ -222,17 +228,14 @@ impl WorkerContext<'_> {
         record: &Record,
         found: &Record,
         job: Option<&Job>,
-        mut gpu: Option<&mut GpuWithRecord>,
+        gpu: Option<&Gpu>,
         is_restored: bool,
     ) -> Vec<Departure> {
         let departure = |(holder, earlier): (&Holder, &Holder)| {
             let is_own = !earlier.ended && job.is_some_and(|job| holder.is(job));
             let usage = match &holder.meter {
                 _ if earlier.was_reported() => None,
-                Some(start) if is_own => {
-                    let open = gpu.as_mut().and_then(|gpu| gpu.gpu().ok());
-                    Some(self.usage_since(start, found, open.as_deref()))
-                }
+                Some(start) if is_own => Some(self.usage_since(start, found, gpu)),
                 _ => Some(Usage::late()),
             };
             Departure::of(record.card(), holder, usage, is_restored)

@@ -1,6 +1,6 @@
 //! A run's events, and what the log, the history and the job's owner learn from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::event::{Change, Departure, Event, Message};
 use super::health::Finding;
@@ -130,9 +130,11 @@ impl Report {
 
     /// The departures from cards that the worker was still waiting for when it ended.
     pub fn unanswered(&self) -> impl Iterator<Item = &Departure> {
-        self.events.iter().filter_map(|event| match event {
+        // After a crash, a second worker may send the same departure again.
+        let mut seen = HashSet::new();
+        self.events.iter().filter_map(move |event| match event {
             Event::Leaving(it) if self.answered().all(|left| left.card.uuid != it.card.uuid) => {
-                Some(it)
+                seen.insert((&it.card.uuid, &it.scheduler, &it.job)).then_some(it)
             }
             _ => None,
         })

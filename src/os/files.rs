@@ -34,7 +34,7 @@ pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
 
 /// Writes a world-readable JSON file, as [`replace`] does.
 pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
-    let mut bytes = serde_json::to_vec_pretty(value)?;
+    let mut bytes = serde_json::to_vec(value)?;
     bytes.push(b'\n');
     replace(path, &bytes, 0o644)
 }

@@ -1,6 +1,8 @@
 //! Small helpers for text, above all for keeping users' text harmless in logs and tables.
 
+use std::collections::HashSet;
 use std::fmt::Display;
+use std::hash::Hash;
 use std::str::FromStr;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -80,14 +82,9 @@ pub fn is_name(text: &str, punctuation: &str) -> bool {
 }
 
 /// Drops repeats, and keeps the order of first appearance.
-pub fn distinct<T: PartialEq>(names: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for name in names {
-        if !kept.contains(&name) {
-            kept.push(name);
-        }
-    }
-    kept
+pub fn distinct<T: Clone + Eq + Hash>(names: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    names.into_iter().filter(|name| seen.insert(name.clone())).collect()
 }
 
 pub fn counted(count: usize, thing: &str) -> String {

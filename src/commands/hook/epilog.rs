@@ -8,7 +8,7 @@ use crate::node::context::RunContext;
 use crate::node::event::Event;
 use crate::node::history::Action;
 use crate::node::report::Report;
-use crate::node::{EndedJobs, WorkerContext, job_maps};
+use crate::node::{EndedJobs, NodeError, WorkerContext, job_maps};
 use crate::os::worker::WorkerError;
 use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
 
@@ -39,7 +39,7 @@ pub fn work_on_node(
     let mut report = Report::new(Vec::new(), strictness(&context.config, adapter));
     // The spool, not the scheduler, says which GPUs a job holds. A job that holds none must not
     // fail because of another job's record, or because of the configuration.
-    let ended_jobs = EndedJobs::Job { job, ended: &[] };
+    let ended_jobs = EndedJobs::Job(job);
     let has_record = || context.spool.readable_records().any(|record| ended_jobs.hold(&record));
     if !adapter.may_have_gpus() && !has_record() && context.spool.mig_job(job).is_none() {
         return report;
@@ -70,8 +70,7 @@ pub fn work_on_node(
 /// This runs in the worker. The GPUs are restored first, whatever else is wrong.
 fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     let mig_parents = node.release_own_instances(job);
-    let ended = neighbours::ended_beside(job, node, adapter);
-    let released = node.release(&EndedJobs::Job { job, ended: &ended });
+    let released = put_back(node, adapter, job);
 
     let mistake = match node.config.fatal_mistake() {
         Some(mistake) => Some(Event::fault(mistake)),
@@ -83,6 +82,19 @@ fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     }
     node.report_mig_parents(&mig_parents);
     node.deal_with_mig_leftovers(job, &mig_parents);
+}
+
+fn put_back(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) -> Result<(), NodeError> {
+    let boot_id = &node.inventory.boot_id()?;
+    let still_held = node.release(&EndedJobs::Job(job))?;
+    // A job that shares the GPUs, and has missed its epilog, would keep them in its state.
+    let uuids = Vec::from_iter(still_held.iter().map(|record| record.uuid.clone()));
+    let ended = neighbours::ended_beside(job, still_held, node, adapter);
+    if !ended.is_empty() {
+        node.release_gpus(uuids, &EndedJobs::Stale(&ended), boot_id);
+    }
+    node.look_again_at_leftovers(job, boot_id).unwrap_or_else(|error| node.send(error));
+    Ok(())
 }
 
 fn may_have_nvidia_gpus(node: &WorkerContext, adapter: &dyn Adapter) -> bool {

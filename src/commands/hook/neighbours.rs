@@ -27,10 +27,14 @@ pub fn ended_before(
     }
 }
 
-/// Tells an epilog which other holders of its job's GPUs have ended without an epilog.
-pub fn ended_beside(job: &Job, node: &WorkerContext, adapter: &dyn Adapter) -> Vec<Holder> {
-    let is_own = |record: &Record| record.holders.iter().any(|holder| holder.is(job));
-    let others = node.other_holders(job, is_own);
+/// Tells an epilog which other jobs in the `records` of its GPUs have ended without an epilog.
+pub fn ended_beside(
+    job: &Job,
+    records: Vec<Record>,
+    node: &WorkerContext,
+    adapter: &dyn Adapter,
+) -> Vec<Holder> {
+    let others = Record::other_holders(records, job);
     let ended = ask_scheduler(None, &others, node, adapter);
     holders_among(others, &ended)
 }

@@ -71,7 +71,7 @@ pub fn prepare(
         chosen.gpus.retain(|(gpu, _)| !is_held(&gpu.uuid));
     }
     // A job whose epilog was missed is still on record.
-    let others = node.other_holders(job, |record| chosen.uuids().contains(&record.uuid));
+    let others = node.other_holders(job, &chosen.uuids());
     let ended = ended_holders(others, config, deadline);
     let options = HoldOptions {
         grant: &grant,

@@ -96,11 +96,7 @@ impl WorkerContext<'_> {
     /// The sightings say where the processes are. So this method opens no GPU and takes no lock,
     /// and no other GPU's trouble can reach the epilog. A job that starts meanwhile cannot own a
     /// process that is older than itself.
-    pub(super) fn look_again_at_leftovers(
-        &self,
-        job: &Job,
-        boot_id: &str,
-    ) -> Result<(), NodeError> {
+    pub fn look_again_at_leftovers(&self, job: &Job, boot_id: &str) -> Result<(), NodeError> {
         let action = self.config.leftovers;
         if action == Leftovers::Ignore {
             return Ok(());

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Ceilings, Holder};
 use crate::gpu::{CardId, Gpu, GpuUuid, Mode, PciId};
+use crate::job::Job;
 use crate::node::mps::Daemon;
 use crate::setting::{self, Setting, State};
 
@@ -61,6 +62,15 @@ impl Record {
 
     pub fn live_holders(&self) -> impl Iterator<Item = &Holder> {
         self.holders.iter().filter(|holder| !holder.ended)
+    }
+
+    /// The live holders of the other jobs of `job`'s scheduler, the oldest first.
+    pub fn other_holders(records: impl IntoIterator<Item = Self>, job: &Job) -> Vec<Holder> {
+        let mut holders = Vec::from_iter(records.into_iter().flat_map(|record| record.holders));
+        holders
+            .retain(|holder| !holder.ended && !holder.is(job) && holder.scheduler == job.scheduler);
+        holders.sort_by(|a, b| a.since.cmp(&b.since));
+        holders
     }
 
     /// The MPS daemon that should be running.

@@ -129,7 +129,7 @@ impl Life {
         let title = format!("recover, with {} gone", gone.len());
         self.run(title, &self.all_gpus(), may_fail, |node| {
             node.release_mig_jobs(&EndedJobs::Stale(&gone))?;
-            node.release(&EndedJobs::Stale(&gone)).and_then(|()| node.settle_idle_gpus())
+            node.release(&EndedJobs::Stale(&gone)).and_then(|_| node.settle_idle_gpus())
         })
     }
 

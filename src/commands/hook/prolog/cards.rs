@@ -71,8 +71,7 @@ impl<'a> Prolog<'a> {
         cards: &Cards,
         mig_job: Option<&MigJob>,
     ) -> Result<Vec<Holder>, NodeError> {
-        let uuids = cards.whole.uuids();
-        let mut others = self.node.other_holders(self.job, |record| uuids.contains(&record.uuid));
+        let mut others = self.node.other_holders(self.job, &cards.whole.uuids());
         others.extend(mig_job.iter().flat_map(|own| self.node.other_holders_of_instances(own)));
         neighbours::ended_before(self.job, others, cards.are_shared, self.node, self.adapter)
     }
