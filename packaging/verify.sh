@@ -16,7 +16,7 @@ REQUIRED=(
     /usr/share/fish/vendor_completions.d/{gpumode,qgpumode,qgpureset}.fish
     "/usr/share/doc/$NAME"/{docs/{health,usage}.md,packaging/prometheus-alerts.yml}
     "/usr/share/doc/$NAME"/examples/{verify-node.sh,verify_node_cuda.py}
-    "/usr/share/doc/$NAME"/{README.md,docs/installing.md,LICENSE-MIT,LICENSE-APACHE,copyright}
+    "/usr/share/doc/$NAME"/{README.md,CHANGELOG.md,docs/installing.md,LICENSE-MIT,LICENSE-APACHE,copyright}
 )
 
 SCRATCH=$(mktemp -d)

@@ -1,24 +1,25 @@
 #!/bin/bash
-# Upgrades a simulated Slurm node under running jobs: the last release starts them, and this tree's
-# build carries on. It needs no root, and exits 77 if the clone lacks that release's commit.
+# Upgrades a simulated Slurm node under running jobs: an earlier release starts them, and this tree's
+# build carries on. It needs no root, and exits 77 if the clone lacks a release's commit.
 set -euo pipefail
 umask 022
 cd "$(dirname "$0")/.."
 
-RELEASE=33cbccbb92be5539e8b036978dfc3926742f5921
+# The first of these had no health signals, no usage command and no copy of the configuration.
+BEFORE_0_1=33cbccbb92be5539e8b036978dfc3926742f5921
+RELEASE_0_1=9652588c470116974faa08a3c89a174b6c2f5239
 TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 JOB_UID=$((EUID == 0 ? 61000 : EUID))
 
-# The release shares this tree's compiled dependencies. Its binary gets another name, so that it
-# does not replace this tree's.
-build() {
-    local source=$TARGET/upgrade/$RELEASE
+# A release shares this tree's compiled dependencies. Its binary gets another name, so that it does
+# not replace this tree's.
+build_release() {
+    local source=$TARGET/upgrade/$release
     mkdir -p "$source/src/bin"
-    git archive $RELEASE | tar -x -C "$source"
-    cp -p "$source/src/main.rs" "$source/src/bin/gpumode-released.rs"
+    git archive "$release" | tar -x -C "$source"
+    cp -p "$source/src/main.rs" "$source/src/bin/gpumode-${release:0:7}.rs"
     cargo build --quiet --locked --manifest-path "$source/Cargo.toml" --target-dir "$TARGET" \
-        --bin gpumode-released --config profile.dev.package.gpumode.debug=false
-    cargo build --quiet --locked --bin gpumode --example nvidia_ml
+        --bin "gpumode-${release:0:7}" --config profile.dev.package.gpumode.debug=false
 }
 
 fail() {
@@ -83,12 +84,14 @@ slurm.spare_controller = true
 policy.power_watts = [200, 700]
 mps = { program = '$node/nvidia-cuda-mps-control', folder = '$node/mps' }
 END
+    touch "$node/kmsg"
+    [ "$release" = $BEFORE_0_1 ] || echo "health.kernel_log = '$node/kmsg'" >>"$node/site.toml"
 }
 
 start_jobs_on_release() {
     local job
-    install_binary gpumode-released
-    expect 2 '*unrecognized subcommand*' gpumode usage
+    install_binary "gpumode-${release:0:7}"
+    expect 0 'gpumode 0.1.0' gpumode --version
     expect 0 '*' gpumode setup slurm --dir "$node/hooks"
     expect 0 '' prolog 1
     use_energy 5000000
@@ -111,8 +114,12 @@ check_running_jobs() {
     expect 0 '*exclusive+300W*held*2 (alice)*exclusive+mps*held*3 (alice)*idle*held*5 (alice)*6 (alice)' \
         gpumode status
     expect 0 '*OK*' gpumode check
-    expect 0 '*"running":true*"energy_joules":7000.0*"busy_percent":null*"xids":null*' in_task 2 usage --json
-    expect 0 '*"slowed_seconds":"not read","xids":"not read"*' gpumode usage --job 3 --json
+    expect 0 '*"running":true*"energy_joules":7000.0*"busy_percent":null*' in_task 2 usage --json
+    if [ "$release" = $BEFORE_0_1 ]; then
+        expect 0 '*"xids":null*"slowed_seconds":"not read","xids":"not read"*' gpumode usage --job 3 --json
+    else
+        expect 0 '*"slowed_seconds":0.0*"xids":\[\]*' gpumode usage --job 3 --json
+    fi
     expect 0 'Nothing to do.' gpumode recover
     # A repeated prolog must find the daemon that the release started.
     expect 0 '' prolog 3
@@ -148,16 +155,33 @@ check_history_and_hooks() {
 
 # upgrade NAME KEY...: the site adds these keys to its configuration as it upgrades.
 upgrade() {
-    node=$scratch/$1
+    node=$scratch/${release:0:1}-$1
     make_node
     start_jobs_on_release
     install_binary gpumode
-    printf '%s\n' "health.kernel_log = '$node/kmsg'" "${@:2}" >>"$node/site.toml"
-    touch "$node/kmsg"
+    [ "$release" != $BEFORE_0_1 ] || echo "health.kernel_log = '$node/kmsg'" >>"$node/site.toml"
+    printf '%s\n' "${@:2}" >>"$node/site.toml"
     check_running_jobs
     end_jobs
     check_history_and_hooks
-    echo "upgrade from ${RELEASE:0:7}, $1: passed"
+    echo "upgrade from ${release:0:7}, $1: passed"
+}
+
+# The site's file has a key that this tree no longer knows, and so does the release's copy of it.
+upgrade_with_removed_key() {
+    node=$scratch/removed-key
+    make_node
+    echo "energy_summary = true" >>"$node/site.toml"
+    install_binary "gpumode-${release:0:7}"
+    expect 0 '' prolog 1
+    install_binary gpumode
+    expect 1 '*WARNING*energy_summary*the last good configuration applies*' gpumode check
+    expect 0 '*' epilog 1
+    expect 0 '*' prolog 2
+    expect 0 '300 700 700 700 700' values limit
+    expect 0 '*' epilog 2
+    expect 0 '700 700 700 700 700' values limit
+    echo "upgrade from ${release:0:7}, with a removed key: passed"
 }
 
 # A failed run leaves its daemon running.
@@ -169,13 +193,17 @@ clean_up() {
     rm -rf "$scratch"
 }
 
-if ! git cat-file -e "$RELEASE^{commit}" 2>/dev/null; then
-    echo "SKIPPED: the upgrade from ${RELEASE:0:7}, since this copy lacks that commit"
-    exit 77
-fi
-build
+cargo build --quiet --locked --bin gpumode --example nvidia_ml
 scratch=$(mktemp -d)
 trap clean_up EXIT
 chmod 755 "$scratch"
-upgrade plain
-upgrade with-new-keys "health.gate = 'fail'" "usage.accounting = true" "usage.summary = true"
+for release in $BEFORE_0_1 $RELEASE_0_1; do
+    if ! git cat-file -e "$release^{commit}" 2>/dev/null; then
+        echo "SKIPPED: the upgrade from ${release:0:7}, since this copy lacks that commit"
+        exit 77
+    fi
+    build_release
+    upgrade plain
+    upgrade new-keys "health.gate = 'fail'" "usage.accounting = true" "usage.summary = true"
+done
+upgrade_with_removed_key
