@@ -44,9 +44,7 @@ pub fn run(args: &Args, context: &mut RunContext, environment: &Environment) -> 
     }
     match context.config.fatal_mistake() {
         Some(mistake) => report.add(Event::fault(mistake)),
-        None => {
-            report.extend(context.config.mistake.iter().map(|mistake| Event::for_admin(mistake)))
-        }
+        None => report.extend(context.config.mistake.iter().map(Event::for_admin)),
     }
     if !args.dry_run {
         job_maps::update_all(&mut report, context);
