@@ -9,7 +9,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::unistd::getuid;
 
 use super::job_env::{self, NotServed, VISIBLE};
-use super::step::other_types;
 use super::{FAILURE, open_context};
 use crate::config::Config;
 use crate::job::JobId;
@@ -124,10 +123,17 @@ fn set_variables(held: &[(Record, Holder)], environment: &Environment) -> Result
     Ok(())
 }
 
-/// Unlike the prolog, a task is told of all its GPUs, whatever their types.
+/// Unlike the prolog, a task is told of all its GPUs, whatever their types. `seen` has the GPUs of a
+/// prolog that could not learn whether the job has more.
 fn tell_of_unprepared(seen: &[u32], held: &[(Record, Holder)], task: &Task) {
-    let missed = other_types::unprepared(&task.gpus, seen, held);
-    if !seen.is_empty() && !missed.is_empty() {
+    let known: Vec<u32> = held.iter().filter_map(|(_, holder)| holder.number).collect();
+    // A device cgroup can hide which GPU has which number. Then only the count tells.
+    if seen.is_empty() || (known.len() < held.len() && held.len() > seen.len()) {
+        return;
+    }
+    let is_missed = |number: &u32| !known.contains(number) && !seen.contains(number);
+    let missed = Vec::from_iter(task.gpus.iter().copied().filter(is_missed));
+    if !missed.is_empty() {
         let missed = Vec::from_iter(missed.iter().map(u32::to_string)).join(",");
         tell(format!(
             "the mode of GPU {missed} was not set: Slurm tells a prolog of only one of a job's GPU types"

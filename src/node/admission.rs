@@ -57,7 +57,6 @@ impl Hold<'_> {
         Ok(Holder {
             ceiling_milliwatts,
             shares: self.options.shared,
-            granted: Some(self.options.grant.to_string()).filter(|text| !text.is_empty()),
             ..Holder::new(self.job, wants)
         })
     }
@@ -96,7 +95,7 @@ impl Hold<'_> {
     fn enter(&self, locked: &mut LockedGpu, holder: Holder) -> Result<(), NodeError> {
         let record = &mut locked.gpu.record;
         record.end(|holder| self.options.ended.iter().any(|ended| ended.is_same_hold(holder)));
-        self.check_turn(record, &holder)?;
+        check_turn(record, &holder)?;
         record.admit(holder);
         refuse_shared_mps(record)?;
         self.node.read_baseline(locked, self)
@@ -131,16 +130,13 @@ impl Hold<'_> {
             wants.mode = wants.mode.or(locked.before.settings.mode);
         }
     }
+}
 
-    /// An older job never takes a GPU from a newer one.
-    fn check_turn(&self, record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
-        let is_in_the_way = |holder: &&Holder| {
-            !self.options.may_take_over && !holder.is_same_job(newcomer) && !newcomer.shares
-        };
-        match record.newer_holder(newcomer).or_else(|| record.live_holders().find(is_in_the_way)) {
-            Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
-            None => Ok(()),
-        }
+/// An older job never takes a GPU from a newer one.
+fn check_turn(record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
+    match record.newer_holder(newcomer) {
+        Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
+        None => Ok(()),
     }
 }
 

@@ -29,8 +29,6 @@ pub struct HoldOptions<'a> {
     pub reserves: bool,
     /// After a rollback the job stays a holder, until its epilog.
     pub outlasts_faults: bool,
-    /// Without this option, the job is refused if another job holds a GPU that is not shared.
-    pub may_take_over: bool,
     /// Holders whose jobs the scheduler reports as ended.
     pub ended: &'a [Holder],
 }

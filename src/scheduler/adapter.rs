@@ -48,6 +48,16 @@ pub trait Adapter: Sync {
         inventory: &Inventory,
     ) -> Result<Allocation, SchedulerError>;
 
+    /// The `allocation` for a prolog, which may also ask the scheduler for GPUs that it was not told of.
+    fn whole_allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+        _: Deadline,
+    ) -> Result<Allocation, SchedulerError> {
+        self.allocation(config, inventory)
+    }
+
     /// What the job is known to ask for when `allocation` has failed. `None` if even that is unknown.
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
         None
@@ -143,6 +153,8 @@ pub struct Allocation {
     /// The places where the user may have written a request, strongest first.
     pub requests: Vec<Source>,
     pub notices: Vec<String>,
+    /// What the administrator should know about this allocation.
+    pub remark: Option<String>,
     /// The scheduler's numbers for its GPUs, where it is known which is which.
     pub numbers: Vec<(GpuRef, u32)>,
     /// The scheduler may give the GPUs to other jobs at the same time.

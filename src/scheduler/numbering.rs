@@ -23,12 +23,16 @@ pub enum NumberingError {
     Unanswering(Problem),
 }
 
+impl NumberingError {
+    /// Whether the hardware or the driver is the cause.
+    pub fn is_fault(&self) -> bool {
+        !matches!(self, Self::Confined)
+    }
+}
+
 impl From<NumberingError> for SchedulerError {
     fn from(error: NumberingError) -> Self {
-        match error {
-            NumberingError::Confined => Self::UnknownGpus(error.into()),
-            _ => Self::Fault(error.into()),
-        }
+        if error.is_fault() { Self::Fault(error.into()) } else { Self::UnknownGpus(error.into()) }
     }
 }
 

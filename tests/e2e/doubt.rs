@@ -9,6 +9,7 @@ const TWO_TYPES: &str =
 
 fn node_with(minors: &[u32], slurm_conf: &str, gres_conf: &str) -> Node {
     let node = Node::with_minors(minors);
+    node.configure(SPARE_CONTROLLER);
     node.slurm_files(slurm_conf, gres_conf);
     node
 }
@@ -144,7 +145,8 @@ fn a_dynamic_node_without_gres_conf_serves_a_shard_where_every_order_agrees() {
 fn several_types_need_the_nodes_line_in_slurm_conf() {
     let node = node_with(&[0, 1, 2, 3], "NodeName=other Gres=gpu:b:2,gpu:a:2", TWO_TYPES);
     node.slurm_job(1, "0").meets_doubt("slurm.gpu_order");
-    node.configure("slurm.gpu_order = ['/dev/nvidia2', '/dev/nvidia3', '/dev/nvidia0']");
+    let order = "slurm.gpu_order = ['/dev/nvidia2', '/dev/nvidia3', '/dev/nvidia0']";
+    node.configure(&format!("{SPARE_CONTROLLER}\n{order}"));
     assert_eq!(node.slurm_job(1, "0").cards(), [2]);
 }
 

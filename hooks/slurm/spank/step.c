@@ -159,23 +159,25 @@ void step_start(spank_t spank, int argc, char **argv)
 	if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS ||
 	    spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
 		return;
-	/* Such a step has all of the job's GPUs, and no mode of its own. */
-	bool is_batch = step == SLURM_BATCH_SCRIPT || step == SLURM_INTERACTIVE_STEP;
+	/* salloc's shell has all of the job's GPUs and no mode of its own, so it only needs the report. */
+	bool is_shell = step == SLURM_INTERACTIVE_STEP;
 
-	if ((step > LAST_ORDINARY_STEP && !is_batch) ||
-	    !append_variable(spank, is_batch ? "SLURM_JOB_GPUS" : "SLURM_STEP_GPUS", gpus_option,
+	if ((step > LAST_ORDINARY_STEP && !is_shell) ||
+	    !append_variable(spank, is_shell ? "SLURM_JOB_GPUS" : "SLURM_STEP_GPUS", gpus_option,
 			     sizeof gpus_option))
 		return;
 	snprintf(job_option, sizeof job_option, "--job=%" PRIu32, job);
 	snprintf(step_option, sizeof step_option, "--step=%" PRIu32, step);
 
-	bool has_mode = !is_batch && append_variable(spank, STEP_MODE_VARIABLE, mode, sizeof mode);
-	int status = run_gpumode(argc, argv, is_batch ? "batch" : "start", gpus_option, has_mode ? mode : NULL);
+	if (!is_shell) {
+		bool has_mode = append_variable(spank, STEP_MODE_VARIABLE, mode, sizeof mode);
+		int status = run_gpumode(argc, argv, "start", gpus_option, has_mode ? mode : NULL);
 
-	has_started = !is_batch;
-	must_stop = has_mode ? status != 0 : status == W_EXITCODE(STOP, 0);
-	if (status != 0 && !must_stop)
-		words[0] = '\0';
+		has_started = true;
+		must_stop = has_mode ? status != 0 : status == W_EXITCODE(STOP, 0);
+		if (status != 0 && !must_stop)
+			words[0] = '\0';
+	}
 	if (!must_stop && ends_job(spank, step))
 		spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks_until_report);
 }

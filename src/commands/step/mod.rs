@@ -1,10 +1,8 @@
 //! `gpumode step`: what the SPANK plugin runs, as root, when a step starts and when it ends.
 //!
 //! A step's user can forge all that the step says of itself. So a step can only choose among the
-//! GPUs that the spool shows its job to hold. The job's owner comes from the spool too. A step that
-//! names other GPUs only makes gpumode ask the controller for the job's GPUs.
+//! GPUs that the spool shows its job to hold. The job's owner comes from the spool too.
 
-pub mod other_types;
 mod report;
 
 use clap::ValueEnum;
@@ -19,8 +17,7 @@ use crate::node::history::{Action, Invocation};
 use crate::node::outcome::Strictness;
 use crate::node::report::Report;
 use crate::node::spool::{Holder, Record};
-use crate::node::{NodeError, WorkerContext, audit};
-use crate::node::{job_maps, usage};
+use crate::node::{WorkerContext, audit};
 use crate::os::text::any_bytes;
 use crate::os::{output, sys};
 use crate::scheduler::slurm::{self, task};
@@ -55,13 +52,17 @@ pub struct Args {
 enum Moment {
     Start,
     End,
-    /// The start of a batch script or an interactive shell
+    /// Does nothing. A plugin that was built from 0.2.0 or earlier calls this for each batch script.
+    #[value(hide = true)]
     Batch,
     /// The end of a job that has no output file: print its report, if usage.summary is on
     Report,
 }
 
 pub fn run(args: &Args, context: &mut RunContext) -> u8 {
+    if args.moment == Moment::Batch {
+        return 0;
+    }
     // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
     let stops_at_faults = Strictness::of(&context.config).effect_of_fault() != Outcome::Done;
@@ -69,7 +70,7 @@ pub fn run(args: &Args, context: &mut RunContext) -> u8 {
     sys::exit_after(context.config.timeout, fault);
 
     let mut job = Job::new(slurm::SCHEDULER.name, args.job.clone());
-    let mut held = context.spool.held_by(|holder| holder.is(&job));
+    let held = context.spool.held_by(|holder| holder.is(&job));
     // A job on MIG instances holds no GPU, and has nothing but its report to get from here.
     let on_mig = (args.moment == Moment::Report).then(|| context.spool.mig_job(&job)).flatten();
     let holder = held.first().map(|(_, holder)| holder).or(on_mig.as_ref().map(|it| &it.holder));
@@ -88,22 +89,7 @@ pub fn run(args: &Args, context: &mut RunContext) -> u8 {
     }
     let observes = is_observed(&held, context);
     let strictness = Strictness { observes, ..Strictness::of(&context.config) };
-    if has_other_types(args, &job, &held, context) {
-        let events = context.work_on_node(false, |node| {
-            prepare_other_types(args, &job, context, node).unwrap_or_else(|error| node.send(error));
-        });
-        let mut report = Report::new(events, strictness);
-        job_maps::update_after(&mut report, context);
-        log(args, &job, context, &report);
-        if report.decide().effect != Outcome::Done {
-            return STOP;
-        }
-        held = context.spool.held_by(|holder| holder.is(&job));
-    }
-    if args.moment == Moment::Batch
-        || (held.is_empty() && args.mode.is_none())
-        || (observes && asks_nothing)
-    {
+    if (held.is_empty() && args.mode.is_none()) || (observes && asks_nothing) {
         return 0;
     }
     let events = context.work_on_node(false, |node| {
@@ -127,41 +113,6 @@ pub fn run(args: &Args, context: &mut RunContext) -> u8 {
 /// still undone.
 fn is_observed(held: &[(Record, Holder)], context: &RunContext) -> bool {
     context.config.observe || held.iter().any(|(_, holder)| holder.observes)
-}
-
-/// Whether the step names unprepared GPUs that need a setting or a job map.
-fn has_other_types(
-    args: &Args,
-    job: &Job,
-    held: &[(Record, Holder)],
-    context: &RunContext,
-) -> bool {
-    let numbers = task::numbers(&args.gpus);
-    let is_known = |number: &u32| held.iter().any(|(_, holder)| holder.number == Some(*number));
-    if held.is_empty() || numbers.iter().all(is_known) {
-        return false;
-    }
-    // The prolog lists its GPUs if the node has several types and the job is to have any setting.
-    let note = context.spool.notes().into_iter().find(|note| note.job == job.id);
-    let seen = note.and_then(|note| note.messages.prepared_gpus);
-    let has_job_maps = context.config.table::<usage::Settings>().has_job_maps();
-    (seen.is_some() || args.mode.is_some() || has_job_maps)
-        && !other_types::unprepared(&numbers, &seen.unwrap_or_default(), held).is_empty()
-}
-
-fn prepare_other_types(
-    args: &Args,
-    job: &Job,
-    context: &RunContext,
-    node: &WorkerContext,
-) -> Result<(), NodeError> {
-    // If steps start together, the first step prepares the GPUs for all steps.
-    let _turn = node.records.lock_allocation()?;
-    let held = context.spool.held_by(|holder| holder.is(job));
-    if has_other_types(args, job, &held, context) {
-        other_types::prepare(job, &held, args.moment == Moment::Batch, node)?;
-    }
-    Ok(())
 }
 
 fn start(
@@ -219,7 +170,7 @@ fn uuids(held: &[(Record, Holder)], is_chosen: impl Fn(&Holder) -> bool) -> Vec<
 fn log(args: &Args, job: &Job, context: &RunContext, report: &Report) {
     if !report.events().is_empty() {
         let action = if args.moment == Moment::End { Action::StepEnd } else { Action::StepStart };
-        let step = Some(args.step).filter(|_| args.moment != Moment::Batch);
+        let step = Some(args.step);
         let run = Invocation { action, job: Some(job), step, ..Invocation::default() };
         audit::log(context, &run, "", report, run.entries(report));
     }

@@ -3,8 +3,6 @@
 mod site;
 mod tables;
 
-use std::fmt;
-
 pub use site::{HostsPolicy, SitePolicy};
 use tables::Applicable;
 pub use tables::{Kind, Policy, RuleName, Ruled};
@@ -34,14 +32,6 @@ pub struct Grant {
     /// The request, with the site's defaults for what it leaves out.
     pub settings: Choice,
     pub mps: bool,
-}
-
-/// Writes a request for everything that was granted, site defaults included.
-impl fmt::Display for Grant {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Choice { mode, power, power_watts: _, max_power: _, accounting: _ } = self.settings;
-        Request { mode, power, mps: self.mps.then_some(true), notices: Vec::new() }.fmt(formatter)
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

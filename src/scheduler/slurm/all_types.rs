@@ -1,134 +1,97 @@
-//! Finds all of a job's GPUs on this node. A prolog hears of one type only.
-//!
-//! A step's variables name all of the GPUs, but come from the user. slurmstepd does not clean the
-//! variables reliably when the step has no GPU. So only the controller is believed.
+//! Adds a job's other GPU types to the one type that Slurm tells a prolog of.
 
-use std::time::Duration;
-
-use super::inspect::SlurmConf;
-use super::layout::ImaginedProlog;
+use super::job_gpus::{self, AnswerError, JobGpus};
+use super::layout;
 use super::layout_error::LayoutError;
-use super::programs;
 use super::settings::Settings;
 use crate::config::Config;
-use crate::gpu::{GpuUuid, Inventory};
-use crate::job::{JobOnNode, Run};
-use crate::os::hostlist::Hostlist;
-use crate::os::program::ProgramError;
-use crate::os::wait;
+use crate::gpu::{GpuRef, Inventory};
+use crate::job::Job;
+use crate::os::environment::Environment;
 use crate::os::worker::Deadline;
-use crate::scheduler::Allocation;
+use crate::scheduler::{Allocation, Gpus, SchedulerError};
 
-const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
-
+/// Why the job's other GPUs are not known.
 #[derive(Debug, thiserror::Error)]
-pub enum AllocationError {
-    #[error("slurm.spare_controller forbids asking the controller which GPUs the job has")]
-    Spared,
+enum OtherTypesError {
     #[error(transparent)]
-    Program(#[from] ProgramError),
-    #[error("Slurm's controller did not answer in time")]
-    Silent,
-    #[error("scontrol does not show one list of the job's GPUs on this node")]
-    NotShown,
+    Answer(#[from] AnswerError),
+    #[error("Slurm's controller does not list the GPUs that the prolog was told of")]
+    OtherGpus,
     #[error(transparent)]
     Layout(#[from] LayoutError),
-    #[error("Slurm's files do not show for certain which cards they are")]
+    #[error("Slurm's files do not show for certain which cards the controller has named")]
     Ambiguous,
 }
 
-/// Returns the job's GPUs, or `None` if the node has only one type. `known` are the cards that the
-/// prolog found, with their numbers.
-pub fn allocation(
-    job: &JobOnNode,
-    run: Run,
-    known: &[(GpuUuid, u32)],
+/// Returns all of the job's GPUs on this node, or else the GPUs that the prolog was `told` of. Only
+/// trouble with the node's own cards is an error.
+pub fn complete(
+    told: Allocation,
+    job: &Job,
+    environment: &Environment,
     config: &Config,
     inventory: &Inventory,
     deadline: Deadline,
-) -> Result<Option<Allocation>, AllocationError> {
-    let conf = SlurmConf::read(&job.cluster).map_err(LayoutError::from)?;
-    // Only a prolog's variables show whether slurmd detects its GPUs. So both kinds of prolog are
-    // tried, and each kind that would have found the known cards is kept.
-    let prologs = [true, false].map(|detects| ImaginedProlog {
-        conf: &conf,
-        node: job.node_name.as_deref().unwrap_or_default(),
-        has_start_time: run.started.is_some(),
-        has_sluid: run.serial.is_some(),
-        detects,
-        order: &config.table::<Settings>().gpu_order,
-        inventory,
-    });
-    let known_numbers: Vec<u32> = known.iter().map(|(_, number)| *number).collect();
-    let is_known = |(name, number): &(_, u32)| {
-        inventory.find(name).is_ok_and(|gpu| known.contains(&(gpu.uuid, *number)))
-    };
-    let tried = prologs.iter().filter_map(|it| Some((it, it.allocation(&known_numbers).ok()?)));
-    let possible = Vec::from_iter(tried.filter(|(_, found)| found.numbers.iter().all(is_known)));
-    let (_, first) = possible.first().ok_or(AllocationError::Ambiguous)?;
-    if first.partial_view.is_none() {
-        return Ok(None);
+) -> Result<Allocation, SchedulerError> {
+    let (Some(known), Some(on_node)) = (&told.partial_view, job.on_node()) else { return Ok(told) };
+    // A job with the gres `mps` has only one GPU on a node.
+    let is_pointless = told.is_mps_client || !inventory.may_be_nvidia();
+    if is_pointless || config.table::<Settings>().spare_controller {
+        return Ok(told);
     }
-
-    let numbers = ask_for_numbers(job, config, deadline)?;
-    let found = possible.iter().map(|(prolog, _)| prolog.allocation(&numbers));
-    let mut found: Vec<Allocation> = found.collect::<Result<_, _>>()?;
-    let cards = |allocation: &Allocation| -> Vec<_> {
-        let card = |name| inventory.find(name).ok().map(|gpu| gpu.uuid);
-        allocation.numbers.iter().map(|(name, number)| (card(name), *number)).collect()
+    let found = match job_gpus::ask(on_node, job.run, config, deadline) {
+        // The job has shards, and the answer does not say which GPUs they are on.
+        Ok(answer) if answer.numbers.is_empty() && told.shared => return Ok(told),
+        Ok(answer) if answer.numbers == *known => {
+            return Ok(Allocation { partial_view: None, ..told });
+        }
+        Ok(answer) if known.iter().all(|number| answer.numbers.contains(number)) => {
+            find_cards(&answer, &told, environment, config, inventory)
+        }
+        Ok(_) => Err(OtherTypesError::OtherGpus),
+        Err(error) => Err(error.into()),
     };
-    found.dedup_by(|a, b| cards(a) == cards(b));
-    if found.len() == 1 { Ok(found.pop()) } else { Err(AllocationError::Ambiguous) }
-}
-
-fn ask_for_numbers(
-    job: &JobOnNode,
-    config: &Config,
-    deadline: Deadline,
-) -> Result<Vec<u32>, AllocationError> {
-    if config.table::<Settings>().spare_controller {
-        return Err(AllocationError::Spared);
-    }
-    let squeue = programs::squeue(config, Some(&job.cluster));
-    let mut scontrol = programs::scontrol(config, Some(&job.cluster));
-    // scontrol would otherwise cut a long list of GPUs short.
-    scontrol.variables.push(("SLURM_BITSTR_LEN".into(), "0".into()));
-    let job = job.clone();
-    let ask = move || {
-        // The id 42 may stand for a whole array or heterogeneous job. A name such as 42_7 does not.
-        let jobs = format!("--jobs={}", job.id);
-        let listing = squeue.ask(&["--noheader", "--all", "--format=%A %i", &jobs])?;
-        let own = format!("{} ", job.id);
-        let name = listing.lines().find_map(|line| line.strip_prefix(&own));
-        let name = name.ok_or(AllocationError::NotShown)?;
-        let shown = scontrol.ask(&["--all", "--details", "show", "job", name])?;
-        numbers_on_node(&shown, &job).ok_or(AllocationError::NotShown)
-    };
-    wait::within(deadline.share(2, TIME_TO_ANSWER), ask).ok_or(AllocationError::Silent)?
-}
-
-/// Reads a line such as `Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a:1(IDX:0),gpu:b:2(IDX:2-3)`.
-///
-/// A job's name or comment can add such a line, but cannot remove the true line. So there must be
-/// exactly one line for this node.
-fn numbers_on_node(shown: &str, job: &JobOnNode) -> Option<Vec<u32>> {
-    let node = job.node_name.as_deref()?;
-    let records = shown.strip_prefix(&format!("JobId={} ", job.id))?;
-    let mut lines = records.lines().filter_map(|line| {
-        let (nodes, rest) = line.trim_start().strip_prefix("Nodes=")?.split_once(" CPU_IDs=")?;
-        Hostlist::parse(nodes).ok()?.contains(node).then_some(rest)
-    });
-    let line = lines.next().filter(|_| lines.next().is_none())?;
-
-    let mut numbers = Vec::new();
-    for resource in line.split_once(" GRES=")?.1.split(')') {
-        // A resource that is only a count has no brackets, and may stand before the GPUs.
-        let Some((names, list)) = resource.split_once("(IDX:") else { continue };
-        if names.rsplit(',').next()?.split(':').next() == Some("gpu") {
-            let expanded = Hostlist::parse(&format!("[{list}]")).ok()?.expand().ok()?;
-            numbers.extend(expanded.iter().filter_map(|number| number.parse::<u32>().ok()));
+    match found {
+        Ok(Allocation { gpus, numbers, .. }) => {
+            Ok(Allocation { gpus, numbers, partial_view: None, ..told })
+        }
+        Err(OtherTypesError::Layout(error)) if error.is_fault() => Err(error.into()),
+        Err(error) => {
+            let remark = format!("any other GPU types of this job are left out: {error}");
+            Ok(Allocation { remark: Some(remark), ..told })
         }
     }
-    numbers.sort_unstable();
-    Some(numbers)
+}
+
+fn find_cards(
+    answer: &JobGpus,
+    told: &Allocation,
+    environment: &Environment,
+    config: &Config,
+    inventory: &Inventory,
+) -> Result<Allocation, OtherTypesError> {
+    let order = &config.table::<Settings>().gpu_order;
+    let all = layout::allocation_of(&answer.numbers, environment, order, inventory)?;
+    // `slurm.gpu_order` or a device cgroup can turn the number of an instance into a whole card.
+    let instances = names(&all).iter().filter(|name| matches!(name, GpuRef::MigInstance(_)));
+    let is_certain = instances.count() >= answer.mig_instances && includes(&all, told, inventory);
+    if is_certain { Ok(all) } else { Err(OtherTypesError::Ambiguous) }
+}
+
+/// Whether `all` has the `told` cards, under the same numbers. Where Slurm has named those cards by
+/// UUID, this is the only test of the list that names the other cards.
+fn includes(all: &Allocation, told: &Allocation, inventory: &Inventory) -> bool {
+    let uuid = |name: &GpuRef| inventory.find(name).ok().map(|gpu| gpu.uuid);
+    let is_same = |a: &GpuRef, b: &GpuRef| a == b || uuid(a).is_some_and(|a| uuid(b) == Some(a));
+    match all.numbers.is_empty() || told.numbers.is_empty() {
+        true => names(told).iter().all(|name| names(all).iter().any(|it| is_same(name, it))),
+        false => told.numbers.iter().all(|(name, number)| {
+            all.numbers.iter().any(|(other, its)| its == number && is_same(name, other))
+        }),
+    }
+}
+
+fn names(allocation: &Allocation) -> &[GpuRef] {
+    if let Gpus::Named(names) = &allocation.gpus { names } else { &[] }
 }

@@ -2,7 +2,7 @@
 
 use super::autodetect::{self, Ranking};
 use super::few_cards;
-use super::gres::{AutoDetect, Device, Entry, NodeGres};
+use super::gres::{AutoDetect, Device, Entry, NodeGres, is_mig_profile};
 use super::layout_error::LayoutError;
 use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory, MigInstance};
 use crate::os::environment::Environment;
@@ -11,11 +11,13 @@ use crate::scheduler::numbering::{reachable, within_cgroup};
 /// Under WSL one file stands for every GPU.
 const WSL_DEVICE: &str = "/dev/dxg";
 
-/// One of the job's GPUs, as the environment has it.
+/// One of the job's GPUs, as Slurm has named it.
 pub struct Granted {
     pub position: u32,
     /// Slurm knows the UUIDs of MIG instances, and from 25.11 those of detected GPUs.
     pub name: Option<GpuRef>,
+    /// The controller names the other GPUs, and gives no UUIDs.
+    pub is_in_environment: bool,
 }
 
 /// A search for the cards at `positions` in slurmd's list.
@@ -163,7 +165,8 @@ impl Lookup<'_> {
             let is_instance =
                 matches!(devices.get(gpu.position as usize), Some(Device::MigInstance { .. }));
             let is_shard = self.is_shared && gpu.name.is_none();
-            !is_shard && is_instance != matches!(gpu.name, Some(GpuRef::MigInstance(_)))
+            let has_instances_uuid = matches!(gpu.name, Some(GpuRef::MigInstance(_)));
+            gpu.is_in_environment && !is_shard && is_instance != has_instances_uuid
         };
         self.environment.has("CUDA_VISIBLE_DEVICES") && self.granted.iter().any(contradicts)
     }
@@ -191,10 +194,9 @@ fn keeps_indexes(facts: &[GpuFacts], entries: &[Entry], ranking: Ranking) -> boo
 
 /// Whether the configuration uses every one of the node's GPUs, and splits none.
 fn is_whole_list(entries: &[Entry], gpus: usize) -> bool {
-    let is_mig_profile = |kind: &String| kind.contains("g.");
     let is_whole = |entry: &Entry| {
         matches!(entry.device, None | Some(Device::Whole { .. }))
-            && !entry.kind.as_ref().is_some_and(is_mig_profile)
+            && !entry.kind.as_deref().is_some_and(is_mig_profile)
     };
     (entries.is_empty() || entries.len() == gpus) && entries.iter().all(is_whole)
 }

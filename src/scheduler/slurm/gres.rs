@@ -221,6 +221,11 @@ impl NodeGres {
     }
 }
 
+/// Whether a `Type` is a profile such as `1g.10gb`, or ends in one.
+pub fn is_mig_profile(kind: &str) -> bool {
+    kind.contains("g.")
+}
+
 fn parse_count(count: &str) -> Result<usize, Mistake> {
     let parsed = count.parse().ok().filter(|count| *count <= MOST_GPUS);
     parsed.ok_or_else(|| Mistake::NotACount(count.to_owned()))

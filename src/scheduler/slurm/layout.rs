@@ -66,7 +66,35 @@ pub fn allocation(
     order: &GpuOrder,
     inventory: &Inventory,
 ) -> Result<Allocation, LayoutError> {
-    let granted = granted(environment)?;
+    look_up(granted(environment)?, environment, order, inventory)
+}
+
+/// Returns the allocation of a job with the GPUs `numbers`, of which the environment names only some.
+///
+/// Every whole GPU is looked up by its number, even one that came with a UUID. A device cgroup shows
+/// the job's whole GPUs only all together.
+pub fn allocation_of(
+    numbers: &[u32],
+    environment: &Environment,
+    order: &GpuOrder,
+    inventory: &Inventory,
+) -> Result<Allocation, LayoutError> {
+    let told = granted(environment)?;
+    let grant = |&position: &u32| {
+        let own = told.iter().find(|gpu| gpu.position == position);
+        let name = own.and_then(|gpu| gpu.name.clone());
+        let name = name.filter(|name| matches!(name, GpuRef::MigInstance(_)));
+        Granted { position, name, is_in_environment: own.is_some() }
+    };
+    look_up(numbers.iter().map(grant).collect(), environment, order, inventory)
+}
+
+fn look_up(
+    granted: Vec<Granted>,
+    environment: &Environment,
+    order: &GpuOrder,
+    inventory: &Inventory,
+) -> Result<Allocation, LayoutError> {
     // With UUIDs or a site's own order, the files only say whether GPUs are shared.
     let declared =
         read(environment, |reader, path, name| match Declared::read(reader, path, name) {
@@ -163,7 +191,11 @@ fn granted(environment: &Environment) -> Result<Vec<Granted>, LayoutError> {
     let names = GpuRef::parse_list(&visible).ok().filter(|names| names.len() == positions.len());
     let mut names = names.into_iter().flatten();
     let is_uuid = |name: &GpuRef| matches!(name, GpuRef::Uuid(_) | GpuRef::MigInstance(_));
-    let grant = |position| Granted { position, name: names.next().filter(is_uuid) };
+    let grant = |position| Granted {
+        position,
+        name: names.next().filter(is_uuid),
+        is_in_environment: true,
+    };
     Ok(positions.into_iter().map(grant).collect())
 }
 

@@ -50,12 +50,18 @@ pub enum LayoutError {
     TwoOrders,
 }
 
+impl LayoutError {
+    /// Whether the hardware or the driver is the cause.
+    pub fn is_fault(&self) -> bool {
+        match self {
+            Self::Numbering(error) => error.is_fault(),
+            error => matches!(error, Self::Gpu(_) | Self::TooFew { .. }),
+        }
+    }
+}
+
 impl From<LayoutError> for SchedulerError {
     fn from(error: LayoutError) -> Self {
-        match error {
-            LayoutError::Numbering(error) => error.into(),
-            LayoutError::Gpu(_) | LayoutError::TooFew { .. } => Self::Fault(error.into()),
-            _ => Self::UnknownGpus(error.into()),
-        }
+        if error.is_fault() { Self::Fault(error.into()) } else { Self::UnknownGpus(error.into()) }
     }
 }

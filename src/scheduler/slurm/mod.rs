@@ -1,6 +1,6 @@
 //! The adapter for Slurm, which describes a job through a hook's environment.
 
-pub mod all_types;
+mod all_types;
 mod arrays;
 mod autodetect;
 mod cgroup;
@@ -17,6 +17,8 @@ mod few_cards;
 pub mod fuzz;
 mod gres;
 mod inspect;
+mod job_gpus;
+pub mod job_name;
 mod layout;
 mod layout_error;
 mod live_jobs;
@@ -147,6 +149,16 @@ impl Adapter for Slurm<'_> {
             is_mps_client,
             ..layout::allocation(self.environment, order, inventory)?
         })
+    }
+
+    fn whole_allocation(
+        &self,
+        config: &Config,
+        inventory: &Inventory,
+        deadline: Deadline,
+    ) -> Result<Allocation, SchedulerError> {
+        let told = self.allocation(config, inventory)?;
+        all_types::complete(told, &self.job()?, self.environment, config, inventory, deadline)
     }
 
     fn known_requests(&self, _: &Config) -> Option<Vec<Source>> {

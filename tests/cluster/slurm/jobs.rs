@@ -232,9 +232,10 @@ fn a_broken_or_hung_driver_drains_its_own_node() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
-fn a_job_with_two_gpu_types_hears_that_slurm_hid_one_from_the_prolog() {
+fn with_the_controller_spared_a_job_hears_that_slurm_hid_a_gpu_type_from_the_prolog() {
     let gres_conf = "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]";
     let cluster = Setup { gres: "gpu:a:2,gpu:b:2", gres_conf, ..USUAL }.start();
+    write(&cluster.n1.folder.join("config.toml"), "slurm.spare_controller = true");
     let job = cluster.start("-w n1 --gres=gpu:a:1,gpu:b:1 --comment=gpu_mode=shared", "srun true");
     assert_eq!(cluster.n1.minors_in(S), [2]);
     job.finish();

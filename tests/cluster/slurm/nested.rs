@@ -72,6 +72,7 @@ fn a_job_reaches_its_own_daemon_or_none_and_a_users_own_pipe_stays() {
 fn a_batch_job_from_a_step_is_told_of_its_own_gpu_types() {
     let gres_conf = "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]";
     let cluster = Setup { gres: "gpu:a:2,gpu:b:2", gres_conf, ..USUAL }.start();
+    write(&cluster.n2.folder.join("config.toml"), "slurm.spare_controller = true");
     let from_step = |gres| {
         let inner = format!("-w n2 --gres={gres} --comment=gpu_mode=shared --wrap true");
         cluster.user(&format!("srun -w n1 --gres=gpu:a:2 sbatch -Q -W -o out {inner} && cat out"))

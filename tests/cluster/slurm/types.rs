@@ -1,5 +1,6 @@
 //! Jobs with GPUs of several types, of which Slurm tells a prolog of one only.
 
+use super::health::GATED;
 use super::settings::{self, CLIENT, assert_no_daemon};
 use super::spank::{WITH_PLUGIN, with_helpers};
 use super::*;
@@ -9,6 +10,7 @@ const TYPES: Setup = Setup {
     gres_conf: "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]",
     ..WITH_PLUGIN
 };
+const WITHOUT_PLUGIN: Setup = Setup { gres: TYPES.gres, gres_conf: TYPES.gres_conf, ..USUAL };
 const BOTH: &str = "--gres=gpu:a:1,gpu:b:1";
 
 fn start(setup: Setup, config: &str) -> Cluster {
@@ -37,6 +39,44 @@ fn every_command_has_all_of_its_gpu_types_prepared() {
         assert!(!ran.stderr.contains("gpumode"), "{command}: {}", ran.stderr);
         cluster.assert_settles();
     }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn without_the_plugin_every_type_is_capped_and_counted() {
+    for prolog_flags in ["Alloc", ""] {
+        let setup = Setup { prolog_flags, ..WITHOUT_PLUGIN };
+        let cluster = settings::start(setup, "policy.max_power = 300");
+        let job = cluster.start(&format!("-w n1 {BOTH}"), "srun true");
+        // Slurm's GPUs 0 and 2 are NVML's 2 and 0.
+        assert_eq!((cluster.n1.watts(), job.output()), (vec![300, 700, 300, 700], String::new()));
+        cluster.n1.edit(|node| {
+            let energy = &mut node["gpus"][2]["energy_millijoules"];
+            *energy = json!(energy.as_u64().unwrap_or(0) + 5_000_000);
+        });
+        job.finish();
+        cluster.assert_settles();
+        assert_eq!(cluster.n1.watts(), [700; 4]);
+
+        let usage = cluster.shell("n1", &format!("gpumode usage --job {} --json", job.id));
+        let gpus = usage.exits(0).json()["gpus"].as_array().unwrap().clone();
+        let joules = |minor: u32| {
+            gpus.iter().find(|gpu| gpu["minor"] == minor).unwrap()["energy_joules"].as_f64()
+        };
+        assert_eq!((gpus.len(), joules(0), joules(2)), (2, Some(5000.0), Some(0.0)));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn without_the_plugin_no_job_starts_on_a_sick_card_of_its_first_type() {
+    let cluster = Setup { gres: TYPES.gres, gres_conf: TYPES.gres_conf, ..GATED }.start();
+    cluster.n1.set(2, "health", json!({"remap_failure": true}));
+    let job = cluster.start(&format!("{BOTH} --comment=gpu_mode=shared"), "");
+    assert_eq!((cluster.n1.minors_in(S), cluster.n2.minors_in(S)), (vec![], vec![0, 2]));
+    job.finish();
+    let reasons = cluster.root("sinfo -hR -o '%N %E'").exits(0).stdout;
+    assert!(reasons.starts_with("n1 gpumode: GPU-a0b2c3d4"), "{reasons}");
 }
 
 #[test]
@@ -94,16 +134,18 @@ fn a_cap_that_one_type_cannot_take_stops_the_job_and_a_default_fits_itself() {
     assert_eq!(cluster.n1.watts(), [700, 700, 400, 700]);
 }
 
-fn one_daemon_serves_a_batch_job_and_a_step_is_told_it_has_none(setup: Setup) {
+fn one_daemon_serves_every_type(setup: Setup) {
     let cluster = start(setup, "");
     let job =
         cluster.start(&format!("-w n1 {BOTH} --gpu-mps"), &format!("{CLIENT}; srun {CLIENT}"));
     assert_eq!(job.output(), format!("{}\n{}\n", uuid(0), uuid(2)).repeat(2));
     assert_eq!(cluster.root("pgrep -c -f 'mps-control [s]erve'").stdout, "1\n");
     job.finish();
-    for step in ["srun", "srun --gres=gpu:a:1"] {
-        let ran = cluster.user(&format!("salloc -w n1 {BOTH} --gpu-mps {step} true"));
-        ran.exits(0).says("this task runs without MPS");
+    for (step, minors) in [("srun", &[0, 2][..]), ("srun --gres=gpu:a:1", &[0])] {
+        let ran = cluster.user(&format!("salloc -Q -w n1 {BOTH} --gpu-mps {step} {CLIENT}"));
+        let uuids: String = minors.iter().map(|minor| uuid(*minor) + "\n").collect();
+        assert_eq!(ran.exits(0).stdout, uuids, "{step}");
+        cluster.assert_settles();
     }
     assert_no_daemon(&cluster);
 }
@@ -111,14 +153,14 @@ fn one_daemon_serves_a_batch_job_and_a_step_is_told_it_has_none(setup: Setup) {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn mps_spans_the_types() {
-    one_daemon_serves_a_batch_job_and_a_step_is_told_it_has_none(TYPES);
+    one_daemon_serves_every_type(TYPES);
 }
 
 #[test]
 #[ignore = "needs root, Slurm and cgroup v1"]
 fn mps_spans_the_types_under_cgroups() {
     let setup = Setup { constrain_devices: true, ..TYPES };
-    one_daemon_serves_a_batch_job_and_a_step_is_told_it_has_none(setup);
+    one_daemon_serves_every_type(setup);
 }
 
 #[test]
@@ -144,22 +186,17 @@ fn nothing_that_a_user_writes_adds_a_gpu_to_the_job() {
     let line = "\n     Nodes=n1 CPU_IDs=0 Mem=0 GRES=gpu:a:2(IDX:0-1),gpu:b:2(IDX:2-3)\n";
     let job = cluster.start(&format!("-w n1 {BOTH} --gpu_cmode=shared -J 'name{line}'"), "");
     assert_eq!(cluster.n1.minors_in(S), [2]);
-    assert!(job.output().contains("does not show one list"), "{}", job.output());
+    assert!(job.output().contains("the mode of GPU 0 was not set"), "{}", job.output());
+    assert!(cluster.syslog.lines().iter().any(|line| line.contains("does not show one list")));
     job.finish();
     cluster.assert_settles();
 }
 
 #[test]
 #[ignore = "needs root and Slurm"]
-fn a_job_is_told_when_its_other_type_is_held_or_the_controller_is_spared() {
+fn the_first_type_is_taken_over_unless_the_controller_is_spared() {
     let cluster = start(TYPES, "");
     let run = || cluster.user(&format!("srun -w n1 {BOTH} --gpu_cmode=shared ./modes")).exits(0);
-    let prolog =
-        format!("../gpumode prolog --job 900 --gpus {} --request gpu_mode=prohibited", uuid(0));
-    cluster.on_n1(&prolog).exits(0);
-    run().says("job 900 still holds").says("the mode of GPU 0 was not set").says("pese\n");
-    cluster.on_n1("../gpumode epilog --job 900").exits(0);
-
     // A job that the controller does not know has missed its epilog, and is in nobody's way.
     let variables =
         "SLURMD_NODENAME=n1 SLURM_JOB_ID=901 SLURM_JOB_GPUS=0 SPANK_GPU_CMODE=prohibited";
@@ -169,7 +206,7 @@ fn a_job_is_told_when_its_other_type_is_held_or_the_controller_is_spared() {
     cluster.assert_settles();
 
     write(&cluster.n1.folder.join("config.toml"), "slurm.spare_controller = true");
-    run().says("spare_controller").says("the mode of GPU 0 was not set").says("eese\n");
+    run().says("the mode of GPU 0 was not set").says("eese\n");
     cluster.assert_settles();
 }
 

@@ -80,14 +80,8 @@ fn since_24_05_run_in_job_serves_a_job_whose_cgroups_hold_two_gpu_types() {
         job.await_end();
         neighbour.finish();
         job.capture(&format!("runinjob-two-types-{scenario}"));
-        // Slurm names only one type to the hooks. Either the job hears of the other type, or the
-        // hooks have found both in the cgroup.
-        let output = job.output();
-        assert!(output.ends_with("2\n3\n"), "{output}");
-        match output.contains("the mode of GPU 2 was not set") {
-            true => assert!(matches!(changed[..], [2 | 3]), "{changed:?}"),
-            false => assert_eq!(changed, [2, 3]),
-        }
+        // Slurm names only one type to the hooks.
+        assert_eq!((changed, job.output()), (vec![2, 3], "2\n3\n".to_owned()), "{scenario}");
         cluster.assert_settles();
     }
 }

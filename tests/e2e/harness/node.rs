@@ -13,6 +13,9 @@ use tempfile::TempDir;
 
 pub use crate::support::*;
 
+/// For a node with several GPU types, whose prolog would otherwise run this host's squeue.
+pub const SPARE_CONTROLLER: &str = "slurm.spare_controller = true";
+
 pub struct Node {
     gpus: Gpus,
     pub syslog: Syslog,

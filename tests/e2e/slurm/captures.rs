@@ -132,9 +132,12 @@ fn node_of_the_cluster_suite(scenario: &str) -> Node {
 
 fn node_for(scenario: &str) -> Node {
     if scenario.starts_with('2') {
-        return node_of_the_cluster_suite(scenario);
+        let node = node_of_the_cluster_suite(scenario);
+        node.configure(SPARE_CONTROLLER);
+        return node;
     }
     let node = Node::with_minors(&[5, 3, 4, 0, 2, 1]);
+    node.configure(SPARE_CONTROLLER);
     let (gres, gres_conf) = if scenario.starts_with("gres-file2to3") {
         ("gpu:2", "Name=gpu File=/dev/nvidia[2-3]")
     } else if scenario.starts_with("gres-unordered") {
@@ -177,7 +180,7 @@ fn every_prolog_sets_its_own_gpus_and_its_epilog_puts_them_back() {
         let baseline = if asked == E { S } else { E };
         let cards = node.modes().len();
         (0..cards).for_each(|index| node.set(index, "mode", baseline));
-        node.configure("policy.default_mode = 'prohibited'");
+        node.configure(&format!("{SPARE_CONTROLLER}\npolicy.default_mode = 'prohibited'"));
         let (mode, minors) = match asked {
             NOTHING => (P, minors),
             REFUSED => (P, &[][..]),

@@ -137,26 +137,26 @@ fn autodetect_nvml_as_the_only_source_needs_slurmds_plugin() {
 }
 
 #[test]
-fn a_ceiling_on_several_gpu_types_needs_the_plugin_and_the_controller() {
-    let (node, problem) = (installed(), "gets its settings on only one type");
-    let ceiling = "policy.user.root.max_power = 300";
-    node.configure(ceiling);
+fn several_gpu_types_need_the_controller() {
+    let (node, problem) = (installed(), "has only one type checked, set and counted");
+    let (ceiling, spared) = ("policy.user.root.max_power = 300", "slurm.spare_controller = true");
+    node.configure(&format!("{ceiling}\n{spared}"));
     assert!(!with(&node, "").stdout.contains(problem));
 
+    let [squeue, scontrol] = ["squeue", "scontrol"].map(|name| node.script(name, "exit 1"));
     let gres_conf = "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]";
-    let examined = |config: &str| {
-        node.configure(config);
+    let examined = |more: &str| {
+        node.configure(&format!(
+            "slurm.squeue = {squeue:?}\nfeatures.scontrol = {scontrol:?}\n{more}"
+        ));
         configure(&node, "NodeName=n1 Gres=gpu:a:2,gpu:b:2", gres_conf);
         doctor(&node, "--node n1").exits(0)
     };
-    examined("").says(problem).says("Warnings: 0.");
-    examined(ceiling).says("max_power misses the others").says("install the SPANK plugin");
-
-    let config = node.path("site.toml");
-    let line = format!("optional gpu_cmode.so gpumode={BINARY} config={}", config.display());
-    write(&node.path("plugstack.conf"), line);
-    write(&node.path("plugins/gpu_cmode.so"), "\0gpumode-spank-slurm-23.11\0");
     assert!(!examined(ceiling).stdout.contains(problem));
-    examined(&format!("{ceiling}\nslurm.spare_controller = true"))
-        .says("max_power misses the others");
+    examined(spared).says(problem).says("Warnings: 0.");
+    examined(&format!("{ceiling}\n{spared}"))
+        .says("max_power misses the others")
+        .says("turn slurm.spare_controller off");
+    std::fs::remove_file(&squeue).unwrap();
+    examined("").says(problem).says("set slurm.squeue");
 }

@@ -13,6 +13,7 @@ const WITH_MIG: &str = "gpu:a100:7,gpu:3g.20gb:2";
 /// card is for the display.
 fn eight_cards(gres: &str, autodetect: &str) -> Node {
     let node = Node::with_minors(&MINORS);
+    node.configure(SPARE_CONTROLLER);
     node.slurm_files(&format!("NodeName=n1 Gres={gres}"), &format!("AutoDetect={autodetect}"));
     match gres {
         MIXED => [1, 3, 5, 7].into_iter().for_each(|index| node.set(index, "name", "NVIDIA L40")),
@@ -56,7 +57,7 @@ fn only_the_jobs_card_is_opened_and_those_that_shift_slurms_numbers() {
     let node = eight_cards(WITH_MIG, "nvml");
     let named = job(&node, 5).with("CUDA_VISIBLE_DEVICES", uuid(2));
     assert_eq!(changed_and_opened(&node, named), (vec![2], vec![6]));
-    node.configure("slurm.gpu_order = 'nvml'");
+    node.configure(&format!("{SPARE_CONTROLLER}\nslurm.gpu_order = 'nvml'"));
     assert_eq!(changed_and_opened(&node, job(&node, 5)), (vec![1], vec![2, 5]));
 }
 

@@ -7,6 +7,7 @@ use crate::node::*;
 /// NVML's order is nothing like the device files'.
 fn shuffled(slurm_conf: &str, gres_conf: &str) -> Node {
     let node = Node::with_minors(&[2, 3, 0, 1]);
+    node.configure(SPARE_CONTROLLER);
     node.slurm_files(slurm_conf, gres_conf);
     node
 }

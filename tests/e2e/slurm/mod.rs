@@ -12,3 +12,4 @@ mod layouts;
 mod rules;
 mod steps;
 mod submission;
+mod types;

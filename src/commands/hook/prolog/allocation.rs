@@ -11,8 +11,11 @@ impl Prolog<'_> {
     /// Returns `None` if the prolog has no more to do.
     pub(super) fn allocation(&self) -> Result<Option<Allocation>, Failure> {
         let (config, inventory) = (self.node.config, self.node.inventory);
-        let allocation = self.adapter.allocation(config, inventory);
+        let allocation = self.adapter.whole_allocation(config, inventory, self.node.deadline);
         self.send(Event::Allocated);
+        if let Ok(Allocation { remark: Some(remark), .. }) = &allocation {
+            self.send(Event::for_admin(remark));
+        }
         // Nothing can fail before the job is known to have GPUs, and the node to be NVIDIA's.
         let is_served = match &allocation {
             Ok(Allocation { gpus: Gpus::None, .. }) => false,

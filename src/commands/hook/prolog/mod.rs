@@ -169,7 +169,6 @@ impl<'a> Prolog<'a> {
             keeps_mode: allocation.mode_is_preset,
             reserves: matches!(allocation.gpus, Gpus::AnyFree { .. }),
             outlasts_faults: self.runs_after_faults() || self.must_undo_preset(allocation),
-            may_take_over: true,
             ended,
         };
         Ok(self.node.hold(self.job, &options, cards.whole)?)

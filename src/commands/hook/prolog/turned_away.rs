@@ -25,7 +25,8 @@ pub fn hold_to_ceiling(report: &mut Report, hook: &Hook, job: &Job) {
     let events = context.work_on_node(hook.dry_run, |node| {
         let (prolog, grant) = (Prolog { node, adapter, job }, rules(job, node).only_ceilings());
         if !grant.settings.is_empty()
-            && let Ok(allocation) = adapter.allocation(node.config, node.inventory)
+            && let Ok(allocation) =
+                adapter.whole_allocation(node.config, node.inventory, node.deadline)
         {
             let held = prolog.hold_unchecked(&allocation, &allocation.gpus, &grant);
             held.unwrap_or_else(|failure| prolog.report(failure));

@@ -41,7 +41,7 @@ fn examine_files(context: &Context, path: &Path, findings: &Findings) -> Result<
     findings.ok(format!("read {}{}", path.display(), release.unwrap_or_default()));
     hooks::examine(context, &conf, &slurmd, findings);
     requeue::examine(context, &conf, findings);
-    let has_plugin = spank::examine(context, &conf, &slurmd, findings);
+    spank::examine(context, &conf, &slurmd, findings);
     policy::examine(context, &conf, &slurmd, findings)?;
-    numbers::examine(context, &conf, &slurmd, has_plugin, findings)
+    numbers::examine(context, &conf, &slurmd, findings)
 }

@@ -1,7 +1,6 @@
 //! Which card each of Slurm's GPU numbers means.
 
 use super::slurmd::Slurmd;
-use crate::gpu::GpuRef;
 use crate::os::text;
 use crate::scheduler::Gpus;
 use crate::scheduler::examine::{Context, Findings};
@@ -11,7 +10,7 @@ use crate::scheduler::slurm::inspect::SlurmConf;
 use crate::scheduler::slurm::layout::ImaginedProlog;
 use crate::scheduler::slurm::layout_error::LayoutError;
 use crate::scheduler::slurm::release::Release;
-use crate::scheduler::slurm::{GpuOrder, Settings};
+use crate::scheduler::slurm::{GpuOrder, Settings, programs};
 
 const FIRST_WITH_START_TIME: Release = Release(23, 2);
 const FIRST_WITH_SLUID: Release = Release(25, 11);
@@ -21,7 +20,6 @@ pub fn examine(
     context: &Context,
     conf: &SlurmConf,
     slurmd: &Slurmd,
-    has_plugin: bool,
     findings: &Findings,
 ) -> Result<(), ConfError> {
     let cards = &context.cards.shown;
@@ -91,10 +89,8 @@ pub fn examine(
                 let source = "gres.conf and slurm.gpu_order";
                 context.cards.show(&number.to_string(), name, source, findings);
             }
-            // MIG profiles are types too, but an instance takes no setting.
-            let is_whole = |name: &GpuRef| !matches!(name, GpuRef::MigInstance(_));
-            if gpus.has_types && names.iter().flatten().any(is_whole) {
-                check_types(context, has_plugin, findings);
+            if gpus.has_types {
+                check_types(context, conf, findings);
             }
         }
         // These releases give the hooks a UUID for each whole GPU that slurmd has detected.
@@ -115,16 +111,19 @@ pub fn examine(
     Ok(())
 }
 
-/// A prolog hears of only one of a job's GPU types, and the plugin asks the controller for the rest.
-fn check_types(context: &Context, has_plugin: bool, findings: &Findings) {
-    let remedy = match (has_plugin, context.config.table::<Settings>().spare_controller) {
-        (true, false) => return,
-        (true, true) => "turn slurm.spare_controller off",
-        (false, false) => "install the SPANK plugin, as gpumode setup slurm says",
-        (false, true) => "install the SPANK plugin, and turn slurm.spare_controller off",
+/// A prolog hears of only one of a job's GPU types, and asks the controller for the rest.
+fn check_types(context: &Context, conf: &SlurmConf, findings: &Findings) {
+    let config = context.config;
+    let clients = [programs::squeue, programs::scontrol].map(|it| it(config, Some(&conf.path)));
+    let remedy = match clients.iter().find_map(|client| client.find().err()) {
+        _ if config.table::<Settings>().spare_controller => {
+            "turn slurm.spare_controller off".to_owned()
+        }
+        Some(error) => format!("let the prolog ask the controller ({error})"),
+        None => return,
     };
-    let problem = "a job with GPUs of several types gets its settings on only one type";
-    match context.config.policy.has_ceiling() {
+    let problem = "a job with GPUs of several types has only one type checked, set and counted";
+    match config.policy.has_ceiling() {
         true => findings.warning(format!("{problem}, so max_power misses the others"), remedy),
         false => findings.note(format!("{problem}; to change that, {remedy}")),
     }

@@ -17,8 +17,7 @@ const MOST_FILES: usize = 256;
 const REBUILD: &str =
     "build it with make against this Slurm's headers, as gpumode setup slurm says";
 
-/// Returns whether Slurm is set to load the plugin.
-pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) -> bool {
+pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &Findings) {
     let stack = conf.folder().join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
     let mut lines = read_stack(stack);
     lines.retain(|words| {
@@ -39,7 +38,6 @@ pub fn examine(context: &Context, conf: &SlurmConf, slurmd: &Slurmd, findings: &
     for words in &lines {
         examine_line(context, words, slurmd, findings);
     }
-    !lines.is_empty()
 }
 
 /// Returns the words of each plugin's line in a file and its includes.
