@@ -99,7 +99,7 @@ impl Bench {
     fn turn_everything_on(&self) {
         let folder = self.gpus.folder.display();
         self.configure(&format!(
-            "health.gate = 'fail'\n[usage]\naccounting = true\nsummary = true\n\
+            "[usage]\naccounting = true\nsummary = true\n\
              dcgm_exporter_dir = '{folder}/dcgm'\njobstats_dir = '{folder}/jobstats'\n"
         ));
     }
@@ -108,7 +108,7 @@ impl Bench {
         let folder = self.gpus.folder.display();
         let config = format!(
             "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
-             syslog_socket = '{folder}/log'\nhistory_file = '{folder}/history.jsonl'\n\
+             syslog_socket = '{folder}/log'\nhistory_file = '{folder}/history.jsonl'\nstate_dir = '{folder}/state'\n\
              health.kernel_log = '{folder}/kmsg'\n{more}"
         );
         write(&self.path("config.toml"), config);

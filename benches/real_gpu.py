@@ -50,6 +50,7 @@ def hooks(arguments: argparse.Namespace, folder: Path, has_features: bool) -> li
         f"nvml_library = '{arguments.library}'",
         f"spool_dir = '{folder}/spool'",
         f"history_file = '{folder}/history.jsonl'",
+        f"state_dir = '{folder}/state'",
         f"syslog_socket = '{folder}/no-log'",
         f"health.gate = '{'fail' if has_features else 'off'}'",
     ]

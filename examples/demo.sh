@@ -61,7 +61,6 @@ gpumode check
 gpumode history
 
 step "GPU 1 has a memory error between two jobs, and the gate keeps job 103 off it"
-printf '[health]\ngate = "fail"\n' >"$node/config.toml"
 echo '4,1,9500,-;NVRM: Xid (PCI:0000:3b:00): 48, An uncorrectable double bit error' >"$node/kmsg"
 gpumode prolog --job 103 --user carol --gpus 1 --request gpu_mode=exclusive || echo "(exit status $?)"
 gpumode check || echo "(exit status $?)"

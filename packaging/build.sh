@@ -48,7 +48,7 @@ stage_program() {
     put packaging/config.toml etc/gpumode/config.toml
     put packaging/logrotate etc/logrotate.d/gpumode
     put packaging/tmpfiles usr/lib/tmpfiles.d/gpumode.conf
-    mkdir -p "$TREE/var/log/gpumode"
+    mkdir -p "$TREE"/var/{lib,log}/gpumode
 }
 
 stage_manuals() {

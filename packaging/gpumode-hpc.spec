@@ -46,4 +46,5 @@ fi
 /usr/share/gpumode
 %doc /usr/share/doc/gpumode-hpc
 %doc /usr/share/man/man?/*
+%dir /var/lib/gpumode
 %dir /var/log/gpumode

@@ -123,6 +123,7 @@ check_job() {
     "$GPUMODE" --simulate "$node" status >/dev/null
     install -m 644 "$TARGET/debug/examples/libnvidia_ml.so" "$node/libnvidia-ml.so.1"
     printf '%s\n' "spool_dir = '$node/spool'" "history_file = '$node/history.jsonl'" \
+        "state_dir = '$node/state'" \
         "nvml_library = '$node/libnvidia-ml.so.1'" "syslog_socket = '$node/none'" |
         cat - "$ROOT/etc/gpumode/config.toml" >"$node/site.toml"
 

@@ -51,3 +51,9 @@ mutant "a refused MIG job goes on the spool" src/commands/hook/prolog/mod.rs \
     '.filter(|_| report.decide().effect == Outcome::Done)' ''
 mutant "a late prolog takes an instance from a newer job" src/node/mig.rs \
     '&& own.displaces(holder) {' '{ self.drop_mig_job(&other, None); false } else if false {'
+mutant "an Xid is forgotten when the log wraps" src/node/health/kernel_log.rs \
+    '(!self.dry_run).then(' '(self.dry_run).then('
+mutant "a card's faults are forgotten at a reboot" src/node/health/story_file.rs \
+    'self.state_dir.join(NAME)' 'self.spool.folder.join(NAME)'
+mutant "a user's Xid fails a card" src/node/health/xid.rs \
+    'FATAL.contains(&number) ||' 'FATAL.contains(&number) || number == 31 ||'

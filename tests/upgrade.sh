@@ -39,6 +39,10 @@ expect() {
 uuid() { echo "GPU-a$1b2c3d4-0000-4000-8000-00000000000$1"; }
 values() { sed -En "s/.*\"$1\": \"?([a-z0-9]+).*/\1/p" "$node/node.json" | xargs; }
 install_binary() { install "$TARGET/debug/$1" "$node/gpumode"; }
+install_new_binary() {
+    install_binary gpumode
+    echo "state_dir = '$node/state'" >>"$node/site.toml"
+}
 gpumode() { env -i "$node/gpumode" --config "$node/site.toml" "$@"; }
 use_energy() { sed -Ei "s/(\"energy_millijoules\":) [0-9]+/\1 $1/" "$node/node.json"; }
 as_owner() {
@@ -81,6 +85,7 @@ history_file = '$node/history.jsonl'
 nvml_library = '$node/libnvidia-ml.so.1'
 syslog_socket = '$node/none'
 slurm.spare_controller = true
+slurm.drain_reason = false
 policy.power_watts = [200, 700]
 mps = { program = '$node/nvidia-cuda-mps-control', folder = '$node/mps' }
 END
@@ -158,7 +163,7 @@ upgrade() {
     node=$scratch/${release:0:1}-$1
     make_node
     start_jobs_on_release
-    install_binary gpumode
+    install_new_binary
     [ "$release" != $BEFORE_0_1 ] || echo "health.kernel_log = '$node/kmsg'" >>"$node/site.toml"
     printf '%s\n' "${@:2}" >>"$node/site.toml"
     check_running_jobs
@@ -174,7 +179,7 @@ upgrade_with_removed_key() {
     echo "energy_summary = true" >>"$node/site.toml"
     install_binary "gpumode-${release:0:7}"
     expect 0 '' prolog 1
-    install_binary gpumode
+    install_new_binary
     expect 1 '*WARNING*energy_summary*the last good configuration applies*' gpumode check
     expect 0 '*' epilog 1
     expect 0 '*' prolog 2
@@ -204,6 +209,6 @@ for release in $BEFORE_0_1 $RELEASE_0_1; do
     fi
     build_release
     upgrade plain
-    upgrade new-keys "health.gate = 'fail'" "usage.accounting = true" "usage.summary = true"
+    upgrade new-keys "usage.accounting = true" "usage.summary = true"
 done
 upgrade_with_removed_key

@@ -2,22 +2,27 @@
 
 use serde_json::json;
 
+use super::service::{self, Account, Caller, Steward, site_test};
 use super::{open_context, verdict};
-use crate::node::context::ContextArgs;
+use crate::node::context::{ContextArgs, RunContext};
 use crate::node::health::{Finding, Level, SignalName};
+use crate::node::survey::Survey;
+use crate::os::environment::Environment;
 use crate::os::{output, text};
+use crate::scheduler::{Scheduler, slurm};
 
 pub const UNKNOWN: u8 = 3;
 const LONGEST_LINE: usize = 2000;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = "\
 Exit status: 0 OK, 1 WARNING, 2 CRITICAL, 3 UNKNOWN
 
 Examples:
   gpumode check
   gpumode check --expect 8
-  gpumode check --json")]
+  gpumode check --json
+  gpumode check --apply --dry-run")]
 pub struct Args {
     /// The node should have this many GPUs [default: expected_gpus, or else as Slurm's files say]
     #[arg(long, value_name = "COUNT")]
@@ -25,33 +30,116 @@ pub struct Args {
     /// Print every finding as JSON instead of one line
     #[arg(long)]
     json: bool,
+    /// Make the scheduler agree with the verdict: drain, reboot, test or resume the node
+    #[arg(long)]
+    apply: bool,
+    /// The node's scheduler [default: the one that is installed]
+    #[arg(
+        long,
+        value_name = "NAME",
+        ignore_case = true,
+        requires = "apply",
+        hide_possible_values = true
+    )]
+    scheduler: Option<&'static Scheduler>,
+    /// Print what --apply would do, and leave the scheduler alone
+    #[arg(long, requires = "apply")]
+    dry_run: bool,
+    #[arg(long = site_test::OPTION, requires = "scheduler", conflicts_with = "dry_run", hide = true)]
+    run_test: bool,
+    /// slurmd logs any status but 0 as a failure of the program.
+    #[arg(skip)]
+    always_succeeds: bool,
 }
 
-pub fn run(args: &Args, context_args: &ContextArgs) -> u8 {
-    let (findings, summary) = match open_context(context_args) {
-        Ok(context) => {
-            let survey = verdict::take(&context, args.expect.or(context.config.expected_gpus));
-            let held = survey.gpus.iter().filter(|row| !row.holders.is_empty()).count();
-            (survey.findings, format!("{}, {held} held", text::counted(survey.gpus.len(), "GPU")))
-        }
-        Err(error) => (
-            vec![Finding::new(SignalName::Simulator, Level::Unknown, error, "mend its folder")],
-            String::new(),
-        ),
-    };
-    let (word, status) = nagios_state(&findings);
-    if args.json {
-        output::print(format_args!("{:#}", json!({ "level": word, "findings": findings })));
-        return status;
+impl Args {
+    /// What Slurm's HealthCheckProgram, which can have no arguments, stands for.
+    pub fn of_health_check() -> Self {
+        let scheduler = Some(&slurm::SCHEDULER);
+        Self { apply: true, scheduler, always_succeeds: true, ..Self::default() }
     }
-    let texts: Vec<String> = findings.iter().map(ToString::to_string).collect();
-    let text = if texts.is_empty() { summary } else { texts.join("; ") };
+}
+
+pub fn run(args: &Args, context_args: &ContextArgs, environment: &Environment) -> u8 {
+    let (survey, account) = match open_context(context_args) {
+        Ok(mut context) => look_and_apply(args, &mut context, context_args, environment),
+        Err(error) => {
+            let finding =
+                Finding::new(SignalName::Simulator, Level::Unknown, error, "mend its folder");
+            (Survey::of(finding), None)
+        }
+    };
+    let (word, status) = nagios_state(&survey.findings);
+    let log_problem = &survey.cards.log_problem;
+    if args.json {
+        let report = json!({
+            "level": word,
+            "findings": survey.findings,
+            "kernel_log_error": log_problem,
+            "service": account,
+        });
+        output::print(format_args!("{report:#}"));
+    } else {
+        output::print(format_args!("GPUMODE {word}: {}", line(&survey)));
+        account.iter().flat_map(|it| &it.actions).for_each(output::print);
+    }
+    let error = account.and_then(|account| account.error);
+    error.iter().for_each(output::complain);
+    match error {
+        _ if args.always_succeeds => 0,
+        Some(_) if word != "CRITICAL" => UNKNOWN,
+        _ => status,
+    }
+}
+
+fn look_and_apply(
+    args: &Args,
+    context: &mut RunContext,
+    context_args: &ContextArgs,
+    environment: &Environment,
+) -> (Survey, Option<Account>) {
+    let expected = args.expect.or(context.config.expected_gpus);
+    if !args.apply {
+        return (verdict::take(context, expected), None);
+    }
+    let Some(scheduler) =
+        args.scheduler.or_else(|| service::scheduler_of_node(context, environment))
+    else {
+        let error = Some(
+            "found no scheduler to tell; give --scheduler, or see slurm.drain_reason".to_owned(),
+        );
+        return (verdict::take(context, expected), Some(Account { error, ..Account::default() }));
+    };
+    let dry_run = args.dry_run;
+    let mut steward = Steward {
+        context,
+        context_args,
+        environment,
+        scheduler,
+        caller: Caller::HealthCheck,
+        dry_run,
+    };
+    if args.run_test {
+        site_test::run(&mut steward);
+    }
+    let mut survey = verdict::take(steward.context, expected);
+    let account = match args.run_test {
+        true => steward.apply_locked(&mut survey, expected, site_test::inherited_lock().as_ref()),
+        false => steward.apply(&mut survey, expected),
+    };
+    (survey, Some(account))
+}
+
+fn line(survey: &Survey) -> String {
+    let mut texts = Vec::from_iter(survey.findings.iter().map(ToString::to_string));
+    if texts.is_empty() {
+        let held = survey.gpus.iter().filter(|row| !row.holders.is_empty()).count();
+        texts.push(format!("{}, {held} held", text::counted(survey.gpus.len(), "GPU")));
+    }
+    let unread = survey.cards.log_problem.iter();
+    texts.extend(unread.map(|problem| format!("only stored Xids count: {problem}")));
     // Nagios would read what follows a bar as performance data.
-    output::print(format!(
-        "GPUMODE {word}: {}",
-        text::one_line(&text, LONGEST_LINE).replace('|', "/")
-    ));
-    status
+    text::one_line(&texts.join("; "), LONGEST_LINE).replace('|', "/")
 }
 
 /// Returns Nagios's word and exit status for the gravest finding.

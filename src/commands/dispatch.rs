@@ -14,7 +14,7 @@ use crate::node::context::ContextArgs;
 use crate::os::environment::Environment;
 use crate::os::{limits, output, sys, worker};
 use crate::scheduler::examine::hook::Call;
-use crate::scheduler::slurm::ScriptContext;
+use crate::scheduler::slurm::{self, ScriptContext};
 use crate::scheduler::{self, HookArgs, Stage};
 
 pub fn run() -> u8 {
@@ -42,6 +42,9 @@ pub fn run() -> u8 {
         (None, Some(ScriptContext::Node(Stage::Epilog))) => Command::Epilog(HookArgs::default()),
         (None, Some(ScriptContext::TaskProlog)) => Command::TaskProlog,
         (None, Some(ScriptContext::Other)) => return 0,
+        (None, None) if slurm::is_health_check(&environment) => {
+            Command::Check(check::Args::of_health_check())
+        }
         (None, None) => {
             let _ = cli::definition().write_help(&mut std::io::stderr());
             return USAGE;
@@ -61,14 +64,14 @@ pub fn run() -> u8 {
         Command::Status { json } => {
             with_context(&cli.context_args, |context| status::run(json, context))
         }
-        Command::Recover(args) => {
-            with_context(&cli.context_args, |context| recover::run(&args, context, &environment))
-        }
+        Command::Recover(args) => with_context(&cli.context_args, |context| {
+            recover::run(&args, context, &cli.context_args, &environment)
+        }),
         Command::Sweep(args) => {
             with_context(&cli.context_args, |context| sweep::run(&args, context))
         }
         Command::Set(args) => with_context(&cli.context_args, |context| set::run(&args, context)),
-        Command::Check(args) => check::run(&args, &cli.context_args),
+        Command::Check(args) => check::run(&args, &cli.context_args, &environment),
         Command::History(args) => {
             with_context(&cli.context_args, |context| history::run(&args, context, &environment))
         }

@@ -15,6 +15,7 @@ mod metrics;
 mod probe;
 pub mod qgpu;
 mod recover;
+pub mod service;
 mod set;
 mod setup;
 mod status;
@@ -24,7 +25,7 @@ mod sweep;
 mod task_prolog;
 mod usage;
 mod validate;
-mod verdict;
+pub mod verdict;
 
 use anstyle::Style;
 

@@ -12,7 +12,7 @@ use crate::gpu::DriverError;
 use crate::gpu::probe::{self, Read, Recorder};
 use crate::node::context::RunContext;
 use crate::node::health::kernel_log;
-use crate::node::spool::Xid;
+use crate::node::spool::{Excerpt, Logged};
 use crate::os::output::{self, or_dash};
 use crate::os::text;
 use crate::os::worker::WorkerError;
@@ -46,11 +46,9 @@ struct Probe {
 }
 
 pub fn run(args: &Args, context: &RunContext) -> u8 {
-    let log = context.kernel_log().path;
+    let log = context.kernel_log(true);
     let (events, finished) = context.with_inventory(|inventory, sender| {
-        probe::run(inventory, sender, context.deadline, |node| {
-            read_kernel_log(log.as_deref(), node)
-        });
+        probe::run(inventory, sender, context.deadline, |node| read_kernel_log(log.path(), node));
     });
     let reads = last_of_each(events);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease");
@@ -79,10 +77,12 @@ fn read_kernel_log(path: Option<&Path>, node: Recorder) {
         None => "refusing the file; gpumode doctor says why".to_owned(),
     };
     let read = || kernel_log::read(path.ok_or("health.kernel_log is empty")?).map_err(without_path);
-    let count = |xids: &Vec<Xid>| {
+    let count = |log: &Excerpt| {
         let mut cards = BTreeMap::<String, BTreeMap<u32, u64>>::new();
-        for xid in xids {
-            *cards.entry(xid.pci.to_string()).or_default().entry(xid.number).or_default() += 1;
+        for (_, record) in &log.records {
+            if let Logged::Xid { pci, number, .. } = record {
+                *cards.entry(pci.to_string()).or_default().entry(*number).or_default() += 1;
+            }
         }
         json!({"xids": cards})
     };

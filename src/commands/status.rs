@@ -22,7 +22,7 @@ struct Json<'a> {
 }
 
 pub fn run(json: bool, context: &RunContext) -> u8 {
-    let survey = verdict::take(context, context.config.expected_gpus);
+    let survey = verdict::show(context);
     if json {
         let (warnings, errors) = (survey.warnings(), survey.errors());
         let status = Json { gpus: &survey.gpus, findings: &survey.findings, warnings, errors };

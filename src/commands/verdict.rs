@@ -6,7 +6,8 @@ use std::cmp::Reverse;
 use super::{ended_holders, hook};
 use crate::config::OnFault;
 use crate::node::context::RunContext;
-use crate::node::health::{self, Counts, Finding, Level, SignalName};
+use crate::node::health::gpu_count::{self, Counts};
+use crate::node::health::{Finding, Level, Settings, SignalName};
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
 use crate::os::environment::Environment;
@@ -15,6 +16,25 @@ use crate::scheduler::{self, GpuCount};
 /// Surveys the node. `expected` is the number of GPUs that the node should have. Without it, the
 /// scheduler's own files say.
 pub fn take(context: &RunContext, expected: Option<usize>) -> Survey {
+    remember(judge(context, expected), context, expected)
+}
+
+/// Like [`take`], for a command that only shows. It starts no story on a node where all is well.
+pub fn show(context: &RunContext) -> Survey {
+    let survey = judge(context, context.config.expected_gpus);
+    match survey.findings.is_empty() && context.story_file().read().findings().next().is_none() {
+        true => survey,
+        false => remember(survey, context, context.config.expected_gpus),
+    }
+}
+
+fn remember(mut survey: Survey, context: &RunContext, expected: Option<usize>) -> Survey {
+    survey.findings.extend(survey.remember(context, expected == context.config.expected_gpus));
+    survey.findings.sort_by_key(|finding| Reverse(finding.level));
+    survey
+}
+
+fn judge(context: &RunContext, expected: Option<usize>) -> Survey {
     let (mut survey, mut found) = look(context, expected);
 
     // A false alarm would take the node out of service. So a finding that a hook at work could
@@ -40,7 +60,6 @@ pub fn take(context: &RunContext, expected: Option<usize>) -> Survey {
         let remedy = "mend that cause, then run gpumode recover";
         survey.findings.push(Finding::new(SignalName::Doubt, level, text, remedy));
     }
-    survey.findings.sort_by_key(|finding| Reverse(finding.level));
     survey
 }
 
@@ -64,7 +83,10 @@ fn missing_by_scheduler(context: &RunContext, survey: &Survey) -> Vec<Finding> {
         });
         for GpuCount { shown, expected } in counts.into_iter().flatten() {
             let counts = Counts { shown, in_kernel: shown, expected: Some(expected) };
-            for mut finding in health::of_node(&counts, context.config.table()) {
+            let settings: &Settings = context.config.table();
+            if let Some(mut finding) = gpu_count::shortfall(&counts)
+                .and_then(|it| settings.finding(&gpu_count::SIGNAL, it))
+            {
                 finding.text += &format!(" that {name}'s files give this node");
                 findings.push(finding);
             }

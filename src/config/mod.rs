@@ -36,6 +36,8 @@ const MOST_BYTES: u64 = 1024 * 1024;
 pub struct Config {
     #[serde(deserialize_with = "absolute_path")]
     pub spool_dir: PathBuf,
+    #[serde(deserialize_with = "absolute_path")]
+    pub state_dir: PathBuf,
     #[serde(deserialize_with = "library_name")]
     pub nvml_library: PathBuf,
     #[serde(deserialize_with = "absolute_path")]
@@ -85,6 +87,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             spool_dir: DEFAULT_SPOOL.into(),
+            state_dir: "/var/lib/gpumode".into(),
             nvml_library: "libnvidia-ml.so.1".into(),
             syslog_socket: "/dev/log".into(),
             timeout: Duration::from_secs(20),

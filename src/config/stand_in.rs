@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::sections::Sections;
@@ -11,9 +12,14 @@ use crate::job::policy::Policy;
 use crate::os::host;
 
 /// The keys that are taken from a file with a mistake. They say where the spool and the driver
-/// are and how a hook ends, so that an epilog can still restore. None of them is policy.
-const ESSENTIAL_KEYS: [&str; 8] = [
+/// are, how cards are found and judged, and how a hook ends. So an epilog can still restore, and the
+/// health gate stays as the site has set it. None of them is policy.
+const ESSENTIAL_KEYS: [&str; 12] = [
     "spool_dir",
+    "state_dir",
+    "health",
+    "slurm",
+    "features",
     "nvml_library",
     "syslog_socket",
     "history_file",
@@ -71,14 +77,8 @@ impl Config {
     /// Parses a copy that was good for the release that stored it. Keys that this release no longer
     /// knows are skipped, so that an upgrade does not cost a site its policy.
     pub fn parse_last_good(text: &str, parsers: &[TableParser]) -> Option<Self> {
-        let mut file = DeTable::parse(text).ok()?;
-        loop {
-            match Self::of_host(&host::own_name(), file.clone(), parsers) {
-                Ok(config) => return Some(Self { text: text.to_owned(), ..config }),
-                Err(error) if remove_key_at(&error.span()?, file.get_mut()) => {}
-                Err(_) => return None,
-            }
-        }
+        let config = without_mistakes(DeTable::parse(text).ok()?, parsers)?;
+        Some(Self { text: text.to_owned(), ..config })
     }
 
     /// The policy, or else the mistake that keeps the file from being believed.
@@ -99,29 +99,40 @@ impl Config {
     }
 }
 
-/// Removes the key that stands at `place` in the file, and says whether there is one.
-fn remove_key_at(place: &Range<usize>, table: &mut DeTable) -> bool {
-    if let Some(key) = table.keys().find(|key| key.span() == *place).cloned() {
-        return table.remove(&key).is_some();
+/// Reads the file without each key that is unknown, or whose value is wrong.
+fn without_mistakes(mut file: Spanned<DeTable>, parsers: &[TableParser]) -> Option<Config> {
+    loop {
+        match Config::of_host(&host::own_name(), file.clone(), parsers) {
+            Ok(config) => return Some(config),
+            Err(error) if remove_key_at(&error.span()?, file.get_mut()) => {}
+            Err(_) => return None,
+        }
     }
-    table.iter_mut().any(|(_, value)| match value.get_mut() {
+}
+
+/// Removes the innermost key that stands at `place` in the file, or whose value does. Says whether
+/// there is one.
+fn remove_key_at(place: &Range<usize>, table: &mut DeTable) -> bool {
+    let is_within = |value: &mut Spanned<DeValue>| match value.get_mut() {
         DeValue::Table(inner) => remove_key_at(place, inner),
         _ => false,
-    })
+    };
+    if table.iter_mut().map(|(_, value)| value).any(is_within) {
+        return true;
+    }
+    let covers = |span: Range<usize>| span.start <= place.start && place.end <= span.end;
+    let found = table.iter().find(|(key, value)| covers(key.span()) || covers(value.span()));
+    found.map(|(key, _)| key.clone()).is_some_and(|key| table.remove(&key).is_some())
 }
 
 /// Each essential key whose own value is good, and the defaults for the rest.
 fn essential_keys(text: &str, parsers: &[TableParser]) -> Config {
     let (file, _errors) = DeTable::parse_recoverable(text);
     let sections = Sections::of(file);
-    let file = sections.merge(&sections.of_host(&host::own_name())).table;
-    let only = |keys: &[&str]| {
-        let mut table = file.clone();
-        let is_wanted = |key: &str| keys.contains(&key);
-        let entries = std::mem::take(table.get_mut()).into_iter();
-        table.get_mut().extend(entries.filter(|(key, _)| is_wanted(key.get_ref())));
-        Config::of(table, parsers).ok()
-    };
-    let good: Vec<&str> = ESSENTIAL_KEYS.into_iter().filter(|key| only(&[key]).is_some()).collect();
-    only(&good).unwrap_or_default()
+    let mut file = sections.merge(&sections.of_host(&host::own_name())).table;
+    let entries = std::mem::take(file.get_mut()).into_iter();
+    file.get_mut()
+        .extend(entries.filter(|(key, _)| ESSENTIAL_KEYS.contains(&key.get_ref().as_ref())));
+    let defaults = || Config::of(Spanned::new(0..0, DeTable::new()), parsers).ok();
+    without_mistakes(file, parsers).or_else(defaults).unwrap_or_default()
 }

@@ -39,8 +39,8 @@ pub struct Problem {
     pub remedy: String,
     /// A device cgroup keeps this process from the GPU. The GPU itself may be healthy.
     pub is_denial: bool,
-    /// The card has fallen off the bus.
-    pub is_lost: bool,
+    /// What the driver answered, if it did.
+    pub cause: Option<DriverError>,
 }
 
 impl GpuFacts {
@@ -145,14 +145,16 @@ impl From<GpuError> for Problem {
             Some(DriverError::NotLoaded) => "modprobe nvidia; dmesg says why if that fails",
             Some(DriverError::VersionMismatch) => "reboot, to finish the driver's upgrade",
             Some(DriverError::NoPermission) => "run this as root, outside any job",
-            Some(DriverError::Lost) => "drain the node, then reset the GPU or reboot",
+            Some(DriverError::Lost | DriverError::NeedsReset) => {
+                "drain the node, then reset the GPU or reboot"
+            }
             _ => "see what nvidia-smi and dmesg say",
         };
         Self {
             text: error.to_string(),
             remedy: remedy.to_owned(),
             is_denial: error.is_denial(),
-            is_lost: error.cause() == Some(&DriverError::Lost),
+            cause: error.cause().cloned(),
         }
     }
 }

@@ -38,6 +38,11 @@ impl Inventory {
         Ok(self.boot_id.get_or_init(|| id).clone())
     }
 
+    /// The seconds since the boot. A node that does not say counts as just booted.
+    pub fn uptime(&self) -> f64 {
+        self.backend.uptime().unwrap_or_default()
+    }
+
     pub fn count(&self) -> Result<u32, GpuError> {
         let driver = self.driver()?;
         let count = self.count.get_or_init(|| {
@@ -200,7 +205,11 @@ impl Inventory {
     ) -> Result<Gpu<'_>, GpuError> {
         match pci.map(|pci| self.by_pci(name, pci)) {
             Some(Ok(gpu)) if is_match(&gpu) => Ok(gpu),
-            Some(Err(error @ GpuError::Open { cause: DriverError::Lost, .. })) => Err(error),
+            Some(Err(
+                error @ GpuError::Open {
+                    cause: DriverError::Lost | DriverError::NeedsReset, ..
+                },
+            )) => Err(error),
             _ => self.search(name, likeliest_index, is_match),
         }
     }

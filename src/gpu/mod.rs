@@ -45,6 +45,8 @@ pub trait Backend: Send + Sync {
     /// Whether this process is outside every container's PID namespace.
     fn is_in_first_pid_namespace(&self) -> bool;
     fn boot_id(&self) -> std::io::Result<String>;
+    /// The seconds since the boot, by a clock that cannot be set.
+    fn uptime(&self) -> std::io::Result<f64>;
     /// The version and the kind of the kernel module, such as `580.65.06 open`.
     fn kernel_module(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)
@@ -91,6 +93,14 @@ pub trait Device: Send + Sync {
     fn mode(&self) -> Result<Mode, DriverError>;
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError>;
     fn memory_bytes(&self) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// This leaves out the memory that the driver reserves for itself.
+    fn used_memory_bytes(&self) -> Result<u64, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// The number on the board's label. Two GPUs on one board share it.
+    fn serial(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)
     }
     /// The major and the minor version, such as `(9, 0)`.
@@ -155,11 +165,19 @@ pub trait Device: Send + Sync {
     fn pcie_width(&self) -> Result<u32, DriverError> {
         Err(DriverError::NotSupported)
     }
+    /// Whether the PCIe link is below its highest generation, as on an idle card that saves power.
+    fn is_pcie_asleep(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// A link that only sleeps counts as active.
     fn is_nvlink_active(&self, _link: u32) -> Result<bool, DriverError> {
         Err(DriverError::NotSupported)
     }
     /// Whether the card has had more SRAM errors than NVIDIA allows over its life.
     fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn has_unrepairable_memory(&self) -> Result<bool, DriverError> {
         Err(DriverError::NotSupported)
     }
     fn fabric(&self) -> Result<Fabric, DriverError> {
@@ -205,8 +223,22 @@ pub struct Fabric {
     pub state: u8,
     /// The result of the registration. 0 is success.
     pub status: u32,
-    /// 1 is healthy, 2 unhealthy and 3 limited. An older driver gives 0.
+    /// 1 is healthy, 2 unhealthy and 3 limited. A driver that does not say gives 0.
     pub health: u8,
+}
+
+impl Fabric {
+    /// Without a `summary`, the health is worked out from NVML's `mask`. The mask has two bits each for
+    /// degraded bandwidth, a route in recovery, an unhealthy route and an access timeout.
+    fn new(state: u8, status: u32, summary: u8, mask: u32) -> Self {
+        let is_true = |condition: u32| mask >> (2 * condition) & 0b11 == 1;
+        let health = match summary {
+            0 if is_true(2) || is_true(3) => 2,
+            0 if is_true(0) || is_true(1) => 3,
+            summary => summary,
+        };
+        Self { state, status, health }
+    }
 }
 
 /// The power limits that a GPU accepts, in milliwatts.
@@ -231,7 +263,7 @@ pub enum EccCounter {
     Aggregate,
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum DriverError {
     #[error("cannot load NVML: {0}")]
     NoLibrary(String),
@@ -246,8 +278,10 @@ pub enum DriverError {
     NotSupported,
     #[error("no permission (it takes root, and access to the device)")]
     NoPermission,
-    #[error("the GPU is lost (it has fallen off the bus, or needs a reset)")]
+    #[error("the GPU is lost (it has fallen off the bus)")]
     Lost,
+    #[error("the GPU answers nothing until it is reset")]
+    NeedsReset,
     #[error("the driver does not accept that value")]
     BadValue,
     #[error("no such GPU on this node (gpumode status lists them)")]

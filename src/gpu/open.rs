@@ -63,7 +63,7 @@ pub struct Gpu<'a> {
     pub(super) index: Option<u32>,
     device: Box<dyn Device + 'a>,
     fields: OnceLock<Fields>,
-    slowdown: OnceLock<Option<Slowdown>>,
+    slowdown: OnceLock<Result<Slowdown, DriverError>>,
     process_accounts: OnceLock<Result<Vec<ProcessAccount>, NoAccounts>>,
 }
 
@@ -96,14 +96,22 @@ impl<'a> Gpu<'a> {
         CardId { uuid: self.uuid.clone(), pci: self.pci, minor: self.minor }
     }
 
+    /// Returns the driver's answer as it is.
+    pub fn ask<T>(
+        &self,
+        get: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
+    ) -> Result<T, DriverError> {
+        let _waiting = worker::waiting_for(&self.uuid);
+        get(&*self.device)
+    }
+
     /// Reads the value that `what` names. Returns `None` if the GPU or the driver lacks the value.
     pub fn read<T>(
         &self,
         what: &'static str,
         get: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
     ) -> Result<Option<T>, GpuError> {
-        let _waiting = worker::waiting_for(&self.uuid);
-        if_supported(get(&*self.device)).map_err(|cause| GpuError::Read {
+        if_supported(self.ask(get)).map_err(|cause| GpuError::Read {
             what,
             gpu: self.uuid.clone(),
             cause,
@@ -115,7 +123,7 @@ impl<'a> Gpu<'a> {
         &self,
         get: impl FnOnce(&dyn Device) -> Result<T, DriverError>,
     ) -> Option<T> {
-        self.read("value", get).ok()?
+        self.ask(get).ok()
     }
 
     /// Sets a value, which the caller must read back. Returns `None` if the GPU or the driver lacks
@@ -135,28 +143,28 @@ impl<'a> Gpu<'a> {
 
     /// The fields as they were at the first call, so that health and usage share one reading.
     pub fn fields(&self) -> &Fields {
-        let read = || self.read_if_possible(|device| device.fields()).unwrap_or_default();
-        self.fields.get_or_init(read)
+        self.fields
+            .get_or_init(|| self.ask(|device| device.fields()).unwrap_or_else(Fields::failed))
     }
 
     /// The causes of a slowdown that two of the driver's samples show, since a change of clocks can
     /// look like a slowdown for a moment. Only the first call waits for the second sample.
-    pub fn lasting_slowdown(&self, deadline: Deadline) -> Option<Slowdown> {
-        *self.slowdown.get_or_init(|| {
-            let read = || self.read_if_possible(|device| device.slowdown());
-            let first = read().filter(|first| first.for_heat || first.for_power)?;
+    pub fn lasting_slowdown(&self, deadline: Deadline) -> Result<Slowdown, DriverError> {
+        let read_twice = || {
+            let first = self.ask(|device| device.slowdown())?;
             let pause = 2 * USUAL_SAMPLE_PERIOD;
             // A job's load can heat the card, and that must not make a hook run out of time.
-            if deadline.time_left() < 2 * pause {
-                return None;
+            if first == Slowdown::default() || deadline.time_left() < 2 * pause {
+                return Ok(Slowdown::default());
             }
             thread::sleep(pause);
-            let second = read()?;
-            Some(Slowdown {
+            let second = self.ask(|device| device.slowdown())?;
+            Ok(Slowdown {
                 for_heat: first.for_heat && second.for_heat,
                 for_power: first.for_power && second.for_power,
             })
-        })
+        };
+        self.slowdown.get_or_init(read_twice).clone()
     }
 
     /// The accounting records as they were at the first call, even if they have been erased since.

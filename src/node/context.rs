@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::event::Event;
-use super::health::{self, KernelLog, LeftoverName};
+use super::health::{self, Examiner, KernelLog, LeftoverName, StoryFile};
 use super::leftovers::{JobOfCgroup, Search};
 use super::outcome::Strictness;
 use super::report::Report;
@@ -62,7 +62,7 @@ pub struct RunContext {
     pub deadline: Deadline,
     pub config_path: PathBuf,
     job_of_cgroup: JobOfCgroup,
-    /// The model test starts no worker. It works in its own process, on records that it can make fail.
+    /// The model test works on records that it can make fail.
     #[cfg(test)]
     pub model_records: Option<Box<dyn Records>>,
 }
@@ -96,6 +96,7 @@ impl RunContext {
         let (spool, syslog) = match &simulation {
             Some(folder) => {
                 config.history_file = folder.join("history.jsonl");
+                config.state_dir = folder.join("state");
                 config.mps =
                     Mps { program: Some(folder.join(mps::CONTROL)), folder: folder.join("mps") };
                 (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog")))
@@ -168,11 +169,31 @@ impl RunContext {
     }
 
     /// A simulated node has its own log, so that the real node's Xids stay out of a simulation.
-    pub fn kernel_log(&self) -> KernelLog<'_> {
+    pub fn kernel_log(&self, dry_run: bool) -> KernelLog<'_> {
         let path = self.config.table::<health::Settings>().kernel_log.clone();
-        let simulation = self.simulation.as_deref();
-        let in_simulation = |path| simulation.map_or(path, |folder| folder.join("kmsg"));
-        KernelLog::new(path.map(in_simulation), &self.spool)
+        let in_simulation =
+            |path| self.simulation.as_ref().map_or(path, |folder| folder.join("kmsg"));
+        KernelLog::new(path.map(in_simulation), &self.spool, dry_run)
+    }
+
+    pub fn story_file(&self) -> StoryFile<'_> {
+        StoryFile { state_dir: &self.config.state_dir, spool: &self.spool }
+    }
+
+    pub fn examiner<'a>(&'a self, inventory: &'a Inventory, dry_run: bool) -> Examiner<'a> {
+        Examiner {
+            inventory,
+            settings: self.config.table(),
+            kernel_log: self.kernel_log(dry_run),
+            story_file: self.story_file(),
+            story: Default::default(),
+            deadline: self.deadline,
+        }
+    }
+
+    /// The seconds since the boot. This read does not start the driver.
+    pub fn uptime(&self) -> f64 {
+        self.inventory().uptime()
     }
 
     /// The processes on a GPU that no running job can own.
@@ -200,7 +221,7 @@ impl RunContext {
     }
 
     /// Runs `work` on the node's GPUs, in a worker process and under the deadline.
-    pub fn with_inventory<E: Serialize + DeserializeOwned>(
+    pub fn with_inventory<E: Serialize + DeserializeOwned + Send>(
         &self,
         work: impl FnOnce(&Inventory, &Sender<E>),
     ) -> (Vec<E>, Result<(), WorkerError>) {
@@ -232,29 +253,20 @@ impl RunContext {
         dry_run: bool,
         work: impl FnOnce(&WorkerContext),
     ) -> (Vec<Event>, Result<(), WorkerError>) {
-        let work_with =
-            |inventory: &Inventory, records: &dyn Records, events: &(dyn Fn(Event) + Sync)| {
-                work(&WorkerContext {
-                    inventory,
-                    records,
-                    kernel_log: self.kernel_log(),
-                    spool: &self.spool,
-                    job_of_cgroup: self.job_of_cgroup,
-                    config: &self.config,
-                    dry_run,
-                    deadline: self.deadline,
-                    events,
-                });
-            };
-        #[cfg(test)]
-        if let Some(records) = &self.model_records {
-            let events = std::sync::Mutex::new(Vec::new());
-            work_with(&self.inventory(), &**records, &|event| events.lock().unwrap().push(event));
-            return (events.into_inner().unwrap(), Ok(()));
-        }
         self.with_inventory(|inventory, events| {
-            work_with(inventory, &Files { spool: &self.spool, dry_run }, &|event| {
-                events.send(event)
+            let records: &dyn Records = &Files { spool: &self.spool, dry_run };
+            #[cfg(test)]
+            let records = self.model_records.as_deref().unwrap_or(records);
+            work(&WorkerContext {
+                inventory,
+                records,
+                examiner: self.examiner(inventory, dry_run),
+                spool: &self.spool,
+                job_of_cgroup: self.job_of_cgroup,
+                config: &self.config,
+                dry_run,
+                deadline: self.deadline,
+                events: &|event| events.send(event),
             });
         })
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::health::Finding;
+use super::health::{Examination, Finding};
 use super::spool::{GpuState, Holder, MigJob};
 use super::usage::Usage;
 use crate::gpu::CardId;
@@ -33,7 +33,11 @@ pub enum Event {
     Foreseen(Message),
     /// Tells the administrator that gpumode could not work out the job's GPUs, and changed nothing.
     Doubt(Message),
-    /// A finding on one of the job's GPUs, for the job's owner and the administrator alike.
+    /// A card has been examined. The story takes this in when the run is published.
+    Examined(Box<Examination>),
+    /// What the job's owner, and nobody else, is told of a card's health.
+    HealthNews(Message),
+    /// A finding on one of the job's GPUs, for the administrator.
     HealthFinding {
         finding: Finding,
         is_fault: bool,
@@ -122,6 +126,7 @@ impl Event {
             | Self::Allocated
             | Self::PartialView(_)
             | Self::OnMig(_)
+            | Self::Examined(_)
             | Self::Settled(_)
             | Self::Leaving(_)
             | Self::Left(_) => None,
@@ -129,6 +134,7 @@ impl Event {
                 Some(Message { text: finding.to_string(), card: finding.card() })
             }
             Self::ForUser(message)
+            | Self::HealthNews(message)
             | Self::Overruled(message)
             | Self::ForAdmin(message)
             | Self::Foreseen(message)

@@ -8,7 +8,7 @@ use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::usage::Usage;
 use super::{NodeError, WorkerContext};
-use crate::gpu::GpuUuid;
+use crate::gpu::{Gpu, GpuUuid};
 use crate::job::Job;
 use crate::job::policy::Grant;
 use crate::os::parallel;
@@ -29,6 +29,8 @@ pub struct HoldOptions<'a> {
     pub reserves: bool,
     /// After a rollback the job stays a holder, until its epilog.
     pub outlasts_faults: bool,
+    /// Has the last word on each GPU, once all are set. If it says no, they are rolled back.
+    pub is_still_well: &'a (dyn Fn(&Gpu) -> bool + Sync),
     /// Holders whose jobs the scheduler reports as ended.
     pub ended: &'a [Holder],
 }
@@ -165,6 +167,11 @@ impl Transaction for Hold<'_> {
     }
 
     fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError> {
+        for locked in gpus.iter_mut() {
+            if !(self.options.is_still_well)(locked.gpu.gpu()?) {
+                return Err(NodeError::FailedMeanwhile.on(locked.gpu.record.card()));
+            }
+        }
         gpus.iter_mut().try_for_each(|locked| self.start_daemon(locked))?;
         // A repeated prolog may find the job's own processes.
         let earlier_records = gpus.iter().flat_map(|locked| &locked.record_before);

@@ -7,7 +7,7 @@ use super::event::{Departure, Event};
 use super::spool::{GpuState, Holder, MigJob, MigParent};
 use super::usage::Usage;
 use super::{EndedJobs, NodeError, WorkerContext};
-use crate::gpu::{CardId, Gpu, GpuRef, GpuUuid};
+use crate::gpu::{Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
 
 impl<'a> WorkerContext<'a> {
@@ -48,6 +48,7 @@ impl<'a> WorkerContext<'a> {
         }
         let parent = |gpu: &Gpu| MigParent {
             card: gpu.card(),
+            xids: self.read_kernel_log().map(|log| log.of(gpu.pci).since_boot),
             nvml_index: self.index_for_job_maps(gpu),
             instances: self.instances_for_job_maps(gpu, instances),
         };
@@ -111,14 +112,14 @@ impl<'a> WorkerContext<'a> {
     }
 
     /// Takes a job off its instances in its epilog, and returns their cards.
-    pub fn release_own_instances(&self, job: &Job) -> Vec<CardId> {
+    pub fn release_own_instances(&self, job: &Job) -> Vec<MigParent> {
         // The epilog of a requeued job's first run may come after the second run's prolog.
         let own = self.spool.mig_job(job).filter(|own| !job.run.is_before(&own.holder.run));
         let Some(own) = own else { return Vec::new() };
         let is_stale = self.inventory.boot_id().is_ok_and(|boot_id| own.is_stale(&boot_id));
         let is_timely = !is_stale && !own.holder.run.is_before(&job.run);
         self.drop_mig_job(&own, is_timely.then(|| Usage::on_mig(own.began)));
-        if is_stale { Vec::new() } else { own.cards().cloned().collect() }
+        if is_stale { Vec::new() } else { own.parents }
     }
 
     /// Takes jobs off their instances in place of their epilogs.

@@ -53,6 +53,8 @@ pub enum NodeError {
     Shortage { wanted: usize, free: usize },
     #[error("this job's GPUs have since been given to job {by}, so they are left as they are")]
     Taken { by: JobId },
+    #[error("a GPU has failed while it was being prepared for the job")]
+    FailedMeanwhile,
     #[error("{0}")]
     Leftover(String),
     #[error("{1}")]
@@ -87,7 +89,7 @@ impl From<NodeError> for Event {
 pub struct WorkerContext<'a> {
     pub inventory: &'a Inventory,
     pub records: &'a dyn Records,
-    pub kernel_log: health::KernelLog<'a>,
+    pub examiner: health::Examiner<'a>,
     pub spool: &'a Spool,
     pub job_of_cgroup: leftovers::JobOfCgroup,
     pub config: &'a Config,

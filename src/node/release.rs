@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::event::{Departure, Event};
 use super::gpu_with_record::GpuWithRecord;
-use super::health::Moment;
+use super::health::{JobsTime, Moment};
 use super::leftovers::SearchTrigger;
 use super::spool::{Holder, LockedRecord, Record};
 use super::usage::Usage;
@@ -181,10 +181,8 @@ impl WorkerContext<'_> {
             self.send(Event::Left(departure));
         }
         stored.map_err(|error| NodeError::from(error).on(gpu.record.card()))?;
-        if job.is_some() {
-            let is_shared = found.holders.iter().any(|holder| holder.shares);
-            let moment = if is_shared { Moment::AfterSharingJob } else { Moment::AfterJob };
-            self.report_health(&mut gpu, is_restored, moment);
+        if let Some(job) = job {
+            self.report_health(&mut gpu, is_restored, moment_after(job, &found));
         }
         // An operator may release a job that still runs, and that must not cost it its processes.
         let (trigger, action) = match job {
@@ -197,17 +195,18 @@ impl WorkerContext<'_> {
     }
 
     fn report_health(&self, gpu: &mut GpuWithRecord, is_restored: bool, moment: Moment) {
+        let names = (Some(gpu.record.uuid.clone()), gpu.record.pci);
         // A GPU can be lost while it is open.
-        let is_lost = |open: &Gpu| {
-            let mode = || open.read("mode", |device| device.mode());
-            !is_restored && mode().is_err_and(|error| error.cause() == Some(&DriverError::Lost))
+        let loss = |open: &Gpu| {
+            let error = (!is_restored).then(|| open.read("mode", |device| device.mode()))?.err()?;
+            (error.cause() == Some(&DriverError::Lost)).then_some(error)
         };
-        match gpu.gpu() {
-            Ok(open) if !is_lost(open) => {
+        match gpu.gpu().and_then(|open| loss(open).map_or(Ok(open), Err)) {
+            Ok(open) => {
                 self.pass_gate(open, moment);
             }
             Err(GpuError::Driver(_)) => {}
-            _ => self.report_lost(&gpu.record.uuid, gpu.record.pci, moment),
+            Err(error) => self.report_silent(names, &error, moment),
         }
     }
 
@@ -243,4 +242,15 @@ impl WorkerContext<'_> {
         let holders = record.holders.iter().zip(&found.holders);
         holders.filter(|(holder, _)| holder.ended).map(departure).collect()
     }
+}
+
+/// `record` is as the job's epilog has found it.
+fn moment_after<'r>(job: &Job, record: &'r Record) -> Moment<'r> {
+    let Some(own) = record.live_holders().find(|holder| holder.is(job)) else {
+        return Moment::WithoutOwner;
+    };
+    Moment::AfterJob(JobsTime {
+        xids_at_start: own.meter.as_ref().and_then(|meter| meter.xids.as_ref()),
+        was_shared: record.holders.iter().any(|holder| holder.shares),
+    })
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::event::{Change, Departure, Event, Message};
-use super::health::Finding;
+use super::health::{Examination, Finding, Level, Presence};
 use super::outcome::{self, Decision, Strictness};
 use super::spool::MigJob;
-use crate::gpu::GpuUuid;
+use crate::gpu::{CardId, GpuUuid};
 use crate::job::Outcome;
 use crate::os::syslog::Severity;
 use crate::os::text;
@@ -80,12 +80,27 @@ impl Report {
 
     /// The messages for the job's owner that do not stop the job.
     pub fn notices(&self) -> impl Iterator<Item = Message> {
-        let is_notice = |event: &&Event| match event {
-            Event::ForUser(_) => true,
-            Event::HealthFinding { is_fault, .. } => !is_fault || self.strictness.observes,
-            _ => false,
-        };
+        let is_notice = |event: &&Event| matches!(event, Event::ForUser(_) | Event::HealthNews(_));
         self.events.iter().filter(is_notice).filter_map(Event::message)
+    }
+
+    /// The first fault that the job's owner does not learn of from the news of a card's health.
+    pub fn fault_for_owner(&self) -> Option<Message> {
+        self.obstacles().find(|event| event.is_fault() && self.is_for_owner(event))?.message()
+    }
+
+    pub fn examinations(&self) -> impl Iterator<Item = &Examination> {
+        self.events.iter().filter_map(|event| {
+            if let Event::Examined(look) = event { Some(&**look) } else { None }
+        })
+    }
+
+    /// Whether the finding is about a card that has not answered in this run.
+    pub fn is_silent(&self, finding: &Finding) -> bool {
+        self.examinations().any(|look| {
+            matches!(look.presence, Presence::Silent)
+                && look.is_about(finding.gpu.as_ref(), finding.pci)
+        })
     }
 
     pub fn mig_job(&self) -> Option<&MigJob> {
@@ -140,9 +155,30 @@ impl Report {
         })
     }
 
-    /// Returns each message once, with faults and refusals first.
+    /// Returns each message for the administrator once, with faults and refusals first.
     pub fn all_messages(&self) -> Vec<Message> {
-        let mut events = Vec::from_iter(&self.events);
+        self.messages(|event| !matches!(event, Event::HealthNews(_)))
+    }
+
+    /// The same for the job's owner, under a scheduler that shows them what a hook prints.
+    pub fn messages_for_owner(&self) -> Vec<Message> {
+        self.messages(|event| self.is_for_owner(event))
+    }
+
+    fn is_for_owner(&self, event: &Event) -> bool {
+        let has_failed = |card: &CardId| {
+            self.findings().any(|it| it.level == Level::Fail && it.gpu.as_ref() == Some(&card.uuid))
+                && self.events.iter().any(|event| matches!(event, Event::HealthNews(_)))
+        };
+        match event {
+            Event::HealthFinding { .. } | Event::ForAdmin(_) | Event::Foreseen(_) => false,
+            Event::Fault(message) => !message.card.as_ref().is_some_and(has_failed),
+            _ => true,
+        }
+    }
+
+    fn messages(&self, is_wanted: impl Fn(&Event) -> bool) -> Vec<Message> {
+        let mut events = Vec::from_iter(self.events.iter().filter(|event| is_wanted(event)));
         if !self.strictness.observes {
             events.sort_by_key(|event| !(event.is_fault() || event.is_refusal()));
         }

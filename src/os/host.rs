@@ -67,3 +67,9 @@ pub fn is_same_host(a: &str, b: &str) -> bool {
     };
     a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
 }
+
+/// The seconds since the boot.
+pub fn uptime() -> std::io::Result<f64> {
+    let text = std::fs::read_to_string("/proc/uptime")?;
+    text.split(' ').next().unwrap_or_default().parse().map_err(std::io::Error::other)
+}

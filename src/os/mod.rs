@@ -1,6 +1,7 @@
 //! Files, processes, users, deadlines, logs and text. `sys` has this folder's `unsafe` code.
 
 pub mod accounts;
+pub mod clock;
 pub mod csv;
 pub mod environment;
 pub mod files;

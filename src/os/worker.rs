@@ -6,7 +6,6 @@
 
 use std::cell::RefCell;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
@@ -115,11 +114,11 @@ enum Message<E> {
 }
 
 /// Carries the work's events to the parent, from any thread.
-pub struct Sender<E>(PhantomData<fn(E)>);
+pub struct Sender<'a, E>(&'a (dyn Fn(E) + Sync));
 
-impl<E: Serialize> Sender<E> {
+impl<E> Sender<'_, E> {
     pub fn send(&self, event: E) {
-        send(&Message::Event(event));
+        (self.0)(event);
     }
 }
 
@@ -127,11 +126,17 @@ impl<E: Serialize> Sender<E> {
 ///
 /// The child drops `resource` once the work is reported as done, so a driver that hangs or crashes
 /// while shutting down spoils nothing.
-pub fn run<R, E: Serialize + DeserializeOwned>(
+pub fn run<R, E: Serialize + DeserializeOwned + Send>(
     deadline: Deadline,
     resource: R,
     work: impl FnOnce(&R, &Sender<E>),
 ) -> (Vec<E>, Result<(), WorkerError>) {
+    // The model test shares its process with other tests' threads, so it must not fork.
+    if cfg!(test) {
+        let events = Mutex::new(Vec::new());
+        work(&resource, &Sender(&|event| lock(&events).push(event)));
+        return (std::mem::take(&mut lock(&events)), Ok(()));
+    }
     let mut events = Vec::new();
     let supervise = || {
         let (reader, writer) = io::pipe()?;
@@ -141,7 +146,7 @@ pub fn run<R, E: Serialize + DeserializeOwned>(
             if let Err(error) = isolated {
                 return send_note(Message::Failed(format!("cannot isolate it: {error}")));
             }
-            work(&resource, &Sender(PhantomData));
+            work(&resource, &Sender(&|event| send(&Message::Event(event))));
             send_note(Message::Done);
         })?;
         let received = receive(reader, deadline);
@@ -154,7 +159,7 @@ pub fn run<R, E: Serialize + DeserializeOwned>(
 }
 
 /// Runs `question` in a child, and returns its answer, or the text of whatever kept it from one.
-pub fn ask<T: Serialize + DeserializeOwned, E: ToString>(
+pub fn ask<T: Serialize + DeserializeOwned + Send, E: ToString>(
     deadline: Deadline,
     question: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, String> {

@@ -111,6 +111,11 @@ pub trait Adapter: Sync {
         false
     }
 
+    /// Whether the job's owner reads this hook's standard error.
+    fn prints_to_owner(&self) -> bool {
+        false
+    }
+
     /// Whether an epilog must append to the job's files, since its own output reaches nobody.
     fn has_output_files(&self) -> bool {
         false
@@ -135,6 +140,16 @@ pub trait Adapter: Sync {
     /// Why a fault in this run may be the user's doing rather than the node's.
     fn limit_that_may_cause_faults(&self) -> Option<String> {
         None
+    }
+
+    /// Whether the scheduler itself has started this hook, so that a fault is to take the node out of service.
+    fn fault_stops_node(&self) -> bool {
+        true
+    }
+
+    /// Whether the job has certainly not been requeued before.
+    fn is_first_run(&self) -> bool {
+        false
     }
 
     fn exit_status(&self, outcome: Outcome) -> u8 {

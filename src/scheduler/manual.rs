@@ -16,7 +16,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     ended_jobs: |_, _, _| Vec::new(),
     enclosing_job: |_| None,
     array_tasks: |_, _, _, _| Default::default(),
-    drain: None,
+    control: super::control::Control::None,
     job_in_cgroup: |_| None,
     check: None,
     setup: None,

@@ -2,7 +2,7 @@
 
 mod adapter;
 pub mod cgroup;
-pub mod drain;
+pub mod control;
 pub mod examine;
 pub mod gridengine;
 mod manual;
@@ -27,7 +27,7 @@ use crate::job::{Job, JobInCgroup, JobOnNode};
 use crate::os::environment::Environment;
 use crate::os::text::{self, any_bytes};
 use crate::os::worker::Deadline;
-use drain::Drain;
+use control::Control;
 use examine::SchedulerCheck;
 use setup::Setup;
 
@@ -58,7 +58,7 @@ pub struct Scheduler {
     pub enclosing_job: fn(&Environment) -> Option<String>,
     /// The tasks of the named jobs, if the scheduler's ids do not show which array a task is in.
     pub array_tasks: fn(&[&str], &Config, &Environment, Deadline) -> ArrayTasks,
-    pub drain: Option<Drain>,
+    pub control: Control,
     /// The job that a cgroup belongs to, from the folders of the cgroup's path.
     pub job_in_cgroup: fn(&[&str]) -> Option<JobInCgroup>,
     pub check: Option<SchedulerCheck>,
@@ -193,11 +193,6 @@ impl Scheduler {
     /// Where the scheduler's files are, if they are where they usually are.
     pub fn home(&self, config: &Config, environment: &Environment) -> Option<PathBuf> {
         (self.check.as_ref()?.locate)(config, environment)
-    }
-
-    /// The scheduler's way to drain a node with a reason, if the site wants gpumode to use it.
-    pub fn enabled_drain(&self, config: &Config, is_simulated: bool) -> Option<&Drain> {
-        self.drain.as_ref().filter(|drain| (drain.is_enabled)(config, is_simulated))
     }
 
     /// A job of which only the id is known.

@@ -3,7 +3,8 @@
 
 use crate::gpu::GpuRef;
 use crate::job::request::{Request, Source, Syntax};
-use crate::node::health::kernel_log;
+use crate::node::health::log_record;
+use crate::node::spool::{Logged, XidDetail};
 use crate::scheduler::gridengine::amount::Amount;
 use crate::scheduler::gridengine::jsv::{Conversation, Described, Step};
 use crate::scheduler::gridengine::stamp;
@@ -54,7 +55,7 @@ pub const PARSERS: [Parser; 7] = [
     Parser {
         name: "xid",
         check: xid,
-        pieces: "4,7,9,-;|12,8,9,-;|NVRM: Xid (|PCI:|0000:3b:00| GPU-I:01|): |79|, |pid=1, name=|;",
+        pieces: "4,7,9,-;|12,8,9,-;|NVRM: Xid (|PCI:|0000:3b:00| GPU-I:01|): |79|, |pid=1, name=| Fatal |;",
     },
 ];
 
@@ -147,13 +148,15 @@ fn jsv(text: &str) {
 }
 
 fn xid(text: &str) {
-    let parse = |record: String| kernel_log::parse(record.as_bytes());
+    let parse = |record: String| log_record::parse(record.as_bytes())?.1;
     if parse(text.to_owned()).is_some() {
         assert!(text.split(',').next().unwrap().parse::<u32>().unwrap() < 8);
     }
     // A process's name changes nothing, and nothing that a process writes to the log is an Xid.
-    let xid = parse(format!("4,7,9,-;NVRM: Xid (PCI:0000:17:00): 31, pid=1, name={text}")).unwrap();
-    assert_eq!((xid.sequence, xid.pci, xid.number), (7, "0000:17:00.0".parse().unwrap(), 31));
+    let xid =
+        parse(format!("4,7,9,-;NVRM: Xid (PCI:0000:17:00): 145, pid=1, name={text}, RLW Nonfatal"));
+    let pci = "0000:17:00.0".parse().unwrap();
+    assert_eq!(xid, Some(Logged::Xid { pci, number: 145, detail: XidDetail::None }));
     assert_eq!(parse(format!("12,7,9,-;{text}")), None);
     assert_eq!(parse(format!("6,7,9,-;traps: {text}")), None);
 }

@@ -51,9 +51,18 @@ make_private_dev() {
     mount --move "$DIR/dev" /dev
 }
 
-# Where gpumode keeps its spool, history and MPS folders.
+# A folder of links stands in for /var/lib, so that it can have a folder for gpumode.
+make_private_var_lib() {
+    mkdir "$DIR/var-lib"
+    mount --rbind /var/lib "$DIR/var-lib"
+    mount -t tmpfs -o mode=755 var-lib /var/lib
+    find "$DIR/var-lib" -mindepth 1 -maxdepth 1 ! -name gpumode -exec ln -st /var/lib {} +
+    mkdir /var/lib/gpumode
+}
+
+# Where gpumode keeps its spool, history, story and MPS folders.
 make_private_state() {
-    for folder in /run /var/log /var/spool; do
+    for folder in /run /var/log /var/spool /var/lib/gpumode; do
         mount -t tmpfs -o mode=755 state "$folder"
     done
 }
@@ -63,6 +72,7 @@ init() {
     ip link set lo up
     make_private_etc
     make_private_dev
+    make_private_var_lib
     make_private_state
     start_daemons </dev/null
     touch "$DIR/run/ready"

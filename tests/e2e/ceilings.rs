@@ -40,7 +40,7 @@ fn the_lowest_ceiling_holds_whichever_rule_is_stronger_and_whatever_the_card() {
     ] {
         node.run(&format!("prolog --job 1 --gpus 0,1 {words}")).says_nothing();
         assert_eq!(node.watts(), [watts[0], watts[1], 700, 700], "{words}");
-        assert_eq!(node.record(0)["version"], 3);
+        assert_eq!(node.record(0)["version"], 4);
         node.run("check").exits(0);
         node.epilog(1).says_nothing();
         node.assert_pristine();

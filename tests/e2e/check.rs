@@ -15,7 +15,7 @@ fn assert_finds(spoil: impl FnOnce(&Node), status: i32, text: &str) {
     let spool = || {
         node.files_in("spool").into_iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>()
     };
-    let before = (spool(), node.calls("nvmlDeviceSet"), node.history());
+    let before = (spool(), node.calls("nvmlDeviceSet"));
     let word = ["OK", "WARNING", "CRITICAL", "UNKNOWN"][status as usize];
     let ran = node.simulate("check").exits(status).says(text);
     assert!(
@@ -24,7 +24,7 @@ fn assert_finds(spoil: impl FnOnce(&Node), status: i32, text: &str) {
             && ran.stderr.is_empty(),
         "{ran:?}"
     );
-    assert_eq!((spool(), node.calls("nvmlDeviceSet"), node.history()), before);
+    assert_eq!((spool(), node.calls("nvmlDeviceSet")), before);
 }
 
 #[test]

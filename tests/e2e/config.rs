@@ -10,13 +10,13 @@ fn an_unknown_key_names_its_line_and_the_nearest_key() {
     for (config, complaint) in [
         (
             "idel_mode = 'shared'",
-            r#"line 6: unknown key "idel_mode"; the nearest known key is idle_mode"#,
+            r#"line 7: unknown key "idel_mode"; the nearest known key is idle_mode"#,
         ),
         ("timeout = 5", "the nearest known key is timeout_seconds"),
         ("default_mode = 'shared'", "is in the wrong place; it belongs in [policy]"),
         (
             "[policy.user.bob]\nallowed_mode = []",
-            r#"line 7: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
+            r#"line 8: unknown key "allowed_mode"; the nearest known key is policy.allowed_modes"#,
         ),
         ("[torque]\nqstta = '/x'", "the nearest known key is torque.qstat"),
         ("[slrum]", "the nearest known key is slurm"),
@@ -39,7 +39,7 @@ fn a_bad_value_names_its_line_and_what_would_do() {
         ("slurm.gpu_order = []", "gives no order"),
     ] {
         node.configure(config);
-        node.run("status").exits(0).says(&format!("line 6: {config}")).says(complaint);
+        node.run("status").exits(0).says(&format!("line 7: {config}")).says(complaint);
     }
 }
 

@@ -58,6 +58,7 @@ fn a_shared_gpu_is_restored_once_by_whichever_job_ends_last() {
 #[test]
 fn a_failure_is_explained_in_one_log_line_without_asking_the_controller() {
     let node = Node::new();
+    node.configure("slurm.drain_reason = false");
     for program in ["scontrol", "squeue"] {
         node.script(program, &format!(": >{}", node.path("called").display()));
     }

@@ -85,7 +85,7 @@ fn under_observe_only_an_operator_ends_it() {
 
 #[test]
 fn ignore_does_not_even_look() {
-    let node = node("leftovers = 'Ignore'");
+    let node = node("leftovers = 'Ignore'\nhealth.levels.memory_held = 'ignore'");
     let _stray = Stray::on(&node, &[0], "");
     node.prolog(1, "0", S).says_nothing();
     assert_eq!(node.calls("nvmlDeviceGetComputeRunningProcesses"), 0);

@@ -44,29 +44,29 @@ fn a_section_sets_keys_for_its_hosts_and_the_later_one_wins() {
 #[test]
 fn a_mistake_in_any_section_is_found_with_its_line() {
     for (text, mistake) in [
-        ("[node.a]\nexpected_gpu = 4", "line 7: unknown key \"expected_gpu\"; the nearest known"),
-        ("[node.a.health]\ngate = 'maybe'", "line 7: gate = 'maybe'"),
-        ("[node.a.policy.user.bob]\ndefault_mode = 'x'", "line 7: default_mode = 'x'"),
-        ("[node.a.slurm.prefer]\non_fault = 'fail'", "line 7: \"on_fault\" is in the wrong place"),
-        ("[node]\nexpected_gpus = 4", "line 7: \"expected_gpus\" is in the wrong place"),
-        ("[node.a.node.b]", "line 6: a node section cannot have another"),
+        ("[node.a]\nexpected_gpu = 4", "line 8: unknown key \"expected_gpu\"; the nearest known"),
+        ("[node.a.health]\ngate = 'maybe'", "line 8: gate = 'maybe'"),
+        ("[node.a.policy.user.bob]\ndefault_mode = 'x'", "line 8: default_mode = 'x'"),
+        ("[node.a.slurm.prefer]\non_fault = 'fail'", "line 8: \"on_fault\" is in the wrong place"),
+        ("[node]\nexpected_gpus = 4", "line 8: \"expected_gpus\" is in the wrong place"),
+        ("[node.a.node.b]", "line 7: a node section cannot have another"),
         ("[nodes.a]", "the nearest known key is node"),
-        ("[node.gpu[01-04]]", "line 6: [node.gpu[01-04]]: put the list of hosts in quotes"),
+        ("[node.gpu[01-04]]", "line 7: [node.gpu[01-04]]: put the list of hosts in quotes"),
         ("[node.a,b]", "put the list of hosts in quotes"),
-        ("[node.'gpu[4-1]']", "line 6: [node.'gpu[4-1]']: \"gpu[4-1]\" is not a list"),
+        ("[node.'gpu[4-1]']", "line 7: [node.'gpu[4-1]']: \"gpu[4-1]\" is not a list"),
         ("[node.'gpu*']", "without wildcards or a domain"),
         ("[node.'a,gpu1.example.org']", "without wildcards or a domain"),
         ("[node.ALL]", "is not a list of hosts"),
         ("[node.'']", "is not a list of hosts"),
         ("[node.'n[0-999][0-999]']", "at most 100000 hosts"),
         ("[node.a]\nexpected_gpus = '8'", "expected a whole number without quotes"),
-        ("node = 'a'", "line 6"),
+        ("node = 'a'", "line 7"),
     ] {
         site(text).run("validate").exits(1).says(mistake);
     }
     let overridden =
         format!("idle_mode = 'x'\n[node.'{}']\nidle_mode = 'shared'", with_this_host());
-    site(&overridden).run("validate").exits(1).says("line 6");
+    site(&overridden).run("validate").exits(1).says("line 7");
 }
 
 #[test]

@@ -73,7 +73,10 @@ fn both_simulators_answer_each_read_as_the_real_card_did() {
         assert!(real.len() > 60);
         for ran in [node.run("probe --json"), node.simulate("probe --json")] {
             let probe = ran.exits(0).json();
-            let simulated = outcomes(&probe);
+            let mut simulated = outcomes(&probe);
+            // The captures lack the fields that are at the end of the list.
+            let known = real["fields"]["answer"].as_array().unwrap().len();
+            simulated.get_mut("fields").unwrap()["answer"].as_array_mut().unwrap().truncate(known);
             for (read, outcome) in &real {
                 assert_eq!(simulated.get(read), Some(outcome), "{read}");
             }

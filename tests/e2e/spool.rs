@@ -22,7 +22,7 @@ fn a_stored_record_of_format_1_opens_and_takes_new_settings() {
     node.configure("shared_gpus = true\npolicy.default_power = 300");
     assert_eq!(node.simulate("status --json").json()["gpus"][0]["state"], "held");
     node.simulate("prolog --job 43 --gpus 0").exits(0);
-    assert_eq!(node.record(0)["version"], 3);
+    assert_eq!(node.record(0)["version"], 4);
     node.simulate("epilog --job 42").says_nothing();
     assert_eq!((node.modes()[0].as_str(), node.watts()[0]), (E, 300));
     node.simulate("epilog --job 43").says_nothing();
@@ -38,7 +38,7 @@ fn a_stored_record_of_format_1_opens_and_takes_new_settings() {
 fn a_stored_record_of_format_2_opens_whole() {
     let node = with_fixture("record-v2.json");
     let mut stored = node.record(0);
-    stored["version"] = json!(3);
+    stored["version"] = json!(4);
     node.simulate("step start --job 42 --step 2 --gpus 0").says_nothing();
     node.simulate("step end --job 42 --step 2").says_nothing();
     assert_eq!(node.record(0), stored);
@@ -55,11 +55,21 @@ fn a_stored_record_of_format_2_opens_whole() {
 
 #[test]
 fn a_stored_record_of_format_3_opens_whole() {
-    let node = with_fixture("record-v3.json");
+    assert_opens_whole("record-v3.json");
+}
+
+#[test]
+fn a_stored_record_of_format_4_opens_whole() {
+    assert_opens_whole("record-v4.json");
+}
+
+fn assert_opens_whole(fixture: &str) {
+    let node = with_fixture(fixture);
     node.set(0, "mode", S);
     node.set(0, "power", json!({"limit": 380}));
     node.set(0, "accounting", json!({"on": true}));
-    let stored = node.record(0);
+    let mut stored = node.record(0);
+    stored["version"] = json!(4);
     assert_eq!(node.simulate("status --json").json()["gpus"][0]["state"], "held");
     node.simulate("step start --job 42 --step 2 --gpus 0").says_nothing();
     node.simulate("step end --job 42 --step 2").says_nothing();

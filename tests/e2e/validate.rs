@@ -60,6 +60,6 @@ fn a_broken_configuration_is_a_failure() {
         ("gridengine.slot_limits.amd.gpu = 1", "is not a host group"),
         ("gridengine.slot_limits.'@amd'.h_vmem = '1 GB'", "is not an amount"),
     ] {
-        site(config).run("validate shared").exits(1).says("line 6").says(mistake);
+        site(config).run("validate shared").exits(1).says("line 7").says(mistake);
     }
 }

@@ -1,7 +1,5 @@
 //! Every command shows the same findings, and an operator can clear those of a lost GPU.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use crate::harness::submission::run_with_input;
@@ -46,7 +44,7 @@ fn every_command_shows_a_sick_card() {
     node.simulate("features --gres-conf --node n1").exits(0).says(text).says("/dev/nvidia");
     node.simulate("doctor").exits(1).says("remap").says(&pci);
     run_with_input(&node, "load-sensor --host n1", "\n").says("n1:gpu_healthy:0").says(text);
-    simulated_prolog(&node, "1").exits(0).says(text);
+    simulated_prolog(&node, "1").exits(1).says(text);
 }
 
 #[test]
@@ -55,13 +53,11 @@ fn a_lost_gpu_has_one_row_and_a_remedy_that_works() {
     let pci = pci_of(&node, 1);
     simulated_prolog(&node, "0,1").exits(0);
     node.set(1, "state", "lost");
-    node.simulate("epilog --job 1").exits(1).says("was lost during this job").says(&pci);
+    node.simulate("epilog --job 1").exits(1).says("the GPU is lost").says(&pci);
 
-    let history = fs::read_to_string(node.path("history.jsonl")).unwrap();
-    let epilogs: Vec<Value> =
-        history.lines().skip(2).map(|line| serde_json::from_str(line).unwrap()).collect();
+    let epilogs = Vec::from_iter(node.history().into_iter().filter(|it| it["action"] == "epilog"));
     assert_eq!([&epilogs[0]["outcome"], &epilogs[0]["message"]], [&json!("done"), &Value::Null]);
-    assert!(epilogs[1]["message"].as_str().unwrap().contains(&pci), "{history}");
+    assert!(epilogs[1]["message"].as_str().unwrap().contains(&pci), "{epilogs:?}");
 
     let rows = node.simulate("status --json").json()["gpus"].clone();
     assert_eq!((rows.as_array().unwrap().len(), &rows[1]["uuid"]), (4, &json!(uuid(1))));
@@ -106,7 +102,7 @@ fn the_advised_command_knows_a_card_that_was_lost_while_idle() {
     let forget = format!("recover --forget {}", pci_of(&node, 1));
     node.set(1, "state", "lost");
     node.simulate("check").exits(2).says(&forget);
-    node.simulate(&forget).exits(0).says("Nothing to do.");
+    node.simulate(&forget).exits(0).says("dropped the past Xids and findings of GPU-a1b2c3d4");
 }
 
 #[test]

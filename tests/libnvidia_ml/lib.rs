@@ -265,3 +265,13 @@ pub extern "C" fn nvmlDeviceSetComputeMode(handle: Handle, number: c_uint) -> c_
     let mode = modes.into_iter().find(|mode| *mode as c_uint == number);
     status(|| SIMULATOR.set_mode(handle.gpu(), mode.ok_or(Failure::InvalidArgument)?))
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetSerial(
+    handle: Handle,
+    out: *mut u8,
+    length: c_uint,
+) -> c_uint {
+    // SAFETY: the buffer is the caller's, passed on.
+    unsafe { answer_text(out, length, || Ok(handle.ask("nvmlDeviceGetSerial")?.serial())) }
+}

@@ -14,8 +14,9 @@ const AGGREGATE: c_uint = 1;
 pub struct Memory {
     version: c_uint,
     total: u64,
-    /// Reserved, free and used.
-    shares: [u64; 3],
+    reserved: u64,
+    free: u64,
+    used: u64,
 }
 
 /// `nvmlProcessInfo_v2_t`
@@ -40,7 +41,11 @@ pub extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: Handle, memory: &mut Memory
     if memory.version != size_of_val(memory) as c_uint | 2 << 24 {
         return ARGUMENT_VERSION_MISMATCH;
     }
-    answer(&mut memory.total, || Ok(handle.ask("nvmlDeviceGetMemoryInfo_v2")?.memory_mib << 20))
+    status(|| {
+        let card = handle.ask("nvmlDeviceGetMemoryInfo_v2")?;
+        (memory.total, memory.used) = (card.memory_mib << 20, card.used_memory_mib << 20);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use nvml_wrapper_sys::bindings::{
-    nvmlEccSramErrorStatus_t, nvmlFieldValue_t, nvmlGpuFabricInfo_v3_t,
+    nvmlEccSramErrorStatus_t, nvmlFieldValue_t, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v3_t,
 };
 
 use super::health::{Health, is_at_least};
@@ -135,12 +135,33 @@ pub extern "C" fn nvmlDeviceGetGpuFabricInfoV(
         return ARGUMENT_VERSION_MISMATCH;
     }
     status(|| {
-        let (state, result, summary) =
-            read(handle, "nvmlDeviceGetGpuFabricInfoV", |health| health.fabric)?;
-        (info.state, info.status) = (state, result);
+        let pick = |health: &Health| Some((health.fabric?, health.fabric_mask));
+        let ((state, result, summary), mask) = read(handle, "nvmlDeviceGetGpuFabricInfoV", pick)?;
+        (info.state, info.status, info.healthMask) = (state, result, mask);
         if has_summary {
             info.healthSummary = summary;
         }
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetGpuFabricInfo(
+    handle: Handle,
+    info: &mut nvmlGpuFabricInfo_t,
+) -> c_uint {
+    status(|| {
+        (info.state, info.status, _) =
+            read(handle, "nvmlDeviceGetGpuFabricInfo", |health| health.fabric)?;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetUnrepairableMemoryFlag_v1(
+    handle: Handle,
+    flag: &mut c_uint,
+) -> c_uint {
+    let pick = |health: &Health| health.unrepairable_memory.map(c_uint::from);
+    answer(flag, || read(handle, "nvmlDeviceGetUnrepairableMemoryFlag_v1", pick))
 }

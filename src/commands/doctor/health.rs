@@ -1,7 +1,7 @@
 //! The node's verdict, and whether the health gate can do its work.
 
 use crate::node::context::RunContext;
-use crate::node::health::{Level, Settings, SignalName, kernel_log, xid};
+use crate::node::health::{Finding, Level, Settings, SignalName, xid};
 use crate::node::survey::Survey;
 use crate::scheduler::examine::Findings;
 
@@ -16,11 +16,12 @@ const REPORTED_ELSEWHERE: [SignalName; 6] = [
 ];
 
 pub fn examine(survey: &Survey, context: &RunContext, findings: &Findings) {
-    let has_own_section = |signal: SignalName| {
-        REPORTED_ELSEWHERE.contains(&signal)
-            || (signal == SignalName::Lost && survey.cards.is_confined())
+    let has_own_section = |Finding { signal, gpu, .. }: &Finding| {
+        let is_cards = gpu.is_some() && *signal != SignalName::Record;
+        (REPORTED_ELSEWHERE.contains(signal) && !is_cards)
+            || (*signal == SignalName::Lost && survey.cards.is_confined())
     };
-    for finding in survey.findings.iter().filter(|finding| !has_own_section(finding.signal)) {
+    for finding in survey.findings.iter().filter(|finding| !has_own_section(finding)) {
         match finding.level {
             Level::Fail => findings.error(&finding.text, &finding.remedy),
             _ => findings.warning(&finding.text, &finding.remedy),
@@ -32,11 +33,10 @@ pub fn examine(survey: &Survey, context: &RunContext, findings: &Findings) {
     if survey.findings.is_empty() {
         findings.ok("no health signal is raised");
     }
-    match context.kernel_log().path.map(|path| (kernel_log::read(&path), path)) {
-        Some((Ok(_), path)) => findings.ok(format!("Xids are read from {}", path.display())),
-        Some((Err(error), path)) => findings
-            .note(format!("Xids are not seen, since {} cannot be read: {error}", path.display())),
-        None => findings.note("Xids are not seen, since health.kernel_log is empty"),
+    match (context.kernel_log(true).path(), &survey.cards.log_problem) {
+        (Some(path), None) => findings.ok(format!("Xids are read from {}", path.display())),
+        (_, Some(problem)) => findings.note(format!("Xids are not seen, since {problem}")),
+        (None, _) => findings.note("Xids are not seen, since health.kernel_log is empty"),
     }
     for number in xid::failing_at_users_will(context.config.table::<Settings>()) {
         findings.warning(

@@ -56,7 +56,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], context: &mut R
         policy::examine(context, findings);
     });
     context.renew_deadline();
-    let survey = verdict::take(context, context.config.expected_gpus);
+    let survey = verdict::show(context);
     diagnosis.add("Driver", context, |context, _, findings| {
         driver::examine(&survey.cards, context.config.expected_gpus, findings)
     });

@@ -29,7 +29,7 @@ const TABLE_COLUMNS: [(&str, usize); 10] = [
 type CsvColumn = (&'static str, fn(&Entry) -> Cell);
 
 /// The headings and their order are a public interface, so a new column goes at the end.
-const CSV_COLUMNS: [CsvColumn; 30] = [
+const CSV_COLUMNS: [CsvColumn; 32] = [
     ("time", |entry| csv::text(Some(&entry.time))),
     ("node", |entry| csv::text(entry.node.as_ref())),
     ("action", |entry| csv::text(Some(entry.action.to_string()))),
@@ -60,6 +60,8 @@ const CSV_COLUMNS: [CsvColumn; 30] = [
     ("ecc_uncorrected", |entry| figure(entry, |usage| usage.ecc_uncorrected)),
     ("xids", |entry| csv::text(entry.usage.as_ref().and_then(xids))),
     ("unknown", |entry| csv::text(entry.usage.as_ref().map(reasons))),
+    ("serial", |entry| csv::text(entry.serial.as_ref())),
+    ("findings", |entry| csv::text(findings(entry))),
 ];
 
 /// The table names each entry's node only if `has_nodes`.
@@ -120,6 +122,12 @@ fn figure<T: Display>(entry: &Entry, field: fn(&Usage) -> Option<T>) -> Cell {
 fn xids(usage: &Usage) -> Option<String> {
     let numbers = Vec::from_iter(usage.xids.as_ref()?.iter().map(u32::to_string));
     Some(if numbers.is_empty() { "none".to_owned() } else { numbers.join(" and ") })
+}
+
+fn findings(entry: &Entry) -> Option<String> {
+    let words =
+        Vec::from_iter(entry.findings.iter().map(|it| format!("{} {}", it.signal, it.level)));
+    (!words.is_empty()).then(|| words.join(" and "))
 }
 
 fn reasons(usage: &Usage) -> String {

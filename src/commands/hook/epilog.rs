@@ -8,7 +8,7 @@ use crate::node::context::RunContext;
 use crate::node::event::Event;
 use crate::node::history::Action;
 use crate::node::report::Report;
-use crate::node::{EndedJobs, NodeError, WorkerContext, job_maps};
+use crate::node::{EndedJobs, NodeError, WorkerContext, audit, job_maps};
 use crate::os::worker::WorkerError;
 use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
 
@@ -26,7 +26,7 @@ pub fn run(mut hook: Hook) -> u8 {
     };
     let mut report = work_on_node(hook.adapter, &job, hook.context, hook.dry_run);
     let status = hook.decide(&mut report);
-    publish(&hook, &job, &mut report, status);
+    publish(&hook, &job, &mut report);
     status
 }
 
@@ -69,6 +69,7 @@ pub fn work_on_node(
 
 /// This runs in the worker. The GPUs are restored first, whatever else is wrong.
 fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
+    node.catch_up_with_kernel_log();
     let mig_parents = node.release_own_instances(job);
     let released = put_back(node, adapter, job);
 
@@ -103,15 +104,16 @@ fn may_have_nvidia_gpus(node: &WorkerContext, adapter: &dyn Adapter) -> bool {
         && !matches!(node.inventory.is_nvidia(), Ok(false))
 }
 
-fn publish(hook: &Hook, job: &Job, report: &mut Report, status: u8) {
+fn publish(hook: &Hook, job: &Job, report: &mut Report) {
     if !hook.dry_run && (report.concerns_gpus() || hook.adapter.may_have_gpus()) {
         job_maps::update_after(report, hook.context);
+        audit::remember(hook.context, report.examinations(), |_| ());
     }
     hook.announce(Action::Epilog, Some(job), report);
     // A job without NVIDIA GPUs must not pay for writes to the spool.
     if !hook.dry_run && report.concerns_gpus() {
         hook.note_on_spool(Stage::Epilog);
-        drain::give_reason(hook, report, status);
+        drain::after_fault(hook, report, None);
     }
     // The owner can make this fail at will, so it comes last.
     owner::tell(hook, job, report);

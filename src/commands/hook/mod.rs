@@ -11,9 +11,10 @@ pub mod prolog;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use super::{announce, open_context, print_changes};
+use super::{open_context, print_changes};
 use crate::config::Config;
 use crate::job::Job;
+use crate::node::audit;
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
@@ -101,7 +102,7 @@ impl Hook<'_> {
         if !self.dry_run {
             self.context.keep_good_config();
             doubt::record(&report, self, false);
-            drain::give_reason(self, &report, status);
+            drain::after_fault(self, &report, None);
         }
         status
     }
@@ -124,7 +125,12 @@ impl Hook<'_> {
         }
         let details = if self.context.config.observe { "observe=true" } else { "" };
         let invocation = Invocation { action, job, ..Invocation::default() };
-        announce(self.context, &invocation, details, report, self.dry_run);
+        if !self.dry_run {
+            audit::log(self.context, &invocation, details, report, invocation.entries(report));
+        }
+        let is_owners = self.adapter.prints_to_owner() && !self.dry_run;
+        let messages = if is_owners { report.messages_for_owner() } else { report.all_messages() };
+        messages.into_iter().for_each(output::complain);
     }
 
     /// Keeps the configuration for the day when it has a mistake, and shows `doctor` that the hook runs.

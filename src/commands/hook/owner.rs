@@ -6,8 +6,7 @@ use std::time::Duration;
 use super::{Hook, courier};
 use crate::config::Config;
 use crate::job::Job;
-use crate::node::event::Event;
-use crate::node::health::Finding;
+use crate::node::event::Message;
 use crate::node::report::Report;
 use crate::node::usage::{self, GpuUsage, JobUsage};
 use crate::os::syslog::Severity;
@@ -58,13 +57,9 @@ pub fn summary(report: &Report, job: &Job, config: &Config) -> Option<String> {
     Some(format!("\n{}", JobUsage { scheduler, job: id, node, running: false, gpus }))
 }
 
-/// Returns the notices and the findings, one a line. `is_true` can leave findings out.
-pub fn news(report: &Report, job: &Job, is_true: impl Fn(&Finding) -> bool) -> Option<String> {
-    let told = report.events().iter().filter_map(|event| match event {
-        Event::ForUser(message) => Some(message.text.clone()),
-        Event::HealthFinding { finding, .. } if is_true(finding) => Some(finding.to_string()),
-        _ => None,
-    });
+/// Returns the notices, one a line. `is_true` can leave some out.
+pub fn news(report: &Report, job: &Job, is_true: impl Fn(&Message) -> bool) -> Option<String> {
+    let told = report.notices().filter(is_true).map(|notice| notice.text);
     let silent = report
         .unanswered()
         .map(|left| format!("{} did not answer at the end of this job", left.card.uuid.short()));

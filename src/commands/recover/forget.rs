@@ -3,18 +3,20 @@
 use std::error::Error;
 
 use crate::gpu::{GpuError, GpuFacts, GpuRef};
+use crate::job::Outcome;
 use crate::node::context::RunContext;
 use crate::node::event::Event;
-use crate::node::health::card_name;
+use crate::node::health::{Examination, Presence, card_name};
+use crate::node::history::{Action, Entry};
 use crate::node::spool::{CardXids, Record, SpoolError};
-use crate::node::{EndedJobs, WorkerContext, leftovers};
+use crate::node::{EndedJobs, WorkerContext, audit, leftovers};
 use crate::os::text;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} names {1} cards that gpumode knows of; give one card's PCI id or UUID")]
 struct NotOneCard(GpuRef, usize);
 
-/// Drops the record and the past Xids of a card that is gone, or has been reset.
+/// Drops the record, the past Xids and the findings of a card that is gone, or has been reset.
 pub fn forget(
     name: &GpuRef,
     context: &RunContext,
@@ -25,20 +27,28 @@ pub fn forget(
     let card = card_name(uuid.as_ref(), pci);
     let verb = if node.dry_run { "would drop" } else { "dropped" };
 
-    if let Some(pci) = pci.filter(|pci| {
-        node.kernel_log.peek(&boot_id).get(pci).is_some_and(|xids| !xids.since_boot.is_empty())
-    }) {
-        if !node.dry_run {
-            node.kernel_log.update(&boot_id, pci, |xids| *xids = CardXids::default())?;
-        }
-        node.send(Event::for_user(format!("{verb} the past Xids of {card}")));
-    }
-    let Some(uuid) = uuid else { return Ok(()) };
-    let opened = node.inventory.reopen(&uuid, pci);
+    let opened = match &uuid {
+        Some(uuid) => node.inventory.reopen(uuid, pci),
+        None => node.inventory.find(name),
+    };
     // A driver that fails, or a cgroup that hides cards, does not show that this card is gone.
     let is_gone = opened.as_ref().is_err_and(|error| {
         !matches!(error, GpuError::Driver(_)) && !error.is_denial() && !node.inventory.is_confined()
     });
+    let presence = if is_gone { Presence::Removed } else { Presence::Silent };
+    forget_health(
+        &Examination {
+            gpu: uuid.clone(),
+            pci,
+            presence,
+            boot_id: boot_id.clone(),
+            ..Examination::default()
+        },
+        context,
+        node,
+    )?;
+    node.send(Event::for_user(format!("{verb} the past Xids and findings of {card}")));
+    let Some(uuid) = uuid else { return Ok(()) };
     let awaits_restore =
         |record: Record| !record.is_from_earlier_boot(&boot_id) && record.awaits_restore();
     if opened.is_ok() && node.records.peek(&uuid).is_ok_and(|it| it.is_some_and(awaits_restore)) {
@@ -76,6 +86,30 @@ pub fn forget(
     Ok(())
 }
 
+/// The log's records that name no card are dropped too, since no other command could name them.
+fn forget_health(
+    card: &Examination,
+    context: &RunContext,
+    node: &WorkerContext,
+) -> Result<(), Box<dyn Error>> {
+    if node.dry_run {
+        return Ok(());
+    }
+    let (_, stored) = node.examiner.kernel_log.update(&card.boot_id, |log| {
+        card.pci.and_then(|pci| log.cards.get_mut(&pci)).into_iter().for_each(CardXids::forget);
+        (log.fatal_switch_errors, log.link_detection_failures) = (0, 0);
+    });
+    stored?;
+    let cleared = context.story_file().update(|story| story.forget(card))?.result;
+    let message = format!("recover --forget {}", card_name(card.gpu.as_ref(), card.pci));
+    let entry = Entry::of_node(Action::Cleared, Outcome::Done, &message, &Vec::from_iter(&cleared));
+    audit::add_to_history(
+        context,
+        vec![Entry { gpu: card.gpu.clone(), pci: card.pci, user: audit::operator(), ..entry }],
+    );
+    Ok(())
+}
+
 /// Without its record, a card would stay in its job's state, or in that of its pin, for good.
 fn reason_to_keep(record: &Record) -> Option<String> {
     let has_pin = record.pinned_mode.is_some() || record.ceilings.pinned_milliwatts.is_some();
@@ -106,6 +140,15 @@ fn identify(
         }));
     }
     if cards.is_empty() {
+        let of_story = node.examiner.story().installed_cards().map(|(uuid, card)| GpuFacts {
+            uuid: Some(uuid.clone()),
+            pci: card.pci,
+            minor: card.minor,
+            ..GpuFacts::default()
+        });
+        cards.extend(of_story.filter(|card| card.has_name(name)));
+    }
+    if cards.is_empty() {
         let of_kernel = node.inventory.kernel_cards().iter().map(|card| GpuFacts {
             uuid: card.uuid.clone(),
             pci: Some(card.pci),
@@ -124,8 +167,10 @@ fn identify(
     }
     if cards.is_empty() {
         let of_xids = node
+            .examiner
             .kernel_log
-            .peek(boot_id)
+            .xids(boot_id)
+            .cards
             .into_keys()
             .map(|pci| GpuFacts { pci: Some(pci), ..GpuFacts::default() });
         cards.extend(of_xids.filter(|card| card.has_name(name)));

@@ -1,15 +1,15 @@
 //! `gpumode recover`
 
 mod forget;
-mod resume;
 
 use std::error::Error;
 use std::path::PathBuf;
 
-use super::{announce, ended_holders, exit_status, print_changes, release};
+use super::service::{self, Caller, Steward};
+use super::{announce, ended_holders, exit_status, print_changes, release, verdict};
 use crate::gpu::GpuRef;
 use crate::job::{JobId, Outcome};
-use crate::node::context::RunContext;
+use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
 use crate::node::{EndedJobs, WorkerContext, audit, job_maps, mps};
@@ -23,24 +23,32 @@ pub struct Args {
     /// Treat every job as over, running or not
     #[arg(long)]
     pub all: bool,
-    /// Drop the record and the past Xids of a card that is gone, or has been reset
+    /// Drop the record, the Xids and the findings of a card that is gone, or has been mended
     #[arg(long, value_name = "GPU", conflicts_with_all = ["job", "all"], value_parser = forget::one_card)]
     pub forget: Option<GpuRef>,
     /// End leftover processes on GPUs that no job holds
     #[arg(long, conflicts_with = "forget")]
     pub kill: bool,
+    /// The node is booting, so leave it drained if it waits for an operator
+    #[arg(long, conflicts_with_all = ["job", "all", "forget"])]
+    pub at_boot: bool,
     /// Print what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }
 
-pub fn run(args: &Args, context: &mut RunContext, environment: &Environment) -> u8 {
+pub fn run(
+    args: &Args,
+    context: &mut RunContext,
+    context_args: &ContextArgs,
+    environment: &Environment,
+) -> u8 {
     let mut report = context.with_node(args.dry_run, |node| {
         recover(args, context, node)?;
         if args.kill { kill_leftovers(node) } else { Ok(()) }
     });
     if report.outcome() == Outcome::Done {
-        report.extend(resume::if_well(context, environment, args.dry_run));
+        report.extend(resume_if_well(args, context, context_args, environment));
     }
     match context.config.fatal_mistake() {
         Some(mistake) => report.add(Event::fault(mistake)),
@@ -92,6 +100,38 @@ fn recover(args: &Args, context: &RunContext, node: &WorkerContext) -> Result<()
         remove_stray_mps_folders(context, node);
     }
     Ok(())
+}
+
+/// No event is a fault, because a scheduler that does not answer changes nothing else.
+fn resume_if_well(
+    args: &Args,
+    context: &mut RunContext,
+    context_args: &ContextArgs,
+    environment: &Environment,
+) -> Vec<Event> {
+    let Some(scheduler) = service::scheduler_of_node(context, environment) else {
+        return Vec::new();
+    };
+    // The verdict starts the driver, which a node that is in service does not need.
+    context.renew_deadline();
+    let controller = service::controller(scheduler, context, environment, context.deadline);
+    match controller.map(|controller| controller.nodes()) {
+        Some(Ok(nodes)) if nodes.iter().any(|node| node.reason.own().is_some()) => {}
+        Some(Err(error)) => {
+            return vec![Event::for_admin(format!(
+                "cannot tell whether the node is drained: {error}"
+            ))];
+        }
+        _ => return Vec::new(),
+    }
+    context.renew_deadline();
+    let expected = context.config.expected_gpus;
+    let survey = &mut verdict::take(context, expected);
+    let (caller, dry_run) =
+        (if args.at_boot { Caller::Boot } else { Caller::Operator }, args.dry_run);
+    let account = Steward { context, context_args, environment, scheduler, caller, dry_run }
+        .apply(survey, expected);
+    account.actions.into_iter().chain(account.error).map(Event::for_admin).collect()
 }
 
 fn kill_leftovers(node: &WorkerContext) -> Result<(), Box<dyn Error>> {

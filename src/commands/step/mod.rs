@@ -52,17 +52,11 @@ pub struct Args {
 enum Moment {
     Start,
     End,
-    /// Does nothing. A plugin that was built from 0.2.0 or earlier calls this for each batch script.
-    #[value(hide = true)]
-    Batch,
     /// The end of a job that has no output file: print its report, if usage.summary is on
     Report,
 }
 
 pub fn run(args: &Args, context: &mut RunContext) -> u8 {
-    if args.moment == Moment::Batch {
-        return 0;
-    }
     // A fault must not fail a step that asked for nothing.
     let asks_nothing = args.moment != Moment::End && args.mode.is_none();
     let stops_at_faults = Strictness::of(&context.config).effect_of_fault() != Outcome::Done;

@@ -5,6 +5,7 @@
 
 use crate::commands::hook::{epilog, owner};
 use crate::config::Leftovers;
+use crate::gpu::CardId;
 use crate::job::Job;
 use crate::node::context::RunContext;
 use crate::node::health::SignalName;
@@ -29,7 +30,14 @@ pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, context: &mut Run
 
     // The step's device cgroup may hide the job's other GPUs, which then look lost.
     let sees_all = task::numbers(gpus).len() >= held.len();
-    let news = owner::news(&report, job, |finding| sees_all || finding.signal != SignalName::Lost);
+    let seems_lost = |card: &CardId| {
+        report
+            .findings()
+            .any(|it| it.signal == SignalName::Lost && it.gpu.as_ref() == Some(&card.uuid))
+    };
+    let news = owner::news(&report, job, |notice| {
+        sees_all || !notice.card.as_ref().is_some_and(seems_lost)
+    });
     let texts = [owner::summary(&report, job, &context.config), news];
     texts.into_iter().flatten().for_each(output::print);
 }

@@ -66,6 +66,10 @@ impl Backend for NvidiaBackend {
         Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
     }
 
+    fn uptime(&self) -> io::Result<f64> {
+        crate::os::host::uptime()
+    }
+
     fn kernel_module(&self) -> Result<String, DriverError> {
         match fs::read_to_string(Path::new(PROCFS).join("version")) {
             Ok(text) => Ok(procfs::module_version(&text)),

@@ -10,8 +10,9 @@ use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::FieldValueSample;
 use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper_sys::bindings::NVML_NVLINK_STATE_SLEEP;
 
-use super::unwrapped;
+use super::unwrapped::{self, ARGUMENT_VERSION_MISMATCH};
 use crate::gpu::{
     Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, InstanceIds, Mode,
     PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
@@ -25,7 +26,9 @@ const GPU_NOT_FOUND: u32 = 28;
 const MOST_TRIES: usize = 5;
 
 pub fn start(library: &Path) -> Result<Box<dyn Driver>, DriverError> {
-    Ok(Box::new(Nvml::builder().lib_path(library.as_os_str()).init()?))
+    let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
+    unwrapped::look_up_newer_functions(library);
+    Ok(Box::new(nvml))
 }
 
 impl Driver for Nvml {
@@ -97,6 +100,14 @@ impl Device for nvml_wrapper::Device<'_> {
 
     fn memory_bytes(&self) -> Result<u64, DriverError> {
         Ok(self.memory_info()?.total)
+    }
+
+    fn used_memory_bytes(&self) -> Result<u64, DriverError> {
+        Ok(self.memory_info()?.used)
+    }
+
+    fn serial(&self) -> Result<String, DriverError> {
+        Ok(self.serial()?)
     }
 
     fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
@@ -202,7 +213,7 @@ impl Device for nvml_wrapper::Device<'_> {
     /// id than was asked for, and the replies are matched by position.
     fn fields(&self) -> Result<Fields, DriverError> {
         let replies = self.field_values_for(&Field::USUAL.map(|field| FieldId(field as u32)))?;
-        Ok(Fields(replies.into_iter().map(|reply| field_number(reply).ok()).collect()))
+        Ok(Fields(replies.into_iter().map(field_number).collect()))
     }
 
     fn field(&self, field: Field) -> Result<u64, DriverError> {
@@ -231,12 +242,26 @@ impl Device for nvml_wrapper::Device<'_> {
         Ok(self.current_pcie_link_width()?)
     }
 
+    fn is_pcie_asleep(&self) -> Result<bool, DriverError> {
+        Ok(self.current_pcie_link_gen()? < self.max_pcie_link_gen()?)
+    }
+
     fn is_nvlink_active(&self, link: u32) -> Result<bool, DriverError> {
-        Ok(self.link_wrapper_for(link).is_active()?)
+        match self.link_wrapper_for(link).is_active() {
+            Ok(true) | Err(NvmlError::UnexpectedVariant(NVML_NVLINK_STATE_SLEEP)) => Ok(true),
+            Ok(false) => {
+                Ok(matches!(unwrapped::nvlink_state(self, link), Ok(NVML_NVLINK_STATE_SLEEP)))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
         Ok(unwrapped::exceeds_sram_threshold(self)?)
+    }
+
+    fn has_unrepairable_memory(&self) -> Result<bool, DriverError> {
+        Ok(unwrapped::has_unrepairable_memory(self)?)
     }
 
     fn fabric(&self) -> Result<Fabric, DriverError> {
@@ -274,10 +299,13 @@ impl From<NvmlError> for DriverError {
             NvmlError::NotSupported
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_)
-            | NvmlError::UnexpectedVariant(DEPRECATED) => Self::NotSupported,
+            | NvmlError::UnexpectedVariant(DEPRECATED | ARGUMENT_VERSION_MISMATCH) => {
+                Self::NotSupported
+            }
             NvmlError::InvalidArg => Self::BadValue,
             NvmlError::NoPermission => Self::NoPermission,
-            NvmlError::GpuLost | NvmlError::ResetRequired => Self::Lost,
+            NvmlError::GpuLost => Self::Lost,
+            NvmlError::ResetRequired => Self::NeedsReset,
             NvmlError::NotFound | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => Self::NotFound,
             other => Self::Other(format!("NVML: {other}")),
         }

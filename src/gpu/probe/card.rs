@@ -42,6 +42,9 @@ fn read_description(device: &dyn Device, gpu: Recorder) {
     gpu.plain("minor", || device.minor());
     gpu.plain("name", || device.name());
     gpu.plain("memory_bytes", || device.memory_bytes());
+    gpu.plain("used_memory_bytes", || device.used_memory_bytes());
+    // The output is made to be sent to strangers.
+    gpu.record("serial", || device.serial(), |serial| json!({"length": serial.len()}));
     gpu.plain("compute_capability", || device.compute_capability());
     gpu.plain("mig_enabled", || device.mig_enabled());
     gpu.plain("mig_instances", || device.mig_instances());
@@ -70,8 +73,8 @@ fn read_counters(device: &dyn Device, gpu: Recorder) {
             });
         }
     }
-    gpu.record("fields", || device.fields(), |fields| fields.0.clone());
-    for field in Field::USUAL.into_iter().chain([Field::BrakeSlowdownNanoseconds]) {
+    gpu.record("fields", || device.fields(), |fields| Field::USUAL.map(|field| fields.get(field)));
+    for field in Field::USUAL.into_iter().chain(Field::RARE) {
         gpu.plain(&format!("field({field:?})"), || device.field(field));
     }
 }
@@ -82,6 +85,8 @@ fn read_health(device: &dyn Device, gpu: Recorder) {
     gpu.plain("temperature", || device.temperature());
     gpu.plain("slowdown_temperature", || device.slowdown_temperature());
     gpu.plain("pcie_width", || device.pcie_width());
+    gpu.plain("is_pcie_asleep", || device.is_pcie_asleep());
+    gpu.plain("has_unrepairable_memory", || device.has_unrepairable_memory());
     gpu.plain("exceeds_sram_threshold", || device.exceeds_sram_threshold());
     let show = |&Fabric { state, status, health }: &Fabric| json!({"state": state, "status": status, "health": health});
     gpu.record("fabric", || device.fabric(), show);

@@ -32,7 +32,7 @@ pub struct Read {
 
 #[derive(Clone, Copy)]
 pub struct Recorder<'s> {
-    sender: &'s Sender<Read>,
+    sender: &'s Sender<'s, Read>,
     gpu: Option<u32>,
 }
 

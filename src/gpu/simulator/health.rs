@@ -10,6 +10,8 @@ pub struct Health {
     pub recovery_action: Option<u64>,
     pub remap_pending: Option<bool>,
     pub remap_failure: Option<bool>,
+    pub rows_remapped_for_uncorrected: u64,
+    pub unrepairable_memory: Option<bool>,
     /// The pages retired for corrected errors, then those for uncorrected errors.
     pub retired_pages: Option<[u64; 2]>,
     pub retirement_pending: Option<bool>,
@@ -27,8 +29,11 @@ pub struct Health {
     pub pcie_generation: Option<[u32; 2]>,
     /// The links that are active, then all that the card has.
     pub nvlinks: Option<[u32; 2]>,
+    /// The links that are not active only sleep.
+    pub nvlinks_sleep: bool,
     /// The state, the status and the summary.
     pub fabric: Option<(u8, u32, u8)>,
+    pub fabric_mask: u32,
 }
 
 impl Default for Health {
@@ -37,6 +42,8 @@ impl Default for Health {
             recovery_action: None,
             remap_pending: Some(false),
             remap_failure: Some(false),
+            rows_remapped_for_uncorrected: 0,
+            unrepairable_memory: Some(false),
             retired_pages: None,
             retirement_pending: None,
             sram_threshold_exceeded: Some(false),
@@ -48,7 +55,9 @@ impl Default for Health {
             pcie_width: Some(16),
             pcie_generation: Some([5, 5]),
             nvlinks: Some([18, 18]),
+            nvlinks_sleep: false,
             fabric: Some((3, 0, 1)),
+            fabric_mask: 0,
         }
     }
 }
@@ -64,15 +73,24 @@ impl Health {
     }
 
     /// The value of a field, by the number that this driver gives it.
-    pub fn field(&self, number: u32, driver: &str, uncorrected: u64, has_mig: bool) -> Option<u64> {
+    pub fn field(
+        &self,
+        number: u32,
+        driver: &str,
+        [corrected, uncorrected]: [u64; 2],
+        has_mig: bool,
+    ) -> Option<u64> {
         let nanoseconds = |reason: usize| Some(self.slowed_seconds[reason] * 1_000_000_000);
         match (number, is_at_least(driver, [580, 82])) {
+            (3, _) => Some(corrected),
             (4, _) => Some(uncorrected),
             (29 | 30, _) => Some(self.retired_pages?[number as usize - 29]),
             (31, _) => self.retirement_pending.map(u64::from),
             (74, _) => Some(self.throttled_seconds[0] * 1_000_000_000),
+            (143, _) if !has_mig => Some(self.rows_remapped_for_uncorrected),
             (144, _) if !has_mig => self.remap_pending.map(u64::from),
             (145, _) if !has_mig => self.remap_failure.map(u64::from),
+            (165, _) => Some(if self.nvlinks_sleep { 2 } else { 0 }),
             (230, _) if is_at_least(driver, [565, 57]) => {
                 self.recovery_action.or(Some((uncorrected > 0).into()))
             }

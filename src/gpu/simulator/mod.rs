@@ -17,6 +17,7 @@ use super::{
     Backend, Device, Driver, DriverError, EccCounter, EccKind, Fabric, Field, Fields, InstanceIds,
     KernelCard, PciId, PowerRange, ProcessAccount, ProcessKind, Slowdown,
 };
+use crate::os::host;
 use crate::os::trust::{self, TrustError};
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +43,7 @@ impl SimulatedNode {
             let _lock = simulator.lock().map_err(unusable)?;
             if !path.exists() {
                 node_with_four_gpus().and_then(|node| simulator.save(&node)).map_err(unusable)?;
+                let _ = std::fs::File::create_new(folder.join("kmsg"));
             }
         }
         // `load` would keep the file open, and the worker process would close that file.
@@ -108,6 +110,10 @@ impl Backend for SimulatedNode {
 
     fn is_in_first_pid_namespace(&self) -> bool {
         self.0.load().is_ok_and(|node| !node.in_container)
+    }
+
+    fn uptime(&self) -> io::Result<f64> {
+        self.0.load()?.uptime_seconds.map_or_else(host::uptime, Ok)
     }
 
     fn boot_id(&self) -> io::Result<String> {
@@ -216,6 +222,14 @@ impl Device for SimulatedDevice<'_> {
         Ok(self.ask("nvmlDeviceGetMemoryInfo_v2")?.memory_mib << 20)
     }
 
+    fn used_memory_bytes(&self) -> Result<u64, DriverError> {
+        Ok(self.ask("nvmlDeviceGetMemoryInfo_v2")?.used_memory_mib << 20)
+    }
+
+    fn serial(&self) -> Result<String, DriverError> {
+        Ok(self.ask("nvmlDeviceGetSerial")?.serial())
+    }
+
     fn compute_capability(&self) -> Result<(u32, u32), DriverError> {
         Ok(self.ask("nvmlDeviceGetCudaComputeCapability")?.compute_capability)
     }
@@ -297,7 +311,8 @@ impl Device for SimulatedDevice<'_> {
     }
 
     fn fields(&self) -> Result<Fields, DriverError> {
-        Ok(Fields(self.field_values(Field::USUAL)?.into()))
+        let values = self.field_values(Field::USUAL)?;
+        Ok(Fields(values.map(|value| value.ok_or(DriverError::NotSupported)).into()))
     }
 
     fn field(&self, field: Field) -> Result<u64, DriverError> {
@@ -322,8 +337,20 @@ impl Device for SimulatedDevice<'_> {
         self.health("nvmlDeviceGetCurrPcieLinkWidth", |health| health.pcie_width)
     }
 
+    fn is_pcie_asleep(&self) -> Result<bool, DriverError> {
+        let generations =
+            self.health("nvmlDeviceGetCurrPcieLinkGeneration", |health| health.pcie_generation);
+        generations.map(|[present, highest]| present < highest)
+    }
+
+    fn has_unrepairable_memory(&self) -> Result<bool, DriverError> {
+        self.health("nvmlDeviceGetUnrepairableMemoryFlag_v1", |health| health.unrepairable_memory)
+    }
+
     fn is_nvlink_active(&self, link: u32) -> Result<bool, DriverError> {
-        self.health("nvmlDeviceGetNvLinkState", |health| health.is_nvlink_active(link))
+        self.health("nvmlDeviceGetNvLinkState", |health| {
+            Some(health.is_nvlink_active(link)? || health.nvlinks_sleep)
+        })
     }
 
     fn exceeds_sram_threshold(&self) -> Result<bool, DriverError> {
@@ -331,9 +358,10 @@ impl Device for SimulatedDevice<'_> {
     }
 
     fn fabric(&self) -> Result<Fabric, DriverError> {
-        let (state, status, health) =
-            self.health("nvmlDeviceGetGpuFabricInfoV", |health| health.fabric)?;
-        Ok(Fabric { state, status, health })
+        self.health("nvmlDeviceGetGpuFabricInfoV", |health| {
+            let (state, status, summary) = health.fabric?;
+            Some(Fabric::new(state, status, summary, health.fabric_mask))
+        })
     }
 }
 
@@ -345,6 +373,7 @@ impl From<Failure> for DriverError {
             Failure::NotFound => Self::NotFound,
             Failure::DriverNotLoaded => Self::NotLoaded,
             Failure::GpuLost => Self::Lost,
+            Failure::ResetRequired => Self::NeedsReset,
             Failure::VersionMismatch => Self::VersionMismatch,
             Failure::InvalidArgument => Self::BadValue,
             Failure::Unknown => Self::Other(format!("NVML: {failure:?}")),

@@ -40,6 +40,9 @@ pub struct Node {
     pub boot_id: String,
     #[serde(default = "default_driver")]
     pub driver: String,
+    /// Left out, it is the real node's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uptime_seconds: Option<f64>,
     /// The GPUs are listed in NVML's order.
     pub gpus: Vec<Card>,
     #[serde(default)]
@@ -65,6 +68,8 @@ pub struct Card {
     pub mig: Vec<String>,
     #[serde(default = "default_memory")]
     pub memory_mib: u64,
+    #[serde(default)]
+    pub used_memory_mib: u64,
     #[serde(default = "default_capability")]
     pub compute_capability: (u32, u32),
     #[serde(default = "default_persistence")]
@@ -82,6 +87,9 @@ pub struct Card {
     pub graphics_processes: Vec<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mps_processes: Vec<u32>,
+    /// These compute processes are reported even though they have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_processes: Vec<u32>,
     #[serde(default, skip_serializing_if = "Health::is_usual")]
     pub health: Health,
     #[serde(default, skip_serializing_if = "Accounting::is_usual")]
@@ -155,11 +163,20 @@ impl Card {
             let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
             String::from_utf8_lossy(&status).contains("\nVmSize:")
         };
-        listed.iter().copied().filter(is_alive).collect()
+        let stale = self.stale_processes.iter().filter(|_| call == COMPUTE_PROCESSES);
+        listed.iter().copied().filter(is_alive).chain(stale.copied()).collect()
     }
 
     pub fn field(&self, number: u32, driver: &str) -> Option<u64> {
-        self.health.field(number, driver, self.ecc.volatile[1], !self.mig.is_empty())
+        self.health.field(number, driver, self.ecc.volatile, !self.mig.is_empty())
+    }
+
+    /// Each card gets a number of its own from its UUID.
+    pub fn serial(&self) -> String {
+        format!(
+            "165{:010}",
+            self.uuid.bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte))
+        )
     }
 
     pub fn instance_uuid(&self, place: usize) -> String {

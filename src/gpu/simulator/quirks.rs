@@ -19,6 +19,7 @@ pub enum Failure {
     NotFound = 6,
     DriverNotLoaded = 9,
     GpuLost = 15,
+    ResetRequired = 16,
     VersionMismatch = 18,
     Unknown = 999,
 }

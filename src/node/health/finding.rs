@@ -28,6 +28,16 @@ pub struct Finding {
     pub level: Level,
     pub text: String,
     pub remedy: String,
+    /// What the remedy comes to, if it is one that a program can act on.
+    pub needs: Option<Need>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Need {
+    /// A reset of the card, or a reboot of the node. A reboot does for both.
+    Reset,
+    Replacement,
 }
 
 impl Level {
@@ -44,7 +54,20 @@ impl Finding {
         remedy: impl ToString,
     ) -> Self {
         let (text, remedy) = (text.to_string(), remedy.to_string());
-        Self { gpu: None, pci: None, signal, level, text, remedy }
+        Self { gpu: None, pci: None, signal, level, text, remedy, needs: None }
+    }
+
+    pub fn needing(self, needs: impl Into<Option<Need>>) -> Self {
+        Self { needs: needs.into(), ..self }
+    }
+
+    /// Picks the failure that says most: one that no reboot mends, or else an Xid, or else a card's.
+    pub fn most_telling<'f>(findings: impl IntoIterator<Item = &'f Self>) -> Option<&'f Self> {
+        let failures = findings.into_iter().filter(|finding| finding.level == Level::Fail);
+        failures.min_by_key(|finding| {
+            let is_xid = matches!(finding.signal, SignalName::OneXid(_));
+            (finding.needs != Some(Need::Replacement), !is_xid, finding.pci.is_none())
+        })
     }
 
     pub fn card(&self) -> Option<CardId> {

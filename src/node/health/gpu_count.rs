@@ -1,17 +1,38 @@
-//! The driver shows fewer GPUs than the site or the kernel counts. Hooks do not look at this, since
-//! another job's GPU must not fail them.
+//! The driver shows fewer GPUs than the site or the kernel counts, or than the node has had. Hooks do
+//! not look at this, since another job's GPU must not fail them.
 
-use super::{Counts, Level, Look, Signal, SignalName, Symptom};
+use super::signal::{Remedy, Signal, Symptom};
+use super::{Level, Need, SignalName};
 
 pub const SIGNAL: Signal = Signal {
     name: SignalName::GpuCount,
     default_level: Level::Fail,
-    remedy: "check nvidia-smi, lspci and dmesg, and reboot",
-    look: Look::AtNode(look),
+    remedy: Remedy("check nvidia-smi, lspci and dmesg, and reboot", None),
+    look: None,
 };
 
-fn look(Counts { shown, in_kernel, expected }: &Counts) -> Option<Symptom> {
+pub struct Counts {
+    pub shown: usize,
+    pub in_kernel: usize,
+    pub expected: Option<usize>,
+}
+
+pub fn shortfall(Counts { shown, in_kernel, expected }: &Counts) -> Option<Symptom> {
     // A card that was gone at boot is missing from the kernel's count as well.
     let due = expected.unwrap_or(0).max(*in_kernel);
-    (*shown < due).then(|| Symptom::grave(format!("the driver shows {shown} of {due} GPUs")))
+    // Only the kernel's count shows that a reboot may help. The site's may just be wrong.
+    let remedy = Some(Remedy(SIGNAL.remedy.0, (shown < in_kernel).then_some(Need::Reset)));
+    (*shown < due).then(|| Symptom {
+        remedy,
+        ..Symptom::grave(format!("the driver shows {shown} of {due} GPUs"))
+    })
+}
+
+/// The symptom of a card that the node has had, and lacks now.
+pub fn missing() -> Symptom {
+    let remedy = Remedy(
+        "look for it with lspci and dmesg, or run gpumode recover --forget on it if it is gone for good",
+        None,
+    );
+    Symptom { remedy: Some(remedy), ..Symptom::mild("has been in this node, and is missing") }
 }

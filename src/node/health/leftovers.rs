@@ -1,12 +1,13 @@
 //! Processes that are on a card though no job that holds it owns them.
 
-use super::{Card, Level, Look, Signal, SignalName, Symptom};
+use super::signal::{Card, Remedy, Signal, Symptom};
+use super::{Level, SignalName};
 
 pub const SIGNAL: Signal = Signal {
     name: SignalName::Leftovers,
     default_level: Level::Warn,
-    remedy: "run gpumode recover --kill once no job holds the card",
-    look: Look::AtCard(look),
+    remedy: Remedy("run gpumode recover --kill once no job holds the card", None),
+    look: Some(|card| Ok(look(card))),
 };
 
 /// A hook does not come here. It finds the same processes while it has the card locked, and may end

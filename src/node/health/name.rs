@@ -22,6 +22,11 @@ pub enum SignalName {
     GpuCount,
     Leftovers,
     Xid,
+    UnrepairableMemory,
+    EccCorrected,
+    MemoryHeld,
+    Nvswitch,
+    Repeats,
 
     // The names from here on are not in `health::ALL`, so a site cannot give them a level.
     Lost,
@@ -34,6 +39,7 @@ pub enum SignalName {
     Spool,
     Configuration,
     History,
+    State,
     Doubt,
     Simulator,
 

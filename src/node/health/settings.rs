@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
 use super::name::XidNumber;
-use super::{ALL, Level, Signal, SignalName};
+use super::signal::{Signal, Symptom};
+use super::{ALL, Finding, Level, SignalName};
 use crate::config::values::any_case;
 use crate::os::{output, text};
 
 const MOST_NVLINKS: u32 = 256;
+const MOST_MINUTES: f64 = 24.0 * 60.0;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +26,11 @@ pub struct Settings {
     #[serde(deserialize_with = "link_count")]
     pub nvlinks: Option<u32>,
     pub pcie_width: Option<u32>,
+    /// A program and its arguments, which must succeed before a drained node is resumed.
+    #[serde(deserialize_with = "command")]
+    pub test: Vec<String>,
+    #[serde(rename = "test_minutes", deserialize_with = "minutes")]
+    pub time_for_test: Duration,
     levels: BTreeMap<WrittenName, WrittenLevel>,
 }
 
@@ -44,14 +52,26 @@ struct WrittenLevel(#[serde(deserialize_with = "any_case")] Level);
 
 impl Default for Settings {
     fn default() -> Self {
-        let (gate, kernel_log) = (Gate::Warn, Some("/dev/kmsg".into()));
-        Self { gate, kernel_log, nvlinks: None, pcie_width: None, levels: BTreeMap::new() }
+        Self {
+            gate: Gate::Fail,
+            kernel_log: Some("/dev/kmsg".into()),
+            nvlinks: None,
+            pcie_width: None,
+            test: Vec::new(),
+            time_for_test: Duration::from_secs(30 * 60),
+            levels: BTreeMap::new(),
+        }
     }
 }
 
 impl Settings {
     pub fn level_of(&self, signal: &Signal) -> Level {
         self.level_named(signal.name).unwrap_or(signal.default_level)
+    }
+
+    /// Returns `None` if the site ignores the signal.
+    pub fn finding(&self, signal: &Signal, symptom: Symptom) -> Option<Finding> {
+        signal.finding(symptom, self.level_named(signal.name))
     }
 
     /// The level that the site has given a signal, if any.
@@ -93,5 +113,23 @@ fn link_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>,
     match u32::deserialize(deserializer)? {
         count @ ..=MOST_NVLINKS => Ok(Some(count)),
         _ => Err(de::Error::custom(format!("give a number up to {MOST_NVLINKS}"))),
+    }
+}
+
+fn command<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let words = Vec::<String>::deserialize(deserializer).ok();
+    words.filter(|words| words.first().is_none_or(|program| program.starts_with('/'))).ok_or_else(|| {
+        de::Error::custom(r#"give a program's whole path and its arguments, such as ["/usr/bin/dcgmi", "diag", "-r", "2"]"#)
+    })
+}
+
+fn minutes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match f64::deserialize(deserializer) {
+        Ok(minutes) if minutes > 0.0 && minutes <= MOST_MINUTES => {
+            Ok(Duration::from_secs_f64(minutes * 60.0))
+        }
+        _ => Err(de::Error::custom(format!(
+            "give a number above 0 and up to {MOST_MINUTES}, without quotes"
+        ))),
     }
 }

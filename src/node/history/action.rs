@@ -20,6 +20,14 @@ pub enum Action {
     EccReset,
     Recover,
     Sweep,
+    /// A finding has been raised, or has changed its level.
+    Finding,
+    /// A finding has ended, or an operator has had a card forgotten.
+    Cleared,
+    Drain,
+    Reboot,
+    Test,
+    Resume,
     /// A later release has written the entry.
     #[serde(untagged)]
     Other(String),

@@ -8,6 +8,7 @@ use super::Action;
 use crate::gpu::{CardId, GpuUuid, Mode, PciId};
 use crate::job::{Job, Outcome};
 use crate::node::event::{Departure, Message};
+use crate::node::health::Finding;
 use crate::node::report::Report;
 use crate::node::spool::GpuState;
 use crate::node::usage::Usage;
@@ -36,15 +37,47 @@ pub struct Entry {
     pub gpu: Option<GpuUuid>,
     pub minor: Option<u32>,
     pub pci: Option<PciId>,
+    pub serial: Option<String>,
     pub before: Option<Settings>,
     pub after: Option<Settings>,
     pub outcome: String,
     pub message: Option<String>,
+    #[serde(default)]
+    pub findings: Vec<FindingInEntry>,
     /// Totals are quicker while this is the last field.
     pub usage: Option<Usage>,
 }
 
+/// The names are kept as text, so that an entry of a later release can be read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FindingInEntry {
+    pub signal: String,
+    pub level: String,
+}
+
+impl From<&Finding> for FindingInEntry {
+    fn from(finding: &Finding) -> Self {
+        Self { signal: finding.signal.to_string(), level: finding.level.word() }
+    }
+}
+
 impl Entry {
+    /// An entry about the node's health and not about a job. It names the card of the first finding.
+    pub fn of_node(action: Action, outcome: Outcome, message: &str, findings: &[&Finding]) -> Self {
+        Self {
+            version: VERSION,
+            time: now(),
+            node: Some(short_host_name()),
+            action,
+            gpu: findings.first().and_then(|finding| finding.gpu.clone()),
+            pci: findings.first().and_then(|finding| finding.pci),
+            outcome: outcome.word().to_owned(),
+            message: Some(text::one_line(message, LONGEST_MESSAGE)),
+            findings: findings.iter().map(|finding| (*finding).into()).collect(),
+            ..Self::default()
+        }
+    }
+
     /// Returns `None` for a line that is torn, or of a newer format.
     pub(super) fn parse(line: &[u8]) -> Option<Self> {
         let mut entry: Self = serde_json::from_slice(line).ok()?;
@@ -110,10 +143,16 @@ impl Invocation<'_> {
         }
         let shows_outcome = entries.iter().any(|entry| entry.outcome == run.outcome);
         if report.outcome() != Outcome::Done && !shows_outcome {
-            entries.push(run);
+            // The entry is filed under the card that has caused the trouble, if one has.
+            let cause = Finding::most_telling(report.findings()).and_then(Finding::card);
+            let card = cause.or_else(|| report.first_fault()?.card);
+            let (pci, minor) = card.as_ref().map_or((None, None), |card| (card.pci, card.minor));
+            entries.push(Entry { gpu: card.map(|card| card.uuid), pci, minor, ..run });
         }
         for entry in &mut entries {
             entry.node.get_or_insert_with(short_host_name);
+            let own = report.findings().filter(|finding| finding.gpu == entry.gpu);
+            entry.findings = own.map(FindingInEntry::from).collect();
         }
         entries
     }
@@ -125,7 +164,7 @@ impl Invocation<'_> {
     fn entry(&self, report: &Report) -> Entry {
         Entry {
             version: VERSION,
-            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            time: now(),
             node: name(self.job.and_then(|job| job.node_name.as_ref())),
             action: self.action.clone(),
             scheduler: self.job.map(|job| job.scheduler.to_owned()),
@@ -192,6 +231,10 @@ fn keep_messages_with_their_gpus(entries: &mut [Entry], report: &Report) {
 fn join<'m>(messages: impl IntoIterator<Item = &'m Message>) -> Option<String> {
     let texts = Vec::from_iter(messages.into_iter().map(|message| message.text.as_str()));
     (!texts.is_empty()).then(|| text::one_line(&texts.join(" | "), LONGEST_MESSAGE))
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
 fn name(name: Option<&String>) -> Option<String> {

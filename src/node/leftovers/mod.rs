@@ -9,7 +9,7 @@ pub use search::{JobOfCgroup, Search, SearchTrigger, is_unused};
 use super::event::Event;
 use super::gpu_with_record::GpuWithRecord;
 use super::health::{self, Gate, Level};
-use super::spool::{GpuState, Holder, Record, Sighting, SpoolError};
+use super::spool::{GpuState, Holder, MigParent, Record, Sighting, SpoolError};
 use super::{NodeError, WorkerContext};
 use crate::config::Leftovers;
 use crate::gpu::{CardId, GpuError};
@@ -76,9 +76,11 @@ impl WorkerContext<'_> {
 
     /// A card in MIG mode has no record, so the search gets one that is never stored. It shows a
     /// shared card which the job has just left.
-    pub fn deal_with_mig_leftovers(&self, job: &Job, parents: &[CardId]) {
+    pub fn deal_with_mig_leftovers(&self, job: &Job, parents: &[MigParent]) {
         let action = self.action_on_leftovers();
-        for CardId { uuid, pci, .. } in parents.iter().filter(|_| action != Leftovers::Ignore) {
+        for MigParent { card: CardId { uuid, pci, .. }, .. } in
+            parents.iter().filter(|_| action != Leftovers::Ignore)
+        {
             let Ok(open) = self.inventory.reopen(uuid, *pci) else { continue };
             let mut record = Record::new(&open, &self.inventory.boot_id().unwrap_or_default());
             let holder = Holder::new(job, GpuState::default());

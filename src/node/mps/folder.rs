@@ -4,13 +4,13 @@ use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::{MpsError, processes, unusable};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
 use crate::os::worker::Deadline;
-use crate::os::{trust, wait};
+use crate::os::{clock, trust, wait};
 
 pub(super) const PIPE: &str = "pipe";
 pub(super) const LOG: &str = "log";
@@ -46,7 +46,7 @@ pub(super) fn create(folder: &Path, uid: u32) -> Result<File, MpsError> {
 /// Removes the folder without following links. The user decides how long that takes, so a
 /// removal never fails: what is left is moved aside for `recover`.
 pub(super) fn remove(folder: &Path, deadline: Deadline) {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = clock::since_1970();
     let aside = folder.with_extension(format!("stopped-{}", now.as_nanos()));
     let doomed = if fs::rename(folder, &aside).is_ok() { aside } else { folder.to_owned() };
     let removed = wait::within(deadline.share(8, REMOVAL_TIME), || fs::remove_dir_all(doomed));

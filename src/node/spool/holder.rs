@@ -67,9 +67,9 @@ pub struct Holder {
     /// The scheduler's name for this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
-    /// What the policy granted, written as a request. GPUs that join the job later get the same.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub granted: Option<String>,
+    /// A record of format 3 may have this field, which nothing reads.
+    #[serde(default, skip_serializing, rename = "granted")]
+    pub _granted: Option<String>,
     /// The owners, by uid or name, of jobs that this job took the GPU from with no proof that they
     /// were over. Their processes are never signalled.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -128,7 +128,7 @@ impl Holder {
             alive_while: job.alive_while.clone(),
             cluster: job.cluster.clone(),
             node_name: job.node_name.clone(),
-            granted: None,
+            _granted: None,
             displaced_owners: BTreeSet::new(),
             wants,
             yields_mode: false,

@@ -17,6 +17,9 @@ pub struct Meter {
     /// How often the card has had each Xid since the boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub xids: Option<BTreeMap<u32, u64>>,
+    /// How many records the kernel's log had had. It shows whether the log has lost any since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_position: Option<u64>,
     /// The driver's accounting is on from this moment.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_accounted: bool,

@@ -1,6 +1,7 @@
 //! A job on MIG instances. The job has no record on their cards, and by the time of its epilog the
 //! scheduler may no longer name them, or a card may be lost.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -31,6 +32,9 @@ pub struct MigJob {
 pub struct MigParent {
     #[serde(flatten)]
     pub card: CardId,
+    /// How often the card had had each Xid when the job began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xids: Option<BTreeMap<u32, u64>>,
     /// The last two fields are noted only for the job maps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvml_index: Option<u32>,

@@ -34,17 +34,20 @@ pub use record::Record;
 pub use records::{Files, LockedRecord, Records};
 pub use sighting::Sighting;
 pub use tally::Tally;
-pub use xids::{CardXids, Xid};
+pub use xids::{CardXids, Excerpt, Logged, StandingXid, XidDetail, Xids};
 
-use crate::gpu::GpuUuid;
+use crate::gpu::{CardId, GpuUuid};
 use crate::os::files::{self, if_present};
 use crate::os::trust::{self, TrustError};
-use crate::os::worker;
+use crate::os::{wait, worker};
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 const LOCKS: &str = "locks";
 const JOB_MAPS_LOCK: &str = "job-maps";
+const HEALTH: &str = "health";
 const DAMAGED: &str = "damaged";
+/// A lock in the folder `health` is mostly held for one read and one write.
+const TIME_TO_LOCK: Duration = Duration::from_secs(1);
 const PUBLIC: u32 = 0o755;
 /// Whoever can open a lock can hold it, and keep every prolog waiting.
 const PRIVATE: u32 = 0o700;
@@ -206,6 +209,27 @@ impl Spool {
 
     pub fn has_had_job_maps(&self) -> bool {
         self.folder.join(LOCKS).join(JOB_MAPS_LOCK).exists()
+    }
+
+    /// Takes a lock in the folder `health`, or soon gives up.
+    pub fn lock_briefly(&self, name: &str) -> Result<File, SpoolError> {
+        let path = self.subfolder(HEALTH, PUBLIC)?.join(name);
+        let lock = open_lock(&path)?;
+        match wait::until(TIME_TO_LOCK, || lock.try_lock().is_ok()) {
+            true => Ok(lock),
+            false => Err(cannot("lock", &path)(io::ErrorKind::TimedOut.into())),
+        }
+    }
+
+    pub fn health_folder(&self) -> PathBuf {
+        self.folder.join(HEALTH)
+    }
+
+    /// The cards that a job holds, or has a MIG instance of.
+    pub fn cards_with_jobs(&self) -> Vec<CardId> {
+        let whole = self.readable_records().filter(|record| !record.holders.is_empty());
+        let split = self.mig_jobs().into_iter().flat_map(|job| job.parents);
+        whole.map(|record| record.card()).chain(split.map(|parent| parent.card)).collect()
     }
 
     fn take_lock(&self, name: &str) -> Result<File, SpoolError> {

@@ -10,7 +10,7 @@ use crate::setting::{self, Setting, State};
 
 /// The newest format. Raise this whenever an older gpumode would restore a new record wrongly or in
 /// part.
-pub const VERSION: u64 = 3;
+pub const VERSION: u64 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

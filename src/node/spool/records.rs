@@ -2,12 +2,11 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::{DAMAGED, LARGEST_FILE, LOCKS, PUBLIC, Record, Spool, SpoolError, cannot, store};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
-use crate::os::files;
+use crate::os::{clock, files};
 
 pub trait Records: Sync {
     /// The GPUs that have a record.
@@ -83,7 +82,7 @@ impl LockedRecord for LockedFile<'_> {
     fn read(&self) -> Result<Option<Record>, SpoolError> {
         match self.spool.peek(&self.uuid) {
             Err(SpoolError::Damaged { path, cause }) if self.lock.is_some() => {
-                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                let now = clock::since_1970();
                 let name = format!("{}.{}.json", self.uuid, now.as_nanos());
                 let kept = self.spool.subfolder(DAMAGED, PUBLIC)?.join(name);
                 fs::rename(&path, &kept).map_err(cannot("set aside", &path))?;

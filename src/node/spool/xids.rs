@@ -1,26 +1,53 @@
-//! The Xids of this boot, and how far the kernel's log has been read.
+//! What the kernel's log has said of the GPUs in this boot, and how far it has been read.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PUBLIC, Spool, SpoolError, cannot, open_lock, store};
+use super::{HEALTH, Spool, SpoolError, store};
 use crate::gpu::PciId;
-use crate::os::wait;
 
-const HEALTH: &str = "health";
-/// The lock is held only for one read and one write.
-const TIME_TO_LOCK: Duration = Duration::from_secs(1);
+/// A record of the kernel's log that matters to gpumode. No text of it is kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Logged {
+    Xid {
+        pci: PciId,
+        number: u32,
+        detail: XidDetail,
+    },
+    /// The card has fallen off the bus, or the driver could not start it.
+    Dropout(PciId),
+    FatalSwitchError,
+    /// The driver could not tell which NVLinks a card has. The record names no card.
+    LinkDetectionFailure,
+}
 
-#[derive(Debug, PartialEq)]
-pub struct Xid {
-    /// The kernel numbers its records from the boot on.
-    pub sequence: u64,
-    pub pci: PciId,
-    pub number: u32,
+impl Logged {
+    pub fn card(self) -> Option<PciId> {
+        match self {
+            Self::Xid { pci, .. } | Self::Dropout(pci) => Some(pci),
+            Self::FatalSwitchError | Self::LinkDetectionFailure => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum XidDetail {
+    None,
+    /// The driver calls this NVLink error fatal.
+    Fatal,
+    /// The driver has begun or ceased to ask for a reset or a reboot.
+    AsksForReset,
+}
+
+/// What one run has read of the log. The kernel numbers its records from the boot on.
+#[derive(Default)]
+pub struct Excerpt {
+    pub records: Vec<(u64, Logged)>,
+    /// From this number on, the excerpt lacks no record.
+    pub whole_since: u64,
+    pub next_sequence: u64,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,74 +56,128 @@ pub struct CardXids {
     pub since_boot: BTreeMap<u32, u64>,
     /// How often each has happened since a hook on this card last reported them.
     pub unreported: BTreeMap<u32, u64>,
+    /// The Xids that no reset and no `--forget` has ended.
+    #[serde(default)]
+    pub standing: BTreeMap<u32, StandingXid>,
+    #[serde(default)]
+    pub has_dropped_out: bool,
+    /// The driver was asking for a reset when the log had this many records.
+    #[serde(default)]
+    pub reset_asked_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct StandingXid {
+    pub count: u64,
+    pub count_without_job: u64,
+    pub is_called_fatal: bool,
+    last_sequence: u64,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Xids {
+    /// A file without a version has only the counts since the boot, and the unreported ones.
+    version: u64,
     boot_id: String,
-    /// Records before this one have been counted.
-    next_sequence: u64,
+    /// Records before this one have been counted, or were lost.
+    pub next_sequence: u64,
+    /// The log has lost no record from this one on.
+    pub whole_since: u64,
     pub cards: BTreeMap<PciId, CardXids>,
+    pub fatal_switch_errors: u64,
+    pub link_detection_failures: u64,
 }
 
+const VERSION: u64 = 2;
+
 impl Xids {
-    /// Counts the Xids in `log` that are past the cursor.
-    fn with(mut self, log: &[Xid]) -> Self {
+    /// Counts the records of `log` that are past the cursor. `has_job` says whether a job holds a card.
+    pub fn with(mut self, log: &Excerpt, has_job: impl Fn(PciId) -> bool) -> Self {
         let start = self.next_sequence;
-        for xid in log.iter().filter(|xid| xid.sequence >= start) {
-            let card = self.cards.entry(xid.pci).or_default();
-            *card.since_boot.entry(xid.number).or_default() += 1;
-            *card.unreported.entry(xid.number).or_default() += 1;
-            self.next_sequence = self.next_sequence.max(xid.sequence.saturating_add(1));
+        if log.whole_since > start {
+            self.whole_since = log.whole_since;
+        }
+        self.next_sequence = start.max(log.next_sequence);
+        for &(sequence, record) in log.records.iter().filter(|(sequence, _)| *sequence >= start) {
+            match record {
+                Logged::Xid { pci, number, detail } => {
+                    self.cards.entry(pci).or_default().add(sequence, number, detail, has_job(pci));
+                }
+                Logged::Dropout(pci) => self.cards.entry(pci).or_default().has_dropped_out = true,
+                Logged::FatalSwitchError => self.fatal_switch_errors += 1,
+                Logged::LinkDetectionFailure => self.link_detection_failures += 1,
+            }
         }
         self
+    }
+
+    pub fn of(&self, pci: Option<PciId>) -> CardXids {
+        pci.and_then(|pci| self.cards.get(&pci).cloned()).unwrap_or_default()
+    }
+}
+
+impl CardXids {
+    fn add(&mut self, sequence: u64, number: u32, detail: XidDetail, has_job: bool) {
+        *self.since_boot.entry(number).or_default() += 1;
+        *self.unreported.entry(number).or_default() += 1;
+        let standing = self.standing.entry(number).or_default();
+        standing.count += 1;
+        standing.count_without_job += u64::from(!has_job);
+        standing.is_called_fatal |= detail == XidDetail::Fatal;
+        standing.last_sequence = sequence;
+        if detail == XidDetail::AsksForReset {
+            self.reset_asked_at = Some(sequence.saturating_add(1));
+        }
+    }
+
+    /// The driver asks for no reset, as read once the log had `position` records. If it had asked for
+    /// one before then, the card has been reset, which ends the Xids that led to the request.
+    pub fn note_that_no_reset_is_asked(&mut self, position: u64) {
+        if let Some(asked_at) = self.reset_asked_at.take_if(|asked_at| *asked_at <= position) {
+            self.standing.retain(|_, xid| xid.last_sequence >= asked_at);
+            self.unreported.retain(|number, _| self.standing.contains_key(number));
+            self.has_dropped_out = false;
+        }
+    }
+
+    /// The counts since the boot stay, since running jobs are told of their Xids by those.
+    pub fn forget(&mut self) {
+        *self = Self { since_boot: std::mem::take(&mut self.since_boot), ..Self::default() };
     }
 }
 
 impl Spool {
-    /// The Xids on the spool, and the new ones in `log`. Nothing is written.
-    pub fn xids(&self, boot_id: &str, log: &[Xid]) -> Xids {
-        self.stored_xids(boot_id).with(log)
-    }
-
-    /// Stores the new Xids of every card, since the kernel may soon overwrite them, and makes
-    /// `change` to those of one card. Returns that card's Xids from before the change.
-    pub fn update_xids(
-        &self,
-        boot_id: &str,
-        log: &[Xid],
-        pci: PciId,
-        change: fn(&mut CardXids),
-    ) -> Result<CardXids, SpoolError> {
-        let plan = || {
-            let stored = self.stored_xids(boot_id);
-            let mut xids = stored.clone().with(log);
-            let own = xids.cards.get(&pci).cloned().unwrap_or_default();
-            xids.cards.get_mut(&pci).into_iter().for_each(change);
-            (own, (xids != stored).then_some(xids))
-        };
-        // Mostly there is nothing new, and then no lock is needed.
-        if let (own, None) = plan() {
-            return Ok(own);
-        }
-        let lock_path = self.subfolder(HEALTH, PUBLIC)?.join("xids.lock");
-        let lock = open_lock(&lock_path)?;
-        if !wait::until(TIME_TO_LOCK, || lock.try_lock().is_ok()) {
-            return Err(cannot("lock", &lock_path)(io::ErrorKind::TimedOut.into()));
-        }
-        let (own, changed) = plan();
-        if changed.is_some() {
-            store(&self.xids_path(), changed.as_ref())?;
-        }
-        Ok(own)
-    }
-
-    fn stored_xids(&self, boot_id: &str) -> Xids {
+    pub fn xids(&self, boot_id: &str) -> Xids {
         let stored = self
             .read_trusted(&self.xids_path())
             .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let stored = stored.filter(|xids: &Xids| xids.boot_id == boot_id);
-        stored.unwrap_or_else(|| Xids { boot_id: boot_id.to_owned(), ..Xids::default() })
+        let mut xids = stored.filter(|xids: &Xids| xids.boot_id == boot_id).unwrap_or_default();
+        if xids.version < VERSION {
+            for card in xids.cards.values_mut() {
+                let standing = |(number, count): (&u32, &u64)| {
+                    (*number, StandingXid { count: *count, ..StandingXid::default() })
+                };
+                card.standing = card.since_boot.iter().map(standing).collect();
+            }
+        }
+        Xids { version: VERSION, boot_id: boot_id.to_owned(), ..xids }
+    }
+
+    /// Stores what `change` makes of the stored Xids, and returns the result.
+    pub fn update_xids(
+        &self,
+        boot_id: &str,
+        change: impl Fn(Xids) -> Xids,
+    ) -> Result<Xids, SpoolError> {
+        // Mostly there is nothing new, and then no lock is needed.
+        let stored = self.xids(boot_id);
+        if change(stored.clone()) == stored {
+            return Ok(stored);
+        }
+        let _lock = self.lock_briefly("xids.lock")?;
+        let changed = change(self.xids(boot_id));
+        store(&self.xids_path(), Some(&changed)).map(|()| changed)
     }
 
     fn xids_path(&self) -> PathBuf {

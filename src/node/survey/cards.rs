@@ -1,13 +1,11 @@
 //! Reads all that the driver says of the node's GPUs, once and under the deadline.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, PciId, Problem};
+use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, Problem};
 use crate::node::context::RunContext;
-use crate::node::health::{self, Finding};
-use crate::node::spool::CardXids;
+use crate::node::health::{Examination, Story};
+use crate::node::spool::Xids;
 use crate::os::parallel;
 use crate::os::worker::{Sender, WorkerError};
 
@@ -23,9 +21,13 @@ pub struct Cards {
     /// The driver failed or hung, so the node may have more GPUs than `gpus` lists.
     pub problem: Option<Problem>,
     pub has_hung: bool,
-    /// The health signals that the GPUs raise.
-    pub findings: Vec<Finding>,
-    pub xids: BTreeMap<PciId, CardXids>,
+    /// Time ran out while the worker was waiting for something other than the driver.
+    pub(super) has_stalled: bool,
+    /// One for each GPU that has answered.
+    pub(super) examinations: Vec<Examination>,
+    pub(super) log: Xids,
+    /// Why the kernel's log cannot be read. `log` then has only what was stored.
+    pub log_problem: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,13 +46,13 @@ enum Reading {
     Driver(DriverFacts),
     Gpu(Box<GpuFacts>),
     Problem(Problem),
-    Findings(Vec<Finding>),
-    Xids(BTreeMap<PciId, CardXids>),
+    Examined(Box<Examination>),
+    Log(Xids, Option<String>),
     Kernel(Vec<KernelCard>),
 }
 
 impl Cards {
-    pub fn read(context: &RunContext) -> Self {
+    pub(super) fn read(context: &RunContext, story: &Story) -> Self {
         let (readings, finished) = context.with_inventory(|inventory, readings| {
             read_all(context, inventory, readings)
                 .unwrap_or_else(|error| readings.send(Reading::Problem(error.into())));
@@ -62,18 +64,28 @@ impl Cards {
                 Reading::Driver(driver) => cards.driver = Some(driver),
                 Reading::Gpu(gpu) => cards.gpus.push(*gpu),
                 Reading::Problem(problem) => cards.problem = Some(problem),
-                Reading::Findings(findings) => cards.findings.extend(findings),
-                Reading::Xids(xids) => cards.xids = xids,
+                Reading::Examined(look) => cards.examinations.push(*look),
+                Reading::Log(log, problem) => (cards.log, cards.log_problem) = (log, problem),
                 Reading::Kernel(known) => kernel_cards = known,
             }
         }
         cards.gpus.sort_by_key(|gpu| gpu.index);
-        cards.findings.sort_by_key(|finding| finding.pci);
+        cards.examinations.sort_by_key(|look| look.pci);
         GpuFacts::name_silent_cards(&mut cards.gpus, &kernel_cards);
+        // The kernel may no longer know a lost card, or its UUID, and the story does.
+        let remembered = story.installed_cards().filter_map(|(uuid, card)| {
+            let (pci, minor, uuid) = (card.pci?, card.minor?, Some(uuid.clone()));
+            Some(KernelCard { pci, minor, uuid, model: String::new(), has_mig_instances: false })
+        });
+        GpuFacts::name_silent_cards(&mut cards.gpus, &Vec::from_iter(remembered));
+        for gpu in cards.gpus.iter_mut().filter(|gpu| gpu.uuid.is_none()) {
+            gpu.uuid = gpu.pci.and_then(|pci| story.card_at(pci)).cloned();
+        }
         if let Err(error) = finished {
             cards.has_hung = matches!(error, WorkerError::TimedOut { .. });
+            cards.has_stalled = error.is_stall();
             let (text, remedy) = (error.to_string(), HANG_REMEDY.to_owned());
-            cards.problem = Some(Problem { text, remedy, is_denial: false, is_lost: false });
+            cards.problem = Some(Problem { text, remedy, is_denial: false, cause: None });
         }
         cards
     }
@@ -95,9 +107,12 @@ fn read_all(
 ) -> Result<(), GpuError> {
     let boot_id = inventory.boot_id()?;
     readings.send(Reading::Boot(boot_id.clone()));
-    // The Xids come before the driver, since they may say why the driver hangs.
+    let examiner = context.examiner(inventory, false);
+    let log = &examiner.kernel_log;
+    let send_log = || readings.send(Reading::Log(log.xids(&boot_id), log.problem()));
+    // The log comes before the driver, since it may say why the driver hangs, and again after it.
     if inventory.may_be_nvidia() {
-        readings.send(Reading::Xids(context.kernel_log().peek(&boot_id)));
+        send_log();
     }
     if !inventory.is_nvidia()? {
         return Ok(());
@@ -105,23 +120,20 @@ fn read_all(
     let (is_confined, uncounted) = (inventory.is_confined(), inventory.uncounted()?);
     let version = inventory.driver_version().ok();
     readings.send(Reading::Driver(DriverFacts { version, is_confined, uncounted }));
-    let (spool, settings) = (&context.spool, context.config.table());
     let have_opened = parallel::map(&Vec::from_iter(0..inventory.count()?), |index| {
         let facts = GpuFacts::read(inventory, *index, |gpu| {
+            let record = context.spool.peek(&gpu.uuid).ok().flatten();
+            let is_held = record.is_some_and(|record| !record.holders.is_empty());
             // A card in MIG mode has no record, though jobs may be working on it.
-            let is_held = spool
-                .peek(&gpu.uuid)
-                .is_ok_and(|record| record.is_some_and(|record| !record.holders.is_empty()));
             let may_be_working = is_held || gpu.is_in_mig_mode().unwrap_or(true);
-            let leftovers = context.leftovers_on(gpu, &boot_id);
-            let findings =
-                health::of_card(gpu, settings, may_be_working, &leftovers, context.deadline);
-            readings.send(Reading::Findings(findings));
+            let look = examiner.examine(gpu, may_be_working, &context.leftovers_on(gpu, &boot_id));
+            readings.send(Reading::Examined(look.into()));
         });
         let has_opened = facts.uuid.is_some();
         readings.send(Reading::Gpu(facts.into()));
         has_opened
     });
+    send_log();
     if have_opened.contains(&false) && !is_confined {
         readings.send(Reading::Kernel(inventory.kernel_cards().to_vec()));
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::row::{Condition, HolderRow, Row};
-use crate::node::health::{self, Finding, Level, SignalName};
+use crate::node::health::{Finding, Level, SignalName};
 use crate::node::spool::Holder;
 use crate::os::output::or_dash;
 
@@ -18,37 +18,11 @@ pub enum Lapse {
 }
 
 impl Row {
-    /// Says why the GPU or its record cannot be read, if that is so.
-    pub(super) fn lasting_finding(&self, is_driver_up: bool) -> Option<Finding> {
-        let (uuid, pci) = (self.uuid.as_ref(), self.pci);
-        let remedy_for_lost = || health::remedy_for_lost(uuid, pci);
-        let finding = match (&self.card_problem, &self.problem) {
-            (Some(problem), _) => {
-                let remedy =
-                    if problem.is_lost { remedy_for_lost() } else { problem.remedy.clone() };
-                Finding::new(
-                    SignalName::Lost,
-                    Level::Fail,
-                    format!("does not answer: {problem}"),
-                    remedy,
-                )
-            }
-            (None, Some(problem)) => {
-                let level = if self.has_bad_record { Level::Warn } else { Level::Fail };
-                return Some(self.finding(
-                    SignalName::Record,
-                    level,
-                    problem.clone(),
-                    "run gpumode doctor",
-                ));
-            }
-            _ if self.state == Condition::Unseen && is_driver_up => {
-                let text = "has a record, but the driver does not show it";
-                Finding::new(SignalName::Lost, Level::Fail, text, remedy_for_lost())
-            }
-            _ => return None,
-        };
-        Some(finding.on(uuid, pci))
+    /// Says why the GPU's record cannot be read, if that is so.
+    pub(super) fn finding_on_record(&self) -> Option<Finding> {
+        let problem = self.problem.clone().filter(|_| self.card_problem.is_none())?;
+        let level = if self.has_bad_record { Level::Warn } else { Level::Fail };
+        Some(self.finding(SignalName::Record, level, problem, "run gpumode doctor"))
     }
 
     /// Returns the findings that a hook at work on the GPU would also cause, for a moment.

@@ -2,6 +2,7 @@
 
 mod cards;
 mod findings;
+mod hardware;
 mod row;
 
 pub use cards::Cards;
@@ -9,7 +10,7 @@ pub use findings::Lapse;
 pub use row::{Condition, HolderRow, Row};
 
 use super::context::RunContext;
-use super::health::{self, Counts, Finding, Level, SignalName, xid};
+use super::health::{Examination, Finding, Level, SignalName};
 use super::history;
 use super::spool::SpoolError;
 use crate::gpu::{GpuUuid, PciId};
@@ -19,6 +20,9 @@ pub struct Survey {
     pub gpus: Vec<Row>,
     pub findings: Vec<Finding>,
     pub cards: Cards,
+    examinations: Vec<Examination>,
+    /// The seconds since the boot when the survey began.
+    uptime: f64,
 }
 
 /// A reason why a scheduler should not count on the node's GPUs.
@@ -34,17 +38,11 @@ pub enum Trouble {
 impl Survey {
     /// `expected` is the number of GPUs that the node should have.
     pub fn take(context: &RunContext, expected: Option<usize>) -> Self {
-        let cards = Cards::read(context);
+        let (story, uptime) = (context.story_file().read(), context.uptime());
+        let cards = Cards::read(context, &story);
         let (gpus, boot_id) = (cards.gpus.iter().map(Row::of).collect(), cards.boot_id.clone());
-        let mut survey = Self { gpus, cards, ..Self::default() };
-        if let Some(problem) = survey.cards.problem.clone() {
-            survey.findings.push(Finding::new(
-                SignalName::Driver,
-                Level::Fail,
-                problem.text,
-                problem.remedy,
-            ));
-        }
+        let mut survey = Self { gpus, cards, uptime, ..Self::default() };
+        survey.add_drivers_problem();
         if let Err(error) = survey.add_records(context, boot_id.as_deref()) {
             survey.findings.push(Finding::new(
                 SignalName::Spool,
@@ -66,8 +64,19 @@ impl Survey {
         if let Some((text, remedy)) = history::obstacle(&context.config.history_file) {
             survey.findings.push(Finding::new(SignalName::History, Level::Warn, text, remedy));
         }
-        survey.add_health(context, expected);
+        survey.add_hardware(context, &story, expected);
+        for row in &mut survey.gpus {
+            let is_own = |finding: &Finding| finding.gpu.is_some() && finding.gpu == row.uuid;
+            let is_sick = survey.findings.iter().any(|it| it.level == Level::Fail && is_own(it));
+            row.judge(context.config.enforced_idle_mode(), is_sick);
+            survey.findings.extend(row.finding_on_record());
+        }
         survey
+    }
+
+    /// The survey of a node that could not even be looked at.
+    pub fn of(finding: Finding) -> Self {
+        Self { findings: vec![finding], ..Self::default() }
     }
 
     /// Says why no job should be sent to this node's GPUs, if that is so.
@@ -77,8 +86,11 @@ impl Survey {
 
     /// Says why the survey may lack some of the node's GPUs, if that is so.
     pub fn gap(&self) -> Option<Trouble> {
-        use SignalName::{Driver, GpuCount, Lost};
-        self.first_trouble(|finding| matches!(finding.signal, Driver | Lost | GpuCount))
+        self.first_trouble(|finding| match finding.signal {
+            SignalName::GpuCount => finding.gpu.is_none(),
+            SignalName::Driver | SignalName::Lost => finding.level > Level::Warn,
+            _ => false,
+        })
     }
 
     fn first_trouble(&self, is_trouble: fn(&&Finding) -> bool) -> Option<Trouble> {
@@ -101,37 +113,11 @@ impl Survey {
     pub fn warnings(&self) -> Vec<String> {
         let warning = |Finding { signal, level, gpu, text, remedy, .. }: &Finding| match signal {
             SignalName::Configuration if *level == Level::Warn => Some(text.clone()),
-            SignalName::History | SignalName::Doubt => Some(text.clone()),
+            SignalName::History | SignalName::State | SignalName::Doubt => Some(text.clone()),
             SignalName::Record if gpu.is_none() => Some(format!("{text}; {remedy}")),
             _ => None,
         };
         self.findings.iter().filter_map(warning).collect()
-    }
-
-    fn add_health(&mut self, context: &RunContext, expected: Option<usize>) {
-        let (settings, is_driver_up) = (context.config.table(), self.cards.problem.is_none());
-        let mut signals = self.cards.findings.clone();
-        for (pci, xids) in &self.cards.xids {
-            let uuid = self
-                .gpus
-                .iter()
-                .find(|row| row.pci == Some(*pci))
-                .and_then(|row| row.uuid.as_ref());
-            signals.extend(xid::findings(xids, uuid, *pci, settings));
-        }
-        for row in &mut self.gpus {
-            let is_own = |finding: &Finding| finding.gpu.is_some() && finding.gpu == row.uuid;
-            let is_sick =
-                signals.iter().any(|finding| finding.level == Level::Fail && is_own(finding));
-            row.judge(context.config.enforced_idle_mode(), is_sick);
-            self.findings.extend(row.lasting_finding(is_driver_up));
-        }
-        self.findings.extend(signals);
-        if self.errors().is_empty() {
-            let shown = self.cards.gpus.len();
-            let counts = Counts { shown, in_kernel: shown + self.cards.uncounted(), expected };
-            self.findings.extend(health::of_node(&counts, settings));
-        }
     }
 
     fn add_records(

@@ -128,6 +128,9 @@ fn measure_xids(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     span.require_own_gpu()?;
     let (start, end) =
         span.start.xids.as_ref().zip(span.end.xids.as_ref()).ok_or(Reason::NoKernelLog)?;
+    if span.start.log_position.is_some_and(|position| position < span.log_whole_since) {
+        return Err(Reason::LogOverwritten);
+    }
     let risen = end.iter().filter(|(number, count)| start.get(number) < Some(count));
     usage.xids = Some(risen.map(|(number, _)| *number).collect());
     Ok(())

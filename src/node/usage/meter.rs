@@ -1,12 +1,11 @@
 //! Reads a GPU's counters, at a job's start and again at its end.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use super::processes::Processes;
 use super::{Reason, Settings, Usage};
 use crate::gpu::{EccCounter, EccKind, Field, Gpu};
 use crate::node::WorkerContext;
-use crate::node::spool::{Meter, Record, SlowedCounters};
+use crate::node::spool::{Meter, Record, SlowedCounters, Xids};
+use crate::os::clock;
 
 /// All that the figures are made from.
 pub(super) struct Span<'a> {
@@ -18,6 +17,8 @@ pub(super) struct Span<'a> {
     pub is_persistent: bool,
     /// The site has turned off both the health gate and the `[usage]` figures.
     pub skips_health_reads: bool,
+    /// The kernel's log has lost no record from this one on.
+    pub log_whole_since: u64,
     pub processes: Result<Processes, Reason>,
 }
 
@@ -71,6 +72,7 @@ impl WorkerContext<'_> {
             cap: record.target(None).power_milliwatts,
             is_persistent: gpu.read_if_possible(|device| device.is_persistent()) != Some(false),
             skips_health_reads: self.skips_health_reads(),
+            log_whole_since: self.read_kernel_log().map_or(0, |log| log.whole_since),
             processes: Err(Reason::AccountingOff),
         };
         span.processes = Processes::read(&span, self.inventory);
@@ -81,19 +83,28 @@ impl WorkerContext<'_> {
         self.config.table()
     }
 
+    /// Returns `None` if the log is not wanted, or cannot be read.
+    pub(in crate::node) fn read_kernel_log(&self) -> Option<Xids> {
+        let log = &self.examiner.kernel_log;
+        let is_readable = || log.path().is_some() && log.problem().is_none();
+        (!self.skips_health_reads() && is_readable()).then(|| log.xids(&self.examiner.boot_id()))
+    }
+
     fn read_meter(&self, gpu: &Gpu) -> Meter {
         // The volatile counts would start again whenever the driver let go of the GPU.
         let errors =
             |kind| gpu.read_if_possible(|device| device.ecc_errors(kind, EccCounter::Aggregate));
         let gpu_if_wanted = Some(gpu).filter(|_| !self.skips_health_reads());
-        let xids = |gpu: &Gpu| self.kernel_log.counts(&self.inventory.boot_id().ok()?, gpu.pci?);
+        let log = self.read_kernel_log();
         Meter {
             unix_milliseconds: unix_milliseconds(),
             energy_millijoules: gpu.read_if_possible(|device| device.energy()),
             ecc_corrected: errors(EccKind::Corrected),
             ecc_uncorrected: errors(EccKind::Uncorrected),
             slowed: gpu_if_wanted.and_then(read_time_slowed),
-            xids: gpu_if_wanted.and_then(xids),
+            xids: log.as_ref().filter(|_| gpu.pci.is_some()).map(|log| log.of(gpu.pci).since_boot),
+            // A log that has had no record yet can have lost none.
+            log_position: log.map(|log| log.next_sequence).filter(|position| *position > 0),
             is_accounted: false,
             shared: false,
         }
@@ -110,7 +121,7 @@ fn read_time_slowed(gpu: &Gpu) -> Option<SlowedCounters> {
 }
 
 fn unix_milliseconds() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+    clock::since_1970().as_millis() as u64
 }
 
 /// `None` if the clock was set back.

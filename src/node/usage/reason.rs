@@ -14,6 +14,8 @@ pub enum Reason {
     AccountingOff,
     Clock,
     Late,
+    #[serde(rename = "log overwritten")]
+    LogOverwritten,
     Mig,
     #[serde(rename = "no answer")]
     NoAnswer,
@@ -40,6 +42,7 @@ impl Reason {
             Self::AccountingOff => "the driver's accounting was off",
             Self::Clock => "the node's clock was set back",
             Self::Late => "the job's epilog did not run",
+            Self::LogOverwritten => "the kernel's log lost some of its records",
             Self::Mig => "the card is in MIG mode",
             Self::NoAnswer => "the card did not answer",
             Self::NoKernelLog => "the kernel's log cannot be read",

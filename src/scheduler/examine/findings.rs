@@ -40,7 +40,7 @@ pub enum Message {
 }
 
 /// Where an examination reports. A problem cannot be reported without its remedy.
-pub struct Findings<'a>(pub &'a Sender<Message>);
+pub struct Findings<'a>(pub &'a Sender<'a, Message>);
 
 impl Findings<'_> {
     pub fn ok(&self, text: impl ToString) {

@@ -54,7 +54,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
         Some(format!("{}.{task}", environment.number("JOB_ID")?))
     },
     array_tasks: |_, _, _, _| Default::default(),
-    drain: None,
+    control: super::control::Control::Asks,
     job_in_cgroup: |_| None,
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
@@ -244,6 +244,10 @@ impl Adapter for GridEngine<'_> {
         (self.stage == Stage::Prolog && !binding.is_empty()).then(|| {
             format!("the job's own limits ({binding}) bind its prolog too, and may be too low")
         })
+    }
+
+    fn prints_to_owner(&self) -> bool {
+        true
     }
 
     fn exit_status(&self, outcome: Outcome) -> u8 {

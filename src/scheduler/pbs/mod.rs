@@ -35,7 +35,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     ended_jobs: |_, _, _| Vec::new(),
     enclosing_job: |environment| environment.text("PBS_JOBID"),
     array_tasks: |_, _, _, _| Default::default(),
-    drain: None,
+    control: super::control::Control::Asks,
     job_in_cgroup: |folders| {
         JobInCgroup::with_id(folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first()?)
     },

@@ -5,12 +5,12 @@ mod arrays;
 mod autodetect;
 mod cgroup;
 mod conf_file;
+mod control;
 mod controller;
 mod count;
 mod defaults;
 mod devices;
 mod doctor;
-mod drain;
 pub mod features;
 mod few_cards;
 #[cfg(any(test, fuzzing))]
@@ -18,7 +18,7 @@ pub mod fuzz;
 mod gres;
 mod inspect;
 mod job_gpus;
-pub mod job_name;
+mod job_name;
 mod layout;
 mod layout_error;
 mod live_jobs;
@@ -55,7 +55,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     ended_jobs: controller::ended,
     enclosing_job: |environment| environment.text("SLURM_JOB_ID"),
     array_tasks: arrays::tasks,
-    drain: Some(drain::DRAIN),
+    control: super::control::Control::IsTold(control::connect),
     job_in_cgroup: cgroup::job_in,
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
@@ -92,6 +92,11 @@ impl ScriptContext {
             _ => Self::Other,
         })
     }
+}
+
+/// Whether slurmd has started this process as its HealthCheckProgram, which gets nothing but the node's name.
+pub fn is_health_check(environment: &Environment) -> bool {
+    environment.has("SLURMD_NODENAME") && !environment.is_defined("SLURM_JOB_ID")
 }
 
 /// The run that a hook or a task belongs to. Slurm gives the start time from 23.02 on, and the
@@ -216,6 +221,16 @@ impl Adapter for Slurm<'_> {
         let own = Some(nix::unistd::geteuid()).filter(|uid| !uid.is_root());
         matches!(ScriptContext::of(self.environment), Some(ScriptContext::Node(_)))
             && own.is_some_and(|uid| self.environment.number("SLURM_JOB_UID") == Some(uid.as_raw()))
+    }
+
+    /// A hook that a person runs inside a job fails nothing.
+    fn fault_stops_node(&self) -> bool {
+        matches!(ScriptContext::of(self.environment), Some(ScriptContext::Node(_)))
+            && self.environment.has("SLURMD_NODENAME")
+    }
+
+    fn is_first_run(&self) -> bool {
+        self.environment.number("SLURM_JOB_RESTART_COUNT") == Some(0)
     }
 
     /// Any failure drains the node, so a refusal is left to the task prolog.

@@ -10,12 +10,14 @@ use crate::gpu::GpuRef;
 use crate::os::text;
 use crate::scheduler::numbering::{Numbering, WrittenList};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub gpu_order: GpuOrder,
-    /// A hook that fails drains the node itself, with the cause as the reason.
+    /// gpumode drains the node itself, with the cause as the reason, and resumes it.
     pub drain_reason: bool,
+    /// How many nodes of the cluster gpumode may be rebooting at one time.
+    pub reboots_at_once: u16,
     /// No hook and no command asks the controller about a job: whether it is over, which GPUs it has,
     /// where its output is, or which tasks an array has.
     pub spare_controller: bool,
@@ -25,10 +27,22 @@ pub struct Settings {
     pub prefer: BTreeMap<String, Preference>,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            gpu_order: GpuOrder::Auto,
+            drain_reason: true,
+            reboots_at_once: 0,
+            spare_controller: false,
+            squeue: None,
+            prefer: BTreeMap::new(),
+        }
+    }
+}
+
 /// Which card each of Slurm's GPU numbers stands for.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub enum GpuOrder {
-    #[default]
     Auto,
     Numbered(Numbering),
     Listed(Vec<GpuRef>),

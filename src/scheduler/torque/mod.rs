@@ -35,7 +35,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     ended_jobs: |_, _, _| Vec::new(),
     enclosing_job: |environment| environment.text("PBS_JOBID"),
     array_tasks: |_, _, _, _| Default::default(),
-    drain: None,
+    control: super::control::Control::Asks,
     job_in_cgroup: |folders| JobInCgroup::with_id(folders.strip_prefix(&["torque"])?.first()?),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
@@ -234,6 +234,10 @@ impl Adapter for Torque<'_> {
 
     fn can_refuse(&self) -> bool {
         !self.is_sister()
+    }
+
+    fn prints_to_owner(&self) -> bool {
+        true
     }
 
     fn exit_status(&self, outcome: Outcome) -> u8 {

@@ -134,6 +134,9 @@ impl Backend for Bench {
     fn is_in_first_pid_namespace(&self) -> bool {
         true
     }
+    fn uptime(&self) -> io::Result<f64> {
+        Ok(0.0)
+    }
     fn boot_id(&self) -> io::Result<String> {
         Ok(self.get().boots.to_string())
     }

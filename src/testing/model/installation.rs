@@ -31,6 +31,8 @@ pub struct Installation {
     /// The keys that stay the same for a node's whole life.
     lasting_text: String,
     observes: bool,
+    /// A card looks lost to a run that is cut short, so only a life without such runs may set this.
+    pub counts_faults: bool,
     mistake: Option<&'static str>,
     /// A prolog has seen a good configuration since the last boot.
     must_have_copy: bool,
@@ -46,15 +48,17 @@ impl Installation {
         let path = folder.path().display();
         let idle_mode = idle_mode.map(|mode| format!("idle_mode = '{mode}'")).unwrap_or_default();
         let lasting_text = format!(
-            "spool_dir = '{path}/spool'\nhistory_file = '{path}/history'\ntimeout_seconds = 3600\n\
-             health.kernel_log = ''\n{idle_mode}\nusage.accounting = {accounting}{POLICY}"
+            "spool_dir = '{path}/spool'\nhistory_file = '{path}/history'\nstate_dir = '{path}/state'\ntimeout_seconds = 3600\n\
+             health.kernel_log = '{path}/kmsg'\n{idle_mode}\nusage.accounting = {accounting}{POLICY}"
         );
+        files::replace(&folder.path().join("kmsg"), b"", 0o644).unwrap();
         let bench = Bench::new(whole, &folder.path().join("spool"));
         Self {
             folder,
             bench,
             lasting_text,
             observes: false,
+            counts_faults: false,
             mistake: None,
             must_have_copy: false,
             context: None,
@@ -72,7 +76,11 @@ impl Installation {
 
     fn open(&self) -> RunContext {
         let mistake = self.mistake.unwrap_or_default();
-        let text = format!("observe = {}\n{}{mistake}", self.observes, self.lasting_text);
+        let level = if self.counts_faults { "fail" } else { "ignore" };
+        let Self { observes, lasting_text, .. } = self;
+        let text = format!(
+            "observe = {observes}\nhealth.levels.repeats = '{level}'\n{lasting_text}{mistake}"
+        );
         files::replace(&self.path("config.toml"), text.as_bytes(), 0o644).unwrap();
         let args = ContextArgs { config: Some(self.path("config.toml")), ..ContextArgs::default() };
         let mut context = RunContext::open(&args, &table_parsers(), |_| None).unwrap();
@@ -85,7 +93,7 @@ impl Installation {
         context
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 

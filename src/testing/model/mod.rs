@@ -13,13 +13,39 @@ mod mig_jobs;
 mod operator;
 mod oracle;
 mod runs;
+mod sickness;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use life::Life;
+use sickness::Ward;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
+}
+
+/// Prints what has happened in a life that fails.
+fn with_diary(life: &mut Life, seed: u64, live: impl FnOnce(&mut Life)) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| live(life))) {
+        eprintln!("{}\nTo repeat it: MODEL_SEED={seed} MODEL_JOBS=1", life.diary.join("\n"));
+        resume_unwind(panic);
+    }
+}
+
+#[test]
+fn no_job_starts_on_a_card_that_was_seen_to_fail_and_no_healthy_node_is_drained() {
+    let (wanted, first) = (setting("MODEL_JOBS", 10_000).div_ceil(5), setting("MODEL_SEED", 0));
+    let (mut jobs, mut kept_off, mut seed) = (0, 0, first);
+    while jobs < wanted {
+        with_diary(&mut Life::new(seed), seed, |life| {
+            let mut ward = Ward::new(life);
+            ward.live();
+            (jobs, kept_off) = (jobs + ward.jobs as u64, kept_off + ward.jobs_kept_off as u64);
+        });
+        seed += 1;
+    }
+    println!("{jobs} jobs on {} nodes with sick cards; {kept_off} were kept off one", seed - first);
+    assert!(wanted < 1000 || (jobs / 10..jobs * 9 / 10).contains(&kept_off));
 }
 
 #[test]
@@ -28,10 +54,7 @@ fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
     let (mut jobs, mut started, mut seed) = (0, 0, first);
     while jobs < wanted {
         let mut life = Life::new(seed);
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| life.live())) {
-            eprintln!("{}\nTo repeat it: MODEL_SEED={seed} MODEL_JOBS=1", life.diary.join("\n"));
-            resume_unwind(panic);
-        }
+        with_diary(&mut life, seed, Life::live);
         jobs += (life.oracle.jobs.len() + life.mig_jobs.len()) as u64;
         started += life.oracle.jobs.iter().filter(|job| job.has_run).count() as u64;
         seed += 1;

@@ -16,9 +16,7 @@ fn check_and_recover_find_a_job_that_is_gone_and_spare_one_that_runs() {
     // The controller remembers the first of these, and has never heard of the second.
     for id in ["1", "999"] {
         cluster.n1.set(2, "mode", P);
-        cluster
-            .on_n1(&format!(r#"sed 's/"job": "1"/"job": "{id}"/' /run/kept >{record}"#))
-            .exits(0);
+        cluster.on_n1(&format!(r#"sed 's/"job":"1"/"job":"{id}"/' /run/kept >{record}"#)).exits(0);
         cluster.shell("n1", "gpumode check").exits(0);
         cluster.on_n1("gpumode check").exits(1).says(&format!("job {id} is gone"));
         cluster.on_n1("gpumode recover").exits(0);

@@ -176,11 +176,9 @@ fn nothing_that_a_user_writes_adds_a_gpu_to_the_job() {
 
     // As if a user's list had got past slurmstepd.
     let job = cluster.start("-w n1 --gres=gpu:b:1 --gpu_cmode=shared", "");
-    for moment in ["batch", "start"] {
-        let step = format!("gpumode step {moment} --job {} --step 0 --gpus 0,1,2,3", job.id);
-        cluster.on_n1(&step.replace("gpumode", "../gpumode")).says_nothing();
-        assert_eq!(cluster.n1.minors_in(S), [2]);
-    }
+    let step = format!("../gpumode step start --job {} --step 0 --gpus 0,1,2,3", job.id);
+    cluster.on_n1(&step).says_nothing();
+    assert_eq!(cluster.n1.minors_in(S), [2]);
     job.finish();
 
     let line = "\n     Nodes=n1 CPU_IDs=0 Mem=0 GRES=gpu:a:2(IDX:0-1),gpu:b:2(IDX:2-3)\n";

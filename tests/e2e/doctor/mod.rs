@@ -65,7 +65,7 @@ fn files_that_are_too_open_or_too_closed_are_named() {
 fn the_configuration_is_judged_and_the_rest_still_examined() {
     let node = Node::new();
     node.configure("on_fault = 'continue'\nidel_mode = 'shared'");
-    node.run(NODE_ONLY).exits(1).says("line 7").says("on_fault is").says("counts 4 GPUs");
+    node.run(NODE_ONLY).exits(1).says("line 8").says("on_fault is").says("counts 4 GPUs");
 }
 
 #[test]

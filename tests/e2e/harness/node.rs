@@ -50,13 +50,13 @@ impl Node {
         self.folder.join(name)
     }
 
-    /// `more` starts on line 6. The node's kernel log is the file `kmsg`, which a test may write.
+    /// `more` starts on line 7. The node's kernel log is the file `kmsg`, which a test may write.
     pub fn configure(&self, more: &str) {
         let folder = self.folder.display();
         let paths = format!(
             "spool_dir = '{folder}/spool'\nnvml_library = '{folder}/{LIBRARY}'\n\
              syslog_socket = '{folder}/syslog.socket'\nhistory_file = '{folder}/history.jsonl'\n\
-             health.kernel_log = '{folder}/kmsg'\n"
+             state_dir = '{folder}/state'\nhealth.kernel_log = '{folder}/kmsg'\n"
         );
         write(&self.path("site.toml"), paths + more);
     }

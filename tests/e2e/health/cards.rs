@@ -8,7 +8,6 @@ use crate::node::*;
 
 /// How a finding names GPU 0.
 pub const CARD: &str = "GPU-a0b2c3d4 (0000:1a:00.0)";
-pub const FAIL: &str = "health.gate = 'fail'";
 
 pub fn node_with(config: &str) -> Node {
     let node = Node::new();

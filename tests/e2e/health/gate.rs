@@ -18,21 +18,25 @@ fn sicken(node: &Node, index: usize) {
 }
 
 #[test]
-fn by_default_the_job_runs_and_the_finding_is_logged_recorded_and_told() {
-    let node = node_with("");
+fn with_a_warning_gate_the_job_runs_and_the_finding_is_logged_recorded_and_told() {
+    let node = node_with("health.gate = 'warn'");
     sicken(&node, 0);
     let job = node.slurm_job(1, "0").asking(S);
     job.prolog().exits(0);
     assert_eq!(node.minors_in(S), [0]);
     assert!(node.syslog.lines()[0].contains(CAUSE));
     assert!(node.history()[0]["message"].as_str().unwrap().contains(CAUSE));
-    job.task_prolog().exits(0).says("print gpumode: ").says(CAUSE);
+    let told = job.task_prolog().exits(0);
+    assert_eq!(
+        told.stdout,
+        format!("print gpumode: {CARD} is faulty, so this job may fail or give wrong results\n")
+    );
     job.epilog().exits(0).says(CAUSE);
     assert_eq!(node.minors_in(S), [0; 0]);
 }
 
 #[test]
-fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
+fn by_default_a_sick_card_is_each_schedulers_fault_and_changes_nothing() {
     type Prolog = fn(&Node) -> Ran;
     let cases: [(Node, Prolog, i32); 5] = [
         (Node::new(), |node| node.prolog(1, "0,1", S), 1),
@@ -42,7 +46,7 @@ fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
             Node::new(),
             |node| {
                 let [prologue, _] = job("1:gpus=1", ",other=gpu_mode=shared", Some("node1-gpu0"));
-                replay(node, &prologue, FAIL)
+                replay(node, &prologue, "")
             },
             2,
         ),
@@ -57,18 +61,26 @@ fn a_failing_gate_is_each_schedulers_fault_and_changes_nothing() {
         ),
     ];
     for (node, prolog, status) in cases {
-        node.configure(FAIL);
         sicken(&node, 0);
-        prolog(&node).exits(status).says(CAUSE);
+        prolog(&node).exits(status).says("(0000:1a:00.0)");
         assert_eq!(node.calls(SET), 0);
-        assert!(node.syslog.lines()[0].contains("outcome=fault"));
+        let logged = &node.syslog.lines()[0];
+        assert!(logged.contains("outcome=fault") && logged.contains(CAUSE), "{logged}");
         assert!(node.modes().iter().all(|mode| mode == E) && node.files_in("spool").is_empty());
     }
 }
 
 #[test]
+fn a_mistake_in_the_configuration_does_not_turn_the_gate_off() {
+    let node = node_with("polcy.default_mode = 'shared'");
+    sicken(&node, 0);
+    node.slurm_job(1, "0").prolog().exits(1).says(CAUSE);
+    node.slurm_job(2, "1").prolog().exits(0);
+}
+
+#[test]
 fn an_epilog_restores_a_card_that_fell_sick_and_then_fails() {
-    let node = node_with(FAIL);
+    let node = node_with("");
     node.prolog(1, "0,1", S).says_nothing();
     sicken(&node, 0);
     node.epilog(1).exits(1).says(CAUSE);
@@ -77,7 +89,7 @@ fn an_epilog_restores_a_card_that_fell_sick_and_then_fails() {
 
 #[test]
 fn with_on_fault_continue_the_job_gets_its_settings_on_a_sick_card() {
-    let node = node_with(&format!("{FAIL}\non_fault = 'continue'"));
+    let node = node_with("on_fault = 'continue'");
     sicken(&node, 0);
     node.prolog(1, "0", S).exits(0).says(CAUSE);
     assert_eq!(node.minors_in(S), [0]);
@@ -103,7 +115,7 @@ fn with_the_gate_off_the_hooks_make_no_health_call() {
 
 #[test]
 fn another_gpus_sickness_never_fails_a_job() {
-    let node = node_with(FAIL);
+    let node = node_with("");
     sicken(&node, 1);
     log_xid(&node, 2, 79);
     node.set(3, "state", "lost");
@@ -125,7 +137,7 @@ fn gpumodes_own_choice_passes_over_a_sick_gpu() {
 #[test]
 fn gpumodes_own_choice_passes_over_a_gpu_that_the_gate_would_fail_for_heat() {
     let node = cell();
-    node.configure(&format!("{FAIL}\nhealth.levels.temperature = 'fail'"));
+    node.configure("health.levels.temperature = 'fail'");
     node.set(0, "health", json!({"temperature": 92}));
     task(&node, "1.1", asking("1", S)).prolog().says_nothing();
     assert_eq!(node.modes(), [E, S, E, E]);

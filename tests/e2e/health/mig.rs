@@ -54,19 +54,7 @@ fn the_epilog_finds_a_parent_that_fell_sick_or_was_lost() {
     xid(&node, 1, 48);
     node.set(2, "state", "lost");
     node.epilog(1).exits(1).says("Xid 48");
-    node.epilog(2).exits(1).says("was lost during this job");
-}
-
-#[test]
-fn a_users_xid_on_a_shared_card_is_not_called_the_jobs_own() {
-    for (gpus, index) in [(instance(1), 1), ("0".to_owned(), 0)] {
-        let node = split("fail");
-        node.reconfigure("health.gate", "shared_gpus = true\nhealth.gate");
-        node.prolog(1, &gpus, "").exits(0);
-        xid(&node, index, 31);
-        let told = node.epilog(1).exits(0).says("on a card that this job shares").says("Xid 31");
-        assert!(!told.stderr.contains("during this job"), "{told:?}");
-    }
+    node.epilog(2).exits(1).says("does not answer: the GPU is lost");
 }
 
 #[test]

@@ -5,4 +5,6 @@ mod cards;
 mod gate;
 mod mig;
 mod signals;
+mod story;
+mod words;
 mod xids;

@@ -29,7 +29,7 @@ fn an_entry_is_a_row_in_which_the_unknown_is_empty() {
         "busy_percent": "", "processes": "0", "peak_memory_bytes": "", "memory_bytes": "",
         "lower_bounds": "false", "energy_joules": "", "mean_watts": "", "slowed_seconds": "",
         "capped_seconds": "", "ecc_corrected": "", "ecc_uncorrected": "", "xids": "13 and 31",
-        "unknown": "shared",
+        "unknown": "shared", "serial": "", "findings": "",
     }]);
     assert_eq!(rows(&node, "history --csv"), expected);
     node.run("history --csv --json").exits(2);

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::node::*;
 use crate::{gridengine, mig_jobs, pbs, torque};
 
-const EXPLAINED: &str = "has had Xid 31 (a kernel used an address that it may not)";
+const EXPLAINED: &str = "had Xid 31 (a kernel used an address that it may not)";
 
 /// What scontrol says of job 7, which is the last task of an array and so has the array's id.
 const ARRAY: &str = "\

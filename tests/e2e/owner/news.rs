@@ -20,7 +20,7 @@ fn the_controller_is_asked_only_when_there_is_news() {
     let job = started(&node, "%A_%a.out");
     node.set(0, "state", "lost");
     job.epilog().exits(1);
-    assert_appended(file, "was lost during this job");
+    assert_appended(file, "during this job, GPU-a0b2c3d4 (0000:1a:00.0) was lost");
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn every_failure_of_the_node_exits_2() {
     node.quirk(SET, Some(2), "hang");
     assert_fails(set("2"), "no answer");
     node.configure("idel_mode = 'shared'");
-    assert_fails(set("3"), "line 6");
+    assert_fails(set("3"), "line 7");
     assert_eq!(node.modes(), [E; 4]);
 }
 

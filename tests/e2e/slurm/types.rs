@@ -233,12 +233,3 @@ fn a_mig_instance_and_a_whole_gpu_are_both_checked_whichever_comes_last() {
     // NVML's card 3 is not Slurm's GPU 3.
     assert_eq!(job(&with_mig("slurm.gpu_order = 'nvml'"), "0").cards(), [0]);
 }
-
-#[test]
-fn an_older_plugins_call_for_a_batch_script_does_nothing() {
-    let node = two_types("");
-    job(&node, "2").asking(S).prolog().says_nothing();
-    questions(&node);
-    node.run("step batch --job=7 --step=4294967291 --gpus=0,1,2,3").says_nothing();
-    assert_eq!((node.minors_in(S), questions(&node).len()), (vec![0, 2], 0));
-}

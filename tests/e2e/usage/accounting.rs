@@ -7,7 +7,7 @@ fn it_is_on_while_a_job_holds_the_gpu() {
     let node = node_with_accounting("");
     node.prolog(1, "1,2", "").says_nothing();
     assert_eq!(node.accounting(), [false, true, true, false]);
-    assert_eq!(node.record(1)["version"], 3);
+    assert_eq!(node.record(1)["version"], 4);
     node.run("check").exits(0);
     node.configure("");
     node.epilog(1).says_nothing();

@@ -1,5 +1,7 @@
 //! Asks the scheduler for the job's GPUs, and tells a refusal, a fault and a doubt apart.
 
+use std::fmt::Display;
+
 use super::{Failure, Prolog};
 use crate::commands::hook::doubt;
 use crate::job::request::Source;
@@ -31,12 +33,7 @@ impl Prolog<'_> {
             return Err(Event::fault(mistake).into());
         }
         config.mistake.iter().for_each(|mistake| self.send(Event::for_admin(mistake)));
-        match (allocation, config.policy_doubt()) {
-            (Ok(allocation), Some(mistake)) => self.tell_job(mistake, Some(&allocation.requests)),
-            (Ok(allocation), None) => return Ok(Some(allocation)),
-            (Err(error), _) => self.classify(error)?,
-        }
-        Ok(None)
+        allocation.map(Some).or_else(|error| self.classify(error).map(|()| None))
     }
 
     /// Reports the adapter's error as a refusal, a fault or a doubt.
@@ -45,18 +42,24 @@ impl Prolog<'_> {
         let lacks_gpu = || !inventory.is_confined() && matches!(inventory.uncounted(), Ok(1..));
         match error {
             SchedulerError::UsersDoing(_) => return Err(Event::refusal(cause).into()),
-            _ if matches!(error, SchedulerError::Fault(_)) || self.adapter.fails_on_usage() => {
-                return Err(Event::fault(cause).into());
-            }
+            SchedulerError::Fault(_) => return Err(self.hardware_fault(&cause)),
+            _ if self.adapter.fails_on_usage() => return Err(Event::fault(cause).into()),
             _ if error.concerns_gpus() && lacks_gpu() => {
                 let cause =
                     format!("NVML counts fewer GPUs than the kernel, so check nvidia-smi; {cause}");
-                return Err(Event::fault(cause).into());
+                return Err(self.hardware_fault(&cause));
             }
             _ => self.report_doubt(&cause),
         }
         self.tell_job(&cause, self.adapter.known_requests(config).as_deref());
         Ok(())
+    }
+
+    /// The fault is sent first, since the search for its cause may hang.
+    pub(super) fn hardware_fault(&self, cause: &dyn Display) -> Failure {
+        self.send(Event::fault(cause));
+        self.node.report_silent_cards();
+        Failure::Reported
     }
 
     pub(super) fn report_doubt(&self, cause: &str) {

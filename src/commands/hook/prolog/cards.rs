@@ -40,6 +40,9 @@ impl<'a> Prolog<'a> {
                         self.tell_job(&cause, Some(&allocation.requests));
                         return Ok(None);
                     }
+                    Err(NodeError::Gpu(error @ GpuError::Open { .. })) => {
+                        return Err(self.hardware_fault(&error));
+                    }
                     chosen => chosen?,
                 }
             }

@@ -14,13 +14,13 @@ use crate::gpu::GpuRef;
 use crate::job::policy::Grant;
 use crate::job::{Job, Outcome};
 use crate::node::event::Event;
-use crate::node::health::Moment;
+use crate::node::health::{Gate, Moment};
 use crate::node::history::Action;
 use crate::node::mps::Daemon;
 use crate::node::outcome::Strictness;
 use crate::node::report::Report;
 use crate::node::spool::Holder;
-use crate::node::{HoldOptions, NodeError, WorkerContext, job_maps};
+use crate::node::{HoldOptions, NodeError, WorkerContext, audit, job_maps};
 use crate::os::parallel;
 use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
 use cards::Cards;
@@ -34,7 +34,7 @@ pub fn run(mut hook: Hook) -> u8 {
     };
     let mut report = work_on_node(&hook, &job);
     let status = hook.decide(&mut report);
-    publish(&hook, &job, &mut report, status);
+    publish(&hook, &job, &mut report);
     status
 }
 
@@ -82,6 +82,9 @@ impl<'a> Prolog<'a> {
     fn prepare(&self) -> Result<(), Failure> {
         self.reset_inherited_pipe();
         let Some(allocation) = self.allocation()? else { return Ok(()) };
+        if let Some(mistake) = self.node.config.policy_doubt() {
+            return self.only_check_health(&allocation, mistake);
+        }
         if let Gpus::Named(names) = &allocation.gpus {
             self.send(Event::Assigned(names.iter().map(GpuRef::label).collect()));
         }
@@ -89,6 +92,18 @@ impl<'a> Prolog<'a> {
         if let Err(failure) = self.give_gpus(&allocation, &grant) {
             self.report(failure);
             self.hold_those_that_answer(&allocation);
+        }
+        Ok(())
+    }
+
+    /// Without a policy no GPU changes, but a broken one still gets no job.
+    fn only_check_health(&self, allocation: &Allocation, mistake: &str) -> Result<(), Failure> {
+        self.tell_job(mistake, Some(&allocation.requests));
+        if matches!(allocation.gpus, Gpus::Named(_))
+            && self.node.health_settings().gate != Gate::Off
+            && let Some(cards) = self.open_cards(allocation, &allocation.gpus, &Grant::default())?
+        {
+            self.pass_health_gate(&cards);
         }
         Ok(())
     }
@@ -169,6 +184,7 @@ impl<'a> Prolog<'a> {
             keeps_mode: allocation.mode_is_preset,
             reserves: matches!(allocation.gpus, Gpus::AnyFree { .. }),
             outlasts_faults: self.runs_after_faults() || self.must_undo_preset(allocation),
+            is_still_well: &|gpu| self.node.pass_gate_again(gpu) || self.runs_after_faults(),
             ended,
         };
         Ok(self.node.hold(self.job, &options, cards.whole)?)
@@ -189,7 +205,7 @@ impl<'a> Prolog<'a> {
     }
 }
 
-fn publish(hook: &Hook, job: &Job, report: &mut Report, status: u8) {
+fn publish(hook: &Hook, job: &Job, report: &mut Report) {
     // A job without NVIDIA GPUs must not pay for writes to the spool.
     if hook.dry_run || !report.concerns_gpus() {
         return hook.announce(Action::Prolog, Some(job), report);
@@ -200,10 +216,11 @@ fn publish(hook: &Hook, job: &Job, report: &mut Report, status: u8) {
         report.extend(stored.err().map(Event::for_admin));
     }
     job_maps::update_after(report, hook.context);
+    audit::remember(hook.context, report.examinations(), |_| ());
     hook.announce(Action::Prolog, Some(job), report);
     hook.note_on_spool(Stage::Prolog);
     doubt::record(report, hook, true);
-    drain::give_reason(hook, report, status);
+    drain::after_fault(hook, report, Some(job));
 }
 
 /// The refusal, shortage or fault that ends a prolog's work.

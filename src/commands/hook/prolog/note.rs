@@ -11,7 +11,7 @@ use crate::node::spool::{GpuState, JobMessages};
 pub fn leave(report: &mut Report, job: &Job, context: &RunContext) {
     let mut notices: Vec<String> = report.notices().map(|notice| notice.text).collect();
     // A job starts after a fault, and reads this notice, only under `on_fault = "continue"`.
-    notices.extend(report.first_fault().map(|fault| {
+    notices.extend(report.fault_for_owner().map(|fault| {
         format!("this job's GPUs may not be in the mode it expects, because of a fault: {fault}")
     }));
     let refusal = report.refusal().map(|refusal| refusal.text);

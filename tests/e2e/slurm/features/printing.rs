@@ -104,7 +104,7 @@ fn a_node_without_gpus_has_no_features() {
 fn nothing_is_printed_of_a_node_that_is_seen_only_in_part() {
     let node = Node::new();
     for (state, cause) in
-        [("lost", "lost"), ("vanished", "3 of 4"), ("hidden", "hidden"), ("denied", "hidden")]
+        [("lost", "lost"), ("vanished", "GPU-a3b2c3d4"), ("hidden", "hidden"), ("denied", "hidden")]
     {
         node.set(3, "state", state);
         for option in ["", "--slurm-conf", "--gres-conf", "--weight"] {

@@ -51,6 +51,6 @@ fn a_bad_mask_is_told_with_the_good_letters() {
     let node = Node::new();
     for mask in ["", "CGX", "1234567890", "é"] {
         node.configure(&format!("features.weight_mask = '{mask}'"));
-        node.run("features --weight").exits(1).says("line 6").says("G (GPU generation)");
+        node.run("features --weight").exits(1).says("line 7").says("G (GPU generation)");
     }
 }
