@@ -26,6 +26,9 @@ if [ -d /run/systemd/system ]; then
     systemd-tmpfiles --create gpumode.conf || :
     systemctl daemon-reload || :
 fi
+if [ "$1" -gt 1 ]; then
+    gpumode close-files || :
+fi
 
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then

@@ -106,6 +106,9 @@ Example:
   gpumode sweep --scheduler pbs -- 17.head 18[2].head")]
     Sweep(commands::sweep::Args),
 
+    #[command(hide = true, about = "Close the files that release 0.1.0 has left open to all")]
+    CloseFiles,
+
     /// Pin the mode that GPUs have when idle, until --clear or a reboot
     Set(commands::set::Args),
 

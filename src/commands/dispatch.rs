@@ -6,9 +6,9 @@ use nix::sys::stat::{Mode, umask};
 
 use super::cli::{self, Cli, Command};
 use super::{
-    USAGE, check, doctor, features, history, hook, job_env, jsv, load_sensor, metrics, probe, qgpu,
-    recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage, validate,
-    with_context,
+    USAGE, check, close_files, doctor, features, history, hook, job_env, jsv, load_sensor, metrics,
+    probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage,
+    validate, with_context,
 };
 use crate::node::context::ContextArgs;
 use crate::os::environment::Environment;
@@ -72,6 +72,7 @@ pub fn run() -> u8 {
         }
         Command::Set(args) => with_context(&cli.context_args, |context| set::run(&args, context)),
         Command::Check(args) => check::run(&args, &cli.context_args, &environment),
+        Command::CloseFiles => with_context(&cli.context_args, |context| close_files::run(context)),
         Command::History(args) => {
             with_context(&cli.context_args, |context| history::run(&args, context, &environment))
         }

@@ -1,5 +1,7 @@
 //! `gpumode metrics`
 
+use std::collections::BTreeMap;
+
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
@@ -132,20 +134,18 @@ fn modes(row: &Row) -> Samples {
 }
 
 /// The label is called `job_id`, because Prometheus reserves `job` for itself.
+/// The jobs that the caller may not see are counted in one series, with empty labels.
 fn holders(row: &Row) -> Samples {
-    let live = row.holders.iter().filter(|holder| !holder.ended);
-    live.map(|holder| {
-        let user = holder.owner.clone().unwrap_or_default();
-        (
-            vec![
-                ("scheduler", holder.scheduler.clone()),
-                ("job_id", holder.job.to_string()),
-                ("user", user),
-            ],
-            1,
-        )
-    })
-    .collect()
+    let mut counts = BTreeMap::<Labels, u64>::new();
+    for holder in row.holders.iter().filter(|holder| !holder.ended) {
+        let labels = vec![
+            ("scheduler", holder.scheduler.clone().unwrap_or_default()),
+            ("job_id", holder.job.as_ref().map(ToString::to_string).unwrap_or_default()),
+            ("user", holder.owner.clone().unwrap_or_default()),
+        ];
+        *counts.entry(labels).or_default() += 1;
+    }
+    counts.into_iter().collect()
 }
 
 fn braces(labels: &Labels) -> String {

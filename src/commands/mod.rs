@@ -2,6 +2,7 @@
 
 mod check;
 pub mod cli;
+mod close_files;
 pub mod dispatch;
 mod doctor;
 mod features;
@@ -88,7 +89,7 @@ fn release(
     node.release(ended_jobs)?;
     for note in context.spool.notes().iter().filter(|_| !node.dry_run) {
         if ended_jobs.include(&note.scheduler, &note.job) {
-            context.spool.remove_note(&note.scheduler, &note.job)?;
+            context.spool.remove_note(&note.scheduler, &note.job, note.uid)?;
         }
     }
     Ok(())

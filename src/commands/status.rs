@@ -51,11 +51,12 @@ fn print_table(survey: &Survey) {
 }
 
 fn cells(row: &Row) -> [String; 8] {
-    let job = |holder: &HolderRow| match &holder.owner {
-        Some(owner) => format!("{} ({})", holder.job, text::escaped(owner)),
-        None => holder.job.to_string(),
+    let job = |holder: &HolderRow| match (&holder.job, &holder.owner) {
+        (Some(job), Some(owner)) => format!("{job} ({})", text::escaped(owner)),
+        (Some(job), None) => job.to_string(),
+        (None, _) => "another user's".to_owned(),
     };
-    let jobs: Vec<String> = row.holders.iter().map(job).collect();
+    let jobs = text::distinct(row.holders.iter().map(job));
     // The power limit is shown only while a job has capped it.
     let watts = row.expected_power_watts.and(row.power_watts);
     [

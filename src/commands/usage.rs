@@ -126,7 +126,8 @@ fn finished(filter: &Filter, context: &RunContext) -> Reports {
         add(&mut reports, key, entry.node.clone(), false, gpu);
         Some(())
     };
-    let skipped = history::read(&context.config.history_file, |entry, _| {
+    let file = &context.config.history_file;
+    let skipped = history::read(history::in_place_of(file).as_ref().unwrap_or(file), |entry, _| {
         if filter.admits(entry) {
             note(entry);
         }

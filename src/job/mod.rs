@@ -37,6 +37,13 @@ impl TryFrom<String> for JobId {
     }
 }
 
+impl JobId {
+    /// Stands in for the id of a job that the caller may not see.
+    pub fn of_another_user() -> Self {
+        Self("hidden".to_owned())
+    }
+}
+
 impl FromStr for JobId {
     type Err = BadJobId;
 

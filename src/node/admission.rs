@@ -135,7 +135,7 @@ impl Hold<'_> {
 /// An older job never takes a GPU from a newer one.
 fn check_turn(record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
     match record.newer_holder(newcomer) {
-        Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
+        Some(_) => Err(NodeError::Taken),
         None => Ok(()),
     }
 }
@@ -144,9 +144,9 @@ fn check_turn(record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
 fn refuse_shared_mps(record: &Record) -> Result<(), SettingError> {
     let has_mps = record.live_holders().any(|holder| holder.wants.mps.is_some());
     match record.live_holders().collect::<Vec<_>>()[..] {
-        [first, _, ..] if has_mps => Err(SettingError::Refused(format!(
-            "MPS needs a GPU to itself, and this job would share {} with job {}",
-            record.uuid, first.job
+        [_, _, ..] if has_mps => Err(SettingError::Refused(format!(
+            "MPS needs a GPU to itself, and this job would share {} with another",
+            record.uuid
         ))),
         _ => Ok(()),
     }

@@ -254,6 +254,9 @@ impl RunContext {
         work: impl FnOnce(&WorkerContext),
     ) -> (Vec<Event>, Result<(), WorkerError>) {
         self.with_inventory(|inventory, events| {
+            if !dry_run && let Err(error) = self.spool.close_old_files() {
+                log::debug!("old files are still open: {error}");
+            }
             let records: &dyn Records = &Files { spool: &self.spool, dry_run };
             #[cfg(test)]
             let records = self.model_records.as_deref().unwrap_or(records);

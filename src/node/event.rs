@@ -16,6 +16,8 @@ pub enum Event {
     Assigned(Vec<String>),
     /// The scheduler's adapter has answered, so any delay from now on is the driver's or the spool's.
     Allocated,
+    /// The uid of the job's owner, whom the scheduler has only named.
+    Owner(u32),
     /// See `Allocation::partial_view`.
     PartialView(Vec<u32>),
     /// The job has MIG instances, which go on the spool if the job is to run.
@@ -124,6 +126,7 @@ impl Event {
         match self {
             Self::Assigned(_)
             | Self::Allocated
+            | Self::Owner(_)
             | Self::PartialView(_)
             | Self::OnMig(_)
             | Self::Examined(_)
@@ -163,6 +166,7 @@ pub struct Departure {
     pub scheduler: String,
     pub job: JobId,
     pub owner: Option<String>,
+    pub uid: Option<u32>,
     pub account: Option<String>,
     pub queue: Option<String>,
     /// The scheduler's name for this node.
@@ -174,8 +178,8 @@ pub struct Departure {
 
 impl Departure {
     pub fn of(card: CardId, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
-        let Holder { scheduler, job, owner, account, queue, node_name, .. } = holder.clone();
-        Self { card, scheduler, job, owner, account, queue, node_name, usage, is_restored }
+        let Holder { scheduler, job, owner, uid, account, queue, node_name, .. } = holder.clone();
+        Self { card, scheduler, job, owner, uid, account, queue, node_name, usage, is_restored }
     }
 }
 

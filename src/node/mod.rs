@@ -30,7 +30,6 @@ pub use release::EndedJobs;
 
 use crate::config::Config;
 use crate::gpu::{CardId, GpuError, GpuUuid, Inventory};
-use crate::job::JobId;
 use crate::os::worker::Deadline;
 use crate::setting::SettingError;
 use event::{Event, Message};
@@ -51,8 +50,8 @@ pub enum NodeError {
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]
     Shortage { wanted: usize, free: usize },
-    #[error("this job's GPUs have since been given to job {by}, so they are left as they are")]
-    Taken { by: JobId },
+    #[error("this job's GPUs have since been given to another job, so they are left as they are")]
+    Taken,
     #[error("a GPU has failed while it was being prepared for the job")]
     FailedMeanwhile,
     #[error("{0}")]

@@ -71,7 +71,13 @@ impl Report {
     }
 
     pub fn concerns_gpus(&self) -> bool {
-        self.events.iter().any(|event| !matches!(event, Event::Allocated))
+        self.events.iter().any(|event| !matches!(event, Event::Allocated | Event::Owner(_)))
+    }
+
+    pub fn owners_uid(&self) -> Option<u32> {
+        self.events
+            .iter()
+            .find_map(|event| if let Event::Owner(uid) = event { Some(*uid) } else { None })
     }
 
     pub fn doubt(&self) -> Option<Message> {

@@ -32,25 +32,34 @@ pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read(path, most_bytes)?).trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Writes a world-readable JSON file, as [`replace`] does.
-pub fn replace_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
+/// Writes a JSON file, as [`replace`] does.
+pub fn replace_json(path: &Path, value: &impl serde::Serialize, mode: u32) -> io::Result<()> {
     let mut bytes = serde_json::to_vec(value)?;
     bytes.push(b'\n');
-    replace(path, &bytes, 0o644)
+    replace(path, &bytes, mode)
 }
 
 /// Writes a file by rename, so that a reader never sees half of it, even after a kill. The caller
 /// must be the only writer.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    // The draft's name is fixed, so the next writer reuses the draft of one that was killed.
+    let draft = write_draft(path, bytes, mode)?;
+    draft.as_file().sync_data()?;
+    Ok(draft.persist(path).map(drop)?)
+}
+
+/// Like [`replace`], for a world-readable file that need not outlast a crash of the node.
+pub fn replace_unsynced(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    Ok(write_draft(path, bytes, 0o644)?.persist(path).map(drop)?)
+}
+
+/// The draft's name is fixed, so the next writer reuses the draft of one that was killed.
+fn write_draft(path: &Path, bytes: &[u8], mode: u32) -> io::Result<NamedTempFile> {
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(true).mode(mode);
     let draft = path.with_extension(DRAFT);
     let mut draft =
         NamedTempFile::from_parts(options.open(&draft)?, TempPath::try_from_path(draft)?);
-    draft.write_all(bytes)?;
-    draft.as_file().sync_data()?;
-    Ok(draft.persist(path).map(drop)?)
+    draft.write_all(bytes).map(|()| draft)
 }
 
 /// Turns "no such file" into `None`.

@@ -9,6 +9,7 @@ pub mod host;
 pub mod hostlist;
 pub mod limits;
 pub mod output;
+pub mod own_folders;
 pub mod parallel;
 pub mod process;
 pub mod program;

@@ -137,7 +137,7 @@ fn on_a_shared_gpu_no_job_lifts_anothers_ceiling() {
     let node = node("shared_gpus = true");
     start(&node, 1, "--queue green").says_nothing();
     start(&node, 2, "--request gpu_power=650").exits(0).says(
-        "capped at 490 W, not 650 W: job 1 shares it, and the site sets that job this ceiling",
+        "capped at 490 W, not 650 W: another job shares it, and the site sets that job this ceiling",
     );
     start(&node, 3, "").says_nothing();
     for (leaver, watts) in [(3, 490), (1, 650), (2, 700)] {

@@ -26,7 +26,7 @@ fn an_older_job_never_takes_over_from_a_newer() {
     let (older, newer) =
         (run_of(&node, 1, 100, P).with("SLURM_JOB_GPUS", "0,1"), run_of(&node, 2, 200, S));
     newer.prolog().says_nothing();
-    older.prolog().exits(0).says("given to job 2");
+    older.prolog().exits(0).says("given to another job");
     older.task_prolog().exits(1);
     older.epilog().says_nothing();
     assert_eq!(node.modes(), [S, E, E, E]);
@@ -46,7 +46,7 @@ fn the_hooks_of_a_requeued_jobs_first_run_leave_its_second_alone() {
         run(first, P).prolog().says_nothing();
         run(second, S).prolog().says_nothing();
         run(first, P).epilog().says_nothing();
-        run(first, P).prolog().exits(0).says("given to job 1");
+        run(first, P).prolog().exits(0).says("given to another job");
         assert_eq!(node.modes()[0], S, "{variable}");
         run(second, S).task_prolog().says_nothing();
 
@@ -113,7 +113,7 @@ fn without_start_times_the_controller_says_whose_prolog_is_late() {
     let node = node_with_controller("gpu:4", "1 PENDING \n2 RUNNING n[1-2]\n");
     node.slurm_job(2, "0").asking(S).prolog().says_nothing();
     assert!(!node.path("asked").exists());
-    node.slurm_job(1, "0").asking(P).prolog().exits(0).says("given to job 2");
+    node.slurm_job(1, "0").asking(P).prolog().exits(0).says("given to another job");
     node.slurm_job(1, "0").epilog().says_nothing();
     assert_eq!(node.modes()[0], S);
 }
@@ -126,7 +126,7 @@ fn on_a_shard_node_the_next_hook_releases_a_job_that_missed_its_epilog() {
     let socket = node.path("slurmd-n1/n1_1.4294967291");
     write(&socket, "");
     dead.prolog().says_nothing();
-    next.prolog().exits(0).says("job 1 shares it");
+    next.prolog().exits(0).says("another job shares it");
     assert!(!node.path("asked").exists(), "a job with a step on the node is not asked about");
 
     // Between two steps, the job stays.

@@ -35,6 +35,7 @@ mod owner;
 mod pbs;
 mod policy;
 mod power;
+mod privacy;
 mod probe;
 mod qgpu;
 mod real_cards;

@@ -213,7 +213,7 @@ fn no_job_joins_a_gpu_that_has_a_daemon_and_no_step_changes_its_mode() {
         .exits(3)
         .says("needs exclusive mode");
     node.reconfigure("[mps]", "shared_gpus = true\n[mps]");
-    node.prolog(2, "0", S).exits(3).says("would share").says("with job 1");
+    node.prolog(2, "0", S).exits(3).says("would share").says("with another");
     assert_eq!(client(&node, &job).trim(), uuid(0));
     job.epilog().says_nothing();
     assert_gone(&node, &[]);

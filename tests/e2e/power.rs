@@ -90,7 +90,7 @@ fn on_a_shared_gpu_no_job_lowers_anothers_cap() {
     ask(&node, 1, "0", "gpu_power=400").says_nothing();
     ask(&node, 2, "0", "gpu_power=300")
         .exits(0)
-        .says("is capped at 400 W, not 300 W: job 1 shares it");
+        .says("is capped at 400 W, not 300 W: another job shares it");
     node.prolog(3, "0", "").says_nothing();
     assert_eq!(node.watts()[0], 700);
     for (leaver, watts) in [(3, 400), (1, 300), (2, 700)] {

@@ -94,7 +94,7 @@ fn a_stored_note_of_format_1_opens() {
 }
 
 #[test]
-fn records_are_readable_by_all_and_locks_by_none_whatever_the_umask() {
+fn records_are_readable_by_the_group_and_locks_by_none_whatever_the_umask() {
     for umask in ["000", "077"] {
         let node = Node::new();
         let script = format!(r#"umask {umask}; exec "$0" --config "$1" prolog --job 1 --gpus 0"#);
@@ -109,7 +109,7 @@ fn records_are_readable_by_all_and_locks_by_none_whatever_the_umask() {
             node.path("spool/locks"),
             node.files_in("spool/locks").remove(0),
         ];
-        assert_eq!(paths.map(mode), [0o755, 0o644, 0o700, 0o600]);
+        assert_eq!(paths.map(mode), [0o755, 0o640, 0o700, 0o600]);
     }
 }
 

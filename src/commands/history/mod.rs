@@ -87,7 +87,13 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
 
     let history = match has_files {
         true => History::of_files(&args.file),
-        false => History::of_node(&context.config.history_file),
+        false => match history::in_place_of(&context.config.history_file) {
+            Some(own) => {
+                args.job.is_none().then(|| output::complain("you see only your own jobs"));
+                History::of_node(&own)
+            }
+            None => History::of_node(&context.config.history_file),
+        },
     };
     let format = match (args.json, args.csv) {
         (true, _) => Format::Json,

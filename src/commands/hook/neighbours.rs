@@ -20,9 +20,7 @@ pub fn ended_before(
     let own = newer.and(job.on_node());
     let ended = ask_scheduler(own.clone(), &others, node, adapter);
     match newer {
-        Some(newer) if own.is_some_and(|own| ended.contains(&own)) => {
-            Err(NodeError::Taken { by: newer.job.clone() })
-        }
+        Some(_) if own.is_some_and(|own| ended.contains(&own)) => Err(NodeError::Taken),
         _ => Ok(holders_among(others, &ended)),
     }
 }

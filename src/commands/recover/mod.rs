@@ -6,7 +6,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use super::service::{self, Caller, Steward};
-use super::{announce, ended_holders, exit_status, print_changes, release, verdict};
+use super::{announce, close_files, ended_holders, exit_status, print_changes, release, verdict};
 use crate::gpu::GpuRef;
 use crate::job::{JobId, Outcome};
 use crate::node::context::{ContextArgs, RunContext};
@@ -56,6 +56,8 @@ pub fn run(
     }
     if !args.dry_run {
         job_maps::update_all(&mut report, context);
+        context.renew_deadline();
+        report.extend(close_files::close(context).err().map(Event::for_admin));
     }
     let details = match (&args.job, &args.forget) {
         (Some(id), _) => format!("job={id}"),

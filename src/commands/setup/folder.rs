@@ -54,7 +54,8 @@ impl Folder {
         let written = written.map_err(cannot("write", &path))?;
         self.checksums.insert(name.to_owned(), checksum(text.as_bytes()));
         let manifest = self.path.join(MANIFEST);
-        files::replace_json(&manifest, &self.checksums).map_err(cannot("write", &manifest))?;
+        files::replace_json(&manifest, &self.checksums, 0o644)
+            .map_err(cannot("write", &manifest))?;
         Ok(written)
     }
 }

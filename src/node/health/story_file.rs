@@ -85,5 +85,5 @@ fn write(path: &Path, story: &Story) -> io::Result<()> {
     if path.exists() && read(path).is_none() {
         fs::rename(path, path.with_extension("unreadable"))?;
     }
-    files::replace_json(path, story)
+    files::replace_json(path, story, 0o644)
 }

@@ -32,6 +32,8 @@ pub struct Entry {
     pub step: Option<u32>,
     /// The job's owner, or the operator.
     pub user: Option<String>,
+    /// The job's owner.
+    pub uid: Option<u32>,
     pub account: Option<String>,
     pub queue: Option<String>,
     pub gpu: Option<GpuUuid>,
@@ -42,6 +44,9 @@ pub struct Entry {
     pub after: Option<Settings>,
     pub outcome: String,
     pub message: Option<String>,
+    /// `message` is the administrator's, and may name other users' jobs.
+    #[serde(skip)]
+    pub message_for_owner: Option<String>,
     #[serde(default)]
     pub findings: Vec<FindingInEntry>,
     /// Totals are quicker while this is the last field.
@@ -76,6 +81,10 @@ impl Entry {
             findings: findings.iter().map(|finding| (*finding).into()).collect(),
             ..Self::default()
         }
+    }
+
+    pub(super) fn for_owner(&self) -> Self {
+        Self { message: self.message_for_owner.clone(), ..self.clone() }
     }
 
     /// Returns `None` for a line that is torn, or of a newer format.
@@ -149,7 +158,19 @@ impl Invocation<'_> {
             let (pci, minor) = card.as_ref().map_or((None, None), |card| (card.pci, card.minor));
             entries.push(Entry { gpu: card.map(|card| card.uuid), pci, minor, ..run });
         }
+        let for_owner = report.messages_for_owner();
         for entry in &mut entries {
+            let is_of_run = self.job.is_some_and(|job| {
+                (entry.job.as_deref(), entry.uid)
+                    == (Some(&job.id.to_string()), job.uid.or(entry.uid))
+            });
+            let is_about_card = |message: &&Message| {
+                let cards =
+                    message.card.as_ref().zip(entry.gpu.as_ref()).filter(|_| !self.is_prolog());
+                cards.is_none_or(|(card, own)| card.uuid == *own)
+            };
+            entry.message_for_owner =
+                join(for_owner.iter().filter(is_about_card)).filter(|_| is_of_run);
             entry.node.get_or_insert_with(short_host_name);
             let own = report.findings().filter(|finding| finding.gpu == entry.gpu);
             entry.findings = own.map(FindingInEntry::from).collect();
@@ -171,6 +192,7 @@ impl Invocation<'_> {
             job: self.job.map(|job| job.id.to_string()),
             step: self.step,
             user: name(self.job.map_or(self.operator.as_ref(), |job| job.user.as_ref())),
+            uid: self.job.and_then(|job| job.uid).or(report.owners_uid()),
             account: name(self.job.and_then(|job| job.account.as_ref())),
             queue: name(self.job.and_then(|job| job.queue.as_ref())),
             outcome: report.outcome().word().to_owned(),
@@ -205,6 +227,7 @@ impl Invocation<'_> {
             scheduler: Some(left.scheduler.clone()),
             job: Some(left.job.to_string()),
             user: name(left.owner.as_ref()),
+            uid: left.uid,
             account: name(left.account.as_ref().or_else(|| own?.account.as_ref())),
             queue: name(left.queue.as_ref().or_else(|| own?.queue.as_ref())),
             gpu: Some(left.card.uuid.clone()),

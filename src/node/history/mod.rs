@@ -7,6 +7,7 @@ mod filter;
 mod job_count;
 mod lines;
 mod obstacle;
+mod own;
 mod read;
 mod summary;
 mod totals;
@@ -22,22 +23,34 @@ pub use action::Action;
 pub use entry::{Entry, Invocation};
 pub use filter::{Filter, Time};
 pub use obstacle::obstacle;
+pub use own::{hand_out_old_entries, in_place_of};
 pub use read::{History, Skipped, read};
 pub use totals::{Grouping, Total, totals};
 
-use crate::os::trust;
+use crate::os::{own_folders, trust};
 
-/// Opens the file anew and writes once, so that neither rotation nor other hooks can split a line.
-/// It takes no lock: users can open this file, and so could hold one.
+/// Adds the entries to the history, and each to its job's owner's copy.
 pub fn append(path: &Path, entries: &[Entry]) -> io::Result<()> {
     if entries.is_empty() {
         return Ok(());
     }
+    // An earlier release, or its lines for logrotate, may have left the files open to all.
+    let is_closed = path.exists() && !own_folders::is_open(path);
+    append_to(path, entries, 0o640)?;
+    if !is_closed {
+        own::close_with_copies(path)?;
+    }
+    own::shares(path, entries)?.iter().try_for_each(|(path, own)| append_to(path, own, 0o644))
+}
+
+/// Opens the file anew and writes once, so that neither rotation nor other hooks can split a line.
+/// It takes no lock: whoever can read the file could hold one.
+fn append_to(path: &Path, entries: &[Entry], mode: u32) -> io::Result<()> {
     if !trust::check_path(path).map_err(io::Error::other)? {
         trust::make_folder(path.parent().unwrap_or(path), 0o755).map_err(io::Error::other)?;
     }
     let mut options = File::options();
-    options.read(true).append(true).create(true).mode(0o644);
+    options.read(true).append(true).create(true).mode(mode);
     let mut file = options.custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
 
     let mut lines = Vec::new();

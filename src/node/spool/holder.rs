@@ -30,7 +30,7 @@ impl fmt::Display for GpuState {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Holder {
     pub scheduler: String,
@@ -111,6 +111,35 @@ pub struct Holder {
 
 impl Holder {
     pub fn new(job: &Job, wants: GpuState) -> Self {
+        let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        Self { since, ..Self::undated(job, wants) }
+    }
+
+    /// The hold as another user may see it. It has only what decides the GPU's state.
+    pub(super) fn nameless(&self) -> Self {
+        let wants = GpuState { settings: self.wants.settings.clone(), mps: None };
+        Self {
+            shares: self.shares,
+            yields_mode: self.yields_mode,
+            ceiling_milliwatts: self.ceiling_milliwatts,
+            pinned_milliwatts: self.pinned_milliwatts,
+            observes: self.observes,
+            steps: (0..).zip(self.steps.values().copied()).collect(),
+            forced_mode: self.forced_mode,
+            ended: self.ended,
+            ..Self::undated(&Job::new("", JobId::of_another_user()), wants)
+        }
+    }
+
+    pub fn is_nameless(&self) -> bool {
+        self.scheduler.is_empty()
+    }
+
+    pub(super) fn for_owner(&self) -> Self {
+        Self { displaced_owners: BTreeSet::new(), ..self.clone() }
+    }
+
+    fn undated(job: &Job, wants: GpuState) -> Self {
         Self {
             scheduler: job.scheduler.to_owned(),
             job: job.id.clone(),
@@ -124,7 +153,7 @@ impl Holder {
             qos: job.qos.clone(),
             number: None,
             nvml_index: None,
-            since: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            since: String::new(),
             alive_while: job.alive_while.clone(),
             cluster: job.cluster.clone(),
             node_name: job.node_name.clone(),

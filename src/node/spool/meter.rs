@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 /// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Meter {
     pub unix_milliseconds: u64,
@@ -35,7 +35,7 @@ impl Meter {
 }
 
 /// In nanoseconds since the driver was loaded. Older drivers count only the time at the cap.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SlowedCounters {
     pub cap: u64,

@@ -8,12 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, PUBLIC, Spool, SpoolError, cannot, store};
+use super::{CLOSED, Holder, Spool, SpoolError, cannot, store};
 use crate::gpu::{CardId, InstanceIds};
 use crate::job::{Job, JobId};
 use crate::os::files::if_present;
 
-const MIG: &str = "mig";
+pub(super) const MIG: &str = "mig";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MigJob {
@@ -67,7 +67,7 @@ impl Spool {
 
     /// Every MIG job that can be read and trusted, stale ones included.
     pub fn mig_jobs(&self) -> Vec<MigJob> {
-        let folder = self.folder.join(MIG);
+        let folder = self.visible(MIG);
         // Most nodes never have one, and `exists` is the cheapest way to see that.
         let paths = folder.exists().then(|| self.json_files(&folder).ok()).flatten();
         paths.iter().flatten().filter_map(|path| self.read_mig_job(path)).collect()
@@ -80,13 +80,25 @@ impl Spool {
     }
 
     pub fn store_mig_job(&self, job: &MigJob) -> Result<(), SpoolError> {
-        self.subfolder(MIG, PUBLIC)?;
-        store(&self.mig_job_path(&job.holder.scheduler, &job.holder.job), Some(job))
+        self.subfolder(MIG, CLOSED)?;
+        store(&self.mig_job_path(&job.holder.scheduler, &job.holder.job), Some(job))?;
+        self.show_mig_job(job)
+    }
+
+    pub(super) fn show_mig_job(&self, job: &MigJob) -> Result<(), SpoolError> {
+        let own = MigJob { holder: job.holder.for_owner(), ..job.clone() };
+        self.show_to(
+            job.holder.uid,
+            &inner_path(&job.holder.scheduler, &job.holder.job),
+            Some(&own),
+        )
     }
 
     /// Returns `false` if another run has removed the job first.
     pub fn remove_mig_job(&self, job: &MigJob) -> Result<bool, SpoolError> {
-        let path = self.mig_job_path(&job.holder.scheduler, &job.holder.job);
+        let inner = inner_path(&job.holder.scheduler, &job.holder.job);
+        self.show_to(job.holder.uid, &inner, None::<&MigJob>)?;
+        let path = self.folder.join(inner);
         Ok(if_present(fs::remove_file(&path)).map_err(cannot("remove", &path))?.is_some())
     }
 
@@ -105,10 +117,14 @@ impl Spool {
     fn read_mig_job(&self, path: &Path) -> Option<MigJob> {
         let mut job: MigJob = serde_json::from_slice(&self.read_trusted(path)?).ok()?;
         job.holder.end_if_vanished();
-        (path == self.mig_job_path(&job.holder.scheduler, &job.holder.job)).then_some(job)
+        path.ends_with(inner_path(&job.holder.scheduler, &job.holder.job)).then_some(job)
     }
 
     fn mig_job_path(&self, scheduler: &str, job: &JobId) -> PathBuf {
-        self.folder.join(MIG).join(format!("{scheduler}.{job}.json"))
+        self.folder.join(inner_path(scheduler, job))
     }
+}
+
+fn inner_path(scheduler: &str, job: &JobId) -> PathBuf {
+    format!("{MIG}/{scheduler}.{job}.json").into()
 }

@@ -14,6 +14,7 @@ mod records;
 mod sighting;
 mod tally;
 mod target;
+mod views;
 mod xids;
 
 use std::fs::{self, File, TryLockError};
@@ -39,7 +40,7 @@ pub use xids::{CardXids, Excerpt, Logged, StandingXid, XidDetail, Xids};
 use crate::gpu::{CardId, GpuUuid};
 use crate::os::files::{self, if_present};
 use crate::os::trust::{self, TrustError};
-use crate::os::{wait, worker};
+use crate::os::{own_folders, wait, worker};
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 const LOCKS: &str = "locks";
@@ -49,6 +50,8 @@ const DAMAGED: &str = "damaged";
 /// A lock in the folder `health` is mostly held for one read and one write.
 const TIME_TO_LOCK: Duration = Duration::from_secs(1);
 const PUBLIC: u32 = 0o755;
+/// For a folder whose files name jobs or processes. `views.rs` shows users their own.
+const CLOSED: u32 = 0o750;
 /// Whoever can open a lock can hold it, and keep every prolog waiting.
 const PRIVATE: u32 = 0o700;
 
@@ -155,7 +158,8 @@ impl Spool {
         struct Versioned {
             version: u64,
         }
-        let path = self.record_path(uuid);
+        let is_closed = own_folders::is_closed(&self.record_path(uuid));
+        let path = if is_closed { self.public_path(uuid) } else { self.record_path(uuid) };
         let damaged = |cause: String| SpoolError::Damaged { path: path.clone(), cause };
         if !self.trusted.has(&path)? {
             return Ok(None);
@@ -188,6 +192,9 @@ impl Spool {
         }
         // Each format only adds to the one before, so an older record needs no other change.
         record.version = record::VERSION;
+        if is_closed {
+            self.name_own_holders(&mut record);
+        }
         record.holders.iter_mut().for_each(Holder::end_if_vanished);
         Ok(Some(record))
     }
@@ -300,8 +307,16 @@ fn gpu_of_damaged(path: &Path) -> Option<GpuUuid> {
 }
 
 fn store(path: &Path, value: Option<&impl serde::Serialize>) -> Result<(), SpoolError> {
+    store_with_mode(path, value, 0o644)
+}
+
+fn store_with_mode(
+    path: &Path,
+    value: Option<&impl serde::Serialize>,
+    mode: u32,
+) -> Result<(), SpoolError> {
     match value {
-        Some(value) => files::replace_json(path, value).map_err(cannot("write", path)),
+        Some(value) => files::replace_json(path, value, mode).map_err(cannot("write", path)),
         None => if_present(fs::remove_file(path)).map(drop).map_err(cannot("remove", path)),
     }
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{PUBLIC, Spool, SpoolError, store};
+use super::{CLOSED, Spool, SpoolError, store};
 use crate::job::{Job, JobId, Run};
 
-const NOTES: &str = "notes";
+pub(super) const NOTES: &str = "notes";
 const VERSION: u64 = 1;
 /// What an empty note stands for.
 const UNWRITTEN_REFUSAL: &str =
@@ -59,14 +59,23 @@ impl Spool {
             uid: job.uid,
             messages,
         };
-        self.subfolder(NOTES, PUBLIC)?;
-        store(&path, Some(&note)).inspect_err(|_| {
+        self.subfolder(NOTES, CLOSED)?;
+        store(&path, Some(&note)).and_then(|()| self.show_note(&note)).inspect_err(|_| {
+            let copy = job
+                .uid
+                .and_then(|uid| self.make_room_for(uid, &inner_path(job.scheduler, &job.id)).ok());
             // An empty file needs no room, and still stops the job.
-            let _ = match note.messages.refusal {
-                Some(_) => File::create(&path).map(drop),
-                None => std::fs::remove_file(&path),
-            };
+            for path in [path].into_iter().chain(copy) {
+                let _ = match note.messages.refusal {
+                    Some(_) => File::create(path).map(drop),
+                    None => std::fs::remove_file(path),
+                };
+            }
         })
+    }
+
+    pub(super) fn show_note(&self, note: &Note) -> Result<(), SpoolError> {
+        self.show_to(note.uid, &inner_path(&note.scheduler, &note.job), Some(note))
     }
 
     /// Removes the note of this run of the job, or of an earlier run.
@@ -74,10 +83,16 @@ impl Spool {
         if self.has_note_of_later_run(job) {
             return Ok(());
         }
-        self.remove_note(job.scheduler, &job.id)
+        self.remove_note(job.scheduler, &job.id, job.uid)
     }
 
-    pub fn remove_note(&self, scheduler: &str, job: &JobId) -> Result<(), SpoolError> {
+    pub fn remove_note(
+        &self,
+        scheduler: &str,
+        job: &JobId,
+        uid: Option<u32>,
+    ) -> Result<(), SpoolError> {
+        self.show_to(uid, &inner_path(scheduler, job), None::<&Note>)?;
         let path = self.note_path(scheduler, job);
         // Most jobs have no note, and the first test is the cheaper way to see that.
         if path.exists() && self.trusted.has(&path)? { store(&path, None::<&Note>) } else { Ok(()) }
@@ -85,7 +100,7 @@ impl Spool {
 
     /// Every note that can be read and trusted.
     pub fn notes(&self) -> Vec<Note> {
-        let paths = self.json_files(&self.folder.join(NOTES)).unwrap_or_default();
+        let paths = self.json_files(&self.visible(NOTES)).unwrap_or_default();
         paths.iter().filter_map(|path| self.read_note(path)).collect()
     }
 
@@ -115,10 +130,14 @@ impl Spool {
             });
         }
         let note: Note = serde_json::from_slice(&bytes).ok()?;
-        (path == self.note_path(&note.scheduler, &note.job)).then_some(note)
+        path.ends_with(inner_path(&note.scheduler, &note.job)).then_some(note)
     }
 
     fn note_path(&self, scheduler: &str, job: &JobId) -> PathBuf {
-        self.folder.join(NOTES).join(format!("{scheduler}.{job}.json"))
+        self.folder.join(inner_path(scheduler, job))
     }
+}
+
+fn inner_path(scheduler: &str, job: &JobId) -> PathBuf {
+    format!("{NOTES}/{scheduler}.{job}.json").into()
 }

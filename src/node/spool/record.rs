@@ -51,6 +51,17 @@ impl Record {
         }
     }
 
+    pub(super) fn with_holders(&self, holders: Vec<Holder>) -> Self {
+        let (baseline, ceilings) = (self.baseline.clone(), self.ceilings.clone());
+        Self {
+            baseline,
+            pinned_mode: self.pinned_mode,
+            ceilings,
+            holders,
+            ..Self::of_card(self.card(), &self.boot_id)
+        }
+    }
+
     pub fn card(&self) -> CardId {
         CardId { uuid: self.uuid.clone(), pci: self.pci, minor: self.minor }
     }

@@ -1,9 +1,13 @@
 //! The records as the core sees them, so that a dry run and the model test can stand in for the files.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use super::{DAMAGED, LARGEST_FILE, LOCKS, PUBLIC, Record, Spool, SpoolError, cannot, store};
+use super::{
+    DAMAGED, Holder, LARGEST_FILE, LOCKS, PUBLIC, Record, Spool, SpoolError, cannot,
+    store_with_mode,
+};
 use crate::gpu::GpuUuid;
 use crate::job::Job;
 use crate::os::{clock, files};
@@ -53,7 +57,12 @@ impl Records for Files<'_> {
 
     fn lock(&self, uuid: &GpuUuid) -> Result<Box<dyn LockedRecord + '_>, SpoolError> {
         let lock = (!self.dry_run).then(|| self.spool.take_lock(uuid.as_str())).transpose()?;
-        Ok(Box::new(LockedFile { spool: self.spool, uuid: uuid.clone(), lock }))
+        Ok(Box::new(LockedFile {
+            spool: self.spool,
+            uuid: uuid.clone(),
+            lock,
+            shown: RefCell::default(),
+        }))
     }
 
     fn lock_allocation(&self) -> Result<Option<File>, SpoolError> {
@@ -76,6 +85,8 @@ struct LockedFile<'s> {
     spool: &'s Spool,
     uuid: GpuUuid,
     lock: Option<File>,
+    /// The holders that users' copies have, as far as this run knows.
+    shown: RefCell<Vec<Holder>>,
 }
 
 impl LockedRecord for LockedFile<'_> {
@@ -88,15 +99,25 @@ impl LockedRecord for LockedFile<'_> {
                 fs::rename(&path, &kept).map_err(cannot("set aside", &path))?;
                 Err(SpoolError::SetAside { gpu: self.uuid.clone(), kept, cause })
             }
-            record => record,
+            record => {
+                let holders = record.iter().flatten().flat_map(|record| record.holders.clone());
+                // An earlier release has made no copies.
+                let is_shown = self.spool.public_path(&self.uuid).exists();
+                self.shown.replace(if is_shown { holders.collect() } else { Vec::new() });
+                record
+            }
         }
     }
 
     fn store(&self, record: Option<&Record>) -> Result<(), SpoolError> {
-        match self.lock {
-            Some(_) => store(&self.spool.record_path(&self.uuid), record),
-            None => Ok(()),
+        if self.lock.is_none() {
+            return Ok(());
         }
+        store_with_mode(&self.spool.record_path(&self.uuid), record, 0o640)?;
+        let shown = self.spool.show_record(&self.uuid, record, &self.shown.borrow());
+        self.shown.replace(record.map(|record| record.holders.clone()).unwrap_or_default());
+        // Only a job with MPS cannot do without its copy, in which it finds its daemon.
+        if record.and_then(Record::daemon).is_some() { shown } else { Ok(()) }
     }
 
     /// The list is the first line of the lock file, which is open anyway.

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PUBLIC, Spool, SpoolError, store};
+use super::{CLOSED, Spool, SpoolError, store};
 use crate::gpu::GpuUuid;
 use crate::os::process::Process;
 
-const LEFTOVERS: &str = "leftovers";
+pub(super) const LEFTOVERS: &str = "leftovers";
 
 /// One process on one GPU. Each sighting has its own file, which only the holder of the GPU's lock
 /// writes.
@@ -45,7 +45,7 @@ impl Spool {
     }
 
     pub fn store_sighting(&self, sighting: &Sighting) -> Result<(), SpoolError> {
-        self.subfolder(LEFTOVERS, PUBLIC)?;
+        self.subfolder(LEFTOVERS, CLOSED)?;
         store(&self.sighting_path(sighting), Some(sighting))
     }
 

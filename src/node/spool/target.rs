@@ -72,8 +72,8 @@ impl Record {
         }
         let is_bound =
             |other: &&Holder| other.ceiling_milliwatts == limit && !other.is_same_job(own);
-        let bound = self.live_holders().find(is_bound)?;
-        Some(format!("job {} shares it, and the site sets that job this ceiling", bound.job))
+        let why = "another job shares it, and the site sets that job this ceiling";
+        self.live_holders().find(is_bound).map(|_| why.to_owned())
     }
 
     /// Says whose wish `target` is.
@@ -94,7 +94,7 @@ impl Record {
                 "another job shares it, and the site's default locks no job out".to_owned()
             }
             Some(winner) if !winner.is_same_job(own) => {
-                format!("job {} shares it, and the most permissive request is in force", winner.job)
+                "another job shares it, and the most permissive request is in force".to_owned()
             }
             _ => "another step of this job uses it, and the most permissive request is in force"
                 .to_owned(),

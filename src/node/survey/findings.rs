@@ -60,8 +60,13 @@ impl Row {
     }
 
     fn finding_of(&self, holder: &HolderRow, lapses: &[Lapse]) -> Option<Finding> {
-        let (gpu, job) = (self.short_name(), &holder.job);
-        let is_own = |other: &Holder| other.scheduler == holder.scheduler && other.job == *job;
+        let gpu = self.short_name();
+        let job =
+            holder.job.as_ref().map_or("another user's job".to_owned(), |id| format!("job {id}"));
+        let is_own = |other: &Holder| {
+            holder.scheduler.as_ref() == Some(&other.scheduler)
+                && holder.job.as_ref() == Some(&other.job)
+        };
         let has_left =
             lapses.iter().any(|lapse| matches!(lapse, Lapse::EndedJob(other) if is_own(other)));
         let lacks_daemon =
@@ -70,11 +75,11 @@ impl Row {
             self.finding(
                 SignalName::EndedJob,
                 Level::Warn,
-                format!("job {job} is gone but holds {gpu}"),
+                format!("{job} is gone but holds {gpu}"),
                 RECOVER,
             )
         } else if holder.ended && self.record_state == Condition::Mig {
-            let text = format!("{gpu} went into MIG mode under job {job}");
+            let text = format!("{gpu} went into MIG mode under {job}");
             self.finding(
                 SignalName::Unrestored,
                 Level::Warn,
@@ -85,12 +90,12 @@ impl Row {
             self.finding(
                 SignalName::Unrestored,
                 Level::Fail,
-                format!("{gpu} was not put back after job {job}"),
+                format!("{gpu} was not put back after {job}"),
                 RECOVER,
             )
         } else if lacks_daemon {
             // The daemon is the user's own process, so its death must not take the node out of service.
-            let text = format!("the MPS daemon of job {job} on {gpu} is dead");
+            let text = format!("the MPS daemon of {job} on {gpu} is dead");
             self.finding(
                 SignalName::Mps,
                 Level::Warn,

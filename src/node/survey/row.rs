@@ -38,12 +38,13 @@ pub struct Row {
     pub(super) record_state: Condition,
 }
 
+/// The first four fields are `None` for a job that the caller may not see.
 #[derive(Serialize)]
 pub struct HolderRow {
-    pub scheduler: String,
-    pub job: JobId,
+    pub scheduler: Option<String>,
+    pub job: Option<JobId>,
     pub owner: Option<String>,
-    pub since: String,
+    pub since: Option<String>,
     pub mode: Option<Mode>,
     pub power_watts: Option<u32>,
     pub mps: bool,
@@ -134,17 +135,21 @@ impl Row {
         (self.baseline_mode, self.pinned_mode) = (record.baseline.mode, record.pinned_mode);
         self.pinned_power_watts = record.ceilings.pinned_milliwatts.map(|limit| limit / 1000);
         self.pci = self.pci.or(record.pci);
-        self.holders.extend(record.holders.into_iter().map(|holder| HolderRow {
-            mode: holder.wants.settings.mode,
-            power_watts: holder.wants.settings.power_watts(),
-            mps: holder.wants.mps.is_some(),
-            scheduler: holder.scheduler,
-            job: holder.job,
-            owner: holder.owner,
-            since: holder.since,
-            ended: holder.ended,
-            has_vanished: holder.has_vanished,
-        }));
+        self.holders.extend(
+            record.holders.into_iter().map(|holder| (!holder.is_nameless(), holder)).map(
+                |(is_named, holder)| HolderRow {
+                    mode: holder.wants.settings.mode,
+                    power_watts: holder.wants.settings.power_watts(),
+                    mps: holder.wants.mps.is_some(),
+                    scheduler: is_named.then_some(holder.scheduler),
+                    job: is_named.then_some(holder.job),
+                    owner: holder.owner,
+                    since: is_named.then_some(holder.since),
+                    ended: holder.ended,
+                    has_vanished: holder.has_vanished,
+                },
+            ),
+        );
     }
 
     pub(super) fn judge(&mut self, idle_mode: Option<Mode>, is_sick: bool) {

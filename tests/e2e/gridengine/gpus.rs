@@ -133,7 +133,7 @@ fn live_jobs_that_are_granted_one_id_share_it() {
     let (first, second) =
         (task(&node, "1.1", granted(S, &grant)), task(&node, "2.1", granted(P, &grant)));
     first.prolog().says_nothing();
-    second.prolog().exits(0).says("job 1.1 shares it");
+    second.prolog().exits(0).says("another job shares it");
     second.epilog().says_nothing();
     assert_eq!(node.modes()[0], S);
     first.epilog().says_nothing();

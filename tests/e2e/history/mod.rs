@@ -52,7 +52,7 @@ fn each_job_and_gpu_gets_an_entry_with_who_what_before_after_and_outcome() {
     let expected = json!({
         "version": 1, "time": entries[1]["time"], "action": "prolog", "scheduler": "manual", "job": "1",
         "node": host(), "account": null, "queue": null,
-        "step": null, "user": "alice", "gpu": uuid(1), "minor": 1, "pci": "00000000:1B:00.0",
+        "step": null, "user": "alice", "uid": entries[1]["uid"], "gpu": uuid(1), "minor": 1, "pci": "00000000:1B:00.0",
         "before": settings(E), "after": settings(S), "outcome": "done", "message": null, "usage": null,
         "serial": entries[1]["serial"].as_str().unwrap(), "findings": [],
     });

@@ -47,7 +47,7 @@ fn a_job_that_resumes_displaces_nobody_and_stays_suspended_on_a_lost_gpu() {
     assert_accepted(&fire(&node, "gpumode", "execjob_postsuspend", &first));
     assert_accepted(&begin(&node, &urgent));
     let resumed = fire(&node, "gpumode", "execjob_preresume", &first);
-    assert!(resumed["log"].to_string().contains("job 2.node1 shares it"), "{resumed}");
+    assert!(resumed["log"].to_string().contains("another job shares it"), "{resumed}");
     assert_eq!(node.minors_in(S), [1, 2]);
 
     node.configure("policy.allowed_modes = ['shared']");

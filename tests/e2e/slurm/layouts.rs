@@ -312,6 +312,6 @@ fn a_file_that_might_declare_shards_and_cannot_be_read_makes_gpus_count_as_share
     let node = shuffled("Include missing.conf", "");
     node.configure("slurm.gpu_order = 'minor'");
     node.slurm_job(1, "0").asking(S).prolog().says_nothing();
-    node.slurm_job(2, "0").asking(P).prolog().exits(0).says("job 1 shares it");
+    node.slurm_job(2, "0").asking(P).prolog().exits(0).says("another job shares it");
     assert_eq!(node.minors_in(S), [0]);
 }

@@ -52,7 +52,7 @@ fn a_step_takes_nothing_from_a_job_that_shares_the_gpu() {
     node.slurm_job(1, "0")
         .with("SLURM_STEP_ID", "0")
         .task_prolog()
-        .says("not prohibited: job 2 shares it");
+        .says("not prohibited: another job shares it");
 }
 
 #[test]

@@ -21,7 +21,7 @@ use crate::node::outcome::Strictness;
 use crate::node::report::Report;
 use crate::node::spool::Holder;
 use crate::node::{HoldOptions, NodeError, WorkerContext, audit, job_maps};
-use crate::os::parallel;
+use crate::os::{accounts, parallel};
 use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
 use cards::Cards;
 
@@ -47,6 +47,11 @@ fn work_on_node(hook: &Hook, job: &Job) -> Report {
         return Report::default();
     }
     let (events, finished) = context.try_on_node(hook.dry_run, |node| {
+        let looked_up = || {
+            accounts::uid_of(job.user.as_ref()?, node.deadline)
+                .inspect(|uid| node.send(Event::Owner(*uid)))
+        };
+        let job = &Job { uid: job.uid.or_else(looked_up), ..job.clone() };
         let prolog = Prolog { node, adapter, job };
         prolog.prepare().unwrap_or_else(|failure| prolog.report(failure));
     });
@@ -160,6 +165,9 @@ impl<'a> Prolog<'a> {
         }
         if let Some(obstacle) = self.adapter.mps_obstacle() {
             return Err(obstacle);
+        }
+        if self.node.spool.is_hidden_from(self.job.uid) {
+            return Err("the node's spool is on a file system without ACLs, so the job could not find its daemon".to_owned());
         }
         let planned =
             Daemon::plan(self.job, cards.whole.uuids(), &self.node.config.mps, self.node.deadline);
