@@ -31,6 +31,9 @@ if [ "$1" -gt 1 ]; then
 fi
 
 %preun
+if [ "$1" = 0 ]; then
+    gpumode recover --uninstall || :
+fi
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
     systemctl --quiet disable gpumode-recover.service || :
 fi

@@ -29,7 +29,7 @@ pub fn run() -> u8 {
         return status;
     }
     let environment = Environment::capture();
-    let cli = match Cli::read() {
+    let mut cli = match Cli::read() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -43,6 +43,7 @@ pub fn run() -> u8 {
         (None, Some(ScriptContext::TaskProlog)) => Command::TaskProlog,
         (None, Some(ScriptContext::Other)) => return 0,
         (None, None) if slurm::is_health_check(&environment) => {
+            cli.context_args.node_name = environment.text("SLURMD_NODENAME");
             Command::Check(check::Args::of_health_check())
         }
         (None, None) => {
@@ -128,7 +129,7 @@ fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
     };
     let scheduler = call.scheduler.as_deref().and_then(scheduler::named);
     let (config, simulate) = (call.config.map(Into::into), call.simulate.map(Into::into));
-    let context_args = ContextArgs { config, simulate, verbose: false };
+    let context_args = ContextArgs { config, simulate, ..ContextArgs::default() };
     let args = HookArgs { scheduler, ..HookArgs::default() };
     hook::run(
         stage,

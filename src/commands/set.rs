@@ -1,5 +1,7 @@
 //! `gpumode set`, and the changes that `qgpumode` and `qgpureset` make.
 
+use std::error::Error;
+use std::fmt::Display;
 use std::str::FromStr;
 
 use super::{USAGE, exit_status, print_changes};
@@ -8,7 +10,7 @@ use crate::node::context::RunContext;
 use crate::node::event::{Change, Event};
 use crate::node::history::{Action, Invocation};
 use crate::node::report::Report;
-use crate::node::{NodeError, Pin, WorkerContext, audit};
+use crate::node::{NodeError, Order, Pin, WorkerContext, audit};
 use crate::os::{output, wait};
 use crate::setting::{Cap, SettingError};
 
@@ -23,12 +25,12 @@ pub struct Args {
     /// NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
     #[arg(long, value_name = "LIST")]
     gpus: GpuList,
-    /// shared, exclusive or prohibited
+    /// shared, exclusive or prohibited, or none to remove this pin
     #[arg(long, required_unless_present_any = ["clear", "power"], conflicts_with = "clear")]
     mode: Option<String>,
-    /// A ceiling that no job exceeds, such as 250 or 60%
-    #[arg(long, value_name = "CAP", conflicts_with = "clear")]
-    power: Option<Cap>,
+    /// A ceiling that no job exceeds, such as 250 or 60%, or none to remove this pin
+    #[arg(long, value_name = "CAP", conflicts_with = "clear", value_parser = order::<Cap>)]
+    power: Option<Order<Cap>>,
     /// Remove the pins: the GPU goes back to idle_mode, or to the state it had before
     #[arg(long)]
     clear: bool,
@@ -41,8 +43,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &RunContext) -> u8 {
-    let mode = match args.mode.as_deref().map(Mode::from_str).transpose() {
-        Ok(mode) => mode,
+    let mode = match args.mode.as_deref().map(order::<Mode>).transpose() {
+        Ok(mode) => mode.unwrap_or(Order::Keep),
         Err(error) => {
             output::complain(error);
             return USAGE;
@@ -52,9 +54,13 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
         output::complain(Mode::WITHDRAWN);
     }
     let gpus = &args.gpus.0;
-    let wanted = if args.clear { Pin::Clear } else { Pin::Set { mode, power: args.power } };
+    let wanted = if args.clear {
+        Pin::CLEAR
+    } else {
+        Pin { mode, power: args.power.unwrap_or(Order::Keep) }
+    };
     let report = match args.dry_run {
-        true => change(context, gpus, true, |node| pin_on(node, gpus, wanted, args.now)),
+        true => pin_on(context, gpus, wanted, args.now, true),
         false => pin(context, gpus, wanted, args.now),
     };
     print_changes(&report, args.dry_run);
@@ -62,15 +68,32 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
     exit_status(&report)
 }
 
+fn order<T: FromStr>(text: &str) -> Result<Order<T>, T::Err> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        Ok(Order::Drop)
+    } else {
+        text.parse().map(Order::Set)
+    }
+}
+
+fn detail(key: &str, order: Order<impl Display>) -> Option<String> {
+    match order {
+        Order::Keep => None,
+        Order::Set(value) => Some(format!("{key}={value}")),
+        Order::Drop => Some(format!("{key}=none")),
+    }
+}
+
 /// Sets or removes pins. The run is logged, and prints nothing.
 pub fn pin(context: &RunContext, gpus: &[GpuRef], pin: Pin, now: bool) -> Report {
-    let report = change(context, gpus, false, |node| pin_on(node, gpus, pin, now));
-    let (action, mode, power) = match pin {
-        Pin::Set { mode, power } => (Action::Set, mode, power),
-        Pin::Clear => (Action::Clear, None, None),
+    let report = pin_on(context, gpus, pin, now, false);
+    let (action, mut details) = match (pin.mode, pin.power) {
+        (Order::Drop, Order::Drop) => (Action::Clear, Vec::new()),
+        _ => (
+            Action::Set,
+            Vec::from_iter(detail("mode", pin.mode).into_iter().chain(detail("power", pin.power))),
+        ),
     };
-    let mut details = Vec::from_iter(mode.map(|mode| format!("mode={mode}")));
-    details.extend(power.map(|cap| format!("power={cap}")));
     details.extend(now.then(|| "when=now".to_owned()));
     log(context, action, &details.join(" "), &report);
     report
@@ -79,8 +102,11 @@ pub fn pin(context: &RunContext, gpus: &[GpuRef], pin: Pin, now: bool) -> Report
 /// Clears ECC error counts. The run is logged, and prints nothing.
 pub fn clear_ecc(context: &RunContext, gpus: &[GpuRef], counter: EccCounter) -> Report {
     let report = change(context, gpus, false, |node| {
-        let names = node.inventory.expand(gpus)?;
-        names.iter().try_for_each(|name| clear_counts(node, node.inventory.find(name)?, counter))
+        refuse_mistake(context)?;
+        let names = node.inventory.expand(without_instances(gpus)?)?;
+        Ok(names
+            .iter()
+            .try_for_each(|name| clear_counts(node, node.inventory.find(name)?, counter))?)
     });
     let which =
         if counter == EccCounter::Volatile { "counts=volatile" } else { "counts=aggregate" };
@@ -88,26 +114,40 @@ pub fn clear_ecc(context: &RunContext, gpus: &[GpuRef], counter: EccCounter) -> 
     report
 }
 
+type Failure = Box<dyn Error>;
+
 fn change(
     context: &RunContext,
     gpus: &[GpuRef],
     dry_run: bool,
-    work: impl FnOnce(&WorkerContext) -> Result<(), NodeError>,
+    work: impl FnOnce(&WorkerContext) -> Result<(), Failure>,
 ) -> Report {
     context.with_node(dry_run, |node| {
         node.send(Event::Assigned(gpus.iter().map(GpuRef::label).collect()));
-        if let Some(error) = &context.config_error {
-            return Err(error.into());
-        }
-        match gpus.iter().find(|name| matches!(name, GpuRef::MigInstance(_))) {
-            Some(instance) => Err(format!("{instance} is a MIG instance; name a whole GPU").into()),
-            None => Ok(work(node)?),
-        }
+        work(node)
     })
 }
 
-fn pin_on(node: &WorkerContext, gpus: &[GpuRef], pin: Pin, now: bool) -> Result<(), NodeError> {
-    node.pin(node.open(gpus, &[])?, pin, now)
+fn pin_on(context: &RunContext, gpus: &[GpuRef], pin: Pin, now: bool, dry_run: bool) -> Report {
+    change(context, gpus, dry_run, |node| {
+        // A ceiling may be for an emergency, and needs nothing from the policy.
+        match (pin.mode, pin.power) {
+            (Order::Set(_), _) | (_, Order::Keep) => refuse_mistake(context)?,
+            _ => context.config_error.iter().for_each(|it| node.send(Event::for_admin(it))),
+        }
+        Ok(node.pin(without_instances(gpus)?, pin, now)?)
+    })
+}
+
+fn refuse_mistake(context: &RunContext) -> Result<(), Failure> {
+    context.config_error.as_ref().map_or(Ok(()), |error| Err(error.to_string().into()))
+}
+
+fn without_instances(gpus: &[GpuRef]) -> Result<&[GpuRef], Failure> {
+    match gpus.iter().find(|name| matches!(name, GpuRef::MigInstance(_))) {
+        Some(instance) => Err(format!("{instance} is a MIG instance; name a whole GPU").into()),
+        None => Ok(gpus),
+    }
 }
 
 fn clear_counts(node: &WorkerContext, mut gpu: Gpu, counter: EccCounter) -> Result<(), NodeError> {

@@ -166,7 +166,7 @@ impl Explainer<'_> {
     }
 
     fn error_in(&self, text: &str) -> Option<toml::de::Error> {
-        DeTable::parse(text).and_then(|file| Config::of_host("", file, self.0)).err()
+        DeTable::parse(text).and_then(|file| Config::of_host(&[""], file, self.0)).err()
     }
 }
 

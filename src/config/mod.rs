@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod last_good;
 pub mod mistake;
 pub mod remote;
 mod sections;
@@ -20,6 +21,7 @@ use toml::de::{DeTable, DeValue};
 use sections::Sections;
 use values::{absolute_path, any_case, library_name, some_absolute_path, timeout};
 
+pub use last_good::LastGood;
 pub use stand_in::Mistake;
 
 use crate::gpu::Mode;
@@ -28,7 +30,8 @@ use crate::os::trust::{self, TrustError};
 use crate::os::{files, host};
 
 pub const DEFAULT_PATH: &str = "/etc/gpumode/config.toml";
-pub const DEFAULT_SPOOL: &str = "/run/gpumode";
+const DEFAULT_SPOOL: &str = "/run/gpumode";
+const DEFAULT_STATE: &str = "/var/lib/gpumode";
 const MOST_BYTES: u64 = 1024 * 1024;
 
 #[derive(Debug, Deserialize)]
@@ -87,7 +90,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             spool_dir: DEFAULT_SPOOL.into(),
-            state_dir: "/var/lib/gpumode".into(),
+            state_dir: DEFAULT_STATE.into(),
             nvml_library: "libnvidia-ml.so.1".into(),
             syslog_socket: "/dev/log".into(),
             timeout: Duration::from_secs(20),
@@ -185,12 +188,12 @@ impl TableParser {
 impl Config {
     /// Parses the text of a configuration file for this host. `path` is used only in error messages.
     pub fn parse(text: &str, path: &Path, parsers: &[TableParser]) -> Result<Self, ConfigError> {
-        Self::parse_for_host(&host::own_name(), text, path, parsers)
+        Self::parse_for_host(&[&host::own_name()], text, path, parsers)
     }
 
-    /// A mistake in another host's section counts too, so a file is good on every host or on none.
+    /// `names` are all that the host goes by. A mistake in another host's section counts too, so a file is good on every host or on none.
     pub fn parse_for_host(
-        host: &str,
+        names: &[&str],
         text: &str,
         path: &Path,
         parsers: &[TableParser],
@@ -199,7 +202,7 @@ impl Config {
         let invalid = |mistake| ConfigError::Invalid { path: path.into(), mistake };
         let explain = |error| invalid(explainer.explain(text, &error));
         let file = DeTable::parse(text).map_err(explain)?;
-        let config = Self::of_host(host, file.clone(), parsers).map_err(explain)?;
+        let config = Self::of_host(names, file.clone(), parsers).map_err(explain)?;
         match explainer.swallowed_key(text, file.get_ref(), "") {
             Some(mistake) => Err(invalid(mistake)),
             None => Ok(Self { text: text.to_owned(), ..config }),
@@ -207,7 +210,7 @@ impl Config {
     }
 
     fn of_host(
-        host: &str,
+        names: &[&str],
         file: Spanned<DeTable>,
         parsers: &[TableParser],
     ) -> Result<Self, toml::de::Error> {
@@ -217,7 +220,7 @@ impl Config {
         for section in &sections.list {
             Self::of(section.table.clone(), parsers)?;
         }
-        let (own, section_count) = (sections.of_host(host), sections.list.len());
+        let (own, section_count) = (sections.of_host(names), sections.list.len());
         if own.is_empty() {
             return Ok(Self { section_count, ..Self::of(sections.common, parsers)? });
         }
@@ -239,12 +242,6 @@ impl Config {
     /// The mode that idle GPUs are brought to, and checked against.
     pub fn enforced_idle_mode(&self) -> Option<Mode> {
         self.idle_mode.filter(|_| !self.observe)
-    }
-
-    /// The host lists of the node sections that name `host`.
-    pub fn sections_of(&self, host: &str) -> Vec<String> {
-        let sections = Sections::of(DeTable::parse_recoverable(&self.text).0);
-        sections.of_host(host).iter().map(|section| section.hosts.clone()).collect()
     }
 
     /// The headers of the node sections that apply, for the end of a sentence.

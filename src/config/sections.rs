@@ -51,9 +51,9 @@ impl<'i> Sections<'i> {
         Self { common: file, list }
     }
 
-    pub fn of_host(&self, host: &str) -> Vec<&Section<'i>> {
-        let host = short_name(host);
-        self.list.iter().filter(|section| section.names(&host)).collect()
+    pub fn of_host(&self, names: &[&str]) -> Vec<&Section<'i>> {
+        let names = Vec::from_iter(names.iter().map(|name| short_name(name)));
+        self.list.iter().filter(|section| names.iter().any(|name| section.names(name))).collect()
     }
 
     /// Lays `sections` over the common keys. Tables are merged, and any other value is replaced by

@@ -9,7 +9,6 @@ use toml::de::{DeTable, DeValue};
 use super::sections::Sections;
 use super::{Config, ConfigError, Leftovers, OnFault, TableParser};
 use crate::job::policy::Policy;
-use crate::os::host;
 
 /// The keys that are taken from a file with a mistake. They say where the spool and the driver
 /// are, how cards are found and judged, and how a hook ends. So an epilog can still restore, and the
@@ -48,15 +47,16 @@ impl fmt::Display for Mistake {
 
 impl Config {
     /// What to use in place of `text`, which has `error`. `last_good` is given the essential keys,
-    /// which say where the spool is, and returns the configuration that is kept there.
+    /// which say where a copy may be, and returns the configuration that is kept there.
     pub fn stand_in(
         text: &str,
         error: &ConfigError,
+        names: &[&str],
         parsers: &[TableParser],
-        last_good: impl FnOnce(&Self) -> Option<Self>,
+        last_good: impl FnOnce(&mut Self) -> Option<Self>,
     ) -> Self {
-        let essentials = essential_keys(text, parsers);
-        let last_good = last_good(&essentials);
+        let mut essentials = essential_keys(text, names, parsers);
+        let last_good = last_good(&mut essentials);
         let has_last_good = last_good.is_some();
         let fails = essentials.on_doubt == OnFault::Fail;
         let observes = essentials.observe;
@@ -76,8 +76,8 @@ impl Config {
 
     /// Parses a copy that was good for the release that stored it. Keys that this release no longer
     /// knows are skipped, so that an upgrade does not cost a site its policy.
-    pub fn parse_last_good(text: &str, parsers: &[TableParser]) -> Option<Self> {
-        let config = without_mistakes(DeTable::parse(text).ok()?, parsers)?;
+    pub fn parse_last_good(text: &str, names: &[&str], parsers: &[TableParser]) -> Option<Self> {
+        let config = without_mistakes(DeTable::parse(text).ok()?, names, parsers)?;
         Some(Self { text: text.to_owned(), ..config })
     }
 
@@ -100,9 +100,13 @@ impl Config {
 }
 
 /// Reads the file without each key that is unknown, or whose value is wrong.
-fn without_mistakes(mut file: Spanned<DeTable>, parsers: &[TableParser]) -> Option<Config> {
+fn without_mistakes(
+    mut file: Spanned<DeTable>,
+    names: &[&str],
+    parsers: &[TableParser],
+) -> Option<Config> {
     loop {
-        match Config::of_host(&host::own_name(), file.clone(), parsers) {
+        match Config::of_host(names, file.clone(), parsers) {
             Ok(config) => return Some(config),
             Err(error) if remove_key_at(&error.span()?, file.get_mut()) => {}
             Err(_) => return None,
@@ -126,13 +130,13 @@ fn remove_key_at(place: &Range<usize>, table: &mut DeTable) -> bool {
 }
 
 /// Each essential key whose own value is good, and the defaults for the rest.
-fn essential_keys(text: &str, parsers: &[TableParser]) -> Config {
+fn essential_keys(text: &str, names: &[&str], parsers: &[TableParser]) -> Config {
     let (file, _errors) = DeTable::parse_recoverable(text);
     let sections = Sections::of(file);
-    let mut file = sections.merge(&sections.of_host(&host::own_name())).table;
+    let mut file = sections.merge(&sections.of_host(names)).table;
     let entries = std::mem::take(file.get_mut()).into_iter();
     file.get_mut()
         .extend(entries.filter(|(key, _)| ESSENTIAL_KEYS.contains(&key.get_ref().as_ref())));
     let defaults = || Config::of(Spanned::new(0..0, DeTable::new()), parsers).ok();
-    without_mistakes(file, parsers).or_else(defaults).unwrap_or_default()
+    without_mistakes(file, names, parsers).or_else(defaults).unwrap_or_default()
 }

@@ -27,6 +27,11 @@ impl Hold<'_> {
         if !self.options.observes {
             self.fit_defaults(locked);
         }
+        let (record, gpu) = locked.gpu.record_and_gpu();
+        let found = gpu.and_then(|gpu| self.node.limit_to_watch(gpu, record));
+        if let Some(own) = locked.gpu.record.holders.last_mut() {
+            own.found_milliwatts = own.found_milliwatts.or(found);
+        }
         let uuid = &locked.gpu.record.uuid;
         if self.node.records.has_lost_record_of(uuid) {
             self.node.send(Event::for_user(format!(

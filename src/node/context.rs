@@ -17,10 +17,11 @@ use super::report::Report;
 use super::spool::{Files, Records, Spool};
 use super::{WorkerContext, mps};
 use crate::config;
-use crate::config::{Config, ConfigError, Mps, TableParser};
+use crate::config::{Config, ConfigError, LastGood, Mps, TableParser};
 use crate::gpu::{
     Backend, Gpu, GpuError, GpuUuid, Inventory, NvidiaBackend, SimulatedNode, SimulatorError,
 };
+use crate::os::host;
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
 
@@ -28,7 +29,7 @@ const UNPREPARED: &str = "this job's GPUs may not be as it asked or as the site'
     since no prolog has recorded them; Slurm can skip the prolog after a requeue, so submit the \
     job again if they matter";
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Options of every command")]
 pub struct ContextArgs {
     /// Read this configuration instead of /etc/gpumode/config.toml
@@ -40,6 +41,9 @@ pub struct ContextArgs {
     /// Explain each step on standard error
     #[arg(long, global = true)]
     pub verbose: bool,
+    /// The scheduler's name for the node, if the scheduler itself has started this run.
+    #[arg(skip)]
+    pub node_name: Option<String>,
 }
 
 impl ContextArgs {
@@ -78,30 +82,20 @@ impl RunContext {
         let simulation =
             args.simulate.as_ref().map(|it| std::path::absolute(it).unwrap_or_else(|_| it.clone()));
         let config_path = args.config_path();
-        let mut config_text = String::new();
-        let parsed = config::read(&config_path, args.config.is_some()).and_then(|text| {
-            config_text = text;
-            Config::parse(&config_text, &config_path, parsers)
-        });
-        let last_good = |essentials: &Config| {
-            let mut spools = spools_with_copy(simulation.as_deref(), essentials, &config_path);
-            let text = spools.find_map(|spool| spool.last_good_config(&config_path))?;
-            Config::parse_last_good(&text, parsers)
-        };
-        let (mut config, config_error) = match parsed {
-            Ok(config) => (config, None),
-            Err(error) => (Config::stand_in(&config_text, &error, parsers, last_good), Some(error)),
-        };
-        // Whatever the configuration says, a simulation stays in its folder.
-        let (spool, syslog) = match &simulation {
-            Some(folder) => {
-                config.history_file = folder.join("history.jsonl");
-                config.state_dir = folder.join("state");
-                config.mps =
-                    Mps { program: Some(folder.join(mps::CONTROL)), folder: folder.join("mps") };
-                (Spool::at(&folder.join("spool")), Syslog::File(folder.join("syslog")))
+        let load = |node_name: Option<&str>| load(args, node_name, simulation.as_deref(), parsers);
+        let (mut config, mut config_text, mut config_error) = load(args.node_name.as_deref());
+        if config.section_count > 0 {
+            let spool = Spool::at(&config.spool_dir);
+            if let Some(name) = &args.node_name {
+                let _ = spool.store_node_name(name);
+            } else if let Some(name) = spool.node_name() {
+                (config, config_text, config_error) = load(Some(&name));
             }
-            None => (Spool::at(&config.spool_dir), Syslog::Socket(config.syslog_socket.clone())),
+        }
+        let spool = Spool::at(&config.spool_dir);
+        let syslog = match &simulation {
+            Some(folder) => Syslog::File(folder.join("syslog")),
+            None => Syslog::Socket(config.syslog_socket.clone()),
         };
         let backend: Arc<dyn Backend> = match simulated {
             Some(node) => Arc::new(node),
@@ -129,11 +123,9 @@ impl RunContext {
         if self.config.mistake.is_some() {
             return;
         }
-        let simulation = self.simulation.as_deref();
-        for spool in spools_with_copy(simulation, &self.config, &self.config_path) {
-            if let Err(error) = spool.keep_good_config(&self.config_path, &self.config_text) {
-                log::debug!("the configuration was not kept: {error}");
-            }
+        let copies = LastGood::of(&self.config_path, &self.config, self.is_simulated());
+        if let Err(error) = copies.keep(&self.config_text) {
+            log::debug!("the configuration was not kept: {error}");
         }
     }
 
@@ -286,16 +278,36 @@ impl RunContext {
     }
 }
 
-/// The spools that have a copy of the last good configuration. A site that has moved its spool also
-/// gets a copy in the usual place, since the mistake may be in the very line that moves it.
-fn spools_with_copy(
+/// Returns the configuration or its stand-in, the file's text, and the file's mistake.
+fn load(
+    args: &ContextArgs,
+    node_name: Option<&str>,
     simulation: Option<&Path>,
-    config: &Config,
-    config_path: &Path,
-) -> impl Iterator<Item = Spool> + use<> {
-    let own = simulation.map_or_else(|| config.spool_dir.clone(), |folder| folder.join("spool"));
-    let usual = Path::new(config::DEFAULT_SPOOL);
-    let is_moved =
-        simulation.is_none() && own != usual && config_path == Path::new(config::DEFAULT_PATH);
-    [Spool::at(&own)].into_iter().chain(is_moved.then(|| Spool::at(usual)))
+    parsers: &[TableParser],
+) -> (Config, String, Option<ConfigError>) {
+    let (path, host, mut text) = (args.config_path(), host::own_name(), String::new());
+    let names = &Vec::from_iter([&*host].into_iter().chain(node_name));
+    let parsed = config::read(&path, args.config.is_some()).and_then(|read| {
+        text = read;
+        Config::parse_for_host(names, &text, &path, parsers)
+    });
+    let last_good = |essentials: &mut Config| {
+        confine(essentials, simulation);
+        let text = LastGood::of(&path, essentials, simulation.is_some()).read()?;
+        Config::parse_last_good(&text, names, parsers)
+    };
+    let (mut config, error) = match parsed {
+        Ok(config) => (config, None),
+        Err(error) => (Config::stand_in(&text, &error, names, parsers, last_good), Some(error)),
+    };
+    confine(&mut config, simulation);
+    (config, text, error)
+}
+
+/// Whatever the configuration says, a simulation stays in its folder.
+fn confine(config: &mut Config, simulation: Option<&Path>) {
+    let Some(folder) = simulation else { return };
+    (config.spool_dir, config.state_dir) = (folder.join("spool"), folder.join("state"));
+    config.history_file = folder.join("history.jsonl");
+    config.mps = Mps { program: Some(folder.join(mps::CONTROL)), folder: folder.join("mps") };
 }

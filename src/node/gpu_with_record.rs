@@ -138,12 +138,20 @@ impl<'n> GpuWithRecord<'n> {
             Err(error) => restored.errors.push(error.into()),
         }
         for setting in setting::ALL.into_iter().rev() {
+            // No job can ask for this setting, so none is harmed if it stays.
+            let is_optional = setting.key().is_none();
             let applied = self.read(setting, &mut before.settings).and_then(|()| {
                 now.settings = now.settings.clone().or(&before.settings);
                 let target = target(self, &now.settings);
-                self.apply(setting, &mut now.settings, &target.settings)
+                let mut apply = || self.apply(setting, &mut now.settings, &target.settings);
+                // Nothing tries such a setting again later, so it gets a second try now.
+                apply().or_else(|error| if is_optional { apply() } else { Err(error) })
             });
             match applied {
+                Err(error) if is_optional && !error.is_lack() && self.is_still_there() => {
+                    let warning = format!("{} is left as it is: {error}", setting.noun());
+                    self.node.send_about(self.record.card(), Event::for_admin(warning));
+                }
                 Err(lack) if self.forget_if_lacking(setting, &lack, &now.settings) => {
                     restored.lacks.push(lack)
                 }
@@ -160,6 +168,10 @@ impl<'n> GpuWithRecord<'n> {
             }));
         }
         restored
+    }
+
+    fn is_still_there(&mut self) -> bool {
+        self.gpu().is_ok_and(|gpu| gpu.read("mode", |device| device.mode()).is_ok())
     }
 
     /// A card may turn out to lack a setting. If the card is still as it was found, nothing is lost,

@@ -122,6 +122,7 @@ impl Hold<'_> {
             node.send(Event::Left(Departure::of(record.card(), holder, usage, true)));
         }
         if let Some(own) = record.holders.last() {
+            node.tell_of_surprises(record, own, &self.options.grant.request, &locked.now.settings);
             let notices = record.overrulings(own, &own.wants.settings, node.config.idle_mode);
             notices.into_iter().for_each(|notice| {
                 node.send_about(record.card(), Event::Overruled(Message::new(notice)))

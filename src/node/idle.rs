@@ -1,30 +1,41 @@
 //! The state of GPUs between jobs: an operator's pin, and the site's `idle_mode`.
 
-use super::choose::Chosen;
 use super::event::Event;
 use super::gpu_with_record::GpuWithRecord;
 use super::spool::{LockedRecord, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::{NodeError, WorkerContext, in_mig_mode};
-use crate::gpu::{Mode, ProcessKind};
+use crate::gpu::{Gpu, GpuRef, Mode, ProcessKind};
 use crate::os::parallel;
 use crate::setting::{self, Cap, Key, Setting, SettingError, State, power};
 
 /// What an operator asks of `set`.
 #[derive(Clone, Copy, Debug)]
-pub enum Pin {
-    /// A pin that is not named stays as it is.
-    Set { mode: Option<Mode>, power: Option<Cap> },
-    /// Removes both pins.
-    Clear,
+pub struct Pin {
+    pub mode: Order<Mode>,
+    pub power: Order<Cap>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Order<T> {
+    Keep,
+    Set(T),
+    Drop,
+}
+
+impl Pin {
+    pub const CLEAR: Self = Self { mode: Order::Drop, power: Order::Drop };
+
+    pub fn sets_nothing(&self) -> bool {
+        !matches!(self.mode, Order::Set(_)) && !matches!(self.power, Order::Set(_))
+    }
 }
 
 impl Transaction for Pin {
     fn is_about_to_cover(&self, setting: &dyn Setting) -> bool {
         matches!(
-            (self, setting.key()),
-            (Self::Set { mode: Some(_), .. }, Some(Key::Mode))
-                | (Self::Set { power: Some(_), .. }, Some(Key::Power))
+            (self.mode, self.power, setting.key()),
+            (Order::Set(_), _, Some(Key::Mode)) | (_, Order::Set(_), Some(Key::Power))
         )
     }
 
@@ -60,25 +71,39 @@ impl Transaction for Pin {
 }
 
 impl<'a> WorkerContext<'a> {
-    /// See [`Record::pin_mode`] and [`Record::pin_power`].
-    pub fn pin(&'a self, chosen: Chosen<'a>, pin: Pin, now: bool) -> Result<(), NodeError> {
-        let is_clear = matches!(pin, Pin::Clear);
-        for uuid in &chosen.in_mig_mode {
-            match pin {
-                Pin::Set { mode: Some(_), .. } => return Err(in_mig_mode(uuid.clone()).into()),
-                // A ceiling may be for an emergency, so the other cards still get it.
-                Pin::Set { mode: None, .. } => self.send_about(uuid.clone().into(), Event::fault(format!(
-                    "{uuid} gets no ceiling, since it is in MIG mode; lower it with nvidia-smi -pl"
-                ))),
-                Pin::Clear => {}
-            }
+    /// A mode is pinned on all the GPUs, or on none. Any other order may be for an emergency, so each
+    /// GPU gets it whatever becomes of the rest.
+    pub fn pin(&'a self, names: &[GpuRef], pin: Pin, now: bool) -> Result<(), NodeError> {
+        if let Order::Set(_) = pin.mode {
+            let chosen = self.open(names, &[])?;
+            return match chosen.in_mig_mode.first() {
+                Some(uuid) => Err(in_mig_mode(uuid.clone()).into()),
+                None => self.pin_together(chosen.gpus.into_iter().map(|(gpu, _)| gpu), pin, now),
+            };
         }
+        let pin_one = |name: &GpuRef| self.pin_together([self.inventory.find(name)?], pin, now);
+        parallel::map(&self.inventory.expand(names)?, |name| {
+            pin_one(name).map_err(|error| self.send(error))
+        });
+        Ok(())
+    }
+
+    /// See [`Record::pin_mode`] and [`Record::pin_power`].
+    fn pin_together(
+        &'a self,
+        chosen: impl IntoIterator<Item = Gpu<'a>>,
+        pin: Pin,
+        now: bool,
+    ) -> Result<(), NodeError> {
         let boot_id = self.inventory.boot_id()?;
         let mut gpus = Vec::new();
-        for (gpu, _) in chosen.gpus {
+        for gpu in chosen {
             let mut locked = self.begin(gpu, &boot_id)?;
+            if matches!(pin.power, Order::Drop) && !self.dry_run {
+                self.spool.store_left_low(&locked.gpu.record.uuid, None)?;
+            }
             // Clearing what was never pinned must not move a GPU whose job has no record.
-            if is_clear && locked.record_before.is_none() {
+            if pin.sets_nothing() && locked.record_before.is_none() {
                 continue;
             }
             self.read_baseline(&mut locked, &pin)?;
@@ -100,15 +125,15 @@ impl<'a> WorkerContext<'a> {
 
     fn add_pin(&self, gpu: &mut GpuWithRecord, pin: Pin, now: bool) -> Result<(), NodeError> {
         let idle_mode = self.config.idle_mode;
-        let Pin::Set { mode, power } = pin else {
-            gpu.record.pin_mode(None, now, idle_mode);
-            gpu.record.pin_power(None, now);
-            return Ok(());
-        };
-        if mode.is_some() {
-            gpu.record.pin_mode(mode, now, idle_mode);
+        match pin.mode {
+            Order::Keep => {}
+            Order::Set(mode) => gpu.record.pin_mode(Some(mode), now, idle_mode),
+            Order::Drop => gpu.record.pin_mode(None, now, idle_mode),
         }
-        if let Some(cap) = power {
+        if let Order::Drop = pin.power {
+            gpu.record.pin_power(None, now);
+        }
+        if let Order::Set(cap) = pin.power {
             let ceiling = power::pinned_ceiling(gpu.gpu()?, cap)?;
             gpu.record.pin_power(Some(ceiling), now);
             if let Some(warning) = power::warning_of_lapse(gpu.gpu()?)? {

@@ -19,13 +19,14 @@ mod release;
 pub mod report;
 pub mod spool;
 mod steps;
+mod surprises;
 pub mod survey;
 mod transaction;
 pub mod usage;
 
 pub use choose::Chosen;
 pub use hold::HoldOptions;
-pub use idle::Pin;
+pub use idle::{Order, Pin};
 pub use release::EndedJobs;
 
 use crate::config::Config;

@@ -182,6 +182,9 @@ impl WorkerContext<'_> {
         }
         stored.map_err(|error| NodeError::from(error).on(gpu.record.card()))?;
         if let Some(job) = job {
+            if let (Some(own), Ok(open)) = (found.live_holders().find(|it| it.is(job)), gpu.gpu()) {
+                self.look_back_at_limit(open, &found, own);
+            }
             self.report_health(&mut gpu, is_restored, moment_after(job, &found));
         }
         // An operator may release a job that still runs, and that must not cost it its processes.

@@ -5,7 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::sys::statfs::statfs;
+use nix::unistd::{AccessFlags, access, geteuid};
 use tempfile::{NamedTempFile, TempPath};
 
 /// The extension of a file that is still being written.
@@ -68,6 +71,19 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Why root could not add to this file or folder, or make it. Another user's lack of permission is no reason.
+pub fn write_error(path: &Path) -> Option<Errno> {
+    let nearest = path.ancestors().find(|place| place.exists())?;
+    let is_full = statfs(nearest).is_ok_and(|disk| {
+        (disk.blocks() > 0 && disk.blocks_free() == 0)
+            || (disk.files() > 0 && disk.files_free() == 0)
+    });
+    let denial = access(nearest, AccessFlags::W_OK)
+        .err()
+        .filter(|error| *error != Errno::EACCES || geteuid().is_root());
+    denial.or(is_full.then_some(Errno::ENOSPC))
 }
 
 /// Advice to add to the message of an error in writing.

@@ -37,6 +37,11 @@ pub trait Adapter: Sync {
     /// anything that may wait.
     fn job(&self) -> Result<Job, SchedulerError>;
 
+    /// The scheduler's name for the node, where no user can choose it.
+    fn node_name(&self) -> Option<String> {
+        None
+    }
+
     /// `false` if it is plain, without any I/O, that the job has no GPUs.
     fn may_have_gpus(&self) -> bool {
         true

@@ -107,7 +107,12 @@ fn a_card_in_mig_mode_does_not_keep_a_pinned_ceiling_off_the_others() {
     node.set(1, "mig", json!(["7g.40gb"]));
     node.run("set --gpus all --power 250 --mode shared").exits(1).says("MIG mode");
     node.assert_pristine();
-    node.run("set --gpus all --power 250 --now").exits(1).says(&uuid(1)).says("nvidia-smi -pl");
+    node.run("set --gpus all --power 250 --now").exits(0);
+    assert_eq!(node.watts(), [250; 4]);
+    node.run("check").exits(0);
+    node.run("set --gpus all --clear").exits(0);
+    node.quirk(SET_POWER, Some(1), json!({"fail": "not_supported"}));
+    node.run("set --gpus all --power 250 --now").exits(1).says(&uuid(1));
     assert_eq!(node.watts(), [250, 700, 250, 250]);
     node.run("set --gpus all --clear").exits(0);
     node.assert_pristine();
@@ -198,7 +203,7 @@ fn a_pin_waits_for_the_running_job_unless_it_is_for_now() {
         assert_eq!(node.watts()[0], watts, "{words}");
         node.run("check").exits(0);
     }
-    node.epilog(1).says_nothing();
+    node.epilog(1).exits(0).says("an operator capped");
     assert_eq!(node.watts()[0], 250);
 }
 
@@ -218,15 +223,19 @@ fn a_pinned_ceiling_leaves_the_mode_to_the_administrator_and_ends_with_a_reboot(
 }
 
 #[test]
-fn a_pin_that_cannot_hold_changes_no_gpu() {
+fn a_ceiling_that_cannot_hold_on_one_card_leaves_that_card_as_it_was() {
     let node = node("");
     node.set(2, "power", json!({"least": 300}));
     node.run("set --gpus all --power 250").exits(1).says("takes no less than 300 W");
+    assert_eq!(node.watts(), [250, 250, 700, 250]);
+    node.run("set --gpus all --clear").exits(0);
     node.run("set --gpus all --power lots").exits(2).says("is not a power cap");
     node.run("set --gpus all --power 300 --clear").exits(2);
     node.run("set --gpus all --power 300 --dry-run").exits(0).says("300W");
     node.quirk(SET_POWER, Some(3), json!({"fail": "unknown"}));
-    node.run("set --gpus all --power 300").exits(1);
+    node.run("set --gpus all --power 300").exits(1).says(&uuid(3));
+    assert_eq!(node.watts(), [300, 300, 300, 700]);
+    node.run("set --gpus all --clear").exits(0);
     node.assert_pristine();
 }
 

@@ -59,7 +59,7 @@ fn a_file_saved_on_windows_reads_the_same() {
     let node = Node::new();
     let config = "\u{feff}# René's\r\n[policy]\r\ndefault_mode = \"PROHIBITED\" \r\n";
     write(&node.path("site.toml"), config);
-    node.simulate("prolog --job 1 --gpus 0").says_nothing();
+    node.simulate("prolog --job 1 --gpus 0").exits(0);
     assert_eq!(node.modes()[0], P);
 }
 

@@ -1,6 +1,7 @@
 //! What hooks and commands do while the configuration has a mistake.
 
 use std::fs;
+use std::path::Path;
 
 use crate::node::*;
 
@@ -30,13 +31,46 @@ fn jobs_run_under_the_last_good_policy() {
 }
 
 #[test]
+fn the_last_good_one_is_found_however_the_file_is_spoilt() {
+    type Spoil = fn(&Path, Vec<u8>);
+    let spoilers: [Spoil; 4] = [
+        |file, text| write(file, [b"# Ren\xe9\n", &text[..]].concat()),
+        |file, text| write(file, [b"<<<<<<< HEAD\n", &text[..]].concat()),
+        |file, text| write(file, [b"exempt_users = [\n", &text[..]].concat()),
+        |file, _| chmod(file, 0o666),
+    ];
+    for spoil in spoilers {
+        let (node, file) = (Node::new(), "site.toml");
+        node.configure("policy.default_power = 300");
+        node.prolog(1, "0", P).says_nothing();
+        spoil(&node.path(file), fs::read(node.path(file)).unwrap());
+        node.epilog(1).exits(0).says("the last good configuration applies");
+        node.assert_pristine();
+    }
+}
+
+#[test]
+fn the_last_good_one_outlasts_a_reboot() {
+    let node = Node::new();
+    node.configure("policy.max_power = 400");
+    node.prolog(1, "0", S).says_nothing();
+    node.configure("policy.max_powr = 400");
+    fs::remove_dir_all(node.path("spool")).unwrap();
+    fs::remove_file(node.path(".site.toml.last-good")).unwrap();
+    node.prolog(2, "1", "").exits(0).says("the last good configuration applies");
+    assert_eq!(node.watts()[1], 400);
+}
+
+#[test]
 fn a_key_that_an_upgrade_has_removed_leaves_the_last_good_policy_in_force() {
     let node = Node::new();
     node.configure(POLICY);
     node.prolog(1, "0", S).says_nothing();
     let removed = "energy_summary = true\nhealth.levels.gone = 'warn'\n[node.n9]\nusage.gone = 1";
     node.configure(&format!("{POLICY}\n{removed}"));
-    // The release that still knew these keys has kept its copy.
+    // The release that still knew these keys has kept its copy on the spool.
+    node.lose_last_good_configuration();
+    make_folder(&node.path("spool/configurations"));
     let name = node.path("site.toml").to_str().unwrap().replace('/', "%");
     fs::copy(node.path("site.toml"), node.path("spool/configurations").join(name)).unwrap();
     node.prolog(2, "1", "").exits(0).says("the last good configuration applies");
@@ -49,7 +83,7 @@ fn without_a_last_good_one_nothing_changes_but_running_jobs_are_restored() {
     for mistake in MISTAKES {
         let node = Node::new();
         node.prolog(1, "0", S).says_nothing();
-        fs::remove_dir_all(node.path("spool/configurations")).unwrap();
+        node.lose_last_good_configuration();
         node.configure(mistake);
         let (asking, content) = (node.slurm_job(2, "1").asking(S), node.slurm_job(3, "2"));
         asking.prolog().exits(0);

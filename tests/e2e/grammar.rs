@@ -39,7 +39,6 @@ fn only_whole_words_count_in_free_text() {
         "my_gpu_mode=shared",
         "gpu_model=a100",
         "gpu_node=3",
-        "x=gpu_mode=shared",
         "testing gpu_mode today",
         "= == =x",
         "testing the gpu model",

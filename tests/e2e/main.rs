@@ -46,6 +46,7 @@ mod shared_defaults;
 mod slurm;
 mod spool;
 mod status;
+mod surprises;
 mod torque;
 mod trust;
 mod usage;

@@ -76,7 +76,7 @@ fn an_epilog_finds_a_sections_spool_in_a_file_with_a_mistake() {
     let config = format!("[node.'{}']\n{paths}", with_this_host());
     write(&node.path("site.toml"), &config);
     node.prolog(1, "0", S).says_nothing();
-    fs::remove_dir_all(node.path("spool/configurations")).unwrap();
+    node.lose_last_good_configuration();
     write(&node.path("site.toml"), config + "[node.'gpu[']\nbroken");
     node.epilog(1).exits(0);
     node.assert_pristine();
@@ -108,4 +108,15 @@ fn the_example_gives_each_kind_of_node_its_own_policy() {
     validate("main --node h100-13 prohibited").exits(0);
     validate("main --node mig01 shared").exits(3);
     validate("main --node shard04 exclusive").exits(3).says("gpu_mode may be shared");
+}
+
+#[test]
+fn a_section_with_slurms_name_for_the_node_applies_to_hooks_and_commands() {
+    let node = Node::new();
+    node.configure("[node.'n[1-4]']\npolicy.max_power = 400\nexpected_gpus = 5");
+    let mut other = node.command("prolog --scheduler manual --job 1 --gpus 1");
+    run(other.env("SLURMD_NODENAME", "n1")).says_nothing();
+    node.slurm_job(2, "0").prolog().says_nothing();
+    assert_eq!(node.watts(), [400, 700, 700, 700]);
+    node.run("check").exits(2).says("4 of 5");
 }

@@ -154,7 +154,7 @@ fn an_operators_pin_still_holds() {
     let node = node(ON);
     node.prolog(1, "0", "").exits(0);
     node.run("set --gpus 0 --power 250 --now").exits(0);
-    node.epilog(1).says_nothing();
+    node.epilog(1).exits(0).says("an operator capped");
     assert_eq!((node.watts()[0], node.calls(SET)), (250, 0));
     node.run("set --gpus 0 --clear").exits(0);
     node.assert_pristine();

@@ -51,7 +51,7 @@ fn a_user_beats_a_group_which_beats_a_partition_key_by_key() {
         (job("debug", "700", "alice"), P),
         (job("debug", "700", "bob"), E),
     ] {
-        job.prolog().says_nothing();
+        job.prolog().exits(0);
         assert_eq!(node.modes()[0], default);
         job.asking(E).prolog().says("gpu_mode may be shared");
     }
@@ -69,7 +69,7 @@ fn of_a_users_groups_the_one_written_first_wins() {
     for (tables, mode) in [([unknown, &by_name, by_number], S), ([unknown, by_number, &by_name], P)]
     {
         node.configure(&tables.concat());
-        node.slurm_job(1, "0").with("SLURM_JOB_USER", &user.name).prolog().says_nothing();
+        node.slurm_job(1, "0").with("SLURM_JOB_USER", &user.name).prolog().exits(0);
         assert_eq!(node.modes()[0], mode);
     }
 }

@@ -44,8 +44,8 @@ fn a_job_without_a_cap_leaves_the_limit_to_the_administrator() {
     let node = node();
     node.prolog(1, "0", S).says_nothing();
     node.set(0, "power", json!({"limit": 450}));
-    node.epilog(1).says_nothing();
-    assert_eq!((node.watts()[0], node.calls("nvmlDeviceGetPower")), (450, 0));
+    node.epilog(1).exits(0);
+    assert_eq!((node.watts()[0], node.calls(SET_POWER)), (450, 0));
 }
 
 #[test]

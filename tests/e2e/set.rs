@@ -14,7 +14,7 @@ fn a_pin_beats_idle_mode_and_lasts_through_jobs_until_it_is_cleared() {
     assert_eq!(node.modes(), [E, P, P, E]);
     assert_eq!(node.run("status --json").json()["gpus"][1]["state"], "pinned");
     node.prolog(1, "1", S).says_nothing();
-    node.prolog(2, "2", "").says_nothing();
+    node.prolog(2, "2", "").exits(0).says("an operator has pinned");
     assert_eq!(node.modes(), [E, S, P, E]);
     node.epilog(1).says_nothing();
     node.run("recover --all").exits(0);

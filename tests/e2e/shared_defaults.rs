@@ -37,7 +37,7 @@ fn a_request_and_an_operators_pin_are_no_defaults() {
     node.run("set --gpus 1 --mode prohibited").exits(0);
     for id in [1, 2] {
         node.slurm_job(id, "0").asking(E).prolog().says_nothing();
-        node.slurm_job(id + 2, "1").prolog().says_nothing();
+        node.slurm_job(id + 2, "1").prolog().exits(0);
     }
     assert_eq!(node.modes()[..2], [E, P]);
 }

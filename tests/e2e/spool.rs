@@ -252,3 +252,22 @@ fn a_damaged_record_fails_only_its_own_epilog_and_no_job_inherits_its_state_unto
         }
     }
 }
+
+#[test]
+#[ignore = "needs root, to mount"]
+fn check_agrees_with_the_prolog_that_a_full_or_read_only_spool_is_a_fault() {
+    for spoil in ["! cat /dev/zero >spool/filler", "mount -o remount,ro spool"] {
+        let node = Node::new();
+        let script = format!(
+            r#"mkdir spool; mount -t tmpfs -o size=64k,mode=755 spool spool
+            gpumode() {{ "$0" --config "$PWD/site.toml" "$@" || echo "$1: status $?"; }}
+            gpumode check; {spoil}; gpumode prolog --job 1 --gpus 0; gpumode check"#
+        );
+        let mut shell = std::process::Command::new("unshare");
+        run(shell.args(["--mount", "sh", "-ec", &script, BINARY]).current_dir(&node.folder))
+            .says("GPUMODE OK")
+            .says("prolog: status 1")
+            .says("CRITICAL: the spool")
+            .says("check: status 2");
+    }
+}

@@ -43,6 +43,7 @@ pub fn run(
     };
     let mut fault_status = prepare_for_fault(&Config::default());
     let run = || {
+        let context_args = &ContextArgs { node_name: adapter.node_name(), ..context_args.clone() };
         let context = &mut open_context(context_args).map_err(output::complain).ok()?;
         fault_status = prepare_for_fault(&context.config);
         let (whole_run, dry_run) = (context.deadline, args.dry_run);

@@ -12,8 +12,8 @@ use clap::{CommandFactory, FromArgMatches};
 use super::{open_context, set};
 use crate::gpu::{EccCounter, GpuRef, Mode};
 use crate::job::Outcome;
-use crate::node::Pin;
 use crate::node::context::{ContextArgs, RunContext};
+use crate::node::{Order, Pin};
 use crate::os::text;
 use args::{ModeArgs, ResetArgs, Target};
 use ssh::Host;
@@ -126,7 +126,8 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
     if elsewhere.is_some() && target.simulate.is_some() {
         return Err(Failure::Usage("a simulated node is only reached by -H localhost".to_owned()));
     }
-    let context = ContextArgs { config: target.config, simulate: target.simulate, verbose: false };
+    let context =
+        ContextArgs { config: target.config, simulate: target.simulate, ..ContextArgs::default() };
     let context = open_context(&context).map_err(Failure::of)?;
     if let Some(error) = &context.config_error {
         return Err(Failure::of(error));
@@ -134,7 +135,7 @@ fn carry_out(name: &str, target: Target, action: Action) -> Result<(), Failure> 
     let report = match (elsewhere, action) {
         (Some(host), _) => return forward(name, &context, &host, &gpus, action),
         (None, Action::Set(mode)) => {
-            set::pin(&context, &gpus, Pin::Set { mode: Some(mode), power: None }, true)
+            set::pin(&context, &gpus, Pin { mode: Order::Set(mode), power: Order::Keep }, true)
         }
         (None, Action::Clear(counter)) => set::clear_ecc(&context, &gpus, counter),
     };

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use super::service::{self, Caller, Steward};
 use super::{announce, close_files, ended_holders, exit_status, print_changes, release, verdict};
-use crate::gpu::GpuRef;
+use crate::gpu::{GpuRef, Mode};
 use crate::job::{JobId, Outcome};
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
-use crate::node::{EndedJobs, WorkerContext, audit, job_maps, mps};
+use crate::node::{EndedJobs, Pin, WorkerContext, audit, job_maps, mps};
 use crate::os::environment::Environment;
 
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Args {
     /// End leftover processes on GPUs that no job holds
     #[arg(long, conflicts_with = "forget")]
     pub kill: bool,
+    /// Leave nothing changed: like --all, but also remove every pin, and undo idle_mode
+    #[arg(long, conflicts_with_all = ["job", "forget", "at_boot"])]
+    pub uninstall: bool,
     /// The node is booting, so leave it drained if it waits for an operator
     #[arg(long, conflicts_with_all = ["job", "all", "forget"])]
     pub at_boot: bool,
@@ -43,6 +46,10 @@ pub fn run(
     context_args: &ContextArgs,
     environment: &Environment,
 ) -> u8 {
+    // What a GPU had before the site's idle_mode is not known, so it gets the driver's own mode.
+    if args.uninstall {
+        context.config.idle_mode = context.config.idle_mode.and(Some(Mode::Shared));
+    }
     let mut report = context.with_node(args.dry_run, |node| {
         recover(args, context, node)?;
         if args.kill { kill_leftovers(node) } else { Ok(()) }
@@ -62,7 +69,7 @@ pub fn run(
     let details = match (&args.job, &args.forget) {
         (Some(id), _) => format!("job={id}"),
         (_, Some(name)) => format!("forget={}", name.label()),
-        _ if args.all => "jobs=all".to_owned(),
+        _ if args.all || args.uninstall => "jobs=all".to_owned(),
         _ => "jobs=stale".to_owned(),
     };
     print_changes(&report, args.dry_run);
@@ -82,7 +89,11 @@ fn recover(args: &Args, context: &RunContext, node: &WorkerContext) -> Result<()
     if let Some(id) = &args.job {
         return Ok(release(context, node, &EndedJobs::WithId(id))?);
     }
-    if args.all {
+    if args.uninstall {
+        release(context, node, &EndedJobs::All)?;
+        let pinned = Vec::from_iter(node.records.list()?.into_iter().map(GpuRef::Uuid));
+        node.pin(&pinned, Pin::CLEAR, true)?;
+    } else if args.all {
         release(context, node, &EndedJobs::All)?;
     } else {
         let boot_id = node.inventory.boot_id()?;

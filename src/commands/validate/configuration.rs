@@ -11,7 +11,7 @@ use crate::os::{output, text, trust};
 pub fn run(host: Option<&str>, context_args: &ContextArgs) -> u8 {
     let path = context_args.config_path();
     let parse = |text: String| {
-        Config::parse_for_host(host.unwrap_or_default(), &text, &path, &table_parsers())
+        Config::parse_for_host(&[host.unwrap_or_default()], &text, &path, &table_parsers())
     };
     let config = match read(&path, context_args.config.is_some()).and_then(parse) {
         Ok(config) => config,

@@ -159,7 +159,7 @@ impl Request {
                         return Err(Mistake::UnknownKey(key, meant));
                     }
                     _ => {
-                        match NearMiss::find(rest) {
+                        match NearMiss::find(rest).or_else(|| NearMiss::inside(word)) {
                             Some(miss) if near_misses.iter().any(|seen| seen.key == miss.key) => {}
                             Some(miss) => near_misses.push(miss),
                             None if syntax == Syntax::Request => ignored = ignored.or(Some(word)),

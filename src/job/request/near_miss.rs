@@ -63,6 +63,17 @@ impl<'t> NearMiss<'t> {
         is_attempt.then_some(Self { key, written, value })
     }
 
+    /// The attempt that is joined to other text, as in `proj=x|gpu_mode=exclusive`.
+    pub fn inside(word: &'t str) -> Option<Self> {
+        let is_joint = |c: char| !c.is_alphanumeric() && !"_-=%".contains(c);
+        let mut parts = word
+            .split(is_joint)
+            .flat_map(|part| [Some(part), part.split_once('=').map(|it| it.1)])
+            .flatten();
+        let miss = parts.find_map(|part| Self::find(part).filter(|_| part.contains('=')))?;
+        Some(Self { written: word, ..miss })
+    }
+
     pub fn notice(&self) -> String {
         let example = match self.key {
             Key::Mode => "shared",

@@ -2,11 +2,7 @@
 
 use std::path::Path;
 
-use nix::errno::Errno;
-use nix::sys::statfs::statfs;
-use nix::unistd::{AccessFlags, access, geteuid};
-
-use crate::os::trust;
+use crate::os::{files, trust};
 
 /// Returns what keeps hooks from adding to `file`, and the remedy.
 pub fn obstacle(file: &Path) -> Option<(String, &'static str)> {
@@ -23,17 +19,8 @@ pub fn obstacle(file: &Path) -> Option<(String, &'static str)> {
             "move that away, or set history_file",
         ),
         Ok(_) => (
-            format!("the history {path} cannot be written: {}", write_error(nearest)?),
+            format!("the history {path} cannot be written: {}", files::write_error(file)?),
             "make room on its file system and let root write there, or set history_file",
         ),
     })
-}
-
-/// Why root could not add to this file or folder. Another user's lack of permission is no reason.
-fn write_error(path: &Path) -> Option<Errno> {
-    let is_full = statfs(path).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
-    let denial = access(path, AccessFlags::W_OK)
-        .err()
-        .filter(|error| *error != Errno::EACCES || geteuid().is_root());
-    denial.or(is_full.then_some(Errno::ENOSPC))
 }

@@ -88,6 +88,12 @@ pub struct Holder {
     /// The operator's ceiling, as it applies to this job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned_milliwatts: Option<u32>,
+    /// The lowest ceiling that an operator has set under the running job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced_milliwatts: Option<u32>,
+    /// The card's limit at the job's start, if gpumode had no say in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_milliwatts: Option<u32>,
     /// The job started under `observe`. It wants nothing, and gives gpumode no say in any setting.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub observes: bool,
@@ -163,6 +169,8 @@ impl Holder {
             yields_mode: false,
             ceiling_milliwatts: None,
             pinned_milliwatts: None,
+            forced_milliwatts: None,
+            found_milliwatts: None,
             observes: false,
             steps: BTreeMap::new(),
             shares: false,

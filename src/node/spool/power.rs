@@ -53,6 +53,8 @@ impl Record {
     /// Sets the operator's ceiling, or with `None` removes it. The jobs that hold the GPU go on as
     /// they are, unless `now` is set.
     pub fn pin_power(&mut self, milliwatts: Option<u32>, now: bool) {
+        let in_force = self.power_for(&self.counted_holders());
+        let cuts = milliwatts.filter(|new| in_force.is_none_or(|old| *new < old));
         let ceilings = &mut self.ceilings;
         let unsettled = &mut ceilings.unsettled_milliwatts;
         unsettled.extend(ceilings.pinned_milliwatts.into_iter().chain(milliwatts));
@@ -60,6 +62,7 @@ impl Record {
         for holder in self.holders.iter_mut().filter(|_| now) {
             unsettled.extend(holder.pinned_milliwatts);
             holder.pinned_milliwatts = milliwatts;
+            holder.forced_milliwatts = holder.forced_milliwatts.into_iter().chain(cuts).min();
         }
         // A lowered limit stays in force. It only stops being a ceiling, and becomes the card's own.
         if milliwatts.is_none() && self.holders.is_empty() {

@@ -128,6 +128,8 @@ impl Record {
             if holder.is_repeated_by(&newcomer) {
                 // A repeated prolog must not start the count again.
                 newcomer.meter = holder.meter.clone().or(newcomer.meter);
+                (newcomer.forced_milliwatts, newcomer.found_milliwatts) =
+                    (holder.forced_milliwatts, holder.found_milliwatts);
                 newcomer.displaced_owners.extend(holder.displaced_owners.clone());
             } else if newcomer.displaces(holder) && !holder.run.started_before(&newcomer.run) {
                 // The newcomer's prolog may be the late one, and this job may still be running.

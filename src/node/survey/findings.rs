@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::row::{Condition, HolderRow, Row};
 use crate::node::health::{Finding, Level, SignalName};
-use crate::node::spool::Holder;
+use crate::node::spool::{Holder, Spool};
 use crate::os::output::or_dash;
 
 const RECOVER: &str = "run gpumode recover";
@@ -23,6 +23,17 @@ impl Row {
         let problem = self.problem.clone().filter(|_| self.card_problem.is_none())?;
         let level = if self.has_bad_record { Level::Warn } else { Level::Fail };
         Some(self.finding(SignalName::Record, level, problem, "run gpumode doctor"))
+    }
+
+    pub(super) fn finding_on_limit(&self, spool: &Spool, boot_id: &str) -> Option<Finding> {
+        let (gpu, low) = (
+            self.short_name(),
+            spool.left_low(self.uuid.as_ref()?, boot_id, self.power_milliwatts?)?,
+        );
+        let remedy = format!(
+            "raise it with nvidia-smi -pl, or accept it with gpumode set --gpus {gpu} --power none"
+        );
+        Some(self.finding(SignalName::Drift, Level::Warn, format!("{gpu} {low}"), &remedy))
     }
 
     /// Returns the findings that a hook at work on the GPU would also cause, for a moment.

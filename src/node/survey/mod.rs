@@ -14,6 +14,7 @@ use super::health::{Examination, Finding, Level, SignalName};
 use super::history;
 use super::spool::SpoolError;
 use crate::gpu::{GpuUuid, PciId};
+use crate::os::files;
 
 #[derive(Default)]
 pub struct Survey {
@@ -51,6 +52,15 @@ impl Survey {
                 "run gpumode doctor",
             ));
         }
+        // No prolog can record its job then, so each fails.
+        if let Some(error) =
+            files::write_error(&context.spool.folder).filter(|_| !survey.gpus.is_empty())
+        {
+            let text =
+                format!("the spool {} cannot be written: {error}", context.spool.folder.display());
+            let remedy = "make room on its file system, and let root write there";
+            survey.findings.push(Finding::new(SignalName::Spool, Level::Fail, text, remedy));
+        }
         if let Some(mistake) = &context.config.mistake {
             let level =
                 if context.config.fatal_mistake().is_some() { Level::Unknown } else { Level::Warn };
@@ -70,6 +80,9 @@ impl Survey {
             let is_sick = survey.findings.iter().any(|it| it.level == Level::Fail && is_own(it));
             row.judge(context.config.enforced_idle_mode(), is_sick);
             survey.findings.extend(row.finding_on_record());
+            survey
+                .findings
+                .extend(boot_id.as_ref().and_then(|id| row.finding_on_limit(&context.spool, id)));
         }
         survey
     }

@@ -136,6 +136,10 @@ impl Adapter for Slurm<'_> {
         })
     }
 
+    fn node_name(&self) -> Option<String> {
+        self.environment.text("SLURMD_NODENAME")
+    }
+
     fn may_have_gpus(&self) -> bool {
         self.environment.has("SLURM_JOB_GPUS")
     }

@@ -34,7 +34,7 @@ pub struct Installation {
     /// A card looks lost to a run that is cut short, so only a life without such runs may set this.
     pub counts_faults: bool,
     mistake: Option<&'static str>,
-    /// A prolog has seen a good configuration since the last boot.
+    /// A prolog has seen a good configuration.
     must_have_copy: bool,
     /// What a run that starts now would use. It is opened anew only after an edit or a reboot.
     context: Option<RunContext>,
@@ -122,8 +122,7 @@ impl Installation {
 
     /// The records stay, as in a spool that is on a disk.
     pub fn after_reboot(&mut self) {
-        let _ = fs::remove_dir_all(self.path("spool/configurations"));
-        (self.must_have_copy, self.context) = (false, None);
+        self.context = None;
     }
 
     /// Whether the file has a mistake, and no copy stands in for it.

@@ -5,7 +5,7 @@ use super::life::{Life, any_mode, any_settings, names};
 use super::oracle::Oracle;
 use crate::gpu::GpuUuid;
 use crate::node::spool::{Holder, Records};
-use crate::node::{EndedJobs, Pin, WorkerContext};
+use crate::node::{EndedJobs, Order, Pin, WorkerContext};
 use crate::setting::Cap;
 
 impl Life {
@@ -29,8 +29,7 @@ impl Life {
         assert_eq!(self.bench.list().unwrap(), pinned, "only pins may stay on the spool");
         assert!(self.bench.spool.mig_jobs().is_empty(), "a MIG job is stranded");
 
-        let clear =
-            |node: &WorkerContext| node.pin(node.open(&names(&gpus), &[])?, Pin::Clear, false);
+        let clear = |node: &WorkerContext| node.pin(&names(&gpus), Pin::CLEAR, false);
         assert!(self.run("clear".into(), &gpus, false, clear));
         self.oracle.pins.fill(None);
         self.oracle.power_pins.fill(None);
@@ -48,17 +47,19 @@ impl Life {
             (any_mode(&mut self.rng), self.rng.bool().then(|| self.rng.u32(4..=13) * 50));
         let before = (self.oracle.pins[gpu], self.oracle.power_pins[gpu]);
         let (pin, wanted) = match (mode, watts) {
-            _ if self.rng.u8(..4) == 0 => (Pin::Clear, (None, None)),
-            (None, None) => (Pin::Clear, (None, None)),
+            _ if self.rng.u8(..4) == 0 => (Pin::CLEAR, (None, None)),
+            (None, None) => (Pin::CLEAR, (None, None)),
             _ => (
-                Pin::Set { mode, power: watts.map(Cap::Watts) },
+                Pin {
+                    mode: mode.map_or(Order::Keep, Order::Set),
+                    power: watts.map(Cap::Watts).map_or(Order::Keep, Order::Set),
+                },
                 (mode.or(before.0), watts.or(before.1)),
             ),
         };
         let was_idle = self.bench.record(gpu).is_some_and(|it| it.holders.is_empty());
         let title = format!("set {pin:?}, now {now}");
-        let is_done = self
-            .run(title, &[gpu], true, |node| node.pin(node.open(&names(&[gpu]), &[])?, pin, now));
+        let is_done = self.run(title, &[gpu], true, |node| node.pin(&names(&[gpu]), pin, now));
 
         // A `set` that failed may have got as far as the spool, or not.
         let stored = self.bench.record(gpu);
@@ -67,7 +68,7 @@ impl Life {
             (stored.and_then(|it| it.pinned_mode), ceilings.pinned_milliwatts.map(|it| it / 1000));
         assert!(pins == wanted || (!is_done && pins == before));
         (self.oracle.pins[gpu], self.oracle.power_pins[gpu]) = pins;
-        let is_clear = matches!(pin, Pin::Clear);
+        let is_clear = pin.sets_nothing();
         if is_clear && was_idle && ceilings.lowered_milliwatts.is_none() {
             let natural = &mut self.oracle.natural[gpu];
             natural.watts = self.oracle.lowered[gpu].take().unwrap_or(natural.watts);

@@ -68,6 +68,11 @@ impl Node {
         write(&self.path("site.toml"), config.replace(from, to));
     }
 
+    pub fn lose_last_good_configuration(&self) {
+        fs::remove_dir_all(self.path("state/configurations")).unwrap();
+        fs::remove_file(self.path(".site.toml.last-good")).unwrap();
+    }
+
     pub fn slurm_files(&self, slurm_conf: &str, gres_conf: &str) {
         write(&self.path("slurm.conf"), slurm_conf);
         write(&self.path("gres.conf"), gres_conf);

@@ -2,7 +2,7 @@
 
 use super::slurmd::Slurmd;
 use crate::job::policy::Kind;
-use crate::os::{host, text};
+use crate::os::text;
 use crate::scheduler::examine::{Context, Findings, rules};
 use crate::scheduler::slurm::conf_file::ConfError;
 use crate::scheduler::slurm::inspect::SlurmConf;
@@ -40,35 +40,6 @@ pub fn examine(
             ),
             Some(_) => {}
             None => findings.note(format!("a QOS's rule applies only from Slurm {first} on")),
-        }
-    }
-    check_section_names(context, conf, findings)
-}
-
-/// An administrator may well write Slurm's names for the nodes, where sections need the hosts' own.
-fn check_section_names(
-    context: &Context,
-    conf: &SlurmConf,
-    findings: &Findings,
-) -> Result<(), ConfError> {
-    let config = context.config;
-    if config.section_count == 0 {
-        return Ok(());
-    }
-    let own = host::own_name();
-    let given = context.node_name.map(str::to_owned);
-    let given = given.or_else(|| context.environment.text("SLURMD_NODENAME"));
-    for node in conf.nodes_called(given.as_deref().unwrap_or(&own))? {
-        let mut missed = config.sections_of(&node);
-        missed.retain(|hosts| !config.own_sections.contains(hosts));
-        for hosts in missed {
-            findings.warning(
-                format!(
-                    "[node.\"{hosts}\"] names Slurm's node {node} but not this host, so it does \
-                     not apply here"
-                ),
-                format!("add {} to that list", host::short_name(&own)),
-            );
         }
     }
     Ok(())
