@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::service::{self, Account, Caller, Steward, site_test};
+use super::service::{self, Account, Caller, Steward, own_flag, site_test};
 use super::{open_context, verdict};
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::health::{Finding, Level, SignalName};
@@ -11,6 +11,7 @@ use crate::os::environment::Environment;
 use crate::os::{output, text};
 use crate::scheduler::{Scheduler, slurm};
 
+const CRITICAL: u8 = 2;
 pub const UNKNOWN: u8 = 3;
 const LONGEST_LINE: usize = 2000;
 
@@ -22,7 +23,8 @@ Examples:
   gpumode check
   gpumode check --expect 8
   gpumode check --json
-  gpumode check --apply --dry-run")]
+  gpumode check --apply --dry-run
+  gpumode check --reason")]
 pub struct Args {
     /// The node should have this many GPUs [default: expected_gpus, or else as Slurm's files say]
     #[arg(long, value_name = "COUNT")]
@@ -45,6 +47,9 @@ pub struct Args {
     /// Print what --apply would do, and leave the scheduler alone
     #[arg(long, requires = "apply")]
     dry_run: bool,
+    /// Only print why gpumode keeps this PBS, Torque or Grid Engine node out of service, if it does
+    #[arg(long, conflicts_with_all = ["expect", "json", "apply"])]
+    reason: bool,
     #[arg(long = site_test::OPTION, requires = "scheduler", conflicts_with = "dry_run", hide = true)]
     run_test: bool,
     /// slurmd logs any status but 0 as a failure of the program.
@@ -61,6 +66,9 @@ impl Args {
 }
 
 pub fn run(args: &Args, context_args: &ContextArgs, environment: &Environment) -> u8 {
+    if args.reason {
+        return print_reason(context_args);
+    }
     let (survey, account) = match open_context(context_args) {
         Ok(mut context) => look_and_apply(args, &mut context, context_args, environment),
         Err(error) => {
@@ -92,6 +100,21 @@ pub fn run(args: &Args, context_args: &ContextArgs, environment: &Environment) -
     }
 }
 
+/// This asks no driver, so a hook has time for it even after a card has hung.
+fn print_reason(context_args: &ContextArgs) -> u8 {
+    match open_context(context_args).map(|context| own_flag::reason(&context)) {
+        Ok(None) => 0,
+        Ok(Some(reason)) => {
+            output::print(text::one_line(&reason, LONGEST_LINE));
+            CRITICAL
+        }
+        Err(error) => {
+            output::complain(error);
+            UNKNOWN
+        }
+    }
+}
+
 fn look_and_apply(
     args: &Args,
     context: &mut RunContext,
@@ -110,6 +133,7 @@ fn look_and_apply(
         );
         return (verdict::take(context, expected), Some(Account { error, ..Account::default() }));
     };
+    own_flag::keep_descriptors_from_runner();
     let dry_run = args.dry_run;
     let mut steward = Steward {
         context,
@@ -127,6 +151,9 @@ fn look_and_apply(
         true => steward.apply_locked(&mut survey, expected, site_test::inherited_lock().as_ref()),
         false => steward.apply(&mut survey, expected),
     };
+    if !(dry_run || args.run_test) {
+        own_flag::note_check(context, scheduler, &account);
+    }
     (survey, Some(account))
 }
 
@@ -147,7 +174,7 @@ pub fn nagios_state(findings: &[Finding]) -> (&'static str, u8) {
     match findings.iter().map(|finding| finding.level).max() {
         None | Some(Level::Ignore) => ("OK", 0),
         Some(Level::Warn) => ("WARNING", 1),
-        Some(Level::Fail) => ("CRITICAL", 2),
+        Some(Level::Fail) => ("CRITICAL", CRITICAL),
         Some(Level::Unknown) => ("UNKNOWN", UNKNOWN),
     }
 }

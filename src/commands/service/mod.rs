@@ -1,6 +1,6 @@
 //! Makes the scheduler agree with the verdict: drains, reboots, tests and resumes the node.
 
-mod own_flag;
+pub mod own_flag;
 mod plan;
 pub mod site_test;
 

@@ -1,16 +1,43 @@
 //! Keeps a node's reason in the story, for a scheduler that asks gpumode whether to use the node.
 
+use super::Account;
 use crate::gpu::GpuRef;
 use crate::node::context::RunContext;
-use crate::node::{health, leftovers};
+use crate::node::health::{self, Finding, Level, SignalName};
+use crate::node::leftovers;
 use crate::os::host;
-use crate::scheduler::control::{Answer, ControlError, Controller, Node, Reason};
+use crate::scheduler::Scheduler;
+use crate::scheduler::control::{Answer, Control, ControlError, Controller, Node, Reason};
+use crate::scheduler::examine::HEALTH_CHECK;
+
+/// The stamp of the last health check that left the node in service.
+const IN_SERVICE: &str = "in-service";
 
 pub struct OwnFlag<'a>(pub &'a RunContext);
 
+pub fn reason(context: &RunContext) -> Option<String> {
+    context.story_file().read().service.reason
+}
+
+/// Grid Engine and Torque leave their own files open in a health check, such as second ends of its
+/// pipes. The runner of `health.test` outlives the check, and must not hold them.
+pub fn keep_descriptors_from_runner() {
+    close_fds::set_fds_cloexec(nix::libc::STDERR_FILENO + 1, &[]);
+}
+
+/// Leaves the stamps that show `doctor` and the prolog that the scheduler asks for the reason.
+pub fn note_check(context: &RunContext, scheduler: &Scheduler, account: &Account) {
+    if matches!(scheduler.control, Control::Asks) && context.may_be_nvidia() {
+        let _ = context.spool.stamp_run(scheduler.name, HEALTH_CHECK);
+        if account.reason.is_none() {
+            let _ = context.spool.stamp_run(scheduler.name, IN_SERVICE);
+        }
+    }
+}
+
 impl Controller for OwnFlag<'_> {
     fn nodes(&self) -> Answer<Vec<Node>> {
-        let cause = self.0.story_file().read().service.reason;
+        let cause = reason(self.0);
         let has_test = !self.0.config.table::<health::Settings>().test.is_empty();
         Ok(vec![Node {
             name: host::short_name(&host::own_name()),
@@ -39,12 +66,22 @@ impl OwnFlag<'_> {
 
     /// Such a scheduler does not say, and a job that has asked for nothing may have no record.
     fn may_have_jobs(&self) -> bool {
+        // The verdict has just found the driver hung or broken. A second wait for it would hold up
+        // the scheduler, and no test can start anyway.
+        let is_drivers = |it: &Finding| it.signal == SignalName::Driver && it.level == Level::Fail;
+        if self.0.story_file().read().findings().any(is_drivers) {
+            return true;
+        }
         let (answers, _) = self.0.with_inventory(|inventory, answers| {
             let is_unused =
                 |name: &GpuRef| inventory.find(name).is_ok_and(|gpu| leftovers::is_unused(&gpu));
             answers
                 .send(inventory.expand(&[GpuRef::All]).is_ok_and(|all| all.iter().all(is_unused)));
         });
-        answers != [true] || !self.0.spool.cards_with_jobs().is_empty()
+        // A job that has gone without an epilog must not put the test off for ever.
+        let (spool, boot_id) = (&self.0.spool, &self.0.boot_id().unwrap_or_default());
+        answers != [true]
+            || spool.live_holders(boot_id).next().is_some()
+            || !spool.running_mig_jobs(boot_id).is_empty()
     }
 }

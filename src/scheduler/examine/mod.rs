@@ -17,6 +17,9 @@ use crate::gpu::Inventory;
 use crate::os::environment::Environment;
 use crate::os::host;
 
+/// The name for [`Context::last_run`] of a scheduler's periodic `check --apply`.
+pub const HEALTH_CHECK: &str = "check";
+
 /// What an examination has to go on.
 pub struct Context<'a> {
     pub config: &'a Config,

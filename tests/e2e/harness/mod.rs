@@ -2,4 +2,5 @@
 
 pub mod doctor;
 pub mod node;
+pub mod service;
 pub mod submission;
