@@ -1,14 +1,15 @@
-//! Torque's scripts, and the settings that depend on how its mom was built.
+//! Torque's scripts, its node check, and the settings that depend on how its mom was built.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use super::settings::Settings;
 use crate::config::Config;
 use crate::os::environment::Environment;
 use crate::os::files;
 use crate::scheduler::examine::hook::{Hook, Wiring};
-use crate::scheduler::examine::{Context, Findings, SchedulerCheck, rules};
+use crate::scheduler::examine::{Context, Findings, HEALTH_CHECK, SchedulerCheck, rules};
 use crate::scheduler::numbering::Numbering;
 use crate::scheduler::queues;
 
@@ -19,6 +20,7 @@ const SCRIPTS: [(&str, &str); 4] = [
     ("epilogue.parallel", "epilog"),
 ];
 const LARGEST_FILE: u64 = 1024 * 1024;
+const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 
 pub const CHECK: SchedulerCheck =
     SchedulerCheck { title: "Torque", variable: "TORQUE_HOME", locate, examine };
@@ -33,10 +35,10 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
     for (name, command) in SCRIPTS {
         examine_script(context, &mom_priv.join(name), command, findings);
     }
-    let mom_config = files::read_text(&mom_priv.join("config"), LARGEST_FILE).unwrap_or_default();
-    let alarm = mom_config.lines().rev().find_map(|line| line.trim().strip_prefix("$prologalarm"));
-    if let Some(seconds) = alarm.and_then(|seconds| seconds.trim().parse().ok()) {
-        context.check_time_limit("$prologalarm", seconds, findings);
+    match files::read_text(&mom_priv.join("config"), LARGEST_FILE) {
+        // Each script has had its warning for that.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+        mom_config => examine_mom_config(context, &mom_config.unwrap_or_default(), findings),
     }
 
     let settings = context.config.table::<Settings>();
@@ -69,6 +71,64 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
         }
     });
     context.cards.show_all(settings.gpu_numbers, findings);
+}
+
+fn examine_mom_config(context: &Context, mom_config: &str, findings: &Findings) {
+    if let Some(seconds) = setting(mom_config, "$prologalarm").and_then(|it| it.parse().ok()) {
+        context.check_time_limit("$prologalarm", seconds, findings);
+    }
+    if !context.cards.are_absent {
+        examine_node_check(context, mom_config, findings);
+    }
+}
+
+fn examine_node_check(context: &Context, mom_config: &str, findings: &Findings) {
+    const LOSS: &str = "so a sick node stays in service, and requeues job after job";
+    let remedy = "set up the node check as gpumode setup torque says".to_owned();
+    let Some(script) = setting(mom_config, "$node_check_script") else {
+        return findings.warning(format!("$node_check_script is not set, {LOSS}"), remedy);
+    };
+    let title = "$node_check_script".to_owned();
+    let hook = Hook { title, scheduler: "torque", command: "check", admins: &[], remedy };
+    if !hook.can_run(Path::new(script), findings) {
+        return;
+    }
+    // Torque reads the number at the start of a value such as `1,jobstart`.
+    let interval = setting(mom_config, "$node_check_interval").unwrap_or("1");
+    if !interval.trim_start_matches('0').starts_with(|first: char| first.is_ascii_digit()) {
+        findings.warning(
+            "$node_check_interval has no number above 0, so a node that is down never comes back",
+            "start its value with 1",
+        );
+    }
+    let is_true = |value: &str| {
+        value.starts_with(['t', 'T', 'y', 'Y', '1']) || value.eq_ignore_ascii_case("on")
+    };
+    if !setting(mom_config, "$down_on_error").is_some_and(is_true) {
+        findings.warning(
+            "$down_on_error is not true, so only the server's down_on_error takes a sick node down",
+            "add $down_on_error true to mom_priv/config",
+        );
+    }
+    let is_recent = |time: &SystemTime| !time.elapsed().is_ok_and(|age| age > LONGEST_SILENCE);
+    match (context.last_run)(HEALTH_CHECK).filter(is_recent) {
+        Some(time) => findings.ok(format!(
+            "$node_check_script is set, and gpumode's check last ran at {}",
+            humantime::format_rfc3339_seconds(time)
+        )),
+        None => findings.warning(
+            format!("gpumode's node check has not run within an hour, {LOSS}"),
+            format!("restart pbs_mom; if this stays, {}", hook.remedy),
+        ),
+    }
+}
+
+/// The last value that the mom's configuration gives to `name`.
+fn setting<'t>(mom_config: &'t str, name: &str) -> Option<&'t str> {
+    mom_config.lines().rev().find_map(|line| {
+        let (key, value) = line.split('#').next()?.trim().split_once(char::is_whitespace)?;
+        key.eq_ignore_ascii_case(name).then(|| value.trim())
+    })
 }
 
 fn examine_script(context: &Context, script: &Path, command: &'static str, findings: &Findings) {

@@ -9,6 +9,7 @@ pub const SETUP: Setup = Setup {
         0o500 "torque/epilogue",
         0o500 "torque/prologue.parallel",
         0o500 "torque/epilogue.parallel",
+        0o500 "torque/node-check",
         0o755 "torque/submit-filter",
     ],
     wrapper: None,
@@ -24,6 +25,22 @@ fn needed_steps(steps: &mut Steps, here: &Installation) {
         "On every node, as root (to a script that exists, add the line from ours instead: last in\n\
          a prologue, and first, without exec, in an epilogue)",
         &scripts.map(copy),
+    );
+    let script = format!("{}/torque/node-check", here.hooks);
+    steps.needed(
+        "The node check takes a sick node out of service, and brings it back.\n\
+         See that every GPU node has",
+        std::slice::from_ref(&script),
+    );
+    steps.needed(
+        "Add to mom_priv/config there, and restart pbs_mom (if you have a $node_check_script,\n\
+         such as NHC, keep it, and have it run ours last)",
+        &[
+            format!("$node_check_script {script}"),
+            // Without jobstart, one job can be requeued a hundred times before the next status update.
+            "$node_check_interval 1,jobstart".to_owned(),
+            "$down_on_error true".to_owned(),
+        ],
     );
     let config = here.config.as_deref().unwrap_or(DEFAULT_PATH);
     steps.needed(

@@ -141,6 +141,8 @@ fn torques_instructions_satisfy_doctor() {
     let setting = typed(&ran).find(|line| line.starts_with("idle_mode")).unwrap();
     node.configure(&format!("{setting}\ntorque.qstat = '{}'", node.script("qstat", "").display()));
     let doctor = format!("doctor --scheduler torque --home {}", node.folder.display());
+    write(&node.path("mom_priv/config"), crate::torque::harness::install_node_check(&node));
+    crate::torque::harness::node_check(&node);
     node.run(&doctor).says("has not been seen to run").says("Errors: 0. Warnings: 2.");
     crate::torque::harness::run_job_through_mom_priv(&node);
     node.run(&doctor).says("Errors: 0. Warnings: 0.");

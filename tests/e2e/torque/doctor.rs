@@ -1,6 +1,6 @@
 //! What `doctor` says of a mom's scripts and settings.
 
-use super::harness::run_job_through_mom_priv;
+use super::harness::{install_node_check, node_check, run_job_through_mom_priv};
 use crate::harness::doctor::{gpumode, minors};
 use crate::node::*;
 
@@ -17,6 +17,8 @@ fn installed(settings: &str) -> Node {
     run_job_through_mom_priv(&node);
     // GPUs that are not in `idle_mode` would be warnings too.
     node.run("recover").exits(0);
+    write(&node.path("mom_priv/config"), install_node_check(&node));
+    node_check(&node);
     node
 }
 
@@ -45,7 +47,7 @@ fn all_four_scripts_and_qstat_are_needed() {
     std::fs::remove_file(node.path("qstat")).unwrap();
     std::fs::remove_file(node.path("spool/tallies/torque.prolog")).unwrap();
     chmod(&node.path("mom_priv/epilogue"), 0o644);
-    write(&node.path("mom_priv/config"), "$prologalarm 10\n");
+    write(&node.path("mom_priv/config"), install_node_check(&node) + "$prologalarm 10\n");
     doctor(&node, "")
         .exits(1)
         .says("epilogue.parallel is missing")
@@ -63,4 +65,24 @@ fn a_script_that_does_not_pass_the_job_on_is_no_evidence() {
     run_job_through_mom_priv(&node);
     node.run("recover").exits(0);
     doctor(&node, "").exits(0).says("prolog has not been seen to run").says("Warnings: 1.");
+}
+
+#[test]
+fn each_slip_in_the_node_check_is_found() {
+    let node = installed("idle_mode = 'shared'");
+    let sound = install_node_check(&node);
+    for (from, to, status, said) in [
+        ("$node_check_script", "#$node_check_script", 0, "$node_check_script is not set"),
+        ("/node-check", "/absent", 1, "$node_check_script cannot run"),
+        ("1,jobstart", "0,jobstart", 0, "never comes back"),
+        ("1,jobstart", "jobstart", 0, "never comes back"),
+        ("error true", "error false # true", 0, "$down_on_error is not true"),
+        ("error true", "error\t1", 0, "Warnings: 0."),
+    ] {
+        write(&node.path("mom_priv/config"), sound.replace(from, to));
+        doctor(&node, "").exits(status).says(said);
+    }
+    let stamp = std::fs::File::open(node.path("spool/tallies/torque.check")).unwrap();
+    stamp.set_modified(std::time::UNIX_EPOCH).unwrap();
+    doctor(&node, "").exits(0).says("has not run within an hour").says("Warnings: 1.");
 }

@@ -68,3 +68,18 @@ pub fn run_job_through_mom_priv(node: &Node) {
         run(hook.args(["5.head", "alice", "alice", "name", "nodes=1:gpus=1", "batch"])).exits(0);
     }
 }
+
+/// Installs the shipped node check, and returns the lines for the mom's configuration.
+pub fn install_node_check(node: &Node) -> String {
+    let hooks = node.path("hooks");
+    let steps = node.run(&format!("setup torque --dir {}", hooks.display())).exits(0).stdout;
+    let lines = steps.lines().filter_map(|line| line.strip_prefix("    $"));
+    lines.map(|line| format!("${line}\n")).collect()
+}
+
+/// What the mom reads from the node check.
+pub fn node_check(node: &Node) -> String {
+    let ran = run(Command::new(node.path("hooks/torque/node-check")).env_clear()).exits(0);
+    assert_eq!(ran.stderr, "");
+    ran.stdout
+}

@@ -3,4 +3,5 @@
 mod doctor;
 pub mod harness;
 mod hooks;
+mod node_check;
 mod submission;
