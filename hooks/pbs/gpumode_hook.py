@@ -9,7 +9,9 @@ import json
 import os
 import re
 import subprocess
-from typing import Any, Dict, List, Set, Tuple
+import time
+from contextlib import suppress
+from typing import Any, Dict, Iterable, List, Set, Tuple
 
 import pbs  # type: ignore[import-not-found]
 
@@ -27,6 +29,13 @@ DEFAULT_PIPE_FOLDER = "/tmp/nvidia-mps"
 POSTSUSPEND = getattr(pbs, "EXECJOB_POSTSUSPEND", None)
 PRERESUME = getattr(pbs, "EXECJOB_PRERESUME", None)
 ENDINGS = (pbs.EXECJOB_EPILOGUE, pbs.EXECJOB_END, pbs.EXECJOB_ABORT)
+# A job's owner may get to read a rejection, so the remedies stay in the mom's log.
+FAULT_FOR_OWNER = "gpumode: this host has a fault, so the job cannot run on it"
+# Only a vnode whose comment ends in this way is gpumode's to bring back. What stands before
+# gpumode's part was the vnode's comment earlier.
+OWN_COMMENT = re.compile(r"(?s)(?:(.*); )?gpumode: [^;]* \[automatic\]")
+# While all is well, the server is asked for this host's vnodes only this often.
+SECONDS_BETWEEN_LOOKS = 3600
 
 
 def text(value: Any) -> str:
@@ -138,13 +147,69 @@ def is_whole(event: Any) -> bool:
     return hasattr(event, "vnode_list")
 
 
-def take_offline(event: Any, reason: str) -> None:
+def settled_file() -> str:
+    """Its time is when the server last showed none of this host's vnodes as gpumode's."""
+    return mom_path("mom_priv", "gpumode_settled")
+
+
+class Vnode:
+    """A vnode as the server has it. An event's own list has no states and no comments."""
+
+    def __init__(self, name: str, on_server: Any) -> None:
+        self.name, self.comment = name, text(on_server.comment)
+        self.is_offline = bool(int(on_server.state or 0) & pbs.ND_OFFLINE)
+        own = OWN_COMMENT.fullmatch(self.comment)
+        self.is_own = own is not None
+        self.earlier_comment = text(own.group(1)) if own else self.comment
+
+
+def look_up(names: Iterable[str]) -> List[Vnode]:
+    """Leaves out the vnodes for which the server gives no answer."""
+    answers = ((name, pbs.server().vnode(name)) for name in names)
+    return [Vnode(name, answer) for name, answer in answers if answer is not None]
+
+
+def take_offline(event: Any, names: Iterable[str], words: str) -> None:
+    with suppress(OSError):
+        os.remove(settled_file())
+    for vnode in look_up(names):
+        comment = f"{vnode.earlier_comment}; {words}" if vnode.earlier_comment else words
+        if not vnode.is_offline:
+            event.vnode_list[vnode.name].state = pbs.ND_OFFLINE
+        if (vnode.is_own or not vnode.is_offline) and comment != vnode.comment:
+            event.vnode_list[vnode.name].comment = comment
+
+
+def bring_back(event: Any) -> bool:
+    """Returns whether it is certain that no vnode was gpumode's."""
+    vnodes = look_up(event.vnode_list)
+    own = [vnode for vnode in vnodes if vnode.is_own]
+    for vnode in own:
+        if vnode.is_offline:
+            event.vnode_list[vnode.name].state = pbs.ND_FREE
+        # A comment that stayed behind would make an operator's next offline look like gpumode's.
+        event.vnode_list[vnode.name].comment = vnode.earlier_comment or None
+    return not own and len(vnodes) == len(event.vnode_list)
+
+
+def automatic(reason: str) -> str:
+    plain = reason.encode("ascii", "replace").decode("ascii").replace(";", ",")
+    return f"gpumode: {plain} [automatic]"
+
+
+def after_fault(event: Any, words: str) -> None:
+    """Takes the job's vnodes on this host offline. The next periodic event takes the others."""
+    reason = gpumode(["check", "--reason"])[2].decode("utf-8", "replace").strip()
     # The list has other hosts' vnodes too.
-    local = local_vnodes(event.job)
-    for name, vnode in event.vnode_list.items():
-        if name in local:
-            vnode.state = pbs.ND_OFFLINE
-            vnode.comment = reason
+    names = [name for name in event.vnode_list if name in local_vnodes(event.job)]
+    # Without a reason on record the binary would not count the returns, and they could loop.
+    take_offline(event, names, automatic(reason) if reason else words or FAULT_FOR_OWNER)
+
+
+def refusal_in(words: str) -> str:
+    """The binary's other messages are for the administrator."""
+    messages = re.split("; (?=gpumode: )", words)
+    return "; ".join(each for each in messages if each.startswith("gpumode: request refused: "))
 
 
 def prolog_options(job: Any) -> List[str]:
@@ -163,17 +228,18 @@ def begin(event: Any) -> None:
         status, words = REFUSED, "gpumode: request refused: MPS needs a job whose text is all UTF-8"
         pbs.logjobmsg(job.id, words)
     if status == REFUSED:
+        refusal = refusal_in(words)
         # For `qstat -xf`: the job gets no output files, and the server overwrites its comment.
         if job.Variable_List is not None:
-            job.Variable_List["GPUMODE_REFUSAL"] = re.sub(r"[\\,'\"]", "", words)
+            job.Variable_List["GPUMODE_REFUSAL"] = re.sub(r"[\\,'\"]", "", refusal)
         job.delete()
-        event.reject(words)
+        event.reject(refusal)
     elif status != DONE:
         if not is_whole(event):
             # The hook's fail_action then takes the host offline.
-            raise RuntimeError(words)
-        take_offline(event, words)
-        event.reject(words)
+            raise RuntimeError(FAULT_FOR_OWNER)
+        after_fault(event, words)
+        event.reject(FAULT_FOR_OWNER)
 
 
 def reset_inherited_pipe(event: Any) -> None:
@@ -219,10 +285,10 @@ def renew(event: Any) -> None:
     )
     if status not in (DONE, REFUSED):
         if is_whole(event):
-            take_offline(event, words)
+            after_fault(event, words)
         if event.type == PRERESUME:
             # The job stays suspended.
-            event.reject(words)
+            event.reject(FAULT_FOR_OWNER)
 
 
 def output_files(event: Any) -> Dict[str, str]:
@@ -241,7 +307,7 @@ def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
     status, words = run_for_job("epilog", event.job, [], **output_files(event))
     if status != DONE and is_whole(event):
-        take_offline(event, words)
+        after_fault(event, words)
 
 
 def sweep(event: Any) -> None:
@@ -251,10 +317,38 @@ def sweep(event: Any) -> None:
         pbs.logmsg(pbs.LOG_WARNING, words)
 
 
+def is_settled() -> bool:
+    try:
+        return 0 <= time.time() - os.path.getmtime(settled_file()) < SECONDS_BETWEEN_LOOKS
+    except OSError:
+        return False
+
+
+def check_health(event: Any) -> None:
+    _, words, printed = gpumode(["check", "--apply", "--scheduler=pbs", "--json"])
+    if words:
+        pbs.logmsg(pbs.LOG_WARNING, words)
+    try:
+        service = json.loads(printed.decode("utf-8"))["service"]
+        reason, has_acted, error = service["reason"], bool(service["actions"]), service["error"]
+    except (ValueError, KeyError, TypeError):
+        # No answer says nothing about the host, so its vnodes stay as they are.
+        return
+    if reason is not None:
+        take_offline(event, event.vnode_list, automatic(reason))
+    elif error is None and (has_acted or not is_settled()):
+        found_none = bring_back(event)
+        # At a resume, the server may not yet have heard of an offline from a job's event.
+        if found_none and not has_acted:
+            with suppress(OSError), open(settled_file(), "wb"):
+                pass
+
+
 def main() -> None:
     event = pbs.event()
     if event.type == pbs.EXECHOST_PERIODIC:
         sweep(event)
+        check_health(event)
     elif event.type == pbs.EXECJOB_BEGIN and has_gpus(event.job):
         begin(event)
     elif event.type == pbs.EXECJOB_LAUNCH:

@@ -19,6 +19,7 @@ EXECJOB_ABORT = 262144
 EXECJOB_POSTSUSPEND = 524288
 EXECJOB_PRERESUME = 1048576
 LOG_WARNING = 6
+ND_FREE = 0
 ND_OFFLINE = 1
 QTYPE_EXECUTION = 1
 QTYPE_ROUTE = 2
@@ -114,8 +115,11 @@ class _Queue:
 
 
 class _Vnode:
+    """In an event it has no state and no comment, until the hook sets them."""
+
+    state = comment = None
+
     def __init__(self, resources):
-        self.state = self.comment = None
         self.resources_available = _Resources(resources)
 
 
@@ -127,8 +131,12 @@ class _Server:
 
     def vnode(self, name):
         _result["server_calls"] += 1
+        if _given.get("server_is_down"):
+            return None
         gpu_ids = _given.get("gpu_ids")
-        return _Vnode({} if gpu_ids is None else {"gpu_id": gpu_ids.get(name)})
+        vnode = _Vnode({} if gpu_ids is None else {"gpu_id": gpu_ids.get(name)})
+        vnode.state, vnode.comment = _given.get("vnodes", {}).get(name, (ND_FREE, None))
+        return vnode
 
 
 class _Event:
@@ -206,6 +214,12 @@ except RuntimeError as _error:
     _result["rejected"] = _result["raised"] = str(_error)
 _vnodes = getattr(_event, "vnode_list", {}).items()
 _result["offline"] = {name: each.comment for name, each in _vnodes if each.state == ND_OFFLINE}
+# The server's vnodes, each a state and a comment, once it has the hook's changes.
+_result["vnodes"] = _given.get("vnodes", {})
+for _name, _vnode in _vnodes:
+    _state, _comment = _result["vnodes"].get(_name, (ND_FREE, None))
+    _changes = vars(_vnode)
+    _result["vnodes"][_name] = (_changes.get("state", _state), _changes.get("comment", _comment))
 _result["variables"] = _event.job.Variable_List if hasattr(_event, "job") else None
 _result["env"] = getattr(_event, "env", None)
 print(json.dumps(_result))

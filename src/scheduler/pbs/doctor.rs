@@ -20,6 +20,10 @@ use crate::scheduler::queues;
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 /// This text marks gpumode's mom hook, whatever name a site has given the hook.
 const MARK: &str = "--scheduler=pbs";
+/// This text marks a mom hook that runs the health check.
+const HEALTH_MARK: &str = "--apply";
+/// The periodic event has a sweep, a verdict, a restore and a second verdict, each with its own timeout.
+const PERIODIC_TIMEOUTS: u64 = 4;
 const EARLY_EVENTS: [&str; 4] =
     ["execjob_begin", "execjob_end", "execjob_abort", "exechost_periodic"];
 const SUSPENSION_EVENTS: [&str; 2] = ["execjob_postsuspend", "execjob_preresume"];
@@ -169,7 +173,11 @@ fn examine_hook(context: &Context, hook: &MomHook, is_early: bool, findings: &Fi
     if !hook.is_enabled() {
         findings.error(format!("{title} is disabled"), set(name, "enabled = true"));
     }
-    context.check_time_limit(&format!("the alarm of {title}"), hook.number("alarm", 30), findings);
+    let alarm = hook.number("alarm", 30);
+    match is_early {
+        true => examine_health_check(context, hook, alarm, findings),
+        false => context.check_time_limit(&format!("the alarm of {title}"), alarm, findings),
+    }
     match hook.command().as_deref() {
         Ok(words @ [program, ..]) => {
             let (program, call) = (Path::new(program), Call::read(words, &[]));
@@ -185,6 +193,25 @@ fn examine_hook(context: &Context, hook: &MomHook, is_early: bool, findings: &Fi
             format!("the configuration of {title} is not usable: {error}"),
             r#"import one such as {"command": ["/usr/bin/gpumode"]}"#,
         ),
+    }
+}
+
+fn examine_health_check(context: &Context, hook: &MomHook, alarm: u64, findings: &Findings) {
+    let name = &hook.name;
+    if !hook.script.contains(HEALTH_MARK) {
+        findings.warning(
+            format!("hook {name} is an older one, which brings no vnode back and misses idle GPUs"),
+            INSTALL,
+        );
+    }
+    let longest = PERIODIC_TIMEOUTS * context.config.timeout.as_secs();
+    if alarm <= longest {
+        findings.warning(
+            format!(
+                "the alarm of hook {name} is {alarm} s, but its health check may take {longest} s"
+            ),
+            set(name, &format!("alarm = {}", longest + 10)),
+        );
     }
 }
 

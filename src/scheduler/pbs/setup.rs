@@ -31,5 +31,7 @@ fn needed_steps(steps: &mut Steps, here: &Installation) {
     );
     steps.needed("See that the server has these too", &here.needed_files());
     let import = format!("cd {}/pbs && qmgr < install.qmgr", here.hooks);
-    steps.needed("On the server, import the hooks as root", &[import]);
+    let what = "On the server, import the hooks as root. They also take a sick host's vnodes offline,\n\
+        and bring them back";
+    steps.needed(what, &[import]);
 }

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::node::*;
 
-const EARLY: &str = "event=execjob_begin,execjob_end,exechost_periodic,execjob_abort\norder=50\n";
+const EARLY: &str =
+    "event=execjob_begin,execjob_end,exechost_periodic,execjob_abort\norder=50\nalarm=90\n";
 const LATE: &str = "event=execjob_begin,execjob_launch\norder=150\n";
 
 fn installed() -> Node {
@@ -55,6 +56,8 @@ fn each_slip_in_the_hooks_is_found() {
         ("gpumode.HK", "event=execjob_begin", 1, "does not run after pbs_cgroups"),
         ("gpumode.HK", &format!("{LATE}alarm=5"), 0, "alarm of hook gpumode is 5 s"),
         ("gpumode_early.HK", &EARLY.replace(",execjob_abort", ""), 1, "not run at execjob_abort"),
+        ("gpumode_early.HK", &EARLY.replace("=90", "=30"), 0, "set hook gpumode_early alarm = 90"),
+        ("gpumode_early.PY", "--scheduler=pbs", 0, "gpumode_early is an older one"),
         ("gpumode.CF", "{", 1, "is not usable"),
         ("gpumode.CF", r#"{"command": ["/nowhere"]}"#, 1, "cannot run /nowhere"),
         ("pbs_cgroups.HK", "order=100\nevent=execjob_postsuspend", 0, "a suspended job's GPUs"),

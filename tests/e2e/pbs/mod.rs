@@ -5,4 +5,5 @@ pub mod harness;
 mod hooks;
 mod mom_hook;
 mod runs;
+mod service;
 mod submission;

@@ -271,6 +271,7 @@ fn a_variable_that_is_not_utf8_takes_no_sound_host_offline() {
     assert_eq!(node.minors_in(S), [1, 2]);
 
     node.set(0, "state", "lost");
-    assert!(begin(&node, &event)["raised"].as_str().unwrap().contains("the GPU is lost"));
+    let result = begin(&node, &event);
+    assert!(result["raised"].is_string() && result["log"].to_string().contains("the GPU is lost"));
     assert_accepted(&end(&node, "execjob_end", &event));
 }
