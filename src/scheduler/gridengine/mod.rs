@@ -164,6 +164,14 @@ fn name_of(uid: u32) -> Option<String> {
     names.pop()
 }
 
+/// The C library reads these variables before gpumode can clear them, and some values crash a worker.
+fn has_tuned_c_library() -> bool {
+    let is_tuning = |name: &[u8]| {
+        ["GLIBC_", "MALLOC_", "LD_"].iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    std::env::vars_os().any(|(name, _)| is_tuning(name.as_encoded_bytes()))
+}
+
 impl Adapter for GridEngine<'_> {
     fn job(&self) -> Result<Job, SchedulerError> {
         let mut job = SCHEDULER.job(&self.id()?)?;
@@ -248,6 +256,12 @@ impl Adapter for GridEngine<'_> {
 
     fn prints_to_owner(&self) -> bool {
         true
+    }
+
+    /// A job's limits and variables reach both hooks, and a user's doing must not drain the host. The
+    /// load sensor finds what is really wrong.
+    fn fault_stops_node(&self) -> bool {
+        self.shepherd.is_some() && limits::still_binding().is_empty() && !has_tuned_c_library()
     }
 
     fn exit_status(&self, outcome: Outcome) -> u8 {
