@@ -1,17 +1,24 @@
 //! Keeps a node's reason in the story, for a scheduler that asks gpumode whether to use the node.
 
+use std::time::Duration;
+
 use super::Account;
 use crate::gpu::GpuRef;
+use crate::job::Outcome;
 use crate::node::context::RunContext;
 use crate::node::health::{self, Finding, Level, SignalName};
 use crate::node::leftovers;
+use crate::node::report::Report;
 use crate::os::host;
-use crate::scheduler::Scheduler;
 use crate::scheduler::control::{Answer, Control, ControlError, Controller, Node, Reason};
 use crate::scheduler::examine::HEALTH_CHECK;
+use crate::scheduler::{Adapter, Scheduler};
 
 /// The stamp of the last health check that left the node in service.
 const IN_SERVICE: &str = "in-service";
+/// By default Grid Engine acts on a reason within two load reports of 40 seconds, one survey and
+/// one scheduling run.
+const TIME_TO_ACT: Duration = Duration::from_secs(180);
 
 pub struct OwnFlag<'a>(pub &'a RunContext);
 
@@ -33,6 +40,25 @@ pub fn note_check(context: &RunContext, scheduler: &Scheduler, account: &Account
             let _ = context.spool.stamp_run(scheduler.name, IN_SERVICE);
         }
     }
+}
+
+/// The exit status for a prolog's fault, if the scheduler is about to hear of that fault from its health
+/// check. The job is then only requeued: Grid Engine's queue error would take a person to clear.
+///
+/// A job that arrives after [`TIME_TO_ACT`] shows that the scheduler does not ask, or ignores the
+/// answer. Only the usual status then keeps jobs from bouncing for ever.
+pub fn requeue_status(
+    context: &RunContext,
+    (scheduler, adapter): (&Scheduler, &dyn Adapter),
+    report: &Report,
+) -> Option<u8> {
+    let is_asked = || {
+        let stamp = context.spool.last_run(scheduler.name, IN_SERVICE);
+        stamp.is_some_and(|time| time.elapsed().is_ok_and(|age| age < TIME_TO_ACT))
+    };
+    let will_tell = || report.failures_at_gate().next().is_some() || reason(context).is_some();
+    (report.decide().effect == Outcome::Fault && is_asked() && will_tell())
+        .then(|| adapter.exit_status(Outcome::Shortage))
 }
 
 impl Controller for OwnFlag<'_> {

@@ -10,6 +10,7 @@ mod variables;
 pub use request::{ONLY_OBSERVES, rules};
 
 use super::{Hook, doubt, drain, strictness};
+use crate::commands::service::own_flag::requeue_status;
 use crate::gpu::GpuRef;
 use crate::job::policy::Grant;
 use crate::job::{Job, Outcome};
@@ -35,7 +36,7 @@ pub fn run(mut hook: Hook) -> u8 {
     let mut report = work_on_node(&hook, &job);
     let status = hook.decide(&mut report);
     publish(&hook, &job, &mut report);
-    status
+    requeue_status(hook.context, (hook.scheduler, hook.adapter), &report).unwrap_or(status)
 }
 
 fn work_on_node(hook: &Hook, job: &Job) -> Report {
