@@ -26,7 +26,7 @@ fn no_limit_of_a_cpu_job_stops_it_in_the_prolog() {
     let cell = Cell::usual();
     // Grid Engine raises 1M to 10M, in which a debug build cannot be loaded.
     let is_debug_build = cfg!(debug_assertions) && std::env::var_os("GPUMODE").is_none();
-    let memory = if is_debug_build { "h_vmem=22M" } else { "h_vmem=1M" };
+    let memory = if is_debug_build { "h_vmem=32M" } else { "h_vmem=1M" };
     for limit in [memory, "h_data=1", "h_stack=1", "h_fsize=1", "h_cpu=1"] {
         cell.runs_to_its_end(&format!("-l {limit}"));
     }
