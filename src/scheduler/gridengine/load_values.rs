@@ -5,13 +5,24 @@ use crate::config::Config;
 use crate::gpu::{GpuFacts, GpuUuid, names};
 use crate::os::text::distinct;
 
+/// The value for a queue's `load_thresholds`. `gpu_healthy` would not do, since it is false even
+/// where the site has told gpumode to drain nothing.
+pub const DRAINED: &str = "gpu_drained";
+
+#[derive(Clone, Copy)]
+pub struct State {
+    pub is_healthy: bool,
+    /// gpumode keeps the host out of service.
+    pub is_drained: bool,
+}
+
 /// Returns every value each time, so that no outdated value stays behind in the cell.
 pub fn of(
     gpus: &[GpuFacts],
-    is_healthy: bool,
+    State { is_healthy, is_drained }: State,
     held: &[GpuUuid],
     config: &Config,
-) -> [(&'static str, String); 8] {
+) -> [(&'static str, String); 9] {
     let described = if is_healthy { gpus } else { &[] };
     let answering = || gpus.iter().filter(|gpu| gpu.problem.is_none());
     // A job cannot choose among a host's GPUs, so a size is the one that all of them reach.
@@ -28,6 +39,7 @@ pub fn of(
     };
     let modes = config.policy.modes_on_offer(described);
     [
+        (DRAINED, flag(is_drained)),
         ("gpu_healthy", flag(is_healthy)),
         ("gpu_count", answering().count().to_string()),
         ("gpu_free", answering().filter(is_free).count().to_string()),

@@ -1,5 +1,6 @@
 //! How `gpumode setup` wires gpumode into Grid Engine.
 
+use super::load_values::DRAINED;
 use crate::scheduler::setup::{Installation, Setup, Steps, embed};
 
 pub const SETUP: Setup = Setup {
@@ -43,11 +44,32 @@ fn needed_steps(steps: &mut Steps, here: &Installation) {
          admin_user root)",
         &commands.collect::<Vec<_>>(),
     );
+    sensor_steps(steps, &here.hooks);
+}
+
+fn sensor_steps(steps: &mut Steps, hooks: &str) {
+    let sensor = format!("{hooks}/sensor/load-sensor");
+    steps.needed(
+        "The load sensor takes a sick host out of service, and brings it back.\n\
+         See that every execution host has",
+        std::slice::from_ref(&sensor),
+    );
+    steps.needed(
+        "Run the first line, and set the second with qconf -mconf HOST (it replaces a\n\
+         load_sensor of your own, also the cell's: to keep that, name both, with a comma between)",
+        &[add_complexes(&format!("{hooks}/sensor/complexes")), format!("load_sensor {sensor}")],
+    );
+    steps.needed(
+        &format!(
+            "Wait until qhost -F shows {DRAINED} for every host of each QUEUE, with GPUs or\n\
+             without (after this line, a host that lacks the value takes no job). Then run"
+        ),
+        &[format!("qconf -aattr queue load_thresholds {DRAINED}=true QUEUE")],
+    );
 }
 
 fn optional_steps(steps: &mut Steps, here: &Installation) {
-    let hooks = &here.hooks;
-    let (jsv, sensor) = (format!("{hooks}/gridengine/jsv"), format!("{hooks}/sensor/load-sensor"));
+    let jsv = format!("{}/gridengine/jsv", here.hooks);
     steps.optional(
         "to refuse bad requests at submission, see that the qmaster's host and its shadows have",
         &[here.needed_files(), vec![jsv.clone()]].concat(),
@@ -61,13 +83,5 @@ fn optional_steps(steps: &mut Steps, here: &Installation) {
          hold a job that requests nothing, as after qsub -clear. For example:"
             .to_owned(),
         &["h_vmem INFINITY,[@amd=1G],[@xeon=700M]".to_owned()],
-    );
-    let what = "to have each host report its GPUs, see that every execution host has";
-    steps.optional(what, std::slice::from_ref(&sensor));
-    steps.add(
-        "Then run the first line, and set the second with qconf -mconf HOST (it replaces a\n\
-         load_sensor of your own, also the cell's: to keep that, name both, with a comma between):"
-            .to_owned(),
-        &[add_complexes(&format!("{hooks}/sensor/complexes")), format!("load_sensor {sensor}")],
     );
 }

@@ -42,6 +42,43 @@ impl Cell {
         Self { gpus, sandbox }
     }
 
+    /// The sensor only reports, as at a site whose queues have no threshold for it.
+    pub fn with_sensor(self) -> Self {
+        write(&self.path("home/complexes"), self.shipped("sensor/complexes"));
+        self.root("{ qconf -sc; cat complexes; } >all && qconf -Mc all").exits(0);
+        self.set_sensor(self.path("hooks/sensor/load-sensor").to_str().unwrap());
+        self.await_values("gpu_count=4");
+        self
+    }
+
+    /// With the sensor, and the threshold that `setup` prints.
+    pub fn that_drains(self) -> Self {
+        let cell = self.with_sensor();
+        let steps = cell.instructions("gridengine");
+        let line = steps.iter().find(|line| line.contains("load_thresholds")).unwrap();
+        cell.root(&line.replace("QUEUE", "gpu.q")).exits(0);
+        cell
+    }
+
+    pub fn set_sensor(&self, path: &str) {
+        let edit = format!("sed 's|^load_sensor .*|load_sensor {path}|'");
+        self.root(&format!("qconf -sconf | {edit} >global && qconf -Mconf global")).exits(0);
+    }
+
+    /// Until `qhost` shows all of these.
+    #[track_caller]
+    pub fn await_values(&self, values: &str) {
+        wait_until(values, || {
+            let shown = self.root("qhost -F -h node1").stdout;
+            values.split(' ').all(|value| shown.contains(&format!("hl:{value}")))
+        });
+    }
+
+    /// `state` is one of qstat's letters, such as `a` for a load alarm.
+    pub fn queue_is(&self, state: &str) -> bool {
+        self.root(&format!("qselect -qs {state}")).stdout.contains("gpu.q")
+    }
+
     /// Submits a job that runs `first` and then waits, and returns its number.
     pub fn submit(&self, options: &str, first: &str) -> String {
         self.write_job("$JOB_ID.$SGE_TASK_ID", &format!("{SHOW}\n{first}"));
@@ -89,7 +126,7 @@ impl Cell {
     #[track_caller]
     pub fn assert_settles(&self) {
         self.await_empty();
-        assert!(!self.root("qselect -qs E").stdout.contains("gpu.q"), "the queue is in error");
+        assert!(!self.queue_is("E"), "the queue is in error");
         assert_eq!(self.gpus.modes(), [E; 4]);
         assert_eq!(self.root("ls /run/gpumode/*.json").stdout, "");
     }

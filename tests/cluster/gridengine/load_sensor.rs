@@ -2,38 +2,10 @@
 
 use super::*;
 
-impl Cell {
-    /// As docs/gridengine.md says.
-    fn with_sensor() -> Self {
-        let cell = Self::usual();
-        let script = cell.path("load-sensor");
-        write(&script, cell.shipped("sensor/load-sensor"));
-        chmod(&script, 0o755);
-        write(&cell.path("home/complexes"), cell.shipped("sensor/complexes"));
-        cell.root("{ qconf -sc; cat complexes; } >all && qconf -Mc all").exits(0);
-        cell.set_sensor(script.to_str().unwrap());
-        cell
-    }
-
-    fn set_sensor(&self, path: &str) {
-        let edit = format!("sed 's|^load_sensor .*|load_sensor {path}|'");
-        self.root(&format!("qconf -sconf | {edit} >global && qconf -Mconf global")).exits(0);
-    }
-
-    /// Until `qhost` shows all of these.
-    #[track_caller]
-    fn await_values(&self, values: &str) {
-        wait_until(values, || {
-            let shown = self.root("qhost -F -h node1").stdout;
-            values.split(' ').all(|value| shown.contains(&format!("hl:{value}")))
-        });
-    }
-}
-
 #[test]
 #[ignore = "needs root and Grid Engine"]
 fn jobs_choose_a_host_by_its_load_values_and_free_gpus_follow_them() {
-    let cell = Cell::with_sensor();
+    let cell = Cell::usual().with_sensor();
     cell.await_values("gpu_count=4 gpu_free=4 gpu_model=a100 gpu_memory=80.000G gpu_cc=9.0");
     for request in ["gpu_model=h100", "gpu_memory=81G", "gpu_cc=10", "gpu_mig=true", "gpu_free=5"] {
         cell.submit(&format!("-l {request}"), "");
@@ -51,7 +23,7 @@ fn jobs_choose_a_host_by_its_load_values_and_free_gpus_follow_them() {
 #[test]
 #[ignore = "needs root and Grid Engine"]
 fn a_lost_gpu_or_a_hung_driver_withdraws_the_facts_until_it_is_mended() {
-    let cell = Cell::with_sensor();
+    let cell = Cell::usual().with_sensor();
     cell.await_values("gpu_model=a100");
     cell.gpus.set(1, "state", "lost");
     cell.await_values("gpu_model=none gpu_count=3 gpu_free=3");

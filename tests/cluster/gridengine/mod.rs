@@ -7,6 +7,7 @@ mod jobs;
 mod load;
 mod load_sensor;
 mod projects;
+mod service;
 mod settings;
 mod setup;
 mod submit;

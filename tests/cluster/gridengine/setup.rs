@@ -18,6 +18,9 @@ fn setups_commands_wire_in_a_cell_that_has_nothing_of_ours() {
         cell.root(&line.replace("COUNT", "4").replace("HOST", "node1").replace("QUEUE", "gpu.q"))
             .exits(0);
     }
+    let steps = cell.instructions("gridengine");
+    cell.set_sensor(steps.iter().find_map(|line| line.strip_prefix("load_sensor ")).unwrap());
+    cell.await_values("gpu_drained=0");
     cell.root("gpumode doctor").says("Errors: 0. Warnings: 0.");
     let id = cell.run("-l gpu=1,gpu_mode=shared", "");
     assert_eq!(cell.gpus.minors_in(S), cell.visible(&id));
@@ -28,7 +31,7 @@ fn setups_commands_wire_in_a_cell_that_has_nothing_of_ours() {
 #[test]
 #[ignore = "needs root and Grid Engine"]
 fn doctor_passes_a_sound_cell_and_finds_each_break() {
-    let cell = Cell::start("root", |text| text);
+    let cell = Cell::start("root", |text| text).that_drains();
     let sound = || cell.root("gpumode doctor").exits(0).says("Errors: 0. Warnings: 0.");
     sound().says("the prolog of gpu.q runs").says("offers 4 GPUs").says("/dev/nvidia2");
 
@@ -39,6 +42,7 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
     cell.root(save).exits(0);
     for (change, status, said) in [
         ("qconf -mattr queue epilog NONE gpu.q@node1", 1, "the epilog of gpu.q is not set"),
+        ("qconf -mattr queue load_thresholds np_load_avg=9 gpu.q@node1", 0, "lack gpu_drained"),
         ("sed s/root@// queue >new && qconf -Mq new", 1, "does not run as root"),
         ("sed 's/$job_id/$job_name/' queue >new && qconf -Mq new", 1, "other arguments"),
         ("qconf -mattr exechost complex_values gpu=5 node1", 1, "complex_values gpu=4 node1"),
@@ -66,7 +70,7 @@ fn doctor_passes_a_sound_cell_and_finds_each_break() {
 #[test]
 #[ignore = "needs root and Grid Engine"]
 fn doctor_claims_nothing_of_a_jsv_script_and_lets_a_queue_without_gpus_go_without_a_prolog() {
-    let cell = Cell::start("root", |text| text);
+    let cell = Cell::start("root", |text| text).that_drains();
     cell.root(
         "qconf -sq | sed 's/^qname.*/qname cpu.q/; s/^hostlist.*/hostlist node1/' | \
          sed 's/^pe_list.*/pe_list NONE/' >new && qconf -Aq new",
@@ -99,6 +103,7 @@ fn doctor_claims_nothing_of_a_jsv_script_and_lets_a_queue_without_gpus_go_withou
 #[ignore = "needs root and Grid Engine"]
 fn doctor_warns_of_qrsh_under_another_admin_user() {
     Cell::usual()
+        .that_drains()
         .root("gpumode doctor")
         .exits(0)
         .says("admin_user is sgeadmin")

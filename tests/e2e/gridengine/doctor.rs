@@ -10,8 +10,9 @@ fn doctor(node: &Node, rsmap: &str, words: &str) -> Ran {
     let qconf = format!(
         "case $1 in\n\
          -sconf) printf '%s\\n' '{}' '{}' ;;\n\
-         -se) printf '%s\\n' 'hostname n1' 'complex_values gpu_mode=unset, \\' '  gpu={rsmap}' ;;\n\
-         -sq) echo qname all.q ;;\n\
+         -se) printf '%s\\n' 'hostname n1' 'complex_values gpu_mode=unset, \\' '  gpu={rsmap}' \
+              'load_values arch=lx,gpu_drained=0' ;;\n\
+         -sq) echo qname all.q; echo load_thresholds np_load_avg=2,gpu_drained=TRUE ;;\n\
          -sc) printf '%s\\n' 'gpu gpu RSMAP <= YES HOST 0 0' 'gpu_mode gm STRING != YES NO NONE 0' ;;\n\
          -sh) echo n1 ;;\n\
          esac",
@@ -97,10 +98,10 @@ fn one_queues_run_does_not_vouch_for_another_queues_script() {
     write(&node.path("spool/tallies/gridengine.prolog"), "");
     let levels = |other: &str| {
         let queues = format!(
-            "-sq) printf 'qname %s\\nprolog root@%s\\n' a.q '{}' b.q '{other}' ;;",
+            "-sq) printf 'qname %s\\nprolog root@%s\\n' a.q '{}' b.q '{other}';",
             first.display()
         );
-        doctor_after(&node, "-sq) echo qname all.q ;;", &queues);
+        doctor_after(&node, "-sq) echo qname all.q;", &queues);
         let diagnosis = doctor_again(&node, "--json").json();
         let findings = diagnosis["parts"][2]["findings"].as_array().unwrap().iter();
         let runs = findings.filter(|found| found["text"].as_str().unwrap().contains("last ran at"));
@@ -110,4 +111,16 @@ fn one_queues_run_does_not_vouch_for_another_queues_script() {
     assert_eq!(levels(&format!("{} prolog", gpumode(&node))), ["note"]);
     assert_eq!(levels(second.to_str().unwrap()), ["note", "note"]);
     doctor_again(&node, "").says("cannot tell through which queue's script");
+}
+
+#[test]
+fn a_host_that_its_load_sensor_cannot_drain_is_found() {
+    for (from, to, status, said) in [
+        ("gpu_drained=", "other=", 0, "no load sensor reports gpu_drained"),
+        (",gpu_drained=0", "", 1, "all.q takes no job on this host"),
+        (",gpu_drained=TRUE", "", 0, "qconf -aattr queue load_thresholds gpu_drained=true all.q"),
+        ("gpu_drained=TRUE", "gpu_drained=false", 0, "all.q lack gpu_drained=true"),
+    ] {
+        doctor_after(&Node::new(), from, to).exits(status).says(said).says("Warnings: 1.");
+    }
 }

@@ -64,7 +64,8 @@ fn gpus_are_reclaimed_from_a_job_that_is_gone_and_never_from_a_live_one() {
     node.run("recover").says("Nothing to do");
 
     fs::remove_dir_all(&gone.folder).unwrap();
-    next.prolog().exits(0).says("job 1.1 still held");
+    next.prolog().says_nothing();
+    assert!(node.syslog.lines().concat().contains("job 1.1 still held"));
     assert_eq!(node.modes(), [S, P, P, S]);
     node.run("recover").exits(0);
     next.epilog().says_nothing();

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use crate::node::*;
 
@@ -125,5 +126,42 @@ impl Task<'_> {
         let list =
             file.lines().rev().find_map(|line| line.strip_prefix("CUDA_VISIBLE_DEVICES=")).unwrap();
         (0..4).filter(|minor| list.split(',').any(|name| name == uuid(*minor))).collect()
+    }
+}
+
+pub struct Sensor {
+    pub child: Child,
+    pub reports: BufReader<ChildStdout>,
+}
+
+impl Sensor {
+    pub fn start(node: &Node) -> Self {
+        let mut command = node.command("load-sensor --host node1");
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        Self { reports: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub fn send(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// The next report, as `name:value` words.
+    pub fn report(&mut self) -> String {
+        self.send("\n");
+        let mut lines = (&mut self.reports).lines().map(Result::unwrap);
+        assert_eq!(lines.next().unwrap(), "begin");
+        let values = lines.take_while(|line| line != "end");
+        values.map(|line| line.strip_prefix("node1:").unwrap().to_owned() + " ").collect()
+    }
+
+    #[track_caller]
+    pub fn reports(&mut self, values: &str) {
+        let report = self.report();
+        assert!(report.contains(&format!("{values} ")), "{report}");
+    }
+
+    pub fn children_after_report(&mut self) -> String {
+        self.report();
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.child.id())).unwrap()
     }
 }

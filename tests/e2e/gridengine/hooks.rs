@@ -50,7 +50,7 @@ fn an_epilog_exits_0_with_no_record_twice_and_on_a_fault() {
     }
     task.prolog().says_nothing();
     node.set(0, "state", "lost");
-    task.epilog().exits(0).says("the GPU is lost");
+    task.epilog().exits(0).says("was lost, so the job's results may be wrong");
     assert!(node.record_path(2).exists());
     run(&mut task.command("epilog --scheduler gridengine --bogus")).exits(0);
 }

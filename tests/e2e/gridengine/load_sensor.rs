@@ -1,44 +1,11 @@
 //! Grid Engine's load sensor protocol.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::json;
 
+use super::harness::Sensor;
 use crate::node::*;
-
-struct Sensor {
-    child: Child,
-    reports: BufReader<ChildStdout>,
-}
-
-impl Sensor {
-    fn start(node: &Node) -> Self {
-        let mut command = node.command("load-sensor --host node1");
-        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
-        Self { reports: BufReader::new(child.stdout.take().unwrap()), child }
-    }
-
-    fn send(&mut self, text: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
-    }
-
-    /// The next report, as `name:value` words.
-    fn report(&mut self) -> String {
-        self.send("\n");
-        let mut lines = (&mut self.reports).lines().map(Result::unwrap);
-        assert_eq!(lines.next().unwrap(), "begin");
-        let values = lines.take_while(|line| line != "end");
-        values.map(|line| line.strip_prefix("node1:").unwrap().to_owned() + " ").collect()
-    }
-
-    #[track_caller]
-    fn reports(&mut self, values: &str) {
-        let report = self.report();
-        assert!(report.contains(&format!("{values} ")), "{report}");
-    }
-}
 
 #[test]
 fn it_reports_just_the_shipped_complexes_until_told_to_quit() {
@@ -47,8 +14,8 @@ fn it_reports_just_the_shipped_complexes_until_told_to_quit() {
     let report = sensor.report();
     assert_eq!(
         report,
-        "gpu_healthy:1 gpu_count:4 gpu_free:4 gpu_model:a100 gpu_memory:80G gpu_cc:9.0 gpu_mig:0 \
-         gpu_modes:shared+exclusive+prohibited "
+        "gpu_drained:0 gpu_healthy:1 gpu_count:4 gpu_free:4 gpu_model:a100 \
+         gpu_memory:80G gpu_cc:9.0 gpu_mig:0 gpu_modes:shared+exclusive+prohibited "
     );
     let complexes = fs::read_to_string(repository("hooks/sensor/complexes")).unwrap();
     let declared = complexes.lines().filter(|line| !line.starts_with('#'));
@@ -105,7 +72,8 @@ fn a_fault_withdraws_the_facts_and_is_logged_once() {
     sensor.reports("gpu_model:none gpu_memory:0G gpu_cc:0.0 gpu_mig:0 gpu_modes:none");
     node.set(0, "state", "ok");
     sensor.reports("gpu_healthy:1");
-    let log = node.syslog.lines();
+    let mut log = node.syslog.lines();
+    log.retain(|line| line.contains("load-sensor"));
     assert!(log.len() == 2 && log[0].contains("lost") && log[1].contains("recovered"), "{log:?}");
 
     node.configure("typo = 1");
@@ -140,6 +108,5 @@ fn it_outlasts_a_hung_driver_and_leaves_no_worker_behind() {
     }
     node.mend();
     wait_until("it has recovered", || sensor.report().contains("gpu_healthy:1"));
-    let id = sensor.child.id();
-    assert_eq!(fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap(), "");
+    wait_until("it has reaped its workers", || sensor.children_after_report().is_empty());
 }

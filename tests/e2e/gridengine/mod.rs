@@ -6,6 +6,7 @@ pub mod harness;
 mod hooks;
 pub mod jsv_harness;
 mod load_sensor;
+mod service;
 mod slot_limits;
 mod stamp;
 mod submission;

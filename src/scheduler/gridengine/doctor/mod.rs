@@ -5,6 +5,7 @@ mod complexes;
 mod entries;
 mod jsv;
 mod policy;
+mod sensor;
 
 use std::path::{Path, PathBuf};
 
@@ -74,6 +75,7 @@ fn examine_cell(cell: &Cell, findings: &Findings) -> Result<(), ProgramError> {
         check_admin_user(cell, &queues, findings);
         check_qstat(cell, name, findings);
     }
+    sensor::examine(cell, &host, &queues, findings);
     if cell.settings.server_jsv {
         jsv::examine(cell, &global, findings);
     }
