@@ -49,7 +49,7 @@ pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
 
 fn open_context(args: &ContextArgs) -> Result<RunContext, SimulatorError> {
-    RunContext::open(args, &table_parsers(), scheduler::cgroup::job_of)
+    RunContext::open(args, &table_parsers(), scheduler::cgroup::LOOKUP)
 }
 
 /// Lists the parsers of the configuration's tables that the `config` module does not know.

@@ -30,7 +30,7 @@ pub fn run(json: bool, context: &RunContext) -> u8 {
         survey.errors().iter().for_each(output::complain);
     } else {
         print_table(&survey);
-        survey.findings.iter().for_each(output::complain);
+        survey.findings.iter().map(Finding::with_names).for_each(output::complain);
     }
     if survey.errors().is_empty() { 0 } else { FAILURE }
 }

@@ -100,7 +100,7 @@ impl Default for Config {
             on_fault: OnFault::Fail,
             on_doubt: OnFault::Continue,
             history_file: "/var/log/gpumode/history.jsonl".into(),
-            leftovers: Leftovers::Warn,
+            leftovers: Leftovers::Auto,
             exempt_users: Vec::new(),
             exempt_commands: Vec::new(),
             first_user_uid: 1000,
@@ -124,12 +124,14 @@ pub enum OnFault {
     Continue,
 }
 
-/// What to do about leftover processes. The variants go from the mildest to the harshest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+/// What to do about leftover processes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Leftovers {
     Ignore,
     Warn,
+    /// Ends what a finished job provably left, and names the rest.
+    Auto,
     Fail,
     Kill,
 }

@@ -68,7 +68,7 @@ impl Config {
             config.on_doubt = OnFault::Fail;
         }
         // The edit that went wrong may have been meant to exempt a process.
-        if config.leftovers == Leftovers::Kill {
+        if matches!(config.leftovers, Leftovers::Auto | Leftovers::Kill) {
             config.leftovers = Leftovers::Warn;
         }
         config

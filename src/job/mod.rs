@@ -42,6 +42,23 @@ impl JobId {
     pub fn of_another_user() -> Self {
         Self("hidden".to_owned())
     }
+
+    /// Takes the id out of the file names in a text that every user may read, such as `aux/7.head.env`.
+    pub fn hidden_in_paths(&self, text: &str) -> String {
+        let hide = |word: &str| {
+            let is_id_at = |place: &usize| {
+                let is_digit = |next: char| next.is_ascii_digit();
+                word[..*place].ends_with(['/', '.'])
+                    && !word[place + self.0.len()..].starts_with(is_digit)
+            };
+            let place = word.match_indices(&self.0).map(|(place, _)| place).find(is_id_at);
+            match place.filter(|_| word.starts_with('/')) {
+                Some(place) => format!("{}JOB{}", &word[..place], &word[place + self.0.len()..]),
+                None => word.to_owned(),
+            }
+        };
+        Vec::from_iter(text.split(' ').map(hide)).join(" ")
+    }
 }
 
 impl FromStr for JobId {
@@ -99,6 +116,26 @@ impl JobInCgroup {
     pub fn with_id(id: &str) -> Option<Self> {
         id.parse().ok().map(Self::Id)
     }
+}
+
+/// What a process's cgroups say about its job.
+#[derive(Debug, PartialEq)]
+pub enum Cgroup {
+    /// The scheduler's name, and the job.
+    OfJob(&'static str, JobInCgroup),
+    /// No job and no login session has the process.
+    Unclaimed,
+    /// The process is in a systemd user slice, or in what may be some job's cgroup.
+    Other,
+}
+
+/// What the schedulers know about their jobs' processes.
+#[derive(Clone, Copy)]
+pub struct ProcessLookup {
+    /// Reads the text of /proc/PID/cgroup.
+    pub cgroup_of: fn(&str) -> Cgroup,
+    /// Whether a program of this name is the parent of a job's tasks.
+    pub starts_tasks: fn(&str) -> bool,
 }
 
 /// What a scheduler needs to know to tell whether a job is still on this node.

@@ -7,7 +7,7 @@ use super::spool::{GpuState, Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use crate::gpu::{Gpu, Mode};
 use crate::os::worker;
-use crate::setting::{self, Choice, Key, SettingError, State, power};
+use crate::setting::{self, Choice, Key, State, power};
 
 impl Hold<'_> {
     pub(super) fn admit(
@@ -140,19 +140,23 @@ impl Hold<'_> {
 /// An older job never takes a GPU from a newer one.
 fn check_turn(record: &Record, newcomer: &Holder) -> Result<(), NodeError> {
     match record.newer_holder(newcomer) {
-        Some(_) => Err(NodeError::Taken),
+        Some(holder) => Err(NodeError::Taken { by: holder.job.clone() }),
         None => Ok(()),
     }
 }
 
 /// A daemon's server would keep every other job off the GPU.
-fn refuse_shared_mps(record: &Record) -> Result<(), SettingError> {
+fn refuse_shared_mps(record: &Record) -> Result<(), NodeError> {
     let has_mps = record.live_holders().any(|holder| holder.wants.mps.is_some());
     match record.live_holders().collect::<Vec<_>>()[..] {
-        [_, _, ..] if has_mps => Err(SettingError::Refused(format!(
-            "MPS needs a GPU to itself, and this job would share {} with another",
-            record.uuid
-        ))),
+        [first, _, ..] if has_mps => {
+            Err(NodeError::Refused(Message::naming(&first.job, "another job", |job| {
+                format!(
+                    "MPS needs a GPU to itself, and this job would share {} with {job}",
+                    record.uuid
+                )
+            })))
+        }
         _ => Ok(()),
     }
 }

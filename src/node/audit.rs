@@ -62,7 +62,7 @@ pub fn remember<'e>(
     // Without root there may be nowhere to write, and the next run of root's sees the same.
     let stored = stored.inspect_err(|error| log::debug!("nothing was stored: {error}")).ok()?;
     let entry = |turn: &Turn| match turn {
-        Turn::Raised(it) => Entry::of_node(Action::Finding, Outcome::Done, &it.to_string(), &[it]),
+        Turn::Raised(it) => Entry::of_node(Action::Finding, Outcome::Done, &it.with_names(), &[it]),
         Turn::Cleared(it) => Entry::of_node(
             Action::Cleared,
             Outcome::Done,

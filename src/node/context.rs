@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::event::Event;
 use super::health::{self, Examiner, KernelLog, LeftoverName, StoryFile};
-use super::leftovers::{JobOfCgroup, Search};
+use super::leftovers::Search;
 use super::outcome::Strictness;
 use super::report::Report;
 use super::spool::{Files, Records, Spool};
@@ -21,6 +21,7 @@ use crate::config::{Config, ConfigError, LastGood, Mps, TableParser};
 use crate::gpu::{
     Backend, Gpu, GpuError, GpuUuid, Inventory, NvidiaBackend, SimulatedNode, SimulatorError,
 };
+use crate::job::ProcessLookup;
 use crate::os::host;
 use crate::os::syslog::Syslog;
 use crate::os::worker::{self, Deadline, Sender, WorkerError};
@@ -65,7 +66,7 @@ pub struct RunContext {
     pub simulation: Option<PathBuf>,
     pub deadline: Deadline,
     pub config_path: PathBuf,
-    job_of_cgroup: JobOfCgroup,
+    lookup: ProcessLookup,
     /// The model test works on records that it can make fail.
     #[cfg(test)]
     pub model_records: Option<Box<dyn Records>>,
@@ -75,7 +76,7 @@ impl RunContext {
     pub fn open(
         args: &ContextArgs,
         parsers: &[TableParser],
-        job_of_cgroup: JobOfCgroup,
+        lookup: ProcessLookup,
     ) -> Result<Self, SimulatorError> {
         let start = Instant::now();
         let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
@@ -112,7 +113,7 @@ impl RunContext {
             simulation,
             deadline,
             config_path,
-            job_of_cgroup,
+            lookup,
             #[cfg(test)]
             model_records: None,
         })
@@ -191,8 +192,8 @@ impl RunContext {
     /// The processes on a GPU that no running job can own.
     pub fn leftovers_on(&self, gpu: &Gpu, boot_id: &str) -> Vec<LeftoverName> {
         let records = &Files { spool: &self.spool, dry_run: true };
-        let Self { config, spool, job_of_cgroup, deadline, .. } = self;
-        Search { config, records, spool, job_of_cgroup: *job_of_cgroup, deadline: *deadline }
+        let Self { config, spool, lookup, deadline, .. } = self;
+        Search { config, records, spool, lookup: *lookup, deadline: *deadline }
             .names_on(gpu, boot_id)
     }
 
@@ -257,7 +258,7 @@ impl RunContext {
                 records,
                 examiner: self.examiner(inventory, dry_run),
                 spool: &self.spool,
-                job_of_cgroup: self.job_of_cgroup,
+                lookup: self.lookup,
                 config: &self.config,
                 dry_run,
                 deadline: self.deadline,

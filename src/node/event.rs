@@ -52,14 +52,22 @@ pub enum Event {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
+    /// This may reach the job's owner or become a node's reason, so it names no other user's job or process.
     pub text: String,
+    /// The same with those names, for the log, the history and an operator.
+    pub with_names: Option<String>,
     /// The card that the text is about, if it is about one alone.
     pub card: Option<CardId>,
 }
 
 impl Message {
     pub fn new(text: impl ToString) -> Self {
-        Self { text: text.to_string(), card: None }
+        Self { text: text.to_string(), with_names: None, card: None }
+    }
+
+    /// `say` words the message, which speaks of `job` only as `stand_in` to anyone but the administrator.
+    pub fn naming(job: &JobId, stand_in: &str, say: impl Fn(&str) -> String) -> Self {
+        Self { with_names: Some(say(&format!("job {job}"))), ..Self::new(say(stand_in)) }
     }
 }
 
@@ -134,7 +142,8 @@ impl Event {
             | Self::Leaving(_)
             | Self::Left(_) => None,
             Self::HealthFinding { finding, .. } => {
-                Some(Message { text: finding.to_string(), card: finding.card() })
+                let with_names = Some(finding.with_names());
+                Some(Message { text: finding.to_string(), with_names, card: finding.card() })
             }
             Self::ForUser(message)
             | Self::HealthNews(message)

@@ -2,7 +2,6 @@
 
 use super::choose::Chosen;
 use super::event::{Departure, Event, Message};
-use super::leftovers::SearchTrigger;
 use super::mps::Daemon;
 use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
@@ -111,10 +110,9 @@ impl Hold<'_> {
     fn conclude(&self, locked: &LockedGpu) -> Result<(), NodeError> {
         let (node, record) = (self.node, &locked.gpu.record);
         for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
-            node.send_about(
-                record.card(),
-                Event::for_admin(format!("job {} still held {}", holder.job, record.uuid)),
-            );
+            let say = |job: &str| format!("{job} still held {}", record.uuid);
+            let remark = Message::naming(&holder.job, "an earlier job", say);
+            node.send_about(record.card(), Event::ForAdmin(remark));
             let mut earlier = locked.record_before.iter().flat_map(|record| &record.holders);
             let is_known =
                 earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
@@ -124,9 +122,9 @@ impl Hold<'_> {
         if let Some(own) = record.holders.last() {
             node.tell_of_surprises(record, own, &self.options.grant.request, &locked.now.settings);
             let notices = record.overrulings(own, &own.wants.settings, node.config.idle_mode);
-            notices.into_iter().for_each(|notice| {
-                node.send_about(record.card(), Event::Overruled(Message::new(notice)))
-            });
+            notices
+                .into_iter()
+                .for_each(|notice| node.send_about(record.card(), Event::Overruled(notice)));
         }
         let is_pointless = record.target(None) == State::default()
             && record.daemon().is_none()
@@ -174,12 +172,7 @@ impl Transaction for Hold<'_> {
             }
         }
         gpus.iter_mut().try_for_each(|locked| self.start_daemon(locked))?;
-        // A repeated prolog may find the job's own processes.
-        let earlier_records = gpus.iter().flat_map(|locked| &locked.record_before);
-        let has_begun = earlier_records.flat_map(Record::live_holders).any(|old| old.is(self.job));
-        let trigger = SearchTrigger::Prolog((!has_begun).then_some(self.job));
-        let with_records = gpus.iter_mut().map(|locked| &mut locked.gpu);
-        self.node.deal_with_leftovers(with_records, trigger, self.node.action_on_leftovers())?;
+        self.node.clear_for_job(self.job, gpus, self.options.ended)?;
         gpus.iter().try_for_each(|locked| self.conclude(locked))
     }
 

@@ -3,7 +3,7 @@
 
 use std::time::SystemTime;
 
-use super::event::{Departure, Event};
+use super::event::{Departure, Event, Message};
 use super::spool::{GpuState, Holder, MigJob, MigParent};
 use super::usage::Usage;
 use super::{EndedJobs, NodeError, WorkerContext};
@@ -148,12 +148,15 @@ impl<'a> WorkerContext<'a> {
             Ok(false) => return,
             Err(error) => return self.send(Event::for_admin(error)),
         }
-        let id = &job.holder.job;
+        let remark = |what| {
+            let say = |job: &str| format!("{job} {what}");
+            self.send(Event::ForAdmin(Message::naming(&job.holder.job, "another job", say)));
+        };
         if self.inventory.boot_id().is_ok_and(|boot_id| boot_id != job.boot_id) {
-            return self.send(Event::for_admin(format!("MIG job {id} is from an earlier boot")));
+            return remark("on a MIG instance is from an earlier boot");
         }
         if usage.is_none() {
-            self.send(Event::for_admin(format!("job {id} still held a MIG instance")));
+            remark("still held a MIG instance");
         }
         self.report_departures(job, &usage.unwrap_or_else(Usage::late));
     }

@@ -31,6 +31,7 @@ pub use release::EndedJobs;
 
 use crate::config::Config;
 use crate::gpu::{CardId, GpuError, GpuUuid, Inventory};
+use crate::job::{JobId, ProcessLookup};
 use crate::os::worker::Deadline;
 use crate::setting::SettingError;
 use event::{Event, Message};
@@ -51,17 +52,36 @@ pub enum NodeError {
     Late,
     #[error("the job needs {wanted} GPUs on this host, and only {free} are free")]
     Shortage { wanted: usize, free: usize },
-    #[error("this job's GPUs have since been given to another job, so they are left as they are")]
-    Taken,
+    #[error("{}", taken_by("another job"))]
+    Taken { by: JobId },
+    #[error("{0}")]
+    Refused(Message),
     #[error("a GPU has failed while it was being prepared for the job")]
     FailedMeanwhile,
     #[error("{0}")]
-    Leftover(String),
+    Leftover(Message),
     #[error("{1}")]
     OnCard(CardId, Box<NodeError>),
 }
 
+fn taken_by(job: &str) -> String {
+    format!("this job's GPUs have since been given to {job}, so they are left as they are")
+}
+
 impl NodeError {
+    fn into_message(self) -> Message {
+        match self {
+            Self::Taken { by } => Message::naming(&by, "another job", taken_by),
+            Self::Refused(message) | Self::Leftover(message) => message,
+            // The daemon's folder is named after its job.
+            Self::Mps(MpsError::Survives { .. }) => Message {
+                with_names: Some(self.to_string()),
+                ..Message::new("an MPS daemon outlived SIGKILL and holds a GPU; check that GPU")
+            },
+            error => Message::new(error),
+        }
+    }
+
     /// Names the card on which the error has happened. A card that is already named stays, and
     /// `Taken` is about the whole job.
     fn on(self, card: CardId) -> Self {
@@ -77,10 +97,10 @@ impl From<NodeError> for Event {
     fn from(error: NodeError) -> Self {
         match error {
             NodeError::Setting(SettingError::Refused(why)) => Self::refusal(why),
-            NodeError::Taken { .. } => Self::refusal(error),
+            NodeError::Taken { .. } | NodeError::Refused(_) => Self::Refusal(error.into_message()),
             NodeError::Shortage { .. } => Self::Shortage(Message::new(error)),
             NodeError::OnCard(card, error) => Self::from(*error).about(card),
-            error => Self::fault(error),
+            error => Self::Fault(error.into_message()),
         }
     }
 }
@@ -91,7 +111,7 @@ pub struct WorkerContext<'a> {
     pub records: &'a dyn Records,
     pub examiner: health::Examiner<'a>,
     pub spool: &'a Spool,
-    pub job_of_cgroup: leftovers::JobOfCgroup,
+    pub lookup: ProcessLookup,
     pub config: &'a Config,
     pub dry_run: bool,
     pub deadline: Deadline,
@@ -116,7 +136,7 @@ impl WorkerContext<'_> {
                 NodeError::Setting(lack) if lack.is_lack() => {
                     Event::for_admin(format!("{lack}; its record is kept"))
                 }
-                error => Event::fault(error),
+                error => Event::Fault(error.into_message()),
             };
             self.send_about(card.clone(), event);
         }

@@ -9,7 +9,6 @@ use super::leftovers::SearchTrigger;
 use super::spool::{Holder, LockedRecord, Record};
 use super::usage::Usage;
 use super::{NodeError, WorkerContext, in_mig_mode};
-use crate::config::Leftovers;
 use crate::gpu::{DriverError, Gpu, GpuError, GpuUuid};
 use crate::job::{Job, JobId};
 use crate::os::parallel;
@@ -187,12 +186,12 @@ impl WorkerContext<'_> {
             }
             self.report_health(&mut gpu, is_restored, moment_after(job, &found));
         }
-        // An operator may release a job that still runs, and that must not cost it its processes.
-        let (trigger, action) = match job {
-            Some(job) => (SearchTrigger::Epilog(job), self.action_on_leftovers()),
-            None => (SearchTrigger::Release, self.config.leftovers.min(Leftovers::Warn)),
+        let trigger = match ended_jobs {
+            EndedJobs::Job(job) => SearchTrigger::Epilog { job, holders: &found.holders },
+            EndedJobs::Stale(gone) => SearchTrigger::Release { gone },
+            _ => SearchTrigger::Release { gone: &[] },
         };
-        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), trigger, action)
+        self.deal_with_leftovers([&mut gpu].into_iter().filter(|_| is_restored), trigger)
             .map_err(|error| error.on(found.card()))?;
         Ok(left)
     }

@@ -58,7 +58,7 @@ impl Report {
     }
 
     pub fn refusal(&self) -> Option<Message> {
-        self.in_words(self.obstacles().find(|event| event.is_refusal())?)
+        self.in_words(self.obstacles().find(|event| event.is_refusal())?, false)
     }
 
     /// The findings for which the health gate has failed the run.
@@ -163,12 +163,17 @@ impl Report {
 
     /// Returns each message for the administrator once, with faults and refusals first.
     pub fn all_messages(&self) -> Vec<Message> {
-        self.messages(|event| !matches!(event, Event::HealthNews(_)))
+        self.messages(true, |event| !matches!(event, Event::HealthNews(_)))
+    }
+
+    /// The same without other users' jobs and processes. A scheduler may pass on what a hook prints.
+    pub fn messages_without_names(&self) -> Vec<Message> {
+        self.messages(false, |event| !matches!(event, Event::HealthNews(_)))
     }
 
     /// The same for the job's owner, under a scheduler that shows them what a hook prints.
     pub fn messages_for_owner(&self) -> Vec<Message> {
-        self.messages(|event| self.is_for_owner(event))
+        self.messages(false, |event| self.is_for_owner(event))
     }
 
     fn is_for_owner(&self, event: &Event) -> bool {
@@ -183,7 +188,7 @@ impl Report {
         }
     }
 
-    fn messages(&self, is_wanted: impl Fn(&Event) -> bool) -> Vec<Message> {
+    fn messages(&self, has_names: bool, is_wanted: impl Fn(&Event) -> bool) -> Vec<Message> {
         let mut events = Vec::from_iter(self.events.iter().filter(|event| is_wanted(event)));
         if !self.strictness.observes {
             events.sort_by_key(|event| !(event.is_fault() || event.is_refusal()));
@@ -193,7 +198,7 @@ impl Report {
             events.retain(|event| !matches!(event, Event::Foreseen(_)));
         }
         let mut messages: Vec<Message> = Vec::new();
-        for message in events.into_iter().filter_map(|event| self.in_words(event)) {
+        for message in events.into_iter().filter_map(|event| self.in_words(event, has_names)) {
             // A refusal may end in the very words of a doubt.
             match messages.iter_mut().find(|earlier| earlier.text.ends_with(&message.text)) {
                 // A driver that fails gives the same error for each card.
@@ -206,7 +211,7 @@ impl Report {
     }
 
     /// Under `observe`, an obstacle's message says what would have happened.
-    fn in_words(&self, event: &Event) -> Option<Message> {
+    fn in_words(&self, event: &Event, has_names: bool) -> Option<Message> {
         let start = match (event, self.strictness.observes) {
             (Event::Refusal(_), false) => "request refused: ",
             (Event::Refusal(_), true) => "would have refused the request: ",
@@ -214,9 +219,9 @@ impl Report {
             (_, true) if event.is_fault() => "would have been a fault: ",
             _ => "",
         };
-        event
-            .message()
-            .map(|Message { text, card }| Message { text: format!("{start}{text}"), card })
+        let Message { text, with_names, card } = event.message()?;
+        let text = with_names.filter(|_| has_names).unwrap_or(text);
+        Some(Message { card, ..Message::new(format!("{start}{text}")) })
     }
 
     /// Builds the run's line for syslog. `heading` says what ran, and for whom.

@@ -1,6 +1,6 @@
 //! A job's steps, each of which may want a mode of its own while it runs.
 
-use super::event::{Event, Message};
+use super::event::Event;
 use super::gpu_with_record::{GpuWithRecord, Restored};
 use super::spool::LockedRecord;
 use super::{NodeError, WorkerContext};
@@ -50,9 +50,9 @@ impl WorkerContext<'_> {
         lock.store(Some(&gpu.record))?;
         let (record, wanted) = (&gpu.record, State::of_mode(mode));
         let notices = record.overrulings(&record.holders[own], &wanted, self.config.idle_mode);
-        notices.into_iter().for_each(|notice| {
-            self.send_about(record.card(), Event::Overruled(Message::new(notice)))
-        });
+        notices
+            .into_iter()
+            .for_each(|notice| self.send_about(record.card(), Event::Overruled(notice)));
         if self.desired(&gpu, own) == earlier && !is_in_doubt {
             return Ok(true);
         }

@@ -50,28 +50,30 @@ impl Process {
 
     /// The processes above this one, the nearest first.
     pub fn ancestors() -> impl Iterator<Item = Self> {
-        let parent = Self::open(std::os::unix::process::parent_id());
-        std::iter::successors(parent, |process| Self::open(process.parent_pid))
+        Self::with_ancestors(std::os::unix::process::parent_id())
+    }
+
+    /// The process with this id, then its parent, and so on.
+    pub fn with_ancestors(pid: u32) -> impl Iterator<Item = Self> {
+        std::iter::successors(Self::open(pid), |process| Self::open(process.parent_pid))
     }
 
     pub fn is_alive(&self) -> bool {
         let status = self.read("status");
         // A zombie's other threads may still run.
-        field(&status, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+        is_running(&status)
             || field(&status, "Threads").is_some_and(|count| count != "1" && count != "0")
     }
 
     /// The clock ticks from the boot to the process's start. With the pid, they name one process.
     pub fn start_time(&self) -> Option<u64> {
-        // The name comes in brackets, and may itself have brackets and spaces.
-        let stat = self.read("stat");
-        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-        str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
+        start_time_in(&self.read("stat"))
     }
 
     /// One line for each cgroup hierarchy, such as `5:devices:/slurm/uid_1000/job_7`.
     pub fn cgroups(&self) -> String {
-        String::from_utf8_lossy(&self.read("cgroup")).into_owned()
+        let texts = self.live_entries("cgroup").into_iter().flat_map(|entry| self.read(&entry));
+        String::from_utf8_lossy(&Vec::from_iter(texts)).into_owned()
     }
 
     /// Whether the caller lacks the right to see the process's open files.
@@ -80,7 +82,7 @@ impl Process {
     }
 
     pub fn program(&self) -> Option<PathBuf> {
-        fs::read_link(self.path("exe")).ok()
+        self.live_entries("exe").iter().find_map(|entry| fs::read_link(self.path(entry)).ok())
     }
 
     pub fn working_folder(&self) -> Option<PathBuf> {
@@ -116,8 +118,19 @@ impl Process {
     }
 
     fn open_files(&self) -> impl Iterator<Item = PathBuf> {
-        let descriptors = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
-        descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+        let folders = self.live_entries("fd").into_iter();
+        let descriptors = folders.flat_map(|entry| fs::read_dir(self.path(&entry))).flatten();
+        descriptors.flatten().filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+    }
+
+    /// Where to read `entry`. A process whose first thread has ended is a zombie, and then only its
+    /// other threads show its files, its program and its cgroups.
+    fn live_entries(&self, entry: &str) -> Vec<String> {
+        if is_running(&self.read("status")) {
+            return vec![entry.to_owned()];
+        }
+        let threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
+        threads.map(|thread| format!("task/{}/{entry}", thread.file_name().display())).collect()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -141,6 +154,22 @@ impl Process {
     }
 }
 
+/// The present, on the clock of [`Process::start_time`], which nobody can set. It is the start of this
+/// very process, and so a moment early.
+pub fn own_start_time() -> Option<u64> {
+    start_time_in(&fs::read("/proc/self/stat").ok()?)
+}
+
+fn start_time_in(stat: &[u8]) -> Option<u64> {
+    // The name comes in brackets, and may itself have brackets and spaces.
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
+}
+
+fn is_running(status: &[u8]) -> bool {
+    field(status, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
 /// The kernel escapes a newline in a process's name, so no line here can be forged.
 fn field(status: &[u8], name: &str) -> Option<String> {
     let mut lines = status.split(|byte| *byte == b'\n');
@@ -149,8 +178,11 @@ fn field(status: &[u8], name: &str) -> Option<String> {
 }
 
 /// Sends SIGTERM, then SIGKILL. Returns the processes that outlive both.
-pub fn end(processes: &[Process], deadline: Deadline) -> Vec<&Process> {
-    let mut left: Vec<&Process> = processes.iter().collect();
+pub fn end<'p>(
+    processes: impl IntoIterator<Item = &'p Process>,
+    deadline: Deadline,
+) -> Vec<&'p Process> {
+    let mut left = Vec::from_iter(processes);
     // A killed process can take many seconds to give back its pinned memory.
     for (signal, parts, most) in
         [(Signal::TERM, 5, TIME_TO_TIDY_UP), (Signal::KILL, 2, Duration::MAX)]

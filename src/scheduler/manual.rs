@@ -18,6 +18,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     array_tasks: |_, _, _, _| Default::default(),
     control: super::control::Control::None,
     job_in_cgroup: |_| None,
+    task_starter: None,
     check: None,
     setup: None,
     complete_job: |_, _| Ok(()),

@@ -61,6 +61,8 @@ pub struct Scheduler {
     pub control: Control,
     /// The job that a cgroup belongs to, from the folders of the cgroup's path.
     pub job_in_cgroup: fn(&[&str]) -> Option<JobInCgroup>,
+    /// The name of the program that is the parent of a job's tasks for as long as they run.
+    pub task_starter: Option<&'static str>,
     pub check: Option<SchedulerCheck>,
     pub setup: Option<Setup>,
     /// Fills in the queue, account and QOS that the scheduler gives a job which names none.

@@ -71,18 +71,18 @@ fn each_kind_of_trouble_has_its_level() {
         node.quirk(SET, None, "ignore");
         node.epilog(1).exits(1);
     };
-    finds(&failed_restore, 2, "was not put back after job 1");
+    finds(&failed_restore, 2, "was not put back after a job");
     let split = |node: &Node| {
         node.set(0, "mig", ["7g.40gb"].as_slice());
         node.epilog(1).exits(0).says("its record is kept");
     };
-    finds(&split, 1, "went into MIG mode under job 1");
+    finds(&split, 1, "went into MIG mode under a job");
     let job_gone = |node: &Node| {
         let mut record = node.record(0);
         record["holders"][0]["alive_while"] = json!(node.path("1.1"));
         write(&node.record_path(0), record.to_string());
     };
-    finds(&job_gone, 1, "job 1 is gone but holds GPU-a0b2c3d4");
+    finds(&job_gone, 1, "a job is gone but holds GPU-a0b2c3d4");
 }
 
 #[test]

@@ -7,7 +7,7 @@ fn run_of<'n>(node: &'n Node, id: u32, started: u32, mode: &str) -> SlurmJob<'n>
 }
 
 /// A node with an empty SlurmdSpoolDir, whose controller lists these jobs as `ID STATE NODES`.
-fn node_with_controller(gres: &str, jobs: &str) -> Node {
+pub fn node_with_controller(gres: &str, jobs: &str) -> Node {
     let node = Node::new();
     make_folder(&node.path("slurmd-n1"));
     let spool = node.path("slurmd-%n");
@@ -135,7 +135,7 @@ fn on_a_shard_node_the_next_hook_releases_a_job_that_missed_its_epilog() {
     assert_eq!(node.modes()[0], S);
 
     write(&node.path("jobs"), "1 COMPLETED n1\n");
-    next.prolog().exits(0).says("job 1 still held");
+    next.prolog().exits(0).says("an earlier job still held");
     assert_eq!(node.modes()[0], P);
     write(&node.path("jobs"), "1 RUNNING n1\n2 RUNNING n1\n");
     dead.prolog().exits(0);

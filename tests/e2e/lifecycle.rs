@@ -46,7 +46,7 @@ fn an_epilog_without_a_prolog_does_not_even_load_nvml() {
 fn a_newcomer_inherits_the_baseline_and_the_late_epilog_leaves_it_alone() {
     let node = Node::new();
     node.prolog(1, "0,1", S).exits(0);
-    node.prolog(2, "1", P).exits(0).says("job 1 still held");
+    node.prolog(2, "1", P).exits(0).says("an earlier job still held");
     node.epilog(1).exits(0);
     assert_eq!(node.modes(), [E, P, E, E]);
     node.epilog(2).exits(0);

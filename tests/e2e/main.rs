@@ -28,6 +28,7 @@ mod manual;
 mod metrics;
 mod mig_jobs;
 mod mps;
+mod names;
 mod near_misses;
 mod node_sections;
 mod observe;

@@ -65,7 +65,7 @@ fn the_next_job_on_the_instance_or_on_the_whole_card_clears_a_missed_epilog() {
     let node = split("");
     node.prolog(1, &instance(1, 0), "").exits(0);
     node.prolog(2, &instance(1, 1), "").exits(0);
-    node.prolog(3, &instance(1, 0), "").exits(0).says("job 1 still held a MIG instance");
+    node.prolog(3, &instance(1, 0), "").exits(0).says("another job still held a MIG instance");
     assert_eq!(on_spool(&node), ["manual.2", "manual.3"]);
     node.epilog(1).says_nothing();
     node.epilog(2).exits(0);
@@ -131,7 +131,7 @@ fn a_reboot_voids_a_job() {
         let node = split("");
         node.simulate(&format!("prolog --job 1 --gpus {}", instance(1, 0))).exits(0);
         node.edit(|state| state["boot_id"] = "second".into());
-        node.simulate(command).exits(0).says("MIG job 1 is from an earlier boot");
+        node.simulate(command).exits(0).says("on a MIG instance is from an earlier boot");
         assert_eq!((on_spool(&node).len(), departures(&node)), (left, json!([])));
     }
 }

@@ -116,7 +116,7 @@ fn a_repeated_prolog_keeps_the_daemon_and_a_newcomer_stops_it() {
     job.prolog().says_nothing();
     assert!(pids.iter().all(|pid| is_running(pid)));
 
-    node.prolog(2, "0", "").exits(0).says("job 1 still held");
+    node.prolog(2, "0", "").exits(0).says("an earlier job still held");
     assert!(!pids.iter().any(|pid| is_running(pid)));
     node.epilog(2).says_nothing();
     assert_gone(&node, &pids);
@@ -213,7 +213,7 @@ fn no_job_joins_a_gpu_that_has_a_daemon_and_no_step_changes_its_mode() {
         .exits(3)
         .says("needs exclusive mode");
     node.reconfigure("[mps]", "shared_gpus = true\n[mps]");
-    node.prolog(2, "0", S).exits(3).says("would share").says("with another");
+    node.prolog(2, "0", S).exits(3).says("would share").says("with another job");
     assert_eq!(client(&node, &job).trim(), uuid(0));
     job.epilog().says_nothing();
     assert_gone(&node, &[]);
@@ -342,7 +342,7 @@ fn check_warns_of_a_dead_daemon() {
     let daemon = fs::read_to_string(pipe(&job).join("nvidia-cuda-mps-control.pid")).unwrap();
     kill(Pid::from_raw(daemon.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
     wait_until("the daemon is gone", || !is_running(&daemon));
-    node.run("check").exits(1).says("the MPS daemon of job 1 on GPU-a2b2c3d4 is dead");
+    node.run("check").exits(1).says("the MPS daemon of the job on GPU-a2b2c3d4 is dead");
     job.epilog().exits(0);
     node.run("check").exits(0);
 }

@@ -44,15 +44,15 @@ pub fn for_job(cause: &str, requests: Option<&[Source]>, job: &Job, config: &Con
 }
 
 /// Keeps the run's doubt for `check`, or drops an earlier one that the run has disproved.
-pub fn record(report: &Report, hook: &Hook, has_job: bool) {
+pub fn record(report: &Report, hook: &Hook, job: Option<&Job>) {
     let (adapter, context) = (hook.adapter, &*hook.context);
     let _ = if let Some(cause) = report.doubt() {
         // `check` runs outside the job's cgroup, where it would not meet the same doubt.
-        let can_repeat = has_job && !context.is_confined();
+        let can_repeat = job.is_some() && !context.is_confined();
         let variables = if can_repeat { adapter.allocation_variables() } else { Vec::new() };
         context.spool.store_doubt(Some(&Doubt {
             scheduler: hook.scheduler.name.to_owned(),
-            cause: cause.text,
+            cause: job.map(|job| job.id.hidden_in_paths(&cause.text)).unwrap_or(cause.text),
             variables,
         }))
     } else if !report.changes().is_empty()

@@ -39,6 +39,7 @@ pub fn after_fault(hook: &Hook, report: &Report, unstarted: Option<&Job>) {
         // An earlier reason of gpumode's stays too, because the first fault is the likeliest cause.
         for node in controller.nodes()?.iter().filter(|node| node.reason == Reason::None) {
             let cause = finding.map_or_else(|| with_card(&fault), |it| it.text.clone());
+            let cause = unstarted.map(|job| job.id.hidden_in_paths(&cause)).unwrap_or(cause);
             service::drain((&*controller, node), &cause, finding.as_slice(), hook.context)?;
         }
         // A job that somehow causes the fault itself must not drain one node after another.
@@ -68,7 +69,7 @@ fn explanation<'r>(fault: &Message, report: &'r Report) -> Option<&'r Finding> {
 }
 
 /// Starts the fault's text with its GPU and that GPU's PCI id, where they are known.
-fn with_card(Message { text, card }: &Message) -> String {
+fn with_card(Message { text, card, .. }: &Message) -> String {
     let Some(card) = card else { return text.clone() };
     let text = text.replace(card.uuid.as_str(), card.uuid.short());
     format!("{}: {text}", card_name(Some(&card.uuid), card.pci))

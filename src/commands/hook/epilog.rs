@@ -70,6 +70,7 @@ pub fn work_on_node(
 /// This runs in the worker. The GPUs are restored first, whatever else is wrong.
 fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     node.catch_up_with_kernel_log();
+    let mig_holder = node.spool.mig_job(job).map(|own| own.holder);
     let mig_parents = node.release_own_instances(job);
     let released = put_back(node, adapter, job);
 
@@ -82,7 +83,7 @@ fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
         problems.into_iter().for_each(|problem| node.send(problem));
     }
     node.report_mig_parents(&mig_parents);
-    node.deal_with_mig_leftovers(job, &mig_parents);
+    node.deal_with_mig_leftovers(job, mig_holder.as_slice(), &mig_parents);
 }
 
 fn put_back(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) -> Result<(), NodeError> {

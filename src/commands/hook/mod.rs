@@ -102,7 +102,7 @@ impl Hook<'_> {
         self.announce(action, None, &report);
         if !self.dry_run {
             self.context.keep_good_config();
-            doubt::record(&report, self, false);
+            doubt::record(&report, self, None);
             drain::after_fault(self, &report, None);
         }
         status
@@ -129,8 +129,11 @@ impl Hook<'_> {
         if !self.dry_run {
             audit::log(self.context, &invocation, details, report, invocation.entries(report));
         }
-        let is_owners = self.adapter.prints_to_owner() && !self.dry_run;
-        let messages = if is_owners { report.messages_for_owner() } else { report.all_messages() };
+        let messages = match self.adapter.prints_to_owner() {
+            _ if self.dry_run => report.all_messages(),
+            true => report.messages_for_owner(),
+            false => report.messages_without_names(),
+        };
         messages.into_iter().for_each(output::complain);
     }
 

@@ -9,18 +9,20 @@ use crate::scheduler::Adapter;
 /// itself has ended, and its prolog is so late that another job has the GPUs.
 pub fn ended_before(
     job: &Job,
-    mut others: Vec<Holder>,
+    others: Vec<Holder>,
     is_shared: bool,
     node: &WorkerContext,
     adapter: &dyn Adapter,
 ) -> Result<Vec<Holder>, NodeError> {
-    // On a GPU that is not shared, the start times alone show that an older job is over.
-    others.retain(|other| is_shared || !other.run.started_before(&job.run));
+    // An older job loses a GPU that is not shared in any case. The scheduler is asked about that job
+    // all the same, since only its word lets the job's processes be ended.
     let newer = others.iter().find(|other| !is_shared || job.run.started_before(&other.run));
     let own = newer.and(job.on_node());
     let ended = ask_scheduler(own.clone(), &others, node, adapter);
     match newer {
-        Some(_) if own.is_some_and(|own| ended.contains(&own)) => Err(NodeError::Taken),
+        Some(newer) if own.is_some_and(|own| ended.contains(&own)) => {
+            Err(NodeError::Taken { by: newer.job.clone() })
+        }
         _ => Ok(holders_among(others, &ended)),
     }
 }

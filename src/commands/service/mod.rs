@@ -101,7 +101,9 @@ pub fn drain(
 ) -> Result<String, Box<dyn Error>> {
     let cause = text::one_line(cause, LONGEST_CAUSE);
     controller.drain(node, &cause)?;
-    Ok(log(context, Action::Drain, format!("{} is drained: {cause}", node.name), findings))
+    let names = findings.first().and_then(|finding| finding.names.as_ref());
+    let names = names.map(|names| format!(" ({names})")).unwrap_or_default();
+    Ok(log(context, Action::Drain, format!("{} is drained: {cause}{names}", node.name), findings))
 }
 
 fn log(context: &RunContext, action: Action, message: String, findings: &[&Finding]) -> String {

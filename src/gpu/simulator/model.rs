@@ -158,10 +158,11 @@ impl Card {
             MPS_PROCESSES => &self.mps_processes,
             _ => &self.processes,
         };
-        // A zombie has no `VmSize` line, because it has released its memory and its GPU.
+        // A zombie has no `VmSize` line. It has released its GPU, unless its other threads live.
         let is_alive = |pid: &u32| {
             let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-            String::from_utf8_lossy(&status).contains("\nVmSize:")
+            let threads = || fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+            String::from_utf8_lossy(&status).contains("\nVmSize:") || threads() > 1
         };
         let stale = self.stale_processes.iter().filter(|_| call == COMPUTE_PROCESSES);
         listed.iter().copied().filter(is_alive).chain(stale.copied()).collect()

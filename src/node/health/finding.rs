@@ -26,7 +26,11 @@ pub struct Finding {
     pub pci: Option<PciId>,
     pub signal: SignalName,
     pub level: Level,
+    /// This may become the node's reason, which every user can read. So it names no job and no process.
     pub text: String,
+    /// The job or the processes that the text is about, for the administrator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub names: Option<String>,
     pub remedy: String,
     /// What the remedy comes to, if it is one that a program can act on.
     pub needs: Option<Need>,
@@ -54,7 +58,19 @@ impl Finding {
         remedy: impl ToString,
     ) -> Self {
         let (text, remedy) = (text.to_string(), remedy.to_string());
-        Self { gpu: None, pci: None, signal, level, text, remedy, needs: None }
+        Self { gpu: None, pci: None, signal, level, text, names: None, remedy, needs: None }
+    }
+
+    pub fn naming(self, names: impl Into<Option<String>>) -> Self {
+        Self { names: names.into(), ..self }
+    }
+
+    /// The finding's sentence, as the log and the administrator get it.
+    pub fn with_names(&self) -> String {
+        match &self.names {
+            Some(names) => format!("{} ({names}), so {}", self.text, self.remedy),
+            None => self.to_string(),
+        }
     }
 
     pub fn needing(self, needs: impl Into<Option<Need>>) -> Self {

@@ -152,8 +152,9 @@ impl WorkerContext<'_> {
             Moment::AfterJob(time) => news::after_job(&name, &findings, &xids.since_boot, time),
             Moment::WithoutOwner => None,
         };
-        news.into_iter()
-            .for_each(|text| self.send(Event::HealthNews(Message { text, card: card.clone() })));
+        news.into_iter().for_each(|text| {
+            self.send(Event::HealthNews(Message { card: card.clone(), ..Message::new(text) }))
+        });
         has_fault
     }
 

@@ -14,10 +14,15 @@ pub const SIGNAL: Signal = Signal {
 /// them.
 fn look(card: &Card) -> Option<Symptom> {
     let names: Vec<&str> = card.leftovers.iter().map(|leftover| leftover.name.as_str()).collect();
-    let text = format!("has {}", names.first().map(|_| names.join(", and "))?) + " left over";
+    let text = match names.len() {
+        0 => return None,
+        1 => "has a process left over".to_owned(),
+        count => format!("has {count} processes left over"),
+    };
     let is_certain = card.leftovers.iter().any(|leftover| leftover.is_certain);
     let symptom = if is_certain { Symptom::grave(text) } else { Symptom::mild(text) };
     // Otherwise `recover` would resume a node that its next prolog drains again.
     let fails_hooks = card.leftovers.iter().any(|leftover| leftover.fails_hooks);
-    Some(Symptom { default_level: fails_hooks.then_some(Level::Fail), ..symptom })
+    let default_level = fails_hooks.then_some(Level::Fail);
+    Some(Symptom { names: Some(names.join(", and ")), default_level, ..symptom })
 }

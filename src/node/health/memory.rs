@@ -168,7 +168,8 @@ fn memory_held(card: &Card) -> Seen {
     if let Some(pid) = computing.iter().find(|pid| is_gone(pid))
         && pids(ProcessKind::Compute)?.contains(pid)
     {
-        return Ok(Some(Symptom::grave(format!("is still held by process {pid}, which is gone"))));
+        let symptom = Symptom::grave("is still held by a process that is gone");
+        return Ok(Some(Symptom { names: Some(format!("process {pid}")), ..symptom }));
     }
     let mib = card.gpu.ask(|device| device.used_memory_bytes())? >> 20;
     let is_explained = || {

@@ -64,6 +64,8 @@ pub struct LeftoverName {
 pub struct Symptom {
     /// What is wrong. For a card, the sentence starts after the card's name.
     pub text: String,
+    /// See [`Finding::names`].
+    pub names: Option<String>,
     /// The gravest level that this symptom can have, whatever the signal's level is.
     pub at_most: Level,
     /// Stands in for the signal's default level.
@@ -80,7 +82,13 @@ impl Card<'_> {
 
 impl Symptom {
     pub fn grave(text: impl ToString) -> Self {
-        Self { text: text.to_string(), at_most: Level::Fail, default_level: None, remedy: None }
+        Self {
+            text: text.to_string(),
+            names: None,
+            at_most: Level::Fail,
+            default_level: None,
+            remedy: None,
+        }
     }
 
     pub fn mild(text: impl ToString) -> Self {
@@ -94,6 +102,6 @@ impl Signal {
         let level = sites_level.or(symptom.default_level).unwrap_or(self.default_level);
         let Remedy(remedy, needs) = symptom.remedy.unwrap_or(self.remedy);
         let finding = Finding::new(self.name, level.min(symptom.at_most), symptom.text, remedy);
-        (level != Level::Ignore).then(|| finding.needing(needs))
+        (level != Level::Ignore).then(|| finding.needing(needs).naming(symptom.names))
     }
 }

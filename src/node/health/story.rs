@@ -195,7 +195,8 @@ impl Story {
     /// Returns a turn if the finding is new, or has a new level.
     fn raise(&mut self, finding: &Finding, look: &Examination) -> Option<Turn> {
         let mut new = Standing {
-            finding: finding.clone(),
+            // Every user can read the story.
+            finding: finding.clone().naming(None),
             boot_id: look.boot_id.clone(),
             uptime: look.uptime,
         };

@@ -4,37 +4,68 @@ mod search;
 
 use std::time::Duration;
 
-pub use search::{JobOfCgroup, Search, SearchTrigger, is_unused};
+pub use search::{Search, SearchTrigger, is_unused};
 
-use super::event::Event;
+use super::event::{Event, Message};
 use super::gpu_with_record::GpuWithRecord;
 use super::health::{self, Gate, Level};
-use super::spool::{GpuState, Holder, MigParent, Record, Sighting, SpoolError};
+use super::spool::{GpuState, Holder, Meter, MigParent, Record, Sighting, SpoolError};
+use super::transaction::LockedGpu;
 use super::{NodeError, WorkerContext};
 use crate::config::Leftovers;
 use crate::gpu::{CardId, GpuError};
 use crate::job::Job;
 use crate::os::process::{self, Process};
-use crate::os::{accounts, parallel, wait, worker};
-use crate::setting::State;
+use crate::os::{accounts, parallel, text, wait, worker};
 use search::{Leftover, Spared, pids_on};
 
 /// A process that was killed with its job can take a moment to let go of a GPU.
 const TIME_TO_FINISH_DYING: Duration = Duration::from_secs(1);
 /// A message names at most this many processes, so that it fits a log line.
 const MOST_NAMED: usize = 8;
+const UNPROVEN: &str = "it is left alone, since nothing proves that a finished job left it";
 
 impl WorkerContext<'_> {
-    /// What a hook does about leftovers on its own GPUs. They are a health signal too, so the gate
-    /// can turn a warning into a fault.
-    pub(super) fn action_on_leftovers(&self) -> Leftovers {
-        let settings = self.health_settings();
-        let fails_gate = settings.gate == Gate::Fail
-            && settings.level_of(&health::leftovers::SIGNAL) == Level::Fail;
-        match self.config.leftovers {
-            // A mistake in the file may have turned "kill" into "warn", and must drain nothing.
-            Leftovers::Warn if fails_gate && self.config.mistake.is_none() => Leftovers::Fail,
-            action => action,
+    /// A prolog's search. `gone` are the holders whose jobs the scheduler reports as ended.
+    pub(super) fn clear_for_job(
+        &self,
+        job: &Job,
+        gpus: &mut [LockedGpu],
+        gone: &[Holder],
+    ) -> Result<(), NodeError> {
+        let earlier_records = gpus.iter().flat_map(|locked| &locked.record_before);
+        let has_begun = earlier_records.flat_map(Record::live_holders).any(|old| old.is(job));
+        let trigger = SearchTrigger::Prolog { job, has_begun, gone };
+        let found = self.find_leftovers(gpus.iter_mut().map(|locked| &mut locked.gpu), trigger);
+        let result = self.act_on(&found, trigger, |survivor| {
+            self.is_listed(survivor, gpus.iter_mut().map(|locked| &mut locked.gpu))
+        });
+        for locked in gpus {
+            let uuid = &locked.gpu.record.uuid;
+            let here = Vec::from_iter(found.iter().filter(|it| it.card.uuid == *uuid));
+            if !here.is_empty() {
+                let is_clear = !has_begun && !here.iter().any(|it| it.process.is_alive());
+                self.correct_meter(locked, is_clear);
+            }
+        }
+        result
+    }
+
+    /// The job's meter has been counting another's energy. It starts again if the GPU `is_clear` now.
+    fn correct_meter(&self, locked: &mut LockedGpu, is_clear: bool) {
+        let fresh =
+            locked.gpu.gpu().ok().filter(|_| is_clear).map(|it| self.start_meter(it, false));
+        let own = locked.gpu.record.holders.last_mut();
+        let Some(meter) = own.and_then(|holder| holder.meter.as_mut()) else { return };
+        match fresh {
+            Some(fresh) => {
+                *meter = Meter { is_accounted: meter.is_accounted, shared: meter.shared, ..fresh }
+            }
+            None => meter.has_leftover = true,
+        }
+        // Counting never fails a job.
+        if let Err(error) = locked.lock.store(Some(&locked.gpu.record)) {
+            self.send(Event::for_admin(error));
         }
     }
 
@@ -43,52 +74,65 @@ impl WorkerContext<'_> {
         &self,
         gpus: impl Iterator<Item = &'g mut GpuWithRecord<'m>>,
         trigger: SearchTrigger,
-        action: Leftovers,
     ) -> Result<(), NodeError> {
-        if action == Leftovers::Ignore {
-            return Ok(());
+        let mut gpus = Vec::from_iter(gpus);
+        let found = self.find_leftovers(gpus.iter_mut().map(|gpu| &mut **gpu), trigger);
+        self.act_on(&found, trigger, |survivor| {
+            // An operator who asks for a kill wants to know of any survivor.
+            matches!(trigger, SearchTrigger::Survey { .. })
+                || self.is_listed(survivor, gpus.iter_mut().map(|gpu| &mut **gpu))
+        })
+    }
+
+    fn find_leftovers<'g, 'm: 'g>(
+        &self,
+        gpus: impl Iterator<Item = &'g mut GpuWithRecord<'m>>,
+        trigger: SearchTrigger,
+    ) -> Vec<Leftover> {
+        if self.action_at(trigger) == Leftovers::Ignore {
+            return Vec::new();
         }
         let remark = |error: GpuError| self.send(Event::for_admin(error));
-        let mut gpus: Vec<_> = gpus.collect();
-        let found = parallel::map(&mut gpus, |gpu| {
+        let found = parallel::map(Vec::from_iter(gpus), |gpu| {
             let _waiting = worker::waiting_for(&gpu.record.uuid);
             let Ok(open) = gpu.gpu().map_err(remark) else { return Vec::new() };
             let processes = self.search().processes_on(open, &remark);
             let found = self.search().judge(processes, &gpu.record, trigger);
-            if trigger.is_about_own_gpu() {
-                found.iter().for_each(|leftover| self.remember(leftover, &gpu.record));
+            for leftover in found.iter().filter(|it| it.is_proven || trigger.is_about_own_gpu()) {
+                self.remember(leftover, &gpu.record);
             }
             found
         });
-        let found = found.into_iter().flatten().collect();
-        // `observe` binds the hooks, and not an operator who asks for a kill.
-        let observes = self.config.observe && !matches!(trigger, SearchTrigger::Survey { .. });
-        self.act_on(found, action, observes, |survivor| {
-            // An operator who asks for a kill wants to know of any survivor.
-            if matches!(trigger, SearchTrigger::Survey { .. }) {
-                return true;
-            }
-            // A process can be stuck on anything, such as a file system that its user controls.
-            let open = gpus.iter_mut().filter_map(|gpu| gpu.gpu().ok());
-            open.flat_map(|gpu| pids_on(gpu, &remark)).any(|(pid, _)| pid == survivor.pid)
-        })
+        found.into_iter().flatten().filter(|it| !it.spared.contains(&Spared::OfHolder)).collect()
+    }
+
+    /// A process can be stuck on anything, such as a file system that its user controls. So one that
+    /// outlives SIGKILL is in the way only while the driver lists it.
+    fn is_listed<'g, 'm: 'g>(
+        &self,
+        survivor: &Process,
+        gpus: impl Iterator<Item = &'g mut GpuWithRecord<'m>>,
+    ) -> bool {
+        let remark = |error: GpuError| self.send(Event::for_admin(error));
+        let open = gpus.filter_map(|gpu| gpu.gpu().ok());
+        open.flat_map(|gpu| pids_on(gpu, &remark)).any(|(pid, _)| pid == survivor.pid)
     }
 
     /// A card in MIG mode has no record, so the search gets one that is never stored. It shows a
-    /// shared card which the job has just left.
-    pub fn deal_with_mig_leftovers(&self, job: &Job, parents: &[MigParent]) {
-        let action = self.action_on_leftovers();
+    /// shared card which the job has just left. `holders` has the job as its prolog recorded it.
+    pub fn deal_with_mig_leftovers(&self, job: &Job, holders: &[Holder], parents: &[MigParent]) {
         for MigParent { card: CardId { uuid, pci, .. }, .. } in
-            parents.iter().filter(|_| action != Leftovers::Ignore)
+            parents.iter().filter(|_| self.config.leftovers != Leftovers::Ignore)
         {
             let Ok(open) = self.inventory.reopen(uuid, *pci) else { continue };
             let mut record = Record::new(&open, &self.inventory.boot_id().unwrap_or_default());
             let holder = Holder::new(job, GpuState::default());
             record.holders.push(Holder { shares: true, ended: true, ..holder });
-            let may_hide_jobs = self.search().may_hide_jobs(&open);
+            let may_hide_jobs =
+                self.spool.doubt().is_some() && !self.spool.has_notes_for_every_scheduler();
             let mut gpu = GpuWithRecord::new(self, record, Some(open));
-            let trigger = SearchTrigger::MigEpilog { job, may_hide_jobs };
-            self.deal_with_leftovers([&mut gpu].into_iter(), trigger, action)
+            let trigger = SearchTrigger::MigEpilog { job, holders, may_hide_jobs };
+            self.deal_with_leftovers([&mut gpu].into_iter(), trigger)
                 .unwrap_or_else(|error| self.send(error));
         }
     }
@@ -103,34 +147,25 @@ impl WorkerContext<'_> {
         if action == Leftovers::Ignore {
             return Ok(());
         }
-        let owner = || job.uid.or_else(|| accounts::uid_of(job.user.as_deref()?, self.deadline));
+        let trigger = SearchTrigger::SecondLook(job);
         let mut found = Vec::new();
         for seen in self.spool.sightings() {
             let Some(process) = Process::open(seen.pid).filter(|it| seen.is_of(it, boot_id)) else {
                 self.change_sightings(|| self.spool.remove_sighting(&seen));
                 continue;
             };
-            let is_owners = || owner().is_none_or(|uid| uid == process.uid);
+            let is_owners = || self.owner_of(job).is_none_or(|uid| uid == process.uid);
             if !seen.awaits_last_job || !is_owners() || self.search().is_exempt(&process) {
                 continue;
             }
             let Ok(record) = self.records.peek(&seen.gpu) else { continue };
-            let record = Record {
-                version: 0,
-                uuid: seen.gpu,
-                pci: None,
-                minor: seen.minor,
-                boot_id: seen.boot_id,
-                baseline: State::default(),
-                pinned_mode: None,
-                ceilings: Default::default(),
-                holders: record.map(|record| record.holders).unwrap_or_default(),
-            };
-            let judged =
-                self.search().judge(vec![process], &record, SearchTrigger::SecondLook(job));
+            let card = CardId { uuid: seen.gpu, pci: None, minor: seen.minor };
+            let holders = record.map(|record| record.holders).unwrap_or_default();
+            let record = Record { holders, ..Record::of_card(card, boot_id) };
+            let judged = self.search().judge(vec![process], &record, trigger);
             found.extend(judged.into_iter().filter(|leftover| leftover.spared.is_empty()));
         }
-        self.act_on(found, action, self.config.observe, |_| false)
+        self.act_on(&found, trigger, |_| false)
     }
 
     /// Ends the leftovers on each GPU that no job holds, and reports each failure as an event.
@@ -163,81 +198,131 @@ impl WorkerContext<'_> {
         }
         let trigger = self.search().survey_of(&gpu);
         let mut gpu = GpuWithRecord::new(self, record, Some(gpu));
-        self.deal_with_leftovers([&mut gpu].into_iter(), trigger, Leftovers::Kill)
+        self.deal_with_leftovers([&mut gpu].into_iter(), trigger)
     }
 
-    /// `is_in_the_way` says whether a process that outlives SIGKILL is a fault.
+    fn action_at(&self, trigger: SearchTrigger) -> Leftovers {
+        match (trigger, self.config.leftovers) {
+            (SearchTrigger::Survey { .. }, _) => Leftovers::Kill,
+            (_, Leftovers::Ignore) => Leftovers::Ignore,
+            // An operator may release a job that still runs, and that must not cost it its processes.
+            (SearchTrigger::Release { .. }, _) => Leftovers::Warn,
+            (_, action) => action,
+        }
+    }
+
+    /// Whether a leftover that stays is a fault. Leftovers are a health signal too, so the gate can
+    /// make it one.
+    fn fails_at(&self, trigger: SearchTrigger) -> bool {
+        let settings = self.health_settings();
+        // A mistake in the file may have turned "kill" into "warn", and must drain nothing.
+        let fails_gate = settings.gate == Gate::Fail
+            && settings.level_of(&health::leftovers::SIGNAL) == Level::Fail
+            && self.config.mistake.is_none();
+        self.action_at(trigger) == Leftovers::Fail || (fails_gate && trigger.is_about_own_gpu())
+    }
+
+    /// `is_in_the_way` says whether a process that outlives SIGKILL still keeps jobs off its GPU.
     fn act_on(
         &self,
-        mut found: Vec<Leftover>,
-        action: Leftovers,
-        observes: bool,
+        found: &[Leftover],
+        trigger: SearchTrigger,
         mut is_in_the_way: impl FnMut(&Process) -> bool,
     ) -> Result<(), NodeError> {
-        // A process on several GPUs counts once, and is spared if it is spared on any of them.
-        found.sort_by_key(|leftover| (leftover.process.pid, leftover.spared.is_empty()));
+        // A process on several GPUs counts once. It is spared if it is spared on any of them, and
+        // else proof on one of them is enough.
+        let mut found = Vec::from_iter(found);
+        found.sort_by_key(|it| (it.process.pid, it.spared.is_empty(), !it.is_proven));
         found.dedup_by_key(|leftover| leftover.process.pid);
         wait::until(self.deadline.share(10, TIME_TO_FINISH_DYING), || {
             found.retain(|leftover| leftover.process.is_alive());
             found.iter().all(|leftover| !leftover.spared.is_empty())
         });
 
+        let tell = |leftovers: &[&Leftover], what: &str| {
+            if !leftovers.is_empty() {
+                let owner = trigger.job().and_then(|job| self.owner_of(job));
+                self.send(Event::ForUser(self.describe(leftovers, what, owner)));
+            }
+        };
         let (unwanted, spared): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|leftover| leftover.spared.is_empty());
-        for leftover in spared.iter().take(MOST_NAMED) {
-            let (name, why) = (self.describe(leftover), leftover.spared[0]);
-            self.send_about(
-                leftover.card.clone(),
-                Event::for_user(format!("{name}; it is left alone, since {why}")),
-            );
+        for leftover in spared.into_iter().take(MOST_NAMED) {
+            tell(&[leftover], &format!("; it is left alone, since {}", leftover.spared[0]));
         }
-        if unwanted.is_empty() {
-            return Ok(());
+
+        let (action, fails) = (self.action_at(trigger), self.fails_at(trigger));
+        let (doomed, kept): (Vec<_>, Vec<_>) = unwanted.into_iter().partition(|leftover| {
+            action == Leftovers::Kill || (action == Leftovers::Auto && leftover.is_proven)
+        });
+        // `observe` binds the hooks, and not an operator who asks for a kill.
+        let observes = self.config.observe && !matches!(trigger, SearchTrigger::Survey { .. });
+        // A fault's text becomes the node's reason, so it does not name even the job's own processes.
+        let mut faults = Vec::new();
+        if self.dry_run || observes {
+            tell(&doomed, "; gpumode would end what is left over");
+        } else {
+            process::end(doomed.iter().map(|leftover| &leftover.process), self.deadline);
+            let (survivors, ended): (Vec<_>, Vec<_>) =
+                doomed.into_iter().partition(|leftover| leftover.process.is_alive());
+            tell(&ended, "; ended by gpumode");
+            if (fails || action == Leftovers::Kill)
+                && survivors.iter().any(|leftover| is_in_the_way(&leftover.process))
+            {
+                faults.push(self.describe(
+                    &survivors,
+                    "; it outlived SIGKILL, so reset the GPU",
+                    None,
+                ));
+            } else {
+                tell(&survivors, "; it outlived SIGKILL");
+            }
         }
-        let mut names: Vec<String> =
-            unwanted.iter().take(MOST_NAMED).map(|leftover| self.describe(leftover)).collect();
-        names.extend(
-            (unwanted.len() > MOST_NAMED)
-                .then(|| format!("so are {} more", unwanted.len() - MOST_NAMED)),
-        );
-        let names = names.join("; ");
-        let card = Some(&unwanted[0].card)
-            .filter(|first| unwanted.iter().all(|it| it.card == **first))
-            .cloned();
-        let text = match action {
-            Leftovers::Fail if observes => {
-                self.send(Event::fault(format!("{names}; end what is left over")).about(card));
-                return Ok(());
+        match action {
+            _ if fails && !kept.is_empty() => {
+                faults.push(self.describe(&kept, "; end what is left over", None))
             }
-            Leftovers::Fail => {
-                return Err(NodeError::Leftover(format!("{names}; end what is left over")));
-            }
-            Leftovers::Kill if self.dry_run || observes => {
-                format!("{names}; gpumode would end what is left over")
-            }
-            Leftovers::Kill => {
-                let processes = Vec::from_iter(unwanted.into_iter().map(|it| it.process));
-                let survivors = process::end(&processes, self.deadline);
-                if let Some(Process { pid, .. }) = survivors.iter().find(|it| is_in_the_way(it)) {
-                    return Err(NodeError::Leftover(format!(
-                        "{names}; process {pid} outlived SIGKILL, so reset the GPU"
-                    )));
-                }
-                match survivors.first() {
-                    Some(Process { pid, .. }) => format!("{names}; process {pid} outlived SIGKILL"),
-                    None => format!("{names}; ended by gpumode"),
-                }
-            }
-            _ => names,
+            Leftovers::Auto => tell(&kept, &format!("; {UNPROVEN}")),
+            _ => tell(&kept, ""),
+        }
+        // An error makes a prolog roll back, which nothing may do under `observe`.
+        let error = if observes { None } else { faults.pop() };
+        faults.into_iter().for_each(|fault| self.send(Event::Fault(fault)));
+        error.map_or(Ok(()), |fault| Err(NodeError::Leftover(fault)))
+    }
+
+    /// Says that the processes are left over, and then `what`. Only the administrator, and `reader` for
+    /// their own processes, learns which they are.
+    fn describe(&self, leftovers: &[&Leftover], what: &str, reader: Option<u32>) -> Message {
+        let say = |name: &dyn Fn(&Process) -> String| {
+            let sentence =
+                |it: &&Leftover| format!("{} is left over on {}", name(&it.process), it.card.uuid);
+            let mut sentences = text::distinct(leftovers.iter().take(MOST_NAMED).map(sentence));
+            let more = leftovers.len().saturating_sub(MOST_NAMED);
+            sentences.extend((more > 0).then(|| format!("so are {more} more")));
+            sentences.join("; ") + what
         };
-        self.send(Event::for_user(text).about(card));
-        Ok(())
+        let for_reader = |process: &Process| match reader {
+            Some(uid) => self.search().name_for(uid, process),
+            None => "a process".to_owned(),
+        };
+        let card = leftovers.first().map(|first| first.card.clone());
+        Message {
+            text: say(&for_reader),
+            with_names: Some(say(&|process| self.search().name(process))),
+            card: card.filter(|card| leftovers.iter().all(|it| it.card == *card)),
+        }
+    }
+
+    fn owner_of(&self, job: &Job) -> Option<u32> {
+        job.uid.or_else(|| accounts::uid_of(job.user.as_deref()?, self.deadline))
     }
 
     /// Keeps what this hook knows of a process that only a running job could still own.
     fn remember(&self, leftover: &Leftover, record: &Record) {
-        let is_passing = |why: &Spared| matches!(why, Spared::InLiveJob | Spared::UserHasJob);
-        let Leftover { process, spared, job_is_over, .. } = leftover;
+        let is_passing =
+            |why: &Spared| matches!(why, Spared::OfHolder | Spared::InLiveJob | Spared::UserHasJob);
+        let Leftover { process, spared, job_is_over, is_proven, .. } = leftover;
         let Some(start_time) = process.start_time() else { return };
         let sighting = Sighting {
             boot_id: record.boot_id.clone(),
@@ -246,6 +331,7 @@ impl WorkerContext<'_> {
             gpu: record.uuid.clone(),
             minor: record.minor,
             job_is_over: *job_is_over,
+            is_proven: *is_proven,
             awaits_last_job: !spared.is_empty(),
         };
         if spared.iter().all(is_passing) {
@@ -261,11 +347,7 @@ impl WorkerContext<'_> {
     }
 
     fn search(&self) -> Search<'_> {
-        let Self { config, records, spool, job_of_cgroup, deadline, .. } = *self;
-        Search { config, records, spool, job_of_cgroup, deadline }
-    }
-
-    fn describe(&self, Leftover { process, card, .. }: &Leftover) -> String {
-        format!("{} is left over on {}", self.search().name(process), card.uuid)
+        let Self { config, records, spool, lookup, deadline, .. } = *self;
+        Search { config, records, spool, lookup, deadline }
     }
 }

@@ -11,7 +11,7 @@ use super::Meter;
 use crate::gpu::Mode;
 use crate::job::{Job, JobId, JobOnNode, Run};
 use crate::node::mps::Daemon;
-use crate::os::text;
+use crate::os::{process, text};
 use crate::setting::State;
 
 /// A GPU's settings, and the MPS daemon that serves it.
@@ -58,6 +58,9 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvml_index: Option<u32>,
     pub since: String,
+    /// When the prolog began, on the clock of [`process::own_start_time`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since_ticks: Option<u64>,
     /// A path that exists for just as long as the job does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alive_while: Option<PathBuf>,
@@ -118,7 +121,7 @@ pub struct Holder {
 impl Holder {
     pub fn new(job: &Job, wants: GpuState) -> Self {
         let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        Self { since, ..Self::undated(job, wants) }
+        Self { since, since_ticks: process::own_start_time(), ..Self::undated(job, wants) }
     }
 
     /// The hold as another user may see it. It has only what decides the GPU's state.
@@ -160,6 +163,7 @@ impl Holder {
             number: None,
             nvml_index: None,
             since: String::new(),
+            since_ticks: None,
             alive_while: job.alive_while.clone(),
             cluster: job.cluster.clone(),
             node_name: job.node_name.clone(),

@@ -25,6 +25,9 @@ pub struct Meter {
     pub is_accounted: bool,
     /// Another job has held the GPU at the same time.
     pub shared: bool,
+    /// A process that is not the job's was on the GPU when the job began.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_leftover: bool,
 }
 
 impl Meter {

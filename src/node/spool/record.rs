@@ -130,6 +130,11 @@ impl Record {
                 newcomer.meter = holder.meter.clone().or(newcomer.meter);
                 (newcomer.forced_milliwatts, newcomer.found_milliwatts) =
                     (holder.forced_milliwatts, holder.found_milliwatts);
+                // Without a known run this may be a new job with an old id, which must not be
+                // blamed for the processes that began before it.
+                if !holder.run.is_unknown() && holder.run == newcomer.run {
+                    newcomer.since_ticks = holder.since_ticks;
+                }
                 newcomer.displaced_owners.extend(holder.displaced_owners.clone());
             } else if newcomer.displaces(holder) && !holder.run.started_before(&newcomer.run) {
                 // The newcomer's prolog may be the late one, and this job may still be running.

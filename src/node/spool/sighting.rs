@@ -22,6 +22,9 @@ pub struct Sighting {
     pub minor: Option<u32>,
     /// The process was in the cgroup of a job that had ended.
     pub job_is_over: bool,
+    /// A finished job has provably left the process.
+    #[serde(default)]
+    pub is_proven: bool,
     /// The process was spared only because a running job might own it.
     pub awaits_last_job: bool,
 }
@@ -35,7 +38,7 @@ impl Sighting {
 }
 
 impl Spool {
-    /// Every sighting that can be read and trusted.
+    /// Every sighting that can be read and trusted. An ordinary user can read none.
     pub fn sightings(&self) -> Vec<Sighting> {
         let folder = self.folder.join(LEFTOVERS);
         // Most nodes never have one, and this test is the cheaper way to see that.

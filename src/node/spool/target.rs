@@ -2,6 +2,7 @@
 
 use super::{Holder, Record};
 use crate::gpu::Mode;
+use crate::node::event::Message;
 use crate::setting::{self, Key, Setting, State};
 
 impl Record {
@@ -46,7 +47,7 @@ impl Record {
         own: &Holder,
         wanted: &State,
         idle_mode: Option<Mode>,
-    ) -> Vec<String> {
+    ) -> Vec<Message> {
         let target = self.target(idle_mode);
         let notice = |setting: &dyn Setting| {
             let (wanted, has) = setting.show(wanted).zip(setting.show(&target))?;
@@ -56,24 +57,27 @@ impl Record {
             };
             let why = why.unwrap_or_else(|| self.winner(setting, own, &target, idle_mode));
             let (uuid, state) = (&self.uuid, setting.describe(&has));
-            (wanted != has).then(|| format!("{uuid} is {state}, not {wanted}: {why}"))
+            let say = |why| format!("{uuid} is {state}, not {wanted}: {why}");
+            let with_names = why.with_names.map(say);
+            (wanted != has).then(|| Message { with_names, ..Message::new(say(why.text)) })
         };
         setting::ALL.into_iter().filter_map(notice).collect()
     }
 
     /// Says whose ceiling holds the GPU at `target`, if any does.
-    fn ceiling_in_force(&self, own: &Holder, target: &State) -> Option<String> {
+    fn ceiling_in_force(&self, own: &Holder, target: &State) -> Option<Message> {
         let limit = Some(target.power_milliwatts?);
         if self.ceilings.lowered_milliwatts == limit {
-            return Some("someone has lowered the card's power limit".to_owned());
+            return Some(Message::new("someone has lowered the card's power limit"));
         }
         if self.live_holders().any(|holder| holder.pinned_milliwatts == limit) {
-            return Some("an operator has set that ceiling".to_owned());
+            return Some(Message::new("an operator has set that ceiling"));
         }
         let is_bound =
             |other: &&Holder| other.ceiling_milliwatts == limit && !other.is_same_job(own);
-        let why = "another job shares it, and the site sets that job this ceiling";
-        self.live_holders().find(is_bound).map(|_| why.to_owned())
+        let bound = self.live_holders().find(is_bound)?;
+        let say = |job: &str| format!("{job} shares it, and the site sets that job this ceiling");
+        Some(Message::naming(&bound.job, "another job", say))
     }
 
     /// Says whose wish `target` is.
@@ -83,21 +87,24 @@ impl Record {
         own: &Holder,
         target: &State,
         idle_mode: Option<Mode>,
-    ) -> String {
+    ) -> Message {
         let is_winner = |other: &&Holder| setting.is_same(&self.desired(other, idle_mode), target);
         let is_mode = setting.key() == Some(Key::Mode);
         match self.live_holders().find(is_winner) {
             Some(winner) if is_mode && winner.forced_mode.is_some() => {
-                "an operator has set it".to_owned()
+                Message::new("an operator has set it")
             }
             Some(winner) if is_mode && self.is_yielding(winner) => {
-                "another job shares it, and the site's default locks no job out".to_owned()
+                Message::new("another job shares it, and the site's default locks no job out")
             }
             Some(winner) if !winner.is_same_job(own) => {
-                "another job shares it, and the most permissive request is in force".to_owned()
+                Message::naming(&winner.job, "another job", |job| {
+                    format!("{job} shares it, and the most permissive request is in force")
+                })
             }
-            _ => "another step of this job uses it, and the most permissive request is in force"
-                .to_owned(),
+            _ => Message::new(
+                "another step of this job uses it, and the most permissive request is in force",
+            ),
         }
     }
 }

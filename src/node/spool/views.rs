@@ -26,6 +26,11 @@ impl Spool {
         OwnFolders(self.folder.join(USERS))
     }
 
+    /// Whether the caller owns the spool, or is in its group.
+    pub fn shows_every_job(&self) -> bool {
+        self.own_folders().0.read_dir().is_ok()
+    }
+
     /// The folder `name`, or the caller's own copy of it.
     pub(super) fn visible(&self, name: &str) -> PathBuf {
         let whole = self.folder.join(name);

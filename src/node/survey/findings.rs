@@ -72,8 +72,6 @@ impl Row {
 
     fn finding_of(&self, holder: &HolderRow, lapses: &[Lapse]) -> Option<Finding> {
         let gpu = self.short_name();
-        let job =
-            holder.job.as_ref().map_or("another user's job".to_owned(), |id| format!("job {id}"));
         let is_own = |other: &Holder| {
             holder.scheduler.as_ref() == Some(&other.scheduler)
                 && holder.job.as_ref() == Some(&other.job)
@@ -82,15 +80,15 @@ impl Row {
             lapses.iter().any(|lapse| matches!(lapse, Lapse::EndedJob(other) if is_own(other)));
         let lacks_daemon =
             lapses.iter().any(|lapse| matches!(lapse, Lapse::DeadDaemon(other) if is_own(other)));
-        Some(if holder.has_vanished || has_left {
+        let finding = if holder.has_vanished || has_left {
             self.finding(
                 SignalName::EndedJob,
                 Level::Warn,
-                format!("{job} is gone but holds {gpu}"),
+                format!("a job is gone but holds {gpu}"),
                 RECOVER,
             )
         } else if holder.ended && self.record_state == Condition::Mig {
-            let text = format!("{gpu} went into MIG mode under {job}");
+            let text = format!("{gpu} went into MIG mode under a job");
             self.finding(
                 SignalName::Unrestored,
                 Level::Warn,
@@ -101,12 +99,12 @@ impl Row {
             self.finding(
                 SignalName::Unrestored,
                 Level::Fail,
-                format!("{gpu} was not put back after {job}"),
+                format!("{gpu} was not put back after a job"),
                 RECOVER,
             )
         } else if lacks_daemon {
             // The daemon is the user's own process, so its death must not take the node out of service.
-            let text = format!("the MPS daemon of {job} on {gpu} is dead");
+            let text = format!("the MPS daemon of the job on {gpu} is dead");
             self.finding(
                 SignalName::Mps,
                 Level::Warn,
@@ -115,7 +113,8 @@ impl Row {
             )
         } else {
             return None;
-        })
+        };
+        Some(finding.naming(holder.job.as_ref().map(|id| format!("job {id}"))))
     }
 
     fn finding(&self, signal: SignalName, level: Level, text: String, remedy: &str) -> Finding {

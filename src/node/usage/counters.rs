@@ -16,6 +16,9 @@ pub const ENERGY: Figure = Figure {
 fn measure_energy(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     span.start.energy_millijoules.ok_or(Reason::Unsupported)?;
     span.require_own_gpu()?;
+    if span.start.has_leftover {
+        return Err(Reason::Leftover);
+    }
     let joules = span.rise(|meter| meter.energy_millijoules)? as f64 / 1000.0;
     let seconds = span.seconds().filter(|seconds| *seconds > 0.0);
     usage.energy_joules = Some(joules);

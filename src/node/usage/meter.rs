@@ -107,6 +107,7 @@ impl WorkerContext<'_> {
             log_position: log.map(|log| log.next_sequence).filter(|position| *position > 0),
             is_accounted: false,
             shared: false,
+            has_leftover: false,
         }
     }
 }

@@ -14,6 +14,7 @@ pub enum Reason {
     AccountingOff,
     Clock,
     Late,
+    Leftover,
     #[serde(rename = "log overwritten")]
     LogOverwritten,
     Mig,
@@ -42,6 +43,7 @@ impl Reason {
             Self::AccountingOff => "the driver's accounting was off",
             Self::Clock => "the node's clock was set back",
             Self::Late => "the job's epilog did not run",
+            Self::Leftover => "a process from before the job was still on the GPU",
             Self::LogOverwritten => "the kernel's log lost some of its records",
             Self::Mig => "the card is in MIG mode",
             Self::NoAnswer => "the card did not answer",

@@ -56,6 +56,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     array_tasks: |_, _, _, _| Default::default(),
     control: super::control::Control::Asks,
     job_in_cgroup: |_| None,
+    task_starter: Some("sge_shepherd"),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: project::complete,

@@ -39,6 +39,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     job_in_cgroup: |folders| {
         JobInCgroup::with_id(folders.strip_prefix(&["pbs_jobs.service", "jobid"])?.first()?)
     },
+    task_starter: Some("pbs_mom"),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: |job, context| queues::complete(job, context.policy, &qstat(context.environment)),

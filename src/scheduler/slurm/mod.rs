@@ -57,6 +57,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     array_tasks: arrays::tasks,
     control: super::control::Control::IsTold(control::connect),
     job_in_cgroup: cgroup::job_in,
+    task_starter: Some("slurmstepd"),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: defaults::complete,

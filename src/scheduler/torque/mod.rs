@@ -37,6 +37,7 @@ pub const SCHEDULER: Scheduler = Scheduler {
     array_tasks: |_, _, _, _| Default::default(),
     control: super::control::Control::Asks,
     job_in_cgroup: |folders| JobInCgroup::with_id(folders.strip_prefix(&["torque"])?.first()?),
+    task_starter: Some("pbs_mom"),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: |job, context| {

@@ -83,7 +83,8 @@ impl Installation {
         );
         files::replace(&self.path("config.toml"), text.as_bytes(), 0o644).unwrap();
         let args = ContextArgs { config: Some(self.path("config.toml")), ..ContextArgs::default() };
-        let mut context = RunContext::open(&args, &table_parsers(), |_| None).unwrap();
+        let mut context =
+            RunContext::open(&args, &table_parsers(), crate::scheduler::cgroup::LOOKUP).unwrap();
         context.backend = Arc::new(self.bench.clone());
         context.model_records = Some(Box::new(self.bench.clone()));
         context.syslog = Syslog::File(self.path("syslog"));

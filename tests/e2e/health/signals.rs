@@ -204,7 +204,7 @@ fn a_call_that_is_missing_or_unsupported_means_unknown_and_one_that_fails_is_a_f
 fn a_process_that_is_gone_and_still_listed_holds_its_card() {
     let node = node_with("");
     node.set(0, "stale_processes", [4_000_000]);
-    node.simulate("check").exits(1).says("is still held by process 4000000, which is gone");
+    node.simulate("check").exits(1).says("is still held by a process that is gone");
 }
 
 #[test]

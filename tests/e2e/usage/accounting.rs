@@ -56,7 +56,7 @@ fn it_is_put_back_after_a_crash_a_rollback_a_takeover_and_the_last_sharer() {
     node.mend();
 
     node.prolog(3, "0", "").says_nothing();
-    node.prolog(4, "0", "").exits(0).says("job 3 still held");
+    node.prolog(4, "0", "").exits(0).says("an earlier job still held");
     node.epilog(4).says_nothing();
     assert_eq!(node.accounting(), [false; 4]);
 

@@ -228,7 +228,7 @@ fn publish(hook: &Hook, job: &Job, report: &mut Report) {
     audit::remember(hook.context, report.examinations(), |_| ());
     hook.announce(Action::Prolog, Some(job), report);
     hook.note_on_spool(Stage::Prolog);
-    doubt::record(report, hook, true);
+    doubt::record(report, hook, Some(job));
     drain::after_fault(hook, report, Some(job));
 }
 

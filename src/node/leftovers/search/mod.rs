@@ -1,14 +1,15 @@
 //! Finds the processes on a GPU, and decides which of them no running job can own.
 
 mod jobs;
+mod proof;
 
 use std::path::Path;
 
 use crate::config::{Config, Leftovers};
 use crate::gpu::{CardId, Gpu, GpuError, ProcessKind};
-use crate::job::{Job, JobId, JobInCgroup};
+use crate::job::{Job, JobId, ProcessLookup};
 use crate::node::health::LeftoverName;
-use crate::node::spool::{Record, Records, Sighting, Spool};
+use crate::node::spool::{Holder, Record, Records, Spool};
 use crate::os::process::Process;
 use crate::os::worker::Deadline;
 use crate::os::{accounts, text};
@@ -16,21 +17,30 @@ use jobs::LiveJob;
 
 const NOBODY: u32 = 65534;
 
-/// Gives the scheduler's name and the job for the text of /proc/PID/cgroup.
-pub type JobOfCgroup = fn(&str) -> Option<(&'static str, JobInCgroup)>;
-
+/// `gone` are the holders whose jobs the scheduler reports as ended. `holders` are the GPU's, as an
+/// epilog has found them.
 #[derive(Clone, Copy)]
 pub enum SearchTrigger<'a> {
-    /// The job is given if it is just starting, and so has no processes yet.
-    Prolog(Option<&'a Job>),
-    Epilog(&'a Job),
+    Prolog {
+        job: &'a Job,
+        /// The prolog is repeated, so it may find the job's own processes.
+        has_begun: bool,
+        gone: &'a [Holder],
+    },
+    Epilog {
+        job: &'a Job,
+        holders: &'a [Holder],
+    },
     /// A job has left its part of a card in MIG mode, where no job has a record.
     MigEpilog {
         job: &'a Job,
+        holders: &'a [Holder],
         may_hide_jobs: bool,
     },
-    /// An operator has released a job, which may still be running.
-    Release,
+    /// A job was released without its epilog. Unless it is gone, it may still be running.
+    Release {
+        gone: &'a [Holder],
+    },
     /// An epilog looks at a process that was spared on another GPU.
     SecondLook(&'a Job),
     /// No scheduler has just handed the GPU out or taken it back, so a job without a record may
@@ -41,15 +51,27 @@ pub enum SearchTrigger<'a> {
 }
 
 impl<'a> SearchTrigger<'a> {
+    /// The job whose hook is searching.
+    pub(super) fn job(self) -> Option<&'a Job> {
+        if let Self::Prolog { job, .. } = self { Some(job) } else { self.ending_job() }
+    }
+
+    /// The job that is just starting, and so has no processes yet.
+    fn starting_job(self) -> Option<&'a Job> {
+        if let Self::Prolog { job, has_begun: false, .. } = self { Some(job) } else { None }
+    }
+
     fn ending_job(self) -> Option<&'a Job> {
         match self {
-            Self::Epilog(job) | Self::MigEpilog { job, .. } | Self::SecondLook(job) => Some(job),
-            Self::Prolog(_) | Self::Release | Self::Survey { .. } => None,
+            Self::Epilog { job, .. } | Self::MigEpilog { job, .. } | Self::SecondLook(job) => {
+                Some(job)
+            }
+            Self::Prolog { .. } | Self::Release { .. } | Self::Survey { .. } => None,
         }
     }
 
     pub(super) fn is_about_own_gpu(self) -> bool {
-        matches!(self, Self::Prolog(_) | Self::Epilog(_) | Self::MigEpilog { .. })
+        matches!(self, Self::Prolog { .. } | Self::Epilog { .. } | Self::MigEpilog { .. })
     }
 
     fn may_hide_jobs(self) -> bool {
@@ -60,6 +82,9 @@ impl<'a> SearchTrigger<'a> {
 /// A reason to leave a process alone, whatever `leftovers` is set to.
 #[derive(Clone, Copy, PartialEq, thiserror::Error, Debug)]
 pub enum Spared {
+    /// Such a process is never named. It is only remembered, until its user's last job ends.
+    #[error("its user has a job on the GPU")]
+    OfHolder,
     #[error("it is a system account's")]
     SystemAccount,
     #[error("it is in the cgroup of a job that is running on this node")]
@@ -83,13 +108,15 @@ pub struct Leftover {
     pub spared: Vec<Spared>,
     /// The process is in the cgroup of a job that has ended.
     pub job_is_over: bool,
+    /// A finished job has provably left the process. Each reason to spare it still counts.
+    pub is_proven: bool,
 }
 
 pub struct Search<'a> {
     pub config: &'a Config,
     pub records: &'a dyn Records,
     pub spool: &'a Spool,
-    pub job_of_cgroup: JobOfCgroup,
+    pub lookup: ProcessLookup,
     pub deadline: Deadline,
 }
 
@@ -111,9 +138,8 @@ impl Search<'_> {
         let fails_hooks = self.config.leftovers == Leftovers::Fail && !self.config.observe;
         let name = |Leftover { process, spared, .. }: Leftover| {
             // Only root can see another user's open files, and the path of the program.
-            let is_likely = spared == [Spared::DeviceNotOpen]
-                && process.hides_files()
-                && (!has_paths || self.sighting(&process, &record).is_some());
+            let is_likely =
+                spared == [Spared::DeviceNotOpen] && process.hides_files() && !has_paths;
             ((spared.is_empty() || is_likely) && process.is_alive()).then(|| LeftoverName {
                 name: self.name(&process),
                 is_certain: !is_likely,
@@ -154,7 +180,7 @@ impl Search<'_> {
         processes
     }
 
-    /// Leaves out the processes of the jobs that hold the GPU.
+    /// Leaves out the processes that can only be of the jobs that hold the GPU.
     pub(super) fn judge(
         &self,
         processes: Vec<Process>,
@@ -173,34 +199,40 @@ impl Search<'_> {
             .flat_map(|holder| &holder.displaced_owners)
             .map(|owner| accounts::uid_of(owner.as_deref()?, self.deadline))
             .collect();
+        let finished = self.finished_jobs(record, trigger);
+        let mut sightings = self.spool.sightings();
+        sightings.retain(|seen| seen.gpu == record.uuid);
         let judge = |process: Process| {
             let may_own = |user: &Option<u32>| user.is_none_or(|uid| uid == process.uid);
             let is_displaced = displaced.iter().any(may_own);
-            let own = self.job_of(&process, record, trigger);
+            let cgroup = (self.lookup.cgroup_of)(&process.cgroups());
+            let own = self.job_of(&cgroup, record, trigger);
             let is_own = |scheduler: &str, id: &JobId| {
                 own.as_ref().is_some_and(|own| own.0 == scheduler && own.1 == *id)
             };
             let is_own_job =
                 |job: &LiveJob| job.name.as_ref().is_some_and(|it| is_own(&it.0, &it.1));
             let is_live = live_jobs.iter().any(is_own_job)
-                || matches!(trigger, SearchTrigger::Prolog(Some(job)) if is_own(job.scheduler, &job.id));
+                || trigger.starting_job().is_some_and(|job| is_own(job.scheduler, &job.id));
             let has_left =
                 !is_displaced && ended.iter().any(|old| is_own(&old.scheduler, &old.job));
             let has_ended =
                 has_left || trigger.ending_job().is_some_and(|job| is_own(job.scheduler, &job.id));
             // A requeued job has its old id again, so a sighting outweighs a live job.
-            let sighting = self.sighting(&process, record);
+            let sighting = sightings.iter().find(|seen| seen.is_of(&process, &record.boot_id));
             let job_is_over =
-                (has_ended && !is_live) || sighting.as_ref().is_some_and(|seen| seen.job_is_over);
+                (has_ended && !is_live) || sighting.is_some_and(|seen| seen.job_is_over);
+            let is_proven = self.is_proven(&process, (&cgroup, job_is_over), &finished, sighting);
             let is_holders = live_jobs
                 .iter()
                 .any(|job| job.holds_this_gpu && (is_own_job(job) || job.uid == Some(process.uid)));
-            if is_holders && !job_is_over {
+            if is_holders && !job_is_over && !is_proven {
                 return None;
             }
             let has_been_here = sighting.is_some() || ended_users.contains(&Some(process.uid));
             let device = record.minor.map(|minor| format!("nvidia{minor}"));
             let doubts = [
+                (Spared::OfHolder, is_holders),
                 (Spared::InLiveJob, is_live),
                 (Spared::UserHasJob, live_jobs.iter().any(|job| may_own(&job.uid))),
                 (Spared::Displaced, is_displaced),
@@ -214,14 +246,9 @@ impl Search<'_> {
                 .chain(doubts.into_iter().filter(|_| !job_is_over))
                 .chain([(Spared::DeviceNotOpen, !has_device)]);
             let spared = reasons.filter_map(|(why, applies)| applies.then_some(why)).collect();
-            Some(Leftover { process, card: record.card(), spared, job_is_over })
+            Some(Leftover { process, card: record.card(), spared, job_is_over, is_proven })
         };
         processes.into_iter().filter_map(judge).collect()
-    }
-
-    fn sighting(&self, process: &Process, record: &Record) -> Option<Sighting> {
-        let mut sightings = self.spool.sightings().into_iter();
-        sightings.find(|seen| seen.gpu == record.uuid && seen.is_of(process, &record.boot_id))
     }
 
     fn is_system_account(&self, uid: u32) -> bool {
@@ -240,7 +267,16 @@ impl Search<'_> {
             || self.config.exempt_commands.iter().any(is_command)
     }
 
+    /// The process's name, as far as the user who runs gpumode may know it.
     pub(super) fn name(&self, process: &Process) -> String {
+        let reader = if self.spool.shows_every_job() { 0 } else { nix::unistd::geteuid().as_raw() };
+        self.name_for(reader, process)
+    }
+
+    pub(super) fn name_for(&self, reader: u32, process: &Process) -> String {
+        if reader != 0 && reader != process.uid {
+            return "another user's process".to_owned();
+        }
         let user = text::escaped(&accounts::name_of(process.uid, self.deadline));
         format!("process {} ({}) of user {user}", process.pid, text::quoted(&process.command))
     }

@@ -1,48 +1,15 @@
 //! Processes that outlive their jobs.
 
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
+mod proof;
+pub mod stray;
 
 use serde_json::json;
 
 use crate::node::*;
+use stray::*;
 
-/// A user's process on a GPU.
-struct Stray(Child);
-
-impl Stray {
-    fn on(node: &Node, gpus: &[usize], first: &str) -> Self {
-        // As a real one has its GPU's device file open.
-        gpus.iter().for_each(|gpu| write(&node.path(&format!("nvidia{gpu}")), ""));
-        let opens: String = gpus.iter().map(|gpu| format!(" {}<nvidia{gpu}", gpu + 3)).collect();
-        let script = format!("{first} exec {opens}; echo ready; read never");
-        let mut shell = as_user("sh");
-        shell
-            .args(["-c", &script])
-            .current_dir(&node.folder)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        let mut child = shell.spawn().unwrap();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        gpus.iter().for_each(|gpu| node.set(*gpu, "processes", json!([child.id()])));
-        Self(child)
-    }
-
-    fn ended_by(&mut self) -> Option<i32> {
-        self.0.try_wait().unwrap().and_then(|status| status.signal())
-    }
-
-    fn name(&self) -> String {
-        format!("process {} (\"sh\") of user ", self.0.id())
-    }
-}
-
-impl Drop for Stray {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
+/// A hook prints a process's name only for a job of the process's user.
+const LEFT_OVER: &str = "process is left over on";
 
 fn node(config: &str) -> Node {
     let node = Node::new();
@@ -56,7 +23,7 @@ fn by_default_it_is_named_in_the_log_and_to_the_job() {
     let mut stray = Stray::on(&node, &[1], "");
     node.slurm_job(1, "0").prolog().says_nothing();
     node.slurm_job(1, "0").epilog().says_nothing();
-    let job = node.slurm_job(2, "1");
+    let job = node.slurm_job(2, "1").of_real_user();
     job.prolog().exits(0);
     job.task_prolog().exits(0).says(&stray.name()).says(&format!("is left over on {}", uuid(1)));
     job.epilog().exits(0);
@@ -96,9 +63,9 @@ fn fail_makes_it_a_fault_but_the_gpu_is_still_put_back() {
     let node = node("leftovers = 'fail'");
     node.prolog(1, "0", S).says_nothing();
     let mut stray = Stray::on(&node, &[0], "");
-    node.epilog(1).exits(1).says(&stray.name());
+    node.epilog(1).exits(1).says(LEFT_OVER);
     node.assert_pristine();
-    node.prolog(2, "0,1", S).exits(1).says(&stray.name());
+    node.prolog(2, "0,1", S).exits(1).says(LEFT_OVER);
     node.assert_pristine();
     assert_eq!(stray.ended_by(), None);
 }
@@ -112,10 +79,10 @@ fn check_and_the_hooks_agree_on_whether_it_fails_the_node() {
     ] {
         let node = node(config);
         node.prolog(1, "0", S).says_nothing();
-        let stray = Stray::on(&node, &[0], "");
-        node.epilog(1).exits(hooks).says(&stray.name());
-        node.run("check").exits(check).says(&stray.name());
-        node.prolog(2, "0", S).exits(hooks).says(&stray.name());
+        let _stray = Stray::on(&node, &[0], "");
+        node.epilog(1).exits(hooks).says(LEFT_OVER);
+        node.run("check").exits(check).says("has a process left over");
+        node.prolog(2, "0", S).exits(hooks).says(LEFT_OVER);
     }
 }
 
@@ -126,7 +93,7 @@ fn kill_sends_term_and_only_then_kill() {
         let mut stray = Stray::on(&node, &[0, 1], first);
         node.run("prolog --job 1 --gpus 0,1 --dry-run").exits(0).says(&stray.name());
         assert_eq!(stray.ended_by(), None);
-        node.prolog(1, "0,1", S).exits(0).says(&stray.name()).says("ended by gpumode");
+        node.prolog(1, "0,1", S).exits(0).says(LEFT_OVER).says("ended by gpumode");
         assert_eq!(stray.ended_by(), Some(signal));
 
         let mut stray = Stray::on(&node, &[0, 1], first);
@@ -211,12 +178,12 @@ fn an_id_that_the_driver_stops_listing_is_not_signalled() {
 #[test]
 fn an_older_driver_or_a_failing_list_is_no_fault() {
     let node = node("leftovers = 'fail'");
-    let stray = Stray::on(&node, &[0], "");
+    let _stray = Stray::on(&node, &[0], "");
     node.quirk("nvmlDeviceGetComputeRunningProcesses_v3", None, json!({"fail": "unknown"}));
     node.prolog(1, "0", S).exits(0).says("cannot read the processes");
     node.mend();
     node.remove_function("nvmlDeviceGetComputeRunningProcesses_v3");
-    node.epilog(1).exits(1).says(&stray.name());
+    node.epilog(1).exits(1).says(LEFT_OVER);
     node.remove_function("nvmlDeviceGetComputeRunningProcesses_v2");
     node.prolog(2, "0", S).says_nothing();
 }
@@ -278,14 +245,14 @@ fn graphics_processes_and_mps_clients_count_but_a_display_server_is_not_named() 
         let node = node("leftovers = 'kill'");
         let mut stray = Stray::on(&node, &[0], "");
         node.set(0, "processes", json!([]));
-        node.set(0, list, json!([stray.0.id()]));
+        node.set(0, list, json!([stray.pid]));
         node.prolog(1, "0", S).exits(0).says("ended by gpumode");
         assert_eq!(stray.ended_by(), Some(15));
     }
     let node = Node::new();
     node.configure(&format!("first_user_uid = {}", user_id() + 1));
     let server = Stray::on(&node, &[0], "");
-    node.set(0, "graphics_processes", json!([server.0.id()]));
+    node.set(0, "graphics_processes", json!([server.pid]));
     node.prolog(1, "0", S).says_nothing();
 }
 
@@ -311,7 +278,9 @@ fn a_users_last_epilog_ends_what_an_earlier_job_left_on_another_gpu() {
 fn every_command_shows_a_leftover_until_recover_kills_it() {
     let node = node("");
     let mut stray = Stray::on(&node, &[1], "");
-    node.run("check").exits(1).says(&stray.name()).says("recover --kill");
+    node.run("check").exits(1).says("has a process left over").says("recover --kill");
+    let finding = &node.run("check --json").json()["findings"][0];
+    assert!(finding["names"].as_str().unwrap().starts_with(&stray.name()), "{finding}");
     node.run("status").says(&stray.name());
     node.run("metrics").says("signal=\"leftovers\"");
     node.run("recover").exits(0);
@@ -343,66 +312,38 @@ fn a_process_on_a_mig_card_is_spared_until_its_users_last_job_there_ends() {
     jobs.iter().for_each(|job| drop(job.prolog().exits(0)));
     let mut stray = Stray::on(&node, &[0], "");
     node.run("check").exits(0);
-    jobs[0].epilog().exits(0).says("may belong to a job that is running");
+    jobs[0].epilog().says_nothing();
     assert_eq!(stray.ended_by(), None);
     jobs[1].epilog().exits(0).says("ended by gpumode");
     assert_eq!(stray.ended_by(), Some(15));
 
     let mut stray = Stray::on(&node, &[0], "");
-    node.run("check").exits(1).says(&stray.name());
+    node.run("check").exits(1).says("has a process left over");
     node.run("recover --kill").exits(0);
     assert_eq!(stray.ended_by(), Some(15));
 }
 
-/// A cgroup hierarchy of the test's own, which has no controller and is mounted only in a private
-/// namespace. The shell that made it removes it when its input ends.
-struct Hierarchy(Child);
-
-impl Hierarchy {
-    /// Puts each process into the cgroup of a job, given by its path.
-    fn with(node: &Node, jobs: &[(&str, &Stray)]) -> Self {
-        let moves = jobs.iter().map(|(job, stray)| {
-            let folder = format!("cgroup/{job}/step_0");
-            format!("mkdir -p {folder}; echo {} >{folder}/cgroup.procs;", stray.0.id())
-        });
-        let script = format!(
-            "mkdir cgroup; mount -t cgroup -o none,name=gpumode{} none cgroup; {} echo ready
-             read never || find cgroup -mindepth 1 -depth -type d -delete",
-            std::process::id(),
-            String::from_iter(moves)
-        );
-        let mut shell = Command::new("unshare");
-        shell.args(["--mount", "sh", "-ec", &script]).current_dir(&node.folder);
-        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        assert_eq!(line, "ready\n");
-        Self(child)
-    }
-}
-
 #[test]
-#[ignore = "needs root and cgroup v1"]
+#[ignore = "needs root, and cgroup v1 and v2"]
 fn a_cgroup_tells_apart_two_jobs_of_one_user() {
-    tells_apart(["slurm/uid_1/job_1", "slurm/uid_1/job_2"]);
-    tells_apart(["slurmstepd.scope/s37NMARY4XJ100", "slurmstepd.scope/s37NMARY4XJ200"]);
+    tells_apart(V1, ["slurm/uid_1/job_1", "slurm/uid_1/job_2"]);
+    tells_apart(V2, ["slurmstepd.scope/s37NMARY4XJ100", "slurmstepd.scope/s37NMARY4XJ200"]);
 }
 
-fn tells_apart(cgroups: [&str; 2]) {
-    let node = node("shared_gpus = true");
+fn tells_apart(hierarchy: &str, cgroups: [&str; 2]) {
+    let node = node("leftovers = 'warn'\nshared_gpus = true");
     let job = |id| node.slurm_job(id, "0").with("SLURM_JOB_SLUID", format!("s37NMARY4XJ{id}00"));
     let jobs = [1, 2].map(|id| job(id).of_real_user());
     jobs.iter().for_each(|job| job.prolog().says_nothing());
     let [mut first, mut second] = [(); 2].map(|()| Stray::on(&node, &[0], ""));
-    node.set(0, "processes", json!([first.0.id(), second.0.id()]));
-    let mut hierarchy = Hierarchy::with(&node, &[(cgroups[0], &first), (cgroups[1], &second)]);
+    node.set(0, "processes", json!([first.pid, second.pid]));
+    let _slice = Slice::with(&node, hierarchy, &[(cgroups[0], &first), (cgroups[1], &second)]);
     jobs[0].epilog().exits(0).says(&first.name());
 
     // The spool still knows that job 1 is over.
-    node.reconfigure("shared_gpus", "leftovers = 'kill'\nshared_gpus");
+    node.reconfigure("'warn'", "'kill'");
     node.slurm_job(3, "0").of_real_user().prolog().exits(0).says("ended by gpumode");
     assert_eq!((first.ended_by(), second.ended_by()), (Some(15), None));
     jobs[1].epilog().exits(0).says("ended by gpumode");
     assert_eq!(second.ended_by(), Some(15));
-    assert!(hierarchy.0.wait().unwrap().success());
 }
