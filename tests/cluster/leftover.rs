@@ -5,6 +5,15 @@ use serde_json::json;
 use crate::sandbox::{MINORS, Sandbox};
 use crate::support::*;
 
+/// Shell text for a job, which starts a process that no scheduler keeps track of. Its id goes to the
+/// file `left`.
+pub const ESCAPE: &str = ": >nvidia0; (setsid sleep 600 <nvidia0 >/dev/null 2>&1 & echo $! >left)";
+
+/// Reads an id from a file in alice's home.
+pub fn pid_in(sandbox: &Sandbox, name: &str) -> String {
+    std::fs::read_to_string(sandbox.path(&format!("home/{name}"))).unwrap().trim().to_owned()
+}
+
 /// Starts one outside any job, as through ssh, and returns its id. It has /dev/nvidia`opened`
 /// open, while the driver lists it on /dev/nvidia`minor`.
 pub fn plant(sandbox: &Sandbox, gpus: &Gpus, minor: u32, opened: u32) -> String {

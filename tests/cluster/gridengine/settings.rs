@@ -93,6 +93,22 @@ fn a_leftover_is_named_to_the_job_and_killed() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
+fn by_default_the_epilog_ends_what_the_job_left_and_no_task_of_another() {
+    let cell = cell("");
+    let id = cell.run("-l gpu=1", &leftover::ESCAPE.replace("nvidia0", "nvidia2"));
+    let other = cell.run("", "sleep 600 <nvidia2 & echo $! >running");
+    let pids = ["left", "running"].map(|name| leftover::pid_in(&cell, name));
+    let numbers = pids.iter().map(|pid| pid.parse::<u32>().unwrap());
+    cell.gpus.set(0, "processes", Vec::from_iter(numbers));
+    cell.let_finish(&id);
+    wait_until("the epilog has spoken", || printed(&cell, "job.e1").contains("nothing proves"));
+    assert_eq!(pids.map(|pid| leftover::is_running(&cell, &pid)), [false, true]);
+    cell.let_finish(&other);
+    cell.assert_settles();
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
 fn the_jobs_energy_reaches_the_jobs_output() {
     let cell = cell("usage.summary = true");
     let id = cell.run("-l gpu=1", "");

@@ -7,6 +7,7 @@ mod features;
 mod harness;
 mod health;
 mod jobs;
+mod leftovers;
 mod load;
 mod mistakes;
 mod mps;
