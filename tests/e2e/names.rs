@@ -1,6 +1,7 @@
 //! No text for a job's owner or for the public names another user's job or process. The log does.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 
 use serde_json::json;
 
@@ -120,10 +121,7 @@ fn an_ordinary_user_sees_a_finding_but_not_whose_it_is() {
     chmod(&node.path("calls.log"), 0o666);
     chmod(&node.path("node.lock"), 0o666);
 
-    let as_third_user = |words| {
-        let mut command = node.command_as_user(words);
-        run(std::os::unix::process::CommandExt::uid(&mut command, 62000))
-    };
+    let as_third_user = |words| run(node.command_as_user(words).uid(62000).gid(62000));
     as_third_user("check").exits(2);
     for words in ["check --json", "status"] {
         let ran = as_third_user(words).says("a process left over").says("after a job");
@@ -131,5 +129,5 @@ fn an_ordinary_user_sees_a_finding_but_not_whose_it_is() {
     }
     run(&mut node.command_as_user("status")).says(&stray.name());
     node.run("status").says(&stray.name()).says(&format!("(job {OTHER})"));
-    assert!(run(as_user("ls").arg(node.path("spool/leftovers"))).status != Some(0));
+    assert!(run(as_user("ls").gid(62000).arg(node.path("spool/leftovers"))).status != Some(0));
 }
