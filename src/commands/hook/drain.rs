@@ -1,6 +1,5 @@
 //! Takes the node out of service after a hook's fault, with the fault's cause as the reason.
 
-use std::error::Error;
 use std::time::Duration;
 
 use super::Hook;
@@ -10,7 +9,7 @@ use crate::node::event::Message;
 use crate::node::health::{Finding, Level, card_name};
 use crate::node::report::Report;
 use crate::os::syslog::Severity;
-use crate::scheduler::control::{Control, Controller, Reason};
+use crate::scheduler::control::{Answer, Control, Controller, Reason};
 
 const TIME_TO_TELL: Duration = Duration::from_secs(5);
 
@@ -35,7 +34,7 @@ pub fn after_fault(hook: &Hook, report: &Report, unstarted: Option<&Job>) {
     };
     let Some(controller) = controller(hook) else { return };
     let finding = explanation(&fault, report);
-    let tell = || -> Result<(), Box<dyn Error>> {
+    let tell = || -> Answer<()> {
         // An earlier reason of gpumode's stays too, because the first fault is the likeliest cause.
         for node in controller.nodes()?.iter().filter(|node| node.reason == Reason::None) {
             let cause = finding.map_or_else(|| with_card(&fault), |it| it.text.clone());
@@ -44,7 +43,7 @@ pub fn after_fault(hook: &Hook, report: &Report, unstarted: Option<&Job>) {
         }
         // A job that somehow causes the fault itself must not drain one node after another.
         match unstarted.filter(|_| finding.is_some() || hook.adapter.is_first_run()) {
-            Some(job) => Ok(controller.send_elsewhere(job)?),
+            Some(job) => controller.send_elsewhere(job),
             None => Ok(()),
         }
     };

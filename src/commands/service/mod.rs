@@ -2,32 +2,33 @@
 
 pub mod own_flag;
 mod plan;
+mod reach;
 pub mod site_test;
+mod steps;
 
-use std::error::Error;
 use std::fs::File;
+
+pub use reach::{controller, scheduler_of_node};
+pub use steps::drain;
 
 use super::{announce, verdict};
 use crate::config::OnFault;
-use crate::job::Outcome;
+use crate::node::EndedJobs;
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::health::{self, Finding, Gate, Level, Service, SignalName, TestState};
-use crate::node::history::{Action, Entry, Invocation};
+use crate::node::history::{Action, Invocation};
 use crate::node::survey::{Survey, Trouble};
-use crate::node::{EndedJobs, audit};
+use crate::os::clock;
 use crate::os::environment::Environment;
 use crate::os::syslog::Severity;
-use crate::os::worker::Deadline;
-use crate::os::{clock, text};
-use crate::scheduler::control::{Control, Controller, Node, Reason};
-use crate::scheduler::{self, Scheduler};
-use own_flag::OwnFlag;
+use crate::scheduler::control::Reason;
+use crate::scheduler::{Scheduler, slurm};
 use plan::{DAY, Situation, Step, Verdict};
+use steps::StepError;
 
 const LOCK: &str = "service.lock";
-const LONGEST_CAUSE: usize = 200;
 /// A drain may be followed by a reboot or a test, and a resume needs a second verdict.
-const MOST_STEPS: usize = 3;
+const MOST_ROUNDS: usize = 3;
 
 /// One run that may take the node out of service, or put it back.
 pub struct Steward<'a> {
@@ -57,75 +58,35 @@ pub struct Account {
     pub error: Option<String>,
 }
 
-/// The way to a scheduler, if gpumode may take its nodes out of service.
-pub fn controller<'a>(
-    scheduler: &Scheduler,
-    context: &'a RunContext,
-    environment: &'a Environment,
-    deadline: Deadline,
-) -> Option<Box<dyn Controller + 'a>> {
-    match scheduler.control {
-        Control::None => None,
-        Control::Asks => Some(Box::new(OwnFlag(context))),
-        Control::IsTold(connect) => {
-            connect(&context.config, environment, context.is_simulated(), deadline)
-        }
-    }
-}
-
-/// The scheduler that a command line without `--scheduler` means.
-pub fn scheduler_of_node(
-    context: &RunContext,
-    environment: &Environment,
-) -> Option<&'static Scheduler> {
-    let has_flag = context.story_file().read().service.reason.is_some();
-    let is_reachable = |each: &&Scheduler| match each.control {
-        // They all share one flag, so it does not matter which of them has set it.
-        Control::Asks => {
-            has_flag
-                || (!context.is_simulated() && each.home(&context.config, environment).is_some())
-        }
-        _ => !has_flag && controller(each, context, environment, context.deadline).is_some(),
-    };
-    let mut schedulers = scheduler::ALL;
-    schedulers.sort_by_key(|each| matches!(each.control, Control::Asks));
-    schedulers.into_iter().find(is_reachable)
-}
-
-/// Drains a node that has just been read, and logs that.
-pub fn drain(
-    (controller, node): (&dyn Controller, &Node),
-    cause: &str,
-    findings: &[&Finding],
-    context: &RunContext,
-) -> Result<String, Box<dyn Error>> {
-    let cause = text::one_line(cause, LONGEST_CAUSE);
-    controller.drain(node, &cause)?;
-    let names = findings.first().and_then(|finding| finding.names.as_ref());
-    let names = names.map(|names| format!(" ({names})")).unwrap_or_default();
-    Ok(log(context, Action::Drain, format!("{} is drained: {cause}{names}", node.name), findings))
-}
-
-fn log(context: &RunContext, action: Action, message: String, findings: &[&Finding]) -> String {
-    let severity = if action == Action::Drain { Severity::Error } else { Severity::Notice };
-    audit::log_entry(context, severity, Entry::of_node(action, Outcome::Done, &message, findings));
-    message
+/// What follows one round of reading the node and acting on it.
+enum Next {
+    End,
+    Round,
+    /// A hook may have drained the node for a fault that came after the verdict.
+    SecondVerdict,
 }
 
 impl Steward<'_> {
     /// `survey` is the verdict, and is replaced whenever a newer one is taken.
     pub fn apply(&mut self, survey: &mut Survey, expected: Option<usize>) -> Account {
-        // A node without GPUs must not cost the controller anything.
-        let has_gpus =
-            self.context.may_be_nvidia() || self.context.story_file().read().most_cards > 0;
-        if !(has_gpus || self.caller == Caller::Operator || survey.trouble().is_some()) {
+        // A node without GPUs must not cost the controller anything, even if it has the driver's library.
+        let has_gpus = !survey.gpus.is_empty() || self.context.story_file().read().most_cards > 0;
+        let has_trouble = survey.trouble().is_some() || self.service().reason.is_some();
+        if !(has_gpus || has_trouble || self.caller == Caller::Operator) {
             return Account::default();
         }
+        if self.dry_run {
+            return self.apply_locked(survey, expected, None);
+        }
+        // The stamp shows `doctor` that a site's own HealthCheckProgram reaches gpumode.
+        if self.caller == Caller::HealthCheck && slurm::is_health_check(self.environment) {
+            let _ = self.context.spool.stamp_run(self.scheduler.name, "check");
+        }
         // Health checks can overlap. A test keeps this lock for as long as it runs.
-        match (!self.dry_run).then(|| self.context.spool.lock_briefly(LOCK)).transpose() {
-            Ok(lock) => self.apply_locked(survey, expected, lock.as_ref()),
+        match self.context.spool.lock_briefly(LOCK) {
+            Ok(lock) => self.apply_locked(survey, expected, Some(&lock)),
             Err(error) => {
-                let Service { reason, test, .. } = self.context.story_file().read().service;
+                let Service { reason, test, .. } = self.service();
                 let mut account = Account { reason, ..Account::default() };
                 match test == Some(TestState::Started) {
                     true => account.actions.push("health.test is running".to_owned()),
@@ -142,70 +103,88 @@ impl Steward<'_> {
         expected: Option<usize>,
         lock: Option<&File>,
     ) -> Account {
-        let mut account = Account::default();
-        if let Err(error) = self.take_steps(survey, expected, lock, &mut account) {
-            let problem = format!("cannot bring {} in line: {error}", self.scheduler.name);
-            self.context.syslog.write(Severity::Warning, &problem);
-            account.error = Some(problem);
-            account.reason = account.reason.or(self.context.story_file().read().service.reason);
+        if self.caller == Caller::Operator && !self.dry_run {
+            let _ = self.store(Service::start_afresh);
+        }
+        if self.retry_restores(survey) {
+            *survey = self.new_verdict(expected);
+        }
+        let (mut account, mut is_confirmed) = (Account::default(), false);
+        for _ in 0..MOST_ROUNDS {
+            self.context.renew_deadline();
+            match self.take_round(survey, is_confirmed, lock, &mut account) {
+                Ok(Next::End) => break,
+                Ok(Next::Round) => {}
+                Ok(Next::SecondVerdict) => {
+                    (*survey, is_confirmed) = (self.new_verdict(expected), true);
+                }
+                Err(error) => {
+                    let problem = format!("cannot bring {} in line: {error}", self.scheduler.name);
+                    self.context.syslog.write(Severity::Warning, &problem);
+                    account.error = Some(problem);
+                    account.reason = account.reason.or(self.service().reason);
+                    break;
+                }
+            }
         }
         account
     }
 
-    fn take_steps(
-        &mut self,
-        survey: &mut Survey,
-        expected: Option<usize>,
+    /// Each part of a run has the whole timeout, so that a driver that hangs leaves time for the drain.
+    fn new_verdict(&mut self, expected: Option<usize>) -> Survey {
+        self.context.renew_deadline();
+        verdict::take(self.context, expected)
+    }
+
+    fn take_round(
+        &self,
+        survey: &Survey,
+        is_confirmed: bool,
         lock: Option<&File>,
         account: &mut Account,
-    ) -> Result<(), Box<dyn Error>> {
-        let (mut needs_verdict, mut is_confirmed) = (self.retry_restores(survey), false);
-        for _ in 0..MOST_STEPS {
-            // Each part has the whole timeout, so that a driver that hangs leaves time for the drain.
-            if std::mem::take(&mut needs_verdict) {
-                self.context.renew_deadline();
-                *survey = verdict::take(self.context, expected);
-            }
-            self.context.renew_deadline();
-            let (context, deadline) = (&*self.context, self.context.deadline);
-            let Some(controller) = controller(self.scheduler, context, self.environment, deadline)
-            else {
-                return Ok(());
-            };
-            let (nodes, service) = (controller.nodes()?, self.service());
-            let situation = self.situation(survey, &service, controller.rebooter().is_some());
-            let steps = Vec::from_iter(nodes.iter().map(|node| situation.next_step(node)));
-            account.reason = nodes.iter().find_map(|node| node.reason.own().map(Into::into));
-            // A hook may have drained the node for a fault that came after the verdict.
-            if steps.contains(&Step::Resume) && !is_confirmed {
-                (needs_verdict, is_confirmed) = (true, true);
+    ) -> Result<Next, StepError> {
+        let (context, deadline) = (&*self.context, self.context.deadline);
+        let Some(controller) = controller(self.scheduler, context, self.environment, deadline)
+        else {
+            return Ok(Next::End);
+        };
+        let nodes = controller.nodes()?;
+        let situation = self.situation(survey, controller.rebooter().is_some());
+        let steps = Vec::from_iter(nodes.iter().map(|node| situation.next_step(node)));
+        account.reason = nodes.iter().find_map(|node| node.reason.own().map(Into::into));
+        if steps.contains(&Step::Resume) && !is_confirmed {
+            return Ok(Next::SecondVerdict);
+        }
+        if self.dry_run {
+            let foretold = nodes.iter().zip(&steps).map(|(node, step)| step.foretold(&node.name));
+            account.actions.extend(foretold.flatten());
+            return Ok(Next::End);
+        }
+
+        // Whoever has resumed the node has overruled a failed test.
+        if nodes.iter().all(|node| node.reason == Reason::None) {
+            let _ = self.store(Service::note_return);
+        }
+        if !situation.failures().is_empty() {
+            let _ = self.store(Service::note_trouble);
+        }
+        let (has_acted, mut next) = (!account.actions.is_empty(), Next::End);
+        for (node, step) in nodes.iter().zip(steps) {
+            // A run that has just drained the node need not say that it stays so.
+            if has_acted && matches!(step, Step::Wait(_)) {
                 continue;
             }
-            // A run that has just drained the node need not say that it stays so.
-            let is_news =
-                |step: &Step| account.actions.is_empty() || !matches!(step, Step::Wait(_));
-            for (node, step) in Vec::from_iter(nodes.iter().zip(&steps).filter(|it| is_news(it.1)))
-            {
-                let done = match self.dry_run {
-                    true => step.foretold(&node.name),
-                    false => self.take((&*controller, node), step, &situation, lock)?,
-                };
-                account.actions.extend(done);
-                match step {
-                    _ if self.dry_run => {}
-                    Step::Drain(cause) | Step::GiveUp(cause) => {
-                        account.reason = Some(cause.clone())
-                    }
-                    Step::Resume => account.reason = None,
-                    _ => {}
-                }
-            }
-            let drains = |step: &Step| matches!(step, Step::Drain(_));
-            if self.dry_run || !steps.iter().any(drains) {
-                break;
+            account.actions.extend(self.take((&*controller, node), &step, &situation, lock)?);
+            match step {
+                Step::Drain(cause) => (account.reason, next) = (Some(cause), Next::Round),
+                Step::GiveUp(cause) => account.reason = Some(cause),
+                Step::Resume => account.reason = None,
+                // One test or reboot serves all the nodes of a host.
+                Step::Test | Step::Reboot => return Ok(Next::End),
+                Step::Nothing | Step::Wait(_) => {}
             }
         }
-        Ok(())
+        Ok(next)
     }
 
     /// A card that could not be put back may have been reset since. Returns whether anything has changed.
@@ -232,21 +211,11 @@ impl Steward<'_> {
     }
 
     fn service(&self) -> Service {
-        let mut service = self.context.story_file().read().service;
-        if self.caller == Caller::Operator {
-            service.start_afresh();
-            let _ = (!self.dry_run).then(|| self.store(Service::start_afresh));
-        }
-        service
+        self.context.story_file().read().service
     }
 
-    fn situation<'s>(
-        &self,
-        survey: &'s Survey,
-        service: &'s Service,
-        may_reboot: bool,
-    ) -> Situation<'s> {
-        let config = &self.context.config;
+    fn situation<'s>(&self, survey: &'s Survey, may_reboot: bool) -> Situation<'s> {
+        let (config, mut story) = (&self.context.config, self.context.story_file().read());
         let settings: &health::Settings = config.table();
         // The sick card may be among those that a job's cgroup hides.
         let confined = survey.cards.is_confined().then(|| Trouble::Confined.to_string());
@@ -255,105 +224,25 @@ impl Steward<'_> {
         if let (Verdict::Well, Some(mistake)) = (&verdict, config.policy_doubt()) {
             verdict = Verdict::Unknown(mistake.to_owned());
         }
-        let is_strict = settings.gate == Gate::Fail && config.on_fault == OnFault::Fail;
+        // A dry run has not stored this, and a full disk may have refused it.
+        if self.caller == Caller::Operator {
+            story.service.start_afresh();
+        }
         Situation {
             verdict,
-            service,
-            may_drain: is_strict && !config.observe && self.caller == Caller::HealthCheck,
-            has_just_booted: self.caller == Caller::Boot,
+            service: story.service,
+            caller: self.caller,
+            is_strict: settings.gate == Gate::Fail
+                && config.on_fault == OnFault::Fail
+                && !config.observe,
             may_reboot,
             has_test: !settings.test.is_empty(),
-            remembers_reboots: self.context.story_file().read().has_outlasted_a_boot
-                || self.is_up_for_a_day(),
+            remembers_reboots: story.has_outlasted_a_boot || self.is_up_for_a_day(),
             now: clock::unix_seconds(),
         }
     }
 
     fn is_up_for_a_day(&self) -> bool {
         self.context.uptime() >= DAY as f64
-    }
-
-    /// Returns a sentence that says what was done.
-    fn take(
-        &self,
-        (controller, node): (&dyn Controller, &Node),
-        step: &Step,
-        situation: &Situation,
-        lock: Option<&File>,
-    ) -> Result<Option<String>, Box<dyn Error>> {
-        let (context, name) = (&*self.context, &node.name);
-        let failures = match &situation.verdict {
-            Verdict::Critical(failures) => &failures[..],
-            _ => &[],
-        };
-        // A reboot that has failed keeps its place, so that a broken RebootProgram stops the others.
-        let is_back = situation.service.has_place_since != context.boot_id().ok();
-        let needs_no_place = is_back || *step == Step::Resume || node.reason == Reason::None;
-        if node.may_have_place && !situation.awaits_reboot(node) && needs_no_place {
-            controller.give_up_place(node)?;
-        }
-        if !failures.is_empty() {
-            let _ = self.store(Service::note_trouble);
-        }
-        Ok(Some(match step {
-            Step::Nothing => {
-                // Whoever has resumed the node has overruled a failed test.
-                let _ = (node.reason == Reason::None).then(|| self.store(Service::note_return));
-                return Ok(None);
-            }
-            Step::Wait(_) => return Ok(step.foretold(name)),
-            Step::Drain(cause) => drain((controller, node), cause, failures, context)?,
-            Step::GiveUp(cause) => {
-                self.store(|service| service.awaits_recover = Some(cause.clone()))?;
-                drain((controller, node), cause, &[], context)?
-            }
-            Step::Reboot => self.reboot((controller, node), failures, situation.now)?,
-            Step::Test => {
-                self.store(|service| service.test = Some(TestState::Started))?;
-                site_test::start(self, lock)?;
-                log(context, Action::Test, format!("health.test has started on {name}"), &[])
-            }
-            Step::Resume => {
-                // Only a resume that is on record counts toward the limit, so no other may happen.
-                if self.caller != Caller::Operator {
-                    let resumes = [situation.recent_resumes(), vec![situation.now]].concat();
-                    self.store(|service| service.resumes.clone_from(&resumes))?;
-                }
-                controller.resume(node)?;
-                log(context, Action::Resume, format!("{name} is resumed"), &[])
-            }
-        }))
-    }
-
-    fn reboot(
-        &self,
-        (controller, node): (&dyn Controller, &Node),
-        failures: &[&Finding],
-        now: u64,
-    ) -> Result<String, Box<dyn Error>> {
-        let Some(rebooter) = controller.rebooter() else { return Ok(String::new()) };
-        if !rebooter.take_place(node)? {
-            return Ok(format!("{} is rebooted once fewer other nodes are rebooting", node.name));
-        }
-        // The reboot is on record before it is asked for, so that even one that fails is not repeated.
-        let boot_id = self.context.boot_id().ok();
-        let stored = self.context.story_file().update(|story| {
-            (story.service.last_reboot, story.service.has_place_since) =
-                (Some(now), boot_id.clone());
-        });
-        let unrecorded =
-            stored.map_or_else(Some, |it| it.not_lasting.filter(|_| !self.is_up_for_a_day()));
-        if let Some(error) = unrecorded {
-            controller.give_up_place(node)?;
-            return Err(error.into());
-        }
-        rebooter.reboot(node)?;
-        let message = format!("{} is being rebooted: {}", node.name, failures[0].text);
-        Ok(log(self.context, Action::Reboot, message, failures))
-    }
-
-    fn store(&self, change: impl Fn(&mut Service)) -> Result<(), Box<dyn Error>> {
-        self.context.story_file().update(|story| change(&mut story.service))?;
-        Ok(())
     }
 }

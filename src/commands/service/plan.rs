@@ -1,10 +1,13 @@
 //! Decides what to do next with a node, so that its scheduler agrees with the verdict. No I/O.
 
+use super::Caller;
 use crate::node::health::{Finding, Level, Need, Service, TestState};
+use crate::os::text;
 use crate::scheduler::control::{Node, Reason};
 
 pub const DAY: u64 = 24 * 3600;
 const MOST_RESUMES_A_DAY: usize = 3;
+const LONGEST_CAUSE: usize = 200;
 const RECOVER: &str = "it waits for gpumode recover";
 
 pub enum Verdict<'a> {
@@ -17,12 +20,13 @@ pub enum Verdict<'a> {
 
 pub struct Situation<'a> {
     pub verdict: Verdict<'a>,
-    /// What had been done with the node before this run.
-    pub service: &'a Service,
-    pub may_drain: bool,
+    /// What had been done with the node before this round.
+    pub service: Service,
+    pub caller: Caller,
+    /// The configuration lets a sick card take the node out of service.
+    pub is_strict: bool,
     pub may_reboot: bool,
     pub has_test: bool,
-    pub has_just_booted: bool,
     /// A reboot of a day ago or less would be on record. A diskless node forgets its last one.
     pub remembers_reboots: bool,
     /// The time, in seconds since 1970.
@@ -47,8 +51,8 @@ impl Situation<'_> {
     pub fn next_step(&self, node: &Node) -> Step {
         let cause = match (&node.reason, &self.verdict) {
             (Reason::Own(cause), _) => cause,
-            (Reason::None, Verdict::Critical(failures)) if self.may_drain => {
-                return Step::Drain(failures[0].text.clone());
+            (Reason::None, Verdict::Critical(failures)) if self.may_drain() => {
+                return Step::Drain(as_reason(&failures[0].text));
             }
             _ => return Step::Nothing,
         };
@@ -58,7 +62,7 @@ impl Situation<'_> {
             Verdict::Well => self.once_well(node, cause),
         };
         // Slurm 22.05 drops the drain of a node whose reboot takes long, and keeps the reason.
-        let has_lost_drain = !node.is_drained && self.may_drain && step != Step::Resume;
+        let has_lost_drain = !node.is_drained && self.is_strict && step != Step::Resume;
         if has_lost_drain { Step::Drain(cause.clone()) } else { step }
     }
 
@@ -66,10 +70,12 @@ impl Situation<'_> {
         let (first, last_reboot) = (failures[0], self.service.last_reboot);
         let needs = |need| failures.iter().any(|finding| finding.needs == Some(need));
         // The first cause stays, as the likeliest, unless the node now needs a person.
-        if self.may_drain && needs(Need::Replacement) && !cause.contains(&first.text) {
-            return Step::Drain(first.text.clone());
+        let new_cause = as_reason(&first.text);
+        if self.may_drain() && needs(Need::Replacement) && cause != new_cause {
+            return Step::Drain(new_cause);
         }
-        if !(self.may_drain && self.may_reboot && needs(Need::Reset)) || needs(Need::Replacement) {
+        if !(self.may_drain() && self.may_reboot && needs(Need::Reset)) || needs(Need::Replacement)
+        {
             return Step::Wait(first.to_string());
         }
         let obstacle = if self.awaits_reboot(node) {
@@ -107,20 +113,37 @@ impl Situation<'_> {
             Step::Resume
         } else if node.has_jobs {
             Step::Wait("health.test runs once its jobs have ended".to_owned())
+        } else if node.is_rebooting {
+            // The reboot may yet time out and lose its drain, which nothing restores during a test.
+            Step::Wait("health.test runs once the scheduler has seen the reboot end".to_owned())
         } else {
             Step::Test
         }
     }
 
+    fn may_drain(&self) -> bool {
+        self.is_strict && self.caller == Caller::HealthCheck
+    }
+
+    /// The most telling failure comes first.
+    pub fn failures(&self) -> &[&Finding] {
+        if let Verdict::Critical(failures) = &self.verdict { failures } else { &[] }
+    }
+
     /// The scheduler learns only some time after a boot that the reboot is over.
     pub fn awaits_reboot(&self, node: &Node) -> bool {
-        node.is_to_reboot || (node.is_rebooting && !self.has_just_booted)
+        node.is_to_reboot || (node.is_rebooting && self.caller != Caller::Boot)
     }
 
     pub fn recent_resumes(&self) -> Vec<u64> {
         let is_recent = |time: &u64| self.now.saturating_sub(*time) < DAY;
         self.service.resumes.iter().copied().filter(is_recent).collect()
     }
+}
+
+/// The cause as the scheduler will show it.
+pub fn as_reason(cause: &str) -> String {
+    text::one_line(cause, LONGEST_CAUSE)
 }
 
 impl Step {

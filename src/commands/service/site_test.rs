@@ -8,12 +8,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use super::{Steward, log};
+use super::Steward;
+use super::steps::log;
 use crate::gpu::{GpuRef, Mode};
 use crate::job::Job;
 use crate::job::policy::Grant;
 use crate::node::context::RunContext;
-use crate::node::health::{Settings, TestState};
+use crate::node::health::{Finding, Settings, TestState};
 use crate::node::history::Action;
 use crate::node::{EndedJobs, HoldOptions};
 use crate::os::program::Running;
@@ -51,7 +52,13 @@ pub fn inherited_lock() -> Option<File> {
 
 /// Runs the test, and stores its result. A result that cannot be stored is no pass.
 pub fn run(steward: &mut Steward) {
-    let (state, message) = match test_in_shared_mode(steward.context) {
+    let tested = test_in_shared_mode(steward.context).and_then(|()| {
+        // A fault that only the test's load brings out would otherwise have the test run for ever.
+        let survey = steward.new_verdict(steward.context.config.expected_gpus);
+        let failure = Finding::most_telling(&survey.findings);
+        failure.map_or(Ok(()), |it| Err(format!("has left the node sick: {}", it.text)))
+    });
+    let (state, message) = match tested {
         Ok(()) => (TestState::Passed, "health.test has passed".to_owned()),
         Err(failure) => (TestState::Failed(failure.clone()), format!("health.test {failure}")),
     };
