@@ -21,14 +21,22 @@ use crate::os::worker::{self, Deadline};
 use crate::scheduler::control::{Answer, ControlError, Controller, Node, Reason, Rebooter};
 
 const SIGNATURE: &str = "gpumode:";
+/// Slurm adds these to a reason as a reboot goes on.
+const NOTES: [&str; 3] = [" : reboot issued", " : reboot timed out", " : Not responding"];
+/// Slurm adds this to the reason of a node that someone has rebooted with `nextstate=DOWN`.
+const KEPT_DOWN: &str = " : reboot complete";
 /// Slurm makes only one reservation of a name, so each of these is a lock for the whole cluster.
 const PLACE: &str = "gpumode-reboot-";
 /// A node that never comes back frees its place after this time.
 const MINUTES_IN_PLACE: u32 = 60;
 
 #[derive(Debug, thiserror::Error)]
-#[error("scontrol did not show the node {0}")]
-struct NotShown(String);
+enum NodeError {
+    #[error("scontrol did not show the node {0}")]
+    NotShown(String),
+    #[error("{0} is not rebooted, since someone else has just changed its state")]
+    Changed(String),
+}
 
 struct Slurmctld<'a> {
     config: &'a Config,
@@ -55,8 +63,7 @@ impl Controller for Slurmctld<'_> {
     }
 
     fn drain(&self, node: &Node, cause: &str) -> Answer<()> {
-        let (name, reason) = (node_option(node), format!("Reason={SIGNATURE} {cause}"));
-        self.tell(&["update", &name, "State=DRAIN", &reason])
+        self.tell(&["update", &node_option(node), "State=DRAIN", &reason_option(cause)])
     }
 
     fn resume(&self, node: &Node) -> Answer<()> {
@@ -75,7 +82,12 @@ impl Controller for Slurmctld<'_> {
             let listing = squeue.ask(&["--noheader", "--all", "--format=%A %N", &jobs])?;
             let nodes = listing.lines().find_map(|line| line.strip_prefix(&format!("{} ", job.id)));
             let is_here = nodes.zip(node).is_some_and(|(nodes, node)| lists(nodes, node));
-            if is_here && let Some(name) = job_name::unambiguous(&job.id, &squeue)? {
+            // Slurm requeues a heterogeneous job as a whole, and only through its leader.
+            let name = || match &job.leader {
+                Some(leader) => Ok(Some(leader.to_string())),
+                None => job_name::unambiguous(&job.id, &squeue),
+            };
+            if is_here && let Some(name) = name()? {
                 match scontrol.ask(&["requeue", &name]) {
                     // Slurm refuses this for a job of srun's, and for one that forbids it.
                     Err(error @ ProgramError::Failed { .. }) => log::debug!("{error}"),
@@ -126,7 +138,15 @@ impl Rebooter for Slurmctld<'_> {
 
     /// `ASAP` and `nextstate` can each wipe a drain, even one of an operator's.
     fn reboot(&self, node: &Node) -> Answer<()> {
-        self.tell(&["reboot", &node.name])
+        self.ask(|scontrol| {
+            // Taking a place has taken time, in which an operator may have claimed the node.
+            let now = show(node.name.parse()?, scontrol)?;
+            let cause = now.reason.own().filter(|_| now.is_drained && !now.is_to_reboot);
+            let cause = cause.ok_or_else(|| NodeError::Changed(node.name.clone()))?;
+            // Slurm 22.05 replaces a reason that still has the notes of an earlier reboot.
+            scontrol.ask(&["reboot", &reason_option(cause), &node.name])?;
+            Ok(())
+        })
     }
 }
 
@@ -167,7 +187,7 @@ fn show(name: NodeName, scontrol: &Program) -> Result<Node, Box<dyn Error>> {
     // A node whose partitions are all hidden is shown only with --all.
     let printed = scontrol.ask(&["--all", "show", "node", name.as_str()])?;
     if printed.split_whitespace().next() != Some(&format!("NodeName={name}")) {
-        return Err(NotShown(name.to_string()).into());
+        return Err(NodeError::NotShown(name.to_string()).into());
     }
     // These two fields come last, and their free text may look like any other.
     let is_free_text = |line: &str| line.starts_with("Comment=") || line.starts_with("Extra=");
@@ -176,17 +196,9 @@ fn show(name: NodeName, scontrol: &Program) -> Result<Node, Box<dyn Error>> {
 
     let state = field("State=").and_then(|rest| rest.split(' ').next()).unwrap_or_default();
     let is = |flags: &[&str]| state.split('+').any(|it| flags.contains(&it.trim_end_matches('*')));
-    let reason = match field("Reason=").map(|reason| reason.strip_prefix(SIGNATURE)) {
-        None => Reason::None,
-        Some(None) => Reason::Anothers,
-        // Slurm adds who gave the reason and when, in brackets.
-        Some(Some(rest)) => {
-            Reason::Own(rest.rsplit_once(" [").map_or(rest, |(cause, _)| cause).trim().to_owned())
-        }
-    };
     Ok(Node {
         name: name.to_string(),
-        reason,
+        reason: field("Reason=").map_or(Reason::None, whose),
         is_drained: is(&["DRAIN"]),
         has_jobs: !is(&["IDLE", "DOWN"]) || is(&["COMPLETING"]),
         is_to_reboot: is(&["REBOOT_REQUESTED"])
@@ -194,6 +206,15 @@ fn show(name: NodeName, scontrol: &Program) -> Result<Node, Box<dyn Error>> {
         is_rebooting: is(&["REBOOT_ISSUED"]),
         may_have_place: is(&["MAINTENANCE", "RESERVED"]),
     })
+}
+
+fn whose(reason: &str) -> Reason {
+    let Some(rest) = reason.strip_prefix(SIGNATURE).filter(|rest| !rest.contains(KEPT_DOWN)) else {
+        return Reason::Anothers;
+    };
+    // Slurm adds who gave the reason and when, in brackets.
+    let cause = rest.rsplit_once(" [").map_or(rest, |(cause, _)| cause);
+    Reason::Own(NOTES.iter().fold(cause.trim().to_owned(), |cause, note| cause.replace(note, "")))
 }
 
 /// Lists the places that are taken, each with its nodes.
@@ -216,6 +237,10 @@ fn reserve(place: &str, node: &Node, scontrol: &Program) -> Result<String, Progr
 
 fn lists(nodes: &str, node: &str) -> bool {
     Hostlist::parse(nodes).is_ok_and(|nodes| nodes.contains(node))
+}
+
+fn reason_option(cause: &str) -> String {
+    format!("Reason={SIGNATURE} {cause}")
 }
 
 fn node_option(node: &Node) -> String {
