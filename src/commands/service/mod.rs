@@ -29,6 +29,7 @@ use steps::StepError;
 const LOCK: &str = "service.lock";
 /// A drain may be followed by a reboot or a test, and a resume needs a second verdict.
 const MOST_ROUNDS: usize = 3;
+const SECONDS_TO_BOOT: f64 = 600.0;
 
 /// One run that may take the node out of service, or put it back.
 pub struct Steward<'a> {
@@ -237,6 +238,9 @@ impl Steward<'_> {
                 && !config.observe,
             may_reboot,
             has_test: !settings.test.is_empty(),
+            // The boot unit of release 0.1.0 runs `recover` without `--at-boot`.
+            has_just_booted: self.caller == Caller::Boot
+                || (self.caller == Caller::Operator && self.context.uptime() < SECONDS_TO_BOOT),
             remembers_reboots: story.has_outlasted_a_boot || self.is_up_for_a_day(),
             now: clock::unix_seconds(),
         }

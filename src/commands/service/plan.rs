@@ -27,6 +27,7 @@ pub struct Situation<'a> {
     pub is_strict: bool,
     pub may_reboot: bool,
     pub has_test: bool,
+    pub has_just_booted: bool,
     /// A reboot of a day ago or less would be on record. A diskless node forgets its last one.
     pub remembers_reboots: bool,
     /// The time, in seconds since 1970.
@@ -132,7 +133,7 @@ impl Situation<'_> {
 
     /// The scheduler learns only some time after a boot that the reboot is over.
     pub fn awaits_reboot(&self, node: &Node) -> bool {
-        node.is_to_reboot || (node.is_rebooting && self.caller != Caller::Boot)
+        node.is_to_reboot || (node.is_rebooting && !self.has_just_booted)
     }
 
     pub fn recent_resumes(&self) -> Vec<u64> {
