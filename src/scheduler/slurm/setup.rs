@@ -41,7 +41,7 @@ fn command_in(file: &str, here: &Installation) -> String {
 }
 
 fn needed_steps(steps: &mut Steps, here: &Installation) {
-    let what = "Add to slurm.conf (to keep hooks of your own, see below)";
+    let what = "Add to slurm.conf (to keep hooks or a health check of your own, see below)";
     steps.needed(what, &SETUP.settings("slurm/slurm.conf", here));
     steps.needed("Have Slurm read it", &["scontrol reconfigure".to_owned()]);
 }
@@ -55,6 +55,17 @@ fn optional_steps(steps: &mut Steps, here: &Installation) {
          name these instead",
         &[("Prolog", "prolog"), ("Epilog", "epilog"), ("TaskProlog", "task-prolog")]
             .map(|(key, script)| format!("{key}={slurm}/{script}.sh")),
+    );
+    steps.optional(
+        "Slurm runs only one HealthCheckProgram. To keep your own, leave out that line above, and\n\
+         have yours run the first line below. For NHC, copy gpumode.nhc as further down, and add the\n\
+         second line to nhc.conf",
+        &[format!("{} check --apply", here.command()), "* || check_gpumode --apply".to_owned()],
+    );
+    steps.optional(
+        "to have a node rebooted when that would mend its GPU, set RebootProgram in slurm.conf,\n\
+         and say in gpumode's configuration how many nodes may be rebooting at once",
+        &["slurm.reboots_at_once = 2".to_owned()],
     );
     steps.optional(
         "for --gpu_cmode, build the plugin, and again for each release of Slurm",
@@ -83,10 +94,10 @@ fn optional_steps(steps: &mut Steps, here: &Installation) {
     );
     steps.add(
         format!(
-            "Then add to slurm.conf (this replaces a HealthCheckProgram of your own, such as NHC:\n\
-             to keep that, have it run {} features --apply instead):",
+            "Then name it in slurm.conf (this replaces a HealthCheckProgram of your own, such as NHC:\n\
+             to keep that, have it run {} features --apply too):",
             here.command()
         ),
-        &[format!("HealthCheckProgram={slurm}/health-check.sh"), "HealthCheckInterval=300".into()],
+        &[format!("HealthCheckProgram={slurm}/health-check.sh")],
     );
 }

@@ -149,7 +149,8 @@ fn several_gpu_types_need_the_controller() {
         node.configure(&format!(
             "slurm.squeue = {squeue:?}\nfeatures.scontrol = {scontrol:?}\n{more}"
         ));
-        configure(&node, "NodeName=n1 Gres=gpu:a:2,gpu:b:2", gres_conf);
+        let lines = "NodeName=n1 Gres=gpu:a:2,gpu:b:2\nSchedulerParameters=nohold_on_prolog_fail";
+        configure(&node, lines, gres_conf);
         doctor(&node, "--node n1").exits(0)
     };
     assert!(!examined(ceiling).stdout.contains(problem));
@@ -159,4 +160,49 @@ fn several_gpu_types_need_the_controller() {
         .says("turn slurm.spare_controller off");
     std::fs::remove_file(&squeue).unwrap();
     examined("").says(problem).says("set slurm.squeue");
+}
+
+#[test]
+fn a_health_check_that_is_missing_or_skips_drained_nodes_is_a_warning() {
+    let node = installed();
+    let warns = |lines, text| drop(with(&node, lines).exits(0).says(text).says("Warnings: 1."));
+    warns("HealthCheckProgram=", "HealthCheckProgram is not set");
+    warns("HealthCheckInterval=", "set HealthCheckInterval=300");
+    warns("HealthCheckNodeState=NONDRAINED_IDLE,CYCLE", "skips a drained node");
+    warns("HealthCheckTimeout=10", "limit for a health check is 10 s");
+    with(&node, "HealthCheckProgram=@/gone").exits(1).says("HealthCheckProgram cannot run");
+    with(&node, &format!("HealthCheckProgram={BINARY}")).says("HealthCheckProgram runs /");
+    for states in ["cycle", "ANY,CYCLE", "IDLE,MIXED"] {
+        with(&node, &format!("HealthCheckNodeState={states}")).says("Warnings: 0.");
+    }
+    for setting in ["health.gate = 'warn'", "slurm.drain_reason = false"] {
+        node.configure(setting);
+        assert!(!with(&node, "HealthCheckProgram=").exits(0).stdout.contains("HealthCheck"));
+    }
+}
+
+#[test]
+fn reboots_need_a_reboot_program_and_drains_need_scontrol() {
+    let node = installed();
+    node.configure("slurm.reboots_at_once = 2");
+    with(&node, "").exits(0).says("Slurm has no RebootProgram").says("Warnings: 1.");
+    with(&node, "RebootProgram=/usr/sbin/reboot").says("Warnings: 0.");
+    std::fs::remove_file(node.path("scontrol")).unwrap();
+    with(&node, "").exits(0).says("can neither drain nor resume").says("set features.scontrol");
+    node.configure("slurm.reboots_at_once = 2\nhealth.gate = 'warn'");
+    with(&node, "").exits(0).says("slurm.reboots_at_once has no effect");
+}
+
+#[test]
+fn a_job_that_gpumode_cannot_requeue_needs_slurms_own_settings() {
+    let (node, no_hold) = (installed(), "SchedulerParameters=defer,nohold_on_prolog_fail");
+    let forced = "JobRequeue=0\nPrologFlags=ForceRequeueOnFail";
+    with(&node, "JobRequeue=0").exits(0).says("add ForceRequeueOnFail");
+    with(&node, forced).says("add nohold_on_prolog_fail").says("Warnings: 1.");
+    with(&node, &format!("{forced}\n{no_hold}")).says("Warnings: 0.");
+    for setting in [SPARE_CONTROLLER, "slurm.drain_reason = false"] {
+        node.configure(setting);
+        with(&node, "").says("add nohold_on_prolog_fail").says("Warnings: 1.");
+        with(&node, no_hold).says("Warnings: 0.");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::harness::*;
 use crate::harness::doctor::gpumode;
@@ -156,4 +156,21 @@ fn the_scripts_that_remain_in_a_patterns_folder_are_not_ok() {
     let_the_last_run_pass(&node);
     fs::remove_file(node.path("parts/50-gpu")).unwrap();
     assert_eq!(levels(&node), ["warning", "ok", "note"]);
+}
+
+#[test]
+fn a_health_check_script_is_ok_only_while_slurms_runs_of_it_apply_the_verdict() {
+    let (node, unseen) = (installed(), "has not run gpumode check --apply");
+    for words in ["check", "check --apply --dry-run", "features --apply"] {
+        node.script("health", &format!("{} {words}; true", gpumode(&node)));
+        doctor(&node, "--node n1").exits(0).says(unseen).says("Warnings: 1.");
+    }
+    node.run("check --apply --scheduler slurm");
+    doctor(&node, "--node n1").says(unseen);
+
+    node.script("health", &format!("{} check --apply", gpumode(&node)));
+    doctor(&node, "--node n1").says("gpumode's check last ran at 2").says("Warnings: 0.");
+    let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+    File::open(node.path("spool/tallies/slurm.check")).unwrap().set_modified(an_hour_ago).unwrap();
+    doctor(&node, "--node n1").says(unseen);
 }

@@ -1,6 +1,6 @@
 //! A Slurm installation for `doctor` to examine.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -17,6 +17,8 @@ pub fn newly_installed() -> Node {
     write(&node.path("plugins/gpu_nvml.so"), "");
     node.script("slurmd", "echo slurm 23.11.4");
     node.script("hook", &format!("exec {} \"$@\"", gpumode(&node)));
+    node.script("health", &format!("exec {}", gpumode(&node)));
+    node.script("scontrol", "echo NodeName=$4");
     configure(&node, "", FILES);
     node
 }
@@ -39,8 +41,14 @@ pub fn run_job_through(node: &Node, script: &str, gpus: &str) {
 
 /// In `lines`, `@` is the node's folder. They replace the usual line for the same key.
 pub fn configure(node: &Node, lines: &str, gres_conf: &str) {
-    let usual =
-        ["Prolog=@/hook", "Epilog=@/hook", "TaskProlog=@/hook", "NodeName=n[1-2] Gres=gpu:4"];
+    let usual = [
+        "Prolog=@/hook",
+        "Epilog=@/hook",
+        "TaskProlog=@/hook",
+        "HealthCheckProgram=@/health",
+        "HealthCheckInterval=300",
+        "NodeName=n[1-2] Gres=gpu:4",
+    ];
     let is_kept =
         |line: &&str| !lines.lines().any(|other| other.split('=').next() == line.split('=').next());
     let usual = usual.into_iter().filter(is_kept).collect::<Vec<_>>().join("\n");
@@ -54,7 +62,27 @@ pub fn configure(node: &Node, lines: &str, gres_conf: &str) {
     }
 }
 
+/// Runs the script `health` as Slurm runs its HealthCheckProgram.
+fn run_health_check(node: &Node) -> Ran {
+    name_scontrol(node);
+    run(Command::new(node.path("health")).env_clear().env("SLURMD_NODENAME", "n1"))
+}
+
+/// No result may depend on whether this host has Slurm.
+fn name_scontrol(node: &Node) {
+    let config = fs::read_to_string(node.path("site.toml")).unwrap();
+    if !config.contains("features.scontrol") {
+        let line = format!("features.scontrol = {:?}\n", node.path("scontrol"));
+        write(&node.path("site.toml"), line + &config);
+    }
+}
+
+/// The health check runs first, unless it has run before.
 pub fn doctor(node: &Node, words: &str) -> Ran {
+    if !node.path("spool/tallies/slurm.check").exists() {
+        run_health_check(node).exits(0);
+    }
+    name_scontrol(node);
     let mut command = node.command(&format!("doctor {words}"));
     run(command.env("PATH", &node.folder).env("SLURM_CONF", node.path("slurm.conf")))
 }

@@ -1,5 +1,6 @@
 //! Checks the settings in Slurm's files. The controller is never asked.
 
+mod health_check;
 mod hooks;
 mod numbers;
 mod policy;
@@ -40,6 +41,7 @@ fn examine_files(context: &Context, path: &Path, findings: &Findings) -> Result<
     let release = slurmd.release.map(|release| format!(" for Slurm {release}"));
     findings.ok(format!("read {}{}", path.display(), release.unwrap_or_default()));
     hooks::examine(context, &conf, &slurmd, findings);
+    health_check::examine(context, &conf, &slurmd, findings);
     requeue::examine(context, &conf, findings);
     spank::examine(context, &conf, &slurmd, findings);
     policy::examine(context, &conf, &slurmd, findings)?;

@@ -1,6 +1,7 @@
-//! Checks what becomes of a job whose prolog the health gate fails.
+//! Checks what becomes of a job that gpumode cannot requeue from a sick GPU.
 
 use crate::scheduler::examine::{Context, Findings};
+use crate::scheduler::slurm::Settings;
 use crate::scheduler::slurm::inspect::SlurmConf;
 
 pub fn examine(context: &Context, conf: &SlurmConf, findings: &Findings) {
@@ -8,16 +9,19 @@ pub fn examine(context: &Context, conf: &SlurmConf, findings: &Findings) {
         return;
     }
     let has = |key, word| conf.get(key).is_some_and(|list| list.to_lowercase().contains(word));
-    if !has("SchedulerParameters", "nohold_on_prolog_fail") {
+    let Settings { drain_reason, spare_controller, .. } = *context.config.table();
+    let forbids_requeue = conf.get("JobRequeue") == Some("0");
+    if forbids_requeue && !has("PrologFlags", "forcerequeueonfail") {
         findings.warning(
-            r#"health.gate is "fail", and Slurm holds a job that it requeues from a sick GPU"#,
-            "add nohold_on_prolog_fail to SchedulerParameters",
+            "with JobRequeue=0, Slurm ends a job that meets a sick GPU",
+            "add ForceRequeueOnFail to PrologFlags, and nohold_on_prolog_fail to SchedulerParameters",
         );
-    }
-    if conf.get("JobRequeue") == Some("0") && !has("PrologFlags", "forcerequeueonfail") {
+    } else if (forbids_requeue || spare_controller || !drain_reason)
+        && !has("SchedulerParameters", "nohold_on_prolog_fail")
+    {
         findings.warning(
-            r#"health.gate is "fail", and with JobRequeue=0 Slurm ends a job that meets a sick GPU"#,
-            "add ForceRequeueOnFail to PrologFlags",
+            "gpumode may not requeue a job that meets a sick GPU, so Slurm holds that job",
+            "add nohold_on_prolog_fail to SchedulerParameters",
         );
     }
 }
