@@ -1,58 +1,15 @@
-//! `slurm.drain_reason`, with a stand-in for scontrol. The cluster suite has the real one.
+//! What a hook that fails tells Slurm, and how `recover` undoes that.
 
 use std::fs;
 
 use serde_json::json;
 
-use super::harness::{installed, with};
+use super::controller::*;
 use crate::node::*;
-
-const CARD: &str = "gpumode: GPU-a1b2c3d4 (0000:1b:00.0)";
-const GATE: &str = "health.gate = 'fail'";
-
-/// The stand-in keeps the node's reason in the file `reason`, and hangs while `deaf` exists.
-fn node_with(settings: &str) -> Node {
-    let node = Node::new();
-    let body = r#"cd "${0%/*}"; echo "$@" >>asked
-        [ ! -e deaf ] || exec sleep 600
-        case $1:$3 in
-        update:State=DRAIN) printf %s "${4#Reason=}" >reason ;;
-        update:State=RESUME) rm reason ;;
-        *)  echo "NodeName=$4 Arch=x86_64"
-            [ ! -e reason ] || echo "   Reason=$(cat reason) [root@2026-01-01T00:00:00]"
-            printf '   Comment=free text\nReason=gpumode: forged\n' ;;
-        esac"#;
-    node.script("scontrol", body);
-    let folder = node.folder.display();
-    node.configure(&format!(
-        "slurm.drain_reason = true\nfeatures.scontrol = '{folder}/scontrol'\n{settings}"
-    ));
-    node
-}
-
-fn sick_node(settings: &str) -> Node {
-    let node = node_with(settings);
-    node.set(1, "health", json!({"remap_failure": true}));
-    node
-}
-
-fn reason(node: &Node) -> String {
-    fs::read_to_string(node.path("reason")).unwrap_or_default()
-}
-
-#[track_caller]
-fn assert_reason(node: &Node, start: &str, cause: &str) {
-    let reason = reason(node);
-    assert!(reason.starts_with(start) && reason.contains(cause), "{reason:?}");
-}
-
-fn recover(node: &Node, words: &str) -> Ran {
-    run(node.command(&format!("recover {words}")).env("SLURMD_NODENAME", "n1"))
-}
 
 #[test]
 fn a_sick_card_drains_the_node_with_its_name_and_the_cause() {
-    let node = sick_node(GATE);
+    let node = sick_node("");
     node.slurm_job(1, "0").prolog().exits(0);
     assert!(!node.path("asked").exists());
     node.slurm_job(2, "1").prolog().exits(1);
@@ -85,11 +42,11 @@ fn a_driver_that_hangs_leaves_time_for_the_reason() {
 
 #[test]
 fn a_hook_that_fails_no_job_or_is_not_told_to_never_runs_scontrol() {
-    let [warned, forgiven, unwanted, tried] =
-        ["", &format!("{GATE}\non_fault = 'continue'"), GATE, GATE].map(sick_node);
+    let settings =
+        ["health.gate = 'warn'", "on_fault = 'continue'", "slurm.drain_reason = false", ""];
+    let [warned, forgiven, unwanted, tried] = settings.map(sick_node);
     warned.slurm_job(1, "1").prolog().exits(0);
     forgiven.slurm_job(1, "1").prolog().exits(0);
-    unwanted.reconfigure("slurm.drain_reason = true", "");
     unwanted.slurm_job(1, "1").prolog().exits(1);
     recover(&unwanted, "").exits(0);
     tried.slurm_job(1, "1").hook("prolog_slurmd", "prolog --dry-run").exits(1);
@@ -102,17 +59,17 @@ fn a_hook_that_fails_no_job_or_is_not_told_to_never_runs_scontrol() {
 
 #[test]
 fn a_simulated_node_reaches_only_a_scontrol_that_the_site_names() {
-    let node = sick_node(GATE);
+    let node = sick_node("");
     node.slurm_job(1, "1").simulated_prolog().exits(1);
     assert_reason(&node, CARD, "row");
     node.reconfigure("features.scontrol", "#");
     node.slurm_job(2, "1").simulated_prolog().exits(1);
-    assert!(!fs::read_to_string(node.path("syslog")).unwrap().contains("drain reason"));
+    assert!(!fs::read_to_string(node.path("syslog")).unwrap().contains("cannot tell slurm"));
 }
 
 #[test]
 fn anothers_reason_is_neither_overwritten_nor_resumed() {
-    let node = sick_node(GATE);
+    let node = sick_node("");
     write(&node.path("reason"), "new fans, not gpumode: ask Bob");
     node.slurm_job(1, "1").prolog().exits(1);
     node.set(1, "health", json!({}));
@@ -122,22 +79,21 @@ fn anothers_reason_is_neither_overwritten_nor_resumed() {
 
 #[test]
 fn a_controller_that_does_not_answer_changes_nothing_else() {
-    let node = sick_node(&format!("{GATE}\ntimeout_seconds = 4"));
+    let node = sick_node("timeout_seconds = 4");
     let answered = node.slurm_job(1, "1").prolog().exits(1);
-    let entries = node.history().len();
     node.syslog.lines();
     write(&node.path("deaf"), "");
     assert_eq!(node.slurm_job(2, "1").prolog().exits(1).stderr, answered.stderr);
-    assert_eq!(node.history().len(), 2 * entries);
+    assert_eq!(node.history().last().unwrap()["job"], "2");
     let log = node.syslog.lines();
     assert!(log[0].contains("outcome=fault"), "{log:?}");
-    assert!(log[1].contains("cannot set the node's drain reason: no answer from"), "{log:?}");
-    recover(&node, "").exits(0).says("cannot tell whether the node is drained");
+    assert!(log[1].contains("cannot tell slurm of the fault: no answer from"), "{log:?}");
+    recover(&node, "").exits(0).says("cannot bring slurm in line: no answer from");
 }
 
 #[test]
 fn recover_resumes_the_node_once_it_is_well_even_with_an_empty_spool() {
-    let node = sick_node(GATE);
+    let node = sick_node("");
     node.slurm_job(1, "1").prolog().exits(1);
     fs::remove_dir_all(node.path("spool")).unwrap();
     recover(&node, "").exits(0).says("n1 stays drained").says("0000:1b:00.0");
@@ -162,7 +118,7 @@ fn a_node_that_a_doubt_has_drained_stays_drained_while_the_doubt_lasts() {
 
 #[test]
 fn recover_resumes_no_node_whose_sick_card_is_hidden_from_it() {
-    let node = sick_node(GATE);
+    let node = sick_node("");
     node.slurm_job(1, "1").prolog().exits(1);
     node.set(1, "state", "hidden");
     let simulated = format!("--simulate {}", node.folder.display());
@@ -179,13 +135,40 @@ fn recover_finds_the_nodes_name_in_slurm_conf() {
 }
 
 #[test]
-fn doctor_warns_if_the_gate_would_leave_a_job_held_or_ended() {
-    let (node, no_hold) = (installed(), "SchedulerParameters=defer,nohold_on_prolog_fail");
-    let warns = |lines: &str, remedy| with(&node, lines).exits(0).stdout.contains(remedy);
-    assert!(!warns("", "nohold_on_prolog_fail"));
-    node.configure(GATE);
-    assert!(warns("PrologFlags=ForceRequeueOnFail", "add nohold_on_prolog_fail"));
-    assert!(!warns(no_hold, "health.gate is"));
-    assert!(warns("JobRequeue=0", "add ForceRequeueOnFail"));
-    assert!(!warns("JobRequeue=0\nPrologFlags=ForceRequeueOnFail", "add ForceRequeueOnFail"));
+fn a_prolog_drains_and_then_requeues_its_own_job_alone() {
+    for (name, leader, requeued) in [("7", "", "7"), ("7_3", "", "7_3"), ("5+2", "5", "5")] {
+        let node = sick_node("");
+        write(&node.path("job"), format!("7 n[1-2] {name}"));
+        node.slurm_job(7, "1").with("SLURM_HET_JOB_ID", leader).prolog().exits(1);
+        assert_eq!(orders(&node), ["drain".to_owned(), format!("requeue {requeued}")]);
+    }
+}
+
+#[test]
+fn no_job_is_requeued_that_runs_elsewhere_or_has_ended_or_would_cost_a_spared_controller() {
+    let [elsewhere, ended, spared] = ["", "", SPARE_CONTROLLER].map(sick_node);
+    write(&elsewhere.path("job"), "7 n[2-3] 7");
+    elsewhere.slurm_job(7, "1").prolog().exits(1);
+    write(&spared.path("job"), "7 n1 7");
+    spared.slurm_job(7, "1").prolog().exits(1);
+    write(&ended.path("job"), "7 n1 7");
+    ended.set(1, "health", json!({}));
+    ended.slurm_job(7, "1").asking(S).prolog().exits(0);
+    ended.set(1, "state", "lost");
+    ended.slurm_job(7, "1").epilog().exits(1);
+    for node in [elsewhere, ended, spared] {
+        assert_eq!(orders(&node), ["drain"]);
+    }
+}
+
+#[test]
+fn a_job_is_requeued_only_once_from_a_fault_that_it_may_have_caused() {
+    for (restarts, expected) in [("0", &["drain", "requeue 7"][..]), ("1", &["drain"])] {
+        let node = node_with("");
+        write(&node.path("job"), "7 n1 7");
+        node.quirk(SET, Some(1), json!({"fail": "no_permission"}));
+        let job = node.slurm_job(7, "1").with("SLURM_JOB_RESTART_COUNT", restarts);
+        job.asking(S).prolog().exits(1);
+        assert_eq!(orders(&node), expected);
+    }
 }

@@ -1,6 +1,7 @@
 //! The cases that are particular to Slurm.
 
 mod captures;
+mod controller;
 mod doctor;
 mod drain;
 mod evidence;
@@ -10,6 +11,7 @@ mod harness;
 mod hooks;
 mod layouts;
 mod rules;
+mod service;
 mod steps;
 mod submission;
 mod types;
