@@ -1,12 +1,14 @@
 #!/bin/bash
-# A throw-away Slurm cluster of two nodes, from Debian's slurmctld, slurmd, slurm-client and munge.
+# A throw-away Slurm cluster, from Debian's slurmctld, slurmd, slurm-client and munge.
 # It is used as sandbox.sh says, and also as
 #
 #   slurm.sh DIR n1|n2 CMD...    run CMD as alice on one node
+#   slurm.sh DIR reboot          on a node, stand in for its RebootProgram
 #
-# DIR also holds n2, etc/gres.conf, etc/cgroup.conf, and etc/site.conf: the rest of slurm.conf, with
-# the nodes, the hooks, and AuthInfo for munge/socket. A node with a file etc/NODE.dynamic registers
-# itself with the settings in that file. A folder named kernel stands in for /proc/driver and /sys/bus.
+# DIR also holds n2 and any further nodes up to n9, etc/gres.conf, etc/cgroup.conf, and
+# etc/site.conf: the rest of slurm.conf, with the nodes, the hooks, and AuthInfo for munge/socket.
+# A node with a file etc/NODE.dynamic registers itself with the settings in that file.
+# A folder named kernel stands in for /proc/driver and /sys/bus.
 # With a file etc/accounts, of commands for sacctmgr, the cluster has slurmdbd and MariaDB too.
 #
 # slurmd moves, freezes and kills processes by cgroup, and a PID namespace does not confine that. So
@@ -49,15 +51,41 @@ CONF
 # Each node has its own /etc/gpumode and state.
 start_node() {
     mount --bind "$DIR/$1" /etc/gpumode
+    echo "$1" >/etc/gpumode/name
     make_private_state
     mkdir "$DIR/run/spool-$1"
+    start_slurmd "$1"
+}
+
+# The node notes its name in run/reboots, and stays down while etc/stay-down exists. It comes up with
+# a new boot id, an empty /run and an empty kernel log, and runs etc/at-boot if that exists.
+reboot_node() {
+    local name slurmd
+    name=$(cat /etc/gpumode/name)
+    slurmd=$(cat "$DIR/run/slurmd-$name.pid")
+    kill "$slurmd"
+    while [ -e "/proc/$slurmd/exe" ]; do sleep 0.1; done
+    echo "$name" >>"$DIR/run/reboots"
+    # Slurm counts in whole seconds, and overlooks a boot in the second of its request.
+    sleep 2
+    while [ -e "$DIR/etc/stay-down" ]; do sleep 0.1; done
+    mount -t tmpfs -o mode=755 state /run
+    cat /proc/sys/kernel/random/uuid >/run/boot_id
+    mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
+    : >/etc/gpumode/kmsg
+    # All nodes are on one host, so only the variable tells gpumode which this one is.
+    [ ! -e "$DIR/etc/at-boot" ] || SLURMD_NODENAME=$name "$DIR/etc/at-boot"
+    start_slurmd "$name" -b
+}
+
+start_slurmd() {
     local dynamic=()
     [ ! -e "$DIR/etc/$1.dynamic" ] || dynamic=(-Z --conf "$(cat "$DIR/etc/$1.dynamic")")
     # Debian's slurmd 24.11 cannot start under AutoDetect=nvml if it finds NVML but not the plugin
     # from contrib. These empty files hide the simulated NVML from slurmd, and not from its hooks.
     mkdir /run/no-nvml
     touch /run/no-nvml/libnvidia-ml.so{,.1}
-    LD_LIBRARY_PATH=/run/no-nvml exec slurmd -D -N "$1" "${dynamic[@]}"
+    LD_LIBRARY_PATH=/run/no-nvml exec slurmd -D -N "$@" "${dynamic[@]}"
 }
 
 retry() {
@@ -117,13 +145,16 @@ start_daemons() {
     mkdir "$DIR"/{state,munge}
     (umask 077 && head -c 128 /dev/urandom >"$DIR/munge/key")
     write_slurm_conf
+    # A health check gets no SLURM_CONF, so its scontrol looks in the usual place.
+    rm -rf /etc/slurm
+    ln -s "$DIR/etc" /etc/slurm
     munged --force --key-file="$DIR/munge/key" --socket="$DIR/munge/socket" \
         --pid-file="$DIR/munge/pid" --log-file="$DIR/log/munged.log" --seed-file="$DIR/munge/seed"
     [ ! -e "$DIR/etc/accounts" ] || start_accounting >"$DIR/log/accounting.log" 2>&1
     slurmctld -c
     keep_namespaces_in_order
-    for node in n1 n2; do
-        unshare --mount bash "$0" "$DIR" start-node "$node" >/dev/null 2>&1 &
+    for node in "$DIR"/n[1-9]; do
+        unshare --mount bash "$0" "$DIR" start-node "${node##*/}" >/dev/null 2>&1 &
     done
 }
 
@@ -159,6 +190,8 @@ run-in-new-cgroups)
     exit
     ;;
 start-node) start_node "$2" ;;
+reboot) exec "${CLEAN_ENV[@]}" setsid --fork bash "$0" "$DIR" reboot-node &>>"$DIR/log/reboots.log" ;;
+reboot-node) reboot_node ;;
 n1 | n2) enter nsenter -t "$(cat "$DIR/run/slurmd-$1.pid")" -m "${AS_ALICE[@]}" "${@:2}" ;;
 esac
 dispatch "$@"

@@ -96,8 +96,14 @@ fn a_mig_instance_is_skipped_and_the_gpu_after_it_is_found() {
     let gres_conf = "Name=gpu Type=mig MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[0-1]\n\
                      Name=gpu Type=mig MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[2-3]\n\
                      Name=gpu Type=whole File=/dev/nvidia[1-3]";
-    let cluster = Setup { gres: "gpu:mig:2,gpu:whole:3", gres_conf, ..CONSTRAINED }.start();
-    cluster.n1.set(2, "mig", ["3g.20gb"; 2].as_slice());
+    let prepare = |folder: &Path| {
+        (CONSTRAINED.prepare)(folder);
+        for node in ["n1", "n2"] {
+            Gpus { folder: folder.join(node) }.set(2, "mig", ["3g.20gb"; 2].as_slice());
+        }
+    };
+    let cluster =
+        Setup { gres: "gpu:mig:2,gpu:whole:3", gres_conf, prepare, ..CONSTRAINED }.start();
     let on_mig = cluster.start("-w n1 --gres=gpu:mig:2 --comment=gpu_mode=shared", "");
     assert!(on_mig.output().contains("it is a MIG instance"));
     assert_eq!(cards_given(&cluster, 3), [1, 2, 3]);

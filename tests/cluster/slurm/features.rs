@@ -15,8 +15,10 @@ fn install_health_check(folder: &Path) {
     write(&folder.join("health-check.sh"), script.replace("/usr/bin", here));
     chmod(&folder.join("health-check.sh"), 0o755);
     edit(folder, "etc/site.conf", |conf| {
+        let program = |name| format!("HealthCheckProgram={here}/{name}");
         conf.replace("Features=a100", "Features=gpu_direct,gpu_mem_16gb")
-            + &format!("HealthCheckProgram={here}/health-check.sh\nHealthCheckInterval=1\n")
+            .replace(&program("gpumode"), &program("health-check.sh"))
+            .replace("HealthCheckInterval=300", "HealthCheckInterval=2")
     });
     for node in ["n1", "n2"] {
         let config = format!("[features]\nslurm_conf = '{here}/etc/slurm.conf'\n");
@@ -59,9 +61,11 @@ fn the_health_check_keeps_features_true_and_jobs_follow_them() {
     cluster.n1.set(2, "state", "lost");
     cluster.await_active("n1", "gpu_direct");
     assert_eq!(cluster.shown("n1", "Weight"), "1476");
+    wait_until("n1 is drained too", || cluster.node_states() == ["drain", "idle"]);
     assert_eq!(cluster.user(place).exits(0).stdout, "n2\n");
     cluster.n1.set(2, "state", "ok");
     cluster.await_active("n1", &healthy);
+    wait_until("n1 is resumed", || cluster.node_states() == ["idle", "idle"]);
 
     let (updates, checks) = (cluster.node_updates(), cluster.n1.calls(INIT));
     wait_until("three more checks have run", || cluster.n1.calls(INIT) > checks + 3);

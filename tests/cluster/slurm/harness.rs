@@ -1,4 +1,4 @@
-//! A Slurm cluster of two nodes, and its jobs.
+//! A Slurm cluster, mostly of two nodes, and its jobs.
 
 use std::fs;
 use std::ops::Deref;
@@ -30,6 +30,8 @@ pub fn release_name() -> String {
 
 #[derive(Clone, Copy)]
 pub struct Setup {
+    /// From 2 to 9.
+    pub nodes: usize,
     pub gres: &'static str,
     /// If empty, there is no such file.
     pub gres_conf: &'static str,
@@ -47,6 +49,7 @@ pub struct Setup {
 }
 
 pub const USUAL: Setup = Setup {
+    nodes: 2,
     gres: "gpu:4",
     gres_conf: "Name=gpu File=/dev/nvidia[0-3]",
     prolog_flags: "Alloc",
@@ -59,6 +62,10 @@ pub const USUAL: Setup = Setup {
 };
 
 impl Setup {
+    fn node_names(&self) -> impl Iterator<Item = String> {
+        (1..=self.nodes).map(|number| format!("n{number}"))
+    }
+
     fn cgroup_conf(&self) -> &'static str {
         match self.constrain_devices || release() < (23, 11) {
             true => "CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n",
@@ -71,7 +78,7 @@ impl Setup {
         if self.record_hooks {
             conf = recording::wrap_hooks(sandbox);
         }
-        for (node, port) in [("n1", 16818), ("n2", 16819)] {
+        for (node, port) in self.node_names().zip(16818..) {
             let features = "a100,gpu_shared,gpu_exclusive,gpu_prohibited";
             let address = format!("NodeHostname=localhost NodeAddr=127.0.0.1 Port={port}");
             let gres = if self.gres.is_empty() { "" } else { &format!("Gres={}", self.gres) };
@@ -129,12 +136,17 @@ impl Setup {
         if !self.gres_conf.is_empty() {
             write(&sandbox.path("etc/gres.conf"), format!("{}\n", self.gres_conf));
         }
-        let [n1, n2] = ["n1", "n2"].map(|node| sandbox.add_node(node));
+        self.node_names().for_each(|node| drop(sandbox.add_node(&node)));
+        let [n1, n2] = ["n1", "n2"].map(|node| Gpus { folder: sandbox.path(node) });
         (self.prepare)(sandbox.folder());
         sandbox.boot();
         let epilogs_may_lack_root = self.prolog_flags.contains("RunInJob") && release() < (26, 5);
         let cluster = Cluster { n1, n2, epilogs_may_lack_root, sandbox };
-        wait_until("both nodes are idle", || cluster.node_states() == ["idle", "idle"]);
+        wait_until("all nodes are idle", || cluster.node_states() == vec!["idle"; self.nodes]);
+        // Each slurmd has run a health check before it registered, and the tests count only their own calls.
+        for node in [&cluster.n1, &cluster.n2] {
+            write(&node.folder.join("calls.log"), "");
+        }
         cluster
     }
 }

@@ -1,6 +1,6 @@
 //! Hundreds of jobs.
 
-use super::health::GATED;
+use super::service::WATCHED;
 use super::spank::WITH_PLUGIN;
 use super::*;
 use crate::crowd::{self, Fate};
@@ -72,25 +72,30 @@ exec "${0%/*}/gpumode"
 #[ignore = "needs root and Slurm"]
 fn two_hundred_jobs_with_user_xids_under_hostile_names_drain_no_node() {
     let prepare = |folder: &Path| {
-        (GATED.prepare)(folder);
+        (WATCHED.prepare)(folder);
         write(&folder.join("xid.sh"), LOG_XID);
         chmod(&folder.join("xid.sh"), 0o755);
         let epilog = |name| format!("\nEpilog={}/{name}", folder.display());
         edit_site_conf(folder, |conf| conf.replace(&epilog("gpumode"), &epilog("xid.sh")));
     };
     // With PrologFlags=Alloc, a job waits a second or more for word of its prolog.
-    let cluster = Setup { prepare, prolog_flags: "", ..GATED }.start();
-    cluster.user("sbatch -o /dev/null --array=1-200 --gres=gpu:1 --wrap=true").exits(0);
-    let mut told = 0;
+    let cluster = Setup { prepare, prolog_flags: "", ..WATCHED }.start();
+    cluster.user("sbatch -o out-%j --array=1-200 --gres=gpu:1 --wrap=true").exits(0);
+    let is_told = |file: &fs::DirEntry| {
+        fs::read_to_string(file.path()).is_ok_and(|text| text.contains("during this job"))
+    };
     for expected in (20..=200).step_by(20) {
         wait_until("more jobs have been told of their Xids", || {
             for line in cluster.syslog.lines() {
                 assert!(!line.contains("outcome=fault"), "{line}");
-                told += usize::from(line.contains("during this job"));
             }
-            told >= expected
+            fs::read_dir(cluster.path("home")).unwrap().flatten().filter(is_told).count()
+                >= expected
         });
     }
     cluster.assert_settles();
+    cluster.await_checks("n1");
     cluster.on_n1("gpumode check").exits(0);
+    // A drain that a later check had undone would show only here.
+    assert!(!fs::read_to_string(cluster.path("log/slurmctld.log")).unwrap().contains("DRAIN"));
 }

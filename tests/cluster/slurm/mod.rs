@@ -16,6 +16,7 @@ mod operator;
 mod owner;
 mod recording;
 mod requeue;
+mod service;
 mod settings;
 mod setup;
 mod spank;

@@ -89,7 +89,9 @@ fn wired_as_setup_says_neither_a_lost_gpu_nor_a_sites_epilog_skips_the_other() {
     let lines =
         steps.iter().filter(|line| line.ends_with("log.sh")).map(|line| format!("{line}\n"));
     let conf = fs::read_to_string(cluster.path("etc/site.conf")).unwrap();
-    let conf = conf.replace(&cluster.shipped("slurm/slurm.conf"), &lines.collect::<String>());
+    let hooks = ["Prolog", "Epilog", "TaskProlog"];
+    let usual = hooks.map(|key| format!("{key}={}\n", cluster.path("gpumode").display())).concat();
+    let conf = conf.replace(&usual, &lines.collect::<String>());
     write(&cluster.path("etc/site.conf"), conf);
     cluster.root("scontrol reconfigure").exits(0);
     let site_task_prolog =
