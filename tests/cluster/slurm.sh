@@ -190,7 +190,12 @@ run-in-new-cgroups)
     exit
     ;;
 start-node) start_node "$2" ;;
-reboot) exec "${CLEAN_ENV[@]}" setsid --fork bash "$0" "$DIR" reboot-node &>>"$DIR/log/reboots.log" ;;
+reboot)
+    # slurmd kills this script's process group as soon as it ends, so the reboot needs another.
+    set -m
+    "${CLEAN_ENV[@]}" bash "$0" "$DIR" reboot-node </dev/null &>>"$DIR/log/reboots.log" &
+    exit
+    ;;
 reboot-node) reboot_node ;;
 n1 | n2) enter nsenter -t "$(cat "$DIR/run/slurmd-$1.pid")" -m "${AS_ALICE[@]}" "${@:2}" ;;
 esac

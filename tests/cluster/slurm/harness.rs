@@ -76,7 +76,7 @@ impl Setup {
     fn site_conf(&self, sandbox: &Sandbox) -> String {
         let mut conf = sandbox.shipped("slurm/slurm.conf");
         if self.record_hooks {
-            conf = recording::wrap_hooks(sandbox);
+            conf = recording::wrap_hooks(sandbox, conf);
         }
         for (node, port) in self.node_names().zip(16818..) {
             let features = "a100,gpu_shared,gpu_exclusive,gpu_prohibited";

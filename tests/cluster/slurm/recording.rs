@@ -2,8 +2,8 @@
 
 use super::*;
 
-/// Puts a script that records the environment before each hook. Returns slurm.conf's lines.
-pub fn wrap_hooks(sandbox: &Sandbox) -> String {
+/// Puts a script that records the environment before each hook. Returns `conf` with that change.
+pub fn wrap_hooks(sandbox: &Sandbox, conf: String) -> String {
     let folder = sandbox.folder().display();
     make_folder(&sandbox.path("recorded"));
     chmod(&sandbox.path("recorded"), 0o1777);
@@ -13,7 +13,9 @@ pub fn wrap_hooks(sandbox: &Sandbox) -> String {
         exec {folder}/gpumode"
     );
     write_script(&sandbox.path("record.sh"), &body);
-    ["Prolog", "Epilog", "TaskProlog"].map(|hook| format!("{hook}={folder}/record.sh\n")).concat()
+    ["Prolog", "Epilog", "TaskProlog"].iter().fold(conf, |conf, hook| {
+        conf.replace(&format!("\n{hook}={folder}/gpumode"), &format!("\n{hook}={folder}/record.sh"))
+    })
 }
 
 impl Job<'_> {

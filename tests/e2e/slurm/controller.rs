@@ -8,8 +8,8 @@ use crate::node::*;
 
 pub const CARD: &str = "gpumode: GPU-a1b2c3d4 (0000:1b:00.0)";
 
-/// The node is in the files `reason` and `flags`, and each reservation is a file in `places`. Without
-/// `flags`, the node is idle, and is drained if it has a reason. scontrol hangs while `deaf` exists.
+/// The node is in the files `reason` and `flags`, and each reservation is a file in `places`.
+/// Without `flags`, the node is idle, and is drained if it has a reason. scontrol hangs while `deaf` exists.
 const SCONTROL: &str = r#"cd "${0%/*}"; echo "$@" >>asked
     [ ! -e deaf ] || exec sleep 600
     case $1:$3 in
