@@ -66,8 +66,10 @@ impl Controller for Slurmctld<'_> {
         self.tell(&["update", &node_option(node), "State=DRAIN", &reason_option(cause)])
     }
 
+    /// Without slurmdbd, Slurm 24.11 keeps a resumed node's reason, and shows it again when Slurm itself
+    /// next takes the node out. That reason must not look like gpumode's.
     fn resume(&self, node: &Node) -> Answer<()> {
-        self.tell(&["update", &node_option(node), "State=RESUME"])
+        self.tell(&["update", &node_option(node), "State=RESUME", "Reason=resumed by gpumode"])
     }
 
     /// Slurm holds a batch job whose prolog fails, unless the job has been requeued first.
@@ -196,9 +198,16 @@ fn show(name: NodeName, scontrol: &Program) -> Result<Node, Box<dyn Error>> {
 
     let state = field("State=").and_then(|rest| rest.split(' ').next()).unwrap_or_default();
     let is = |flags: &[&str]| state.split('+').any(|it| flags.contains(&it.trim_end_matches('*')));
+    let reason = match field("Reason=") {
+        Some(_) if is(&["INVALID_REG", "FAIL"]) => Reason::Anothers,
+        Some(reason) if is(&["DRAIN", "DOWN"]) => whose(reason),
+        Some(_) if is(&["REBOOT_REQUESTED"]) => Reason::Anothers,
+        // A node in service may still show the reason of its last drain.
+        _ => Reason::None,
+    };
     Ok(Node {
         name: name.to_string(),
-        reason: field("Reason=").map_or(Reason::None, whose),
+        reason,
         is_drained: is(&["DRAIN"]),
         has_jobs: !is(&["IDLE", "DOWN"]) || is(&["COMPLETING"]),
         is_to_reboot: is(&["REBOOT_REQUESTED"])

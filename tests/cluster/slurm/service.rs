@@ -285,6 +285,33 @@ fn an_operators_reboot_is_never_cancelled_and_its_next_state_holds() {
     }
 }
 
+/// Without slurmdbd, Slurm 24.11 keeps the reason of a node that has been resumed.
+#[test]
+#[ignore = "needs root and Slurm"]
+fn the_reason_of_an_earlier_drain_neither_stops_a_drain_nor_claims_slurms_own() {
+    let prepare = |folder: &Path| {
+        (WATCHED.prepare)(folder);
+        let prolog = |program| format!("\nProlog={program}");
+        let usual = prolog(folder.join("gpumode").display().to_string());
+        edit_site_conf(folder, |conf| conf.replace(&usual, &prolog("/bin/false".into())));
+    };
+    let cluster = Setup { prepare, ..WATCHED }.start();
+    cluster.root("scontrol update NodeName=n1 State=drain Reason=fans").exits(0);
+    cluster.root("scontrol update NodeName=n1 State=resume").exits(0);
+    cluster.n1.set(2, "health", json!({"recovery_action": 2}));
+    cluster.await_state("n1", "IDLE+DRAIN");
+    cluster.n1.set(2, "health", json!({}));
+    cluster.await_state("n1", "IDLE");
+
+    cluster.submit("-w n1", "");
+    cluster.await_state("n1", "IDLE+DRAIN");
+    cluster.await_checks("n1");
+    assert_eq!(
+        (cluster.state("n1"), cluster.steps_of_n1()),
+        ("IDLE+DRAIN".into(), "drain resume".into())
+    );
+}
+
 /// Slurm 22.05 drops the drain then, and under `ReturnToService=2` gives the node jobs once it is up.
 #[test]
 #[ignore = "needs root and Slurm"]

@@ -156,6 +156,30 @@ fn anothers_reason_is_left_alone_whatever_the_verdict() {
 }
 
 #[test]
+fn a_reason_that_a_node_in_service_has_kept_counts_for_nothing() {
+    for old in ["new fans", "gpumode: a fault"] {
+        let node = node_with("");
+        write(&node.path("reason"), old);
+        for state in ["MIXED+REBOOT_REQUESTED", "IDLE"] {
+            set_state(&node, state);
+            apply(&node).exits(0);
+        }
+        node.set(1, "health", json!({"remap_failure": true}));
+        apply(&node).exits(2);
+        assert_reason(&node, CARD, "row");
+        assert_eq!(orders(&node), ["drain"]);
+    }
+}
+
+#[test]
+fn a_node_whose_registration_slurm_has_refused_is_not_resumed() {
+    let node = drained_node("");
+    set_state(&node, "IDLE+DRAIN+INVALID_REG");
+    apply(&node).exits(0);
+    assert!(orders(&node).is_empty());
+}
+
+#[test]
 fn an_operators_reboot_is_never_cancelled() {
     let node = drained_node("");
     let with_next_state = "DOWN+DRAIN+REBOOT_ISSUED\n   NextState=DOWN\n";
