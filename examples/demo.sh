@@ -68,8 +68,10 @@ gpumode status
 
 step "Job 104 keeps one of its two GPUs busy, and gets a report"
 printf '[usage]\naccounting = true\nsummary = true\n' >"$node/config.toml"
+sed -i 's/"boot_id"/"uptime_seconds": 1000, &/' "$node/node.json"
 gpumode prolog --job 104 --user dave --gpus 0,2
-# In place of two hours' work, the job's start moves back and GPU 0 gets a process and its energy.
+# In place of two hours' work, both clocks show that time and GPU 0 gets a process and its energy.
+sed -Ei 's/("uptime_seconds":) [0-9.]+/\1 8200/' "$node/node.json"
 start=$(($(date +%s) - 7200))
 sed -i "s/\"unix_milliseconds\": *[0-9]*/\"unix_milliseconds\": ${start}000/" "$node"/spool/*.json
 process="{\"pid\": 4711, \"start_microseconds\": ${start}500000, \"milliseconds\": 7100000,"

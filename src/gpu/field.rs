@@ -2,7 +2,7 @@
 
 use super::DriverError;
 
-/// The numbers are NVML's up to driver 580.81. Later drivers number the slowdown times differently,
+/// The numbers are NVML's from driver 575 to 580.81. Later drivers number the slowdown times differently,
 /// and nvml-wrapper translates them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
@@ -23,12 +23,11 @@ pub enum Field {
 }
 
 impl Field {
-    /// The fields that only a finding needs. The time under the power brake takes 0.6 ms to read on an H100.
-    pub const RARE: [Self; 2] =
-        [Self::BrakeSlowdownNanoseconds, Self::RowsRemappedForUncorrectedErrors];
+    /// The fields that only a finding needs.
+    pub const RARE: [Self; 1] = [Self::RowsRemappedForUncorrectedErrors];
 
     /// The fields that health and usage read together.
-    pub const USUAL: [Self; 11] = [
+    pub const USUAL: [Self; 12] = [
         Self::UncorrectedErrors,
         Self::PagesRetiredForCorrectedErrors,
         Self::PagesRetiredForUncorrectedErrors,
@@ -40,7 +39,15 @@ impl Field {
         Self::SoftwareHeatSlowdownNanoseconds,
         Self::HeatSlowdownNanoseconds,
         Self::CorrectedErrors,
+        Self::BrakeSlowdownNanoseconds,
     ];
+
+    /// Driver 570 answers to the numbers of the slowdown times too, but with its settings for power
+    /// smoothing. `driver` is a version such as `570.86.10`.
+    pub(super) fn is_known_to(self, driver: &str) -> bool {
+        let release = driver.split('.').next().and_then(|number| number.parse::<u32>().ok());
+        (self as u32) < Self::SoftwareHeatSlowdownNanoseconds as u32 || release >= Some(575)
+    }
 }
 
 /// The answer for each of [`Field::USUAL`], in that order.

@@ -43,6 +43,11 @@ impl Inventory {
         self.backend.uptime().unwrap_or_default()
     }
 
+    /// See [`Backend::driver_load`].
+    pub fn driver_load(&self) -> Option<u64> {
+        self.backend.driver_load()
+    }
+
     pub fn count(&self) -> Result<u32, GpuError> {
         let driver = self.driver()?;
         let count = self.count.get_or_init(|| {

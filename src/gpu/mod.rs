@@ -47,6 +47,10 @@ pub trait Backend: Send + Sync {
     fn boot_id(&self) -> std::io::Result<String>;
     /// The seconds since the boot, by a clock that cannot be set.
     fn uptime(&self) -> std::io::Result<f64>;
+    /// A number that changes whenever the kernel module is loaded anew.
+    fn driver_load(&self) -> Option<u64> {
+        None
+    }
     /// The version and the kind of the kernel module, such as `580.65.06 open`.
     fn kernel_module(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)

@@ -54,7 +54,11 @@ impl<'a> WorkerContext<'a> {
         };
         Ok(Some(MigJob {
             boot_id: self.inventory.boot_id()?,
-            holder: Holder { shares, ..Holder::new(job, GpuState::default()) },
+            holder: Holder {
+                shares,
+                meter: Some(self.read_clocks()),
+                ..Holder::new(job, GpuState::default())
+            },
             began: SystemTime::now(),
             instances: instances.iter().map(ToString::to_string).collect(),
             parents: parents.iter().map(parent).collect(),
@@ -118,7 +122,7 @@ impl<'a> WorkerContext<'a> {
         let Some(own) = own else { return Vec::new() };
         let is_stale = self.inventory.boot_id().is_ok_and(|boot_id| own.is_stale(&boot_id));
         let is_timely = !is_stale && !own.holder.run.is_before(&job.run);
-        self.drop_mig_job(&own, is_timely.then(|| Usage::on_mig(own.began)));
+        self.drop_mig_job(&own, is_timely.then(|| self.usage_on_mig(&own)));
         if is_stale { Vec::new() } else { own.parents }
     }
 
@@ -137,8 +141,16 @@ impl<'a> WorkerContext<'a> {
     /// Reports a running job's time as if the job left now. Nothing changes.
     pub fn report_mig_usage_so_far(&self, job: &MigJob) {
         if !self.inventory.boot_id().is_ok_and(|boot_id| job.is_stale(&boot_id)) {
-            self.report_departures(job, &Usage::on_mig(job.began));
+            self.report_departures(job, &self.usage_on_mig(job));
         }
+    }
+
+    fn usage_on_mig(&self, job: &MigJob) -> Usage {
+        Usage::on_mig(match &job.holder.meter {
+            Some(start) => start.seconds_until(&self.read_clocks()),
+            // Release 0.1.0 noted only the time of day.
+            None => job.began.elapsed().ok().map(|time| time.as_millis() as f64 / 1000.0),
+        })
     }
 
     /// Only a job's own epilog knows the `usage`. A file that stays behind is no fault of the node.

@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
+
+use nix::time::ClockId;
 
 use super::text;
 
@@ -68,8 +71,7 @@ pub fn is_same_host(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
 }
 
-/// The seconds since the boot.
+/// The seconds since the boot. Unlike /proc/uptime, this clock is the same inside a container.
 pub fn uptime() -> std::io::Result<f64> {
-    let text = std::fs::read_to_string("/proc/uptime")?;
-    text.split(' ').next().unwrap_or_default().parse().map_err(std::io::Error::other)
+    Ok(Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_secs_f64())
 }

@@ -39,13 +39,11 @@ fn a_job_gets_one_row_for_each_card_with_its_time_whatever_the_gate() {
         let node = split(&format!("health.gate = '{gate}'"));
         let gpus = [instance(1, 0), instance(1, 1), instance(2, 0)].join(",");
         node.prolog(1, &gpus, "").exits(0);
-        let path = node.path("spool/mig/manual.1.json");
-        let mut stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        let began = &mut stored["began"]["secs_since_epoch"];
-        *began = (began.as_u64().unwrap() - 3600).into();
-        write(&path, stored.to_string());
+        node.pass_time(10);
         // Repeated hooks neither start the count again nor add rows.
         node.prolog(1, &gpus, "").exits(0);
+        node.pass_time(3590);
+        node.set_clock_by(-7200);
         node.epilog(1).says_nothing();
         node.epilog(1).says_nothing();
         assert_eq!(

@@ -29,7 +29,7 @@ const TABLE_COLUMNS: [(&str, usize); 10] = [
 type CsvColumn = (&'static str, fn(&Entry) -> Cell);
 
 /// The headings and their order are a public interface, so a new column goes at the end.
-const CSV_COLUMNS: [CsvColumn; 32] = [
+const CSV_COLUMNS: [CsvColumn; 34] = [
     ("time", |entry| csv::text(Some(&entry.time))),
     ("node", |entry| csv::text(entry.node.as_ref())),
     ("action", |entry| csv::text(Some(entry.action.to_string()))),
@@ -62,6 +62,8 @@ const CSV_COLUMNS: [CsvColumn; 32] = [
     ("unknown", |entry| csv::text(entry.usage.as_ref().map(reasons))),
     ("serial", |entry| csv::text(entry.serial.as_ref())),
     ("findings", |entry| csv::text(findings(entry))),
+    ("busy_at_most_percent", |entry| figure(entry, |usage| usage.busy_at_most_percent)),
+    ("braked_seconds", |entry| figure(entry, |usage| usage.braked_seconds)),
 ];
 
 /// The table names each entry's node only if `has_nodes`.

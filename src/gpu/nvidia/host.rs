@@ -70,6 +70,11 @@ impl Backend for NvidiaBackend {
         crate::os::host::uptime()
     }
 
+    /// Each load makes the folder anew, and sysfs gives no two folders the same inode.
+    fn driver_load(&self) -> Option<u64> {
+        Some(fs::metadata("/sys/module/nvidia").ok()?.ino())
+    }
+
     fn kernel_module(&self) -> Result<String, DriverError> {
         match fs::read_to_string(Path::new(PROCFS).join("version")) {
             Ok(text) => Ok(procfs::module_version(&text)),

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
@@ -213,12 +214,13 @@ impl Device for nvml_wrapper::Device<'_> {
     /// id than was asked for, and the replies are matched by position.
     fn fields(&self) -> Result<Fields, DriverError> {
         let replies = self.field_values_for(&Field::USUAL.map(|field| FieldId(field as u32)))?;
-        Ok(Fields(replies.into_iter().map(field_number).collect()))
+        let number = |(field, reply)| field_number(self.nvml(), field, reply);
+        Ok(Fields(Field::USUAL.into_iter().zip(replies).map(number).collect()))
     }
 
     fn field(&self, field: Field) -> Result<u64, DriverError> {
         let reply = self.field_values_for(&[FieldId(field as u32)])?.pop();
-        field_number(reply.ok_or(DriverError::NotSupported)?)
+        field_number(self.nvml(), field, reply.ok_or(DriverError::NotSupported)?)
     }
 
     /// The general bit for a hardware slowdown is left out, since any change of clocks can set it.
@@ -269,7 +271,15 @@ impl Device for nvml_wrapper::Device<'_> {
     }
 }
 
-fn field_number(reply: Result<FieldValueSample, NvmlError>) -> Result<u64, DriverError> {
+fn field_number(
+    nvml: &Nvml,
+    field: Field,
+    reply: Result<FieldValueSample, NvmlError>,
+) -> Result<u64, DriverError> {
+    static DRIVER: OnceLock<String> = OnceLock::new();
+    if !field.is_known_to(DRIVER.get_or_init(|| nvml.sys_driver_version().unwrap_or_default())) {
+        return Err(DriverError::NotSupported);
+    }
     match reply?.value? {
         SampleValue::U32(number) => Ok(number.into()),
         SampleValue::U64(number) => Ok(number),

@@ -41,7 +41,7 @@ impl Accounting {
         let (mut finished, running): (Vec<Account>, Vec<Account>) =
             self.records.iter().cloned().partition(|record| record.milliseconds.is_some());
         let end = |record: &Account| {
-            record.start_microseconds + record.milliseconds.unwrap_or_default() * 1000
+            (record.milliseconds.unwrap_or_default() * 1000).wrapping_add(record.start_microseconds)
         };
         finished.sort_by_key(end);
         let mut kept: Vec<Account> = Vec::new();

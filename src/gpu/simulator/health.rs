@@ -94,6 +94,10 @@ impl Health {
             (230, _) if is_at_least(driver, [565, 57]) => {
                 self.recovery_action.or(Some((uncorrected > 0).into()))
             }
+            // Driver 570 has its settings for power smoothing here, and earlier drivers have nothing.
+            (251..=253, _) if !is_at_least(driver, [575, 0]) => {
+                is_at_least(driver, [570, 0]).then_some(1)
+            }
             (251, false) | (269, true) => Some(self.throttled_seconds[1] * 1_000_000_000),
             (252, false) | (270, true) => nanoseconds(0),
             (253, false) | (271, true) => nanoseconds(1),

@@ -116,6 +116,10 @@ impl Backend for SimulatedNode {
         self.0.load()?.uptime_seconds.map_or_else(host::uptime, Ok)
     }
 
+    fn driver_load(&self) -> Option<u64> {
+        Some(self.0.load().ok()?.driver_reloads)
+    }
+
     fn boot_id(&self) -> io::Result<String> {
         Ok(self.0.load()?.boot_id.clone())
     }
@@ -166,7 +170,8 @@ impl SimulatedDevice<'_> {
         Ok(fields.map(|field| {
             let number = field as u32;
             let has_moved = number > 250 && health::is_at_least(&driver, [580, 82]);
-            card.field(if has_moved { number + 18 } else { number }, &driver)
+            let value = card.field(if has_moved { number + 18 } else { number }, &driver);
+            value.filter(|_| field.is_known_to(&driver))
         }))
     }
 }

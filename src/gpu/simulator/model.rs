@@ -40,6 +40,8 @@ pub struct Node {
     pub boot_id: String,
     #[serde(default = "default_driver")]
     pub driver: String,
+    #[serde(default)]
+    pub driver_reloads: u64,
     /// Left out, it is the real node's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uptime_seconds: Option<f64>,

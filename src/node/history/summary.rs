@@ -29,6 +29,7 @@ pub struct Summary<'a> {
 pub struct Figures<'a> {
     pub seconds: Option<f64>,
     pub busy_percent: Option<f64>,
+    pub busy_at_most_percent: Option<f64>,
     #[serde(default)]
     pub lower_bounds: bool,
     pub energy_joules: Option<f64>,

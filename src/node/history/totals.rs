@@ -113,15 +113,14 @@ impl Total {
         let hours = seconds / 3600.0;
         self.gpu_seconds += seconds;
         increase(&mut self.gpu_hours, hours);
-        let busy = figures.busy_percent.map(|percent| hours * percent.clamp(0.0, 100.0) / 100.0);
-        let rest = hours - busy.unwrap_or(0.0);
+        let in_hours = |percent: f64| hours * percent.clamp(0.0, 100.0) / 100.0;
+        let busy = figures.busy_percent.map(in_hours);
+        // Only the time above the upper bound was certainly idle. An older entry has one number for both bounds.
+        let at_most = figures.busy_at_most_percent.or(figures.busy_percent);
+        let at_most = at_most.filter(|_| !figures.lower_bounds).map(in_hours);
         busy.into_iter().for_each(|busy| increase(&mut self.busy_hours, busy));
-        // Where the busy time is a lower bound, the rest of the time may have been busy too.
-        let is_rest_idle = busy.is_some() && !figures.lower_bounds;
-        if is_rest_idle {
-            increase(&mut self.idle_hours, rest);
-        }
-        increase(&mut self.unknown_hours, if is_rest_idle { 0.0 } else { rest });
+        at_most.into_iter().for_each(|at_most| increase(&mut self.idle_hours, hours - at_most));
+        increase(&mut self.unknown_hours, at_most.unwrap_or(hours) - busy.unwrap_or(0.0));
         increase(&mut self.mig_hours, if figures.is_of_mig_job() { hours } else { 0.0 });
     }
 

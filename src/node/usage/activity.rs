@@ -1,9 +1,13 @@
 //! The figures that come from the driver's accounting records of the job's processes.
 
+use super::processes::Process;
 use super::{Figure, Reason, Span, Usage, sum, to_tenths};
-use crate::gpu::ProcessAccount;
 
 const BAR_WIDTH: usize = 20;
+/// Bounds that are no further apart than this are shown as one number.
+const NEGLIGIBLE_PERCENT: f64 = 2.0;
+/// `unknown` has the reason for lower bounds under this name.
+pub const BUSY_AT_MOST: &str = "busy_at_most_percent";
 
 /// The share of the job's time in which a kernel was running on the GPU.
 pub const BUSY: Figure = Figure {
@@ -14,25 +18,38 @@ pub const BUSY: Figure = Figure {
     show: show_busy,
 };
 
-/// The driver credits each of its samples to one process, so the processes' busy times add up.
+/// The driver credits each of its samples to one process, so the processes' busy times add up. It
+/// rounds each process's share down to a whole percent, so 48 processes at 1.99% add up to 48%.
 fn measure_busy(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     let processes = span.processes.as_ref().map_err(Reason::clone)?;
-    usage.lower_bounds = processes.may_lack_some;
-    usage.processes = Some(processes.accounts.len() as u64)
-        .filter(|count| *count > 0 || !processes.may_lack_some);
-    let percent_milliseconds: Option<f64> = (processes.accounts.iter())
-        .map(|account| Some(f64::from(account.busy_percent?) * account.milliseconds? as f64))
-        .sum();
+    usage.lower_bounds = processes.gap.is_some();
+    usage.processes = Some(processes.own.len() as u64);
+    let (mut least, mut most) = (0.0, 0.0);
+    for process in &processes.own {
+        let percent = f64::from(process.account.busy_percent.ok_or(Reason::Unsupported)?);
+        least += percent * process.least_milliseconds as f64;
+        most += (percent + 1.0) * process.most_milliseconds as f64;
+    }
     let milliseconds = (span.seconds().ok_or(Reason::Clock)? * 1000.0).max(1.0);
-    let percent = percent_milliseconds.ok_or(Reason::Unsupported)? / milliseconds;
-    // The sum of no numbers is -0.0.
-    usage.busy_percent = Some(to_tenths(percent.abs().min(100.0)));
+    let of_job = |busy: f64| Some(to_tenths((busy / milliseconds).min(100.0)));
+    usage.busy_percent = of_job(least);
+    match &processes.gap {
+        Some(gap) => drop(usage.unknown.insert(BUSY_AT_MOST.to_owned(), gap.clone())),
+        None => usage.busy_at_most_percent = of_job(most),
+    }
     Ok(())
+}
+
+/// An older entry lacks the upper bound, but no process can have lost more than one percent.
+pub fn busy_at_most(usage: &Usage) -> Option<f64> {
+    let by_count = || Some((usage.busy_percent? + usage.processes? as f64).min(100.0));
+    usage.busy_at_most_percent.or_else(by_count).filter(|_| !usage.lower_bounds)
 }
 
 /// Two GPUs can be busy for 200 percent.
 fn add_busy(total: &mut Usage, other: &Usage) {
     total.busy_percent = sum(total.busy_percent, other.busy_percent);
+    total.busy_at_most_percent = sum(total.busy_at_most_percent, other.busy_at_most_percent);
     total.processes = total.processes.zip(other.processes).map(|(a, b)| a.saturating_add(b));
     total.lower_bounds |= other.lower_bounds;
 }
@@ -40,10 +57,13 @@ fn add_busy(total: &mut Usage, other: &Usage) {
 fn show_busy(usage: &Usage) -> Option<String> {
     let percent = usage.busy_percent?.clamp(0.0, 100.0);
     let filled = "#".repeat((percent / 100.0 * BAR_WIDTH as f64).round() as usize);
-    let words = match usage.processes {
-        Some(0) => "unused".to_owned(),
-        _ if usage.lower_bounds => format!("at least {percent:.0}% busy"),
-        _ if percent < 1.0 => "under 1% busy".to_owned(),
+    let words = match busy_at_most(usage) {
+        _ if usage.processes == Some(0) => "unused".to_owned(),
+        None => format!("at least {percent:.0}% busy"),
+        Some(most) if percent < 1.0 => format!("under {:.0}% busy", most.ceil().max(1.0)),
+        Some(most) if most - percent > NEGLIGIBLE_PERCENT => {
+            format!("{percent:.0} to {most:.0}% busy")
+        }
         _ => format!("{percent:.0}% busy"),
     };
     Some(format!("[{filled:.<BAR_WIDTH$}] {words}"))
@@ -63,22 +83,18 @@ pub const PEAK_MEMORY: Figure = Figure {
 
 fn measure_peak_memory(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     let processes = span.processes.as_ref().map_err(Reason::clone)?;
-    let accounts = &processes.accounts;
-    let peaks: Option<Vec<u64>> = accounts.iter().map(|account| account.peak_bytes).collect();
+    let own = &processes.own;
+    let peaks: Option<Vec<u64>> = own.iter().map(|process| process.account.peak_bytes).collect();
     let largest = peaks.ok_or(Reason::Unsupported)?.into_iter().max().unwrap_or(0);
     // The sum is greatest at a moment when some process has just started.
-    let sum_at_start_of = |newest: &ProcessAccount| {
-        let moment = newest.start_microseconds;
-        let is_running = |account: &&ProcessAccount| {
-            account.start_microseconds <= moment && account.end_microseconds() >= Some(moment)
-        };
-        let running = accounts.iter().filter(is_running);
-        running.filter_map(|account| account.peak_bytes).fold(0, u64::saturating_add)
+    let sum_at_start_of = |newest: &Process| {
+        let running = own.iter().filter(|it| it.may_have_run_at(newest.account.start_microseconds));
+        running.filter_map(|process| process.account.peak_bytes).fold(0, u64::saturating_add)
     };
-    let greatest_sum = accounts.iter().map(sum_at_start_of).max().unwrap_or(0);
+    let greatest_sum = own.iter().map(sum_at_start_of).max().unwrap_or(0);
     usage.memory_bytes = processes.memory_bytes;
     usage.peak_memory_bytes = Some(largest);
-    usage.peak_memory_at_most_bytes = (!processes.may_lack_some)
+    usage.peak_memory_at_most_bytes = (processes.gap.is_none())
         .then(|| greatest_sum.min(processes.memory_bytes.unwrap_or(u64::MAX)).max(largest));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The figures that come from how far a counter has risen during the job.
 
 use super::{Figure, Reason, Span, Usage, in_words, sum, to_tenths};
-use crate::node::spool::SlowedCounters;
+use crate::node::spool::{Meter, SlowedCounters};
 use crate::os::text;
 
 /// The energy that the GPU used, and its mean power.
@@ -41,7 +41,7 @@ fn show_energy(usage: &Usage) -> Option<String> {
     Some(energy + &power.unwrap_or_default())
 }
 
-/// The time in which the power cap or heat held the GPU's clocks down.
+/// The time in which the power cap, heat or the power brake held the GPU's clocks down.
 pub const SLOWED: Figure = Figure {
     field: "slowed_seconds",
     noun: "time slowed",
@@ -65,7 +65,15 @@ fn measure_slowed(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
     // The hardware steps in only while the software is already slowing a hot card.
     let hot = seconds(|counters| counters.software_heat)?
         .max(seconds(|counters| counters.hardware_heat)?);
-    usage.slowed_seconds = Some(to_tenths((capped + hot).min(whole_job)));
+    let brake = |meter: &Meter| meter.slowed?.brake;
+    let braked = match (brake(span.start), brake(&span.end)) {
+        // An earlier release has read no counter at the start, which cannot have been above 0.
+        (None, Some(0)) => 0.0,
+        (None, Some(_)) => return Err(Reason::NotRead),
+        _ => seconds(|counters| counters.brake)?,
+    };
+    usage.braked_seconds = Some(to_tenths(braked.min(whole_job)));
+    usage.slowed_seconds = Some(to_tenths((capped + hot + braked).min(whole_job)));
     Ok(())
 }
 
@@ -77,11 +85,15 @@ fn is_at_highest_cap(Span { gpu, cap, .. }: &Span) -> Option<bool> {
 fn add_slowed(total: &mut Usage, other: &Usage) {
     total.slowed_seconds = sum(total.slowed_seconds, other.slowed_seconds);
     total.capped_seconds = sum(total.capped_seconds, other.capped_seconds);
+    total.braked_seconds = sum(total.braked_seconds, other.braked_seconds);
     total.at_highest_cap &= other.at_highest_cap;
 }
 
 fn show_slowed(usage: &Usage) -> Option<String> {
-    let seconds = usage.slowed_seconds.or(usage.capped_seconds)?;
+    let Some(seconds) = usage.slowed_seconds else {
+        let capped = usage.capped_seconds.filter(|seconds| *seconds >= 1.0)?;
+        return Some(format!("slowed for at least {}", in_words(capped)));
+    };
     Some(if seconds < 1.0 { String::new() } else { format!("slowed for {}", in_words(seconds)) })
 }
 

@@ -2,10 +2,9 @@
 
 use super::processes::Processes;
 use super::{Reason, Settings, Usage};
-use crate::gpu::{EccCounter, EccKind, Field, Gpu};
+use crate::gpu::{EccCounter, EccKind, Field, Gpu, ProcessKind};
 use crate::node::WorkerContext;
 use crate::node::spool::{Meter, Record, SlowedCounters, Xids};
-use crate::os::clock;
 
 /// All that the figures are made from.
 pub(super) struct Span<'a> {
@@ -14,7 +13,6 @@ pub(super) struct Span<'a> {
     pub gpu: &'a Gpu<'a>,
     /// The power cap in milliwatts, if gpumode had set one. An epilog has undone it by now.
     pub cap: Option<u32>,
-    pub is_persistent: bool,
     /// The site has turned off both the health gate and the `[usage]` figures.
     pub skips_health_reads: bool,
     /// The kernel's log has lost no record from this one on.
@@ -24,18 +22,31 @@ pub(super) struct Span<'a> {
 
 impl Span<'_> {
     pub fn seconds(&self) -> Option<f64> {
-        seconds_between(self.start.unix_milliseconds, self.end.unix_milliseconds)
+        self.start.seconds_until(&self.end)
     }
 
     /// How far a counter has risen, if the counter starts again whenever the driver is loaded.
     pub fn rise(&self, counter: impl Fn(&Meter) -> Option<u64>) -> Result<u64, Reason> {
         let (start, end) =
             counter(self.start).zip(counter(&self.end)).ok_or(Reason::Unsupported)?;
-        // The driver may have let go of the GPU, and the counter have passed its start again.
-        if !self.is_persistent {
+        self.require_no_restart()?;
+        end.checked_sub(start).ok_or(Reason::Restarted)
+    }
+
+    /// The driver starts all its counters and records again together. One counter may have passed
+    /// its old value since, so every sign of a restart counts for all of them.
+    pub fn require_no_restart(&self) -> Result<(), Reason> {
+        let (start, end) = (self.start, &self.end);
+        if start.lacks_persistence || end.lacks_persistence {
             return Err(Reason::NotPersistent);
         }
-        end.checked_sub(start).ok_or(Reason::Restarted)
+        let has_fallen = |counter: fn(&Meter) -> Option<u64>| {
+            counter(start).zip(counter(end)).is_some_and(|(start, end)| end < start)
+        };
+        let has_restarted = start.driver_load.zip(end.driver_load).is_some_and(|(a, b)| a != b)
+            || has_fallen(|meter| meter.energy_millijoules)
+            || has_fallen(|meter| Some(meter.slowed?.cap));
+        if has_restarted { Err(Reason::Restarted) } else { Ok(()) }
     }
 
     /// Whether gpumode is the reason for a missing reading. If only the start lacks the reading, the
@@ -55,14 +66,30 @@ impl WorkerContext<'_> {
     pub fn start_meter(&self, gpu: &Gpu, turns_accounting_on: bool) -> Meter {
         let is_on = || gpu.read_if_possible(|device| device.is_accounting()) == Some(true);
         let is_accounted = turns_accounting_on || (self.usage_settings().is_on() && is_on());
-        Meter { is_accounted, ..self.read_meter(gpu) }
+        if !is_accounted {
+            return self.read_meter(gpu);
+        }
+        let accounts = gpu.read_if_possible(|device| device.process_accounts());
+        let computing = gpu.read_if_possible(|device| device.processes(ProcessKind::Compute));
+        Meter {
+            is_accounted,
+            newest_account_microseconds: (accounts.iter().flatten())
+                .map(|account| account.start_microseconds)
+                .max(),
+            has_older_process: computing.is_some_and(|processes| !processes.is_empty()),
+            ..self.read_meter(gpu)
+        }
+    }
+
+    pub(in crate::node) fn read_clocks(&self) -> Meter {
+        Meter::of_clocks(self.inventory.uptime())
     }
 
     /// What a job has used from `start` until now. `record` is as it was while the job ran. `gpu` is
     /// `None` if it cannot be opened.
     pub fn usage_since(&self, start: &Meter, record: &Record, gpu: Option<&Gpu>) -> Usage {
         let Some(gpu) = gpu else {
-            let seconds = seconds_between(start.unix_milliseconds, unix_milliseconds());
+            let seconds = start.seconds_until(&self.read_clocks());
             return Usage { seconds, ..Usage::unknown(Reason::NoAnswer) };
         };
         let mut span = Span {
@@ -70,7 +97,6 @@ impl WorkerContext<'_> {
             end: self.read_meter(gpu),
             gpu,
             cap: record.target(None).power_milliwatts,
-            is_persistent: gpu.read_if_possible(|device| device.is_persistent()) != Some(false),
             skips_health_reads: self.skips_health_reads(),
             log_whole_since: self.read_kernel_log().map_or(0, |log| log.whole_since),
             processes: Err(Reason::AccountingOff),
@@ -95,9 +121,10 @@ impl WorkerContext<'_> {
         let errors =
             |kind| gpu.read_if_possible(|device| device.ecc_errors(kind, EccCounter::Aggregate));
         let gpu_if_wanted = Some(gpu).filter(|_| !self.skips_health_reads());
-        let log = self.read_kernel_log();
+        let (log, clocks) = (self.read_kernel_log(), self.read_clocks());
         Meter {
-            unix_milliseconds: unix_milliseconds(),
+            driver_load: self.inventory.driver_load(),
+            lacks_persistence: gpu.read_if_possible(|device| device.is_persistent()) == Some(false),
             energy_millijoules: gpu.read_if_possible(|device| device.energy()),
             ecc_corrected: errors(EccKind::Corrected),
             ecc_uncorrected: errors(EccKind::Uncorrected),
@@ -105,9 +132,7 @@ impl WorkerContext<'_> {
             xids: log.as_ref().filter(|_| gpu.pci.is_some()).map(|log| log.of(gpu.pci).since_boot),
             // A log that has had no record yet can have lost none.
             log_position: log.map(|log| log.next_sequence).filter(|position| *position > 0),
-            is_accounted: false,
-            shared: false,
-            has_leftover: false,
+            ..clocks
         }
     }
 }
@@ -118,14 +143,6 @@ fn read_time_slowed(gpu: &Gpu) -> Option<SlowedCounters> {
         cap: fields.get(Field::CapSlowdownNanoseconds)?,
         software_heat: fields.get(Field::SoftwareHeatSlowdownNanoseconds),
         hardware_heat: fields.get(Field::HeatSlowdownNanoseconds),
+        brake: fields.get(Field::BrakeSlowdownNanoseconds),
     })
-}
-
-fn unix_milliseconds() -> u64 {
-    clock::since_1970().as_millis() as u64
-}
-
-/// `None` if the clock was set back.
-fn seconds_between(start_milliseconds: u64, end_milliseconds: u64) -> Option<f64> {
-    Some(end_milliseconds.checked_sub(start_milliseconds)? as f64 / 1000.0)
 }

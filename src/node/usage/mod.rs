@@ -11,7 +11,6 @@ mod so_far;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +58,9 @@ pub struct Usage {
     unmeasured: Option<Reason>,
     pub ecc_corrected: Option<u64>,
     pub ecc_uncorrected: Option<u64>,
+    /// The driver's rounding leaves the truth between this share and the next.
     pub busy_percent: Option<f64>,
+    pub busy_at_most_percent: Option<f64>,
     /// How many of the job's processes used the GPU. Only 0 proves that the GPU was unused.
     pub processes: Option<u64>,
     /// The peak of the job's largest process.
@@ -68,11 +69,12 @@ pub struct Usage {
     pub peak_memory_at_most_bytes: Option<u64>,
     /// The card's total.
     pub memory_bytes: Option<u64>,
-    /// The driver has dropped some processes, so the busy time and the peak are lower bounds.
+    /// Some of the job's work may have no record, so the busy time and the peak are lower bounds.
     pub lower_bounds: bool,
-    /// The time slowed by the power cap or by heat.
+    /// The time slowed by the power cap, by heat or by the power brake.
     pub slowed_seconds: Option<f64>,
     pub capped_seconds: Option<f64>,
+    pub braked_seconds: Option<f64>,
     /// The power cap slowed the GPU, and the card allows no higher one.
     pub at_highest_cap: bool,
     /// The numbers of the Xids that the card had.
@@ -87,9 +89,8 @@ impl Usage {
         Self::unknown(Reason::Late)
     }
 
-    /// Of a job on MIG instances, only the time since it `began` is known.
-    pub fn on_mig(began: SystemTime) -> Self {
-        let seconds = began.elapsed().ok().map(|time| time.as_millis() as f64 / 1000.0);
+    /// Of a job on MIG instances, only the time is known.
+    pub fn on_mig(seconds: Option<f64>) -> Self {
         Self { seconds, ..Self::unknown(Reason::Mig) }
     }
 

@@ -26,8 +26,12 @@ pub enum Reason {
     NotPersistent,
     #[serde(rename = "not read")]
     NotRead,
+    #[serde(rename = "older process")]
+    OlderProcess,
     #[serde(rename = "pid namespace")]
     PidNamespace,
+    #[serde(rename = "records dropped")]
+    RecordsDropped,
     Restarted,
     Shared,
     Unsupported,
@@ -50,7 +54,11 @@ impl Reason {
             Self::NoKernelLog => "the kernel's log cannot be read",
             Self::NotPersistent => "the card's persistence mode is off",
             Self::NotRead => "this node did not record it",
+            Self::OlderProcess => {
+                "an older process, such as an MPS server, may have done the job's work"
+            }
             Self::PidNamespace => "the driver hides finished processes inside a container",
+            Self::RecordsDropped => "the driver keeps only a GPU's last 128 processes",
             Self::Restarted => "the driver's counters started again",
             Self::Shared => "another job shared the GPU",
             Self::Unsupported => "the card or its driver does not count it",

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{ALL, Reason, Usage, counters, in_words};
+use super::{ALL, Reason, Usage, activity, counters, in_words};
 use crate::gpu::{CardId, GpuUuid, PciId};
 use crate::os::{output, text};
 
@@ -82,12 +82,13 @@ impl JobUsage {
             format!("Not known, since {}: {}.", reason.explain(), text::distinct(nouns).join(", "))
         };
         let mut lines = Vec::from_iter(nouns_by_reason.into_iter().map(line));
-        if self.gpus.iter().any(|gpu| gpu.usage.lower_bounds) {
-            let why = "The driver keeps only a GPU's last 128 processes, so busy time and peak \
-                memory are lower bounds.";
-            lines.push(why.to_owned());
+        for GpuUsage { usage, .. } in self.gpus.iter().filter(|gpu| gpu.usage.lower_bounds) {
+            // An older entry gives no reason, and could have only this one.
+            let reason = usage.unknown.get(activity::BUSY_AT_MOST);
+            let why = reason.unwrap_or(&Reason::RecordsDropped).explain();
+            lines.push(format!("Busy time and peak memory are lower bounds, since {why}."));
         }
-        lines
+        text::distinct(lines)
     }
 
     /// Returns each piece of advice once, with the GPUs that it is about.
@@ -114,11 +115,12 @@ fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
         part.zip(judged_seconds).is_some_and(|(part, whole)| part >= whole * NOTABLE_SHARE)
     };
     let is_unused = usage.processes == Some(0);
-    let is_idle = usage.busy_percent.is_some_and(|percent| percent < IDLE_PERCENT)
+    let is_idle = activity::busy_at_most(usage).is_some_and(|percent| percent <= IDLE_PERCENT)
         && judged_seconds.is_some()
-        && !(is_unused || usage.lower_bounds);
+        && !is_unused;
     let is_capped = is_notable(usage.capped_seconds);
-    let hot_seconds = usage.slowed_seconds.zip(usage.capped_seconds).map(|(all, cap)| all - cap);
+    let other_causes = usage.capped_seconds.map(|cap| cap + usage.braked_seconds.unwrap_or(0.0));
+    let hot_seconds = usage.slowed_seconds.zip(other_causes).map(|(all, others)| all - others);
     let pieces = [
         (
             is_unused && !is_running,
@@ -134,6 +136,7 @@ fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
             "ran at the card's full power, so no gpu_power would be faster.",
         ),
         (is_notable(hot_seconds), "ran hot and slowed down: tell the administrators."),
+        (is_notable(usage.braked_seconds), "ran under the power brake: tell the administrators."),
     ];
     pieces.into_iter().filter_map(|(applies, advice)| applies.then_some(advice)).collect()
 }

@@ -103,7 +103,34 @@ impl Node {
             .arg(self.path("site.toml"))
             .args(words.split_whitespace());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Ok(shifts) = fs::read_to_string(self.path("clocks")) {
+            command.env("LD_PRELOAD", self.path("clocks.so")).env("SHIFTED_CLOCKS", shifts);
+        }
         command
+    }
+
+    /// Later commands find that this much time has passed. Returns the node's time of day before
+    /// that, in microseconds.
+    pub fn pass_time(&self, seconds: u64) -> u64 {
+        self.shift_clocks([seconds as i64; 2])
+    }
+
+    /// Later commands find that someone has set the time of day. Returns the same as `pass_time`.
+    pub fn set_clock_by(&self, seconds: i64) -> u64 {
+        self.shift_clocks([seconds, 0])
+    }
+
+    fn shift_clocks(&self, [of_day, since_boot]: [i64; 2]) -> u64 {
+        let earlier = fs::read_to_string(self.path("clocks")).unwrap_or_else(|_| {
+            let mut compile = Command::new("cc");
+            compile.args(["-shared", "-fPIC", "-o"]).arg(self.path("clocks.so"));
+            run(compile.arg(repository("tests/support/shifted_clocks.c"))).says_nothing();
+            "0 0".to_owned()
+        });
+        let earlier = Vec::from_iter(earlier.split(' ').map(|it| it.parse::<i64>().unwrap()));
+        write(&self.path("clocks"), format!("{} {}", earlier[0] + of_day, earlier[1] + since_boot));
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as i64;
+        (now + earlier[0] * 1_000_000) as u64
     }
 
     /// Runs a copy of the binary, since the user may be unable to reach the build's folder.
@@ -112,7 +139,9 @@ impl Node {
         // By another process: a file that this one has open for writing could not be run.
         run(Command::new("install").arg(BINARY).arg(&copy)).exits(0);
         let mut command = as_user(copy);
-        command.env_clear().args(self.command(words).get_args());
+        let own = self.command(words);
+        let variables = own.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        command.env_clear().args(own.get_args()).envs(variables);
         command
     }
 

@@ -252,7 +252,7 @@ fn driver_570_shows_an_unhealthy_fabric_in_its_mask() {
 
 #[test]
 fn each_driver_is_asked_by_its_own_numbers_and_structures() {
-    for driver in ["570.86.10", "580.65.06", "580.82.07", "595.45.04"] {
+    for driver in ["575.51.03", "580.65.06", "580.82.07", "595.45.04"] {
         let node = node_with("");
         node.edit(|state| state["driver"] = json!(driver));
         assert_well(&node);

@@ -30,6 +30,7 @@ fn an_entry_is_a_row_in_which_the_unknown_is_empty() {
         "lower_bounds": "false", "energy_joules": "", "mean_watts": "", "slowed_seconds": "",
         "capped_seconds": "", "ecc_corrected": "", "ecc_uncorrected": "", "xids": "13 and 31",
         "unknown": "shared", "serial": "", "findings": "",
+        "busy_at_most_percent": "", "braked_seconds": "",
     }]);
     assert_eq!(rows(&node, "history --csv"), expected);
     node.run("history --csv --json").exits(2);

@@ -29,7 +29,7 @@ fn what_the_site_had_on_stays_on_and_its_records_are_not_the_jobs() {
         node.configure(config);
         node.set(0, "accounting", json!({"on": true}));
         node.prolog(1, "0", "").says_nothing();
-        let start = backdate(&node, 0, HOUR);
+        let start = node.pass_time(HOUR);
         let earlier = [process(start, -90, Some(60), 100, 70), process(start, -9, None, 50, 60)];
         node.set_accounts(0, [&earlier[..], &[process(start, 0, Some(HOUR), 40, 8)]].concat());
         node.epilog(1).exits(0);

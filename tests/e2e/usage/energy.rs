@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{backdate, last_usage};
+use super::last_usage;
 use crate::node::*;
 
 #[test]
@@ -12,9 +12,7 @@ fn the_epilog_records_energy_mean_power_and_new_ecc_errors() {
     node.set(1, "energy_millijoules", 5_000);
     node.set(1, "ecc", json!({"aggregate": [7, 1]}));
     node.prolog(1, "0,1", "").says_nothing();
-    for minor in [0, 1] {
-        backdate(&node, minor, 1_000_000);
-    }
+    node.pass_time(1_000_000);
     node.set(0, "energy_millijoules", 100_000_000_000_u64);
     node.set(1, "energy_millijoules", 250_000_005_000_u64);
     node.set(1, "ecc", json!({"aggregate": [10, 2]}));

@@ -1,6 +1,7 @@
 //! What each job used, and the report on it.
 
 mod accounting;
+mod clocks;
 mod energy;
 mod figures;
 mod report;
@@ -28,16 +29,6 @@ fn assert_has(found: &Value, expected: Value) {
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(found.get(field), Some(value), "{field} in {found}");
     }
-}
-
-/// Makes it look as if the job had begun so long ago. Returns that time, in microseconds.
-fn backdate(node: &Node, minor: u32, seconds: u64) -> u64 {
-    let mut record = node.record(minor);
-    let start = &mut record["holders"][0]["meter"]["unix_milliseconds"];
-    let milliseconds = start.as_u64().unwrap() - seconds * 1000;
-    *start = json!(milliseconds);
-    write(&node.record_path(minor), record.to_string());
-    milliseconds * 1000
 }
 
 /// A process that began `after` seconds after `start`. Without `seconds` it is still running.

@@ -6,12 +6,12 @@ use super::*;
 fn node_with_a_job() -> Node {
     let node = node_with_accounting("");
     node.slurm_job(7, "0,1,2").prolog().says_nothing();
+    let start = node.pass_time(10 * HOUR);
     for (gpu, percent, gib, watts) in [(0, 87, 60, 600), (1, 3, 2, 90), (2, 0, 0, 70)] {
-        let start = backdate(&node, gpu, 10 * HOUR);
         let after = if percent == 0 { -99 } else { 0 };
         let seconds = if percent == 0 { 9 } else { 10 * HOUR };
-        node.set_accounts(gpu as usize, [process(start, after, Some(seconds), percent, gib)]);
-        node.set(gpu as usize, "energy_millijoules", watts * 10 * HOUR * 1000);
+        node.set_accounts(gpu, [process(start, after, Some(seconds), percent, gib)]);
+        node.set(gpu, "energy_millijoules", watts * 10 * HOUR * 1000);
     }
     node.set(0, "power", json!({"limit": 650, "default": 700, "least": 200, "most": 700}));
     node.set(0, "health", json!({"throttled_seconds": [2 * HOUR, 0]}));
@@ -50,7 +50,7 @@ fn a_higher_cap_is_advised_only_where_the_card_has_one() {
         let node = node_with_accounting("policy.power_watts = [100, 400]");
         node.set(0, "power", json!({"limit": 400, "default": 400, "least": 100, "most": 400}));
         node.run(&format!("prolog --job 7 --gpus 0 {request}")).exits(0);
-        backdate(&node, 0, HOUR);
+        node.pass_time(HOUR);
         node.set(0, "health", json!({"throttled_seconds": [HOUR / 2, 0]}));
 
         let so_far = node.run("usage --job 7").exits(0).stdout;
