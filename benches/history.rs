@@ -88,6 +88,9 @@ fn entry(action: &str, node: u64, turn: u64) -> String {
     let time = UNIX_EPOCH + Duration::from_secs(DECEMBER_2026 + turn * 500);
     let time = humantime::format_rfc3339_seconds(time);
     let (user, account, bus, busy) = (job % 997, job % 997 % 60, 0x1a + minor, job % 100);
+    let began = 1_000_000_000_000 + turn * 500_000_000;
+    let hold = format!("'hold':'{node:08x}-{minor:08x}-{began}'");
+    let hold = if action == "prolog" { format!("{hold},'over_before':{began}") } else { hold };
     let usage = match action {
         "prolog" => "null".to_owned(),
         _ => format!(
@@ -105,7 +108,7 @@ fn entry(action: &str, node: u64, turn: u64) -> String {
          'gpu':'GPU-{node:06x}{minor:02x}-0000-4000-8000-000000000000','minor':{minor},\
          'pci':'00000000:{bus:02X}:00.0','before':{{'mode':'exclusive','power_watts':300,'mps':false}},\
          'after':{{'mode':'shared','power_watts':700,'mps':false}},'outcome':'done','message':null,\
-         'usage':{usage}}}"
+         {hold},'usage':{usage}}}"
     );
     line.replace('\'', "\"")
 }

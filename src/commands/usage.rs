@@ -63,6 +63,7 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
         return FAILURE;
     };
     for mut report in reports.into_values() {
+        report.drop_earlier_runs();
         report.gpus.sort_by_key(|gpu| gpu.card.minor);
         output::print(match args.json {
             true => serde_json::to_string(&report).unwrap_or_default(),
@@ -118,10 +119,14 @@ fn finished(filter: &Filter, context: &RunContext) -> Reports {
     let mut reports = Reports::new();
     let mut note = |entry: &Entry| {
         let key = entry.scheduler.clone().zip(entry.job.clone())?;
-        if entry.action == Action::Prolog {
-            reports.remove(&key);
+        if let Some(JobUsage { gpus, .. }) = reports.get_mut(&key) {
+            let is_new_run = entry.action == Action::Prolog;
+            gpus.retain(|gpu| gpu.usage.is_late() || !is_new_run);
+            gpus.retain(|gpu| entry.hold.is_none() || entry.gpu.as_ref() != Some(&gpu.card.uuid));
         }
-        let (uuid, usage) = entry.gpu.clone().zip(entry.usage.clone())?;
+        // This stands in for the usage until the job's epilog, which may never come.
+        let usage = entry.usage.clone().or(entry.hold.as_ref().map(|_| Usage::late()));
+        let (uuid, usage) = entry.gpu.clone().zip(usage)?;
         let gpu = GpuUsage { card: CardId { uuid, minor: entry.minor, pci: entry.pci }, usage };
         add(&mut reports, key, entry.node.clone(), false, gpu);
         Some(())
@@ -136,6 +141,7 @@ fn finished(filter: &Filter, context: &RunContext) -> Reports {
     for (path, error) in skipped.files {
         output::complain(format!("cannot read {}: {error}", path.display()));
     }
+    reports.retain(|_, report| !report.gpus.is_empty());
     reports
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::health::{Examination, Finding};
-use super::spool::{GpuState, Holder, MigJob};
+use super::spool::{GpuState, HoldId, Holder, MigJob};
 use super::usage::Usage;
 use crate::gpu::CardId;
 use crate::job::JobId;
@@ -23,6 +23,7 @@ pub enum Event {
     /// The job has MIG instances, which go on the spool if the job is to run.
     OnMig(Box<MigJob>),
     Settled(Change),
+    Arrived(Arrival),
     /// The job is about to be marked as ended on this GPU. This stands in for `Left` if the card never answers.
     Leaving(Departure),
     Left(Departure),
@@ -139,6 +140,7 @@ impl Event {
             | Self::OnMig(_)
             | Self::Examined(_)
             | Self::Settled(_)
+            | Self::Arrived(_)
             | Self::Leaving(_)
             | Self::Left(_) => None,
             Self::HealthFinding { finding, .. } => {
@@ -168,6 +170,21 @@ pub struct Change {
     pub undoes: bool,
 }
 
+/// Records that the prolog's job is on the spool for one card, and is due a departure.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    pub card: CardId,
+    pub hold: HoldId,
+    /// Every hold of the card that began before this microsecond of the boot is over.
+    pub over_before: u64,
+}
+
+impl Arrival {
+    pub fn of(card: CardId, boot_id: &str, holder: &Holder, over_before: u64) -> Option<Self> {
+        Some(Self { hold: HoldId::of(boot_id, &card.uuid, holder)?, card, over_before })
+    }
+}
+
 /// Records that a job has left one GPU.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Departure {
@@ -182,13 +199,33 @@ pub struct Departure {
     pub node_name: Option<String>,
     /// This is `None` if an earlier run has reported the usage.
     pub usage: Option<Usage>,
+    pub hold: Option<HoldId>,
     pub is_restored: bool,
 }
 
 impl Departure {
-    pub fn of(card: CardId, holder: &Holder, usage: Option<Usage>, is_restored: bool) -> Self {
+    pub fn of(
+        card: CardId,
+        boot_id: &str,
+        holder: &Holder,
+        usage: Option<Usage>,
+        is_restored: bool,
+    ) -> Self {
         let Holder { scheduler, job, owner, uid, account, queue, node_name, .. } = holder.clone();
-        Self { card, scheduler, job, owner, uid, account, queue, node_name, usage, is_restored }
+        let hold = HoldId::of(boot_id, &card.uuid, holder);
+        Self {
+            card,
+            scheduler,
+            job,
+            owner,
+            uid,
+            account,
+            queue,
+            node_name,
+            usage,
+            hold,
+            is_restored,
+        }
     }
 }
 

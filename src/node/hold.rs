@@ -1,7 +1,7 @@
 //! Gives a job its GPUs.
 
 use super::choose::Chosen;
-use super::event::{Departure, Event, Message};
+use super::event::{Arrival, Departure, Event, Message};
 use super::mps::Daemon;
 use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
@@ -11,7 +11,7 @@ use crate::gpu::{Gpu, GpuUuid};
 use crate::job::Job;
 use crate::job::policy::Grant;
 use crate::os::parallel;
-use crate::setting::{Key, SettingError, State};
+use crate::setting::{Key, SettingError};
 
 /// How a job is to hold its GPUs.
 pub struct HoldOptions<'a> {
@@ -24,8 +24,6 @@ pub struct HoldOptions<'a> {
     pub observes: bool,
     /// If the job has no mode of its own, each GPU stays in its present mode.
     pub keeps_mode: bool,
-    /// Only the record keeps other jobs off the GPU, so a job without a mode gets a record too.
-    pub reserves: bool,
     /// After a rollback the job stays a holder, until its epilog.
     pub outlasts_faults: bool,
     /// Has the last word on each GPU, once all are set. If it says no, they are rolled back.
@@ -107,17 +105,23 @@ impl Hold<'_> {
     }
 
     /// Drops the jobs that this one has taken the GPU from, and reports overruled requests.
-    fn conclude(&self, locked: &LockedGpu) -> Result<(), NodeError> {
+    fn conclude(&self, locked: &LockedGpu) {
         let (node, record) = (self.node, &locked.gpu.record);
-        for holder in record.holders.iter().filter(|holder| holder.ended && !holder.is(self.job)) {
-            let say = |job: &str| format!("{job} still held {}", record.uuid);
-            let remark = Message::naming(&holder.job, "an earlier job", say);
-            node.send_about(record.card(), Event::ForAdmin(remark));
+        // A hold of this very job is the one that this prolog repeats, unless it was abandoned.
+        let has_left =
+            |holder: &&Holder| holder.ended && (!holder.is(self.job) || holder.is_abandoned());
+        for holder in record.holders.iter().filter(has_left) {
+            if !holder.is(self.job) {
+                let say = |job: &str| format!("{job} still held {}", record.uuid);
+                let remark = Message::naming(&holder.job, "an earlier job", say);
+                node.send_about(record.card(), Event::ForAdmin(remark));
+            }
             let mut earlier = locked.record_before.iter().flat_map(|record| &record.holders);
             let is_known =
                 earlier.any(|earlier| earlier.is_same_job(holder) && earlier.was_reported());
             let usage = (!is_known).then(Usage::late);
-            node.send(Event::Left(Departure::of(record.card(), holder, usage, true)));
+            let left = Departure::of(record.card(), &record.boot_id, holder, usage, true);
+            node.send(Event::Left(left));
         }
         if let Some(own) = record.holders.last() {
             node.tell_of_surprises(record, own, &self.options.grant.request, &locked.now.settings);
@@ -126,11 +130,7 @@ impl Hold<'_> {
                 .into_iter()
                 .for_each(|notice| node.send_about(record.card(), Event::Overruled(notice)));
         }
-        let is_pointless = record.target(None) == State::default()
-            && record.daemon().is_none()
-            && !node.usage_settings().has_job_maps()
-            && !self.options.reserves
-            && !self.options.observes;
+        self.report_arrival(record);
         let mut settled = record.clone().settled();
         // A setting whose failure was tolerated keeps its baseline, for the epilog to try again.
         if let Some(settled) = &mut settled
@@ -140,13 +140,17 @@ impl Hold<'_> {
         }
         let has_dropped_setting =
             settled.as_ref().is_some_and(|it| it.baseline != locked.before.settings);
-        if is_pointless && locked.record_before.is_none() {
-            locked.lock.store(None)?;
-        } else if record.awaits_restore() || has_dropped_setting {
+        if record.awaits_restore() || has_dropped_setting {
             // If this write fails, the ended holders stay on record until the epilog drops them.
             let _ = locked.lock.store(settled.as_ref());
         }
-        Ok(())
+    }
+
+    fn report_arrival(&self, record: &Record) {
+        let Some(own) = record.holders.last() else { return };
+        let oldest = record.live_holders().map(Holder::uptime_at_start).min().flatten();
+        let arrival = Arrival::of(record.card(), &record.boot_id, own, oldest.unwrap_or(0));
+        arrival.into_iter().for_each(|arrival| self.node.send(Event::Arrived(arrival)));
     }
 }
 
@@ -173,11 +177,13 @@ impl Transaction for Hold<'_> {
         }
         gpus.iter_mut().try_for_each(|locked| self.start_daemon(locked))?;
         self.node.clear_for_job(self.job, gpus, self.options.ended)?;
-        gpus.iter().try_for_each(|locked| self.conclude(locked))
+        gpus.iter().for_each(|locked| self.conclude(locked));
+        Ok(())
     }
 
     fn abandon(&self, locked: &LockedGpu, is_undone: bool) -> Option<Record> {
         if self.options.outlasts_faults {
+            self.report_arrival(&locked.gpu.record);
             return Some(locked.gpu.record.clone());
         }
         if is_undone {

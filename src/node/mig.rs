@@ -3,12 +3,29 @@
 
 use std::time::SystemTime;
 
-use super::event::{Departure, Event, Message};
+use super::context::RunContext;
+use super::event::{Arrival, Departure, Event, Message};
 use super::spool::{GpuState, Holder, MigJob, MigParent};
 use super::usage::Usage;
 use super::{EndedJobs, NodeError, WorkerContext};
-use crate::gpu::{Gpu, GpuRef, GpuUuid};
+use crate::gpu::{CardId, Gpu, GpuRef, GpuUuid};
 use crate::job::Job;
+
+/// Stores a job that is to run. A failure is only a remark.
+pub fn put_on_record(job: &MigJob, context: &RunContext) -> Vec<Event> {
+    let stored = context.spool.store_mig_job(job);
+    let running = context.spool.running_mig_jobs(&job.boot_id);
+    // Another prolog may have started its count earlier, and have yet to store its job.
+    let longest_prolog = 2 * context.config.timeout.as_micros() as u64;
+    let settled = job.holder.uptime_at_start().unwrap_or(0).saturating_sub(longest_prolog);
+    let arrival = |card: &CardId| {
+        let beside = running.iter().filter(|other| other.cards().any(|it| it.uuid == card.uuid));
+        let starts = beside.map(|other| other.holder.uptime_at_start().unwrap_or(0));
+        Arrival::of(card.clone(), &job.boot_id, &job.holder, starts.fold(settled, u64::min))
+    };
+    let arrivals = job.cards().filter_map(arrival).map(Event::Arrived);
+    arrivals.chain(stored.err().map(Event::for_admin)).collect()
+}
 
 impl<'a> WorkerContext<'a> {
     /// Opens the parents of `instances`, and the cards `in_mig_mode`. A card that cannot be found is
@@ -121,7 +138,7 @@ impl<'a> WorkerContext<'a> {
         let own = self.spool.mig_job(job).filter(|own| !job.run.is_before(&own.holder.run));
         let Some(own) = own else { return Vec::new() };
         let is_stale = self.inventory.boot_id().is_ok_and(|boot_id| own.is_stale(&boot_id));
-        let is_timely = !is_stale && !own.holder.run.is_before(&job.run);
+        let is_timely = !is_stale && !own.holder.is_before(job);
         self.drop_mig_job(&own, is_timely.then(|| self.usage_on_mig(&own)));
         if is_stale { Vec::new() } else { own.parents }
     }
@@ -154,7 +171,7 @@ impl<'a> WorkerContext<'a> {
     }
 
     /// Only a job's own epilog knows the `usage`. A file that stays behind is no fault of the node.
-    fn drop_mig_job(&self, job: &MigJob, usage: Option<Usage>) {
+    pub(super) fn drop_mig_job(&self, job: &MigJob, usage: Option<Usage>) {
         match if self.dry_run { Ok(true) } else { self.spool.remove_mig_job(job) } {
             Ok(true) => {}
             Ok(false) => return,
@@ -177,6 +194,7 @@ impl<'a> WorkerContext<'a> {
         for card in job.cards() {
             self.send(Event::Left(Departure::of(
                 card.clone(),
+                &job.boot_id,
                 &job.holder,
                 Some(usage.clone()),
                 true,

@@ -12,7 +12,7 @@ mod hold;
 mod idle;
 pub mod job_maps;
 pub mod leftovers;
-mod mig;
+pub mod mig;
 pub mod mps;
 pub mod outcome;
 mod release;

@@ -233,13 +233,14 @@ impl WorkerContext<'_> {
         is_restored: bool,
     ) -> Vec<Departure> {
         let departure = |(holder, earlier): (&Holder, &Holder)| {
-            let is_own = !earlier.ended && job.is_some_and(|job| holder.is(job));
+            let is_own =
+                !earlier.ended && job.is_some_and(|job| holder.is(job) && !holder.is_before(job));
             let usage = match &holder.meter {
                 _ if earlier.was_reported() => None,
                 Some(start) if is_own => Some(self.usage_since(start, found, gpu)),
                 _ => Some(Usage::late()),
             };
-            Departure::of(record.card(), holder, usage, is_restored)
+            Departure::of(record.card(), &record.boot_id, holder, usage, is_restored)
         };
         let holders = record.holders.iter().zip(&found.holders);
         holders.filter(|(holder, _)| holder.ended).map(departure).collect()

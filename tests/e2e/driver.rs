@@ -242,6 +242,7 @@ fn a_driver_without_compute_modes_gives_a_notice() {
         let node = Node::new();
         node.remove_function(function);
         node.prolog(1, "0", S).exits(0).says("cannot take a compute mode");
+        node.epilog(1).exits(0);
         node.assert_pristine();
     }
 }

@@ -100,6 +100,23 @@ fn a_killed_epilog_is_finished_by_recover() {
 }
 
 #[test]
+fn a_job_whose_epilog_is_killed_counts_once_for_each_gpu() {
+    let (node, job) = (node(), std::cell::Cell::new(0));
+    let start = || {
+        job.set(job.get() + 1);
+        node.prolog(job.get(), "0,1", S).says_nothing();
+    };
+    let count = || {
+        node.run(&format!("recover --job {}", job.get())).exits(0);
+        let is_timed = |entry: &&serde_json::Value| entry["usage"]["seconds"].is_number();
+        let timed = node.history().iter().filter(is_timed).count() as u32;
+        let total = node.run("history --totals --json").json();
+        assert_eq!([&total["jobs"], &total["untimed"]], [job.get(), 2 * job.get() - timed]);
+    };
+    at_every_step(&node, start, || node.command(&format!("epilog --job {}", job.get())), count);
+}
+
+#[test]
 fn a_killed_step_or_set_loses_nothing() {
     let node = node();
     let job = node.slurm_job(1, "0,1");

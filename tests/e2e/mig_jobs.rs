@@ -159,7 +159,7 @@ fn a_user_sees_a_running_jobs_time_and_why_the_rest_is_unknown() {
     node.simulate(&format!("prolog --job 2 --gpus {}", instance(1, 0))).exits(0);
     node.simulate("usage --job 2").exits(0).says("so far: 1 GPU for");
     node.edit(|state| state["boot_id"] = "second".into());
-    node.simulate("usage --job 2").exits(1);
+    node.simulate("usage --job 2").exits(0).says("the job's epilog did not run");
 }
 
 #[test]

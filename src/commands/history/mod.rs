@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use super::{FAILURE, USAGE, job_filter};
 use crate::gpu::{GpuList, GpuRef};
 use crate::node::context::RunContext;
-use crate::node::history::{self, Filter, Grouping, History, Skipped, Time};
+use crate::node::history::{self, Filter, Grouping, History, Skipped, Time, Totals};
 use crate::os::environment::Environment;
 use crate::os::{output, text};
 
@@ -102,8 +102,12 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     };
     let (skipped, written) = if args.totals {
         let grouping = args.by.unwrap_or_default();
-        let (sums, skipped) = history::totals(history, &filter, grouping);
-        (skipped, totals::print(&sums, grouping, format))
+        let running =
+            || (!has_files).then(|| context.spool.running_holds(&context.boot_id().ok()?))?;
+        let Totals { rows, oldest_time, skipped } =
+            history::totals(history, &filter, grouping, running);
+        since.and_then(|since| gap(since, oldest_time)).into_iter().for_each(output::complain);
+        (skipped, totals::print(&rows, grouping, format))
     } else {
         entries::print(history, &filter, format, has_files)
     };
@@ -112,6 +116,15 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     let unwritten = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
     unwritten.iter().for_each(|error| output::complain(format!("cannot print: {error}")));
     if skipped.files.is_empty() && unwritten.is_none() { 0 } else { FAILURE }
+}
+
+/// Says that the period begins before the history does, if that is so.
+fn gap(since: &Time, oldest_time: Option<String>) -> Option<String> {
+    let Some(oldest) = oldest_time else { return Some("the history has no entry".to_owned()) };
+    (since.as_str() < oldest.as_str()).then(|| {
+        let oldest = text::escaped(&oldest);
+        format!("the period begins before the oldest entry, so no job before {oldest} is counted")
+    })
 }
 
 fn explain(skipped: &Skipped) {

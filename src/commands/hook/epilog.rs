@@ -71,6 +71,10 @@ pub fn work_on_node(
 fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
     node.catch_up_with_kernel_log();
     let mig_holder = node.spool.mig_job(job).map(|own| own.holder);
+    // The prolog of a job without GPUs does not look at the spool.
+    if !adapter.may_have_gpus() {
+        node.abandon_earlier_runs(job);
+    }
     let mig_parents = node.release_own_instances(job);
     let released = put_back(node, adapter, job);
 

@@ -54,7 +54,9 @@ pub fn summary(report: &Report, job: &Job, config: &Config) -> Option<String> {
     }
     let (scheduler, id) = (job.scheduler.to_owned(), job.id.to_string());
     let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));
-    Some(format!("\n{}", JobUsage { scheduler, job: id, node, running: false, gpus }))
+    let mut usage = JobUsage { scheduler, job: id, node, running: false, gpus };
+    usage.drop_earlier_runs();
+    Some(format!("\n{usage}"))
 }
 
 /// Returns the notices, one a line. `is_true` can leave some out.

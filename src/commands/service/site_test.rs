@@ -80,7 +80,6 @@ fn test_in_shared_mode(context: &mut RunContext) -> Result<(), String> {
         is_mps_client: false,
         observes: context.config.observe,
         keeps_mode: false,
-        reserves: true,
         outlasts_faults: false,
         is_still_well: &|_| true,
         ended: &[],

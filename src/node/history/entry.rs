@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Action;
 use crate::gpu::{CardId, GpuUuid, Mode, PciId};
 use crate::job::{Job, Outcome};
-use crate::node::event::{Departure, Message};
+use crate::node::event::{Arrival, Departure, Event, Message};
 use crate::node::health::Finding;
 use crate::node::report::Report;
 use crate::node::spool::GpuState;
@@ -49,7 +49,13 @@ pub struct Entry {
     pub message_for_owner: Option<String>,
     #[serde(default)]
     pub findings: Vec<FindingInEntry>,
-    /// Totals are quicker while this is the last field.
+    /// The entry that starts a job's time on a card has the same name as the entry with its usage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<String>,
+    /// See [`Arrival::over_before`]. Only the starting entry has this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub over_before: Option<u64>,
+    /// Totals expect the last three fields in this order.
     pub usage: Option<Usage>,
 }
 
@@ -139,6 +145,11 @@ impl Invocation<'_> {
                     after: Some(Settings::of(&change.after)),
                     ..run.clone()
                 }),
+            }
+        }
+        for event in report.events() {
+            if let Event::Arrived(arrival) = event {
+                add_arrival(arrival, &run, &mut entries);
             }
         }
         let departed: Vec<Entry> =
@@ -233,10 +244,26 @@ impl Invocation<'_> {
             gpu: Some(left.card.uuid.clone()),
             minor: left.card.minor,
             pci: left.card.pci,
+            hold: left.usage.as_ref().and(left.hold).map(|hold| hold.to_string()),
             usage: left.usage.clone(),
             ..entry
         }
     }
+}
+
+/// A card in MIG mode has had no change, and so has no entry yet.
+fn add_arrival(
+    Arrival { card, hold, over_before }: &Arrival,
+    run: &Entry,
+    entries: &mut Vec<Entry>,
+) {
+    let gpu = Some(card.uuid.clone());
+    let place = entries.iter().position(|entry| entry.gpu == gpu).unwrap_or_else(|| {
+        entries.push(Entry { gpu, minor: card.minor, pci: card.pci, ..run.clone() });
+        entries.len() - 1
+    });
+    (entries[place].hold, entries[place].over_before) =
+        (Some(hold.to_string()), Some(*over_before));
 }
 
 /// A message about one of the run's GPUs is left off the entries of the others. A prolog is exempt,
@@ -256,7 +283,7 @@ fn join<'m>(messages: impl IntoIterator<Item = &'m Message>) -> Option<String> {
     (!texts.is_empty()).then(|| text::one_line(&texts.join(" | "), LONGEST_MESSAGE))
 }
 
-fn now() -> String {
+pub(super) fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 

@@ -30,6 +30,12 @@ pub struct Time(String);
 #[error("{} is not a time; use 2026-01-31 or '2026-01-31 14:00' in UTC, or an age such as 2h or 7d", text::quoted(.0))]
 pub struct BadTime(String);
 
+impl Time {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 impl FromStr for Time {
     type Err = BadTime;
 
@@ -59,13 +65,18 @@ impl<'a> Filter<'a> {
     pub fn admits(&self, entry: &Entry) -> bool {
         self.admits_job(entry.scheduler.as_deref(), entry.job.as_deref())
             && self.admits_user_and_time(entry.user.as_deref(), &entry.time)
-            && self.gpus.as_ref().is_none_or(|gpus| gpus.iter().any(|name| is_gpu(entry, name)))
+            && self.admits_gpu(entry)
     }
 
-    /// Judges all but the GPU.
-    pub(super) fn admits_summary(&self, entry: &Summary) -> bool {
+    /// Only the whole `line` has all the names of the GPU.
+    pub(super) fn admits_summary(&self, entry: &Summary, line: &[u8]) -> bool {
         self.admits_job(summary::text(&entry.scheduler), summary::text(&entry.job))
             && self.admits_user_and_time(summary::text(&entry.user), &entry.time)
+            && (self.gpus.is_none() || Entry::parse(line).is_some_and(|it| self.admits_gpu(&it)))
+    }
+
+    fn admits_gpu(&self, entry: &Entry) -> bool {
+        self.gpus.as_ref().is_none_or(|gpus| gpus.iter().any(|name| is_gpu(entry, name)))
     }
 
     pub fn admits_job(&self, scheduler: Option<&str>, job: Option<&str>) -> bool {

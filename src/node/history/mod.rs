@@ -4,6 +4,7 @@ mod action;
 mod copies;
 mod entry;
 mod filter;
+mod holds;
 mod job_count;
 mod lines;
 mod obstacle;
@@ -25,7 +26,7 @@ pub use filter::{Filter, Time};
 pub use obstacle::obstacle;
 pub use own::{hand_out_old_entries, in_place_of};
 pub use read::{History, Skipped, read};
-pub use totals::{Grouping, Total, totals};
+pub use totals::{Grouping, Total, Totals, totals};
 
 use crate::os::{own_folders, trust};
 

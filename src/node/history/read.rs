@@ -8,8 +8,9 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use super::entry::Entry;
+use super::holds::Holds;
 use super::lines::Lines;
-use super::summary::{Summary, plainly_lacks_usage, text};
+use super::summary::{Outline, Summary, text};
 use super::{Filter, copies};
 use crate::os::files::if_present;
 
@@ -84,16 +85,22 @@ impl History {
         self.skipped
     }
 
-    /// `visit` is given each entry with a usage that the filter admits.
-    pub(super) fn usages(mut self, filter: &Filter, mut visit: impl FnMut(&Summary)) -> Skipped {
+    /// `visit` is given each entry with a usage that the filter admits, and `holds` every entry.
+    pub(super) fn usages(
+        mut self,
+        filter: &Filter,
+        holds: &mut Holds,
+        mut visit: impl FnMut(&Summary),
+    ) -> Skipped {
         self.each_line(|line, seen| {
-            if plainly_lacks_usage(line) {
+            if let Some(outline) = Outline::without_parsing(line) {
+                holds.take_in(&outline, line);
                 return Some(ControlFlow::Continue(()));
             }
             let summary = Summary::parse(line)?;
+            holds.take_in(&summary.outline(), line);
             if summary.usage.is_some()
-                && filter.admits_summary(&summary)
-                && (filter.gpus.is_none() || filter.admits(&Entry::parse(line)?))
+                && filter.admits_summary(&summary, line)
                 && seen.is_none_or(|seen| seen.add(text(&summary.node), summary.identity()))
             {
                 visit(&summary);

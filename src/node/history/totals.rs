@@ -1,12 +1,14 @@
 //! What the jobs of each user, account, queue or node have used.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
+use super::holds::{Holds, Lost};
 use super::job_count::JobCount;
 use super::summary::{Figures, Summary, text};
-use super::{Filter, History, Skipped};
+use super::{Filter, History, Skipped, entry};
+use crate::node::spool::HoldId;
 
 const JOULES_PER_KWH: f64 = 3.6e6;
 
@@ -63,14 +65,23 @@ pub struct Total {
     pub kwh: Option<f64>,
 }
 
-/// Returns a total for each name, in order. Entries that lack the field come first, under `None`.
+pub struct Totals {
+    /// A total for each name, in order. Entries that lack the field come first, under `None`.
+    pub rows: Vec<(Option<String>, Total)>,
+    /// The time of the oldest entry, whatever the filter.
+    pub oldest_time: Option<String>,
+    pub skipped: Skipped,
+}
+
+/// `running` gives the holds that the spool has, if the history is this node's.
 pub fn totals(
     history: History,
     filter: &Filter,
     grouping: Grouping,
-) -> (Vec<(Option<String>, Total)>, Skipped) {
+    running: impl Fn() -> Option<HashSet<HoldId>>,
+) -> Totals {
     let mut groups: HashMap<String, (Total, JobCount)> = HashMap::new();
-    let skipped = history.usages(filter, |entry| {
+    let mut add = |entry: &Summary| {
         let Some(figures) = &entry.usage else { return };
         let name = grouping.name_in(entry).unwrap_or_default();
         let (total, jobs) = match groups.get_mut(name) {
@@ -79,15 +90,27 @@ pub fn totals(
         };
         total.add(figures);
         jobs.add(entry, figures.seconds.unwrap_or(0.0));
-    });
-    let mut totals = Vec::from_iter(groups.into_iter().map(|(name, (total, jobs))| {
+    };
+    let (mut holds, before) = (Holds::default(), running());
+    let skipped = history.usages(filter, &mut holds, &mut add);
+    // Jobs begin and end while the history is being read.
+    let running = before.zip(running()).map(|(before, after)| &before | &after);
+    let oldest_time = holds.oldest_time();
+    for Lost { line, time } in holds.lost(running.as_ref(), &entry::now()) {
+        let Some(mut untimed) = Summary::parse(&line) else { continue };
+        (untimed.time, untimed.usage) = (time.into(), Some(Figures::default()));
+        if filter.admits_summary(&untimed, &line) {
+            add(&untimed);
+        }
+    }
+    let mut rows = Vec::from_iter(groups.into_iter().map(|(name, (total, jobs))| {
         (
             Some(name).filter(|name| !name.is_empty()),
             Total { jobs: jobs.count(), ..total.rounded() },
         )
     }));
-    totals.sort_by(|a, b| a.0.cmp(&b.0));
-    (totals, skipped)
+    rows.sort_by(|a, b| a.0.cmp(&b.0));
+    Totals { rows, oldest_time, skipped }
 }
 
 impl Total {

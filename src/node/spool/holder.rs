@@ -225,6 +225,25 @@ impl Holder {
         self.is(job) && !self.run.is_before(&job.run)
     }
 
+    /// Whether this hold is certainly of an earlier run of `job`, or of an earlier job with its id.
+    pub fn is_before(&self, job: &Job) -> bool {
+        let is_of_another = match self.uid.zip(job.uid) {
+            Some((own, other)) => own != other,
+            None => self.owner.is_some() && job.user.is_some() && self.owner != job.user,
+        };
+        self.is(job) && (is_of_another || self.run.is_before(&job.run))
+    }
+
+    /// In microseconds. A hold from release 0.1.0 has none.
+    pub fn uptime_at_start(&self) -> Option<u64> {
+        self.meter.as_ref()?.uptime_microseconds
+    }
+
+    /// See [`Meter::is_abandoned`].
+    pub fn is_abandoned(&self) -> bool {
+        self.meter.as_ref().is_some_and(|meter| meter.is_abandoned)
+    }
+
     /// A scheduler gives a GPU that is not shared to one job at a time, so a new job takes it over.
     /// A job whose `alive_while` still exists is known to be running, and stays.
     pub fn displaces(&self, other: &Self) -> bool {

@@ -45,6 +45,9 @@ pub struct Meter {
     /// A process that is not the job's was on the GPU when the job began.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_leftover: bool,
+    /// A later run with the job's id has begun, so no epilog can say when this run ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_abandoned: bool,
 }
 
 impl Meter {

@@ -2,6 +2,7 @@
 
 mod ceilings;
 mod doubt;
+mod hold_id;
 mod holder;
 mod instance_cards;
 mod left_low;
@@ -28,6 +29,7 @@ use serde::Deserialize;
 
 pub use ceilings::Ceilings;
 pub use doubt::Doubt;
+pub use hold_id::HoldId;
 pub use holder::{GpuState, Holder};
 pub use left_low::LeftLow;
 pub use meter::{Meter, SlowedCounters};

@@ -88,6 +88,9 @@ impl WorkerContext<'_> {
     /// What a job has used from `start` until now. `record` is as it was while the job ran. `gpu` is
     /// `None` if it cannot be opened.
     pub fn usage_since(&self, start: &Meter, record: &Record, gpu: Option<&Gpu>) -> Usage {
+        if start.is_abandoned {
+            return Usage::late();
+        }
         let Some(gpu) = gpu else {
             let seconds = start.seconds_until(&self.read_clocks());
             return Usage { seconds, ..Usage::unknown(Reason::NoAnswer) };

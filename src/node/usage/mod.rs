@@ -2,6 +2,7 @@
 
 mod activity;
 mod counters;
+mod earlier_runs;
 mod meter;
 mod processes;
 mod reason;
@@ -87,6 +88,10 @@ impl Usage {
     /// The job ended at some unknown time, and the counters have run on.
     pub fn late() -> Self {
         Self::unknown(Reason::Late)
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.unknown.get(counters::ENERGY.field) == Some(&Reason::Late)
     }
 
     /// Of a job on MIG instances, only the time is known.

@@ -53,6 +53,13 @@ impl fmt::Display for JobUsage {
 }
 
 impl JobUsage {
+    /// The cards of a run that missed its epilog are no part of a later run's report.
+    pub fn drop_earlier_runs(&mut self) {
+        if !self.gpus.iter().all(|gpu| gpu.usage.is_late()) {
+            self.gpus.retain(|gpu| !gpu.usage.is_late());
+        }
+    }
+
     fn heading(&self) -> String {
         let mut heading = format!("GPU usage of job {}", text::escaped(&self.job));
         heading.extend(self.node.as_ref().map(|node| format!(" on {}", text::escaped(node))));

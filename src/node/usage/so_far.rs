@@ -16,6 +16,7 @@ impl WorkerContext<'_> {
             || Usage::unknown(Reason::NotRead),
             |start| self.usage_since(start, record, gpu.as_ref()),
         );
-        self.send(Event::Left(Departure::of(record.card(), holder, Some(usage), false)));
+        let so_far = Departure::of(record.card(), &record.boot_id, holder, Some(usage), false);
+        self.send(Event::Left(so_far));
     }
 }

@@ -2,6 +2,7 @@
 
 mod csv;
 mod files;
+mod lost_jobs;
 mod totals;
 mod writing;
 
@@ -55,6 +56,8 @@ fn each_job_and_gpu_gets_an_entry_with_who_what_before_after_and_outcome() {
         "step": null, "user": "alice", "uid": entries[1]["uid"], "gpu": uuid(1), "minor": 1, "pci": "00000000:1B:00.0",
         "before": settings(E), "after": settings(S), "outcome": "done", "message": null, "usage": null,
         "serial": entries[1]["serial"].as_str().unwrap(), "findings": [],
+        "hold": entries[1]["hold"].as_str().unwrap(),
+        "over_before": entries[1]["over_before"].as_u64().unwrap(),
     });
     assert_eq!((entries.len(), &entries[1]), (2, &expected));
 

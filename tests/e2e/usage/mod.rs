@@ -4,6 +4,7 @@ mod accounting;
 mod clocks;
 mod energy;
 mod figures;
+mod missed_epilogs;
 mod report;
 
 use serde_json::{Value, json};

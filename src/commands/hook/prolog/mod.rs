@@ -21,7 +21,7 @@ use crate::node::mps::Daemon;
 use crate::node::outcome::Strictness;
 use crate::node::report::Report;
 use crate::node::spool::Holder;
-use crate::node::{HoldOptions, NodeError, WorkerContext, audit, job_maps};
+use crate::node::{HoldOptions, NodeError, WorkerContext, audit, job_maps, mig};
 use crate::os::{accounts, parallel};
 use crate::scheduler::{Adapter, Allocation, Gpus, Stage};
 use cards::Cards;
@@ -87,6 +87,7 @@ struct Prolog<'a> {
 impl<'a> Prolog<'a> {
     fn prepare(&self) -> Result<(), Failure> {
         self.reset_inherited_pipe();
+        self.node.abandon_earlier_runs(self.job);
         let Some(allocation) = self.allocation()? else { return Ok(()) };
         if let Some(mistake) = self.node.config.policy_doubt() {
             return self.only_check_health(&allocation, mistake);
@@ -191,7 +192,6 @@ impl<'a> Prolog<'a> {
             is_mps_client: allocation.is_mps_client,
             observes: self.node.config.observe,
             keeps_mode: allocation.mode_is_preset,
-            reserves: matches!(allocation.gpus, Gpus::AnyFree { .. }),
             outlasts_faults: self.runs_after_faults() || self.must_undo_preset(allocation),
             is_still_well: &|gpu| self.node.pass_gate_again(gpu) || self.runs_after_faults(),
             ended,
@@ -221,8 +221,7 @@ fn publish(hook: &Hook, job: &Job, report: &mut Report) {
     }
     // A job that is turned away may get no epilog, which would leave its file behind.
     if let Some(mig_job) = report.mig_job().filter(|_| report.decide().effect == Outcome::Done) {
-        let stored = hook.context.spool.store_mig_job(mig_job);
-        report.extend(stored.err().map(Event::for_admin));
+        report.extend(mig::put_on_record(mig_job, hook.context));
     }
     job_maps::update_after(report, hook.context);
     audit::remember(hook.context, report.examinations(), |_| ());
