@@ -52,12 +52,14 @@ impl<'a> WorkerContext<'a> {
         parents
     }
 
-    /// Describes a job that is starting. Returns `None` if the job has no part of a MIG card.
+    /// Describes a job that is starting. Returns `None` if the job has no part of a MIG card. No
+    /// other job has any instance of the cards in `whole`.
     pub fn new_mig_job(
         &self,
         job: &Job,
         instances: &[&GpuRef],
         parents: &[Gpu],
+        whole: &[GpuUuid],
         shares: bool,
     ) -> Result<Option<MigJob>, NodeError> {
         if instances.is_empty() && parents.is_empty() {
@@ -67,7 +69,7 @@ impl<'a> WorkerContext<'a> {
             card: gpu.card(),
             xids: self.read_kernel_log().map(|log| log.of(gpu.pci).since_boot),
             nvml_index: self.index_for_job_maps(gpu),
-            instances: self.instances_for_job_maps(gpu, instances),
+            instances: self.instances_for_job_maps(gpu, instances, whole.contains(&gpu.uuid)),
         };
         Ok(Some(MigJob {
             boot_id: self.inventory.boot_id()?,

@@ -17,16 +17,21 @@ impl WorkerContext<'_> {
         index
     }
 
-    /// Returns the instances of `parent` that are among the job's `names`.
+    /// Returns the instances of `parent` that are among the job's `names`, or all if the job has the
+    /// whole card.
     pub(in crate::node) fn instances_for_job_maps(
         &self,
         parent: &Gpu,
         names: &[&GpuRef],
+        is_whole: bool,
     ) -> Vec<InstanceIds> {
         if !self.usage_settings().has_job_maps() {
             return Vec::new();
         }
         let all = parent.read_if_possible(|device| device.mig_instance_ids()).unwrap_or_default();
+        if is_whole {
+            return all;
+        }
         let own = Vec::from_iter(names.iter().filter_map(|name| match name {
             GpuRef::MigInstance(instance) => instance.among(&all, &parent.uuid, parent.minor),
             _ => None,

@@ -12,7 +12,7 @@ pub use row::{Condition, HolderRow, Row};
 use super::context::RunContext;
 use super::health::{Examination, Finding, Level, SignalName};
 use super::history;
-use super::spool::SpoolError;
+use super::spool::{Record, SpoolError};
 use crate::gpu::{GpuUuid, PciId};
 use crate::os::files;
 
@@ -138,6 +138,14 @@ impl Survey {
         context: &RunContext,
         boot_id: Option<&str>,
     ) -> Result<(), SpoolError> {
+        for job in boot_id.iter().flat_map(|id| context.spool.running_mig_jobs(id)) {
+            for card in job.cards() {
+                // The job has no record, and wants nothing of its card.
+                let mut record = Record::of_card(card.clone(), &job.boot_id);
+                record.holders.push(job.holder.clone());
+                self.row_of(card.uuid.clone(), card.pci).add_record(record, None);
+            }
+        }
         for uuid in context.spool.list()? {
             match context.spool.peek(&uuid) {
                 Ok(Some(record)) if boot_id.is_none_or(|id| !record.is_from_earlier_boot(id)) => {

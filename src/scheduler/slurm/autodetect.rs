@@ -47,7 +47,7 @@ impl Unit {
 
     fn fits(&self, entry: &Entry) -> bool {
         entry.kind.as_ref().is_none_or(|kind| *kind == self.kind)
-            && entry.device.as_ref().is_none_or(|device| *device == self.device)
+            && entry.device.as_ref().is_none_or(|device| as_detected(device) == self.device)
     }
 }
 
@@ -84,11 +84,19 @@ pub fn list(entries: &[Entry], cards: &[&GpuFacts], ranking: Ranking) -> Option<
         kept.push(match unit {
             Some(unit) => (unit.rank, unit.device),
             // A file that matches nothing is kept on the administrator's word.
-            None => (None, entry.device.clone()?),
+            None => (None, as_detected(entry.device.as_ref()?)),
         });
     }
     kept.sort_by_key(|(rank, device)| (rank.unwrap_or(usize::MAX), file_order(device)));
     Some(Detected { devices: kept.into_iter().map(|(_, device)| device).collect(), is_complete })
+}
+
+/// A slurmd that detects its instances may sort those of one card anew.
+fn as_detected(device: &Device) -> Device {
+    match *device {
+        Device::MigInstance { parent, .. } => Device::MigInstance { parent, gpu_instance: None },
+        _ => device.clone(),
+    }
 }
 
 fn file_order(device: &Device) -> Option<u32> {

@@ -139,7 +139,9 @@ impl Lookup<'_> {
         let names = name_devices(&detected.devices, positions)?;
         match files.map(|files| self.in_files(&files)).transpose()? {
             Some(in_files) if detected.is_complete && !has_no_sign => Ok(in_files),
-            Some(in_files) if in_files != names => Err(LayoutError::TwoOrders),
+            Some(in_files) if in_files.iter().map(without_instance).ne(names.iter().cloned()) => {
+                Err(LayoutError::TwoOrders)
+            }
             _ if self.contradicts_slurms_names(&detected.devices) => Err(LayoutError::Changed),
             _ => Ok(names),
         }
@@ -169,6 +171,14 @@ impl Lookup<'_> {
             gpu.is_in_environment && !is_shard && is_instance != has_instances_uuid
         };
         self.environment.has("CUDA_VISIBLE_DEVICES") && self.granted.iter().any(contradicts)
+    }
+}
+
+/// Detection shows only the card that a MIG instance is on.
+fn without_instance(name: &GpuRef) -> GpuRef {
+    match name.clone() {
+        GpuRef::MigInstance(it) => GpuRef::MigInstance(MigInstance { gpu_instance: None, ..it }),
+        name => name,
     }
 }
 

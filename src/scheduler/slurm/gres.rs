@@ -198,12 +198,6 @@ pub fn merge(declared: &Declared, described: &Described) -> NodeGres {
             entries.push(Entry { kind: kind.clone(), device });
         }
     }
-    // A slurmd that detects its instances names them by UUID, and may sort them anew.
-    for entry in entries.iter_mut().filter(|_| autodetect != AutoDetect::Off) {
-        if let Some(Device::MigInstance { gpu_instance, .. }) = &mut entry.device {
-            *gpu_instance = None;
-        }
-    }
     NodeGres {
         autodetect,
         entries,
@@ -266,8 +260,10 @@ fn classify(files: &[String]) -> Device {
         |file: &String| Path::new(file).file_name()?.to_str()?.strip_prefix("nvidia")?.parse().ok();
     let minors: Vec<u32> = files.iter().filter_map(minor).collect();
     if files.iter().any(|file| file.contains("nvidia-cap")) {
-        let parent = minors.first().copied();
-        let gpu_instance = files.iter().find_map(|file| gpu_instance_of(file, parent?));
+        // A `File=` line names only the capability file, whose number shows the card too.
+        let named = files.iter().find_map(|file| card_and_instance_of(file));
+        let parent = minors.first().copied().or(named.map(|(card, _)| card));
+        let gpu_instance = named.filter(|(card, _)| Some(*card) == parent).map(|(_, id)| id);
         return Device::MigInstance { parent, gpu_instance };
     }
     let is_foreign = |file: &String| OTHER_VENDORS.iter().any(|start| file.starts_with(start));
@@ -279,9 +275,9 @@ fn classify(files: &[String]) -> Device {
 }
 
 /// The driver numbers its capability files from 3 on: 15 GPU instances for each card, and 9 files for
-/// each of those. A file that does not fall to `parent` gives `None`.
-fn gpu_instance_of(file: &str, parent: u32) -> Option<u32> {
+/// each of those. Returns the card's minor number and the id of the GPU instance.
+fn card_and_instance_of(file: &str) -> Option<(u32, u32)> {
     let number: u32 = file.rsplit_once("/nvidia-cap")?.1.parse().ok()?;
     let place = number.checked_sub(3)? / 9;
-    (place / 15 == parent).then_some(place % 15)
+    Some((place / 15, place % 15))
 }

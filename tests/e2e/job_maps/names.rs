@@ -67,8 +67,52 @@ fn a_mig_instance_has_its_gpu_instances_id_and_its_own_uuid() {
     node.slurm_job(3, "0").with("SLURM_JOB_START_TIME", "9").prolog().exits(0);
     assert_eq!(listing(&node, "dcgm-exporter"), ["3.1=3\n", "3.2="]);
     node.run("recover --all").exits(0);
-    node.prolog(4, "3", "").exits(0).says("its instances on GPU-a1");
     assert_jobs(&node, IDLE);
+}
+
+/// The jobs that `status` shows on NVML's card 3.
+fn jobs_in_status(node: &Node) -> Vec<String> {
+    let row = node.run("status --json").exits(0).json()["gpus"][3].take();
+    assert_eq!(row["state"], "mig");
+    let jobs = row["holders"].as_array().unwrap().iter();
+    jobs.map(|holder| holder["job"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_file_line_with_only_a_capability_file_names_the_card_and_the_instance() {
+    // A slurmd that was built without NVML ignores AutoDetect, and sets every vendor's variable.
+    for autodetect in ["", "AutoDetect=nvml"] {
+        let node = node_with_maps("");
+        node.set(3, "mig", ["3g.20gb"; 2].as_slice());
+        let files = "Name=gpu File=/dev/nvidia-caps/nvidia-cap[157,148]";
+        node.slurm_files("", &format!("{autodetect}\n{files}"));
+        let job = |id, gpus| node.slurm_job(id, gpus).with("ROCR_VISIBLE_DEVICES", gpus);
+        job(1, "0").prolog().exits(0);
+        job(2, "1").prolog().exits(0);
+        assert_eq!(listing(&node, "dcgm-exporter"), ["3.1=2\n", "3.2=1\n"]);
+        assert_eq!(listing(&node, "jobstats")[0], format!("{}=2 61000\n", instance(1, 0)));
+        node.run("status").says("1 (alice)").says("2 (alice)");
+        node.run("check").exits(0).says("1 held");
+        job(1, "0").epilog().says_nothing();
+        assert_eq!(jobs_in_status(&node), ["2"]);
+    }
+}
+
+#[test]
+fn a_job_with_a_whole_card_in_mig_mode_has_all_its_instances_unless_others_may_have_some() {
+    let listed = "slurm.gpu_order = ['/dev/nvidia1', '/dev/nvidia1']";
+    for config in ["", "shared_gpus = true", listed] {
+        let node = node_with_maps(config);
+        node.set(3, "mig", ["3g.20gb"; 2].as_slice());
+        let prolog = node.slurm_job(2, "1").prolog().exits(0);
+        if config.is_empty() {
+            assert_eq!(listing(&node, "dcgm-exporter"), ["3.1=2\n", "3.2=2\n"]);
+        } else {
+            prolog.says("its instances on GPU-a1");
+            assert_jobs(&node, IDLE);
+        }
+        assert_eq!(jobs_in_status(&node), ["2"]);
+    }
 }
 
 #[test]

@@ -121,9 +121,14 @@ impl<'a> Prolog<'a> {
             return Ok(());
         };
 
+        // A site's own list of GPUs, or a device cgroup, may give a card for one of its instances.
+        let mut whole = cards.whole.in_mig_mode.clone();
+        whole.retain(|_| {
+            !cards.are_shared && allocation.listed_cards.is_none() && !node.inventory.is_confined()
+        });
+        let (instances, parents) = (&cards.instances, &cards.mig_parents);
+        let mig_job = node.new_mig_job(self.job, instances, parents, &whole, cards.are_shared)?;
         // Earlier jobs may have missed their epilogs.
-        let mig_job =
-            node.new_mig_job(self.job, &cards.instances, &cards.mig_parents, cards.are_shared)?;
         let ended = self.ended_neighbours(&cards, mig_job.as_ref())?;
         node.drop_mig_jobs_on(&cards.whole.uuids());
         if let Some(mig_job) = mig_job {
