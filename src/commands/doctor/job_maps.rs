@@ -41,8 +41,9 @@ pub fn examine(context: &RunContext, boot_id: &str, findings: &Findings) {
             ));
         }
         for card in unnamed {
-            findings
-                .note(format!("{name} is not told of a job on {card}, whose prolog noted no name"));
+            findings.note(format!(
+                "{name} is not told of a job on {card}, for lack of a name that it reads"
+            ));
         }
         if warnings.is_empty() {
             findings.ok(format!("the job maps for {name} go to {shown}"));

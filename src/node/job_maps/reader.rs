@@ -65,18 +65,24 @@ const JOBSTATS: Reader = Reader {
     key: "usage.jobstats_dir",
     folder: |settings| &settings.jobstats_dir,
     file_name: |tenancy| match &tenancy.instance {
+        _ if number_of(&tenancy.job).is_empty() => None,
         None => Some(tenancy.card.to_string()),
         Some(ids) => ids.uuid.clone().filter(|uuid| is_file_name(uuid)),
     },
     text: |tenancies, uid_of| {
         let line = |Tenancy { job, owner, uid, .. }: &Tenancy| {
-            let uid = uid.or_else(|| uid_of(owner.as_ref()?));
+            let (job, uid) = (number_of(job), uid.or_else(|| uid_of(owner.as_ref()?)));
             uid.map_or_else(|| format!("{job}\n"), |uid| format!("{job} {uid}\n"))
         };
         tenancies.last().copied().map(line).unwrap_or_default()
     },
     keeps_empty_files: false,
 };
+
+/// jobstats's exporter reads the id as a number, so PBS's `7[1].head` becomes 7.
+fn number_of(job: &JobId) -> String {
+    job.to_string().chars().take_while(char::is_ascii_digit).collect()
+}
 
 impl Reader {
     /// The files that show `tenancies`, by name.

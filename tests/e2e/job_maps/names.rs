@@ -116,15 +116,17 @@ fn a_job_with_a_whole_card_in_mig_mode_has_all_its_instances_unless_others_may_h
 }
 
 #[test]
-fn a_uid_is_looked_up_where_the_scheduler_gives_a_name() {
+fn jobstats_gets_the_jobs_number_and_a_uid_where_the_scheduler_gives_names() {
     let node = node_with_maps("");
     node.run("prolog --job 7.head --user root --gpus 0").says_nothing();
     node.run("prolog --job 8[1] --user no-such-user --gpus 0000:1b:00.0").says_nothing();
-    let expected = [format!("{}=7.head 0\n", uuid(2)), format!("{}=8[1]\n", uuid(3))];
+    let expected = [format!("{}=7 0\n", uuid(2)), format!("{}=8\n", uuid(3))];
     assert_eq!(listing(&node, "jobstats"), expected);
     assert_eq!(listing(&node, "dcgm-exporter"), ["0=7.head\n", "1=8[1]\n"]);
     // The driver is asked only for the card that was not opened by its index.
     assert_eq!(node.calls("nvmlDeviceGetIndex"), 1);
+    node.run("prolog --job trial --gpus 0").exits(0);
+    assert_eq!(listing(&node, "jobstats"), expected[1..]);
 }
 
 #[test]
