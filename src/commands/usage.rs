@@ -42,9 +42,8 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
         output::complain("this command is not running in a job; name one with --job");
         return USAGE;
     };
-    // A job that asks for its own id, perhaps in a loop, has no question for its scheduler.
     let filters = Vec::from_iter(ids.iter().map(|id| match own_ids.contains(id) {
-        true => Filter::of_jobs(id),
+        true => job_filter::of_own_job(id, context, environment),
         false => job_filter::of(id, context, environment),
     }));
     // A job inherits the variables of the job that submitted it, perhaps under another scheduler.
@@ -63,6 +62,8 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
         return FAILURE;
     };
     for mut report in reports.into_values() {
+        let mut tasks = filters.iter().filter_map(|filter| filter.tasks.get(&*report.scheduler));
+        report.array_task = tasks.find_map(|tasks| tasks.get(&report.job)?.clone());
         report.drop_earlier_runs();
         report.gpus.sort_by_key(|gpu| gpu.card.minor);
         output::print(match args.json {
@@ -153,6 +154,6 @@ fn add(
     gpu: GpuUsage,
 ) {
     let (scheduler, job) = key.clone();
-    let empty = JobUsage { scheduler, job, node, running, gpus: Vec::new() };
+    let empty = JobUsage { scheduler, job, array_task: None, node, running, gpus: Vec::new() };
     reports.entry(key).or_insert(empty).gpus.push(gpu);
 }

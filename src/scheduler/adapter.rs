@@ -32,6 +32,15 @@ pub enum Stream {
     Error,
 }
 
+/// What a scheduler has said of a job's output.
+#[derive(Default)]
+pub struct OutputFile {
+    /// The likeliest path comes first.
+    pub paths: Vec<PathBuf>,
+    /// A name such as `42_3`, where the job's own id does not show its array.
+    pub array_task: Option<String>,
+}
+
 pub trait Adapter: Sync {
     /// Names the job. This method runs in the hook's parent, so it must start a worker of its own for
     /// anything that may wait.
@@ -133,8 +142,8 @@ pub trait Adapter: Sync {
     }
 
     /// Where else the file may be, if it is at none of [`Self::output_paths`].
-    fn ask_for_output_paths(&self, _: Stream, _: &Config) -> Result<Vec<PathBuf>, SchedulerError> {
-        Ok(Vec::new())
+    fn ask_for_output_paths(&self, _: Stream, _: &Config) -> Result<OutputFile, SchedulerError> {
+        Ok(OutputFile::default())
     }
 
     /// Whether the scheduler has started this hook as the job's owner, and not as root.

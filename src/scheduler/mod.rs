@@ -13,11 +13,12 @@ pub mod setup;
 pub mod slurm;
 pub mod torque;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValue;
 
-pub use adapter::{Adapter, Allocation, Gpus, SchedulerError, Stage, Stream};
+pub use adapter::{Adapter, Allocation, Gpus, OutputFile, SchedulerError, Stage, Stream};
 
 use crate::config::{Config, TableParser};
 use crate::gpu::GpuFacts;
@@ -90,7 +91,8 @@ pub struct GpuCount {
 
 #[derive(Default)]
 pub struct ArrayTasks {
-    pub ids: Vec<String>,
+    /// The tasks' own ids, each with its name in the array, such as `42_3`.
+    pub ids: BTreeMap<String, Option<String>>,
     /// Why some tasks may be missing.
     pub gap: Option<String>,
 }

@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use super::{Hook, courier};
+use super::Hook;
+use super::courier::{self, Text};
 use crate::config::Config;
 use crate::job::Job;
 use crate::node::event::Message;
@@ -13,7 +14,7 @@ use crate::os::syslog::Severity;
 use crate::os::users_file::Groups;
 use crate::os::worker::Deadline;
 use crate::os::{host, output, text, wait};
-use crate::scheduler::Stream;
+use crate::scheduler::{OutputFile, Stream};
 
 const TIME_TO_WRITE: Duration = Duration::from_secs(5);
 /// This much is allowed even after a card that hangs has used up the run's time.
@@ -24,10 +25,16 @@ pub fn tell(hook: &Hook, job: &Job, report: &Report) {
     let deadline = hook.whole_run.shortened(1, TIME_TO_WRITE);
     let summary = summary(report, job, &hook.context.config);
     if hook.adapter.has_output_files() && !hook.dry_run {
-        for (stream, text) in
-            [(Stream::Output, summary), (Stream::Error, news(report, job, |_| true))]
-        {
-            if let Some(Err(cause)) = text.map(|text| append(&text, stream, hook, job, deadline)) {
+        let summary = summary.map(|usage| {
+            move |array_task| format!("\n{}", JobUsage { array_task, ..usage.clone() })
+        });
+        let news = news(report, job, |_| true).map(|news| move |_| news.clone());
+        let texts = [
+            (Stream::Output, summary.as_ref().map(|text| text as Text)),
+            (Stream::Error, news.as_ref().map(|text| text as Text)),
+        ];
+        for (stream, text) in texts {
+            if let Some(Err(cause)) = text.map(|text| append(text, stream, hook, job, deadline)) {
                 let problem = format!("cannot add to the output of job {}: {cause}", job.id);
                 hook.context.syslog.write(Severity::Notice, &problem);
                 output::complain(problem);
@@ -36,13 +43,15 @@ pub fn tell(hook: &Hook, job: &Job, report: &Report) {
     // Without files, the epilog's own output is the job's, and its standard error has had the news.
     } else if let Some(summary) = summary {
         // Standard output may be a full pipe, or a file on a mount that has stalled.
-        wait::within(deadline.time_left().max(LEAST_TIME_TO_PRINT), move || output::print(summary));
+        wait::within(deadline.time_left().max(LEAST_TIME_TO_PRINT), move || {
+            output::print(format!("\n{summary}"))
+        });
     }
 }
 
 /// Returns the usage report, if the site wants owners to have it and the job has used a GPU here. The
-/// report starts on a line of its own, however the job's output ends.
-pub fn summary(report: &Report, job: &Job, config: &Config) -> Option<String> {
+/// caller starts it on a line of its own, however the job's output ends.
+pub fn summary(report: &Report, job: &Job, config: &Config) -> Option<JobUsage> {
     let own =
         report.departures().filter(|left| left.scheduler == job.scheduler && left.job == job.id);
     let gpus =
@@ -54,9 +63,9 @@ pub fn summary(report: &Report, job: &Job, config: &Config) -> Option<String> {
     }
     let (scheduler, id) = (job.scheduler.to_owned(), job.id.to_string());
     let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));
-    let mut usage = JobUsage { scheduler, job: id, node, running: false, gpus };
+    let mut usage = JobUsage { scheduler, job: id, array_task: None, node, running: false, gpus };
     usage.drop_earlier_runs();
-    Some(format!("\n{usage}"))
+    Some(usage)
 }
 
 /// Returns the notices, one a line. `is_true` can leave some out.
@@ -74,16 +83,17 @@ pub fn news(report: &Report, job: &Job, is_true: impl Fn(&Message) -> bool) -> O
 /// Most files are found with no question to the name service or the scheduler. Either may be slow,
 /// so each is asked only after a try without it.
 fn append(
-    text: &str,
+    text: Text,
     stream: Stream,
     hook: &Hook,
     job: &Job,
     deadline: Deadline,
 ) -> Result<(), String> {
     let guesses = hook.adapter.output_paths(stream);
+    let guessed = || Ok(OutputFile { paths: guesses.clone(), array_task: None });
     let guess = |groups| match guesses.is_empty() {
         true => Ok(false),
-        false => courier::append(text, || Ok(guesses.clone()), job, groups, deadline),
+        false => courier::append(text, guessed, job, groups, deadline),
     };
     let ask = || hook.adapter.ask_for_output_paths(stream, &hook.context.config);
     if guess(Groups::Primary)?

@@ -38,6 +38,7 @@ pub fn print(job: &Job, held: &[(Record, Holder)], gpus: &str, context: &mut Run
     let news = owner::news(&report, job, |notice| {
         sees_all || !notice.card.as_ref().is_some_and(seems_lost)
     });
-    let texts = [owner::summary(&report, job, &context.config), news];
+    let summary = owner::summary(&report, job, &context.config);
+    let texts = [summary.map(|usage| format!("\n{usage}")), news];
     texts.into_iter().flatten().for_each(output::print);
 }

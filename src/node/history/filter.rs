@@ -13,8 +13,9 @@ use crate::os::text;
 #[derive(Default)]
 pub struct Filter<'a> {
     pub jobs: Option<BTreeSet<&'a str>>,
-    /// Each scheduler's tasks of those jobs, where a task's id does not show its array.
-    pub tasks: BTreeMap<&'static str, BTreeSet<String>>,
+    /// Each scheduler's tasks of those jobs, where a task's id does not show its array. An array
+    /// task has its name beside its id.
+    pub tasks: BTreeMap<&'static str, BTreeMap<String, Option<String>>>,
     pub user: Option<&'a str>,
     /// The list has no NVML index, because indexes change between boots.
     pub gpus: Option<Vec<GpuRef>>,
@@ -82,7 +83,9 @@ impl<'a> Filter<'a> {
     pub fn admits_job(&self, scheduler: Option<&str>, job: Option<&str>) -> bool {
         let Some(jobs) = &self.jobs else { return true };
         let tasks = scheduler.and_then(|scheduler| self.tasks.get(scheduler));
-        job.is_some_and(|id| is_among(id, jobs) || tasks.is_some_and(|tasks| tasks.contains(id)))
+        job.is_some_and(|id| {
+            is_among(id, jobs) || tasks.is_some_and(|tasks| tasks.contains_key(id))
+        })
     }
 
     fn admits_user_and_time(&self, user: Option<&str>, time: &str) -> bool {

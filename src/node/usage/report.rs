@@ -17,16 +17,18 @@ const NOTABLE_SHARE: f64 = 0.1;
 const SHORTEST_JUDGED_SECONDS: f64 = 60.0;
 
 /// What one job has used on one node. The fields are a public interface.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct JobUsage {
     pub scheduler: String,
     pub job: String,
+    /// A name such as `42_3`, where the job's own id does not show its array.
+    pub array_task: Option<String>,
     pub node: Option<String>,
     pub running: bool,
     pub gpus: Vec<GpuUsage>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct GpuUsage {
     #[serde(flatten, with = "CardInReport")]
     pub card: CardId,
@@ -61,7 +63,8 @@ impl JobUsage {
     }
 
     fn heading(&self) -> String {
-        let mut heading = format!("GPU usage of job {}", text::escaped(&self.job));
+        let name = self.array_task.as_ref().unwrap_or(&self.job);
+        let mut heading = format!("GPU usage of job {}", text::escaped(name));
         heading.extend(self.node.as_ref().map(|node| format!(" on {}", text::escaped(node))));
         heading += if self.running { " so far: " } else { ": " };
         heading += &text::counted(self.gpus.len(), "GPU");

@@ -4,7 +4,7 @@
 //! hook which array a task is in. Asking from every hook would load the controller, so the question
 //! waits until someone looks for the job.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -33,16 +33,18 @@ pub fn tasks(
         // A bare number may be any scheduler's.
         let task = names.iter().find(|name| first_job(name) != **name);
         let gap = |task| format!("cannot ask Slurm which job {task} is; set SLURM_CONF");
-        return ArrayTasks { ids: Vec::new(), gap: task.map(gap) };
+        return ArrayTasks { ids: BTreeMap::new(), gap: task.map(gap) };
     };
 
     let listing = ask(&names, &conf, config, Instant::now() + deadline.share(2, TIME_TO_ANSWER));
     let wanted = BTreeSet::from_iter(names.iter().copied());
-    let (mut ids, mut known) = (Vec::new(), BTreeSet::new());
+    let (mut ids, mut known) = (BTreeMap::new(), BTreeSet::new());
     for (id, name) in listing.lines().filter_map(|line| line.trim().split_once('|')) {
         known.extend([id, first_job(name)]);
-        if wanted.contains(name) || wanted.contains(first_job(name)) {
-            ids.push(id.to_owned());
+        if [id, name, first_job(name)].iter().any(|it| wanted.contains(it)) {
+            // Tasks that have yet to start share one line, such as `42_[3-9]`.
+            let is_task = name.contains('_') && is_slurms(name);
+            ids.insert(id.to_owned(), is_task.then(|| name.to_owned()));
         }
     }
     let gap = names.iter().find(|name| !known.contains(first_job(name))).map(|name| {

@@ -35,7 +35,7 @@ use std::path::PathBuf;
 
 pub use settings::{GpuOrder, Settings};
 
-use super::{Adapter, Allocation, Scheduler, SchedulerError, Stage, Stream};
+use super::{Adapter, Allocation, OutputFile, Scheduler, SchedulerError, Stage, Stream};
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::{Source, Syntax};
@@ -216,7 +216,7 @@ impl Adapter for Slurm<'_> {
         &self,
         stream: Stream,
         config: &Config,
-    ) -> Result<Vec<PathBuf>, SchedulerError> {
+    ) -> Result<OutputFile, SchedulerError> {
         output_file::ask_controller(stream, self.environment, config)
     }
 

@@ -14,7 +14,7 @@ use crate::os::environment::Environment;
 use crate::os::host::NodeName;
 use crate::os::hostlist::Hostlist;
 use crate::os::text;
-use crate::scheduler::{SchedulerError, Stream};
+use crate::scheduler::{OutputFile, SchedulerError, Stream};
 
 /// Slurm pads a number to this many digits at most.
 const WIDEST: usize = 10;
@@ -40,13 +40,13 @@ pub fn ask_controller(
     stream: Stream,
     environment: &Environment,
     config: &Config,
-) -> Result<Vec<PathBuf>, SchedulerError> {
+) -> Result<OutputFile, SchedulerError> {
     let mut job = BatchJob::of(stream, environment);
     // An older Slurm does not give the default name, and `%N` may stand for any of the job's nodes.
     let on_node = |node| job.expand(node, 0, environment);
     let is_known = job.pattern.is_some() && on_node("a") == on_node("b");
     if is_known && !guess(stream, environment).is_empty() {
-        return Ok(Vec::new());
+        return Ok(OutputFile::default());
     }
     if config.table::<Settings>().spare_controller {
         let why = "its file was not found, and slurm.spare_controller forbids asking scontrol";
@@ -63,7 +63,9 @@ pub fn ask_controller(
         let error = description.rest("StdErr=").filter(|_| stream == Stream::Error);
         (job.id, job.pattern) = (id, error.or(description.rest("StdOut=")).map(PathBuf::from));
     }
-    Ok(job.paths(environment))
+    let parts = description.in_heading("ArrayJobId=").zip(description.in_heading("ArrayTaskId="));
+    let array_task = parts.map(|(array, task)| format!("{array}_{task}"));
+    Ok(OutputFile { paths: job.paths(environment), array_task })
 }
 
 /// Only the first component of a heterogeneous job runs the script, and has the files.

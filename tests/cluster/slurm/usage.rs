@@ -106,8 +106,9 @@ fn batch_jobs(cluster: &Cluster) {
     assert!(output.contains("result\nGPU usage"), "{output}");
     assert_reports(&read(cluster, "'my fit'-000*.alice"), &both(&named, "n2"));
     assert_eq!(read(cluster, "named.err"), "");
-    for (id, task) in tasks.iter().zip(4..) {
-        assert_reports(&read(cluster, &format!("slurm-*_{task}.out")), &both(id, "n1"));
+    // The last task has the array's id.
+    for name in [4, 5].map(|task| format!("{}_{task}", tasks[1])) {
+        assert_reports(&read(cluster, &format!("slurm-{name}.out")), &both(&name, "n1"));
     }
     let expected = [both(&wide, "n1"), vec![format!("{wide} on n2")]].concat();
     assert_reports(&read(cluster, &format!("project/{wide}")), &expected);

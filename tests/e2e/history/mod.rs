@@ -177,6 +177,17 @@ fn slurms_array_tasks_are_found_through_sacct_and_squeue() {
             [(); 2].map(|()| expected.clone())
         );
     }
+    ask("usage --job 42").says("job 42_1 on").says("job 42_10 on").says("job 42_3 on n1 so far");
+    let report = ask("usage --json --job 43").json();
+    assert_eq!([&report["job"], &report["array_task"]], ["43", "42_1"]);
+    // Job 45 is no task, and has inherited the variable.
+    node.slurm_job(45, "2").prolog().exits(0);
+    for (id, name) in [(42, "42_3"), (45, "45")] {
+        let task = node.slurm_job(id, "0").with("SLURM_ARRAY_TASK_ID", "3");
+        let report =
+            run(node.command("usage").envs(task.variables)).says(&format!("job {name} on"));
+        assert_eq!((report.stdout.matches("GPU usage").count(), &*report.stderr), (1, ""));
+    }
     assert_eq!(ask("history --totals --json --job 42").json()["jobs"], 2);
     ask("history --job 45").exits(0).says("epilog").says("neither sacct nor squeue shows job 45");
     node.run("history --job 42_1").says("set SLURM_CONF");

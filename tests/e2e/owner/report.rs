@@ -64,6 +64,7 @@ fn the_controller_gives_the_name_the_task_and_the_scripts_node() {
         let file = users_file(&node, name);
         started(&node, pattern).epilog().says_nothing();
         assert_has_report(&file);
+        assert!(fs::read_to_string(file).unwrap().contains("usage of job 7_12 on n1"));
     }
 }
 
