@@ -17,7 +17,7 @@ use crate::node::mps::PIPE_VARIABLE;
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
 use crate::os::{output, sys, text};
-use crate::scheduler::slurm::task::Task;
+use crate::scheduler::slurm::task::{self, Task};
 use crate::scheduler::slurm::{self, run_of};
 use crate::setting::State;
 
@@ -56,14 +56,19 @@ fn relay(context: &RunContext, environment: &Environment) -> Option<bool> {
             && !note.run.is_before(&run)
     });
 
-    // Every task says why it stops, since the first task to fail may get the other tasks killed.
+    let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
+    let refuse = |why: &dyn ToString| {
+        // A task that fails may get the others killed, so none fails before the first has said why.
+        if is_first || !task::await_end_of_first(environment, context.deadline) {
+            tell(why.to_string());
+        }
+        Some(true)
+    };
     if let Some(refusal) = notes.iter().find_map(|note| note.messages.refusal.as_ref()) {
-        tell(refusal);
-        return Some(true);
+        return refuse(refusal);
     }
     let held =
         context.spool.held_by(|holder| is_this_job(&holder.scheduler, &holder.job, &holder.leader));
-    let is_first = environment.number("SLURM_LOCALID").unwrap_or(0) == 0;
     let task = Task::of(environment);
     if is_first {
         notes.iter().flat_map(|note| &note.messages.notices).for_each(tell);
@@ -86,10 +91,7 @@ fn relay(context: &RunContext, environment: &Environment) -> Option<bool> {
         }
     }
     match set_variables(&held, environment) {
-        Err(refusal @ NotServed::PrivateMemory) => {
-            tell(refusal);
-            return Some(true);
-        }
+        Err(refusal @ NotServed::PrivateMemory) => return refuse(&refusal),
         Err(notice) if is_first => tell(notice),
         _ => {}
     }

@@ -187,6 +187,14 @@ fn a_typo_stops_its_job_and_drains_nothing(setup: Setup) {
     assert!(srun.status != Some(0) && !srun.stdout.contains("the job ran"));
     cluster.assert_settles();
 
+    for options in ["", "--kill-on-bad-exit"] {
+        let srun =
+            format!("srun -N1 -n4 {options} --gres=gpu:1 --comment=gpu_mode=sharde echo ran");
+        let printed = cluster.user(&srun).stdout;
+        assert_eq!(printed, format!("{TOLD}\n"), "{options}");
+    }
+    cluster.assert_settles();
+
     let without_gpus = cluster.user("srun -N2 --comment=gpu_mode=sharde echo ran").exits(0);
     assert_eq!(without_gpus.stdout, "ran\nran\n");
     cluster.assert_settles();

@@ -103,6 +103,28 @@ fn a_notice_is_printed_once_a_node_and_stops_nothing() {
 }
 
 #[test]
+fn a_later_task_tells_of_a_refusal_only_if_the_first_task_has_not_ended_over_it() {
+    use std::os::unix::process::CommandExt;
+
+    let node = Node::new();
+    node.slurm_job(1, "0").asking("typo").prolog().exits(0);
+    node.configure("timeout_seconds = 2");
+    let in_group = |group: u32| {
+        std::process::Command::new("sleep").arg("600").process_group(group as i32).spawn().unwrap()
+    };
+    let mut first = in_group(0);
+    let mut second = in_group(first.id());
+    let task = node.slurm_job(1, "0").with("SLURM_LOCALID", "1");
+    let task = task.with("SLURM_TASK_PID", second.id().to_string());
+    let too_soon = task.task_prolog();
+    first.kill().and_then(|()| first.wait()).unwrap();
+    let afterwards = task.task_prolog();
+    second.kill().and_then(|()| second.wait()).unwrap();
+    too_soon.exits(1).says("request refused");
+    assert_eq!(afterwards.exits(1).stdout, "");
+}
+
+#[test]
 fn a_job_hears_when_a_later_one_has_overruled_it() {
     let node = Node::new();
     node.slurm_files("NodeName=n1 Gres=gpu:4,shard:8", "Name=gpu File=/dev/nvidia[0-3]");
