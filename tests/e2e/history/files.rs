@@ -130,3 +130,25 @@ fn each_bad_file_is_named_and_the_rest_are_read() {
         assert!(lines > 1 || ran.json()["jobs"] == 3, "{ran:?}");
     }
 }
+
+#[test]
+#[ignore = "needs root and logrotate"]
+fn rotation_deletes_nothing_younger_than_two_years_however_often_it_runs() {
+    let node = Node::new();
+    let shipped = fs::read_to_string(repository("packaging/logrotate")).unwrap();
+    write(&node.path("rules"), shipped.replace("/var/log/gpumode", node.folder.to_str().unwrap()));
+    let ages_in_days = [800, 729].into_iter().chain([0; 30]);
+    for (job, days) in ages_in_days.enumerate() {
+        write(&node.path("history.jsonl"), line(json!({"job": job.to_string()})));
+        let written = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 86_400);
+        fs::File::open(node.path("history.jsonl")).unwrap().set_modified(written).unwrap();
+        let mut logrotate = Command::new("logrotate");
+        run(logrotate
+            .arg("--force")
+            .arg("--state")
+            .args(["state", "rules"].map(|it| node.path(it))))
+        .exits(0);
+    }
+    assert_eq!(shown(&node, &["--job", "0,1"]), ["epilog 1"]);
+    assert_eq!(shown(&node, &[]).len(), 31);
+}
