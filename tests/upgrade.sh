@@ -41,7 +41,7 @@ values() { sed -En "s/.*\"$1\": \"?([a-z0-9]+).*/\1/p" "$node/node.json" | xargs
 install_binary() { install "$TARGET/debug/$1" "$node/gpumode"; }
 install_new_binary() {
     install_binary gpumode
-    echo "state_dir = '$node/state'" >>"$node/site.toml"
+    printf '%s\n' "state_dir = '$node/state'" "slurm.drain_reason = false" >>"$node/site.toml"
 }
 gpumode() { env -i "$node/gpumode" --config "$node/site.toml" "$@"; }
 use_energy() { sed -Ei "s/(\"energy_millijoules\":) [0-9]+/\1 $1/" "$node/node.json"; }
@@ -85,7 +85,6 @@ history_file = '$node/history.jsonl'
 nvml_library = '$node/libnvidia-ml.so.1'
 syslog_socket = '$node/none'
 slurm.spare_controller = true
-slurm.drain_reason = false
 policy.power_watts = [200, 700]
 mps = { program = '$node/nvidia-cuda-mps-control', folder = '$node/mps' }
 END

@@ -237,7 +237,9 @@ impl WorkerContext<'_> {
                 !earlier.ended && job.is_some_and(|job| holder.is(job) && !holder.is_before(job));
             let usage = match &holder.meter {
                 _ if earlier.was_reported() => None,
-                Some(start) if is_own => Some(self.usage_since(start, found, gpu)),
+                Some(start) if is_own => {
+                    Some(self.usage_since(start, found, gpu).with_cap_of(holder))
+                }
                 _ => Some(Usage::late()),
             };
             Departure::of(record.card(), &record.boot_id, holder, usage, is_restored)

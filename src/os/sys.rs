@@ -63,6 +63,12 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: &[u32]) {
     unsafe { command.pre_exec(become_user) };
 }
 
+/// Has the command killed if the thread that starts it ends first.
+pub fn end_with_parent(command: &mut Command) {
+    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+}
+
 /// Runs `child` in a new process that has an empty environment, /dev/null for its standard
 /// streams, and no other descriptors than `keep`. The child leads its own process group, and
 /// is killed if this process ends first.

@@ -71,6 +71,8 @@ pub struct Node {
     /// A reason alone does not keep jobs away.
     pub is_drained: bool,
     pub has_jobs: bool,
+    /// No job gets a GPU here, so a display card without its driver is no reason for a drain.
+    pub offers_no_gpus: bool,
     /// Someone has asked for a reboot, or has said what is to follow one.
     pub is_to_reboot: bool,
     pub is_rebooting: bool,

@@ -16,7 +16,7 @@ const BOB: u32 = 61001;
 /// Many sites put every user in one group.
 const EVERYONE: u32 = 61100;
 const OPERATORS: u32 = 61101;
-const BOBS_SECRETS: [&str; 5] = ["bob", "7770", "chemistry", "night-queue", "secret"];
+const BOBS_SECRETS: [&str; 5] = ["bob", "98765000", "chemistry", "night-queue", "secret"];
 
 fn shared_node() -> Node {
     let node = Node::new();
@@ -40,11 +40,11 @@ fn bobs<'n>(node: &'n Node, id: u32, gpus: &str) -> SlurmJob<'n> {
 fn busy_node() -> Node {
     let node = shared_node();
     node.set(3, "mig", ["3g.20gb"]);
-    bobs(&node, 77701, "1").asking(S).prolog().exits(0);
-    bobs(&node, 77701, "1").epilog().exits(0);
-    bobs(&node, 77702, "2").asking("secret").prolog().exits(0);
-    bobs(&node, 77703, "3").with("CUDA_VISIBLE_DEVICES", instance(3, 0)).prolog().exits(0);
-    bobs(&node, 77704, "0").asking(S).prolog().exits(0);
+    bobs(&node, 987650001, "1").asking(S).prolog().exits(0);
+    bobs(&node, 987650001, "1").epilog().exits(0);
+    bobs(&node, 987650002, "2").asking("secret").prolog().exits(0);
+    bobs(&node, 987650003, "3").with("CUDA_VISIBLE_DEVICES", instance(3, 0)).prolog().exits(0);
+    bobs(&node, 987650004, "0").asking(S).prolog().exits(0);
     alices(&node, 1).asking(P).prolog().exits(0);
     node
 }
@@ -87,7 +87,7 @@ fn no_command_and_no_file_shows_a_user_anothers_job() {
         let ran = run_as(&node, (ALICE, EVERYONE), words).exits(0);
         assert_keeps_bobs_secrets(&(ran.stdout + &ran.stderr));
     }
-    for id in 77701..=77704 {
+    for id in 987650001..=987650004 {
         run_as(&node, (ALICE, EVERYONE), &format!("usage --job {id}"))
             .exits(1)
             .says("no GPU on record");
@@ -95,7 +95,7 @@ fn no_command_and_no_file_shows_a_user_anothers_job() {
     let told =
         task_prolog_of(&alices(&node, 1), &node, ALICE).exits(0).says("another job shares it");
     assert_keeps_bobs_secrets(&told.stdout);
-    let pretended = task_prolog_of(&bobs(&node, 77702, "2"), &node, ALICE).exits(0);
+    let pretended = task_prolog_of(&bobs(&node, 987650002, "2"), &node, ALICE).exits(0);
     assert_keeps_bobs_secrets(&pretended.stdout);
     let files = all_that_alice_reads(&node);
     assert!(files.contains("alice"), "{files}");
@@ -107,23 +107,23 @@ fn no_command_and_no_file_shows_a_user_anothers_job() {
 fn a_user_sees_their_own_jobs_in_full_and_the_state_of_every_gpu() {
     let node = busy_node();
     let as_bob = |words| run_as(&node, (BOB, EVERYONE), words).exits(0);
-    as_bob("status").says("77704 (bob), another user's");
+    as_bob("status").says("987650004 (bob), another user's");
     let gpu = &as_bob("status --json").json()["gpus"][0];
     let hidden = &gpu["holders"][1];
     assert_eq!(
         json!([gpu["state"], hidden["job"], hidden["owner"], hidden["mode"]]),
         json!(["held", null, null, P])
     );
-    as_bob("check").says("OK: 4 GPUs, 1 held");
-    as_bob("metrics").says(r#"job_id="77704",user="bob"} 1"#).says(r#"job_id="",user=""} 1"#);
-    as_bob("history").says("77701").says("secret").says("only your own jobs");
-    for (id, is_running) in [(77701, false), (77703, true), (77704, true)] {
+    as_bob("check").says("OK: 4 GPUs, 2 held");
+    as_bob("metrics").says(r#"job_id="987650004",user="bob"} 1"#).says(r#"job_id="",user=""} 1"#);
+    as_bob("history").says("987650001").says("secret").says("only your own jobs");
+    for (id, is_running) in [(987650001, false), (987650003, true), (987650004, true)] {
         let report = run_as(&node, (BOB, EVERYONE), &format!("usage --json --job {id}")).json();
         assert_eq!(report["running"], is_running);
     }
-    task_prolog_of(&bobs(&node, 77702, "2"), &node, BOB).exits(1).says("secret");
+    task_prolog_of(&bobs(&node, 987650002, "2"), &node, BOB).exits(1).says("secret");
 
-    for id in 77702..=77704 {
+    for id in 987650002..=987650004 {
         bobs(&node, id, "0").epilog().exits(0);
     }
     as_bob("status").says("another user's");
@@ -149,9 +149,9 @@ fn the_group_of_the_files_sees_every_job() {
         chown(&folder, None, Some(OPERATORS)).unwrap();
         chmod(&folder, 0o2755);
     }
-    bobs(&node, 77701, "1").asking(S).prolog().exits(0);
-    run_as(&node, (ALICE, OPERATORS), "status").says("77701 (bob)");
-    run_as(&node, (ALICE, OPERATORS), "history").says("77701");
+    bobs(&node, 987650001, "1").asking(S).prolog().exits(0);
+    run_as(&node, (ALICE, OPERATORS), "status").says("987650001 (bob)");
+    run_as(&node, (ALICE, OPERATORS), "history").says("987650001");
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_job_that_is_taken_over_learns_nothing_of_the_next() {
     let node = shared_node();
     node.configure("");
     alices(&node, 1).asking(S).prolog().exits(0);
-    bobs(&node, 77701, "0")
+    bobs(&node, 987650001, "0")
         .with("SLURM_JOB_COMMENT", "gpu_mode=shared gpu_secret=1")
         .prolog()
         .exits(0);
@@ -205,8 +205,8 @@ fn an_upgrade_closes_the_old_files_and_running_jobs_go_on() {
         trigger(&node).exits(0);
         assert_keeps_bobs_secrets(&all_that_alice_reads(&node));
         run_as(&node, (ALICE, EVERYONE), "status").says("1 (alice)");
-        run_as(&node, (BOB, EVERYONE), "usage --job 77703").exits(0);
-        task_prolog_of(&bobs(&node, 77702, "2"), &node, BOB).exits(1).says("secret");
+        run_as(&node, (BOB, EVERYONE), "usage --job 987650003").exits(0);
+        task_prolog_of(&bobs(&node, 987650002, "2"), &node, BOB).exits(1).says("secret");
         let own = run_as(&node, (ALICE, EVERYONE), "history --job 1").exits(0);
         assert_eq!(own.stdout.contains("prolog"), hands_out_history);
     }

@@ -74,6 +74,7 @@ fn a_job_hears_that_an_operator_capped_it_though_the_cap_is_gone_again() {
     node.epilog(1)
         .exits(0)
         .says(&format!("an operator capped {} at 250 W during this job", uuid(0)));
+    node.run("usage --job 1").says("GPU-a0b2c3d4 got a cap of 250 W from an operator");
     node.assert_pristine();
 }
 

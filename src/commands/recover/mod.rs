@@ -122,7 +122,9 @@ fn resume_if_well(
     context_args: &ContextArgs,
     environment: &Environment,
 ) -> Vec<Event> {
-    let Some(scheduler) = service::scheduler_of_node(context, environment) else {
+    let Some(scheduler) = service::scheduler_of_node(context, environment)
+        .filter(|_| !args.at_boot || context.may_be_nvidia())
+    else {
         return Vec::new();
     };
     // The verdict starts the driver, which a node that is in service does not need.

@@ -13,15 +13,17 @@ pub use steps::drain;
 
 use super::{announce, verdict};
 use crate::config::OnFault;
-use crate::node::EndedJobs;
+use crate::job::Outcome;
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::health::{self, Finding, Gate, Level, Service, SignalName, TestState};
-use crate::node::history::{Action, Invocation};
+use crate::node::history::{Action, Entry, Invocation};
 use crate::node::survey::{Survey, Trouble};
+use crate::node::{EndedJobs, audit};
 use crate::os::clock;
 use crate::os::environment::Environment;
 use crate::os::syslog::Severity;
 use crate::scheduler::control::Reason;
+use crate::scheduler::examine::HEALTH_CHECK;
 use crate::scheduler::{Scheduler, slurm};
 use plan::{DAY, Situation, Step, Verdict};
 use steps::StepError;
@@ -81,7 +83,7 @@ impl Steward<'_> {
         }
         // The stamp shows `doctor` that a site's own HealthCheckProgram reaches gpumode.
         if self.caller == Caller::HealthCheck && slurm::is_health_check(self.environment) {
-            let _ = self.context.spool.stamp_run(self.scheduler.name, "check");
+            let _ = self.context.spool.stamp_run(self.scheduler.name, HEALTH_CHECK);
         }
         // Health checks can overlap. A test keeps this lock for as long as it runs.
         match self.context.spool.lock_briefly(LOCK) {
@@ -249,4 +251,10 @@ impl Steward<'_> {
     fn is_up_for_a_day(&self) -> bool {
         self.context.uptime() >= DAY as f64
     }
+}
+
+fn log(context: &RunContext, action: Action, message: String, findings: &[&Finding]) -> String {
+    let severity = if action == Action::Drain { Severity::Error } else { Severity::Notice };
+    audit::log_entry(context, severity, Entry::of_node(action, Outcome::Done, &message, findings));
+    message
 }

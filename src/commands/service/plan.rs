@@ -52,7 +52,9 @@ impl Situation<'_> {
     pub fn next_step(&self, node: &Node) -> Step {
         let cause = match (&node.reason, &self.verdict) {
             (Reason::Own(cause), _) => cause,
-            (Reason::None, Verdict::Critical(failures)) if self.may_drain() => {
+            (Reason::None, Verdict::Critical(failures))
+                if self.may_drain() && !node.offers_no_gpus =>
+            {
                 return Step::Drain(as_reason(&failures[0].text));
             }
             _ => return Step::Nothing,

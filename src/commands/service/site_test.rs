@@ -8,8 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use super::Steward;
-use super::steps::log;
+use super::{Steward, log};
 use crate::gpu::{GpuRef, Mode};
 use crate::job::Job;
 use crate::job::policy::Grant;
@@ -18,7 +17,7 @@ use crate::node::health::{Finding, Settings, TestState};
 use crate::node::history::Action;
 use crate::node::{EndedJobs, HoldOptions};
 use crate::os::program::Running;
-use crate::os::trust;
+use crate::os::{sys, trust};
 use crate::setting::Choice;
 
 /// The hidden option of `check` that makes a process the test's runner.
@@ -105,6 +104,8 @@ fn run_program(context: &RunContext) -> Result<(), String> {
         let mut command = Command::new(program);
         command.args(arguments).current_dir("/").process_group(0).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        // Without its runner the test would have no time limit.
+        sys::end_with_parent(&mut command);
         // A state_dir that is full or missing must not fail the test.
         if let Ok(file) =
             trust::check_path(&output).map_err(io::Error::other).and_then(|_| File::create(&output))

@@ -4,13 +4,10 @@ use std::fs::File;
 use std::io;
 
 use super::plan::{self, Situation, Step};
-use super::{Caller, Steward, site_test};
-use crate::job::Outcome;
-use crate::node::audit;
+use super::{Caller, Steward, log, site_test};
 use crate::node::context::RunContext;
 use crate::node::health::{Finding, Service, StoryError, TestState};
-use crate::node::history::{Action, Entry};
-use crate::os::syslog::Severity;
+use crate::node::history::Action;
 use crate::scheduler::control::{Answer, ControlError, Controller, Node, Reason};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,12 +32,6 @@ pub fn drain(
     let names = findings.first().and_then(|finding| finding.names.as_ref());
     let names = names.map(|names| format!(" ({names})")).unwrap_or_default();
     Ok(log(context, Action::Drain, format!("{} is drained: {cause}{names}", node.name), findings))
-}
-
-pub fn log(context: &RunContext, action: Action, message: String, findings: &[&Finding]) -> String {
-    let severity = if action == Action::Drain { Severity::Error } else { Severity::Notice };
-    audit::log_entry(context, severity, Entry::of_node(action, Outcome::Done, &message, findings));
-    message
 }
 
 impl Steward<'_> {

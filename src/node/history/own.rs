@@ -12,8 +12,8 @@ use crate::os::own_folders::{self, OwnFolders};
 use crate::os::worker::Deadline;
 
 const NAME: &str = "history.jsonl";
-/// This is named like the oldest of the rotated copies.
-const FROM_OLD_RELEASES: &str = "history.jsonl.999";
+/// This is read as a rotated copy, and has a name that logrotate leaves alone.
+const FROM_OLD_RELEASES: &str = "history-19700101.jsonl";
 /// This file shows that the entries of release 0.1.0 and earlier have been handed out.
 const IS_HANDED_OUT: &str = "handed-out";
 

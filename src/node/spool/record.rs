@@ -127,10 +127,11 @@ impl Record {
         for holder in self.live_holders() {
             if holder.is_repeated_by(&newcomer) {
                 // A repeated prolog must not start the count again.
-                let running = holder.meter.clone().filter(|meter| !meter.is_abandoned);
-                newcomer.meter = running.or(newcomer.meter);
-                (newcomer.forced_milliwatts, newcomer.found_milliwatts) =
-                    (holder.forced_milliwatts, holder.found_milliwatts);
+                if !holder.is_abandoned() {
+                    newcomer.meter = holder.meter.clone().or(newcomer.meter);
+                    newcomer.forced_milliwatts = holder.forced_milliwatts;
+                    newcomer.found_milliwatts = holder.found_milliwatts;
+                }
                 // Without a known run this may be a new job with an old id, which must not be
                 // blamed for the processes that began before it.
                 if !holder.run.is_unknown() && holder.run == newcomer.run {

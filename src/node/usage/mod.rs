@@ -20,6 +20,7 @@ pub use report::{GpuUsage, JobUsage};
 pub use settings::Settings;
 
 use crate::config::TableParser;
+use crate::node::spool::Holder;
 use meter::Span;
 
 pub const TABLE: TableParser = TableParser::of::<Settings>("usage");
@@ -78,6 +79,9 @@ pub struct Usage {
     pub braked_seconds: Option<f64>,
     /// The power cap slowed the GPU, and the card allows no higher one.
     pub at_highest_cap: bool,
+    /// The lowest ceiling that an operator set under the running job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_cap_watts: Option<u32>,
     /// The numbers of the Xids that the card had.
     pub xids: Option<Vec<u32>>,
     /// Why each unknown figure is unknown, by the figure's field.
@@ -103,6 +107,10 @@ impl Usage {
     pub fn unknown(reason: Reason) -> Self {
         let unknown = ALL.map(|figure| (figure.field.to_owned(), reason.clone())).into();
         Self { unknown, ..Self::default() }
+    }
+
+    pub fn with_cap_of(self, holder: &Holder) -> Self {
+        Self { operator_cap_watts: holder.forced_milliwatts.map(|limit| limit / 1000), ..self }
     }
 
     /// Moves an older entry's reason for its energy to where the other reasons are.

@@ -103,13 +103,16 @@ impl JobUsage {
 
     /// Returns each piece of advice once, with the GPUs that it is about.
     fn advice(&self) -> Vec<String> {
-        let mut gpus_by_advice: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        let mut gpus_by_advice: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for GpuUsage { card, usage } in &self.gpus {
-            for advice in advice_on(usage, self.running) {
+            let cap = usage
+                .operator_cap_watts
+                .map(|watts| format!("got a cap of {watts} W from an operator during this job."));
+            for advice in advice_on(usage, self.running).into_iter().map(str::to_owned).chain(cap) {
                 gpus_by_advice.entry(advice).or_default().push(card.uuid.short());
             }
         }
-        let line = |(advice, gpus): (&str, Vec<&str>)| format!("{} {advice}", gpus.join(", "));
+        let line = |(advice, gpus): (String, Vec<&str>)| format!("{} {advice}", gpus.join(", "));
         gpus_by_advice.into_iter().map(line).collect()
     }
 }
@@ -128,7 +131,8 @@ fn advice_on(usage: &Usage, is_running: bool) -> Vec<&'static str> {
     let is_idle = activity::busy_at_most(usage).is_some_and(|percent| percent <= IDLE_PERCENT)
         && judged_seconds.is_some()
         && !is_unused;
-    let is_capped = is_notable(usage.capped_seconds);
+    // No request would have lifted an operator's cap.
+    let is_capped = is_notable(usage.capped_seconds) && usage.operator_cap_watts.is_none();
     let other_causes = usage.capped_seconds.map(|cap| cap + usage.braked_seconds.unwrap_or(0.0));
     let hot_seconds = usage.slowed_seconds.zip(other_causes).map(|(all, others)| all - others);
     let pieces = [

@@ -14,7 +14,7 @@ impl WorkerContext<'_> {
         let gpu = self.inventory.reopen(&record.uuid, record.pci).ok();
         let usage = (holder.meter.as_ref()).map_or_else(
             || Usage::unknown(Reason::NotRead),
-            |start| self.usage_since(start, record, gpu.as_ref()),
+            |start| self.usage_since(start, record, gpu.as_ref()).with_cap_of(holder),
         );
         let so_far = Departure::of(record.card(), &record.boot_id, holder, Some(usage), false);
         self.send(Event::Left(so_far));

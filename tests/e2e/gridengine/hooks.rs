@@ -31,7 +31,7 @@ fn captured_jobs_get_their_count_and_their_mode() {
         }
         task.variables = captured_environment(&format!("gridengine/{scenario}.prolog.env"));
         // Without arguments, the environment shows the scheduler and the shepherd the job.
-        run(&mut task.command("prolog")).says_nothing();
+        run(&mut task.command("prolog")).exits(0);
         assert_eq!(node.minors_in(mode), [2, 3][..count], "{scenario}");
         assert_eq!(task.visible(), [2, 3][..count], "{scenario}");
         task.variables = captured_environment(&format!("gridengine/{scenario}.epilog.env"));

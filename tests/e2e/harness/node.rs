@@ -5,7 +5,7 @@ use std::fs;
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -15,6 +15,15 @@ pub use crate::support::*;
 
 /// For a node with several GPU types, whose prolog would otherwise run this host's squeue.
 pub const SPARE_CONTROLLER: &str = "slurm.spare_controller = true";
+
+const HOSTS_SLURM: [&str; 6] = [
+    "/etc/slurm",
+    "/etc/slurm-llnl",
+    "/usr/local/etc",
+    "/opt/slurm/etc",
+    "/run/slurm/conf",
+    "/var/spool/slurmd/conf-cache",
+];
 
 pub struct Node {
     gpus: Gpus,
@@ -102,6 +111,10 @@ impl Node {
             .arg("--config")
             .arg(self.path("site.toml"))
             .args(words.split_whitespace());
+        // No test may drain or resume the host that runs it.
+        if HOSTS_SLURM.iter().any(|folder| Path::new(folder).join("slurm.conf").exists()) {
+            command.env("SLURM_CONF", self.path("slurm.conf"));
+        }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Ok(shifts) = fs::read_to_string(self.path("clocks")) {
             command.env("LD_PRELOAD", self.path("clocks.so")).env("SHIFTED_CLOCKS", shifts);

@@ -32,6 +32,7 @@ const SCONTROL: &str = r#"cd "${0%/*}"; echo "$@" >>asked
         [ ! -e flags ] || state=$(cat flags)
         ! grep -qrw "$4" places || state=MAINTENANCE+$state
         printf 'NodeName=%s Arch=x86_64\n   State=%s ThreadsPerCore=1\n' "$4" "$state"
+        [ ! -e gres ] || echo "   Gres=$(cat gres)"
         [ ! -e reason ] || echo "   Reason=$(cat reason) [root@2026-01-01T00:00:00]"
         printf '   Comment=free text\nReason=gpumode: forged\n' ;;
     *) exit 1 ;;

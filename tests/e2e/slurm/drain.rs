@@ -88,7 +88,7 @@ fn a_controller_that_does_not_answer_changes_nothing_else() {
     let log = node.syslog.lines();
     assert!(log[0].contains("outcome=fault"), "{log:?}");
     assert!(log[1].contains("cannot tell slurm of the fault: no answer from"), "{log:?}");
-    recover(&node, "").exits(0).says("cannot bring slurm in line: no answer from");
+    recover(&node, "").exits(0).says("cannot tell whether the node is drained: no answer from");
 }
 
 #[test]

@@ -43,9 +43,7 @@ fn doctor_warns_of_rules_that_apply_to_no_job_or_bar_nobody() {
          group = { 0 = {}, no-such-group = {} }
          partition = { main = {}, mian = {} }
          account.physics = {}
-         qos.high = {}
-         [node.'n[1-2]']
-         expected_gpus = 4",
+         qos.high = {}",
     );
     with(&node, "PartitionName=main Nodes=ALL")
         .exits(0)
@@ -54,8 +52,7 @@ fn doctor_warns_of_rules_that_apply_to_no_job_or_bar_nobody() {
         .says("[policy.partition.mian] applies to no job")
         .says("an account's rule is no barrier")
         .says("Slurm 23.11 does not tell a prolog the QOS")
-        .says("names Slurm's node n1 but not this host")
-        .says("Warnings: 6.");
+        .says("Warnings: 5.");
     node.script("slurmd", "echo slurm 26.05.1");
     let enforcing = |what| with(&node, &format!("AccountingStorageEnforce={what}"));
     assert!(!enforcing("limits").says("a QOS's rule is no barrier").stdout.contains("any account"));

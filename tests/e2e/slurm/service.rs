@@ -381,7 +381,7 @@ fn a_silent_controller_is_an_error_that_hides_no_verdict() {
 fn a_node_without_gpus_never_runs_scontrol_even_if_it_has_the_library() {
     let node = node_with("");
     node.edit(|state| state["gpus"] = json!([]));
-    for words in ["check --apply", "", "recover --at-boot"] {
+    for words in ["check --apply", ""] {
         on_n1(&node, words).exits(0);
     }
     assert!(!node.path("asked").exists());
@@ -526,4 +526,16 @@ fn no_test_starts_at_boot_before_slurm_has_seen_the_reboot_end() {
     set_state(&node, "DOWN+DRAIN+REBOOT_ISSUED");
     on_n1(&node, "recover --at-boot").exits(0).says("has seen the reboot end");
     assert!(steps_in_history(&node).is_empty());
+}
+
+#[test]
+fn a_node_that_gives_jobs_no_gpu_is_not_drained_for_its_display_card() {
+    for (gres, is_drained) in
+        [("(null)", false), ("gpudirect:1", false), ("nic:2,gpu:a100:4(S:0-1)", true)]
+    {
+        let node = sick_node("");
+        write(&node.path("gres"), gres);
+        run(node.command("check --apply").env("SLURMD_NODENAME", "n1")).exits(2);
+        assert_eq!(orders(&node) == ["drain"], is_drained, "{gres}");
+    }
 }
