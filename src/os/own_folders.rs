@@ -32,7 +32,9 @@ impl OwnFolders {
     }
 
     pub fn make(&self) -> io::Result<()> {
-        trust::make_folder(&self.0, UNLISTED).map_err(io::Error::other)
+        // Users must be able to list the spool, even if this is the first folder in it.
+        let parent = trust::make_folder(self.0.parent().unwrap_or(&self.0), 0o755);
+        parent.and_then(|()| trust::make_folder(&self.0, UNLISTED)).map_err(io::Error::other)
     }
 
     /// Makes the user's folder, and returns it. A file system without ACLs gives `Unsupported`.
