@@ -77,6 +77,8 @@ make_node() {
     (IFS=, && echo "{\"gpus\": [${cards[*]}]}") >"$node/node.json"
     install -m 644 "$TARGET/debug/examples/libnvidia_ml.so" "$node/libnvidia-ml.so.1"
     install tests/support/mps-control.sh "$node/nvidia-cuda-mps-control"
+    ln -s nvidia-cuda-mps-control "$node/nvidia-cuda-mps-server"
+    # This file names no ProctrackType, so jobs have cgroups, and this tree would start no daemon.
     touch "$node/slurm.conf"
     echo "Name=gpu File=/dev/nvidia[0-4]" >"$node/gres.conf"
     cat >"$node/site.toml" <<END
@@ -115,6 +117,8 @@ check_running_jobs() {
     expect 0 "*CUDA_MPS_PIPE_DIRECTORY=$node/mps/*" echo "$exports"
     expect 0 "$exports*" in_task 3
     expect 1 'print gpumode: request refused*"sharde"*' in_task 4
+    expect 1 '*WARNING*mps.folder*' gpumode check
+    sed -i "s|folder = '$node/mps'|folder = '$tmpfs'|" "$node/site.toml"
     expect 0 '*exclusive+300W*held*2 (alice)*exclusive+mps*held*3 (alice)*idle*held*5 (alice)*6 (alice)' \
         gpumode status
     expect 0 '*OK*' gpumode check
@@ -125,8 +129,11 @@ check_running_jobs() {
         expect 0 '*"slowed_seconds":0.0*"xids":\[\]*' gpumode usage --job 3 --json
     fi
     expect 0 'Nothing to do.' gpumode recover
+    # The release's folders are named after their jobs, so users may no longer list them.
+    expect 0 751 stat -c %a "$node/mps"
     # A repeated prolog must find the daemon that the release started.
     expect 0 '' prolog 3
+    expect 0 "$exports*" in_task 3
     expect 0 "$daemon" cat "$node"/mps/*/pipe/nvidia-cuda-mps-control.pid
     expect 0 'exclusive exclusive shared exclusive prohibited' values mode
 }
@@ -194,13 +201,14 @@ clean_up() {
     for pipe in "$scratch"/*/mps/*/pipe; do
         [ ! -d "$pipe" ] || CUDA_MPS_PIPE_DIRECTORY=$pipe tests/support/mps-control.sh <<<quit || true
     done
-    rm -rf "$scratch"
+    rm -rf "$scratch" "$tmpfs"
 }
 
 cargo build --quiet --locked --bin gpumode --example nvidia_ml
 scratch=$(mktemp -d)
+tmpfs=$(mktemp -d -p /dev/shm)
 trap clean_up EXIT
-chmod 755 "$scratch"
+chmod 755 "$scratch" "$tmpfs"
 for release in $BEFORE_0_1 $RELEASE_0_1; do
     if ! git cat-file -e "$release^{commit}" 2>/dev/null; then
         echo "SKIPPED: the upgrade from ${release:0:7}, since this copy lacks that commit"

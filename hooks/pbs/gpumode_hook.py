@@ -19,6 +19,8 @@ DONE = 0
 FAULT = 1
 REFUSED = 3
 SETTINGS = ("gpu_mode", "gpu_power", "gpu_mps")
+# The mom sets these on each of a job's processes, so the job's MPS daemon gets them too.
+LIMITS = ("cput", "pcput", "pvmem", "file")
 # Longer than any value, and short enough for a command line.
 LONGEST_REQUEST = 256
 NO_PROJECT = "_pbs_project_default"
@@ -130,6 +132,7 @@ def run_for_job(command: str, job: Any, more: List[str], **facts: Any) -> Tuple[
         "exec_host2": text(job.exec_host2),
         "run_version": int(run_version) if run_version.isdigit() else None,
         "account": account(job) or None,
+        "limits": {name: resource(job.Resource_List, name) for name in LIMITS},
         **facts,
     }
     arguments = [f"--job={job.id}", f"--user={text(job.euser)}", "--placement"] + more

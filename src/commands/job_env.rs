@@ -10,7 +10,7 @@ use crate::node::mps::{PIPE_VARIABLE, folder};
 use crate::node::spool::{Holder, Record};
 use crate::os::environment::Environment;
 use crate::os::{output, text};
-use crate::scheduler::slurm::namespace::PRIVATE_MEMORY;
+use crate::scheduler::slurm::confinement::PRIVATE_MEMORY;
 
 pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 

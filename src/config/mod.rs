@@ -141,14 +141,17 @@ pub enum Leftovers {
 pub struct Mps {
     #[serde(deserialize_with = "some_absolute_path")]
     pub program: Option<PathBuf>,
-    /// Users write to this folder. It lies outside the spool, so that no user can fill the spool.
+    /// Users write to this folder. Clients must share /dev/shm with their daemon, so jobs can see the default.
     #[serde(deserialize_with = "absolute_path")]
     pub folder: PathBuf,
+    /// A simulated node keeps all its files in one folder, on whatever file system.
+    #[serde(skip)]
+    pub is_simulated: bool,
 }
 
 impl Default for Mps {
     fn default() -> Self {
-        Self { program: None, folder: "/var/spool/gpumode".into() }
+        Self { program: None, folder: "/dev/shm".into(), is_simulated: false }
     }
 }
 

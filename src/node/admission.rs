@@ -45,7 +45,8 @@ impl Hold<'_> {
 
     /// Fits what the policy granted to one card.
     fn granted_holder(&self, gpu: &Gpu) -> Result<Holder, NodeError> {
-        let mut wants = GpuState { settings: State::default(), mps: self.options.daemon.cloned() };
+        let mps = self.options.daemon.map(|plan| plan.daemon.clone());
+        let mut wants = GpuState { settings: State::default(), mps };
         let accounting = self.node.usage_settings().accounting;
         let granted = &Choice { accounting, ..self.options.grant.settings.clone() };
         for setting in setting::ALL {

@@ -310,5 +310,6 @@ fn confine(config: &mut Config, simulation: Option<&Path>) {
     let Some(folder) = simulation else { return };
     (config.spool_dir, config.state_dir) = (folder.join("spool"), folder.join("state"));
     config.history_file = folder.join("history.jsonl");
-    config.mps = Mps { program: Some(folder.join(mps::CONTROL)), folder: folder.join("mps") };
+    let program = Some(folder.join(mps::CONTROL));
+    config.mps = Mps { program, folder: folder.join("mps"), is_simulated: true };
 }

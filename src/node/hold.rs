@@ -2,7 +2,7 @@
 
 use super::choose::Chosen;
 use super::event::{Arrival, Departure, Event, Message};
-use super::mps::Daemon;
+use super::mps::Plan;
 use super::spool::{Holder, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::usage::Usage;
@@ -16,7 +16,7 @@ use crate::setting::{Key, SettingError};
 /// How a job is to hold its GPUs.
 pub struct HoldOptions<'a> {
     pub grant: &'a Grant,
-    pub daemon: Option<&'a Daemon>,
+    pub daemon: Option<&'a Plan>,
     pub shared: bool,
     /// The job shares its GPUs through the scheduler's own MPS server, which exclusive mode admits.
     pub is_mps_client: bool,
@@ -45,14 +45,12 @@ impl<'a> WorkerContext<'a> {
         Record::other_holders(records, job)
     }
 
-    /// The daemon that this run of the job already has, or else `planned`. An upgrade or a new
-    /// configuration changes the plan, and a repeated prolog must not stop a daemon that has clients.
-    pub fn daemon_to_keep(&self, job: &Job, planned: Daemon) -> Daemon {
-        let record = planned.gpus.first().and_then(|uuid| self.records.peek(uuid).ok()?);
-        let holders = record.iter().flat_map(Record::live_holders);
-        let mut own = holders.filter(|holder| holder.is_repeated_by_job(job));
-        let recorded = own.find_map(|holder| holder.wants.mps.clone());
-        recorded.filter(|daemon| daemon.can_replace(&planned)).unwrap_or(planned)
+    /// The daemon that this run of the job already has. A repeated prolog must not stop a daemon that
+    /// has clients, even one that an upgrade or a new configuration would no longer start.
+    pub fn daemon_to_keep(&self, job: &Job, gpus: &[GpuUuid]) -> Option<Plan> {
+        let record = self.records.peek(gpus.first()?).ok()??;
+        let mut own = record.live_holders().filter(|holder| holder.is_repeated_by_job(job));
+        Plan::keep(own.find_map(|holder| holder.wants.mps.clone())?, job, gpus, self.deadline)
     }
 
     pub fn hold(
@@ -87,10 +85,11 @@ impl Hold<'_> {
     fn start_daemon(&self, locked: &mut LockedGpu) -> Result<(), NodeError> {
         let daemon = locked.gpu.record.daemon();
         locked.gpu.stop_daemons(daemon)?;
-        if let Some(daemon) = daemon.filter(|_| !self.node.dry_run) {
+        let plan = self.options.daemon.filter(|plan| daemon == Some(&plan.daemon));
+        if let Some(plan) = plan.filter(|_| !self.node.dry_run) {
             // The daemon is the user's own process, so the user could make it fail at will.
             let refuse = |error| SettingError::Refused(format!("cannot start MPS: {error}"));
-            daemon.start(self.node.deadline).map_err(refuse)?;
+            plan.start(self.node.deadline).map_err(refuse)?;
         }
         if locked.now.mps.as_ref() != daemon {
             locked.now.mps = daemon.cloned();

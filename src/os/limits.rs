@@ -1,5 +1,7 @@
 //! Resource limits. Under Grid Engine a job's own limits bind the root hook too.
 
+use std::sync::OnceLock;
+
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, rlim_t, setrlimit};
 
 /// Each limit that could break a run, with a value that is enough and Grid Engine's name for it.
@@ -15,8 +17,20 @@ const NEEDED: [(Resource, rlim_t, &str); 6] = [
 /// With less memory than this, qstat or the driver's library may crash as it loads.
 const LEAST_MEMORY: rlim_t = 128 << 20;
 
+/// A resource, with its soft and its hard limit.
+pub type Limit = (Resource, rlim_t, rlim_t);
+
+/// The limits that [`lift`] raises, as they were when this process started.
+pub fn as_given() -> Vec<Limit> {
+    static GIVEN: OnceLock<Vec<Limit>> = OnceLock::new();
+    let read = |resource| getrlimit(resource).ok().map(|(soft, hard)| (resource, soft, hard));
+    GIVEN.get_or_init(|| NEEDED.iter().filter_map(|needed| read(needed.0)).collect()).clone()
+}
+
 /// Raises each limit as far as this process may. Passing a hard limit takes CAP_SYS_RESOURCE.
 pub fn lift() {
+    // The first call notes the limits.
+    as_given();
     // A program that the job's limits crash must not leave root's core file behind.
     let _ = getrlimit(Resource::RLIMIT_CORE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_CORE, 0, hard));

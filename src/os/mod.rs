@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod clock;
+pub mod confinement;
 pub mod csv;
 pub mod environment;
 pub mod files;

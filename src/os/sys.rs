@@ -11,9 +11,12 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl;
+use nix::sys::resource::setrlimit;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{self, ForkResult, Gid, Pid, Uid};
+use rustix::fs::{Mode, OFlags, open};
 
+use super::limits::Limit;
 use super::wait;
 
 /// Time for a run that has reached its deadline to say so.
@@ -45,6 +48,22 @@ pub fn ignore_signals() {
         // SAFETY: this installs no handler.
         let _ = unsafe { signal(each, SigHandler::SigIgn) };
     }
+}
+
+/// Has the command join the cgroups whose `cgroup.procs` these are, and take these limits.
+pub fn confine(command: &mut Command, cgroups: Vec<File>, limits: Vec<Limit>) {
+    let enter = move || {
+        for cgroup in &cgroups {
+            unistd::write(cgroup, b"0")?;
+        }
+        // A scheduler shields its own processes from the OOM killer, and a hook inherits that.
+        if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
+            let _ = unistd::write(score, b"0");
+        }
+        Ok(limits.iter().try_for_each(|&(resource, soft, hard)| setrlimit(resource, soft, hard))?)
+    };
+    // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(enter) };
 }
 
 /// Has the command run as this user for good, in a session of its own.

@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::gpu::{BadGpuName, GpuRef, Inventory};
 use crate::job::request::Source;
 use crate::job::{Job, JobOnNode, Outcome};
+use crate::os::confinement::Confinement;
 use crate::os::program::ProgramError;
 use crate::os::worker::Deadline;
 
@@ -88,9 +89,10 @@ pub trait Adapter: Sync {
         Vec::new()
     }
 
-    /// Why this job could not reach an MPS daemon that its prolog starts.
-    fn mps_obstacle(&self) -> Option<String> {
-        None
+    /// What puts an MPS daemon that the prolog starts inside the job, for as long as the job lasts. An
+    /// error says why the daemon would be outside the job, or out of its reach.
+    fn mps_confinement(&self, _: &Config) -> Result<Confinement, Box<dyn std::error::Error>> {
+        Ok(Confinement::default())
     }
 
     /// Whether a refusal by this run stops the job. If it does not, a job that is refused out of

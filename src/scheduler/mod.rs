@@ -6,6 +6,7 @@ pub mod control;
 pub mod examine;
 pub mod gridengine;
 mod manual;
+mod mom;
 mod numbering;
 pub mod pbs;
 mod queues;

@@ -40,7 +40,7 @@ pub fn make_folder(path: &Path) {
     chmod(path, 0o755);
 }
 
-/// Installs the stand-in for NVIDIA's MPS daemon.
+/// Installs the stand-in for NVIDIA's MPS daemon and its server.
 pub fn install_mps(folder: &Path) -> PathBuf {
     let program = folder.join("nvidia-cuda-mps-control");
     // By another process: a file that this one has open for writing could not be run.
@@ -53,6 +53,7 @@ pub fn install_mps(folder: &Path) -> PathBuf {
             .unwrap()
             .success()
     );
+    std::os::unix::fs::symlink(&program, folder.join("nvidia-cuda-mps-server")).unwrap();
     program
 }
 

@@ -8,7 +8,10 @@
 # The guide has no `client`. It plays a CUDA program: it has the daemon start a server, and prints
 # the GPUs it would get, counting within the daemon's set.
 #
+# Under the name nvidia-cuda-mps-server it plays the server, which the daemon looks for on its PATH.
+#
 # Files beside this one make it misbehave: mps-fails, mps-hangs, and mps-is-deaf (to quit and TERM).
+[[ $0 != *-server ]] || exec sleep 600
 pipe=${CUDA_MPS_PIPE_DIRECTORY:-/tmp/nvidia-mps}
 here=$(dirname "$0")
 
@@ -31,9 +34,11 @@ serve() {
     # The time limits only keep a failed test from leaving these behind.
     while read -r -t 600 command; do
         if [ "$command" = connect ] && [ -z "$server" ]; then
-            sleep 600 &
-            server=$!
-            echo "$server" >"$pipe/server.pid"
+            if command -v nvidia-cuda-mps-server; then
+                nvidia-cuda-mps-server &
+                server=$!
+            fi
+            echo "${server:-none}" >"$pipe/server.pid"
         elif [ "$command" = quit ] && [ ! -e "$here/mps-is-deaf" ]; then
             break
         fi
@@ -47,6 +52,7 @@ client() {
     find_daemon
     echo connect >"$pipe/control"
     until [ -s "$pipe/server.pid" ]; do sleep 0.02; done
+    ! grep -q none "$pipe/server.pid" || { echo "the server did not start" >&2 && exit 1; }
     IFS=, read -ra served <"$pipe/gpus"
     for name in $(echo "${CUDA_VISIBLE_DEVICES:-${served[*]}}" | tr , ' '); do
         [[ $name == GPU-* ]] || name=${served[name]:-none}
@@ -61,6 +67,7 @@ case ${1:-} in
     if [ -e "$here/mps-hangs" ]; then exec sleep 600; fi
     if is_running; then echo "An instance of this daemon is already running" >&2 && exit 1; fi
     setsid "$0" serve </dev/null >/dev/null 2>&1 &
+    until [ -s "$pipe/nvidia-cuda-mps-control.pid" ]; do sleep 0.02; done
     ;;
 serve | client) "$1" ;;
 *) find_daemon && cat >"$pipe/control" ;;

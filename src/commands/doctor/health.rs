@@ -6,11 +6,12 @@ use crate::node::survey::Survey;
 use crate::scheduler::examine::Findings;
 
 /// doctor's other sections report these signals, with more detail.
-const REPORTED_ELSEWHERE: [SignalName; 6] = [
+const REPORTED_ELSEWHERE: [SignalName; 7] = [
     SignalName::Configuration,
     SignalName::Driver,
     SignalName::GpuCount,
     SignalName::History,
+    SignalName::Mps,
     SignalName::Record,
     SignalName::Spool,
 ];

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use super::{FAILURE, verdict};
 use crate::node::context::RunContext;
 use crate::node::health::{Gate, Settings};
+use crate::node::mps::Installation;
 use crate::node::usage;
 use crate::os::environment::Environment;
 use crate::os::output;
@@ -85,6 +86,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], context: &mut R
                 cards,
                 inventory,
                 sends_reports: config.table::<usage::Settings>().summary,
+                offers_mps: Installation::if_offered(config).is_some(),
                 commands,
                 last_run,
                 gate_fails_hooks: config.table::<Settings>().gate == Gate::Fail,

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
 
-use crate::config::{ConfigError, Leftovers, Mps, OnFault};
+use crate::config::{Config, ConfigError, Leftovers, OnFault};
 use crate::node::context::RunContext;
-use crate::node::{history, mps};
-use crate::os::program::ProgramError;
+use crate::node::history;
+use crate::node::mps::{CONTROL, Installation};
 use crate::os::syslog::Syslog;
 use crate::os::{accounts, text};
 use crate::scheduler::examine::Findings;
@@ -29,7 +29,7 @@ pub fn examine(context: &RunContext, findings: &Findings) {
     examine_history(&context.config.history_file, findings);
     // A simulated node has neither users nor a log daemon.
     if let Syslog::Socket(socket) = &context.syslog {
-        examine_mps(&context.config.mps, findings);
+        examine_mps(&context.config, findings);
         if !socket.metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {
             findings.warning(
                 format!("{} is not a socket, so the causes of faults are lost", socket.display()),
@@ -116,29 +116,18 @@ fn examine_history(file: &Path, findings: &Findings) {
     }
 }
 
-fn examine_mps(settings: &Mps, findings: &Findings) {
-    match mps::find_program(settings) {
-        Ok(program) if program.metadata().is_ok_and(|found| found.mode() & OTHERS_RUN == 0) => {
-            let program = program.display();
-            findings.error(format!("users cannot run {program}"), format!("chmod a+rx {program}"));
+fn examine_mps(config: &Config, findings: &Findings) {
+    match Installation::if_offered(config) {
+        Some(Ok(Installation { control, server })) => {
+            findings.ok(format!("MPS is run by {} and {}", control.display(), server.display()))
         }
-        Ok(program) => findings.ok(format!("MPS is run by {}", program.display())),
-        Err(ProgramError::Untrusted(_, error)) => distrust(mps::CONTROL, &error, findings),
-        Err(error) if settings.program.is_some() => {
-            findings.error(error, "install it with the driver's utilities, or mend mps.program");
+        Some(Err(unusable)) => {
+            findings.error(format!("jobs get no MPS: {unusable}"), unusable.remedy())
         }
-        Err(_) => findings.note(format!("there is no {}, so jobs get no MPS", mps::CONTROL)),
-    }
-    let folder = &settings.folder;
-    let is_closed =
-        |path: &&Path| path.metadata().is_ok_and(|found| found.mode() & OTHERS_RUN == 0);
-    if is_trusted("mps.folder", folder, &[], findings)
-        && let Some(closed) = folder.ancestors().find(is_closed)
-    {
-        findings.error(
-            format!("users cannot enter {}, so MPS cannot start there", closed.display()),
-            format!("chmod a+x {}, or set mps.folder", closed.display()),
-        );
+        None if config.policy.may_allow_mps() => {
+            findings.note(format!("there is no {CONTROL}, so jobs get no MPS"))
+        }
+        None => {}
     }
 }
 

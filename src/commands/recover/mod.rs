@@ -166,7 +166,8 @@ fn remove_stray_mps_folders(context: &RunContext, node: &WorkerContext) {
         .flat_map(|record| record.holders)
         .filter_map(|holder| holder.wants.mps);
     let in_use: Vec<PathBuf> = daemons.map(|daemon| daemon.folder).collect();
-    for folder in folders.iter().filter(|folder| !in_use.contains(folder)) {
+    let is_stray = |folder: &&PathBuf| !in_use.iter().any(|used| used.starts_with(folder));
+    for folder in folders.iter().filter(is_stray) {
         mps::folder::remove_if_unused(folder, node.deadline);
     }
 }

@@ -162,6 +162,13 @@ impl Policy {
         self.max_power.is_some() || rules.any(|rule| rule.max_power.is_some())
     }
 
+    /// Whether some job may be allowed MPS.
+    pub fn may_allow_mps(&self) -> bool {
+        let mut rules =
+            Kind::STRONGEST_FIRST.into_iter().flat_map(|kind| self.tables(kind).values());
+        self.allow_mps != Some(false) || rules.any(|rule| rule.allow_mps == Some(true))
+    }
+
     pub(super) fn applicable_to(&self, job: &Job, own_groups: &[String]) -> Applicable<'_> {
         let mut applicable = self.applicable_to_all();
         for kind in Kind::STRONGEST_FIRST {

@@ -1,14 +1,15 @@
 //! A daemon's folder. Root owns it, so that the user cannot replace the pipe and log folders.
+//!
+//! Anyone can list /dev/shm, and make names there. So the folder has a random name, and lies within
+//! another that nobody can list. Neither shows the job or its owner, and no user can make one first.
 
 use std::fs::{self, DirBuilder, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{MpsError, processes, unusable};
-use crate::gpu::GpuUuid;
-use crate::job::Job;
+use super::{MpsError, is_running, unusable};
 use crate::os::worker::Deadline;
 use crate::os::{clock, trust, wait};
 
@@ -17,24 +18,42 @@ pub(super) const LOG: &str = "log";
 /// What the daemon printed while starting.
 pub(super) const STDERR: &str = "stderr";
 const PREFIX: &str = "gpumode-mps-";
-/// A socket's whole path must fit in 108 bytes.
-const ID_CHARACTERS: usize = 12;
+const RANDOM_DIGITS: usize = 12;
+/// The daemon rejects a longer pipe folder, since a socket's whole path must fit in 108 bytes.
+const LONGEST_PIPE: usize = 87;
+pub(super) const LONGEST_PARENT: usize =
+    LONGEST_PIPE - 2 * (1 + PREFIX.len() + RANDOM_DIGITS) - (1 + PIPE.len());
+const UNLISTED: u32 = 0o711;
+const OTHERS_READ: u32 = 0o004;
 const REMOVAL_TIME: Duration = Duration::from_secs(2);
 
-/// A repeated prolog gets the same name, and so finds the daemon that it started.
-pub(super) fn name(job: &Job, uid: u32, gpus: &[GpuUuid]) -> String {
-    let id = job.id.to_string();
-    let gpus: Vec<&str> = gpus.iter().map(GpuUuid::as_str).collect();
-    let mut hasher = DefaultHasher::new();
-    (job.scheduler, &id, uid, gpus).hash(&mut hasher);
-    let start: String =
-        id.chars().take_while(char::is_ascii_alphanumeric).take(ID_CHARACTERS).collect();
-    format!("{PREFIX}{start}-{:016x}", hasher.finish())
+/// Chooses a path for a new folder, and makes nothing.
+pub(super) fn new_in(parent: &Path) -> PathBuf {
+    let name = || {
+        // The kernel's random numbers are the keys of this hash.
+        let number = RandomState::new().hash_one(()) >> (64 - 4 * RANDOM_DIGITS);
+        format!("{PREFIX}{number:0RANDOM_DIGITS$x}")
+    };
+    parent.join(name()).join(name())
+}
+
+fn is_ours(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+}
+
+/// Release 0.1.0 made a single folder, with a longer name that has the job's id.
+fn is_old(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| name.len() > PREFIX.len() + RANDOM_DIGITS)
+}
+
+/// Whether the folder is there, and is root's. A user may have put another where a site's cleaner removed it.
+pub(super) fn exists(folder: &Path) -> bool {
+    trust::check_path(folder).unwrap_or(false)
 }
 
 /// Returns the file for the daemon's complaints.
 pub(super) fn create(folder: &Path, uid: u32) -> Result<File, MpsError> {
-    trust::make_folder(folder, 0o755)?;
+    trust::make_folder(folder, UNLISTED)?;
     for private in [PIPE, LOG].map(|name| folder.join(name)) {
         let made = DirBuilder::new().mode(0o700).create(&private);
         made.and_then(|()| lchown(&private, Some(uid), None)).map_err(unusable(&private))?;
@@ -43,9 +62,18 @@ pub(super) fn create(folder: &Path, uid: u32) -> Result<File, MpsError> {
     File::create_new(&said).map_err(unusable(&said))
 }
 
-/// Removes the folder without following links. The user decides how long that takes, so a
-/// removal never fails: what is left is moved aside for `recover`.
+/// Removes a daemon's folder, with the one around it.
 pub(super) fn remove(folder: &Path, deadline: Deadline) {
+    let outermost = folder.parent().filter(|outer| is_ours(outer) && !is_old(folder));
+    remove_tree(outermost.unwrap_or(folder), deadline);
+}
+
+/// Follows no link. The user decides how long this takes, so a removal never fails: what is left is
+/// moved aside for `recover`.
+fn remove_tree(folder: &Path, deadline: Deadline) {
+    if !exists(folder) {
+        return;
+    }
     let now = clock::since_1970();
     let aside = folder.with_extension(format!("stopped-{}", now.as_nanos()));
     let doomed = if fs::rename(folder, &aside).is_ok() { aside } else { folder.to_owned() };
@@ -55,23 +83,35 @@ pub(super) fn remove(folder: &Path, deadline: Deadline) {
     }
 }
 
+/// Keeps users from listing the job ids in release 0.1.0's names, if their parent has nothing else.
+pub fn hide_if_old(folder: &Path) {
+    if let Some(parent) = folder.parent().filter(|parent| is_old(folder) && exists(parent))
+        && entries(parent).all(|entry| is_ours(&entry))
+        && let Ok(found) = parent.metadata()
+    {
+        let _ = fs::set_permissions(parent, PermissionsExt::from_mode(found.mode() & !OTHERS_READ));
+    }
+}
+
 /// Whether gpumode named this pipe folder, on whichever node and for whichever job.
 pub fn is_pipe_folder(path: &Path) -> bool {
-    let name = path.parent().and_then(Path::file_name).unwrap_or_default();
-    path.ends_with(PIPE) && name.to_string_lossy().starts_with(PREFIX)
+    path.ends_with(PIPE) && path.parent().is_some_and(is_ours)
 }
 
-/// The daemons' folders in `parent`.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The folders that gpumode has made in `parent`.
 pub fn list(parent: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
-    ours.map(|entry| entry.path()).filter(|path| trust::check_path(path).unwrap_or(false)).collect()
+    entries(parent).filter(|path| is_ours(path) && exists(path)).collect()
 }
 
-/// Removes a folder that no record names, as after a reboot, unless its daemon still runs.
-pub fn remove_if_unused(folder: &Path, deadline: Deadline) {
+/// Removes a listed folder that no record names, as after a damaged record, unless its daemon still runs.
+pub fn remove_if_unused(listed: &Path, deadline: Deadline) {
+    let folder = list(listed).pop().unwrap_or_else(|| listed.to_owned());
     let owner = fs::symlink_metadata(folder.join(PIPE)).map(|pipe| pipe.uid());
-    if !owner.is_ok_and(|uid| !processes(folder, uid, deadline).is_empty()) {
-        remove(folder, deadline);
+    if !owner.is_ok_and(|uid| is_running(&folder, uid, deadline)) {
+        remove_tree(listed, deadline);
     }
 }

@@ -14,6 +14,7 @@ use super::note::NOTES;
 use super::sighting::LEFTOVERS;
 use super::{Holder, LOCKS, PRIVATE, Record, Spool, SpoolError, cannot, open_lock};
 use crate::gpu::GpuUuid;
+use crate::node::mps;
 use crate::os::files;
 use crate::os::own_folders::{self, OwnFolders};
 
@@ -139,6 +140,7 @@ impl Spool {
             }
             if !is_shown && let Ok(Some(record)) = self.peek(&uuid) {
                 self.show_record(&uuid, Some(&record), &[])?;
+                record.daemon().into_iter().for_each(|it| mps::folder::hide_if_old(&it.folder));
             }
             close(&self.record_path(&uuid))?;
         }

@@ -12,6 +12,7 @@ pub use row::{Condition, HolderRow, Row};
 use super::context::RunContext;
 use super::health::{Examination, Finding, Level, SignalName};
 use super::history;
+use super::mps::Installation;
 use super::spool::{Record, SpoolError};
 use crate::gpu::{GpuUuid, PciId};
 use crate::os::files;
@@ -73,6 +74,17 @@ impl Survey {
         }
         if let Some((text, remedy)) = history::obstacle(&context.config.history_file) {
             survey.findings.push(Finding::new(SignalName::History, Level::Warn, text, remedy));
+        }
+        if !survey.gpus.is_empty()
+            && let Some(Err(unusable)) = Installation::if_offered(&context.config)
+        {
+            let text = format!("jobs get no MPS: {unusable}");
+            survey.findings.push(Finding::new(
+                SignalName::Mps,
+                Level::Warn,
+                text,
+                unusable.remedy(),
+            ));
         }
         survey.add_hardware(context, &story, expected);
         for row in &mut survey.gpus {

@@ -33,6 +33,8 @@ pub struct Context<'a> {
     pub gate_fails_hooks: bool,
     /// Whether `usage.summary` is on.
     pub sends_reports: bool,
+    /// Whether the node has MPS's program, and some job may be allowed to use it.
+    pub offers_mps: bool,
     /// The names of gpumode's commands.
     pub commands: &'a [String],
     /// When this scheduler last ran gpumode's `prolog` or `epilog` for a job with GPUs.

@@ -32,6 +32,7 @@ use crate::gpu::Inventory;
 use crate::job::policy::Kind;
 use crate::job::request::Source;
 use crate::job::{Job, Outcome};
+use crate::os::confinement::Confinement;
 use crate::os::limits;
 use crate::os::program::Program;
 use crate::os::worker::{self, Deadline};
@@ -88,6 +89,15 @@ pub enum GridEngineError {
         "a newline in the job's options or arguments hides its project; put that text in a script"
     )]
     HiddenProject,
+    #[error(
+        "a newline in the job's options or arguments hides its group; put that text in a script"
+    )]
+    HiddenGroup,
+    #[error(
+        "Grid Engine confines the job in a systemd scope, which it makes only after the prolog; \
+         start the daemon in the job, or have an administrator set ENABLE_SYSTEMD=false in execd_params"
+    )]
+    LateScope,
 }
 
 impl From<GridEngineError> for SchedulerError {
@@ -246,6 +256,11 @@ impl Adapter for GridEngine<'_> {
 
     fn export(&self, name: &str, value: &str) -> Result<(), SchedulerError> {
         Ok(self.shepherd()?.export(name, value)?)
+    }
+
+    /// The prolog already has the job's limits, and the shepherd's cpuset.
+    fn mps_confinement(&self, _: &Config) -> Result<Confinement, Box<dyn std::error::Error>> {
+        Ok(Confinement { group: self.shepherd()?.job_group()?, ..Confinement::default() })
     }
 
     fn limit_that_may_cause_faults(&self) -> Option<String> {

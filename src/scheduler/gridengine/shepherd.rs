@@ -81,6 +81,23 @@ impl Shepherd {
         }
     }
 
+    /// The additional group by which Grid Engine finds the job's processes, to count and to end them.
+    /// The execution daemon always writes its line, so the line is believed if it is the only one.
+    pub fn job_group(&self) -> Result<Option<u32>, GridEngineError> {
+        let path = self.folder.join("config");
+        let config = files::read_text(&path, LARGEST_FILE)
+            .map_err(|source| GridEngineError::Io { path, source })?;
+        if config.lines().any(|line| line == "enable_systemd=1") {
+            return Err(GridEngineError::LateScope);
+        }
+        let mut groups = config.lines().filter_map(|line| line.strip_prefix("add_grp_id="));
+        match (groups.next(), groups.next()) {
+            (Some(group), None) => Ok(group.parse().ok().filter(|group| *group != 0)),
+            (None, _) => Ok(None),
+            _ => Err(GridEngineError::HiddenGroup),
+        }
+    }
+
     /// The owners of the folders that the shepherd runs from, who could already replace it.
     pub fn admins(&self) -> Vec<u32> {
         self.program.ancestors().filter_map(|path| Some(fs::metadata(path).ok()?.uid())).collect()

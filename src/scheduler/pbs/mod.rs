@@ -13,11 +13,12 @@ use std::sync::OnceLock;
 use placement::Placement;
 
 use super::numbering::{self, Numbering};
-use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream, queues};
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream, mom, queues};
 use crate::config::{Config, TableParser};
 use crate::gpu::{GpuRef, Inventory};
 use crate::job::request::{Request, Source, Syntax};
 use crate::job::{Job, JobInCgroup};
+use crate::os::confinement::Confinement;
 use crate::os::environment::Environment;
 use crate::os::program::Program;
 use crate::os::trust::{self, TrustError};
@@ -61,6 +62,11 @@ pub enum PbsError {
     Io { path: PathBuf, source: io::Error },
     #[error("{} does not give PBS_HOME; set pbs.home", .0.display())]
     NoHome(PathBuf),
+    #[error(
+        "pbs_cgroups has this job in no cgroup of the form PREFIX.service/jobid/ID; an \
+         administrator must install that hook from PBS 20 or later, and enable a subsystem in it"
+    )]
+    UnknownCgroups,
 }
 
 impl From<PbsError> for SchedulerError {
@@ -167,6 +173,19 @@ impl Adapter for Pbs<'_> {
 
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
         Some(self.requests())
+    }
+
+    fn mps_confinement(&self, config: &Config) -> Result<Confinement, Box<dyn std::error::Error>> {
+        // The cgroups hook's `cgroup_prefix` comes before ".service".
+        let id = self.args.job.as_deref().unwrap_or_default();
+        let cgroups = mom::cgroups(|top| top.ends_with(".service"), &format!("jobid/{id}"))?;
+        let home = home(config.table(), self.environment, read_trusted)?;
+        if cgroups.is_empty() && home.join("mom_priv/hooks/hook_data").join(id).exists() {
+            return Err(PbsError::UnknownCgroups.into());
+        }
+        let given = self.placement.get().into_iter().flat_map(|placement| &placement.limits);
+        let limits = given.filter_map(|(name, value)| mom::process_limit(name, value)).collect();
+        Ok(Confinement { cgroups, limits, ..Confinement::default() })
     }
 
     fn has_output_files(&self) -> bool {

@@ -30,6 +30,9 @@ pub struct Placement {
     pub run_version: Option<u64>,
     /// The job's `Account_Name`, or else its `project`.
     pub account: Option<String>,
+    /// The job's resources that limit each of its processes, such as `pvmem`.
+    #[serde(default)]
+    pub limits: BTreeMap<String, String>,
     /// The job has run before this event: it has been suspended, or is about to resume.
     #[serde(default)]
     pub has_begun: bool,

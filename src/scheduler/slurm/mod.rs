@@ -5,6 +5,7 @@ mod arrays;
 mod autodetect;
 mod cgroup;
 mod conf_file;
+pub mod confinement;
 mod control;
 mod controller;
 mod count;
@@ -22,7 +23,6 @@ mod job_name;
 mod layout;
 mod layout_error;
 mod live_jobs;
-pub mod namespace;
 mod output_file;
 mod programs;
 mod release;
@@ -40,6 +40,7 @@ use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::{Source, Syntax};
 use crate::job::{Job, JobOnNode, Outcome, Run};
+use crate::os::confinement::Confinement;
 use crate::os::environment::Environment;
 use crate::os::worker::Deadline;
 use crate::setting::Key;
@@ -192,8 +193,8 @@ impl Adapter for Slurm<'_> {
         controller::ended(live_jobs::worth_asking_about(jobs), config, deadline)
     }
 
-    fn mps_obstacle(&self) -> Option<String> {
-        namespace::has_private_shm(self.environment)?.then(|| namespace::PRIVATE_MEMORY.to_owned())
+    fn mps_confinement(&self, _: &Config) -> Result<Confinement, Box<dyn std::error::Error>> {
+        confinement::for_daemon(self.environment)
     }
 
     fn keeps_gpus_when_refused(&self) -> bool {

@@ -68,6 +68,10 @@ fn optional_steps(steps: &mut Steps, here: &Installation) {
         &["slurm.reboots_at_once = 2".to_owned()],
     );
     steps.optional(
+        "for MPS where jobs have cgroups, add this flag to your own in slurm.conf (from 24.05)",
+        &["PrologFlags=RunInJob".to_owned()],
+    );
+    steps.optional(
         "for --gpu_cmode, build the plugin, and again for each release of Slurm",
         &[format!("make -C {slurm}/spank install")],
     );

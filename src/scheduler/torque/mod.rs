@@ -13,12 +13,13 @@ use std::time::Instant;
 pub use resources::{asks_for_gpus, has_gpus, requests};
 
 use super::{
-    Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, numbering, queues,
+    Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, mom, numbering, queues,
 };
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::Source;
 use crate::job::{Job, JobInCgroup, Outcome};
+use crate::os::confinement::Confinement;
 use crate::os::environment::Environment;
 use crate::os::host::{self, is_same_host};
 use crate::os::program::Program;
@@ -231,6 +232,17 @@ impl Adapter for Torque<'_> {
     fn known_requests(&self, _config: &Config) -> Option<Vec<Source>> {
         let (requests, _) = self.requests();
         (requests.is_empty() || self.asked_for_gpus() || self.asked_by_gres()).then_some(requests)
+    }
+
+    /// The mom's own configuration decides whether a job's memory resources limit each process, so
+    /// only the cgroups limit the daemon's memory.
+    fn mps_confinement(&self, _: &Config) -> Result<Confinement, Box<dyn std::error::Error>> {
+        let cgroups = mom::cgroups(|top| top == "torque", self.argument(1, 1).unwrap_or_default())?;
+        // The lowest value holds, so a user gains nothing by imitating a resource.
+        let given = self.argument(5, 6).unwrap_or_default().split(',');
+        let given = given.filter_map(|it| it.split_once('=')).filter(|(name, _)| *name != "pvmem");
+        let limits = given.filter_map(|(name, value)| mom::process_limit(name, value)).collect();
+        Ok(Confinement { cgroups, limits, ..Confinement::default() })
     }
 
     fn can_refuse(&self) -> bool {

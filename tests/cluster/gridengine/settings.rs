@@ -31,16 +31,13 @@ fn a_power_cap_is_set_and_restored_and_one_out_of_range_stops_only_the_job() {
 fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
     let cell = cell("");
     let client = format!(
-        "{} client; cat $CUDA_MPS_PIPE_DIRECTORY/../log/control.log",
+        "{} client; sed \"s/groups=$(id -G) /groups=the job's /\" $CUDA_MPS_PIPE_DIRECTORY/../log/control.log",
         cell.path("nvidia-cuda-mps-control").display()
     );
     let jobs =
         [0, 1].map(|_| cell.run("-l gpu=1 -v GPU_MPS=yes,CUDA_MPS_PIPE_DIRECTORY=/tmp", &client));
     for (file, gpu) in [("job.o1", uuid(2)), ("job.o2", uuid(3))] {
-        assert_eq!(
-            printed(&cell, file),
-            format!("{gpu}\nuid=61000 groups=61000 61001 gpus={gpu}\n")
-        );
+        assert_eq!(printed(&cell, file), format!("{gpu}\nuid=61000 groups=the job's gpus={gpu}\n"));
     }
     let daemons = || cell.root("pgrep -c -f 'mps-control [s]erve'").stdout;
     cell.let_finish(&jobs[0]);
@@ -48,10 +45,48 @@ fn two_jobs_each_get_their_own_mps_daemon_as_their_owner() {
     assert_eq!(daemons(), "1\n");
     cell.user("qdel 2").exits(0);
     cell.assert_settles();
-    assert_eq!(
-        (daemons(), cell.root("ls /var/spool/gpumode").stdout),
-        ("0\n".into(), String::new())
+    assert_eq!((daemons(), cell.root("ls /dev/shm").stdout), ("0\n".into(), String::new()));
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn the_mps_daemon_has_its_jobs_limits_and_what_it_starts_ends_with_the_job() {
+    let cell = cell("");
+    let edit = "sed 's/^execd_params .*/execd_params ENABLE_ADDGRP_KILL=true/'";
+    cell.root(&format!("qconf -sconf | {edit} >global && qconf -Mconf global")).exits(0);
+    // The user has the daemon start a process that gpumode does not know for one of the daemon's.
+    let server = cell.path("nvidia-cuda-mps-server");
+    fs::remove_file(&server).unwrap();
+    write(&server, "#!/bin/sh\nexec env -i setsid sleep 601\n");
+    chmod(&server, 0o755);
+
+    let show = "grep -hE '^(Groups|Max (cpu|file size|address))' /proc/$1/status /proc/$1/limits";
+    let script = format!(
+        "show() {{ {show}; }}; {} client; show $$ >~/of-job\n\
+         show $(cat $CUDA_MPS_PIPE_DIRECTORY/server.pid) >~/of-server",
+        cell.path("nvidia-cuda-mps-control").display()
     );
+    let id = cell.run("-l gpu=1,gpu_mps=yes,s_vmem=3G,h_vmem=4G,s_cpu=500,h_fsize=1G", &script);
+    let of_job = printed(&cell, "of-job");
+    assert!(of_job.contains("3221225472") && of_job.contains(" 500 "), "{of_job}");
+    assert_eq!(printed(&cell, "of-server"), of_job);
+    let has_server = || cell.root("pgrep -fx 'sleep 601'").status == Some(0);
+    wait_until("the server runs", has_server);
+    cell.let_finish(&id);
+    cell.assert_settles();
+    wait_until("the server has ended", || !has_server());
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_jobs_text_gives_its_mps_daemon_no_other_group() {
+    let cell = cell("");
+    cell.write_job("$JOB_ID", "");
+    cell.user("qsub -N job -l gpu=1,gpu_mps=yes ~/job.sh 'x\nadd_grp_id=61002'").exits(0);
+    wait_until("the job is in error", || cell.states() == ["Eqw"]);
+    assert!(printed(&cell, "job.e1").contains("hides its group"));
+    cell.user("qdel 1").exits(0);
+    cell.assert_settles();
 }
 
 #[test]
@@ -71,7 +106,7 @@ fn a_job_is_kept_from_the_daemon_of_the_job_that_submitted_it() {
     assert_eq!(pipe_of_child("", &parents_pipe), "/tmp/nvidia-mps\n");
     assert_eq!(pipe_of_child("-l gpu=1", "/tmp/mine/pipe"), "/tmp/mine/pipe\n");
     let own = pipe_of_child("-l gpu=1,gpu_mps=yes", &parents_pipe);
-    assert!(own.contains("/gpumode-mps-5-"), "{own}");
+    assert!(own.contains("/gpumode-mps-") && own != parents_pipe, "{own}");
     cell.let_finish(&parent);
     cell.assert_settles();
 }

@@ -16,7 +16,7 @@ pub fn start(setup: Setup, config: &str) -> Cluster {
 #[track_caller]
 pub fn assert_no_daemon(cluster: &Cluster) {
     cluster.assert_settles();
-    assert_eq!(cluster.on_n1("ls /var/spool/gpumode; pgrep -r R,S -u alice -a").stdout, "");
+    assert_eq!(cluster.on_n1("ls /dev/shm | grep gpumode; pgrep -r R,S -u alice -a").stdout, "");
 }
 
 #[test]
@@ -108,8 +108,9 @@ fn mps_is_refused_beside_slurms_own() {
 
 #[test]
 #[ignore = "needs root, Slurm and cgroup v1"]
-fn cgroups_renumber_a_task_and_it_still_gets_its_own_gpu_from_mps() {
-    let cluster = start(Setup { constrain_devices: true, ..WITH_PLUGIN }, "");
+fn cgroups_renumber_a_task_and_it_still_gets_its_own_gpu_from_mps_since_24_05() {
+    let cluster =
+        start(Setup { prolog_flags: "RunInJob", constrain_devices: true, ..WITH_PLUGIN }, "");
     let neighbour = cluster.start("-w n1 --gres=gpu:1", "");
     let ran =
         cluster.user(&format!("srun -w n1 -n2 --gpus-per-task=1 --gpu-mps -l {CLIENT} | sort"));

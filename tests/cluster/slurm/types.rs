@@ -158,8 +158,8 @@ fn mps_spans_the_types() {
 
 #[test]
 #[ignore = "needs root, Slurm and cgroup v1"]
-fn mps_spans_the_types_under_cgroups() {
-    let setup = Setup { constrain_devices: true, ..TYPES };
+fn mps_spans_the_types_under_cgroups_since_24_05() {
+    let setup = Setup { prolog_flags: "RunInJob", constrain_devices: true, ..TYPES };
     one_daemon_serves_every_type(setup);
 }
 

@@ -69,23 +69,14 @@ fn the_configuration_is_judged_and_the_rest_still_examined() {
 }
 
 #[test]
-fn the_paths_and_names_of_the_other_settings_are_examined() {
+fn the_numbers_and_names_of_the_other_settings_are_examined() {
     let node = Node::new();
-    let (program, folder) = (node.script("control", ""), node.path("mps"));
-    let paths = format!("mps.program = {program:?}\nmps.folder = {folder:?}\n");
-    node.configure(&paths);
-    node.run(NODE_ONLY).exits(0).says("MPS is run by");
-    make_folder(&folder);
-    chmod(&folder, 0o700);
-    chmod(&program, 0o777);
-    node.configure(&format!("{paths}expected_gpus = 8\nexempt_users = ['root', 'no-such-user']"));
+    node.configure("expected_gpus = 8\nexempt_users = ['root', 'no-such-user']");
     node.run(NODE_ONLY)
         .exits(1)
-        .says("control has mode 777")
-        .says("users cannot enter")
         .says("expected_gpus is 8")
         .says("\"no-such-user\", who is not known")
-        .says("Errors: 3. Warnings: 1.");
+        .says("Errors: 1. Warnings: 1.");
 }
 
 #[test]

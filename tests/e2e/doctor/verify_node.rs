@@ -18,8 +18,7 @@ const SET_ACCOUNTING: &str = "nvmlDeviceSetAccountingMode";
 
 fn node(more: &str) -> Node {
     let node = Node::with_minors(&[0]);
-    let (program, folder) = (install_mps(&node.folder), node.path("mps"));
-    node.configure(&format!("{more}\n[mps]\nprogram = {program:?}\nfolder = {folder:?}"));
+    node.configure(&format!("{more}\n{}", node.mps_table()));
     node.set(0, "power", json!({"limit": SITE_WATTS}));
     node.set(0, "persistence", true);
     symlink(repository("tests/e2e/doctor/nvidia-smi.sh"), node.path("nvidia-smi")).unwrap();
@@ -132,7 +131,7 @@ fn a_signal_in_any_proof_puts_everything_back() {
     for (signal, question, condition) in [
         (Signal::SIGTERM, "compute_mode", "grep -q shared node.json"),
         (Signal::SIGHUP, "enforced.power.limit", "true"),
-        (Signal::SIGINT, "compute_mode", "[ -p mps/*/pipe/control ]"),
+        (Signal::SIGINT, "compute_mode", "[ -p mps/*/*/pipe/control ]"),
         (Signal::SIGINT, "persistence_mode", "grep -q 'persistence.: false' node.json"),
     ] {
         let node = node("policy.allowed_modes = ['shared', 'exclusive']");

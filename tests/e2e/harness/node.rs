@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -29,6 +30,7 @@ pub struct Node {
     gpus: Gpus,
     pub syslog: Syslog,
     _temporary: TempDir,
+    shared_memory: OnceLock<TempDir>,
 }
 
 impl Deref for Node {
@@ -49,7 +51,7 @@ impl Node {
         let temporary = tempfile::tempdir().unwrap();
         let gpus = Gpus::create(temporary.path(), minors, E);
         let syslog = Syslog::listen(&temporary.path().join("syslog.socket"));
-        let node = Self { gpus, syslog, _temporary: temporary };
+        let node = Self { gpus, syslog, _temporary: temporary, shared_memory: OnceLock::new() };
         node.configure("");
         node.slurm_files("", "Name=gpu File=/dev/nvidia[0-3]");
         node
@@ -68,6 +70,16 @@ impl Node {
              state_dir = '{folder}/state'\nhealth.kernel_log = '{folder}/kmsg'\n"
         );
         write(&self.path("site.toml"), paths + more);
+    }
+
+    /// Installs the stand-in for MPS, and returns its table for the configuration. The node's file
+    /// `mps` is a link to `mps.folder`.
+    pub fn mps_table(&self) -> String {
+        let tmpfs = self.shared_memory.get_or_init(|| tempfile::tempdir_in("/dev/shm").unwrap());
+        chmod(tmpfs.path(), 0o755);
+        let (program, folder) = (install_mps(&self.folder), tmpfs.path().join("mps"));
+        std::os::unix::fs::symlink(&folder, self.path("mps")).unwrap();
+        format!("[mps]\nprogram = {program:?}\nfolder = {folder:?}")
     }
 
     /// Replaces some text of the configuration.

@@ -1,5 +1,8 @@
 //! A job's own MPS daemon, with the stand-in in tests/support.
 
+mod confinement;
+mod installation;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
@@ -12,8 +15,8 @@ use crate::node::*;
 
 pub fn node(more: &str) -> Node {
     let node = Node::new();
-    let (program, folder) = (install_mps(&node.folder), node.path("mps"));
-    node.configure(&format!("{more}\n[mps]\nprogram = {program:?}\nfolder = {folder:?}"));
+    node.configure(&format!("{more}\n{}", node.mps_table()));
+    write(&node.path("slurm.conf"), "ProctrackType=proctrack/linuxproc");
     node
 }
 
@@ -45,6 +48,19 @@ fn pids(pipe: &Path) -> [String; 2] {
         .map(|file| fs::read_to_string(pipe.join(file)).unwrap())
 }
 
+fn daemon_pid(pipe: &Path) -> String {
+    fs::read_to_string(pipe.join("nvidia-cuda-mps-control.pid")).unwrap().trim().to_owned()
+}
+
+/// The job is refused for this reason, and nothing of it is left.
+#[track_caller]
+fn assert_refused(node: &Node, job: SlurmJob, reason: &str) {
+    job.prolog().exits(0);
+    job.task_prolog().exits(1).says(reason);
+    job.epilog().says_nothing();
+    assert_gone(node, &[]);
+}
+
 #[track_caller]
 fn assert_gone(node: &Node, pids: &[String]) {
     assert!(!pids.iter().any(|pid| is_running(pid)), "{pids:?}");
@@ -59,7 +75,7 @@ fn the_daemon_runs_as_the_owner_on_the_jobs_gpus_with_private_folders() {
     let job = job(&node, 1, "2,3");
     job.prolog().says_nothing();
     assert_eq!(node.modes(), [E; 4]);
-    node.run("status").says("exclusive+mps");
+    run(&mut node.command_as_user("status")).exits(0).says("exclusive+mps");
 
     let pipe = pipe(&job);
     let log = fs::read_to_string(pipe.with_file_name("log").join("control.log")).unwrap();
@@ -123,7 +139,7 @@ fn a_repeated_prolog_keeps_the_daemon_and_a_newcomer_stops_it() {
 }
 
 #[test]
-fn a_daemon_that_will_not_quit_is_killed_even_if_its_gpu_is_lost() {
+fn a_daemon_that_ignores_sigterm_is_killed_even_if_its_gpu_is_lost() {
     let node = node("");
     write(&node.path("mps-is-deaf"), "");
     let job = job(&node, 1, "0");
@@ -174,34 +190,28 @@ fn a_daemon_that_does_not_start_stops_the_job_and_not_the_node() {
 
 #[test]
 fn what_conflicts_with_mps_is_refused_with_the_reason() {
-    let refusal = |node: &Node, job: SlurmJob, reason: &str| {
-        job.prolog().exits(0);
-        job.task_prolog().exits(1).says(reason);
-        job.epilog().says_nothing();
-        assert_gone(node, &[]);
-    };
     for (config, reason) in [
         ("shared_gpus = true", "this node lets jobs share them"),
         ("policy.allow_mps = false", "MPS is not allowed for this job"),
         ("policy.allowed_modes = ['shared']", "MPS is not allowed for this job"),
     ] {
         let node = node(config);
-        refusal(&node, job(&node, 1, "0"), reason);
+        assert_refused(&node, job(&node, 1, "0"), reason);
     }
     let node = node("");
-    refusal(
+    assert_refused(
         &node,
         job(&node, 1, "0").with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "0"),
         "Slurm's gres/mps",
     );
-    refusal(
+    assert_refused(
         &node,
         job(&node, 1, "0").with("SPANK_GPU_CMODE", "shared"),
         "MPS needs exclusive mode",
     );
     node.run("prolog --job 1 --gpus 0 --request gpu_mps=yes").exits(3).says("owner is not known");
     fs::remove_file(node.path("nvidia-cuda-mps-control")).unwrap();
-    refusal(&node, job(&node, 1, "0"), "set mps.program");
+    assert_refused(&node, job(&node, 1, "0"), "set mps.program");
 }
 
 #[test]
@@ -237,19 +247,60 @@ fn a_job_script_can_fetch_its_variables() {
 }
 
 #[test]
-fn recover_removes_the_folders_that_a_reboot_left_and_no_others() {
+fn recover_removes_the_folders_that_no_record_names_and_no_others() {
     let node = node("");
     let job = job(&node, 1, "0");
     job.prolog().says_nothing();
-    for folder in ["mps/gpumode-mps-9-0/pipe", "mps/other"] {
-        make_folder(&node.path(folder));
+    for folder in ["gpumode-mps-9-0", "gpumode-mps-0", "gpumode-mps-0/gpumode-mps-1", "other"] {
+        make_folder(&node.path("mps").join(folder));
     }
-    chmod(&node.path("mps/gpumode-mps-9-0"), 0o755);
+    make_folder(&node.path("mps/gpumode-mps-0/gpumode-mps-1/pipe"));
     node.run("recover").exits(0);
     assert_eq!(client(&node, &job).trim(), uuid(0));
     fs::remove_dir(node.path("mps/other")).unwrap();
     job.epilog().says_nothing();
     assert_gone(&node, &[]);
+}
+
+#[test]
+fn recover_spares_the_folder_of_a_running_daemon_whose_record_is_lost() {
+    let node = node("");
+    let job = job(&node, 1, "0");
+    job.prolog().says_nothing();
+    let record = node.record(0);
+    fs::remove_file(node.record_path(0)).unwrap();
+    node.run("recover").exits(0);
+    write(&node.record_path(0), record.to_string());
+    assert_eq!(client(&node, &job).trim(), uuid(0));
+    job.epilog().says_nothing();
+    assert_gone(&node, &[]);
+}
+
+#[test]
+fn a_daemon_is_stopped_even_if_a_cleaner_has_removed_its_folder() {
+    let node = node("");
+    let job = job(&node, 1, "0,1");
+    job.prolog().says_nothing();
+    client(&node, &job);
+    let pids = pids(&pipe(&job));
+    fs::remove_dir_all(fs::read_link(node.path("mps")).unwrap()).unwrap();
+    job.epilog().says_nothing();
+    assert_gone(&node, &pids);
+}
+
+#[test]
+fn a_repeated_prolog_replaces_a_dead_daemon() {
+    let node = node("");
+    let job = job(&node, 1, "0,1");
+    job.prolog().says_nothing();
+    let daemon = daemon_pid(&pipe(&job));
+    kill(Pid::from_raw(daemon.parse().unwrap()), Signal::SIGKILL).unwrap();
+    wait_until("the daemon is gone", || !is_running(&daemon));
+    job.prolog().says_nothing();
+    client(&node, &job);
+    let pids = pids(&pipe(&job));
+    job.epilog().says_nothing();
+    assert_gone(&node, &pids);
 }
 
 #[test]
@@ -326,7 +377,7 @@ fn a_job_keeps_nothing_of_the_daemon_of_the_job_that_submitted_it() {
     assert_eq!(by_hand.stdout, "unset CUDA_MPS_PIPE_DIRECTORY\n");
     let own = node.slurm_job(2, "").with("CUDA_MPS_PIPE_DIRECTORY", "/tmp/mine/pipe");
     own.with("CUDA_VISIBLE_DEVICES", uuid(0)).task_prolog().says_nothing();
-    node.epilog(3).says_nothing();
+    job(&node, 3, "1").epilog().says_nothing();
     parent.epilog().says_nothing();
     // With Flags=env_uuid, Slurm gives a later job on the same GPU the very same list.
     assert!(!inheriting(node.slurm_job(4, "0")).contains("CUDA_VISIBLE_DEVICES"));
@@ -339,8 +390,8 @@ fn check_warns_of_a_dead_daemon() {
     job.prolog().says_nothing();
     node.run("check").exits(0);
 
-    let daemon = fs::read_to_string(pipe(&job).join("nvidia-cuda-mps-control.pid")).unwrap();
-    kill(Pid::from_raw(daemon.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
+    let daemon = daemon_pid(&pipe(&job));
+    kill(Pid::from_raw(daemon.parse().unwrap()), Signal::SIGKILL).unwrap();
     wait_until("the daemon is gone", || !is_running(&daemon));
     node.run("check").exits(1).says("the MPS daemon of the job on GPU-a2b2c3d4 is dead");
     job.epilog().exits(0);

@@ -9,6 +9,8 @@ mod variables;
 
 pub use request::{ONLY_OBSERVES, rules};
 
+use std::error::Error;
+
 use super::{Hook, doubt, drain, strictness};
 use crate::commands::service::own_flag::requeue_status;
 use crate::gpu::GpuRef;
@@ -17,7 +19,7 @@ use crate::job::{Job, Outcome};
 use crate::node::event::Event;
 use crate::node::health::{Gate, Moment};
 use crate::node::history::Action;
-use crate::node::mps::Daemon;
+use crate::node::mps::Plan;
 use crate::node::outcome::Strictness;
 use crate::node::report::Report;
 use crate::node::spool::Holder;
@@ -161,24 +163,24 @@ impl<'a> Prolog<'a> {
     }
 
     /// Returns the daemon that the job is to have, or why it can have none.
-    fn plan_mps(&self, grant: &Grant, cards: &Cards) -> Result<Option<Daemon>, String> {
+    fn plan_mps(&self, grant: &Grant, cards: &Cards) -> Result<Option<Plan>, Box<dyn Error>> {
         if !grant.mps || cards.whole.gpus.is_empty() {
             return Ok(None);
         }
         if cards.are_shared {
             return Err("it needs the GPUs to itself, and this node lets jobs share them \
                 (through Slurm's gres/mps or shard, or shared_gpus); leave gpu_mps out"
-                .to_owned());
-        }
-        if let Some(obstacle) = self.adapter.mps_obstacle() {
-            return Err(obstacle);
+                .into());
         }
         if self.node.spool.is_hidden_from(self.job.uid) {
-            return Err("the node's spool is on a file system without ACLs, so the job could not find its daemon".to_owned());
+            return Err("the node's spool is on a file system without ACLs, so the job could not find its daemon".into());
         }
-        let planned =
-            Daemon::plan(self.job, cards.whole.uuids(), &self.node.config.mps, self.node.deadline);
-        Ok(Some(self.node.daemon_to_keep(self.job, planned.map_err(|error| error.to_string())?)))
+        let (node, gpus) = (self.node, cards.whole.uuids());
+        if let Some(kept) = node.daemon_to_keep(self.job, &gpus) {
+            return Ok(Some(kept));
+        }
+        let confinement = self.adapter.mps_confinement(node.config)?;
+        Ok(Some(Plan::new(self.job, gpus, confinement, node.config, node.deadline)?))
     }
 
     /// Records the job on the spool, and then changes its whole GPUs: all of them, or none.
@@ -187,7 +189,7 @@ impl<'a> Prolog<'a> {
         allocation: &Allocation,
         cards: Cards<'a>,
         grant: &Grant,
-        daemon: Option<&Daemon>,
+        daemon: Option<&Plan>,
         ended: &[Holder],
     ) -> Result<(), Failure> {
         let options = HoldOptions {

@@ -3,7 +3,7 @@
 use super::Prolog;
 use super::cards::Cards;
 use crate::node::event::Event;
-use crate::node::mps::{DEFAULT_PIPE_FOLDER, Daemon, PIPE_VARIABLE, folder};
+use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, Plan, folder};
 use crate::scheduler::SchedulerError;
 
 impl Prolog<'_> {
@@ -25,7 +25,7 @@ impl Prolog<'_> {
     pub(super) fn export(
         &self,
         cards: &Cards,
-        daemon: Option<&Daemon>,
+        daemon: Option<&Plan>,
     ) -> Result<(), SchedulerError> {
         if self.node.dry_run {
             return Ok(());
@@ -35,7 +35,7 @@ impl Prolog<'_> {
         let names = Vec::from_iter(uuids.iter().map(ToString::to_string).chain(instances));
         self.adapter.export("CUDA_VISIBLE_DEVICES", &names.join(","))?;
         match daemon.filter(|_| !self.node.config.observe) {
-            Some(daemon) => {
+            Some(Plan { daemon, .. }) => {
                 self.adapter.export(PIPE_VARIABLE, &daemon.pipe_folder().to_string_lossy())
             }
             None => Ok(()),

@@ -2,6 +2,7 @@
 
 mod health_check;
 mod hooks;
+mod mps;
 mod numbers;
 mod policy;
 mod requeue;
@@ -44,6 +45,7 @@ fn examine_files(context: &Context, path: &Path, findings: &Findings) -> Result<
     health_check::examine(context, &conf, &slurmd, findings);
     requeue::examine(context, &conf, findings);
     spank::examine(context, &conf, &slurmd, findings);
+    mps::examine(context, &conf, findings)?;
     policy::examine(context, &conf, &slurmd, findings)?;
     numbers::examine(context, &conf, &slurmd, findings)
 }
