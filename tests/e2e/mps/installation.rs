@@ -112,3 +112,43 @@ fn the_folders_show_another_user_neither_the_job_nor_its_owner() {
     assert_ne!(pipe(&job), first);
     job.epilog().says_nothing();
 }
+
+/// Without a GPU the server starts, and ends at once.
+#[test]
+#[ignore = "needs GPUMODE_NVIDIA_MPS, a folder that tests/support/nvidia-mps.sh has filled"]
+fn nvidias_own_daemon_starts_answers_finds_its_server_and_is_stopped() {
+    let unpacked = std::env::var("GPUMODE_NVIDIA_MPS").expect("GPUMODE_NVIDIA_MPS");
+    let node = node("");
+    ["bin", "sbin"].into_iter().for_each(|folder| make_folder(&node.path(folder)));
+    let control = node.path("bin/nvidia-cuda-mps-control");
+    symlink(format!("{unpacked}/usr/bin/nvidia-cuda-mps-control"), &control).unwrap();
+    node.reconfigure("nvidia-cuda-mps-control", "bin/nvidia-cuda-mps-control");
+    // The daemon's log does not tell a server that has ended from one that was never found.
+    let server =
+        format!(": >$CUDA_MPS_LOG_DIRECTORY/found; exec {unpacked}/usr/sbin/{SERVER} \"$@\"");
+    node.script(&format!("sbin/{SERVER}"), &server);
+    // The folder is as long as gpumode allows.
+    let usual = fs::read_link(node.path("mps")).unwrap();
+    let folder = usual.join("x".repeat(31 - usual.as_os_str().len()));
+    set_folder(&node, &folder);
+    assert_all_is_well(&node);
+
+    let job = job(&node, 1, "0,1");
+    job.prolog().says_nothing();
+    assert!(!job.task_prolog().exits(0).stdout.contains("print"));
+    node.run("check").exits(0);
+    write(&node.path("order"), format!("start_server -uid {}\n", user_id()));
+    let order = fs::File::open(node.path("order")).unwrap();
+    run(as_user(&control).envs(exported(&job)).stdin(order)).exits(0);
+    let logs = pipe(&job).with_file_name("log");
+    let log = || fs::read_to_string(logs.join("control.log")).unwrap();
+    wait_until("the server has ended", || log().contains("exited with status"));
+    assert!(logs.join("found").exists(), "{}", log());
+
+    // A line starts as `[DATE TIME Control PID]`.
+    let daemon = log().split(']').next().unwrap().rsplit(' ').next().unwrap().to_owned();
+    assert!(is_running(&daemon));
+    job.epilog().says_nothing();
+    fs::remove_dir(folder).unwrap();
+    assert_gone(&node, &[daemon]);
+}
