@@ -6,6 +6,7 @@ use super::service::{self, Account, Caller, Steward, own_flag, site_test};
 use super::{open_context, verdict};
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::health::{Finding, Level, SignalName};
+use crate::node::site;
 use crate::node::survey::Survey;
 use crate::os::environment::Environment;
 use crate::os::{output, text};
@@ -70,7 +71,14 @@ pub fn run(args: &Args, context_args: &ContextArgs, environment: &Environment) -
         return print_reason(context_args);
     }
     let (survey, account) = match open_context(context_args) {
-        Ok(mut context) => look_and_apply(args, &mut context, context_args, environment),
+        Ok(mut context) => {
+            let (survey, account) = look_and_apply(args, &mut context, context_args, environment);
+            match account.as_ref().filter(|_| !args.dry_run) {
+                Some(account) => site::send_verdict(&context, &survey, account.reason.clone()),
+                None => site::send_news(&context),
+            }
+            (survey, account)
+        }
         Err(error) => {
             let finding =
                 Finding::new(SignalName::Simulator, Level::Unknown, error, "mend its folder");

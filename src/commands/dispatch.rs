@@ -43,7 +43,6 @@ pub fn run() -> u8 {
         (None, Some(ScriptContext::TaskProlog)) => Command::TaskProlog,
         (None, Some(ScriptContext::Other)) => return 0,
         (None, None) if slurm::is_health_check(&environment) => {
-            cli.context_args.node_name = environment.text("SLURMD_NODENAME");
             Command::Check(check::Args::of_health_check())
         }
         (None, None) => {
@@ -51,6 +50,11 @@ pub fn run() -> u8 {
             return USAGE;
         }
     };
+
+    // A hook asks its adapter, since a user of Grid Engine can set these variables.
+    if slurm::is_health_check(&environment) {
+        cli.context_args.node_name = environment.text("SLURMD_NODENAME");
+    }
 
     let is_hook = matches!(command, Command::Prolog(_) | Command::Epilog(_) | Command::TaskProlog);
     start_logging(cli.context_args.verbose, environment.text("RUST_LOG").filter(|_| !is_hook));

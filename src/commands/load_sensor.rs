@@ -10,6 +10,7 @@ use nix::unistd::getuid;
 use super::service::{Account, Caller, Steward, own_flag, site_test};
 use super::{FAILURE, open_context, verdict};
 use crate::node::context::{ContextArgs, RunContext};
+use crate::node::site;
 use crate::node::survey::Survey;
 use crate::os::environment::Environment;
 use crate::os::host::NodeName;
@@ -64,6 +65,7 @@ fn serve(args: &Args, context_args: &ContextArgs) -> Result<(), Box<dyn Error>> 
                     .apply(&mut survey, expected);
         }
         own_flag::note_check(context, scheduler, &account);
+        site::send_verdict(context, &survey, account.reason.clone());
         let is_drained = account.reason.is_some();
         let trouble = mistake.or_else(|| Some(survey.trouble()?.to_string())).or(account.reason);
         log_change(context, was_healthy, trouble.as_deref());

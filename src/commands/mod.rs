@@ -28,6 +28,8 @@ mod usage;
 mod validate;
 pub mod verdict;
 
+use std::io;
+
 use anstyle::Style;
 
 use crate::config::{Config, TableParser};
@@ -37,8 +39,9 @@ use crate::job::submission::{self, SubmitError};
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::history::Invocation;
 use crate::node::report::Report;
+use crate::node::site::{Reader, Site};
 use crate::node::spool::Holder;
-use crate::node::{EndedJobs, NodeError, WorkerContext, audit, health};
+use crate::node::{EndedJobs, NodeError, WorkerContext, audit, health, site};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::syslog::Severity;
 use crate::os::worker::Deadline;
@@ -71,12 +74,27 @@ fn ended_holders(holders: Vec<Holder>, config: &Config, deadline: Deadline) -> V
 /// Opens the context and runs `command` in it, or prints why it cannot be opened.
 pub fn with_context(context_args: &ContextArgs, command: impl FnOnce(&mut RunContext) -> u8) -> u8 {
     match open_context(context_args) {
-        Ok(mut context) => command(&mut context),
+        Ok(mut context) => {
+            let status = command(&mut context);
+            site::send_news(&context);
+            status
+        }
         Err(error) => {
             output::complain(error);
             FAILURE
         }
     }
+}
+
+/// Runs `work` on the site's folder. An error is a sentence for the user.
+fn read_site<T>(
+    context: &RunContext,
+    work: impl FnOnce(&Reader) -> io::Result<T>,
+) -> Result<T, String> {
+    let folder =
+        context.config.site_dir.as_ref().ok_or("site_dir is not set in the configuration")?;
+    let site = Site::at(folder, context.is_simulated(), context.deadline);
+    site.and_then(|site| site.read(work)).map_err(|error| error.to_string())
 }
 
 /// Takes jobs off their GPUs, and removes the notes that those jobs have not read.

@@ -8,6 +8,7 @@ use crate::config::OnFault;
 use crate::node::context::RunContext;
 use crate::node::health::gpu_count::{self, Counts};
 use crate::node::health::{Finding, Level, Settings, SignalName};
+use crate::node::site;
 use crate::node::spool::Holder;
 use crate::node::survey::{Lapse, Survey};
 use crate::os::environment::Environment;
@@ -51,6 +52,8 @@ fn judge(context: &RunContext, expected: Option<usize>) -> Survey {
     if expected.is_none() {
         survey.findings.extend(missing_by_scheduler(context, &survey));
     }
+
+    survey.findings.extend(site::lag(context));
 
     let doubt = survey.cards.problem.is_none().then(|| hook::doubt::lasting(context)).flatten();
     if let Some(cause) = doubt {

@@ -41,6 +41,8 @@ pub struct Config {
     pub spool_dir: PathBuf,
     #[serde(deserialize_with = "absolute_path")]
     pub state_dir: PathBuf,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub site_dir: Option<PathBuf>,
     #[serde(deserialize_with = "library_name")]
     pub nvml_library: PathBuf,
     #[serde(deserialize_with = "absolute_path")]
@@ -91,6 +93,7 @@ impl Default for Config {
         Self {
             spool_dir: DEFAULT_SPOOL.into(),
             state_dir: DEFAULT_STATE.into(),
+            site_dir: None,
             nvml_library: "libnvidia-ml.so.1".into(),
             syslog_socket: "/dev/log".into(),
             timeout: Duration::from_secs(20),

@@ -13,8 +13,9 @@ use crate::job::policy::Policy;
 /// The keys that are taken from a file with a mistake. They say where the spool and the driver
 /// are, how cards are found and judged, and how a hook ends. So an epilog can still restore, and the
 /// health gate stays as the site has set it. None of them is policy.
-const ESSENTIAL_KEYS: [&str; 12] = [
+const ESSENTIAL_KEYS: [&str; 13] = [
     "spool_dir",
+    "site_dir",
     "state_dir",
     "health",
     "slurm",

@@ -154,6 +154,10 @@ pub struct Job {
     pub scheduler: &'static str,
     pub id: JobId,
     pub run: Run,
+    /// How often the job has been requeued.
+    pub restarts: Option<u32>,
+    /// On how many nodes the job has GPUs.
+    pub nodes: Option<u32>,
     /// The first component of a heterogeneous job, whose id the tasks of all components see.
     pub leader: Option<JobId>,
     pub user: Option<String>,
@@ -178,6 +182,8 @@ impl Job {
             scheduler,
             id,
             run: Run::default(),
+            restarts: None,
+            nodes: None,
             leader: None,
             user: None,
             uid: None,

@@ -1,6 +1,7 @@
 //! What a run leaves behind: a line in syslog, entries in the history, the story, and a tally of trouble.
 
 use std::cell::LazyCell;
+use std::sync::atomic::Ordering;
 
 use nix::unistd::getuid;
 
@@ -81,6 +82,7 @@ pub fn add_to_history(context: &RunContext, mut entries: Vec<Entry>) {
             (entry.serial, entry.minor) = (card.serial.clone(), entry.minor.or(card.minor));
         }
     }
+    context.has_news.fetch_or(!entries.is_empty(), Ordering::Relaxed);
     let path = &context.config.history_file;
     if let Err(error) = history::append(path, &entries) {
         let problem = format!("cannot write the history {}: {error}", path.display());

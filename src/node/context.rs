@@ -4,6 +4,7 @@ use std::error::Error;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use serde::Serialize;
@@ -67,6 +68,8 @@ pub struct RunContext {
     pub deadline: Deadline,
     pub config_path: PathBuf,
     lookup: ProcessLookup,
+    /// This run has added to the history.
+    pub has_news: AtomicBool,
     /// The model test works on records that it can make fail.
     #[cfg(test)]
     pub model_records: Option<Box<dyn Records>>,
@@ -85,7 +88,7 @@ impl RunContext {
         let config_path = args.config_path();
         let load = |node_name: Option<&str>| load(args, node_name, simulation.as_deref(), parsers);
         let (mut config, mut config_text, mut config_error) = load(args.node_name.as_deref());
-        if config.section_count > 0 {
+        if config.section_count > 0 || config.site_dir.is_some() {
             let spool = Spool::at(&config.spool_dir);
             if let Some(name) = &args.node_name {
                 let _ = spool.store_node_name(name);
@@ -114,6 +117,7 @@ impl RunContext {
             deadline,
             config_path,
             lookup,
+            has_news: AtomicBool::new(false),
             #[cfg(test)]
             model_records: None,
         })
@@ -302,6 +306,10 @@ fn load(
         Err(error) => (Config::stand_in(&text, &error, names, parsers, last_good), Some(error)),
     };
     confine(&mut config, simulation);
+    // Only a file of its own can join a simulated node to a site, or it might write to the real one.
+    let is_foreign =
+        |folder: &Path| !std::path::absolute(&path).is_ok_and(|it| it.starts_with(folder));
+    config.site_dir.take_if(|_| simulation.is_some_and(is_foreign));
     (config, text, error)
 }
 

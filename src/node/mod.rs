@@ -17,6 +17,7 @@ pub mod mps;
 pub mod outcome;
 mod release;
 pub mod report;
+pub mod site;
 pub mod spool;
 mod steps;
 mod surprises;

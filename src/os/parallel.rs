@@ -23,6 +23,13 @@ pub fn map<T: Send, R: Send>(
     results.into_iter().flatten().collect()
 }
 
+/// Like [`map`], for thousands of files. A file server answers a few threads sooner than one.
+pub fn map_many<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    const THREADS: usize = 8;
+    let chunks = items.chunks(items.len().div_ceil(THREADS).max(1));
+    map(chunks, |chunk| Vec::from_iter(chunk.iter().map(&work))).into_iter().flatten().collect()
+}
+
 /// Returns once work has begun on every item. A single item is done there and then.
 pub fn start<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,

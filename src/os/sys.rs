@@ -114,6 +114,43 @@ pub fn spawn_isolated(keep: RawFd, child: impl FnOnce(io::Result<()>)) -> io::Re
     }
 }
 
+/// Runs `work` in a process that nobody waits for, and that is killed after `time`. It is in a session
+/// of its own, and has none of this process's descriptors, by the time that this function returns.
+pub fn detach(time: Duration, work: impl FnOnce()) -> io::Result<()> {
+    // The model test shares its process with other tests' threads, so it must not fork.
+    if cfg!(test) {
+        work();
+        return Ok(());
+    }
+    let middle = spawn_isolated(-1, |isolated| {
+        // SAFETY: the process that `spawn_isolated` makes has one thread.
+        if isolated.is_ok() && matches!(unsafe { fork_into_session() }, Ok(true)) {
+            // Only a signal's default action ends a wait for a file server.
+            // SAFETY: this installs no handler.
+            let _ = unsafe { signal(Signal::SIGALRM, SigHandler::SigDfl) };
+            unistd::alarm::set(time.as_secs() as u32);
+            let _ = std::env::set_current_dir("/");
+            work();
+        }
+    })?;
+    Ok(nix::sys::wait::waitpid(middle, None).map(drop)?)
+}
+
+/// Returns `true` in the new process. The old one returns once the new one has left its session.
+///
+/// # Safety
+///
+/// The process must have one thread.
+unsafe fn fork_into_session() -> io::Result<bool> {
+    let (mut reader, writer) = io::pipe()?;
+    // SAFETY: the caller has one thread, so the child's copy of it is whole.
+    if unsafe { unistd::fork() }?.is_child() {
+        return Ok(unistd::setsid().is_ok());
+    }
+    drop(writer);
+    io::copy(&mut reader, &mut io::sink()).map(|_| false)
+}
+
 fn isolate(parent: Pid, keep: RawFd) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     if unistd::getppid() != parent {

@@ -163,11 +163,6 @@ pub trait Adapter: Sync {
         true
     }
 
-    /// Whether the job has certainly not been requeued before.
-    fn is_first_run(&self) -> bool {
-        false
-    }
-
     fn exit_status(&self, outcome: Outcome) -> u8 {
         match outcome {
             Outcome::Done => 0,

@@ -44,6 +44,7 @@ mod scripts;
 mod set;
 mod setup;
 mod shared_defaults;
+mod site;
 mod slurm;
 mod spool;
 mod status;

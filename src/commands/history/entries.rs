@@ -75,13 +75,15 @@ pub fn print(
 ) -> (Skipped, io::Result<()>) {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut written = match format {
-        Format::Table => writeln!(out, "{}", row(TABLE_COLUMNS.map(|(name, _)| name), has_nodes)),
+        Format::Table | Format::Waste => {
+            writeln!(out, "{}", row(TABLE_COLUMNS.map(|(name, _)| name), has_nodes))
+        }
         Format::Csv => writeln!(out, "{}", CSV_COLUMNS.map(|(name, _)| name).join(",")),
         Format::Json => Ok(()),
     };
     let skipped = history.entries(filter, |entry, line| {
         written = match format {
-            Format::Table => writeln!(out, "{}", row(cells(entry), has_nodes)),
+            Format::Table | Format::Waste => writeln!(out, "{}", row(cells(entry), has_nodes)),
             Format::Csv => writeln!(out, "{}", csv::row(CSV_COLUMNS.map(|(_, cell)| cell(entry)))),
             Format::Json => out.write_all(line).and_then(|()| out.write_all(b"\n")),
         };

@@ -6,10 +6,10 @@ mod totals;
 use std::io;
 use std::path::PathBuf;
 
-use super::{FAILURE, USAGE, job_filter};
+use super::{FAILURE, USAGE, job_filter, read_site};
 use crate::gpu::{GpuList, GpuRef};
 use crate::node::context::RunContext;
-use crate::node::history::{self, Filter, Grouping, History, Skipped, Time, Totals};
+use crate::node::history::{self, Filter, Grouping, History, Time, Totals};
 use crate::os::environment::Environment;
 use crate::os::{output, text};
 
@@ -20,6 +20,7 @@ Examples:
   gpumode history --job 42 --json
   gpumode history --gpu /dev/nvidia3 --since 2026-01-01 --until 2026-02-01
   gpumode history --since 30d --totals
+  gpumode history --site --since 30d --totals --by account
   gpumode history --file logs/*/history.jsonl* --totals --by account --csv")]
 pub struct Args {
     /// Read these files, plain or gzipped, instead of this node's history
@@ -27,6 +28,9 @@ pub struct Args {
     /// This needs no GPU, configuration or root. An entry that is in several files counts once.
     #[arg(long, value_name = "PATH", num_args = 1..)]
     file: Vec<PathBuf>,
+    /// Read every node's entries from site_dir, instead of this node's history
+    #[arg(long, conflicts_with = "file")]
+    site: bool,
     /// Only these jobs. An array's id takes in its tasks, and 42_3, 42.3 or 42[3] is one task
     ///
     /// Under Slurm, gpumode asks sacct and squeue for an array's tasks. Where neither shows the
@@ -62,6 +66,8 @@ pub struct Args {
 #[derive(Clone, Copy)]
 enum Format {
     Table,
+    /// The short table of a site's totals.
+    Waste,
     Json,
     Csv,
 }
@@ -74,8 +80,11 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
             return FAILURE;
         }
         context.config.mistake.iter().for_each(output::complain);
-    } else if gpus.into_iter().flatten().any(|name| matches!(name, GpuRef::Index(_))) {
-        output::complain("with --file, name a GPU by its UUID, its PCI id or /dev/nvidiaN");
+    }
+    if args.has_nodes() && gpus.into_iter().flatten().any(|name| matches!(name, GpuRef::Index(_))) {
+        output::complain(
+            "with --file or --site, name a GPU by its UUID, its PCI id or /dev/nvidiaN",
+        );
         return USAGE;
     }
     let gpus = gpus.map(|names| without_indexes(names, context)).transpose();
@@ -84,17 +93,43 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     let of_jobs = args.job.as_deref().map(|list| job_filter::of(list, context, environment));
     let filter =
         Filter { user: args.user.as_deref(), gpus, since, until, ..of_jobs.unwrap_or_default() };
+    let tell_of_own_copy = || {
+        if args.job.is_none() {
+            output::complain("you see only your own jobs");
+        }
+    };
 
+    if args.site {
+        let shown = read_site(context, |reader| {
+            (!reader.sees_all()).then(tell_of_own_copy);
+            Ok(show(reader.history(&filter)?, reader.first_month(), &filter, args, context))
+        });
+        return shown.map_err(output::complain).unwrap_or(FAILURE);
+    }
+    let file = &context.config.history_file;
     let history = match has_files {
         true => History::of_files(&args.file),
-        false => match history::in_place_of(&context.config.history_file) {
-            Some(own) => {
-                args.job.is_none().then(|| output::complain("you see only your own jobs"));
-                History::of_node(&own)
-            }
-            None => History::of_node(&context.config.history_file),
-        },
+        false => History::of_node(
+            history::in_place_of(file).inspect(|_| tell_of_own_copy()).as_ref().unwrap_or(file),
+        ),
     };
+    show(history, None, &filter, args, context)
+}
+
+impl Args {
+    fn has_nodes(&self) -> bool {
+        self.site || !self.file.is_empty()
+    }
+}
+
+/// `first_month` is the oldest that there is, if `history` may leave the older ones out.
+fn show(
+    history: History,
+    first_month: Option<String>,
+    filter: &Filter,
+    args: &Args,
+    context: &RunContext,
+) -> u8 {
     let format = match (args.json, args.csv) {
         (true, _) => Format::Json,
         (_, true) => Format::Csv,
@@ -102,17 +137,25 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     };
     let (skipped, written) = if args.totals {
         let grouping = args.by.unwrap_or_default();
-        let running =
-            || (!has_files).then(|| context.spool.running_holds(&context.boot_id().ok()?))?;
+        let running = || {
+            (!args.has_nodes()).then(|| context.spool.running_holds(&context.boot_id().ok()?))?
+        };
         let Totals { rows, oldest_time, skipped } =
-            history::totals(history, &filter, grouping, running);
+            history::totals(history, filter, grouping, running);
+        let has_older = |since: &&Time| {
+            first_month.as_deref().is_some_and(|month| Some(month) < since.as_str().get(..7))
+        };
+        let since =
+            filter.since.filter(|since| !has_older(since) && !(args.site && filter.jobs.is_some()));
         since.and_then(|since| gap(since, oldest_time)).into_iter().for_each(output::complain);
+        let format =
+            if args.site && matches!(format, Format::Table) { Format::Waste } else { format };
         (skipped, totals::print(&rows, grouping, format))
     } else {
-        entries::print(history, &filter, format, has_files)
+        entries::print(history, filter, format, args.has_nodes())
     };
 
-    explain(&skipped);
+    skipped.sentences().into_iter().for_each(output::complain);
     let unwritten = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
     unwritten.iter().for_each(|error| output::complain(format!("cannot print: {error}")));
     if skipped.files.is_empty() && unwritten.is_none() { 0 } else { FAILURE }
@@ -125,20 +168,6 @@ fn gap(since: &Time, oldest_time: Option<String>) -> Option<String> {
         let oldest = text::escaped(&oldest);
         format!("the period begins before the oldest entry, so no job before {oldest} is counted")
     })
-}
-
-fn explain(skipped: &Skipped) {
-    for path in &skipped.unrecognised {
-        let why = "its name has no number or date of a rotated copy; --file reads it";
-        output::complain(format!("left out {}: {why}", path.display()));
-    }
-    for (path, count) in &skipped.lines {
-        let (lines, path) = (text::counted(*count, "line"), path.display());
-        output::complain(format!("left out {lines} of {path}: torn, or of a newer format"));
-    }
-    for (path, error) in &skipped.files {
-        output::complain(format!("cannot read {}: {error}", path.display()));
-    }
 }
 
 fn without_indexes(names: &[GpuRef], context: &RunContext) -> Result<Vec<GpuRef>, String> {

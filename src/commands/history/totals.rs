@@ -1,5 +1,6 @@
 //! Prints the history's totals.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -7,6 +8,7 @@ use anstyle::Style;
 use serde::Serialize;
 
 use super::Format;
+use crate::gpu::GpuUuid;
 use crate::node::history::{Grouping, Total};
 use crate::os::csv::{self, Cell};
 use crate::os::output::{Table, or_dash};
@@ -61,6 +63,7 @@ pub fn print(
     let (mut out, field) = (io::stdout().lock(), grouping.field());
     match format {
         Format::Table => print_table(totals, &field.to_uppercase()),
+        Format::Waste => print_waste(totals, grouping),
         Format::Json => {
             for (name, total) in totals {
                 let line = JsonLine { name: [(field, name)].into(), total };
@@ -87,6 +90,47 @@ fn print_table(totals: &[(Option<String>, Total)], first_heading: &str) {
         table.add(Style::new(), &cells);
     }
     table.print();
+}
+
+/// Shows who has left most GPU time idle, in 80 columns.
+fn print_waste(totals: &[(Option<String>, Total)], grouping: Grouping) {
+    const LONGEST_NAME: usize = 16;
+    let mut rows = Vec::from_iter(totals);
+    let hours = |total: &Total| (total.idle_hours.unwrap_or(-1.0), total.gpu_hours.unwrap_or(0.0));
+    rows.sort_by(|a, b| hours(&b.1).partial_cmp(&hours(&a.1)).unwrap_or(Ordering::Equal));
+    let heading = grouping.field().to_uppercase();
+    let mut table =
+        Table::new(&[&heading, "JOBS", "GPU H", "BUSY H", "IDLE H", "IDLE", "UNKNOWN H", "KWH"]);
+    for (name, total) in rows {
+        let name =
+            name.as_deref().map(|name| match (grouping, GpuUuid::try_from(name.to_owned())) {
+                (Grouping::Gpu, Ok(uuid)) => uuid.short().to_owned(),
+                _ => shortened(&text::escaped(name), LONGEST_NAME),
+            });
+        // Time that is unknown is neither busy nor idle, so the share leaves it out.
+        let share = total.idle_hours.map(|idle| idle / (idle + total.busy_hours.unwrap_or(0.0)));
+        let number = |it: Option<f64>| to_places(it, usize::from(it < Some(1000.0)));
+        let cells = [
+            or_dash(name),
+            total.jobs.to_string(),
+            number(total.gpu_hours),
+            number(total.busy_hours),
+            number(total.idle_hours),
+            or_dash(share.filter(|it| it.is_finite()).map(|it| format!("{:.0}%", it * 100.0))),
+            number(total.unknown_hours),
+            number(total.kwh),
+        ];
+        table.add(Style::new(), &cells);
+    }
+    table.print();
+}
+
+fn shortened(name: &str, most: usize) -> String {
+    if name.chars().count() <= most {
+        name.to_owned()
+    } else {
+        name.chars().take(most - 1).chain(['+']).collect()
+    }
 }
 
 fn to_places(number: Option<f64>, places: usize) -> String {

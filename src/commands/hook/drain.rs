@@ -42,7 +42,7 @@ pub fn after_fault(hook: &Hook, report: &Report, unstarted: Option<&Job>) {
             service::drain((&*controller, node), &cause, finding.as_slice(), hook.context)?;
         }
         // A job that somehow causes the fault itself must not drain one node after another.
-        match unstarted.filter(|_| finding.is_some() || hook.adapter.is_first_run()) {
+        match unstarted.filter(|job| finding.is_some() || job.restarts == Some(0)) {
             Some(job) => controller.send_elsewhere(job),
             None => Ok(()),
         }

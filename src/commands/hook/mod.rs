@@ -14,12 +14,12 @@ use std::time::Duration;
 use super::{open_context, print_changes};
 use crate::config::Config;
 use crate::job::Job;
-use crate::node::audit;
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
 use crate::node::outcome::Strictness;
 use crate::node::report::Report;
+use crate::node::{audit, site};
 use crate::os::environment::Environment;
 use crate::os::worker::Deadline;
 use crate::os::{output, sys};
@@ -50,10 +50,12 @@ pub fn run(
         let usage_error = usage_error.or(args.misplaced_option(scheduler));
         let hook =
             Hook { scheduler, adapter, environment, context, whole_run, dry_run, usage_error };
-        Some(match stage {
+        let status = match stage {
             Stage::Prolog => prolog::run(hook),
             Stage::Epilog => epilog::run(hook),
-        })
+        };
+        site::send_news(context);
+        Some(status)
     };
     catch_unwind(AssertUnwindSafe(run)).ok().flatten().unwrap_or(fault_status)
 }

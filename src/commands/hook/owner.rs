@@ -22,11 +22,15 @@ const LEAST_TIME_TO_PRINT: Duration = Duration::from_millis(100);
 
 /// This may leave a thread behind, so no worker can be started afterwards.
 pub fn tell(hook: &Hook, job: &Job, report: &Report) {
+    let is_part = job.nodes > Some(1) && hook.context.config.site_dir.is_some();
+    let hint = &is_part
+        .then(|| format!("\n  For all the job's nodes, run: gpumode usage --job {}", job.id))
+        .unwrap_or_default();
     let deadline = hook.whole_run.shortened(1, TIME_TO_WRITE);
     let summary = summary(report, job, &hook.context.config);
     if hook.adapter.has_output_files() && !hook.dry_run {
         let summary = summary.map(|usage| {
-            move |array_task| format!("\n{}", JobUsage { array_task, ..usage.clone() })
+            move |array_task| format!("\n{}{hint}", JobUsage { array_task, ..usage.clone() })
         });
         let news = news(report, job, |_| true).map(|news| move |_| news.clone());
         let texts = [
@@ -54,16 +58,15 @@ pub fn tell(hook: &Hook, job: &Job, report: &Report) {
 pub fn summary(report: &Report, job: &Job, config: &Config) -> Option<JobUsage> {
     let own =
         report.departures().filter(|left| left.scheduler == job.scheduler && left.job == job.id);
-    let gpus =
-        Vec::from_iter(own.filter_map(|left| {
-            Some(GpuUsage { card: left.card.clone(), usage: left.usage.clone()? })
-        }));
+    let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));
+    let gpus = Vec::from_iter(own.filter_map(|left| {
+        let (node, card, usage) = (node.clone(), left.card.clone(), left.usage.clone()?);
+        Some(GpuUsage { node, card, has_reported: true, usage })
+    }));
     if gpus.is_empty() || !config.table::<usage::Settings>().summary {
         return None;
     }
-    let (scheduler, id) = (job.scheduler.to_owned(), job.id.to_string());
-    let node = Some(job.node_name.clone().unwrap_or_else(host::own_name));
-    let mut usage = JobUsage { scheduler, job: id, array_task: None, node, running: false, gpus };
+    let mut usage = JobUsage::new(job.scheduler, &job.id.to_string(), gpus);
     usage.drop_earlier_runs();
     Some(usage)
 }

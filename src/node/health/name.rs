@@ -40,6 +40,7 @@ pub enum SignalName {
     Configuration,
     History,
     State,
+    Site,
     Doubt,
     Simulator,
 

@@ -249,6 +249,10 @@ impl Story {
 }
 
 impl CardStory {
+    pub fn recent_faults(&self, now: u64) -> usize {
+        self.faults.iter().filter(|time| now.saturating_sub(**time) < WITHIN_SECONDS).count()
+    }
+
     fn count_fault(&mut self, boot_id: &str, now: u64) {
         if self.at_fault_in.replace(boot_id.to_owned()).as_deref() != Some(boot_id) {
             self.faults.retain(|time| now.saturating_sub(*time) < WITHIN_SECONDS);

@@ -11,7 +11,7 @@ use crate::node::event::{Arrival, Departure, Event, Message};
 use crate::node::health::Finding;
 use crate::node::report::Report;
 use crate::node::spool::GpuState;
-use crate::node::usage::Usage;
+use crate::node::usage::{JobKey, Sighting, Usage};
 use crate::os::{host, text};
 use crate::setting::State;
 
@@ -45,10 +45,16 @@ pub struct Entry {
     pub outcome: String,
     pub message: Option<String>,
     /// `message` is the administrator's, and may name other users' jobs.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub message_for_owner: Option<String>,
     #[serde(default)]
     pub findings: Vec<FindingInEntry>,
+    /// A number that differs between the runs of a requeued job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<u64>,
+    /// How many nodes the job has, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_nodes: Option<u32>,
     /// The entry that starts a job's time on a card has the same name as the entry with its usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<String>,
@@ -89,12 +95,27 @@ impl Entry {
         }
     }
 
-    pub(super) fn for_owner(&self) -> Self {
-        Self { message: self.message_for_owner.clone(), ..self.clone() }
+    pub fn for_owner(&self) -> Self {
+        Self { message: self.message_for_owner.clone(), message_for_owner: None, ..self.clone() }
+    }
+
+    /// `None` unless the entry starts a job's time on a card, or has its usage.
+    pub fn sighting(&self) -> Option<Sighting> {
+        let Self { scheduler, job, user, node, time, hold, usage, .. } = self.clone();
+        (usage.is_some() || hold.is_some()).then_some(Sighting {
+            job: JobKey { scheduler: scheduler?, id: job?, user },
+            card: CardId { uuid: self.gpu.clone()?, minor: self.minor, pci: self.pci },
+            node,
+            time,
+            hold,
+            run: self.run,
+            nodes: self.job_nodes,
+            usage,
+        })
     }
 
     /// Returns `None` for a line that is torn, or of a newer format.
-    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+    pub fn parse(line: &[u8]) -> Option<Self> {
         let mut entry: Self = serde_json::from_slice(line).ok()?;
         entry.usage.iter_mut().for_each(Usage::upgrade);
         (entry.version <= VERSION).then_some(entry)
@@ -182,6 +203,12 @@ impl Invocation<'_> {
             };
             entry.message_for_owner =
                 join(for_owner.iter().filter(is_about_card)).filter(|_| is_of_run);
+            if let Some(job) = self.job.filter(|_| is_of_run && entry.action != Action::Takeover) {
+                // An epilog may already be told of the next run's restart count.
+                let restarts = job.restarts.filter(|_| self.is_prolog()).map(u64::from);
+                entry.run = job.run.serial.or(job.run.started).or(restarts);
+                entry.job_nodes = job.nodes.filter(|count| *count > 1);
+            }
             entry.node.get_or_insert_with(short_host_name);
             let own = report.findings().filter(|finding| finding.gpu == entry.gpu);
             entry.findings = own.map(FindingInEntry::from).collect();

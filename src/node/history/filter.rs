@@ -88,6 +88,27 @@ impl<'a> Filter<'a> {
         })
     }
 
+    /// Whether the job is admitted under any scheduler.
+    pub fn may_admit_job(&self, id: &str) -> bool {
+        self.admits_job(None, Some(id)) || self.tasks.values().any(|tasks| tasks.contains_key(id))
+    }
+
+    /// Whether any time in a period such as `2027` or `2027-01` is admitted.
+    pub fn overlaps(&self, period: &str) -> bool {
+        let start =
+            [period, "0000-01-01T00:00:00Z".get(period.len()..).unwrap_or_default()].concat();
+        self.since.is_none_or(|since| since.0.get(..period.len()) <= Some(period))
+            && self.until.is_none_or(|until| start < until.0)
+    }
+
+    /// Rules out most lines of other jobs and users without parsing them.
+    pub(super) fn plainly_excludes(&self, line: &[u8]) -> bool {
+        let field = |start: &[u8]| summary::plain_field(line, start);
+        let is_other_job = || field(br#","job":""#).is_some_and(|id| !self.may_admit_job(id));
+        let is_other_user = |user| field(br#","user":""#).is_some_and(|other| other != user);
+        (self.jobs.is_some() && is_other_job()) || self.user.is_some_and(is_other_user)
+    }
+
     fn admits_user_and_time(&self, user: Option<&str>, time: &str) -> bool {
         self.user.is_none_or(|wanted| user == Some(wanted))
             && self.since.is_none_or(|since| *time >= *since.0)

@@ -8,15 +8,16 @@ use super::summary::{Summary, text};
 const DAY: u64 = 24 * 3600;
 /// A requeued job keeps its id, and so looks like a new job that was given an old id. A job that
 /// starts more days than this after the last end of its id is taken to be a new one.
-const LONGEST_PAUSE_DAYS: u32 = 30;
+const LONGEST_PAUSE_DAYS: u16 = 30;
 
 /// One job's time on a GPU. There may be millions of these, so each is small.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Hold {
-    /// The hash of the scheduler, the id and the owner.
-    job: u64,
-    first_day: u32,
-    last_day: u32,
+    /// The hash of the scheduler, the id and the owner. Among a million jobs of one row and month, two
+    /// share it once in 500 runs.
+    job: [u16; 3],
+    first_day: u16,
+    last_day: u16,
 }
 
 #[derive(Default)]
@@ -28,9 +29,13 @@ impl JobCount {
         [&entry.scheduler, &entry.job, &entry.user].map(text).hash(&mut hasher);
         let end = humantime::parse_rfc3339(&entry.time).unwrap_or(UNIX_EPOCH);
         let end = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let [first_day, last_day] =
-            [end.saturating_sub(seconds as u64), end].map(|time| (time / DAY) as u32);
-        let hold = Hold { job: hasher.finish(), first_day, last_day };
+        let [first_day, last_day] = [end.saturating_sub(seconds as u64), end]
+            .map(|time| u16::try_from(time / DAY).unwrap_or(u16::MAX));
+        let hold = Hold {
+            job: [0, 16, 32].map(|shift| (hasher.finish() >> shift) as u16),
+            first_day,
+            last_day,
+        };
         // A job's GPUs are usually logged together.
         if self.0.last() != Some(&hold) {
             self.0.push(hold);
@@ -40,8 +45,8 @@ impl JobCount {
     pub fn count(mut self) -> u64 {
         self.0.sort_unstable();
         self.0.dedup_by(|later, job| {
-            let is_same =
-                later.job == job.job && later.first_day <= job.last_day + LONGEST_PAUSE_DAYS;
+            let is_same = later.job == job.job
+                && later.first_day <= job.last_day.saturating_add(LONGEST_PAUSE_DAYS);
             if is_same {
                 job.last_day = job.last_day.max(later.last_day);
             }

@@ -7,6 +7,7 @@ use flate2::bufread::MultiGzDecoder;
 /// This limit is far above any line that gpumode writes.
 const LONGEST_LINE: u64 = 64 * 1024;
 const BUFFER_BYTES: usize = 64 * 1024;
+pub const GZIP: [u8; 2] = [0x1f, 0x8b];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 pub struct Lines<'a> {
@@ -15,20 +16,8 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    /// Goes by the file's first bytes, since a pipe has no telling name.
     pub fn of(file: impl Read + 'a) -> io::Result<Self> {
-        let mut file = BufReader::with_capacity(BUFFER_BYTES, file);
-        let file: Box<dyn BufRead> = match file.fill_buf()? {
-            [0x1f, 0x8b, ..] => {
-                Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file)))
-            }
-            // xz, zstd and bzip2.
-            [0xfd, b'7', b'z', ..] | [0x28, 0xb5, 0x2f, ..] | [b'B', b'Z', b'h', ..] => {
-                return Err(io::Error::other("only gzip is understood; unpack it"));
-            }
-            _ => Box::new(file),
-        };
-        Ok(Self { file, line: Vec::new() })
+        Ok(Self { file: unpacked(file)?, line: Vec::new() })
     }
 
     /// Returns the next line without the space around it. A line past the limit is cut.
@@ -41,5 +30,20 @@ impl<'a> Lines<'a> {
             self.file.skip_until(b'\n')?;
         }
         Ok(Some(self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii()))
+    }
+}
+
+/// Goes by the file's first bytes, since a pipe has no telling name.
+pub fn unpacked<'a>(file: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    let mut file = BufReader::with_capacity(BUFFER_BYTES, file);
+    match file.fill_buf()? {
+        start if start.starts_with(&GZIP) => {
+            Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file))))
+        }
+        // xz, zstd and bzip2.
+        [0xfd, b'7', b'z', ..] | [0x28, 0xb5, 0x2f, ..] | [b'B', b'Z', b'h', ..] => {
+            Err(io::Error::other("only gzip is understood; unpack it"))
+        }
+        _ => Ok(Box::new(file)),
     }
 }

@@ -7,10 +7,13 @@ mod filter;
 mod holds;
 mod job_count;
 mod lines;
+mod merge;
 mod obstacle;
 mod own;
 mod read;
+mod skipped;
 mod summary;
+mod tail;
 mod totals;
 
 use std::fs::File;
@@ -25,7 +28,9 @@ pub use entry::{Entry, Invocation};
 pub use filter::{Filter, Time};
 pub use obstacle::obstacle;
 pub use own::{hand_out_old_entries, in_place_of};
-pub use read::{History, Skipped, read};
+pub use read::{History, read};
+pub use skipped::Skipped;
+pub use tail::{Batch, Position, batches_after};
 pub use totals::{Grouping, Total, Totals, totals};
 
 use crate::os::{own_folders, trust};

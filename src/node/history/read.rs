@@ -11,26 +11,19 @@ use super::entry::Entry;
 use super::holds::Holds;
 use super::lines::Lines;
 use super::summary::{Outline, Summary, text};
-use super::{Filter, copies};
+use super::{Filter, Skipped, copies, merge};
 use crate::os::files::if_present;
+use crate::os::progress::Progress;
 
 /// How far into a file to look for an entry that dates the file.
 const MOST_LINES_TO_DATE: usize = 100;
-
-/// What could not be shown.
-#[derive(Default)]
-pub struct Skipped {
-    /// Files with lines that are torn or of a newer format, and how many.
-    pub lines: Vec<(PathBuf, usize)>,
-    pub files: Vec<(PathBuf, io::Error)>,
-    /// Files beside the history that have its name, but no number or date.
-    pub unrecognised: Vec<PathBuf>,
-}
 
 /// Files to read, oldest first.
 pub struct History {
     /// A file that is not open yet is opened at its turn, since there may be thousands.
     files: Vec<(PathBuf, Option<File>)>,
+    /// How many of the files are in each period, if those of a period are of different nodes.
+    periods: Vec<usize>,
     /// This is kept only for named files, which may overlap.
     seen: Option<Seen>,
     skipped: Skipped,
@@ -58,7 +51,18 @@ impl History {
         // A site that has changed its rotation has names that cannot be compared.
         files.sort_by_cached_key(|(_, file)| first_time(file.as_ref()?));
         files.extend(newest);
-        Self { files, seen: None, skipped }
+        Self { files, periods: Vec::new(), seen: None, skipped }
+    }
+
+    /// The files of a period are of different nodes, and no entry is in two files.
+    pub fn of_periods(periods: Vec<Vec<PathBuf>>, skipped: Skipped) -> Self {
+        let files = periods.iter().flatten().map(|path| (path.clone(), None)).collect();
+        Self { files, periods: periods.iter().map(Vec::len).collect(), seen: None, skipped }
+    }
+
+    /// The files of [`Self::of_node`] that could be opened.
+    pub(super) fn into_files(self) -> Vec<File> {
+        self.files.into_iter().filter_map(|(_, file)| file).collect()
     }
 
     pub fn of_files(paths: &[PathBuf]) -> Self {
@@ -67,7 +71,12 @@ impl History {
         files.sort_by_cached_key(|(path, _)| {
             first_time(&path.is_file().then(|| File::open(path))?.ok()?)
         });
-        Self { files, seen: Some(Seen::default()), skipped: Skipped::default() }
+        Self {
+            files,
+            periods: Vec::new(),
+            seen: Some(Seen::default()),
+            skipped: Skipped::default(),
+        }
     }
 
     /// `visit` is given each entry that the filter admits, and its line as it stands in the file.
@@ -76,7 +85,23 @@ impl History {
         filter: &Filter,
         mut visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>,
     ) -> Skipped {
-        self.each_line(|line, seen| {
+        if !self.periods.is_empty() {
+            let (mut paths, mut progress) =
+                (self.files.iter().map(|(path, _)| path), Progress::of_files(self.files.len()));
+            let _ = self.periods.iter().try_for_each(|count| {
+                merge::by_time(
+                    paths.by_ref().take(*count),
+                    filter,
+                    (&mut self.skipped, &mut progress),
+                    &mut visit,
+                )
+            });
+            return self.skipped;
+        }
+        self.each_line(None, |line, seen| {
+            if filter.plainly_excludes(line) {
+                return Some(ControlFlow::Continue(()));
+            }
             let entry = Entry::parse(line)?;
             let is_wanted = filter.admits(&entry)
                 && seen.is_none_or(|seen| seen.add(entry.node.as_deref(), line));
@@ -92,7 +117,7 @@ impl History {
         holds: &mut Holds,
         mut visit: impl FnMut(&Summary),
     ) -> Skipped {
-        self.each_line(|line, seen| {
+        self.each_line(Some(Progress::of_files(self.files.len())), |line, seen| {
             if let Some(outline) = Outline::without_parsing(line) {
                 holds.take_in(&outline, line);
                 return Some(ControlFlow::Continue(()));
@@ -114,9 +139,11 @@ impl History {
     /// wants, so that the others take no memory.
     fn each_line(
         &mut self,
+        mut progress: Option<Progress>,
         mut visit: impl FnMut(&[u8], Option<&mut Seen>) -> Option<ControlFlow<()>>,
     ) {
         for (path, file) in std::mem::take(&mut self.files) {
+            progress.iter_mut().for_each(Progress::count_file);
             let (mut has_entry, mut bad_lines) = (false, 0);
             self.seen.iter_mut().for_each(Seen::start_file);
             let read = || {

@@ -21,7 +21,7 @@ pub struct Summary<'a> {
     pub user: Option<Text<'a>>,
     pub account: Option<Text<'a>>,
     pub queue: Option<Text<'a>>,
-    gpu: Option<Text<'a>>,
+    pub gpu: Option<Text<'a>>,
     hold: Option<Text<'a>>,
     over_before: Option<u64>,
     pub usage: Option<Figures<'a>>,
@@ -86,6 +86,14 @@ impl<'a> Outline<'a> {
         let (hold, over_before) = (HoldId::parse(after_last(b'"', line)?.1), over_before.parse());
         Some(Self { time, node, hold, over_before: over_before.ok() })
     }
+}
+
+/// The text after `start`, such as `,"job":"`, if it is near the line's start and has no escape.
+pub fn plain_field<'a>(line: &'a [u8], start: &[u8]) -> Option<&'a str> {
+    const NEAR: usize = 512;
+    let place =
+        line.windows(start.len()).take(NEAR).position(|it| it[2] == start[2] && it == start)?;
+    str::from_utf8(until_quote(&line[place + start.len()..])?.0).ok()
 }
 
 /// Returns what is before and after the next quote, unless there is an escape before that.

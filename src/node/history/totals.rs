@@ -1,4 +1,4 @@
-//! What the jobs of each user, account, queue or node have used.
+//! What the jobs of each user, account, queue, node or card have used.
 
 use std::collections::{HashMap, HashSet};
 
@@ -21,6 +21,8 @@ pub enum Grouping {
     #[value(alias = "partition")]
     Queue,
     Node,
+    Job,
+    Gpu,
 }
 
 impl Grouping {
@@ -30,6 +32,8 @@ impl Grouping {
             Self::Account => "account",
             Self::Queue => "queue",
             Self::Node => "node",
+            Self::Job => "job",
+            Self::Gpu => "gpu",
         }
     }
 
@@ -39,6 +43,8 @@ impl Grouping {
             Self::Account => &entry.account,
             Self::Queue => &entry.queue,
             Self::Node => &entry.node,
+            Self::Job => &entry.job,
+            Self::Gpu => &entry.gpu,
         })
     }
 }

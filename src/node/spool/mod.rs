@@ -232,6 +232,11 @@ impl Spool {
         }
     }
 
+    /// Takes a lock in the folder `health`, unless another process has it.
+    pub fn lock_if_free(&self, name: &str) -> Option<File> {
+        open_lock(&self.health_folder().join(name)).ok().filter(|lock| lock.try_lock().is_ok())
+    }
+
     pub fn health_folder(&self) -> PathBuf {
         self.folder.join(HEALTH)
     }

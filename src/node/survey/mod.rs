@@ -138,7 +138,9 @@ impl Survey {
     pub fn warnings(&self) -> Vec<String> {
         let warning = |Finding { signal, level, gpu, text, remedy, .. }: &Finding| match signal {
             SignalName::Configuration if *level == Level::Warn => Some(text.clone()),
-            SignalName::History | SignalName::State | SignalName::Doubt => Some(text.clone()),
+            SignalName::History | SignalName::State | SignalName::Site | SignalName::Doubt => {
+                Some(text.clone())
+            }
             SignalName::Record if gpu.is_none() => Some(format!("{text}; {remedy}")),
             _ => None,
         };

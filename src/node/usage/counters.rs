@@ -31,12 +31,16 @@ fn add_energy(total: &mut Usage, other: &Usage) {
     total.mean_watts = sum(total.mean_watts, other.mean_watts);
 }
 
-fn show_energy(usage: &Usage) -> Option<String> {
-    let energy = match usage.energy_joules? / 3600.0 {
+pub fn energy_in_words(joules: f64) -> String {
+    match joules / 3600.0 {
         watt_hours if watt_hours < 9.95 => format!("{watt_hours:.1} Wh"),
         watt_hours if watt_hours < 999.5 => format!("{watt_hours:.0} Wh"),
         watt_hours => format!("{:.1} kWh", watt_hours / 1000.0),
-    };
+    }
+}
+
+fn show_energy(usage: &Usage) -> Option<String> {
+    let energy = energy_in_words(usage.energy_joules?);
     let power = usage.mean_watts.map(|watts| format!(" at {watts:.0} W"));
     Some(energy + &power.unwrap_or_default())
 }

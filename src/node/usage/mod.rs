@@ -1,22 +1,28 @@
 //! What a job used of a GPU, from the driver's readings at its start and its end.
 
 mod activity;
+mod array;
 mod counters;
 mod earlier_runs;
 mod meter;
 mod processes;
 mod reason;
 mod report;
+mod runs;
 mod settings;
 mod so_far;
+mod spread;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use array::ArrayUsage;
+pub use counters::energy_in_words;
 pub use reason::Reason;
 pub use report::{GpuUsage, JobUsage};
+pub use runs::{JobKey, Runs, Sighting};
 pub use settings::Settings;
 
 use crate::config::TableParser;

@@ -124,6 +124,8 @@ impl Adapter for Slurm<'_> {
         })?;
         Ok(Job {
             run: run_of(environment),
+            restarts: environment.number("SLURM_JOB_RESTART_COUNT"),
+            nodes: environment.number("SLURM_JOB_NUM_NODES"),
             node_name: environment.text("SLURMD_NODENAME"),
             leader: environment.text("SLURM_HET_JOB_ID").and_then(|id| id.parse().ok()),
             user: environment.text("SLURM_JOB_USER"),
@@ -233,10 +235,6 @@ impl Adapter for Slurm<'_> {
     fn fault_stops_node(&self) -> bool {
         matches!(ScriptContext::of(self.environment), Some(ScriptContext::Node(_)))
             && self.environment.has("SLURMD_NODENAME")
-    }
-
-    fn is_first_run(&self) -> bool {
-        self.environment.number("SLURM_JOB_RESTART_COUNT") == Some(0)
     }
 
     /// Any failure drains the node, so a refusal is left to the task prolog.
