@@ -51,6 +51,16 @@ stage_program() {
     mkdir -p "$TREE"/var/{lib,log}/gpumode
 }
 
+# The binary carries the launcher. setup takes only plain paths, which the checkout's may not be.
+stage_launcher() {
+    local scratch
+    scratch=$(mktemp -d)
+    cp "$TREE/usr/bin/gpumode" "$scratch"
+    "$scratch/gpumode" setup gridengine --dir "$scratch/hooks" >/dev/null
+    install -D "$scratch/hooks/gridengine/launcher" "$TREE/usr/libexec/gpumode/launcher"
+    rm -r "$scratch"
+}
+
 stage_manuals() {
     local made=$WORK/manuals page name
     mkdir "$made"
@@ -130,6 +140,7 @@ build_binary
 rm -rf "$WORK" "$DIST"
 mkdir -p "$TREE" "$DIST"
 stage_program
+stage_launcher
 stage_manuals
 stage_docs
 # gpumode refuses files that a group can write, whatever the checkout's umask was.

@@ -46,6 +46,7 @@ fi
 /usr/bin/*
 /usr/lib/systemd/system/*
 /usr/lib/tmpfiles.d/*
+/usr/libexec/gpumode
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

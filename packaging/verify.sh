@@ -10,6 +10,7 @@ REQUIRED=(
     "${CONFIGURATION[@]}"
     /usr/bin/{gpumode,qgpumode,qgpureset}
     /usr/lib/{systemd/system/gpumode-recover.service,tmpfiles.d/gpumode.conf}
+    /usr/libexec/gpumode/launcher
     /usr/share/gpumode/hooks/slurm/spank/Makefile
     /usr/share/man/{man8/gpumode.8,man5/gpumode.toml.5,man1/qgpumode.1,man1/qgpureset.1}.gz
     /usr/share/{bash-completion/completions/,zsh/vendor-completions/_}{gpumode,qgpumode,qgpureset}
@@ -46,6 +47,12 @@ check_binary() {
         sed -E '/^(lib(c|m|dl|rt|util|pthread)|ld-linux[-a-z0-9]*)\.so\.[0-9]$/d')
     same "libraries other than glibc's" "$others" ""
     echo "binary: $(stat -c %s "$GPUMODE") bytes, needs $newest and nothing else"
+}
+
+check_launcher() {
+    local launcher=$ROOT/usr/libexec/gpumode/launcher
+    same "the launcher's dynamic parts" "$(readelf --segments "$launcher" | grep -E 'INTERP|DYNAMIC')" ""
+    same "variables behind the launcher" "$("$launcher" /usr/bin/env OWN=1)" OWN=1
 }
 
 # Each file's kind, mode, name and link.
@@ -142,6 +149,7 @@ need cargo dpkg-deb rpm rpm2archive readelf mandoc
 [ -d "$DIST" ] || fail "run packaging/build.sh first"
 unpack
 check_binary
+check_launcher
 check_contents
 check_metadata
 check_manuals

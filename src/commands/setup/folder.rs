@@ -16,7 +16,7 @@ const LARGEST_FILE: u64 = 1024 * 1024;
 pub enum Written {
     Anew,
     Already,
-    /// The text was written as `NAME.new`, since the site has edited the file.
+    /// The content was written as `NAME.new`, since the site has edited the file.
     Beside,
 }
 
@@ -34,7 +34,7 @@ impl Folder {
         Ok(Self { path: path.to_owned(), checksums })
     }
 
-    pub fn write(&mut self, name: &str, text: &str, mode: u32) -> Result<Written, SetupError> {
+    pub fn write(&mut self, name: &str, content: &[u8], mode: u32) -> Result<Written, SetupError> {
         let path = self.path.join(name);
         trust::make_folder(path.parent().unwrap_or(&self.path), 0o755)?;
         let present = files::if_present(path.symlink_metadata()).map_err(cannot("read", &path))?;
@@ -42,17 +42,17 @@ impl Folder {
         let found = files::read(&path, LARGEST_FILE).ok().filter(|_| is_plain_file);
         let is_ours = |bytes: &Vec<u8>| self.checksums.get(name) == Some(&checksum(bytes));
 
-        let written = if found.as_deref() == Some(text.as_bytes()) {
+        let written = if found.as_deref() == Some(content) {
             fs::set_permissions(&path, Permissions::from_mode(mode)).map(|()| Written::Already)
         } else if present.is_none() || found.as_ref().is_some_and(is_ours) {
-            replace(&path, text, mode).map(|()| Written::Anew)
+            replace(&path, content, mode).map(|()| Written::Anew)
         } else {
             let beside = self.path.join(format!("{name}.new"));
-            replace(&beside, text, mode).map_err(cannot("write", &beside))?;
+            replace(&beside, content, mode).map_err(cannot("write", &beside))?;
             return Ok(Written::Beside);
         };
         let written = written.map_err(cannot("write", &path))?;
-        self.checksums.insert(name.to_owned(), checksum(text.as_bytes()));
+        self.checksums.insert(name.to_owned(), checksum(content));
         let manifest = self.path.join(MANIFEST);
         files::replace_json(&manifest, &self.checksums, 0o644)
             .map_err(cannot("write", &manifest))?;
@@ -61,8 +61,8 @@ impl Folder {
 }
 
 /// Replaces the file by a rename, since a job may be running the old file.
-fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
-    files::replace(path, text.as_bytes(), mode)?;
+fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    files::replace(path, content, mode)?;
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 

@@ -81,9 +81,13 @@ fn set_up(args: &Args, context_args: &ContextArgs) -> Result<(), SetupError> {
 
 fn write_files(setup: &Setup, installation: &Installation) -> Result<(), SetupError> {
     let mut folder = Folder::open(installation.hooks.as_ref())?;
-    for file in setup.files(installation) {
-        let path = format!("{}/{}", installation.hooks, file.name);
-        match folder.write(file.name, &setup.text_of(&file, installation), file.mode)? {
+    let texts = setup
+        .files(installation)
+        .map(|file| (file.name, setup.text_of(&file, installation).into_bytes(), file.mode));
+    let programs = setup.programs.iter().map(|(name, bytes)| (*name, bytes.to_vec(), 0o755));
+    for (name, content, mode) in texts.chain(programs) {
+        let path = format!("{}/{name}", installation.hooks);
+        match folder.write(name, &content, mode)? {
             Written::Anew => output::print(format_args!("Wrote {path}")),
             Written::Already => output::print(format_args!("Up to date: {path}")),
             Written::Beside => output::complain(format!(

@@ -7,6 +7,7 @@ pub mod amount;
 mod doctor;
 mod job_xml;
 pub mod jsv;
+mod launcher;
 pub mod load_values;
 mod project;
 mod qconf;
@@ -175,7 +176,7 @@ fn name_of(uid: u32) -> Option<String> {
     names.pop()
 }
 
-/// The C library reads these variables before gpumode can clear them, and some values crash a worker.
+/// Without the launcher, the C library has read these variables, and some values crash a worker.
 fn has_tuned_c_library() -> bool {
     let is_tuning = |name: &[u8]| {
         ["GLIBC_", "MALLOC_", "LD_"].iter().any(|start| name.starts_with(start.as_bytes()))

@@ -1,7 +1,8 @@
 //! How `gpumode setup` wires gpumode into Grid Engine.
 
+use super::launcher;
 use super::load_values::DRAINED;
-use crate::scheduler::setup::{Installation, Setup, Steps, embed};
+use crate::scheduler::setup::{Installation, LAUNCHER, Setup, Steps, embed};
 
 pub const SETUP: Setup = Setup {
     files: embed![
@@ -11,6 +12,7 @@ pub const SETUP: Setup = Setup {
         0o644 "sensor/complexes",
         0o755 "sensor/load-sensor",
     ],
+    programs: &[(LAUNCHER, launcher::PROGRAM)],
     wrapper: None,
     command_in: |_, here| here.command(),
     needed_steps,
@@ -35,12 +37,17 @@ fn needed_steps(steps: &mut Steps, here: &Installation) {
         "For each HOST, with the COUNT of its GPUs (it must be a submit or an admin host)",
         &[format!("qconf -mattr exechost complex_values {} HOST", values.join(","))],
     );
+    steps.needed(
+        "The launcher keeps a job's variables from root's hooks. It is built for this host's\n\
+         architecture. See that every host that runs the prolog has",
+        &[format!("{}/{LAUNCHER}", here.hooks)],
+    );
     let entries = SETUP.settings("gridengine/queue", here);
     let entries = entries.iter().filter_map(|line| line.split_once(' '));
     let commands =
         entries.map(|(name, entry)| format!("qconf -mattr queue {name} '{entry}' QUEUE"));
     steps.needed(
-        "For each QUEUE on those hosts (this replaces its prolog and epilog, and qrsh then needs\n\
+        "For each QUEUE on a GPU host (this replaces its prolog and epilog, and qrsh then needs\n\
          admin_user root)",
         &commands.collect::<Vec<_>>(),
     );

@@ -8,6 +8,7 @@ pub const SETUP: Setup = Setup {
         0o644 "pbs/gpumode_hook.py",
         0o644 "pbs/gpumode_submit.py",
     ],
+    programs: &[],
     wrapper: None,
     command_in,
     needed_steps,

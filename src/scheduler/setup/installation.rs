@@ -9,6 +9,9 @@ use crate::os::text;
 const USUAL_BINARY: &str = "/usr/bin/gpumode";
 const USUAL_LINKS: &str = "/usr/bin/qgpu";
 const PACKAGED_HOOKS: &str = "/usr/share/gpumode/hooks";
+const PACKAGED_LAUNCHER: &str = "/usr/libexec/gpumode/launcher";
+/// The launcher's path within a folder that `setup` has written.
+pub const LAUNCHER: &str = "gridengine/launcher";
 /// An upgrade replaces the files in the package's folder, so setup suggests another folder.
 const SUGGESTED_HOOKS: &str = "/etc/gpumode/hooks";
 
@@ -71,11 +74,13 @@ impl Installation {
         let default = format!("{}}}\"{}", self.binary, self.options());
         let links = format!("{}/qgpu", self.bin());
         let local = format!("{} --local *", self.options());
+        let launcher = format!("{}/{LAUNCHER}", self.hooks);
         let changes = [
             (as_default.as_str(), default.as_str()),
             (USUAL_BINARY, command),
             (USUAL_LINKS, &links),
             (PACKAGED_HOOKS, &self.hooks),
+            (PACKAGED_LAUNCHER, &launcher),
             (" --local *", &local),
         ];
         replace_all(text, &changes)

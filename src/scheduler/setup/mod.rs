@@ -3,11 +3,13 @@
 mod installation;
 mod steps;
 
-pub use installation::{Installation, PathError};
+pub use installation::{Installation, LAUNCHER, PathError};
 pub use steps::{Steps, text};
 
 pub struct Setup {
     pub files: &'static [File],
+    /// The compiled programs, each with its path within the hooks' folder.
+    pub programs: &'static [(&'static str, &'static [u8])],
     /// For a scheduler that runs the binary with no file of ours, but passes no arguments: the script
     /// that adds `--config`.
     pub wrapper: Option<File>,

@@ -17,6 +17,7 @@ pub const SETUP: Setup = Setup {
         0o644 "slurm/spank/step.h",
         0o644 "slurm/spank/plugstack.conf",
     ],
+    programs: &[],
     wrapper: Some(WITH_CONFIG),
     command_in,
     needed_steps,

@@ -12,6 +12,7 @@ pub const SETUP: Setup = Setup {
         0o500 "torque/node-check",
         0o755 "torque/submit-filter",
     ],
+    programs: &[],
     wrapper: None,
     command_in: |_, here| here.command(),
     needed_steps,

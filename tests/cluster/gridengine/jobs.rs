@@ -151,12 +151,61 @@ fn forged_variables_choose_no_gpu_file_or_program() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
-fn it_works_behind_env_i_and_without_naming_the_scheduler() {
-    let emptied: fn(String) -> String = |text| text.replace("root@", "root@/usr/bin/env -i ");
+fn no_variable_of_a_job_reaches_roots_loader() {
+    let cell = Cell::usual();
+    // The first value would leave a worker's threads no stack, and the loader would print for the second.
+    let variables = "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4000000,LD_SHOW_AUXV=1";
+    let id = cell.run(&format!("-l gpu=2,gpu_mode=shared -v {variables}"), "");
+    assert_eq!(cell.gpus.minors_in(S), cell.visible(&id));
+    cell.let_finish(&id);
+    cell.assert_settles();
+    let printed = cell.user("cat job.o1 job.e1").exits(0).stdout;
+    assert!(!printed.contains("gpumode"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn a_user_who_suspends_or_deletes_a_job_does_not_stop_its_prolog() {
+    let cell = Cell::start("root", |text| text);
+    cell.gpus.quirk(SET, None, json!({"delay_ms": 4000}));
+    cell.root("qconf -mattr queue notify 0:0:1 gpu.q").exits(0);
+    let in_prolog = || cell.root("pgrep -x gpumode").status == Some(0);
+    for (job, start, order) in [
+        (1, "qsub -b y", "qmod -sj 1"),
+        (2, "qsub -b y -notify -pty y", "qmod -sj 2"),
+        (3, "qsub -b y -r y", "qmod -rj 3"),
+        (4, "qsub -b y -notify", "qdel 4"),
+        (5, "qrsh -now n -pty y", "pkill -INT -x qrsh"),
+    ] {
+        cell.user(&format!("{start} -l gpu=1,gpu_mode=shared true >/dev/null 2>&1 </dev/null &"));
+        wait_until("the prolog runs", in_prolog);
+        cell.user(order).exits(0);
+        wait_until("the prolog has ended", || {
+            cell.syslog
+                .lines()
+                .concat()
+                .contains(&format!("prolog scheduler=gridengine job={job}.1"))
+        });
+        cell.user(&format!("qdel {job}"));
+        wait_until("the epilog has ended", || cell.root("pgrep sge_shepherd").status == Some(1));
+        cell.assert_settles();
+        cell.root("gpumode check --reason").says_nothing();
+    }
+}
+
+#[test]
+#[ignore = "needs root and Grid Engine"]
+fn entries_without_the_launcher_still_work_but_doctor_finds_them() {
+    fn bare(text: String) -> String {
+        let launcher = text.split(['@', ' ']).find(|word| word.ends_with("/launcher"));
+        launcher.map_or(text.clone(), |launcher| text.replace(&format!("{launcher} "), ""))
+    }
+    let emptied: fn(String) -> String = |text| bare(text).replace("root@", "root@/usr/bin/env -i ");
     let detected: fn(String) -> String =
-        |text| text.replace(" --scheduler gridengine -- $job_id $ja_task_id", "");
-    for adapt in [emptied, detected] {
+        |text| bare(text).replace(" --scheduler gridengine -- $job_id $ja_task_id", "");
+    for adapt in [bare, emptied, detected] {
         let cell = Cell::start("sgeadmin", adapt);
+        cell.root("gpumode doctor").exits(1).says("the prolog of gpu.q lacks the launcher");
         let id = cell.run("-l gpu=1 -v GPU_MODE=shared,SLURM_JOB_ID=9,SLURM_JOB_GPUS=0", "");
         assert_eq!(cell.gpus.minors_in(S), [2]);
         cell.let_finish(&id);

@@ -119,9 +119,9 @@ fn a_jobs_variables_and_limits_drain_no_host() {
     cell.finish(&cell.submit(&format!("-l gpu=1,gpu_mode=shared {forged}"), ""));
     let padding = "-v A=$(printf %9000s | tr ' ' x),B=$(printf %9000s | tr ' ' x)";
     cell.refused(&format!("-l gpu=1,gpu_mode=shared,h_fsize=1 {padding}"));
-    cell.submit("-l gpu=2 -v GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4000000", "");
-    let has_begun = || cell.path("home/started-3.undefined").exists();
-    wait_until("its prolog has ended", || cell.queue_is("E") || has_begun());
+    cell.finish(
+        &cell.submit("-l gpu=2 -v GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4000000", ""),
+    );
     assert!(!cell.root("gpumode history").says("prolog").stdout.contains("drain"));
 }
 

@@ -3,10 +3,16 @@
 use crate::harness::doctor::{gpumode, numbers};
 use crate::node::*;
 
+fn launcher(node: &Node) -> String {
+    node.path("hooks/gridengine/launcher").display().to_string()
+}
+
 fn doctor(node: &Node, rsmap: &str, words: &str) -> Ran {
     make_folder(&node.path("default/common"));
     write(&node.path("default/common/bootstrap"), "admin_user none\n");
-    let entry = |stage| format!("{stage} root@{} {stage} --scheduler gridengine", gpumode(node));
+    node.run(&format!("setup gridengine --dir {}", node.path("hooks").display())).exits(0);
+    let start = format!("root@{} {}", launcher(node), gpumode(node));
+    let entry = |stage| format!("{stage} {start} {stage} --scheduler gridengine");
     let qconf = format!(
         "case $1 in\n\
          -sconf) printf '%s\\n' '{}' '{}' ;;\n\
@@ -77,6 +83,20 @@ fn a_prolog_that_is_another_program_is_a_warning_until_gpumode_has_run() {
     doctor_after(&node, &gpumode(&node), "/bin/true")
         .exits(0)
         .says("the prolog of all.q is a script, and gpumode's prolog has not been seen to run");
+}
+
+#[test]
+fn an_entry_that_does_not_start_with_the_launcher_is_an_error() {
+    let node = Node::new();
+    let (launcher, script) = (launcher(&node), node.script("launcher", "# gpumode's launcher"));
+    let late = format!("/usr/bin/nice {launcher}");
+    for start in ["", "/usr/bin/env -i", script.to_str().unwrap(), &late] {
+        let ran = doctor_after(&node, &format!("{launcher} "), format!("{start} ").trim_start());
+        ran.exits(1).says("the epilog of all.q lacks the launcher").says("Errors: 2.");
+    }
+    doctor_after(&node, " --scheduler gridengine", "").exits(1).says("names no scheduler");
+    chmod(&script, 0o757);
+    doctor_after(&node, &gpumode(&node), script.to_str().unwrap()).exits(1).says("chmod go-w");
 }
 
 #[test]

@@ -56,11 +56,29 @@ fn every_file_of_hooks_is_embedded_and_gets_this_sites_paths() {
 }
 
 #[test]
+fn the_launcher_obeys_no_variable_and_passes_on_only_its_arguments() {
+    let node = Node::new();
+    let launcher = node.path("hooks/gridengine/launcher");
+    setup(&node, "gridengine").says(&format!("'root@{} {BINARY} ", launcher.display()));
+    let launch = |words: &[&str]| {
+        // With these a dynamic loader prints, and a statically linked glibc fails to start.
+        let tunables = "glibc.rtld.optional_static_tls=0xfffffffffffff000";
+        let variables = [("LD_SHOW_AUXV", "1"), ("LD_DEBUG", "all"), ("GLIBC_TUNABLES", tunables)];
+        run(Command::new(&launcher).args(words).envs(variables).current_dir(&node.folder))
+    };
+    launch(&["/usr/bin/env"]).says_nothing();
+    let ran = launch(&["/bin/sh", "-c", r#"echo "$PWD|$0|$1|$2"; exit 99"#, "a b", "", "-i"]);
+    assert_eq!(ran.exits(99).stdout, "/|a b||-i\n");
+    launch(&["/absent"]).exits(127).says("cannot run the program");
+    launch(&[]).exits(127);
+}
+
+#[test]
 fn the_instructions_name_only_files_that_are_written() {
     for scheduler in SCHEDULERS {
         let node = Node::new();
         let ran = setup(&node, scheduler).exits(0);
-        let words = typed(&ran).flat_map(|line| line.split([' ', '=', ';']));
+        let words = typed(&ran).flat_map(|line| line.split([' ', '=', ';', '@']));
         let paths = words.map(Path::new).filter(|path| path.starts_with(node.path("hooks")));
         let paths: Vec<&Path> = paths.collect();
         assert!(!paths.is_empty() && paths.iter().all(|path| path.exists()), "{paths:?}");

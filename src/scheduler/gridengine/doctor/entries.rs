@@ -3,6 +3,7 @@
 use super::cell::Cell;
 use crate::scheduler::examine::Findings;
 use crate::scheduler::examine::hook::{Call, Hook, Wiring};
+use crate::scheduler::gridengine::launcher;
 
 /// Splits an entry into the user who runs it and the words of its command.
 fn split(entry: &str) -> (&str, Vec<String>) {
@@ -32,22 +33,26 @@ pub fn examine(
     let admins = &cell.qconf.admins;
     let hook = Hook { title, scheduler: "gridengine", command: stage, admins, remedy };
     let Some(entry) = entry else { return hook.report_missing("is not set", findings) };
-    let (user, words) = split(entry);
+    let (user, mut words) = split(entry);
     let is_ambiguous = all.iter().any(|other| split(other).1 != words);
     let wiring = Wiring { files: Vec::new(), is_ambiguous };
+    let has_launcher = words.first().is_some_and(|program| launcher::is_at(program.as_ref()));
+    if has_launcher {
+        hook.can_run(words.remove(0).as_ref(), findings);
+    }
     let (call, title) = (hook.examine(&[words], wiring, cell.context, findings), &hook.title);
     if user != "root" {
         findings.error(format!("{title} does not run as root"), "start the entry with root@");
     }
-    let Some(call) = call else {
-        if !entry.contains("env -i") {
-            findings.warning(
-                format!("{title} is a script, which root runs with variables that the user chose"),
-                "put a statically linked env -i in front of it",
-            );
-        }
-        return;
-    };
+    if !has_launcher {
+        findings.error(
+            format!(
+                "{title} lacks the launcher, so root runs it with variables that the user chose"
+            ),
+            "put the launcher right after root@, as gpumode setup gridengine says",
+        );
+    }
+    let Some(call) = call else { return };
     if call.command.is_none() {
         let why = format!("runs gpumode with no command, not gpumode {stage}");
         hook.report_missing(&why, findings);
@@ -59,8 +64,8 @@ pub fn examine(
         );
     }
     if call.scheduler.is_none() {
-        findings.warning(
-            format!("{title} leaves the scheduler to be guessed from the job's own variables"),
+        findings.error(
+            format!("{title} names no scheduler, and behind the launcher no variable shows one"),
             "add --scheduler gridengine",
         );
     }
