@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::health::{Examination, Finding};
+use super::health::{Examination, Finding, SignalName};
 use super::spool::{GpuState, HoldId, Holder, MigJob};
 use super::usage::Usage;
 use crate::gpu::CardId;
@@ -116,6 +116,13 @@ impl Event {
 
     pub fn is_fault(&self) -> bool {
         matches!(self, Self::Fault(_) | Self::HealthFinding { is_fault: true, .. })
+    }
+
+    /// Whether a card has failed the gate or is lost. No limit of a job can cause either.
+    pub fn shows_sick_card(&self) -> bool {
+        self.finding().is_some_and(|finding| {
+            self.is_fault() || (finding.signal == SignalName::Lost && finding.needs.is_some())
+        })
     }
 
     pub fn is_refusal(&self) -> bool {

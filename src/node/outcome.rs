@@ -54,10 +54,11 @@ pub fn decide(events: &[Event], strictness: Strictness) -> Decision {
     // No other host would refuse a job out of this host's doubt, so the job is requeued instead.
     let is_requeued = strictness.cannot_refuse && has(|event| matches!(event, Event::Doubt(_)));
     let refusal = if is_requeued { Outcome::Shortage } else { Outcome::Refused };
+    let is_users_fault = strictness.blames_user_for_faults && !has(Event::shows_sick_card);
     let effect = match outcome {
         Outcome::Fault if strictness.forgives_faults && is_refused => refusal,
         Outcome::Fault if strictness.forgives_faults => Outcome::Done,
-        Outcome::Fault if strictness.blames_user_for_faults => Outcome::Refused,
+        Outcome::Fault if is_users_fault => Outcome::Refused,
         Outcome::Refused => refusal,
         outcome => outcome,
     };
@@ -70,10 +71,10 @@ mod tests {
 
     use super::*;
     use crate::node::event::Message;
-    use crate::node::health::{Finding, Level, SignalName};
+    use crate::node::health::{Finding, Level, Need, SignalName};
 
     /// Each row has the events, the settings, the outcome and the effect.
-    const TABLE: [(&str, &str, Outcome, Outcome); 25] = [
+    const TABLE: [(&str, &str, Outcome, Outcome); 29] = [
         ("", "", Done, Done),
         ("notice remark", "", Done, Done),
         ("warning", "", Done, Done),
@@ -95,6 +96,10 @@ mod tests {
         ("fault refusal", "continue", Fault, Refused),
         ("fault refusal doubt", "continue cannot_refuse", Fault, Shortage),
         ("fault", "users_limit", Fault, Refused),
+        ("failed_gate", "users_limit", Fault, Fault),
+        ("fault failed_gate", "users_limit", Fault, Fault),
+        ("fault lost_card", "users_limit", Fault, Fault),
+        ("fault warning", "users_limit", Fault, Refused),
         ("fault", "users_limit continue", Fault, Done),
         ("fault doubt", "users_limit cannot_refuse", Fault, Refused),
         ("fault failed_gate refusal shortage", "observe", Done, Done),
@@ -108,6 +113,10 @@ mod tests {
             "remark" => Event::for_admin(""),
             "warning" => Event::HealthFinding { finding, is_fault: false },
             "failed_gate" => Event::HealthFinding { finding, is_fault: true },
+            "lost_card" => {
+                let finding = Finding::new(SignalName::Lost, Level::Fail, "", "");
+                Event::HealthFinding { finding: finding.needing(Need::Reset), is_fault: false }
+            }
             "doubt" => Event::Doubt(Message::new("")),
             "shortage" => Event::Shortage(Message::new("")),
             "refusal" => Event::refusal(""),

@@ -112,7 +112,7 @@ impl Hook<'_> {
 
     /// Returns the exit status, which nothing changes from here on.
     fn decide(&self, report: &mut Report) -> u8 {
-        if report.first_fault().is_some() {
+        if report.first_fault().is_some() && !report.events().iter().any(Event::shows_sick_card) {
             report.extend(self.adapter.limit_that_may_cause_faults().map(Event::for_user));
         }
         let status = self.adapter.exit_status(report.decide().effect);

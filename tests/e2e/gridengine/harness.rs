@@ -119,6 +119,16 @@ impl Task<'_> {
         run(&mut self.hook("epilog"))
     }
 
+    /// Runs a hook under a hard `ulimit`, which root in a container may not lift either.
+    pub fn under_limit(&self, stage: &str, limit: &str) -> Ran {
+        let as_root = "setpriv --bounding-set -sys_resource";
+        let start = if nix::unistd::geteuid().is_root() { as_root } else { "" };
+        let (mut limited, hook) = (Command::new("sh"), self.hook(stage));
+        limited.args(["-c", &format!(r#"ulimit {limit}; exec {start} "$@""#), "sh"]);
+        limited.env("SGE_ROOT", &self.node.folder).current_dir(&self.folder);
+        run(limited.arg(hook.get_program()).args(hook.get_args()))
+    }
+
     /// The minor numbers in the job's `CUDA_VISIBLE_DEVICES`.
     pub fn visible(&self) -> Vec<u32> {
         let file = String::from_utf8_lossy(&fs::read(self.folder.join("environment")).unwrap())

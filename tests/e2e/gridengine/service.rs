@@ -148,13 +148,18 @@ fn an_epilog_under_the_jobs_own_limit_leaves_the_verdict_to_the_sensor() {
     let node = cell();
     let task = task(&node, "1.1", asking("1", S));
     task.prolog().says_nothing();
-    // Root in a container may not lift a hard limit either.
-    let mut limited = std::process::Command::new("sh");
-    let as_root = "setpriv --bounding-set -sys_resource";
-    let start = if nix::unistd::geteuid().is_root() { as_root } else { "" };
-    let hook = task.hook("epilog");
-    limited.args(["-c", &format!(r#"ulimit -f 0; exec {start} "$@""#), "sh"]);
-    run(limited.arg(hook.get_program()).args(hook.get_args()).current_dir(&task.folder)).exits(0);
+    task.under_limit("epilog", "-f 0").exits(0);
     assert!(node.syslog.lines().concat().contains("outcome=fault"));
     node.run("check --reason").says_nothing();
+}
+
+#[test]
+fn a_sick_card_is_the_hosts_fault_whatever_the_jobs_limits() {
+    let node = cell();
+    let (mut sensor, task) = (Sensor::start(&node), task(&node, "1.1", asking("4", S)));
+    sensor.reports(IN);
+    sicken(&node);
+    let told = task.under_limit("prolog", "-t 600").exits(99).says("is faulty").stderr;
+    assert!(!told.contains("own limits"), "{told}");
+    sensor.reports(OUT);
 }
