@@ -22,6 +22,8 @@ pub enum Event {
     PartialView(Vec<u32>),
     /// The job has MIG instances, which go on the spool if the job is to run.
     OnMig(Box<MigJob>),
+    /// The job's variables name its GPUs.
+    Exported,
     Settled(Change),
     Arrived(Arrival),
     /// The job is about to be marked as ended on this GPU. This stands in for `Left` if the card never answers.
@@ -145,6 +147,7 @@ impl Event {
             | Self::Owner(_)
             | Self::PartialView(_)
             | Self::OnMig(_)
+            | Self::Exported
             | Self::Examined(_)
             | Self::Settled(_)
             | Self::Arrived(_)

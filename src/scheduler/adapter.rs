@@ -122,6 +122,11 @@ pub trait Adapter: Sync {
         Ok(())
     }
 
+    /// Whether this run is the job's only way to learn which GPUs it has.
+    fn tells_job_its_gpus(&self) -> bool {
+        false
+    }
+
     /// Whether a later hook must pass the prolog's messages on, because they reach nobody.
     fn needs_notes(&self) -> bool {
         false

@@ -11,9 +11,11 @@ pub mod prolog;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use super::job_env::VISIBLE;
 use super::{open_context, print_changes};
 use crate::config::Config;
-use crate::job::Job;
+use crate::job::{Job, Outcome};
+use crate::node::audit;
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
@@ -115,10 +117,29 @@ impl Hook<'_> {
         if report.first_fault().is_some() && !report.events().iter().any(Event::shows_sick_card) {
             report.extend(self.adapter.limit_that_may_cause_faults().map(Event::for_user));
         }
+        self.hide_gpus_unless_named(report);
         let status = self.adapter.exit_status(report.decide().effect);
         // Standard output may be a pipe that the user has filled.
         sys::exit_after(self.whole_run.time_left(), status);
         status
+    }
+
+    /// Where only the prolog tells a job its GPUs, a job that has not been told would use other jobs'.
+    fn hide_gpus_unless_named(&self, report: &mut Report) {
+        let is_untold = self.adapter.tells_job_its_gpus()
+            && report.concerns_gpus()
+            && !report.events().iter().any(|event| matches!(event, Event::Exported));
+        let will_run = report.decide().effect == Outcome::Done && !self.dry_run;
+        if is_untold && will_run && !self.context.config.observe && self.context.may_be_nvidia() {
+            report.add(Event::for_user(match self.adapter.export(VISIBLE, "") {
+                Ok(()) => {
+                    "this job sees no GPU, since none could be given to it; if it needs one, \
+                    submit it again"
+                        .to_owned()
+                }
+                Err(error) => format!("any GPU that this job sees may be another job's: {error}"),
+            }));
+        }
     }
 
     /// Prints the run's messages, and writes them to syslog and the history.

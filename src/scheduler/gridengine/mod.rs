@@ -264,6 +264,10 @@ impl Adapter for GridEngine<'_> {
         Ok(Confinement { group: self.shepherd()?.job_group()?, ..Confinement::default() })
     }
 
+    fn tells_job_its_gpus(&self) -> bool {
+        self.stage == Stage::Prolog && self.shepherd.is_some()
+    }
+
     fn limit_that_may_cause_faults(&self) -> Option<String> {
         let binding = limits::still_binding().join(", ");
         (self.stage == Stage::Prolog && !binding.is_empty()).then(|| {

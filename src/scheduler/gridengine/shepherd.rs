@@ -10,8 +10,10 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::thread;
 
 use nix::fcntl::OFlag;
+use nix::unistd::{Uid, setfsuid};
 
 use super::qconf::CELL_VARIABLES;
 use super::{GridEngineError, project};
@@ -142,18 +144,34 @@ impl Shepherd {
         self.append(&format!("{name}={value}\n"))
     }
 
-    /// Where the daemon's spool is on a file server, root may not write there.
+    /// Fails if [`Self::export`] could not even open the file.
     pub fn check_export(&self) -> Result<(), GridEngineError> {
         self.append("")
     }
 
     fn append(&self, text: &str) -> Result<(), GridEngineError> {
         let path = self.folder.join("environment");
-        File::options()
-            .append(true)
-            .custom_flags(OFlag::O_NOFOLLOW.bits())
-            .open(&path)
-            .and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|source| GridEngineError::Io { path, source })
+        let append = || {
+            let mut options = File::options();
+            options.append(true).custom_flags(OFlag::O_NOFOLLOW.bits());
+            options.open(&path)?.write_all(text.as_bytes())
+        };
+        let appended = append().or_else(|error| match error.kind() {
+            // The daemon's spool may be on a file server that gives root no rights.
+            io::ErrorKind::PermissionDenied => as_user(fs::metadata(&self.folder)?.uid(), append),
+            _ => Err(error),
+        });
+        appended.map_err(|source| GridEngineError::Io { path, source })
     }
+}
+
+/// Runs `work` with a user's rights to files. Only the thread that ends with `work` gets that uid.
+fn as_user(uid: u32, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, || {
+            setfsuid(Uid::from_raw(uid));
+            work()
+        })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }

@@ -195,3 +195,39 @@ fn a_fraction_for_each_slot_counts_if_it_comes_to_whole_gpus() {
         task.epilog().says_nothing();
     }
 }
+
+#[test]
+fn a_job_that_runs_without_having_been_given_gpus_sees_none_and_is_told() {
+    let plain = || {
+        xml(&format!("<JB_hard_resource_list>{}</JB_hard_resource_list>", resource("gpu", "1", 1)))
+    };
+    let misnamed = granted(S, &[(1, "node1", &["tesla"])]).replace("gpu_mode", "other");
+    for (config, listing, arguments) in [
+        ("gridengine.qstat = '/bin/false'", plain(), "1 0"),
+        ("", misnamed, "1 0"),
+        ("", plain(), "2 0"),
+        ("policy.default_mode = 'typo'", plain(), "1 0"),
+        ("on_fault = 'continue'", plain(), "1 0"),
+    ] {
+        let node = cell();
+        node.configure(config);
+        if config.contains("on_fault") {
+            node.quirk(INIT, None, serde_json::json!({"fail": "unknown"}));
+        }
+        let task = task(&node, "1.1", listing);
+        let words = format!("prolog --scheduler gridengine -- {arguments}");
+        run(&mut task.command(&words)).exits(0).says("this job sees no GPU");
+        assert!(task.has_last_variable("CUDA_VISIBLE_DEVICES="), "{config}");
+    }
+}
+
+#[test]
+fn gpus_are_not_hidden_under_observe_or_from_a_job_that_is_known_to_have_none() {
+    for config in ["", "observe = true\ngridengine.qstat = '/bin/false'"] {
+        let node = cell();
+        node.configure(config);
+        let task = task(&node, "1.1", xml(""));
+        assert!(!task.prolog().exits(0).stderr.contains("sees no GPU"));
+        assert!(!task.has_last_variable("CUDA_VISIBLE_DEVICES="));
+    }
+}

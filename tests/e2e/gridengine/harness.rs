@@ -129,6 +129,11 @@ impl Task<'_> {
         run(limited.arg(hook.get_program()).args(hook.get_args()))
     }
 
+    pub fn has_last_variable(&self, line: &str) -> bool {
+        let file = fs::read(self.folder.join("environment")).unwrap();
+        file.ends_with(format!("\n{line}\n").as_bytes())
+    }
+
     /// The minor numbers in the job's `CUDA_VISIBLE_DEVICES`.
     pub fn visible(&self) -> Vec<u32> {
         let file = String::from_utf8_lossy(&fs::read(self.folder.join("environment")).unwrap())

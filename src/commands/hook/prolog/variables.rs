@@ -2,6 +2,7 @@
 
 use super::Prolog;
 use super::cards::Cards;
+use crate::commands::job_env::VISIBLE;
 use crate::node::event::Event;
 use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, Plan, folder};
 use crate::scheduler::SchedulerError;
@@ -33,7 +34,8 @@ impl Prolog<'_> {
         let uuids = [cards.whole.uuids(), cards.whole.in_mig_mode.clone()].concat();
         let instances = cards.instances.iter().map(ToString::to_string);
         let names = Vec::from_iter(uuids.iter().map(ToString::to_string).chain(instances));
-        self.adapter.export("CUDA_VISIBLE_DEVICES", &names.join(","))?;
+        self.adapter.export(VISIBLE, &names.join(","))?;
+        self.send(Event::Exported);
         match daemon.filter(|_| !self.node.config.observe) {
             Some(Plan { daemon, .. }) => {
                 self.adapter.export(PIPE_VARIABLE, &daemon.pipe_folder().to_string_lossy())
