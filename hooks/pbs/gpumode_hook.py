@@ -38,6 +38,8 @@ FAULT_FOR_OWNER = "gpumode: this host has a fault, so the job cannot run on it"
 OWN_COMMENT = re.compile(r"(?s)(?:(.*); )?gpumode: [^;]* \[automatic\]")
 # While all is well, the server is asked for this host's vnodes only this often.
 SECONDS_BETWEEN_LOOKS = 3600
+# No job waits this long between its begin and its launch.
+SECONDS_TO_LAUNCH = 24 * 3600
 
 
 def text(value: Any) -> str:
@@ -122,7 +124,7 @@ def gpu_ids(job: Any) -> Dict[str, str]:
     }
 
 
-def run_for_job(command: str, job: Any, more: List[str], **facts: Any) -> Tuple[int, str]:
+def run_for_job(command: str, job: Any, more: List[str], **facts: Any) -> Tuple[int, str, bytes]:
     """New facts go on standard input, where an older binary ignores those that it does not know."""
     run_version = text(getattr(job, "run_version", None))
     placement = {
@@ -136,10 +138,54 @@ def run_for_job(command: str, job: Any, more: List[str], **facts: Any) -> Tuple[
         **facts,
     }
     arguments = [f"--job={job.id}", f"--user={text(job.euser)}", "--placement"] + more
-    status, words, _ = gpumode([command, "--scheduler=pbs"] + arguments, json.dumps(placement))
+    status, words, notices = gpumode(
+        [command, "--scheduler=pbs"] + arguments, json.dumps(placement)
+    )
     if words:
         pbs.logjobmsg(job.id, words)
-    return status, words
+    return status, words, notices
+
+
+def show_in_qstat(job: Any, name: str, words: str) -> None:
+    """For words that cannot reach the job's files. The server would overwrite a comment."""
+    if job.Variable_List is not None:
+        job.Variable_List[name] = re.sub(r"[\\,'\"]", "", words)
+
+
+def notices_file(job_id: str) -> str:
+    """What a begin event prints reaches nobody, so its notices wait here for the job's launch."""
+    return mom_path("mom_priv", "gpumode_notices", job_id)
+
+
+def keep_notices(job: Any, notices: bytes) -> None:
+    path = notices_file(job.id)
+    # An earlier run of the job may have left some.
+    with suppress(OSError):
+        os.remove(path)
+    if notices and not job.in_ms_mom():
+        # No hook on the job's other hosts can write to its files.
+        words = "; ".join(notices.decode("ascii", "replace").splitlines())
+        show_in_qstat(job, "GPUMODE_NOTICE", f"on {text(pbs.get_local_nodename())}: {words}")
+    elif notices:
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            with open(path, "wb") as file:
+                file.write(notices)
+
+
+def pass_notices_on(job: Any) -> None:
+    """At the launch of the job's script, a hook's standard error is the job's."""
+    with suppress(OSError), open(notices_file(job.id), "rb") as file:
+        os.remove(file.name)
+        os.write(2, file.read())
+
+
+def drop_old_notices() -> None:
+    """A job can end between its begin and its launch, without any event."""
+    with suppress(OSError):
+        for entry in os.scandir(notices_file("")):
+            if time.time() - entry.stat().st_mtime > SECONDS_TO_LAUNCH:
+                os.remove(entry.path)
 
 
 def is_whole(event: Any) -> bool:
@@ -225,16 +271,18 @@ def begin(event: Any) -> None:
     # A refusal after the cgroups hook would strand the GPUs that it has assigned.
     is_early = text(event.hook_name).endswith("_early")
     more = prolog_options(job) + (["--judge-only"] if is_early else [])
-    status, words = run_for_job("prolog", job, more, gpu_ids={} if is_early else gpu_ids(job))
+    status, words, notices = run_for_job(
+        "prolog", job, more, gpu_ids={} if is_early else gpu_ids(job)
+    )
+    if not is_early:
+        keep_notices(job, notices if status == DONE else b"")
     if status == DONE and is_early and wants_mps(job) and not is_whole(event):
         # At launch PBS would ignore even a rejection, and start the task without its variables.
         status, words = REFUSED, "gpumode: request refused: MPS needs a job whose text is all UTF-8"
         pbs.logjobmsg(job.id, words)
     if status == REFUSED:
         refusal = refusal_in(words)
-        # For `qstat -xf`: the job gets no output files, and the server overwrites its comment.
-        if job.Variable_List is not None:
-            job.Variable_List["GPUMODE_REFUSAL"] = re.sub(r"[\\,'\"]", "", refusal)
+        show_in_qstat(job, "GPUMODE_REFUSAL", refusal)
         job.delete()
         event.reject(refusal)
     elif status != DONE:
@@ -256,6 +304,7 @@ def reset_inherited_pipe(event: Any) -> None:
 
 def launch(event: Any) -> None:
     job = event.job
+    pass_notices_on(job)
     reset_inherited_pipe(event)
     # This runs for every task, and only MPS needs variables.
     if not (has_gpus(job) and wants_mps(job)):
@@ -283,7 +332,7 @@ def renew(event: Any) -> None:
         if not os.path.exists(job_file):
             # The job's end event, or else the sweep, then ends the hold.
             job_file = mom_path()
-    status, words = run_for_job(
+    status, words, _ = run_for_job(
         "prolog", job, prolog_options(job), gpu_ids=gpu_ids(job), has_begun=True, job_file=job_file
     )
     if status not in (DONE, REFUSED):
@@ -308,7 +357,7 @@ def output_files(event: Any) -> Dict[str, str]:
 
 def end(event: Any) -> None:
     # Never a rejection: that would skip later hooks, and mark a good job as failed.
-    status, words = run_for_job("epilog", event.job, [], **output_files(event))
+    status, words, _ = run_for_job("epilog", event.job, [], **output_files(event))
     if status != DONE and is_whole(event):
         after_fault(event, words)
 
@@ -351,6 +400,7 @@ def main() -> None:
     event = pbs.event()
     if event.type == pbs.EXECHOST_PERIODIC:
         sweep(event)
+        drop_old_notices()
         check_health(event)
     elif event.type == pbs.EXECJOB_BEGIN and has_gpus(event.job):
         begin(event)

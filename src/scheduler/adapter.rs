@@ -137,6 +137,11 @@ pub trait Adapter: Sync {
         false
     }
 
+    /// Whether the caller passes this hook's standard output on to the job's owner, as notices.
+    fn relays_notices(&self) -> bool {
+        false
+    }
+
     /// Whether an epilog must append to the job's files, since its own output reaches nobody.
     fn has_output_files(&self) -> bool {
         false

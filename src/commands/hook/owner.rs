@@ -1,5 +1,5 @@
 //! Gets an epilog's words to the job's owner: the usage report to the job's standard output, and
-//! health news to its standard error.
+//! health news to its standard error. Under PBS a prolog's notices need help too.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use super::Hook;
 use super::courier::{self, Text};
 use crate::config::Config;
 use crate::job::Job;
-use crate::node::event::Message;
+use crate::node::event::{Event, Message};
 use crate::node::report::Report;
 use crate::node::usage::{self, GpuUsage, JobUsage};
 use crate::os::syslog::Severity;
@@ -19,6 +19,7 @@ use crate::scheduler::{OutputFile, Stream};
 const TIME_TO_WRITE: Duration = Duration::from_secs(5);
 /// This much is allowed even after a card that hangs has used up the run's time.
 const LEAST_TIME_TO_PRINT: Duration = Duration::from_millis(100);
+const AFTER_FAULT: &str = "this job's GPUs may not be as it expects, because the host has a fault";
 
 /// This may leave a thread behind, so no worker can be started afterwards.
 pub fn tell(hook: &Hook, job: &Job, report: &Report) {
@@ -50,6 +51,20 @@ pub fn tell(hook: &Hook, job: &Job, report: &Report) {
         wait::within(deadline.time_left().max(LEAST_TIME_TO_PRINT), move || {
             output::print(format!("\n{summary}"))
         });
+    }
+}
+
+/// Prints a prolog's notices apart from the administrator's messages, for a caller that passes them on.
+pub fn relay_notices(hook: &Hook, report: &Report) {
+    if !hook.adapter.relays_notices() || hook.dry_run {
+        return;
+    }
+    let overruled = report.events().iter().filter(|event| matches!(event, Event::Overruled(_)));
+    let told = report.notices().chain(overruled.filter_map(Event::message));
+    // A job starts after a fault only under `on_fault = "continue"`. The fault's own text has remedies.
+    let fault = report.fault_for_owner().map(|_| AFTER_FAULT.to_owned());
+    for text in text::distinct(told.map(|notice| notice.text).chain(fault)) {
+        output::print(output::with_prefix(text));
     }
 }
 

@@ -161,7 +161,9 @@ fn examine_hook(context: &Context, hook: &MomHook, is_early: bool, findings: &Fi
         findings.error(format!("{title} does not run at {lacking}"), remedy);
     }
     if !is_early && !has.contains("execjob_launch") {
-        let problem = format!("{title} does not run at execjob_launch, so no job finds its MPS");
+        let problem = format!(
+            "{title} does not run at execjob_launch, so no job gets its notices or finds its MPS"
+        );
         findings.warning(problem, set(name, "event += execjob_launch"));
     }
     if is_early && context.sends_reports && !has.contains("execjob_epilogue") {

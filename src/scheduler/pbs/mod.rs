@@ -103,7 +103,7 @@ impl Pbs<'_> {
         let lack = if file.is_some() { "CUDA_VISIBLE_DEVICES in " } else { "" };
         let missing = |what: &str| {
             SchedulerError::doubt(format!(
-                "nothing names this job's GPUs: there is no {lack}{path} (enable devices in the pbs_cgroups hook), and {what}"
+                "nothing names this job's GPUs: the pbs_cgroups hook has left no {lack}{path}, and {what}"
             ))
         };
         let placement = self.placement.get().ok_or_else(|| missing("no --placement"))?;
@@ -186,6 +186,10 @@ impl Adapter for Pbs<'_> {
         let given = self.placement.get().into_iter().flat_map(|placement| &placement.limits);
         let limits = given.filter_map(|(name, value)| mom::process_limit(name, value)).collect();
         Ok(Confinement { cgroups, limits, ..Confinement::default() })
+    }
+
+    fn relays_notices(&self) -> bool {
+        self.args.placement
     }
 
     fn has_output_files(&self) -> bool {

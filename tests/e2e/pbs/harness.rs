@@ -46,9 +46,11 @@ pub fn run_hook(node: &Node, hook: &str, event: &Value) -> Value {
     python
         .arg(repository("tests/pbs_double/pbs.py"))
         .arg(repository(&format!("hooks/pbs/{script}.py")));
-    run(python.arg(node.path("event.json")).env("PBS_CONF_FILE", node.path("pbs.conf")))
-        .exits(0)
-        .json()
+    python.arg(node.path("event.json")).env("PBS_CONF_FILE", node.path("pbs.conf"));
+    let ran = run(&mut python).exits(0);
+    let mut result = ran.json();
+    result["stderr"] = json!(ran.stderr);
+    result
 }
 
 /// A begin event as the mom runs it: the early hook, the cgroups hook's file, then the late hook.

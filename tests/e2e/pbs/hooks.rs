@@ -127,7 +127,7 @@ fn a_file_that_names_no_gpu_is_not_called_missing() {
     for (file, cause) in [
         ("CUDA_VISIBLE_DEVICES=", "CUDA_VISIBLE_DEVICES is empty in"),
         ("CUDA_VISIBLE_DEVICES=\"\"\nA=b", "CUDA_VISIBLE_DEVICES is empty in"),
-        ("OFFLOAD_DEVICES=0", "there is no CUDA_VISIBLE_DEVICES in"),
+        ("OFFLOAD_DEVICES=0", "has left no CUDA_VISIBLE_DEVICES in"),
     ] {
         write(&node.path("aux/1.head.env"), file);
         placed(&node, "1:ngpus=1:gpu_mode=shared", "(n1:ngpus=1)", "n1/0").exits(3).says(cause);

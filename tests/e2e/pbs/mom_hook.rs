@@ -205,6 +205,41 @@ fn launch(node: &Node, begin: &Value) -> Value {
 
 #[test]
 #[ignore = "needs Python"]
+fn a_job_gets_its_notices_once_and_none_of_the_administrators() {
+    let (node, mut event) = (mom("node1"), captured("cgroups-array", "node1"));
+    // Only the job's first host has its files.
+    event["stderr_file"] = json!("");
+    node.configure("policy.default_mode = 'prohibited'\nhealth.gate = 'warn'");
+    node.set(3, "health", json!({"recovery_action": 1}));
+    node.set(3, "processes", json!([std::process::id()]));
+    let logged = begin(&node, &event)["log"].to_string();
+    let told = launch(&node, &event)["stderr"].as_str().unwrap().to_owned();
+    assert!(told.contains("in prohibited mode") && told.contains("is faulty"), "{told}");
+    assert!(logged.contains("reset") && !told.contains("reset"), "{logged}\n{told}");
+    assert!(told.contains("a process is left over") && !told.contains("e2e"), "{told}");
+    assert_eq!(launch(&node, &event)["stderr"], "");
+
+    // A run that never launched leaves nothing for the next.
+    begin(&node, &event);
+    end(&node, "execjob_abort", &event);
+    node.configure("health.gate = 'off'");
+    node.set(3, "processes", json!([]));
+    assert_accepted(&begin(&node, &event));
+    assert_eq!(launch(&node, &event)["stderr"], "");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_notices_of_a_jobs_other_hosts_go_to_qstat() {
+    let (node, mut event) = (mom("node2"), captured("module-api", "node2"));
+    event["resources"] = json!({});
+    node.configure("policy.default_mode = 'prohibited'");
+    let told = begin(&node, &event)["variables"]["GPUMODE_NOTICE"].to_string();
+    assert!(told.contains("on node2: ") && told.contains("in prohibited mode"), "{told}");
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_task_of_an_mps_job_gets_its_variables_or_does_not_start() {
     let node = mom("node1");
     let stand_in = |body| {

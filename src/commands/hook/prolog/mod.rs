@@ -11,7 +11,7 @@ pub use request::{ONLY_OBSERVES, rules};
 
 use std::error::Error;
 
-use super::{Hook, doubt, drain, strictness};
+use super::{Hook, doubt, drain, owner, strictness};
 use crate::commands::service::own_flag::requeue_status;
 use crate::gpu::GpuRef;
 use crate::job::policy::Grant;
@@ -38,6 +38,7 @@ pub fn run(mut hook: Hook) -> u8 {
     let mut report = work_on_node(&hook, &job);
     let status = hook.decide(&mut report);
     publish(&hook, &job, &mut report);
+    owner::relay_notices(&hook, &report);
     requeue_status(hook.context, (hook.scheduler, hook.adapter), &report).unwrap_or(status)
 }
 
