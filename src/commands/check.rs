@@ -10,7 +10,7 @@ use crate::node::site;
 use crate::node::survey::Survey;
 use crate::os::environment::Environment;
 use crate::os::{output, text};
-use crate::scheduler::{Scheduler, slurm};
+use crate::scheduler::{Scheduler, slurm, torque};
 
 const CRITICAL: u8 = 2;
 pub const UNKNOWN: u8 = 3;
@@ -161,8 +161,31 @@ fn look_and_apply(
     };
     if !(dry_run || args.run_test) {
         own_flag::note_check(context, scheduler, &account);
+        if scheduler.name == torque::SCHEDULER.name {
+            note_idle_modes(context, &survey);
+        }
     }
     (survey, Some(account))
+}
+
+/// Torque's mom sets a job's mode before the prologue runs, so only its node check sees a card's own.
+fn note_idle_modes(context: &mut RunContext, survey: &Survey) {
+    let Some(boot_id) = survey.cards.boot_id.as_ref().filter(|_| !survey.cards.has_hung) else {
+        return;
+    };
+    let changed = survey.gpus.iter().filter_map(|row| {
+        let (uuid, mode) = (row.uuid.as_ref()?, row.mode.filter(|_| row.baseline_mode.is_none())?);
+        let is_known = context.spool.idle_mode(uuid, boot_id).is_some_and(|seen| seen.mode == mode);
+        (!is_known).then_some((uuid, row.pci))
+    });
+    let changed = Vec::from_iter(changed);
+    if !changed.is_empty() {
+        context.renew_deadline();
+        // The verdict has reported any trouble, and the next check tries again.
+        context.work_on_node(false, |node| {
+            changed.iter().for_each(|(uuid, pci)| drop(node.note_idle_mode(uuid, *pci)));
+        });
+    }
 }
 
 fn line(survey: &Survey) -> String {

@@ -104,7 +104,15 @@ impl Hold<'_> {
         check_turn(record, &holder)?;
         record.admit(holder);
         refuse_shared_mps(record)?;
-        self.node.read_baseline(locked, self)
+        let has_mode = record.baseline.mode.is_some();
+        self.node.read_baseline(locked, self)?;
+        // The mode that was just read is the scheduler's, and not the one to go back to.
+        if self.options.keeps_mode && !has_mode {
+            let record = &mut locked.gpu.record;
+            let found = record.baseline.mode;
+            record.baseline.mode = found.map(|found| self.node.mode_before_job(record, found));
+        }
+        Ok(())
     }
 
     /// Settles what the job has not asked for, now that the GPU's own state is known.

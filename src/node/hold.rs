@@ -22,7 +22,7 @@ pub struct HoldOptions<'a> {
     pub is_mps_client: bool,
     /// The job's holders want nothing, and the log says what `grant` and `daemon` would have done.
     pub observes: bool,
-    /// If the job has no mode of its own, each GPU stays in its present mode.
+    /// The scheduler has set each GPU's mode. That mode is no baseline, but a job with none of its own keeps it.
     pub keeps_mode: bool,
     /// After a rollback the job stays a holder, until its epilog.
     pub outlasts_faults: bool,

@@ -2,10 +2,10 @@
 
 use super::event::Event;
 use super::gpu_with_record::GpuWithRecord;
-use super::spool::{LockedRecord, Record};
+use super::spool::{IdleMode, LockedRecord, Record};
 use super::transaction::{LockedGpu, Transaction};
-use super::{NodeError, WorkerContext, in_mig_mode};
-use crate::gpu::{Gpu, GpuRef, Mode, ProcessKind};
+use super::{NodeError, WorkerContext, in_mig_mode, leftovers};
+use crate::gpu::{Gpu, GpuRef, GpuUuid, Mode, PciId, ProcessKind};
 use crate::os::parallel;
 use crate::setting::{self, Cap, Key, Setting, SettingError, State, power};
 
@@ -191,6 +191,36 @@ impl<'a> WorkerContext<'a> {
             lock.store(gpu.record.settled().as_ref())?;
         }
         Ok(())
+    }
+
+    /// Remembers the mode of a GPU that no job is on, for [`Self::mode_before_job`].
+    pub fn note_idle_mode(&self, uuid: &GpuUuid, pci: Option<PciId>) -> Result<(), NodeError> {
+        let (gpu, boot_id) = (self.inventory.reopen(uuid, pci)?, self.inventory.boot_id()?);
+        // Without the lock, an epilog could end between the two reads.
+        let lock = self.records.lock(uuid)?;
+        let record = lock.read()?.filter(|record| !record.is_from_earlier_boot(&boot_id));
+        if record.is_none_or(|record| record.baseline.mode.is_none())
+            && leftovers::is_unused(&gpu)
+            && let Some(mode) = gpu.read("mode", |device| device.mode())?
+        {
+            let known = self.spool.idle_mode(uuid, &boot_id);
+            let earlier = known.map(|known| (known.mode, self.inventory.uptime()));
+            self.spool.store_idle_mode(uuid, &IdleMode { boot_id, mode, earlier })?;
+        }
+        Ok(())
+    }
+
+    /// The mode that a locked GPU had before the scheduler set the one that a prolog has `found`.
+    pub(super) fn mode_before_job(&self, record: &Record, found: Mode) -> Mode {
+        let Record { uuid, boot_id, .. } = record;
+        let seen = self.spool.idle_mode(uuid, boot_id);
+        let mode = seen.map_or(Mode::Shared, |it| it.before_job(found, self.inventory.uptime()));
+        if !self.dry_run {
+            // If this write fails, the next node check finds the mode that the epilog has put back.
+            let settled = IdleMode { boot_id: boot_id.clone(), mode, earlier: None };
+            let _ = self.spool.store_idle_mode(uuid, &settled);
+        }
+        mode
     }
 
     /// Says whether the GPU is now in its target state.

@@ -197,7 +197,8 @@ pub struct Allocation {
     pub shared: bool,
     /// The job shares them through the scheduler's own MPS server.
     pub is_mps_client: bool,
-    /// The scheduler has set a mode itself, which a job that asks for nothing keeps.
+    /// The scheduler has set a mode itself, which a job that asks for nothing keeps. Even a job that will
+    /// not run must then hold its GPUs, so that its epilog undoes that mode.
     pub mode_is_preset: bool,
     /// The scheduler's numbers for the GPUs, if it may have told the prolog of only some.
     pub partial_view: Option<Vec<u32>>,

@@ -44,11 +44,9 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
     let settings = context.config.table::<Settings>();
     match context.config.idle_mode {
         Some(mode) => findings.ok(format!("GPUs go to {mode} after each job")),
-        None if settings.mom_sets_mode => findings.error(
-            "idle_mode is not set: a mom built with NVML changes the mode before the prologue can \
-             record it, so GPUs keep their last job's",
-            "set idle_mode, or torque.mom_sets_mode = false if the mom was built without NVML",
-        ),
+        None if settings.mom_sets_mode => {
+            findings.ok("GPUs get back the mode in which the node check last saw them idle");
+        }
         None => findings.ok("the mom sets no mode, so GPUs get back the one that they had"),
     }
     if let Err(error) = super::qstat(settings).find() {

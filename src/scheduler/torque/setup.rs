@@ -1,6 +1,5 @@
 //! How `gpumode setup` wires gpumode into Torque.
 
-use crate::config::DEFAULT_PATH;
 use crate::scheduler::setup::{Installation, Setup, Steps, embed};
 
 pub const SETUP: Setup = Setup {
@@ -42,14 +41,6 @@ fn needed_steps(steps: &mut Steps, here: &Installation) {
             "$node_check_interval 1,jobstart".to_owned(),
             "$down_on_error true".to_owned(),
         ],
-    );
-    let config = here.config.as_deref().unwrap_or(DEFAULT_PATH);
-    steps.needed(
-        &format!(
-            "Start {config} with the mode of an idle GPU (or, if the mom was built without\n\
-             NVML, with torque.mom_sets_mode = false)"
-        ),
-        &[r#"idle_mode = "exclusive""#.to_owned()],
     );
 }
 

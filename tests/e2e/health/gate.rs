@@ -46,7 +46,7 @@ fn by_default_a_sick_card_is_each_schedulers_fault_and_changes_nothing() {
             Node::new(),
             |node| {
                 let [prologue, _] = job("1:gpus=1", ",other=gpu_mode=shared", Some("node1-gpu0"));
-                replay(node, &prologue, "")
+                replay(node, &prologue, "torque.mom_sets_mode = false")
             },
             2,
         ),

@@ -156,8 +156,7 @@ fn torques_instructions_satisfy_doctor() {
         let line = line.replace("/var/spool/torque", node.folder.to_str().unwrap());
         run(Command::new("sh").args(["-c", &line])).says_nothing();
     }
-    let setting = typed(&ran).find(|line| line.starts_with("idle_mode")).unwrap();
-    node.configure(&format!("{setting}\ntorque.qstat = '{}'", node.script("qstat", "").display()));
+    node.configure(&format!("torque.qstat = '{}'", node.script("qstat", "").display()));
     let doctor = format!("doctor --scheduler torque --home {}", node.folder.display());
     write(&node.path("mom_priv/config"), crate::torque::harness::install_node_check(&node));
     crate::torque::harness::node_check(&node);

@@ -27,8 +27,8 @@ fn doctor(node: &Node, words: &str) -> Ran {
 }
 
 #[test]
-fn a_mom_that_sets_modes_needs_an_idle_mode() {
-    doctor(&installed(""), "").exits(1).says("idle_mode is not set");
+fn it_says_which_mode_gpus_go_back_to() {
+    doctor(&installed(""), "").exits(0).says("last saw them idle").says("Warnings: 0.");
     doctor(&installed("idle_mode = 'shared'"), "").exits(0).says("Warnings: 0.");
     doctor(&installed("torque.mom_sets_mode = false"), "").exits(0).says("Warnings: 0.");
 }

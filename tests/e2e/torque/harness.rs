@@ -55,8 +55,16 @@ pub fn job(nodes: &str, other: &str, gpu_file: Option<&str>) -> [Value; 2] {
     })
 }
 
+/// A node whose two numberings differ, and whose node check has seen its cards idle.
 pub fn shuffled() -> Node {
-    Node::with_minors(&[2, 3, 0, 1])
+    shuffled_in(E)
+}
+
+pub fn shuffled_in(mode: &str) -> Node {
+    let node = Node::with_minors(&[2, 3, 0, 1]);
+    (0..4).for_each(|index| node.set(index, "mode", mode));
+    node.run("check --apply --scheduler torque").exits(0);
+    node
 }
 
 /// Runs the prologue and the epilogue in the node's `mom_priv`, for a job with one GPU.

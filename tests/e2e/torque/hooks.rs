@@ -1,6 +1,6 @@
 //! Torque: the shipped scripts, given what Torque 6.1.3 gave its own.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::harness::*;
 use crate::node::*;
@@ -19,9 +19,8 @@ fn captured_jobs_get_their_mode_on_the_minor_numbers_in_the_gpu_file() {
         ("prologue-exit-2", &[0], P),
         ("gpus-after-comma", &[], P),
     ] {
-        let node = shuffled();
         let baseline = if mode == E { S } else { E };
-        (0..4).for_each(|index| node.set(index, "mode", baseline));
+        let node = shuffled_in(baseline);
         let config = if scenario == "other-resource" {
             ""
         } else {
@@ -73,8 +72,7 @@ const LISTING: &str = "Job Id: 24.node1\n    exec_host = node2/0-3+node1/0-3\n  
 
 #[test]
 fn a_sister_asks_qstat_and_the_last_mode_word_counts_on_every_host() {
-    let nodes = [shuffled(), shuffled()];
-    nodes.iter().for_each(|node| (0..4).for_each(|index| node.set(index, "mode", S)));
+    let nodes = [shuffled_in(S), shuffled_in(S)];
     write(&nodes[0].path("listing"), LISTING);
     let expected: [&[u32]; 4] = [&[3], &[0, 1], &[], &[]];
     for ((event, node), minors) in
@@ -118,12 +116,13 @@ fn the_first_host_ends_a_refused_job_even_if_only_sisters_have_gpus() {
     replay(&node, &events[0], config).exits(0).says("request refused");
     events[1]["gpu_file"] = json!("node1-gpu3\n");
     replay(&node, &events[1], config).exits(1).says("gpu_mode may be shared");
+    replay(&node, &events[2], config).says_nothing();
     node.assert_pristine();
 }
 
 #[test]
 fn an_epilogue_without_a_prologue_or_a_gpu_file_does_nothing() {
-    let node = shuffled();
+    let node = Node::new();
     replay(&node, &events("parallel-prologue-exit-1")[1], "").says_nothing();
     assert_eq!(node.calls(""), 0);
 }
@@ -197,6 +196,50 @@ fn under_an_nvml_mom_a_job_keeps_what_it_set_and_idle_mode_brings_the_gpu_back()
         assert_eq!(node.modes()[0], during);
         replay(&node, &epilogue, &config).says_nothing();
         assert_eq!(node.modes(), [P, E, E, E]);
+    }
+}
+
+#[test]
+fn without_idle_mode_a_gpu_goes_back_to_the_mode_last_seen_idle_or_else_to_shared() {
+    // A mode is set by the mom or by an administrator. The job's mom sets exclusive mode.
+    for (steps, expected) in [
+        ("exclusive job", S),
+        ("exclusive refused", S),
+        ("prohibited check exclusive job", P),
+        ("prohibited check exclusive refused", P),
+        ("exclusive check job", E),
+        ("shared check prohibited check exclusive job", P),
+        ("prohibited check reboot exclusive job", S),
+        // On a job's other hosts, the check at its start comes after the mom has set the mode.
+        ("prohibited check exclusive check check job", P),
+        ("prohibited check exclusive check job check exclusive job", P),
+        ("prohibited check exclusive check wait job", E),
+        ("shared check exclusive check job check job", S),
+    ] {
+        let node = Node::new();
+        let check = || drop(node.run("check --apply --scheduler torque").exits(0));
+        let edit_seen = |field, value| {
+            let path = node.path(&format!("spool/modes/{}.json", uuid(0)));
+            let mut seen: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+            *seen.pointer_mut(field).unwrap() = value;
+            write(&path, seen.to_string());
+        };
+        for step in steps.split(' ') {
+            match step {
+                "check" => check(),
+                "reboot" => edit_seen("/boot_id", json!("earlier")),
+                "wait" => edit_seen("/earlier/1", json!(-300)),
+                "job" | "refused" => {
+                    let other = if step == "job" { "" } else { ",other=gpu_mode=typo" };
+                    let [prologue, epilogue] = job("1:gpus=1", other, Some("node1-gpu0"));
+                    replay(&node, &prologue, "").exits(i32::from(step == "refused"));
+                    check();
+                    replay(&node, &epilogue, "").says_nothing();
+                }
+                mode => node.set(0, "mode", mode),
+            }
+        }
+        assert_eq!(node.modes()[0], expected, "{steps}");
     }
 }
 

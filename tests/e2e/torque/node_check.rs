@@ -50,6 +50,7 @@ fn the_reason_is_read_without_the_driver() {
 #[test]
 fn a_fault_that_no_check_sees_returns_three_times_and_then_waits_for_recover() {
     let node = installed();
+    node_check(&node);
     node.quirk(SET, None, json!({"fail": "unknown"}));
     let [prologue, epilogue] = job("1:gpus=1:shared", "", Some("node1-gpu0\n"));
     let bounce = || {

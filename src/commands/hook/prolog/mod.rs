@@ -200,7 +200,7 @@ impl<'a> Prolog<'a> {
             is_mps_client: allocation.is_mps_client,
             observes: self.node.config.observe,
             keeps_mode: allocation.mode_is_preset,
-            outlasts_faults: self.runs_after_faults() || self.must_undo_preset(allocation),
+            outlasts_faults: self.runs_after_faults() || allocation.mode_is_preset,
             is_still_well: &|gpu| self.node.pass_gate_again(gpu) || self.runs_after_faults(),
             ended,
         };

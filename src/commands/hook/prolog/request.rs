@@ -22,8 +22,7 @@ impl Prolog<'_> {
             self.send(Event::for_user(ONLY_OBSERVES));
         }
         let grant = judged.map_err(|refusal| self.send(Event::refusal(refusal))).ok();
-        let grant =
-            grant.or((observes || self.must_undo_preset(allocation)).then(Grant::default))?;
+        let grant = grant.or((observes || allocation.mode_is_preset).then(Grant::default))?;
         for notice in allocation.notices.iter().chain(&grant.request.notices) {
             self.send(Event::for_user(notice));
         }

@@ -44,17 +44,11 @@ pub fn hold_to_ceiling(report: &mut Report, hook: &Hook, job: &Job) {
 }
 
 impl Prolog<'_> {
-    /// The scheduler has changed the mode even of a job that will not run. That job must still
-    /// hold its GPUs, so that its epilog takes them to `idle_mode`.
-    pub(super) fn must_undo_preset(&self, allocation: &Allocation) -> bool {
-        allocation.mode_is_preset && self.node.config.idle_mode.is_some()
-    }
-
     /// One GPU has failed and been reported. The job holds the others, so that its epilog undoes
     /// the mode that the scheduler has set on them.
     pub(super) fn hold_those_that_answer(&self, allocation: &Allocation) {
         if let Gpus::Named(names) = &allocation.gpus
-            && self.must_undo_preset(allocation)
+            && allocation.mode_is_preset
         {
             for name in names {
                 let one = Gpus::Named(vec![name.clone()]);
