@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use super::release;
 use super::settings::Settings;
 use crate::config::Config;
 use crate::os::environment::Environment;
@@ -49,26 +50,25 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
         }
         None => findings.ok("the mom sets no mode, so GPUs get back the one that they had"),
     }
-    if let Err(error) = super::qstat(settings).find() {
+    if let Err(error) = settings.qstat().find() {
         findings.error(
             format!("GPU jobs on several hosts will be requeued: {error}"),
             "install Torque's qstat on this node, where only root can change it",
         );
     }
     let policy = &context.config.policy;
-    rules::check_queues(policy, "queue", || queues::names(&super::qstat(settings)), findings);
+    rules::check_queues(policy, "queue", || queues::names(&settings.qstat()), findings);
     rules::warn_of_free_accounts(policy, queues::OWN_CHECK_OF_ACCOUNTS, findings);
-    findings.note(match settings.gpu_numbers {
-        Numbering::Minor => {
-            "Torque's numbers are taken for minor numbers, as in 6.0.4, 6.1.2 and 6.1.3; for \
-             4.2.10, 5.1.3 and 6.1.1 set torque.gpu_numbers = \"nvml\""
-        }
-        Numbering::Nvml => {
-            "Torque's numbers are taken for NVML indexes, as in 4.2.10, 5.1.3 and 6.1.1; for \
-             6.0.4, 6.1.2 and 6.1.3 set torque.gpu_numbers = \"minor\""
-        }
-    });
-    context.cards.show_all(settings.gpu_numbers, findings);
+    let are_alike = context.cards.shown.iter().all(|card| card.index == card.minor);
+    match release::numbering(settings, Instant::now() + context.config.timeout / 4) {
+        Some(numbering) => context.cards.show_all(numbering, findings),
+        None if are_alike => context.cards.show_all(Numbering::Minor, findings),
+        None => findings.error(
+            "NVML's indexes differ from the device files' numbers here, and qstat --version does \
+             not say which Torque uses, so jobs' GPUs are left as they are",
+            "set torque.gpu_numbers",
+        ),
+    }
 }
 
 fn examine_mom_config(context: &Context, mom_config: &str, findings: &Findings) {

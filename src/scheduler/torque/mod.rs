@@ -1,6 +1,7 @@
 //! Torque, through the scripts in hooks/torque.
 
 mod doctor;
+mod release;
 mod resources;
 mod settings;
 mod setup;
@@ -12,9 +13,8 @@ use std::time::Instant;
 
 pub use resources::{asks_for_gpus, has_gpus, requests};
 
-use super::{
-    Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, mom, numbering, queues,
-};
+use super::numbering::{self, Numbering, NumberingError};
+use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, mom, queues};
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
 use crate::job::request::Source;
@@ -22,7 +22,6 @@ use crate::job::{Job, JobInCgroup, Outcome};
 use crate::os::confinement::Confinement;
 use crate::os::environment::Environment;
 use crate::os::host::{self, is_same_host};
-use crate::os::program::Program;
 use crate::os::{files, text};
 use settings::Settings;
 
@@ -42,13 +41,12 @@ pub const SCHEDULER: Scheduler = Scheduler {
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
     complete_job: |job, context| {
-        queues::complete(job, context.policy, &qstat(context.config.table()))
+        queues::complete(job, context.policy, &context.config.table::<Settings>().qstat())
     },
     count_gpus: None,
 };
 
 const LARGEST_GPU_FILE: u64 = 16 * 1024 * 1024;
-const USUAL_QSTATS: [&str; 3] = ["/usr/local/bin/qstat", "/usr/bin/qstat", "/opt/torque/bin/qstat"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum TorqueError {
@@ -64,6 +62,11 @@ pub enum TorqueError {
     NoAttribute(&'static str),
     #[error("{} is not among the job's hosts; set torque.host to this host's name in Torque", text::quoted(.0))]
     UnknownHost(String),
+    #[error(
+        "Torque's numbers may be device files' or NVML's, and qstat --version does not say which; \
+         set torque.gpu_numbers"
+    )]
+    UnknownNumbering,
 }
 
 impl From<TorqueError> for SchedulerError {
@@ -127,7 +130,7 @@ impl Torque<'_> {
         let id = self.argument(1, 1).unwrap_or_default();
         // Reaching the deadline would be a fault, and a silent server is not this node's trouble.
         let until = Instant::now() + config.timeout / 2;
-        let listing = qstat(config.table()).start(&["-f", id])?.answer(until)?;
+        let listing = config.table::<Settings>().qstat().start(&["-f", id])?.answer(until)?;
         let listing = listing.ok_or(TorqueError::Silent)?.replace("\n\t", "");
         let mut hosts =
             attribute(&listing, "exec_host")?.split('+').filter_map(|item| item.split('/').next());
@@ -186,26 +189,26 @@ impl Adapter for Torque<'_> {
         let host = self.host(settings);
         let entries =
             if self.is_sister() { self.exec_gpus(config, &host)? } else { self.gpu_file()? };
-        let (mut names, mut other_hosts) = (Vec::new(), Vec::new());
+        let (mut numbers, mut other_hosts) = (Vec::new(), Vec::new());
         for entry in &entries {
             // Hosts have names like gpu-1-11.
             let malformed = || TorqueError::Entry(entry.clone());
             let (owner, number) = entry.rsplit_once("-gpu").ok_or_else(malformed)?;
             let number = number.parse().map_err(|_| malformed())?;
             if is_same_host(owner, &host) {
-                names.push(settings.gpu_numbers.name(number));
+                numbers.push(number);
             } else if !self.is_sister() {
                 other_hosts.push(owner.to_owned());
             }
         }
         // A sister cannot end the job for garbling qstat's output, so this host looks too.
         if !self.is_sister()
-            && names.len() < entries.len()
+            && numbers.len() < entries.len()
             && let Err(refusal @ SchedulerError::UsersDoing(_)) = self.exec_gpus(config, &host)
         {
             return Err(refusal);
         }
-        let gpus = match Gpus::named(numbering::check_indexes(names, inventory)?) {
+        let gpus = match name_gpus(&numbers, config, inventory)? {
             // Only the first host can end a job, so it judges for the others.
             Gpus::None if !self.is_sister() && !entries.is_empty() => Gpus::NotHere,
             gpus => gpus,
@@ -265,14 +268,30 @@ impl Adapter for Torque<'_> {
     }
 }
 
-pub fn qstat(settings: &Settings) -> Program<'_> {
-    Program {
-        name: "qstat",
-        setting: ("torque.qstat", settings.qstat.as_deref()),
-        usual_places: USUAL_QSTATS.map(PathBuf::from).to_vec(),
-        variables: Vec::new(),
-        admins: Vec::new(),
+/// Names the cards that Torque's numbers stand for on this host.
+fn name_gpus(
+    numbers: &[u32],
+    config: &Config,
+    inventory: &Inventory,
+) -> Result<Gpus, SchedulerError> {
+    if numbers.is_empty() {
+        return Ok(Gpus::None);
     }
+    let names = |numbering: Numbering| {
+        numbering::check_indexes(numbers.iter().map(|n| numbering.name(*n)).collect(), inventory)
+    };
+    if let Some(numbering) = release::numbering(config.table(), Instant::now() + config.timeout / 4)
+    {
+        return Ok(Gpus::Named(names(numbering)?));
+    }
+    // The release does not matter if both numberings give the same cards.
+    for name in names(Numbering::Nvml)? {
+        let minor = inventory.find(&name).map_err(NumberingError::from)?.minor;
+        if !minor.is_some_and(|minor| numbers.contains(&minor)) {
+            return Err(SchedulerError::UnknownGpus(TorqueError::UnknownNumbering.into()));
+        }
+    }
+    Ok(Gpus::Named(names(Numbering::Minor)?))
 }
 
 /// Torque prints `exec_gpus` right after `exec_host` and `exec_port`, where no user's text can stand.

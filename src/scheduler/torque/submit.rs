@@ -99,7 +99,9 @@ pub fn take_default_queue(job: &mut Submission, policy: &SitePolicy, config: &Co
     let (answers, _) =
         worker::run(Deadline::after(Instant::now(), SERVER_TIME), (), |(), answers| {
             let mut asked = Submission { queues: job.queues.clone(), ..Submission::default() };
-            if queues::complete(&mut asked, policy, &torque::qstat(config.table())).is_ok() {
+            if queues::complete(&mut asked, policy, &config.table::<torque::Settings>().qstat())
+                .is_ok()
+            {
                 answers.send(asked.queues);
             }
         });

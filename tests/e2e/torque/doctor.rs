@@ -12,7 +12,7 @@ fn installed(settings: &str) -> Node {
         let script = shipped.replace("/usr/bin/gpumode", &gpumode(&node));
         node.script(&format!("mom_priv/{name}"), &script);
     }
-    let qstat = node.script("qstat", "");
+    let qstat = node.script("qstat", "echo Version: 6.1.3");
     node.configure(&format!("torque.qstat = '{}'\n{settings}", qstat.display()));
     run_job_through_mom_priv(&node);
     // GPUs that are not in `idle_mode` would be warnings too.
@@ -34,10 +34,15 @@ fn it_says_which_mode_gpus_go_back_to() {
 }
 
 #[test]
-fn the_table_follows_gpu_numbers() {
+fn the_table_follows_the_release_or_gpu_numbers() {
     assert_eq!(minors(&doctor(&installed(""), "--json").json()), [0, 1, 2, 3]);
     let node = installed("torque.gpu_numbers = 'nvml'");
     assert_eq!(minors(&doctor(&node, "--json").json()), [2, 3, 0, 1]);
+    let node = installed("");
+    node.script("qstat", "echo Version: 5.1.3");
+    assert_eq!(minors(&doctor(&node, "--json").json()), [2, 3, 0, 1]);
+    node.script("qstat", "echo Version: master");
+    doctor(&node, "").exits(1).says("set torque.gpu_numbers");
 }
 
 #[test]
@@ -54,7 +59,7 @@ fn all_four_scripts_and_qstat_are_needed() {
         .says("prolog has not been seen to run")
         .says("epilogue: it is not executable")
         .says("cannot find qstat")
-        .says("Errors: 3. Warnings: 2.");
+        .says("Errors: 4. Warnings: 2.");
 }
 
 #[test]

@@ -9,7 +9,10 @@ use crate::node::*;
 
 /// Runs the script of one captured event, with the GPU file or qstat that it had.
 pub fn replay(node: &Node, event: &Value, config: &str) -> Ran {
-    let qstat = node.script("qstat", &format!("cat '{}'", node.path("listing").display()));
+    let version = event["version"].as_str().unwrap_or("echo Version: 6.1.3");
+    let listing = node.path("listing").display().to_string();
+    let answer = format!("case $1 in --version) {version} ;; *) cat '{listing}' ;; esac");
+    let qstat = node.script("qstat", &answer);
     node.configure(&format!(
         "{config}\ntorque.host = {}\ntorque.qstat = '{}'",
         event["host"],

@@ -155,15 +155,41 @@ fn a_missing_gpu_file_is_doubt_and_changes_nothing() {
 }
 
 #[test]
-fn numbers_can_be_nvml_indexes() {
-    let node = shuffled();
-    replay(
-        &node,
-        &job("1:gpus=1:default", "", Some("node1-gpu0"))[0],
-        "torque.gpu_numbers = 'nvml'",
-    )
-    .says_nothing();
-    assert_eq!(node.minors_in(S), [2]);
+fn numbers_go_by_the_release_unless_the_site_says_otherwise() {
+    for (version, config, minor) in [
+        ("echo Version: 4.2.10 >&2", "", 2),
+        ("echo Version: 5.1.3.h1 >&2", "", 2),
+        ("echo Version: 6.0.3", "", 2),
+        ("echo Version: 6.0.4", "", 0),
+        ("echo Version: 6.1.1.1", "", 2),
+        ("echo Version: 6.1.2.h3", "", 0),
+        ("echo Version: 6.1.3", "torque.gpu_numbers = 'NVML'", 2),
+        ("echo Version: master", "torque.gpu_numbers = 'minor'", 0),
+    ] {
+        let (node, [mut prologue, _]) =
+            (shuffled(), job("1:gpus=1:default", "", Some("node1-gpu0")));
+        prologue["version"] = json!(version);
+        replay(&node, &prologue, config).says_nothing();
+        assert_eq!(node.minors_in(S), [minor], "{version}");
+    }
+}
+
+#[test]
+fn an_unknown_release_is_doubt_only_where_the_two_numberings_give_different_cards() {
+    for version in
+        ["echo Version: master", "echo Version: 7.0.0", "echo pbs_version = 6.1.3", "false"]
+    {
+        let node = shuffled();
+        let prologue = |gpu_file| {
+            let [mut prologue, _] = job("1:gpus=2:shared", "", Some(gpu_file));
+            prologue["version"] = json!(version);
+            replay(&node, &prologue, "")
+        };
+        prologue("node1-gpu0\nnode1-gpu1").exits(1).says("set torque.gpu_numbers");
+        node.assert_pristine();
+        prologue("node1-gpu0\nnode1-gpu2").says_nothing();
+        assert_eq!(node.minors_in(S), [0, 2]);
+    }
 }
 
 #[test]
@@ -258,7 +284,10 @@ fn a_fault_requeues_in_the_prologue_and_is_only_logged_in_the_epilogue() {
 fn torque_and_the_host_are_found_from_the_environment() {
     let node = shuffled();
     write(&node.path("jobgpu"), "node1-gpu0\nnode2-gpu1\n");
-    node.configure(&format!("torque.qstat = '{}'", node.script("qstat", "exit 1").display()));
+    node.configure(&format!(
+        "torque.qstat = '{}'",
+        node.script("qstat", "echo Version: 6.1.3; exit 1").display()
+    ));
     let mut prologue =
         node.command("prolog -- 5.head alice alice name nodes=2:gpus=1:shared batch");
     run(prologue.env("PBS_MSHOST", "node2").env("PBS_NODEFILE", node.path("job"))).says_nothing();
