@@ -155,12 +155,12 @@ fn look_and_apply(
         site_test::run(&mut steward);
     }
     let mut survey = verdict::take(steward.context, expected);
-    let account = match args.run_test {
+    let mut account = match args.run_test {
         true => steward.apply_locked(&mut survey, expected, site_test::inherited_lock().as_ref()),
         false => steward.apply(&mut survey, expected),
     };
     if !(dry_run || args.run_test) {
-        own_flag::note_check(context, scheduler, &account);
+        own_flag::note_check(context, scheduler, &mut account);
         if scheduler.name == torque::SCHEDULER.name {
             note_idle_modes(context, &survey);
         }

@@ -64,7 +64,7 @@ fn serve(args: &Args, context_args: &ContextArgs) -> Result<(), Box<dyn Error>> 
                 Steward { context, context_args, environment, scheduler, caller, dry_run: false }
                     .apply(&mut survey, expected);
         }
-        own_flag::note_check(context, scheduler, &account);
+        own_flag::note_check(context, scheduler, &mut account);
         site::send_verdict(context, &survey, account.reason.clone());
         let is_drained = account.reason.is_some();
         let trouble = mistake.or_else(|| Some(survey.trouble()?.to_string())).or(account.reason);

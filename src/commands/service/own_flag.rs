@@ -8,8 +8,9 @@ use crate::job::Outcome;
 use crate::node::context::RunContext;
 use crate::node::health::{self, Finding, Level, SignalName};
 use crate::node::leftovers;
+use crate::node::outcome::Strictness;
 use crate::node::report::Report;
-use crate::os::host;
+use crate::os::{files, host};
 use crate::scheduler::control::{Answer, Control, ControlError, Controller, Node, Reason};
 use crate::scheduler::examine::HEALTH_CHECK;
 use crate::scheduler::{Adapter, Scheduler};
@@ -22,8 +23,21 @@ const TIME_TO_ACT: Duration = Duration::from_secs(180);
 
 pub struct OwnFlag<'a>(pub &'a RunContext);
 
+/// Why the scheduler is to keep the node out of service.
 pub fn reason(context: &RunContext) -> Option<String> {
+    stored_reason(context).or_else(|| unwritable_spool(context))
+}
+
+fn stored_reason(context: &RunContext) -> Option<String> {
     context.story_file().read().service.reason
+}
+
+/// Every GPU job's prolog fails on such a spool, but storing that reason needs a lock on the spool.
+fn unwritable_spool(context: &RunContext) -> Option<String> {
+    let (folder, strictness) = (&context.spool.folder, Strictness::of(&context.config));
+    let error = files::write_error(folder)?;
+    (strictness.effect_of_fault() == Outcome::Fault && context.may_be_nvidia())
+        .then(|| format!("the spool {} cannot be written: {error}", folder.display()))
 }
 
 /// Grid Engine and Torque leave their own files open in a health check, such as second ends of its
@@ -32,9 +46,11 @@ pub fn keep_descriptors_from_runner() {
     close_fds::set_fds_cloexec(nix::libc::STDERR_FILENO + 1, &[]);
 }
 
-/// Leaves the stamps that show `doctor` and the prolog that the scheduler asks for the reason.
-pub fn note_check(context: &RunContext, scheduler: &Scheduler, account: &Account) {
+/// Completes the check's reason, and leaves the stamps that show `doctor` and the prolog that the
+/// scheduler asks for it.
+pub fn note_check(context: &RunContext, scheduler: &Scheduler, account: &mut Account) {
     if matches!(scheduler.control, Control::Asks) && context.may_be_nvidia() {
+        account.reason = account.reason.take().or_else(|| unwritable_spool(context));
         let _ = context.spool.stamp_run(scheduler.name, HEALTH_CHECK);
         if account.reason.is_none() {
             let _ = context.spool.stamp_run(scheduler.name, IN_SERVICE);
@@ -63,7 +79,7 @@ pub fn requeue_status(
 
 impl Controller for OwnFlag<'_> {
     fn nodes(&self) -> Answer<Vec<Node>> {
-        let cause = reason(self.0);
+        let cause = stored_reason(self.0);
         let has_test = !self.0.config.table::<health::Settings>().test.is_empty();
         Ok(vec![Node {
             name: host::short_name(&host::own_name()),

@@ -115,3 +115,28 @@ fn a_check_that_dies_changes_nothing() {
     node.script("hooks/torque/node-check", &dying);
     assert_down(&node, SICKNESS);
 }
+
+#[test]
+#[ignore = "needs root, to mount"]
+fn a_spool_that_cannot_be_written_keeps_the_node_out_under_every_scheduler_that_asks() {
+    for (spoil, mend) in [
+        ("! cat /dev/zero >spool/filler", "rm spool/filler"),
+        ("mount -o remount,ro spool", "mount -o remount,rw spool"),
+    ] {
+        let node = installed();
+        let script = format!(
+            r#"mkdir -p spool state; mount -t tmpfs -o size=64k,mode=755 spool spool
+            mount -t tmpfs -o ro,mode=755 state state
+            gpumode() {{ "$0" --config "$PWD/site.toml" "$@" || :; }}
+            {spoil}; hooks/torque/node-check
+            echo | gpumode load-sensor; gpumode check --apply --scheduler pbs --json
+            {mend}; echo "mended: <$(hooks/torque/node-check)>""#
+        );
+        let mut shell = std::process::Command::new("unshare");
+        run(shell.args(["--mount", "sh", "-ec", &script, BINARY]).current_dir(&node.folder))
+            .says("ERROR gpumode: the spool")
+            .says("gpu_drained:1")
+            .says(r#""reason": "the spool"#)
+            .says("mended: <>");
+    }
+}
