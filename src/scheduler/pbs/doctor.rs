@@ -11,7 +11,7 @@ use super::settings::Settings;
 use super::variable;
 use crate::config::Config;
 use crate::os::environment::Environment;
-use crate::os::files;
+use crate::os::{files, host};
 use crate::scheduler::examine::hook::{Call, Hook, check_same_installation};
 use crate::scheduler::examine::{Context, Findings, SchedulerCheck, expand_pattern, rules};
 use crate::scheduler::numbering::Numbering;
@@ -77,7 +77,7 @@ impl MomHook {
 }
 
 fn examine(context: &Context, home: &Path, findings: &Findings) {
-    let (policy, qstat) = (&context.config.policy, super::qstat(context.environment));
+    let (policy, qstat) = (&context.config.policy, super::client("qstat", context.environment));
     rules::check_queues(policy, "queue", || queues::names(&qstat), findings);
     rules::warn_of_free_accounts(policy, queues::OWN_CHECK_OF_ACCOUNTS, findings);
     let folder = home.join("mom_priv/hooks");
@@ -126,7 +126,7 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
         findings.ok("pbs_cgroups names each job's GPUs, by UUID or else by the numbers below");
         context.cards.show_all(Numbering::Minor, findings);
     } else if !context.cards.shown.is_empty() {
-        if count_gpu_ids(&folder.with_file_name("config.d")) >= context.cards.shown.len() {
+        if count_gpu_ids(context, &folder.with_file_name("config.d")) >= context.cards.shown.len() {
             findings.ok("the mom's vnodes have a gpu_id for each GPU, numbered as below");
         } else {
             findings.warning(
@@ -138,12 +138,15 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
     }
 }
 
-/// Counts the different ids in the mom's vnode definitions. Only the server has ids set with qmgr.
-fn count_gpu_ids(folder: &Path) -> usize {
-    let files: Vec<String> =
-        expand_pattern(&folder.join("*")).iter().map(|path| read(path)).collect();
-    let lines = files.iter().flat_map(|text| text.lines());
-    let ids = lines.filter_map(|line| {
+/// Counts the different ids of this host's vnodes. Only the server has ids that were set with qmgr,
+/// so the mom's own definitions in `folder` count only if the server does not answer.
+fn count_gpu_ids(context: &Context, folder: &Path) -> usize {
+    let host = host::short_name(&context.node_name());
+    let shown = super::client("pbsnodes", context.environment).ask(&["-H", "--", &host]);
+    let definitions = shown.unwrap_or_else(|_| {
+        Vec::from_iter(expand_pattern(&folder.join("*")).iter().map(|path| read(path))).join("\n")
+    });
+    let ids = definitions.lines().filter_map(|line| {
         let (name, id) = line.split('#').next()?.split_once('=')?;
         name.trim_end().ends_with("resources_available.gpu_id").then(|| id.trim())
     });

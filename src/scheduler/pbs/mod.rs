@@ -43,7 +43,9 @@ pub const SCHEDULER: Scheduler = Scheduler {
     task_starter: Some("pbs_mom"),
     check: Some(doctor::CHECK),
     setup: Some(setup::SETUP),
-    complete_job: |job, context| queues::complete(job, context.policy, &qstat(context.environment)),
+    complete_job: |job, context| {
+        queues::complete(job, context.policy, &client("qstat", context.environment))
+    },
     count_gpus: None,
 };
 
@@ -222,14 +224,14 @@ fn conf_path(environment: &Environment) -> PathBuf {
 }
 
 /// For `doctor` and `validate`. No hook asks the server.
-fn qstat(environment: &Environment) -> Program<'static> {
+fn client(name: &'static str, environment: &Environment) -> Program<'static> {
     let conf = conf_path(environment);
     let text = files::read_text(&conf, LARGEST_FILE).unwrap_or_default();
     let folder = Path::new(variable(&text, "PBS_EXEC").unwrap_or("/opt/pbs"));
     Program {
-        name: "qstat",
+        name,
         setting: ("PBS_EXEC in pbs.conf", None),
-        usual_places: vec![folder.join("bin/qstat")],
+        usual_places: vec![folder.join("bin").join(name)],
         variables: vec![("PBS_CONF_FILE".into(), conf.into())],
         admins: Vec::new(),
     }

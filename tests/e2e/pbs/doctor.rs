@@ -102,3 +102,13 @@ fn the_server_is_asked_for_its_queues_and_its_default() {
     let mut validate = node.command("validate shared");
     run(validate.env("PBS_CONF_FILE", node.path("pbs.conf"))).exits(3).says("queue.workq]");
 }
+
+#[test]
+fn a_gpu_id_that_only_the_server_has_counts() {
+    let node = installed();
+    put(&node, "pbs_cgroups.HK", "enabled=false");
+    make_folder(&node.path("bin"));
+    node.script("bin/pbsnodes", r"printf 'n\n     resources_available.gpu_id = gpu%s\n' 0 1 2 3");
+    write(&node.path("pbs.conf"), format!("PBS_HOME={0}\nPBS_EXEC={0}\n", node.folder.display()));
+    doctor(&node).exits(0).says("have a gpu_id for each GPU").says("Warnings: 0.");
+}
