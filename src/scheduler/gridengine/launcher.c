@@ -9,7 +9,7 @@
  * passes that stack to launch. The rest is how each architecture makes a system call. */
 #if defined(__x86_64__)
 __asm__(".text\n.globl _start\n_start: mov %rsp, %rdi\n call launch");
-enum { WRITE = 1, EXECVE = 59, EXIT = 60, CHDIR = 80 };
+enum { WRITE = 1, EXECVE = 59, EXIT = 60, CHDIR = 80, GETRLIMIT = 97, SETRLIMIT = 160 };
 #define TRAP "syscall"
 #define NUMBER "rax"
 #define FIRST "rdi"
@@ -18,7 +18,7 @@ enum { WRITE = 1, EXECVE = 59, EXIT = 60, CHDIR = 80 };
 #define CLOBBERED "rcx", "r11"
 #elif defined(__aarch64__)
 __asm__(".text\n.globl _start\n_start: mov x0, sp\n bl launch");
-enum { WRITE = 64, EXECVE = 221, EXIT = 93, CHDIR = 49 };
+enum { WRITE = 64, EXECVE = 221, EXIT = 93, CHDIR = 49, GETRLIMIT = 163, SETRLIMIT = 164 };
 #define TRAP "svc 0"
 #define NUMBER "x8"
 #define FIRST "x0"
@@ -28,7 +28,7 @@ enum { WRITE = 64, EXECVE = 221, EXIT = 93, CHDIR = 49 };
 #elif defined(__powerpc64__) && _CALL_ELF == 2
 __asm__(".text\n.globl _start\n_start: addis 2, 12, .TOC.-_start@ha\n addi 2, 2, .TOC.-_start@l\n"
         " mr 3, 1\n stdu 1, -32(1)\n bl launch\n nop");
-enum { WRITE = 4, EXECVE = 11, EXIT = 1, CHDIR = 12 };
+enum { WRITE = 4, EXECVE = 11, EXIT = 1, CHDIR = 12, GETRLIMIT = 190, SETRLIMIT = 75 };
 #define TRAP "sc"
 #define NUMBER "r0"
 #define FIRST "r3"
@@ -48,6 +48,29 @@ static void system_call(long number, long first, long second, long third)
     __asm__ volatile(TRAP : "+r"(n), "+r"(a), "+r"(b), "+r"(c) : : "memory", CLOBBERED);
 }
 
+static void fail(const char *text, long length, long status)
+{
+    system_call(WRITE, 2, (long)text, length);
+    system_call(EXIT, status, 0, 0);
+}
+
+/* The job's h_vmem binds its hooks too, and a hook that cannot even be loaded would put the queue
+ * in error. Status 100 puts the job in error instead. */
+static void make_room(void)
+{
+    enum { ADDRESS_SPACE = 9, LEAST_BYTES = 16 << 20 };
+    static const char refusal[] = "gpumode: this job's h_vmem binds its prolog too; ask for 16M or more\n";
+    struct { unsigned long soft, hard; } limit = {-1UL, -1UL};
+
+    /* This fails where root may not raise a hard limit, as in many containers. */
+    system_call(SETRLIMIT, ADDRESS_SPACE, (long)&limit, 0);
+    system_call(GETRLIMIT, ADDRESS_SPACE, (long)&limit, 0);
+    if (limit.hard < LEAST_BYTES)
+        fail(refusal, sizeof refusal - 1, 100);
+    limit.soft = limit.hard;
+    system_call(SETRLIMIT, ADDRESS_SPACE, (long)&limit, 0);
+}
+
 /* The stack has the number of arguments, and then the arguments, with a null pointer after them. */
 __attribute__((used)) void launch(char **stack)
 {
@@ -55,10 +78,10 @@ __attribute__((used)) void launch(char **stack)
     static const char complaint[] = "gpumode's launcher cannot run the program in its arguments\n";
     char **command = stack + 2, *no_variables[] = {0};
 
+    make_room();
     /* The user chooses the working folder too, and a site's script might load code from there. */
     system_call(CHDIR, (long)"/", 0, 0);
     if ((long)stack[0] > 1)
         system_call(EXECVE, (long)command[0], (long)command, (long)no_variables);
-    system_call(WRITE, 2, (long)complaint, sizeof complaint - 1);
-    system_call(EXIT, 127, 0, 0);
+    fail(complaint, sizeof complaint - 1, 127);
 }

@@ -49,12 +49,12 @@ fn a_job_gets_its_gpus_where_root_has_no_rights_to_the_daemons_spool() {
 
 #[test]
 #[ignore = "needs root and Grid Engine"]
-fn no_limit_of_a_cpu_job_stops_it_in_the_prolog() {
+fn no_limit_that_leaves_room_for_the_prolog_stops_a_cpu_job() {
     let cell = Cell::usual();
-    // Grid Engine raises 1M to 10M, in which a debug build cannot be loaded.
+    // The launcher starts no hook with less than 16M, in which a debug build cannot be loaded.
     let is_debug_build = cfg!(debug_assertions) && std::env::var_os("GPUMODE").is_none();
-    let memory = if is_debug_build { "h_vmem=32M" } else { "h_vmem=1M" };
-    for limit in [memory, "h_data=1", "h_stack=1", "h_fsize=1", "h_cpu=1"] {
+    let memory = if is_debug_build { "h_vmem=32M" } else { "h_vmem=16M" };
+    for limit in [memory, "s_vmem=1M,h_vmem=1G", "h_data=1", "h_stack=1", "h_fsize=1", "h_cpu=1"] {
         cell.runs_to_its_end(&format!("-l {limit}"));
     }
 }

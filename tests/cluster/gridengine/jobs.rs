@@ -218,6 +218,7 @@ fn entries_without_the_launcher_still_work_but_doctor_finds_them() {
 fn a_typo_or_a_tiny_limit_stops_the_job_and_not_the_queue() {
     let cell = Cell::usual();
     assert!(cell.refused("-l gpu=1,gpu_mode=sharde").contains("\"sharde\" is not a GPU mode"));
+    assert!(cell.refused("-l h_vmem=1M").contains("ask for 16M or more"));
     // The job's environment file is then already past the limit.
     let padding = "-v A=$(printf %9000s | tr ' ' x),B=$(printf %9000s | tr ' ' x)";
     assert!(
