@@ -146,7 +146,7 @@ fn show(
             first_month.as_deref().is_some_and(|month| Some(month) < since.as_str().get(..7))
         };
         let since =
-            filter.since.filter(|since| !has_older(since) && !(args.site && filter.jobs.is_some()));
+            filter.since.filter(|since| !(has_older(since) || args.site && filter.jobs.is_some()));
         since.and_then(|since| gap(since, oldest_time)).into_iter().for_each(output::complain);
         let format =
             if args.site && matches!(format, Format::Table) { Format::Waste } else { format };

@@ -15,7 +15,6 @@ use super::job_env::VISIBLE;
 use super::{open_context, print_changes};
 use crate::config::Config;
 use crate::job::{Job, Outcome};
-use crate::node::audit;
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};

@@ -24,9 +24,10 @@ const AFTER_FAULT: &str = "this job's GPUs may not be as it expects, because the
 /// This may leave a thread behind, so no worker can be started afterwards.
 pub fn tell(hook: &Hook, job: &Job, report: &Report) {
     let is_part = job.nodes > Some(1) && hook.context.config.site_dir.is_some();
-    let hint = &is_part
-        .then(|| format!("\n  For all the job's nodes, run: gpumode usage --job {}", job.id))
-        .unwrap_or_default();
+    let hint = &match is_part {
+        true => format!("\n  For all the job's nodes, run: gpumode usage --job {}", job.id),
+        false => String::new(),
+    };
     let deadline = hook.whole_run.shortened(1, TIME_TO_WRITE);
     let summary = summary(report, job, &hook.context.config);
     if hook.adapter.has_output_files() && !hook.dry_run {

@@ -257,7 +257,7 @@ pub(super) fn outlier_heading(count: usize, noun: &str) -> Option<String> {
     match count {
         0 => None,
         1 => Some(format!("One {noun} stands out:")),
-        ..=MOST_OUTLIERS => Some(format!("{count} {noun}s stand out:")),
+        2..=MOST_OUTLIERS => Some(format!("{count} {noun}s stand out:")),
         _ => Some(format!("{count} {noun}s stand out, these the most:")),
     }
 }
