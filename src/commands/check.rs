@@ -85,7 +85,7 @@ pub fn run(args: &Args, context_args: &ContextArgs, environment: &Environment) -
             (Survey::of(finding), None)
         }
     };
-    let (word, status) = nagios_state(&survey.findings);
+    let (word, status) = nagios_state(survey.level());
     let log_problem = &survey.cards.log_problem;
     if args.json {
         let report = json!({
@@ -200,9 +200,9 @@ fn line(survey: &Survey) -> String {
     text::one_line(&texts.join("; "), LONGEST_LINE).replace('|', "/")
 }
 
-/// Returns Nagios's word and exit status for the gravest finding.
-pub fn nagios_state(findings: &[Finding]) -> (&'static str, u8) {
-    match findings.iter().map(|finding| finding.level).max() {
+/// Returns Nagios's word and exit status for the level of the gravest finding.
+pub fn nagios_state(gravest: Option<Level>) -> (&'static str, u8) {
+    match gravest {
         None | Some(Level::Ignore) => ("OK", 0),
         Some(Level::Warn) => ("WARNING", 1),
         Some(Level::Fail) => ("CRITICAL", CRITICAL),

@@ -28,7 +28,7 @@ pub struct Cli {
 /// The headings in `--help`, each with its commands.
 const GROUPS: [(&str, &str); 4] = [
     ("For users", "status usage validate job-env"),
-    ("For operators", "check history metrics recover set"),
+    ("For operators", "fleet check history metrics recover set"),
     ("For setting up", "setup doctor probe features"),
     ("Called by a scheduler", "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"),
 ];
@@ -114,6 +114,9 @@ Example:
 
     /// Print one line on the node's health, and exit as a Nagios plugin does
     Check(commands::check::Args),
+
+    /// Show which of the site's cards and nodes need attention, or make a page of the whole site
+    Fleet(commands::fleet::Args),
 
     /// Show what was changed on this node, for whom, and what their jobs used
     History(commands::history::Args),

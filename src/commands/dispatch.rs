@@ -6,9 +6,9 @@ use nix::sys::stat::{Mode, umask};
 
 use super::cli::{self, Cli, Command};
 use super::{
-    USAGE, check, close_files, doctor, features, history, hook, job_env, jsv, load_sensor, metrics,
-    probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog, usage,
-    validate, with_context,
+    USAGE, check, close_files, doctor, features, fleet, history, hook, job_env, jsv, load_sensor,
+    metrics, probe, qgpu, recover, set, setup, status, step, submit_filter, sweep, task_prolog,
+    usage, validate, with_context,
 };
 use crate::node::context::ContextArgs;
 use crate::os::environment::Environment;
@@ -77,6 +77,9 @@ pub fn run() -> u8 {
         }
         Command::Set(args) => with_context(&cli.context_args, |context| set::run(&args, context)),
         Command::Check(args) => check::run(&args, &cli.context_args, &environment),
+        Command::Fleet(args) => {
+            with_context(&cli.context_args, |context| fleet::run(&args, context))
+        }
         Command::CloseFiles => with_context(&cli.context_args, |context| close_files::run(context)),
         Command::History(args) => {
             with_context(&cli.context_args, |context| history::run(&args, context, &environment))
@@ -128,7 +131,7 @@ fn usage_status(error: &clap::Error, environment: &Environment) -> u8 {
         (Some("epilog"), _) => Stage::Epilog,
         (None, Some(ScriptContext::Node(stage))) => stage,
         (Some("task-prolog"), _) | (None, Some(ScriptContext::TaskProlog)) => return 0,
-        (Some("check"), _) => return check::UNKNOWN,
+        (Some("check" | "fleet"), _) => return check::UNKNOWN,
         _ => return USAGE,
     };
     let scheduler = call.scheduler.as_deref().and_then(scheduler::named);

@@ -50,7 +50,7 @@ pub fn run(_: &Args, context: &RunContext) -> u8 {
         (
             "check_level",
             "The exit status of gpumode check: 0 OK, 1 WARNING, 2 CRITICAL, 3 UNKNOWN.",
-            of_node(check::nagios_state(&survey.findings).1.into()),
+            of_node(check::nagios_state(survey.level()).1.into()),
         ),
         (
             "finding",

@@ -6,6 +6,7 @@ mod close_files;
 pub mod dispatch;
 mod doctor;
 mod features;
+mod fleet;
 mod history;
 pub mod hook;
 mod job_env;
@@ -44,7 +45,7 @@ use crate::node::spool::Holder;
 use crate::node::{EndedJobs, NodeError, WorkerContext, audit, health, site};
 use crate::os::output::{self, Table, device_file, or_dash};
 use crate::os::syslog::Severity;
-use crate::os::worker::Deadline;
+use crate::os::worker::{self, Deadline};
 use crate::scheduler;
 use crate::scheduler::Scheduler;
 
@@ -93,8 +94,13 @@ fn read_site<T>(
 ) -> Result<T, String> {
     let folder =
         context.config.site_dir.as_ref().ok_or("site_dir is not set in the configuration")?;
-    let site = Site::at(folder, context.is_simulated(), context.deadline);
-    site.and_then(|site| site.read(work)).map_err(|error| error.to_string())
+    let site = || Site::at(folder, context.is_simulated(), context.deadline);
+    // A long read can have no deadline. So a worker first finds out whether the file server answers.
+    worker::ask(context.deadline, || {
+        let _waiting = worker::waiting_for(format_args!("site_dir {}", folder.display()));
+        site()?.read(|reader| Ok(reader.first_month()))
+    })?;
+    site().and_then(|site| site.read(work)).map_err(|error| error.to_string())
 }
 
 /// Takes jobs off their GPUs, and removes the notes that those jobs have not read.

@@ -5,6 +5,7 @@ pub mod audit;
 mod choose;
 pub mod context;
 pub mod event;
+pub mod fleet;
 mod gpu_with_record;
 pub mod health;
 pub mod history;

@@ -86,6 +86,30 @@ impl<'a> Hostlist<'a> {
     }
 }
 
+/// Writes names as one list, such as `gpu[01-03,07],login`. Only neighbours are joined.
+pub fn compressed(names: &[String]) -> String {
+    let split = |name: &'_ String| {
+        let (stem, digits) =
+            name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        (stem.to_owned(), digits.to_owned(), digits.parse::<u32>().ok().map(u64::from))
+    };
+    let names = Vec::from_iter(names.iter().map(split));
+    let families =
+        names.chunk_by(|a, b| a.0 == b.0 && a.2.is_some() && b.2.is_some()).map(|family| {
+            let runs =
+                family.chunk_by(|a, b| a.2.map(|it| it + 1) == b.2 && a.1.len() == b.1.len());
+            let ranges = runs.map(|run| match run {
+                [first, .., last] => format!("{}-{}", first.1, last.1),
+                _ => run[0].1.clone(),
+            });
+            match family {
+                [(stem, digits, _)] => format!("{stem}{digits}"),
+                _ => format!("{}[{}]", family[0].0, Vec::from_iter(ranges).join(",")),
+            }
+        });
+    Vec::from_iter(families).join(",")
+}
+
 fn parse_pattern(mut pattern: &str) -> Option<Vec<Piece<'_>>> {
     if pattern.matches('[').count() > MOST_BRACKETS {
         return None;
@@ -143,6 +167,15 @@ mod tests {
         for name in ["gpu8", "gpu010", "gpu11", "gpu", "r3n1-ib", "r1n01-ib", "r1n1", "login1"] {
             assert!(!list.contains(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_compressed_list_expands_to_the_same_names() {
+        let names =
+            ["a", "gpu08", "gpu09", "gpu10", "gpu12", "n9", "n10", "r1n1"].map(String::from);
+        let list = compressed(&names);
+        assert_eq!(list, "a,gpu[08-10,12],n[9,10],r1n1");
+        assert_eq!(Hostlist::parse(&list).unwrap().expand().unwrap(), names);
     }
 
     #[test]

@@ -87,6 +87,20 @@ pub fn distinct<T: Clone + Eq + Hash>(names: impl IntoIterator<Item = T>) -> Vec
     names.into_iter().filter(|name| seen.insert(name.clone())).collect()
 }
 
+/// `node9` comes before `node10`.
+pub fn in_natural_order(name: &str) -> Vec<(String, Option<u64>)> {
+    let parts = name
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+        .map(String::from_utf8_lossy);
+    parts
+        .map(|part| {
+            part.parse()
+                .map_or_else(|_| (part.to_string(), None), |number| (String::new(), Some(number)))
+        })
+        .collect()
+}
+
 pub fn counted(count: usize, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -107,8 +107,6 @@ fn print_waste(totals: &[(Option<String>, Total)], grouping: Grouping) {
                 (Grouping::Gpu, Ok(uuid)) => uuid.short().to_owned(),
                 _ => shortened(&text::escaped(name), LONGEST_NAME),
             });
-        // Time that is unknown is neither busy nor idle, so the share leaves it out.
-        let share = total.idle_hours.map(|idle| idle / (idle + total.busy_hours.unwrap_or(0.0)));
         let number = |it: Option<f64>| to_places(it, usize::from(it < Some(1000.0)));
         let cells = [
             or_dash(name),
@@ -116,7 +114,7 @@ fn print_waste(totals: &[(Option<String>, Total)], grouping: Grouping) {
             number(total.gpu_hours),
             number(total.busy_hours),
             number(total.idle_hours),
-            or_dash(share.filter(|it| it.is_finite()).map(|it| format!("{:.0}%", it * 100.0))),
+            or_dash(total.idle_share().map(|it| format!("{:.0}%", it * 100.0))),
             number(total.unknown_hours),
             number(total.kwh),
         ];

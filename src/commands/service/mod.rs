@@ -25,7 +25,7 @@ use crate::os::syslog::Severity;
 use crate::scheduler::control::Reason;
 use crate::scheduler::examine::HEALTH_CHECK;
 use crate::scheduler::{Scheduler, slurm};
-use plan::{DAY, Situation, Step, Verdict};
+use plan::{Situation, Step, Verdict};
 use steps::StepError;
 
 const LOCK: &str = "service.lock";
@@ -249,7 +249,7 @@ impl Steward<'_> {
     }
 
     fn is_up_for_a_day(&self) -> bool {
-        self.context.uptime() >= DAY as f64
+        self.context.uptime() >= clock::DAY as f64
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::Caller;
 use crate::node::health::{Finding, Level, Need, Service, TestState};
+use crate::os::clock::DAY;
 use crate::os::text;
 use crate::scheduler::control::{Node, Reason};
 
-pub const DAY: u64 = 24 * 3600;
 const MOST_RESUMES_A_DAY: usize = 3;
 const LONGEST_CAUSE: usize = 200;
 const RECOVER: &str = "it waits for gpumode recover";

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::Entry;
 use super::summary::{self, Summary};
 use crate::gpu::GpuRef;
-use crate::os::text;
+use crate::os::{clock, text};
 
 /// The default filter admits every entry.
 #[derive(Default)]
@@ -32,6 +32,10 @@ pub struct Time(String);
 pub struct BadTime(String);
 
 impl Time {
+    pub fn at(unix_seconds: u64) -> Self {
+        Self(clock::in_utc(unix_seconds))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

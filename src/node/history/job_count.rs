@@ -1,11 +1,10 @@
 //! Counts each job once, however many GPUs, nodes and runs it had, and in whatever order they come.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::UNIX_EPOCH;
 
 use super::summary::{Summary, text};
+use crate::os::clock::{self, DAY};
 
-const DAY: u64 = 24 * 3600;
 /// A requeued job keeps its id, and so looks like a new job that was given an old id. A job that
 /// starts more days than this after the last end of its id is taken to be a new one.
 const LONGEST_PAUSE_DAYS: u16 = 30;
@@ -27,8 +26,7 @@ impl JobCount {
     pub fn add(&mut self, entry: &Summary, seconds: f64) {
         let mut hasher = DefaultHasher::new();
         [&entry.scheduler, &entry.job, &entry.user].map(text).hash(&mut hasher);
-        let end = humantime::parse_rfc3339(&entry.time).unwrap_or(UNIX_EPOCH);
-        let end = end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let end = clock::from_utc(&entry.time);
         let [first_day, last_day] = [end.saturating_sub(seconds as u64), end]
             .map(|time| u16::try_from(time / DAY).unwrap_or(u16::MAX));
         let hold = Hold {

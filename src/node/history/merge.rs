@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::lines::Lines;
 use super::{Entry, Filter, Skipped};
@@ -18,12 +18,12 @@ struct Source<'p> {
     next: Option<(Entry, Vec<u8>)>,
 }
 
-/// `visit` is given each entry that the filter admits, and its line.
+/// `visit` is given each entry that the filter admits, with its file and its line.
 pub fn by_time<'p>(
     paths: impl Iterator<Item = &'p PathBuf>,
     filter: &Filter,
     (skipped, progress): (&mut Skipped, &mut Progress),
-    visit: &mut impl FnMut(&Entry, &[u8]) -> ControlFlow<()>,
+    visit: &mut impl FnMut(&Path, &Entry, &[u8]) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
     let (mut sources, mut queue) = (Vec::new(), BinaryHeap::new());
     for path in paths {
@@ -43,7 +43,7 @@ pub fn by_time<'p>(
         let Some(source) = &mut sources[place] else { continue };
         if let Some((entry, line)) = source.next.take() {
             shares_terminal.then(|| progress.clear());
-            visit(&entry, &line)?;
+            visit(source.path, &entry, &line)?;
         }
         queue.extend(source.advance(filter, skipped, progress).map(|time| Reverse((time, place))));
     }

@@ -31,7 +31,7 @@ pub use own::{hand_out_old_entries, in_place_of};
 pub use read::{History, read};
 pub use skipped::Skipped;
 pub use tail::{Batch, Position, batches_after};
-pub use totals::{Grouping, Total, Totals, totals};
+pub use totals::{Grouping, Total, Totals, totals, totals_with_days};
 
 use crate::os::{own_folders, trust};
 

@@ -86,17 +86,7 @@ impl History {
         mut visit: impl FnMut(&Entry, &[u8]) -> ControlFlow<()>,
     ) -> Skipped {
         if !self.periods.is_empty() {
-            let (mut paths, mut progress) =
-                (self.files.iter().map(|(path, _)| path), Progress::of_files(self.files.len()));
-            let _ = self.periods.iter().try_for_each(|count| {
-                merge::by_time(
-                    paths.by_ref().take(*count),
-                    filter,
-                    (&mut self.skipped, &mut progress),
-                    &mut visit,
-                )
-            });
-            return self.skipped;
+            return self.entries_by_file(filter, |_, entry, line| visit(entry, line));
         }
         self.each_line(None, |line, seen| {
             if filter.plainly_excludes(line) {
@@ -106,6 +96,21 @@ impl History {
             let is_wanted = filter.admits(&entry)
                 && seen.is_none_or(|seen| seen.add(entry.node.as_deref(), line));
             Some(if is_wanted { visit(&entry, line) } else { ControlFlow::Continue(()) })
+        });
+        self.skipped
+    }
+
+    /// For a history made by [`Self::of_periods`]. `visit` is given each entry's file too.
+    pub fn entries_by_file(
+        mut self,
+        filter: &Filter,
+        mut visit: impl FnMut(&Path, &Entry, &[u8]) -> ControlFlow<()>,
+    ) -> Skipped {
+        let mut paths = self.files.iter().map(|(path, _)| path);
+        let mut progress = Progress::of_files(self.files.len());
+        let _ = self.periods.iter().try_for_each(|count| {
+            let paths = paths.by_ref().take(*count);
+            merge::by_time(paths, filter, (&mut self.skipped, &mut progress), &mut visit)
         });
         self.skipped
     }

@@ -1,6 +1,6 @@
 //! What the jobs of each user, account, queue, node or card have used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -9,6 +9,7 @@ use super::job_count::JobCount;
 use super::summary::{Figures, Summary, text};
 use super::{Filter, History, Skipped, entry};
 use crate::node::spool::HoldId;
+use crate::os::clock::{self, DAY};
 
 const JOULES_PER_KWH: f64 = 3.6e6;
 
@@ -86,6 +87,40 @@ pub fn totals(
     grouping: Grouping,
     running: impl Fn() -> Option<HashSet<HoldId>>,
 ) -> Totals {
+    add_up(history, filter, grouping, running, |_, _| {})
+}
+
+/// Also returns the sum of all rows, and the hours of each day since 1970 that the filter admits. A job's
+/// time is spread evenly over its days.
+pub fn totals_with_days(
+    history: History,
+    filter: &Filter,
+    grouping: Grouping,
+) -> (Totals, Total, BTreeMap<u64, Total>) {
+    let (mut all, mut days) = (Total::default(), BTreeMap::<u64, Total>::new());
+    let earliest = filter.since.map_or(0, |since| clock::from_utc(since.as_str())) as f64;
+    let add = |entry: &Summary, figures: &Figures| {
+        all.add(figures);
+        let end = clock::from_utc(&entry.time) as f64;
+        let mut start = (end - figures.seconds.unwrap_or(0.0)).max(earliest);
+        while start < end {
+            let day = start as u64 / DAY;
+            let stop = end.min(((day + 1) * DAY) as f64);
+            days.entry(day).or_default().add_time(stop - start, figures);
+            start = stop;
+        }
+    };
+    (add_up(history, filter, grouping, || None, add), all, days)
+}
+
+/// `also` is given all that is added.
+fn add_up(
+    history: History,
+    filter: &Filter,
+    grouping: Grouping,
+    running: impl Fn() -> Option<HashSet<HoldId>>,
+    mut also: impl FnMut(&Summary, &Figures),
+) -> Totals {
     let mut groups: HashMap<String, (Total, JobCount)> = HashMap::new();
     let mut add = |entry: &Summary| {
         let Some(figures) = &entry.usage else { return };
@@ -95,6 +130,7 @@ pub fn totals(
             None => groups.entry(name.to_owned()).or_default(),
         };
         total.add(figures);
+        also(entry, figures);
         jobs.add(entry, figures.seconds.unwrap_or(0.0));
     };
     let (mut holds, before) = (Holds::default(), running());
@@ -120,6 +156,12 @@ pub fn totals(
 }
 
 impl Total {
+    /// Time that is unknown is neither busy nor idle, so the share leaves it out.
+    pub fn idle_share(&self) -> Option<f64> {
+        let share = self.idle_hours.map(|idle| idle / (idle + self.busy_hours.unwrap_or(0.0)));
+        share.filter(|share| share.is_finite())
+    }
+
     fn add(&mut self, figures: &Figures) {
         match figures.seconds {
             Some(seconds) => self.add_time(seconds, figures),

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use dispatch::{lag, send_news, send_verdict};
-pub use node_file::{NodeFile, Verdict};
+pub use node_file::{CardInVerdict, FindingInVerdict, NodeFile, Verdict};
 pub use read::Reader;
 
 use crate::os::identity::Identity;

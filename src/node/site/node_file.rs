@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::{GpuUuid, PciId};
-use crate::node::health::{Finding, SignalName, Story};
+use crate::node::health::{Finding, Level, SignalName, Story};
 use crate::node::history::Position;
 use crate::node::survey::{Row, Survey};
 use crate::os::clock;
@@ -94,6 +94,21 @@ impl Verdict {
             reason,
             findings: findings.map(finding).collect(),
             cards: survey.gpus.iter().map(card).collect(),
+        }
+    }
+}
+
+impl FindingInVerdict {
+    /// A level that only a later release has is unknown.
+    pub fn level(&self) -> Level {
+        let known = [Level::Ignore, Level::Warn, Level::Fail];
+        known.into_iter().find(|level| level.word() == self.level).unwrap_or(Level::Unknown)
+    }
+
+    pub fn is_about(&self, card: &CardInVerdict) -> bool {
+        match (&self.gpu, &card.gpu) {
+            (Some(own), Some(cards)) => own == cards,
+            _ => self.pci.is_some() && self.pci == card.pci,
         }
     }
 }

@@ -38,6 +38,11 @@ pub enum Trouble {
 }
 
 impl Survey {
+    /// The level of the gravest finding.
+    pub fn level(&self) -> Option<Level> {
+        self.findings.iter().map(|finding| finding.level).max()
+    }
+
     /// `expected` is the number of GPUs that the node should have.
     pub fn take(context: &RunContext, expected: Option<usize>) -> Self {
         let (story, uptime) = (context.story_file().read(), context.uptime());

@@ -109,7 +109,9 @@ impl fmt::Display for JobUsage {
 
 impl JobUsage {
     pub fn new(scheduler: &str, job: &str, mut gpus: Vec<GpuUsage>) -> Self {
-        gpus.sort_by_cached_key(|gpu| (gpu.node.as_deref().map(in_natural_order), gpu.card.minor));
+        gpus.sort_by_cached_key(|gpu| {
+            (gpu.node.as_deref().map(text::in_natural_order), gpu.card.minor)
+        });
         let (scheduler, job) = (scheduler.to_owned(), job.to_owned());
         Self {
             scheduler,
@@ -228,20 +230,6 @@ impl JobUsage {
             Vec::from_iter([(activity::BUSY.show)(&whole), peak, hours].into_iter().flatten());
         (!parts.is_empty()).then(|| format!("In all: {}", parts.join(", ")))
     }
-}
-
-/// `node9` comes before `node10`.
-fn in_natural_order(name: &str) -> Vec<(String, Option<u64>)> {
-    let parts = name
-        .as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-        .map(String::from_utf8_lossy);
-    parts
-        .map(|part| {
-            part.parse()
-                .map_or_else(|_| (part.to_string(), None), |number| (String::new(), Some(number)))
-        })
-        .collect()
 }
 
 pub(super) fn some_of(names: &[String]) -> String {

@@ -1,7 +1,7 @@
 //! Sick GPUs, and what gpumode does about them.
 
 mod alerts;
-mod cards;
+pub mod cards;
 mod gate;
 mod mig;
 mod signals;

@@ -8,7 +8,7 @@ use super::harness::*;
 use crate::node::*;
 
 /// An hour of job `job` on one GPU, at 90% and 500 W unless `more` says otherwise.
-fn ended(job: &str, (node, minor): (u32, u32), more: Value) -> Value {
+pub fn ended(job: &str, (node, minor): (u32, u32), more: Value) -> Value {
     let mut entry = json!({
         "version": 1, "time": "2026-03-05T12:00:00Z", "node": format!("n{node}"), "action": "epilog",
         "scheduler": "pbs", "job": job, "user": "alice", "account": "physics", "minor": minor,
@@ -28,12 +28,12 @@ fn ended(job: &str, (node, minor): (u32, u32), more: Value) -> Value {
     entry
 }
 
-fn unused() -> Value {
+pub fn unused() -> Value {
     json!({"busy_percent": 0.0, "busy_at_most_percent": 0.0, "processes": 0, "mean_watts": 70.0})
 }
 
 /// Lays the entries out as their nodes would have.
-fn site_with(entries: impl IntoIterator<Item = Value>) -> (Site, Node) {
+pub fn site_with(entries: impl IntoIterator<Item = Value>) -> (Site, Node) {
     let (site, mut files) = (Site::new(), BTreeMap::<String, String>::new());
     for entry in entries {
         let [time, node, job] = ["time", "node", "job"].map(|field| entry[field].as_str().unwrap());

@@ -2,5 +2,7 @@
 
 mod asking;
 mod delivery;
+mod fleet;
 pub mod harness;
+mod page;
 mod privacy;

@@ -44,6 +44,8 @@ fn a_user_sees_their_own_jobs_and_the_accounts_group_sees_all() {
     let alice = (ALICE, EVERYONE);
     run_as(&login, alice, "usage --job 1").exits(0).says("job 1 on n1");
     run_as(&login, alice, "usage --job 2").exits(1).says("no GPU on record");
+    run_as(&login, alice, "fleet").exits(3).says("may see the whole fleet");
+    run_as(&login, (ALICE, ACCOUNT), "fleet").exits(0).says("1 node, 4 GPUs");
     for words in ["history --site --json", "history --site --totals", "usage --since 1h --user bob"]
     {
         assert!(!run_as(&login, alice, words).exits(0).stdout.contains("bob"), "{words}");
