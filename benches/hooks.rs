@@ -65,6 +65,7 @@ fn main() {
     bench.fill_kernel_log(2_000);
     bench.with_the_delays_of_an_h100();
     assert!(fs::read_to_string(bench.path("slurm-1.out")).unwrap().contains("8 GPUs"));
+    bench.with_a_site_folder();
     bench.gpus.mend();
     bench.fill_kernel_log(0);
     bench.on_a_driver_that_answers_at_once();
@@ -294,6 +295,43 @@ impl Bench {
         println!(
             "  the script, 8 GPUs {careful_eight:.1} ms: {:.2} x gpumode (goal: at least 2)",
             careful_eight / eight
+        );
+    }
+
+    /// A delivery is detached, so what an epilog pays for is starting it.
+    fn with_a_site_folder(&self) {
+        let (site, mut config) =
+            (self.path("site"), fs::read_to_string(self.path("config.toml")).unwrap());
+        make_folder(&site);
+        if getuid().is_root() {
+            chmod(&self.gpus.folder, 0o755);
+            std::os::unix::fs::chown(&site, Some(61500), Some(61500)).unwrap();
+        }
+        config.insert_str(0, &format!("site_dir = {site:?}\n"));
+        write(&self.path("delivering.toml"), config);
+        let mut times = [Vec::new(), Vec::new()];
+        for _ in 0..51 {
+            for (config, times) in ["config.toml", "delivering.toml"].iter().zip(&mut times) {
+                let [_, epilog] = ["prolog", "epilog"].map(|stage| {
+                    let (mut hook, start) =
+                        (self.as_hook(&self.binary, stage, "0"), Instant::now());
+                    succeed(hook.arg("--config").arg(self.path(config)));
+                    let time = start.elapsed().as_secs_f64() * 1000.0;
+                    wait_until("the site has it all", || {
+                        !self.path("spool/health/site-behind").exists()
+                    });
+                    time
+                });
+                times.push(epilog);
+                self.syslog.lines();
+            }
+        }
+        assert!(site.join("v1/entries").exists());
+        let [alone, delivering] =
+            times.map(|mut it| *it.select_nth_unstable_by(25, f64::total_cmp).1);
+        println!(
+            "  an epilog {alone:.1} ms, with site_dir {delivering:.1} ms: {:.1}% more (target: at most 5)",
+            (delivering / alone - 1.0) * 100.0
         );
     }
 
