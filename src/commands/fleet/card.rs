@@ -7,19 +7,17 @@ use anstyle::Style;
 
 use super::print_line;
 use crate::commands::FAILURE;
-use crate::gpu::PciId;
+use crate::gpu::{GpuUuid, PciId};
 use crate::node::fleet::{Life, Stay, cards_named};
 use crate::node::history::Filter;
 use crate::node::site::{NodeFile, Reader};
 use crate::os::output::{self, Table, or_dash};
 use crate::os::text;
 
-/// One board has no more GPUs than this, so a name that fits more is too short.
-const MOST_CARDS: usize = 8;
-
 pub fn print(name: &str, files: &[NodeFile], as_json: bool, reader: &Reader) -> io::Result<u8> {
-    let (cards, name) = (cards_named(name, files), text::quoted(name));
-    if cards.is_empty() || cards.len() > MOST_CARDS {
+    let (cards, is_uuid) = (cards_named(name, files), GpuUuid::try_from(name.to_owned()).is_ok());
+    if cards.is_empty() || (is_uuid && cards.len() > 1) {
+        let name = text::quoted(name);
         output::complain(match cards.len() {
             0 => format!("no node has had a card with the UUID or the serial number {name}"),
             count => format!("{name} fits {count} cards; give more of the UUID"),

@@ -48,7 +48,7 @@ impl Chart {
             Bar {
                 x: room * (place as f64 + 0.1),
                 day: clock::in_utc(day * DAY).chars().take(10).collect(),
-                has_label: (days.end() - day) % 5 == 0,
+                has_label: (days.end() - day).is_multiple_of(5),
                 parts: parts.map(|(name, hours)| {
                     y -= hours * scale;
                     Part { name, hours, y, height: hours * scale }
