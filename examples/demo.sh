@@ -1,8 +1,12 @@
 #!/bin/bash
-# Builds gpumode and takes jobs through it on a simulated node, one of whose GPUs falls sick.
-# Needs no root and no GPU. With GPUMODE set to a binary, it uses that one instead of building.
+# demo.sh [PAGE]
+#
+# Builds gpumode, and takes jobs through it: first on one simulated node, and then on a small site,
+# whose page it writes to PAGE, or else to demo.html. Needs no root and no GPU. With GPUMODE set to a
+# binary, it uses that one instead of building.
 set -euo pipefail
 umask 022
+page=$(realpath "${1:-demo.html}")
 
 if [ -z "${GPUMODE:-}" ]; then
     cd "$(dirname "$0")/.."
@@ -10,8 +14,9 @@ if [ -z "${GPUMODE:-}" ]; then
     GPUMODE=$(cargo build --locked --message-format=json-render-diagnostics |
         sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 fi
-node=$(mktemp -d)
-trap 'rm -rf "$node"' EXIT
+demo=$(mktemp -d)
+trap 'rm -rf "$demo"' EXIT
+node=$demo/node
 
 gpumode() {
     echo "\$ gpumode $*"
@@ -66,17 +71,91 @@ gpumode prolog --job 103 --user carol --gpus 1 --request gpu_mode=exclusive || e
 gpumode check || echo "(exit status $?)"
 gpumode status
 
-step "Job 104 keeps one of its two GPUs busy, and gets a report"
-printf '[usage]\naccounting = true\nsummary = true\n' >"$node/config.toml"
-sed -i 's/"boot_id"/"uptime_seconds": 1000, &/' "$node/node.json"
-gpumode prolog --job 104 --user dave --gpus 0,2
-# In place of two hours' work, both clocks show that time and GPU 0 gets a process and its energy.
-sed -Ei 's/("uptime_seconds":) [0-9.]+/\1 8200/' "$node/node.json"
-start=$(($(date +%s) - 7200))
-sed -i "s/\"unix_milliseconds\": *[0-9]*/\"unix_milliseconds\": ${start}000/" "$node"/spool/*.json
-process="{\"pid\": 4711, \"start_microseconds\": ${start}500000, \"milliseconds\": 7100000,"
-process+=' "busy_percent": 92, "peak_mib": 62700}'
-sed -i -e "0,/\"records\": \[\]/s//\"records\": [$process]/" \
-    -e 's/"energy_millijoules": 0/"energy_millijoules": 504000000/' "$node/node.json"
-sed -i '0,/504000000/s//4392000000/' "$node/node.json"
-gpumode epilog --job 104 --user dave
+nodes=(gpu01 gpu02 gpu03 gpu04)
+
+# as_slurmd NODE [VARIABLE=VALUE...]: runs gpumode as Slurm does, and waits until the site has its news.
+as_slurmd() {
+    env -i SLURMD_NODENAME="$1" "${@:2}" "$GPUMODE" --simulate "$demo/$1" >/dev/null 2>&1
+    for _ in $(seq 500); do
+        [ -e "$demo/$1/spool/health/site-behind" ] || return 0
+        sleep 0.02
+    done
+    cat "$demo/$1/spool/health/site-behind" >&2
+    return 1
+}
+
+# hook NODE prolog|epilog JOB NODES GPUS
+hook() {
+    as_slurmd "$1" SLURM_SCRIPT_CONTEXT="$2_slurmd" SLURM_JOB_ID="$3" SLURM_JOB_NUM_NODES="$4" \
+        SLURM_JOB_GPUS="$5" SLURM_JOB_USER=dave SLURM_JOB_ACCOUNT=physics
+}
+
+# make_node NAME: gives it the first node's kind of cards, with UUIDs of their own.
+make_node() {
+    "$GPUMODE" --simulate "$demo/$1" status >/dev/null 2>&1
+    sed -Ei "s/(\"GPU-.{6})../\\1${1: -2}/; s/\"boot_id\"/\"uptime_seconds\": 1000, &/" "$demo/$1/node.json"
+    : >"$demo/$1/kmsg"
+    cat >"$demo/$1/config.toml" <<TOML
+site_dir = "$demo/site"
+usage.accounting = true
+slurm = { gpu_order = "nvml", drain_reason = false, spare_controller = true }
+TOML
+}
+
+# In place of a month's work, prints made-up history entries for NODE. Some jobs' busy time is unknown.
+make_up_month() {
+    local accounts=(physics chemistry vision climate genomics) day card account busy seconds
+    for day in $(seq 29 -1 1); do
+        for card in 0 1 2 3; do
+            account=$((RANDOM % 5)) seconds=$((30000 + RANDOM))
+            busy=$((97 - RANDOM % (12 + account * account * 5)))
+            [ $((RANDOM % 12)) != 0 ] || busy=null
+            TZ=UTC printf '{"version":1,"time":"%(%FT23:00:00Z)T",' $(($(date +%s) - day * 86400))
+            printf '"node":"%s","action":"epilog","scheduler":"slurm","job":"%s",' "$1" "1${1: -1}$card$day"
+            printf '"account":"%s","outcome":"done",' "${accounts[account]}"
+            printf '"usage":{"seconds":%s,"busy_percent":%s,"energy_joules":%s}}\n' $seconds $busy $((seconds * 500))
+        done
+    done
+}
+
+# work NODE BUSY...: in place of two hours' work, both clocks show that time, and each card gets the
+# energy of its busy share. Each card with a share above 0 gets a process.
+work() {
+    local folder=$demo/$1 start=$(($(date +%s) - 7200)) busy process
+    sed -Ei 's/("uptime_seconds":) [0-9.]+/\1 8200/' "$folder/node.json"
+    sed -i "s/\"unix_milliseconds\": *[0-9]*/\"unix_milliseconds\": ${start}000/" "$folder"/spool/*.json
+    for busy in "${@:2}"; do
+        process="{\"pid\": 4711, \"start_microseconds\": ${start}500000, \"milliseconds\": 7190000,"
+        process+=" \"busy_percent\": $busy, \"peak_mib\": 62700}"
+        [ "$busy" != 0 ] || process=' '
+        sed -i -e "0,/\"records\": \[\]/s//\"records\": [$process]/" \
+            -e "0,/\"energy_millijoules\": 0/s//\"energy_millijoules\": $(((70 + busy * 6) * 7200000))/" \
+            "$folder/node.json"
+    done
+}
+
+step "A site of four nodes shares a folder. Job 104 runs on two of them, and leaves one GPU unused"
+mkdir "$demo/site"
+RANDOM=1
+for name in login "${nodes[@]}"; do make_node "$name"; done
+for name in "${nodes[@]}"; do make_up_month "$name" >"$demo/$name/history.jsonl"; done
+for name in gpu01 gpu02; do hook $name prolog 104 2 0,1; done
+work gpu01 92 90
+work gpu02 91 0
+for name in gpu01 gpu02; do hook $name epilog 104 2 0,1; done
+node=$demo/login
+gpumode usage --job 104
+
+step "Two more jobs start, a card falls off the bus, and each node's health check reports"
+hook gpu01 prolog 105 1 0,1,2,3
+hook gpu04 prolog 106 1 0,1
+echo '4,1,9500,-;NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus' >"$demo/gpu03/kmsg"
+for name in "${nodes[@]}"; do as_slurmd "$name"; done
+gpumode fleet || echo "(exit status $?)"
+
+step "Who has left most GPU time idle?"
+gpumode history --site --totals --by account
+
+step "The same site as a page"
+echo "\$ gpumode fleet --html >$page"
+"$GPUMODE" --simulate "$node" fleet --html >"$page" || [ $? = 2 ]

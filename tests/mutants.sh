@@ -20,7 +20,7 @@ mutant() {
 
 rm -rf "$copy"
 mkdir -p "$copy"
-cp -r Cargo.toml Cargo.lock build.rs benches docs examples hooks packaging src tests "$copy"
+cp -r Cargo.toml Cargo.lock build.rs benches docs examples hooks packaging src templates tests "$copy"
 
 mutant "a newcomer takes what it finds for the baseline" src/node/transaction.rs \
     'baseline.clone().or(&locked.before.settings)' 'locked.before.settings.clone().or(baseline)'

@@ -90,8 +90,9 @@ fn a_refusal_gets_through_a_site_task_prolog() {
 }
 
 #[test]
-fn the_demo_leaves_the_node_as_it_began_catches_a_sick_card_and_ends_with_a_report() {
-    let ran = run(Command::new("bash").arg(repository("examples/demo.sh")).env("GPUMODE", BINARY));
+fn the_demo_leaves_the_node_as_it_began_catches_a_sick_card_and_ends_on_a_site() {
+    let (mut demo, page) = (Command::new("bash"), tempfile::NamedTempFile::new().unwrap());
+    let ran = run(demo.arg(repository("examples/demo.sh")).arg(page.path()).env("GPUMODE", BINARY));
     let ran = ran
         .exits(0)
         .says("101 (alice)")
@@ -101,13 +102,22 @@ fn the_demo_leaves_the_node_as_it_began_catches_a_sick_card_and_ends_with_a_repo
     let steps: Vec<&str> =
         ran.stdout.split("===").map(|step| step.split_once("\n\n").unwrap_or_default().1).collect();
     assert!(steps[1].contains("(empty)"));
-    let [.., after_the_jobs, _history, sick_card, report] = steps[..] else { panic!("{steps:?}") };
+    let [.., after_the_jobs, _history, sick_card, report, fleet, waste, _] = steps[..] else {
+        panic!("{steps:?}")
+    };
     assert!(after_the_jobs.ends_with(steps[1]));
     for text in ["Xid 48", "(exit status 1)", "GPUMODE CRITICAL", "sick"] {
         assert!(sick_card.contains(text), "{text}");
     }
-    for text in ["GPU usage of job 104", "91% busy", "went unused"] {
-        assert!(report.contains(text), "{text}");
+    assert!(waste.lines().nth(2).unwrap().starts_with("genomics"), "{waste}");
+    assert!(std::fs::read_to_string(page.path()).unwrap().contains("1 sick card"));
+
+    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
+    for step in [report, fleet] {
+        let printed = step.lines().filter(|line| !line.starts_with("(exit status"));
+        let indented =
+            Vec::from_iter(printed.map(|line| format!("    {line}").trim_end().to_owned()));
+        assert!(readme.contains(indented.join("\n").trim_end()), "the README lacks {step}");
     }
 }
 
