@@ -104,7 +104,7 @@ check_manuals() {
 }
 
 commands() {
-    "$GPUMODE" --help | sed -En '/^For users:/,/^Options:/s/^  ([a-z-]+) .*/\1/p'
+    "$GPUMODE" --help | sed -En '/^For users:/,/^Options:/{ /^  [a-z-]+,/s/,//gp; s/^  ([a-z-]+)  .*/\1/p; }'
 }
 
 # offers PROGRAM WORD: bash must complete the start of the word to the word.
@@ -117,7 +117,7 @@ offers() {
 
 check_completions() {
     local name
-    [[ $(commands) == *usage*probe* ]] || fail "the commands were not found in gpumode --help"
+    [[ $(commands) == *usage*probe*load-sensor* ]] || fail "the commands were not found in gpumode --help"
     for name in $(commands); do offers gpumode "$name"; done
     offers qgpumode -m
     offers qgpureset -p

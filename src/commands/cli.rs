@@ -6,17 +6,17 @@ use crate::commands;
 use crate::node::context::ContextArgs;
 use crate::scheduler::HookArgs;
 
-/// Gives each batch job healthy NVIDIA GPUs as it asked for them, puts them back, and reports their use.
+/// Gives each batch job healthy GPUs as it asked for them, puts them back, and reports their use.
 ///
-/// With no command, under Slurm, it is the prolog, epilog or task prolog that Slurm is running.
+/// With no command, under Slurm, it is the hook or the health check that Slurm is running.
 #[derive(Parser)]
 #[command(
     version,
     after_help = "\
-In slurm.conf:
-  Prolog=/usr/bin/gpumode
-  Epilog=/usr/bin/gpumode
-  TaskProlog=/usr/bin/gpumode"
+Examples:
+  gpumode usage --job 42    how well a job has used its GPUs
+  gpumode fleet             which of the site's cards need attention
+  gpumode setup slurm       how to add gpumode to Slurm"
 )]
 pub struct Cli {
     #[command(flatten)]
@@ -26,11 +26,10 @@ pub struct Cli {
 }
 
 /// The headings in `--help`, each with its commands.
-const GROUPS: [(&str, &str); 4] = [
-    ("For users", "status usage validate job-env"),
-    ("For operators", "fleet check history metrics recover set"),
+const GROUPS: [(&str, &str); 3] = [
+    ("For users", "usage status validate job-env"),
+    ("For operators", "fleet check history set recover metrics"),
     ("For setting up", "setup doctor probe features"),
-    ("Called by a scheduler", "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"),
 ];
 
 impl Cli {
@@ -51,6 +50,14 @@ pub fn definition() -> clap::Command {
         }
         lists.push('\n');
     }
+    let is_listed =
+        |name: &str| GROUPS.iter().any(|(_, names)| names.split(' ').any(|it| it == name));
+    let shown = command.get_subcommands().filter(|each| !each.is_hide_set());
+    let rest = Vec::from_iter(shown.map(|each| each.get_name()).filter(|name| !is_listed(name)));
+    lists += &format!(
+        "Only a scheduler calls these, and each has its own --help:\n  {}\n\n",
+        rest.join(", ")
+    );
     command.help_template(format!(
         "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{lists}Options:\n{{options}}{{after-help}}"
     ))
@@ -109,16 +116,16 @@ Example:
     #[command(hide = true, about = "Close the files that release 0.1.0 has left open to all")]
     CloseFiles,
 
-    /// Pin the mode that GPUs have when idle, until --clear or a reboot
+    /// Pin GPUs' power ceiling or idle mode, until --clear or a reboot
     Set(commands::set::Args),
 
     /// Print one line on the node's health, and exit as a Nagios plugin does
     Check(commands::check::Args),
 
-    /// Show which of the site's cards and nodes need attention, or make a page of the whole site
+    /// Show which of the site's cards and nodes need attention
     Fleet(commands::fleet::Args),
 
-    /// Show what was changed on this node, for whom, and what their jobs used
+    /// Show what jobs used and what was changed, on this node or the whole site
     History(commands::history::Args),
 
     /// Show how well a job has used its GPUs: so far, or in the end

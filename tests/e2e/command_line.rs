@@ -132,11 +132,9 @@ fn help_groups_the_commands_by_their_readers() {
         let lines = help.lines().skip_while(|line| *line != heading).skip(1);
         Vec::from_iter(lines.map_while(|line| line.split_whitespace().next())).join(" ")
     };
-    assert_eq!(group("For users:"), "status usage validate job-env");
-    assert_eq!(group("For operators:"), "check history metrics recover set");
+    assert_eq!(group("For users:"), "usage status validate job-env");
+    assert_eq!(group("For operators:"), "fleet check history set recover metrics");
     assert_eq!(group("For setting up:"), "setup doctor probe features");
-    assert_eq!(
-        group("Called by a scheduler:"),
-        "prolog epilog task-prolog step sweep jsv submit-filter load-sensor"
-    );
+    let folded = "\n  prolog, epilog, task-prolog, sweep, step, jsv, submit-filter, load-sensor\n";
+    assert!(help.contains(folded), "{help}");
 }
