@@ -267,6 +267,34 @@ fn an_nvidia_node_with_a_broken_driver_has_a_fault() {
 }
 
 #[test]
+#[ignore = "needs root, and GPUMODE_NVIDIA, a folder that tests/support/nvidia-packages.sh has filled"]
+fn nvidias_own_library_without_its_kernel_module_is_a_fault_only_where_there_is_a_card() {
+    let (node, unpacked) = (Node::new(), std::env::var("GPUMODE_NVIDIA").expect("GPUMODE_NVIDIA"));
+    assert!(!fs::exists("/sys/module/nvidia").unwrap(), "this test is for a host without GPUs");
+    let mut found = glob::glob(&format!("{unpacked}/usr/lib/**/{LIBRARY}")).unwrap().flatten();
+    fs::remove_file(node.path(LIBRARY)).unwrap();
+    fs::copy(found.next().unwrap(), node.path(LIBRARY)).unwrap();
+    let cause = "kernel module is not loaded";
+
+    let reads = node.run("probe --json").exits(0).json()["reads"].take();
+    let start = reads.as_array().unwrap().iter().find(|read| read["read"] == "start_driver");
+    assert!(start.unwrap()["error"].as_str().unwrap().contains(cause), "{reads}");
+    node.prolog(1, "0", "").says_nothing();
+    node.epilog(1).says_nothing();
+    node.run("check").exits(0).says("0 GPUs");
+
+    let beside_a_card = |words: &str| {
+        let (own, mut command) = (node.command(words), std::process::Command::new("unshare"));
+        let script = r#"mount -t tmpfs dev /dev && mknod /dev/null c 1 3 && mknod /dev/nvidia0 c 60 0 &&
+            exec "$@""#;
+        run(command.args(["--mount", "sh", "-c", script, "sh", BINARY]).args(own.get_args()))
+    };
+    beside_a_card("prolog --job 2 --gpus 0").exits(1).says(cause);
+    beside_a_card("prolog --job 3 --gpus=").says_nothing();
+    beside_a_card("check").exits(2).says(cause);
+}
+
+#[test]
 fn on_fault_continue_logs_the_fault_and_lets_the_job_run() {
     let node = Node::new();
     node.configure("on_fault = 'Continue'");

@@ -115,9 +115,9 @@ fn the_folders_show_another_user_neither_the_job_nor_its_owner() {
 
 /// Without a GPU the server starts, and ends at once.
 #[test]
-#[ignore = "needs GPUMODE_NVIDIA_MPS, a folder that tests/support/nvidia-mps.sh has filled"]
+#[ignore = "needs GPUMODE_NVIDIA, a folder that tests/support/nvidia-packages.sh has filled"]
 fn nvidias_own_daemon_starts_answers_finds_its_server_and_is_stopped() {
-    let unpacked = std::env::var("GPUMODE_NVIDIA_MPS").expect("GPUMODE_NVIDIA_MPS");
+    let unpacked = std::env::var("GPUMODE_NVIDIA").expect("GPUMODE_NVIDIA");
     let node = node("");
     ["bin", "sbin"].into_iter().for_each(|folder| make_folder(&node.path(folder)));
     let control = node.path("bin/nvidia-cuda-mps-control");

@@ -1,8 +1,8 @@
 #!/bin/sh
-# nvidia-mps.sh DIR
+# nvidia-packages.sh DIR
 #
-# Unpacks NVIDIA's MPS programs and CUDA library into DIR, from the non-free section of the Debian
-# mirror that apt uses. Nothing is installed, since those packages pull in a kernel module. Needs an
+# Unpacks NVIDIA's NVML, MPS programs and CUDA library into DIR, from the non-free section of the
+# Debian mirror that apt uses. Nothing is installed, since those packages pull in a kernel module. Needs an
 # earlier `apt-get update`. A finished DIR is kept.
 set -eu
 dir=${1:?usage: $0 DIR}
@@ -21,6 +21,6 @@ own_apt() {
         -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch" -o APT::Sandbox::User=root "$@"
 }
 own_apt update
-own_apt download nvidia-cuda-mps libcuda1
+own_apt download libnvidia-ml1 nvidia-cuda-mps libcuda1
 for package in *.deb; do dpkg-deb -x "$package" unpacked; done
 mv -T unpacked "${scratch%.*}"
