@@ -9,6 +9,7 @@ mod health;
 mod jobs;
 mod leftovers;
 mod load;
+mod manual;
 mod mistakes;
 mod mps;
 mod nested;
