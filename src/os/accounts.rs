@@ -36,6 +36,12 @@ pub fn name_of(uid: u32, deadline: Deadline) -> String {
     by_uid(uid, deadline).map_or_else(|| uid.to_string(), |user| user.name)
 }
 
+/// The group's name, or the gid as text if there is no name.
+pub fn name_of_group(gid: u32, deadline: Deadline) -> String {
+    let group = ask(deadline, move || Group::from_gid(Gid::from_raw(gid)).ok()?);
+    group.map_or_else(|| gid.to_string(), |group| group.name)
+}
+
 /// The name of the user who runs this command. No hook asks, so there is no deadline.
 pub fn caller() -> Option<String> {
     Some(User::from_uid(getuid()).ok()??.name)

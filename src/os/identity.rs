@@ -13,7 +13,7 @@ const NO_GROUP: u32 = 65534;
 #[derive(Clone)]
 pub struct Identity {
     pub uid: u32,
-    gid: u32,
+    pub gid: u32,
     groups: Vec<u32>,
 }
 

@@ -40,6 +40,13 @@ pub fn make_folder(path: &Path) {
     chmod(path, 0o755);
 }
 
+/// Builds the stand-in for an NFS server, as `file_server` in this folder.
+pub fn build_file_server(folder: &Path) {
+    let mut compile = std::process::Command::new("cc");
+    compile.arg(repository("tests/support/file_server.c")).args(["-lfuse3", "-o"]);
+    Ran::from(compile.arg(folder.join("file_server")).output().unwrap()).exits(0);
+}
+
 /// Installs the stand-in for NVIDIA's MPS daemon and its server.
 pub fn install_mps(folder: &Path) -> PathBuf {
     let program = folder.join("nvidia-cuda-mps-control");

@@ -6,6 +6,7 @@ mod health;
 mod job_maps;
 mod node_files;
 mod policy;
+mod site;
 
 use std::path::PathBuf;
 
@@ -111,6 +112,11 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], context: &mut R
     }
     diagnosis
         .add("Health", context, |context, _, findings| health::examine(&survey, context, findings));
+    if let Some(folder) = context.config.site_dir.clone() {
+        diagnosis.add("The site's folder", context, |context, _, findings| {
+            site::examine(&folder, context, findings)
+        });
+    }
     if args.json {
         output::print(serde_json::to_string_pretty(&diagnosis).unwrap_or_default());
     } else {

@@ -8,6 +8,7 @@ mod node_file;
 mod owners;
 mod read;
 mod shared_file;
+mod trial;
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -63,24 +64,6 @@ impl Site {
         };
         site.account.act(check).map_err(io_error)??;
         Ok(site)
-    }
-
-    /// Makes the folders that nodes write to, as a delivery would.
-    pub fn try_out(&self) -> Result<(), SiteError> {
-        self.as_account(|| {
-            self.make_folders(&self.nodes())?;
-            tempfile::Builder::new()
-                .prefix(".doctor")
-                .tempfile_in(self.nodes())?
-                .as_file()
-                .sync_data()
-        })
-    }
-
-    /// Whether users can reach the copies that are written for them.
-    pub fn is_open_to_users(&self) -> bool {
-        let is_open = |folder: &Path| folder.metadata().is_ok_and(|it| it.mode() & 0o001 != 0);
-        self.account.act(|| self.folder.ancestors().all(is_open)).unwrap_or(false)
     }
 
     fn as_account<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, SiteError> {

@@ -26,7 +26,9 @@ pub fn folder_for_writing(year: &Path, uid: u32) -> io::Result<PathBuf> {
         Some(other) => Ok(other),
         None => {
             let unforeseen = usual.with_extension(clock::since_1970().as_nanos().to_string());
-            make(&unforeseen, uid).map(|()| unforeseen)
+            // A server that maps ids, or hands down an ACL, would otherwise gain a folder at each delivery.
+            make(&unforeseen, uid).inspect_err(|_| drop(fs::remove_dir(&unforeseen)))?;
+            Ok(unforeseen)
         }
     }
 }

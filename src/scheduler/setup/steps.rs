@@ -57,6 +57,17 @@ fn common_options(steps: &mut Steps, here: &Installation) {
         ],
     );
     steps.optional(
+        "to see the whole site from a login node, add an account gpumode, with one uid on every\n\
+         host. Give it a folder on a shared file system (under root_squash, do that on the server).\n\
+         The folder's group sees everyone's jobs",
+        &["install -d -o gpumode -g gpuops -m 755 /shared/gpumode".to_owned()],
+    );
+    steps.add(
+        "Then name it in gpumode's configuration on every node and login node, and run doctor again:"
+            .to_owned(),
+        &["site_dir = \"/shared/gpumode\"".to_owned()],
+    );
+    steps.optional(
         "for LBNL Node Health Check, run the first line, and add the second to nhc.conf",
         &[format!("cp -n {hooks}/nhc/gpumode.nhc /etc/nhc/scripts/"), "* || check_gpumode".into()],
     );

@@ -158,6 +158,14 @@ impl Node {
         (now + earlier[0] * 1_000_000) as u64
     }
 
+    /// With this library preloaded, a file named `stalled` never answers.
+    pub fn stalling_library(&self) -> PathBuf {
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", "-o"]).arg(self.path("stall.so"));
+        run(compile.arg(repository("tests/support/stalled_files.c"))).exits(0);
+        self.path("stall.so")
+    }
+
     /// Runs a copy of the binary, since the user may be unable to reach the build's folder.
     pub fn command_as_user(&self, words: &str) -> Command {
         let copy = self.path("gpumode");

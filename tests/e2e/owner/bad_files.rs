@@ -68,10 +68,7 @@ fn a_file_system_that_never_answers() {
     let node = Node::new();
     // The time for the report ends with the run's, if that is sooner.
     watch_and_report(&node, "timeout_seconds = 4");
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", "-o"]).arg(node.path("stall.so"));
-    run(compile.arg(repository("tests/e2e/owner/stalled_files.c"))).exits(0);
-    let job = started(&node, "stalled").with("LD_PRELOAD", node.path("stall.so"));
+    let job = started(&node, "stalled").with("LD_PRELOAD", node.stalling_library());
     assert_only_report_is_lost(&node, job.epilog(), "no answer from the file system");
 }
 

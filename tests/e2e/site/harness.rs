@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::chown;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -64,6 +65,22 @@ impl Site {
         self.node(0).node
     }
 
+    /// Runs shell text on the node, which has the folder from the stand-in for an NFS server. That
+    /// squashes root, or maps all users to `everyone` unless that is empty.
+    pub fn through_file_server(&self, node: &Node, everyone: &str, text: &str) -> Ran {
+        build_file_server(&node.folder);
+        let script = format!(
+            r#"./file_server $SITE $SITE {everyone} &
+            trap 'kill $!' EXIT
+            until mountpoint -q $SITE; do kill -0 $!; sleep 0.05; done
+            gpumode() {{ "$0" --config "$PWD/site.toml" "$@"; }}
+            {text}"#
+        );
+        let mut shell = Command::new("unshare");
+        shell.args(["--mount", "sh", "-ec", &script, BINARY]).env("SITE", &self.folder);
+        run(shell.current_dir(&node.folder))
+    }
+
     /// The lines that a node has delivered, of every month.
     pub fn lines_of(&self, node: &str) -> Vec<String> {
         let months = fs::read_dir(self.folder.join("v1/entries")).into_iter().flatten();
@@ -109,19 +126,31 @@ impl Member {
         self.settle();
     }
 
-    /// Waits until the last delivery has ended, well or badly.
+    /// Points `site_dir` at a folder that never answers this command.
+    pub fn with_stalled_folder(&self, words: &str) -> Command {
+        self.configure(&format!("site_dir = {:?}\ntimeout_seconds = 3", self.path("stalled")));
+        let mut command = self.command(words);
+        command.env("LD_PRELOAD", self.stalling_library());
+        command
+    }
+
     pub fn settle(&self) {
-        wait_until("the delivery has ended", || {
-            let is_free = File::open(self.path("spool/health/site.lock"))
-                .is_ok_and(|it| it.try_lock().is_ok());
-            let error = fs::read(self.path("spool/health/site-behind")).ok();
-            is_free
-                && !self.path("spool/health/site-due").exists()
-                && error.is_none_or(|it| !it.is_empty())
-        });
+        settle(self);
     }
 
     pub fn lines(&self) -> Vec<String> {
         fs::read_to_string(self.path("history.jsonl")).unwrap().lines().map(str::to_owned).collect()
     }
+}
+
+/// Waits until the node's last delivery has ended, well or badly.
+pub fn settle(node: &Node) {
+    wait_until("the delivery has ended", || {
+        let is_free =
+            File::open(node.path("spool/health/site.lock")).is_ok_and(|it| it.try_lock().is_ok());
+        let error = fs::read(node.path("spool/health/site-behind")).ok();
+        is_free
+            && !node.path("spool/health/site-due").exists()
+            && error.is_none_or(|it| !it.is_empty())
+    });
 }

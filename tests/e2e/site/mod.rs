@@ -2,7 +2,10 @@
 
 mod asking;
 mod delivery;
+mod doctor;
 mod fleet;
 pub mod harness;
+mod layout;
 mod page;
 mod privacy;
+mod schedulers;
