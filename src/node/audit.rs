@@ -77,7 +77,12 @@ pub fn remember<'e>(
 
 pub fn add_to_history(context: &RunContext, mut entries: Vec<Entry>) {
     let story = LazyCell::new(|| context.story_file().read());
+    let node_name = LazyCell::new(|| context.spool.node_name());
     for entry in &mut entries {
+        // A job brings the scheduler's name for the node, and the node's other entries must have the same.
+        if entry.job.is_none() && node_name.is_some() {
+            entry.node.clone_from(&node_name);
+        }
         if let Some(card) = entry.gpu.as_ref().and_then(|gpu| story.card(gpu)) {
             (entry.serial, entry.minor) = (card.serial.clone(), entry.minor.or(card.minor));
         }

@@ -42,11 +42,14 @@ pub struct Args {
 }
 
 /// What the history has of some jobs.
+#[derive(Default)]
 struct Finished {
     /// Each job's runs, the earliest first.
     jobs: Vec<Vec<JobUsage>>,
     is_of_site: bool,
     has_gaps: bool,
+    /// The caller has only the copy of their own entries.
+    is_own_copy: bool,
 }
 
 pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
@@ -69,9 +72,9 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     // A job inherits the variables of the job that submitted it, perhaps under another scheduler.
     let live =
         filters.iter().map(|filter| running(filter, context)).find(|found| !found.is_empty());
-    let Finished { mut jobs, is_of_site, has_gaps } = match args.job {
+    let Finished { mut jobs, is_of_site, has_gaps, .. } = match args.job {
         Some(_) => finished(&filters[0], context),
-        None => Finished { jobs: Vec::new(), is_of_site: false, has_gaps: false },
+        None => Finished::default(),
     };
     live.into_iter().flatten().for_each(|report| add_running(report, &mut jobs, is_of_site));
     if jobs.is_empty() {
@@ -101,7 +104,11 @@ fn list(since: &Time, args: &Args, context: &RunContext) -> u8 {
         since: Some(since),
         ..Filter::default()
     };
-    let Finished { jobs, has_gaps, .. } = read(&filter, context);
+    let Finished { jobs, has_gaps, is_own_copy, .. } = read(&filter, context);
+    if is_own_copy && jobs.is_empty() && filter.user != caller.as_deref() {
+        output::complain("you see only your own jobs");
+        return FAILURE;
+    }
     let mut runs = jobs.concat();
     runs.sort_by_key(|run| run.started);
     match (args.json, runs.is_empty()) {
@@ -194,7 +201,7 @@ fn finished(filter: &Filter, context: &RunContext) -> Finished {
 
 /// Reads the site's folder, or else this node's own history.
 fn read(filter: &Filter, context: &RunContext) -> Finished {
-    let read = |history: History, is_of_site: bool| {
+    let read = |history: History, is_of_site: bool, is_own_copy: bool| {
         let mut runs = Runs::default();
         let skipped = history.entries(filter, |entry, _| {
             let seen = entry
@@ -208,16 +215,18 @@ fn read(filter: &Filter, context: &RunContext) -> Finished {
             jobs: runs.by_job(),
             is_of_site,
             has_gaps: is_of_site && !skipped.files.is_empty(),
+            is_own_copy,
         }
     };
     let of_site = context.config.site_dir.is_some().then(|| {
-        read_site(context, |reader| Ok(read(reader.history(filter)?, true)))
+        read_site(context, |reader| Ok(read(reader.history(filter)?, true, !reader.sees_all())))
             .map_err(output::complain)
     });
     let has_gaps = matches!(of_site, Some(Err(())));
     of_site.and_then(Result::ok).unwrap_or_else(|| {
         let file = &context.config.history_file;
-        let own = History::of_node(history::in_place_of(file).as_ref().unwrap_or(file));
-        Finished { has_gaps, ..read(own, false) }
+        let copy = history::in_place_of(file);
+        let own = History::of_node(copy.as_ref().unwrap_or(file));
+        Finished { has_gaps, ..read(own, false, copy.is_some()) }
     })
 }

@@ -58,7 +58,7 @@ pub struct GpuUsage {
     pub node: Option<String>,
     #[serde(flatten, with = "CardInReport")]
     pub card: CardId,
-    /// This is `false` if only the job's start on this GPU is known.
+    /// This is `false` if the job's epilog has not run on this GPU.
     #[serde(skip)]
     pub has_reported: bool,
     #[serde(flatten)]

@@ -143,7 +143,7 @@ impl Run {
         let gpu = |Hold { seen, .. }| GpuUsage {
             node: seen.node,
             card: seen.card,
-            has_reported: seen.usage.is_some(),
+            has_reported: seen.usage.as_ref().is_some_and(|usage| !usage.is_late()),
             usage: seen.usage.unwrap_or_else(Usage::late),
         };
         let gpus = self.holds.into_iter().map(gpu).collect();

@@ -31,6 +31,7 @@ fn hooks_and_commands_deliver_their_entries_and_the_health_check_its_verdict() {
         json!(["remap_failure", "sick"])
     );
     assert!(verdict["cards"][3]["serial"].is_string());
+    assert!(node.history().iter().all(|entry| entry["node"] == "n1"), "{:#?}", node.history());
     assert_eq!(site.lines_of("n1"), node.lines());
 }
 

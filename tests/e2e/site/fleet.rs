@@ -173,11 +173,9 @@ fn a_cards_life_goes_across_boots_slots_and_nodes_and_names_nobody() {
 fn a_folder_that_never_answers_ends_each_question_by_the_deadline() {
     let node = Node::new();
     node.configure(&format!("site_dir = {:?}\ntimeout_seconds = 1", node.path("stalled")));
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", "-o"]).arg(node.path("stall.so"));
-    run(compile.arg(repository("tests/e2e/owner/stalled_files.c"))).says_nothing();
+    let library = node.stalling_library();
     for (words, status) in [("fleet", 3), ("history --site", 1), ("usage --job 1", 1)] {
-        let ran = run(node.command(words).env("LD_PRELOAD", node.path("stall.so")));
+        let ran = run(node.command(words).env("LD_PRELOAD", &library));
         ran.exits(status).says("no answer from site_dir");
     }
 }

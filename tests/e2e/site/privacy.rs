@@ -46,10 +46,10 @@ fn a_user_sees_their_own_jobs_and_the_accounts_group_sees_all() {
     run_as(&login, alice, "usage --job 2").exits(1).says("no GPU on record");
     run_as(&login, alice, "fleet").exits(3).says("may see the whole fleet");
     run_as(&login, (ALICE, ACCOUNT), "fleet").exits(0).says("1 node, 4 GPUs");
-    for words in ["history --site --json", "history --site --totals", "usage --since 1h --user bob"]
-    {
+    for words in ["history --site --json", "history --site --totals"] {
         assert!(!run_as(&login, alice, words).exits(0).stdout.contains("bob"), "{words}");
     }
+    run_as(&login, alice, "usage --since 1h --user bob").exits(1).says("only your own jobs");
     let files = all_that_alice_reads(&site);
     assert!(files.contains("alice") && !files.contains("bob"), "{files}");
     for operator in [(ALICE, ACCOUNT), (ACCOUNT, EVERYONE), (0, 0)] {
@@ -135,4 +135,20 @@ fn more_jobs_make_no_more_files() {
     let after_one = files();
     (2..6).for_each(|id| node.run_job(&node.job(id, "0,1")));
     assert_eq!(files(), after_one);
+}
+
+#[test]
+#[ignore = "needs root and libfuse3"]
+fn a_server_that_can_give_no_user_a_folder_gets_the_entries_and_no_pile_of_folders() {
+    let site = Site::new();
+    let node = site.node(1);
+    let jobs = format!(
+        "for job in 1 2 3; do
+            gpumode prolog --job $job --user {ALICE} --gpus 0; gpumode epilog --job $job
+            timeout 60 sh -c 'while [ -e spool/health/site-behind ]; do sleep 0.05; done'
+        done"
+    );
+    site.through_file_server(&node, &ACCOUNT.to_string(), &jobs).exits(0);
+    assert_eq!(site.login_node().run("history --site --json").stdout.lines().count(), 6);
+    assert_eq!(fs::read_dir(year(&site)).unwrap().count(), 1);
 }
