@@ -10,6 +10,7 @@
 # A node with a file etc/NODE.dynamic registers itself with the settings in that file.
 # A folder named kernel stands in for /proc/driver and /sys/bus.
 # With a file etc/accounts, of commands for sacctmgr, the cluster has slurmdbd and MariaDB too.
+# With a program named file_server, the folder export is mounted on shared, with root squashed.
 #
 # slurmd moves, freezes and kills processes by cgroup, and a PID namespace does not confine that. So
 # a cluster never sees the host's cgroups. A cluster that uses cgroups gets new ones as its roots.
@@ -130,6 +131,18 @@ keep_namespaces_in_order() {
     taskset --cpu-list --pid "$first_cpu" $$ >/dev/null
 }
 
+# The export belongs to the account gpumode, whose group is for operators.
+start_file_server() {
+    echo 'gpumode:x:61500:61500::/:/bin/false' >>/etc/passwd
+    echo 'gpuops:x:61500:' >>/etc/group
+    install -d -o gpumode -g gpuops -m 755 "$DIR/export"
+    mkdir "$DIR/shared"
+    mknod -m 600 /dev/fuse c 10 229
+    "$DIR/file_server" "$DIR/export" "$DIR/shared" &>"$DIR/log/file_server.log" &
+    echo $! >"$DIR/run/file_server.pid"
+    retry mountpoint "$DIR/shared"
+}
+
 start_daemons() {
     mount -t tmpfs -o mode=755 cgroups /sys/fs/cgroup
     mount_cgroups /sys/fs/cgroup
@@ -151,6 +164,7 @@ start_daemons() {
     munged --force --key-file="$DIR/munge/key" --socket="$DIR/munge/socket" \
         --pid-file="$DIR/munge/pid" --log-file="$DIR/log/munged.log" --seed-file="$DIR/munge/seed"
     [ ! -e "$DIR/etc/accounts" ] || start_accounting >"$DIR/log/accounting.log" 2>&1
+    [ ! -e "$DIR/file_server" ] || start_file_server
     slurmctld -c
     keep_namespaces_in_order
     for node in "$DIR"/n[1-9]; do

@@ -184,6 +184,11 @@ impl Cluster {
         self.root("nsenter -t $(cat ../run/slurmd-n1.pid) -m env -C $PWD sh ../on-n1.sh")
     }
 
+    /// Runs shell text as root on a node that is up.
+    pub fn on(&self, node: &str, text: &str) -> Ran {
+        self.root(&format!("nsenter -t $(cat ../run/slurmd-{node}.pid) -m {text}"))
+    }
+
     pub fn node_states(&self) -> Vec<String> {
         // A node that the backfill scheduler has had plans for is idle too.
         let states = self.root("sinfo -hN -p main -o %t").stdout.replace("plnd", "idle");

@@ -20,6 +20,7 @@ mod requeue;
 mod service;
 mod settings;
 mod setup;
+mod site;
 mod spank;
 mod submit;
 mod types;

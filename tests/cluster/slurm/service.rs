@@ -25,11 +25,6 @@ pub const WATCHED: Setup = Setup {
 };
 
 impl Cluster {
-    /// Runs shell text as root on a node that is up.
-    fn on(&self, node: &str, text: &str) -> Ran {
-        self.root(&format!("nsenter -t $(cat ../run/slurmd-{node}.pid) -m {text}"))
-    }
-
     fn configure(&self, node: &str, more: &str) {
         let path = self.path(&format!("{node}/config.toml"));
         write(&path.with_extension("new"), fs::read_to_string(&path).unwrap() + more + "\n");
