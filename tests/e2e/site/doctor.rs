@@ -40,9 +40,9 @@ fn doctor_names_what_is_wrong_with_the_folder_and_never_makes_it() {
 
 #[test]
 fn a_folder_that_hangs_costs_doctor_one_finding() {
-    let site = Site::new();
-    let node = site.node(1);
-    let ran = run(&mut node.with_stalled_folder(DOCTOR));
+    let node = Node::new();
+    node.configure(&format!("site_dir = {:?}\ntimeout_seconds = 3", node.path("stalled")));
+    let ran = run(node.command(DOCTOR).env("LD_PRELOAD", node.stalling_library()));
     ran.exits(1).says("no answer from the file system of").says("Errors: 1. Warnings: 0.");
 }
 

@@ -1,7 +1,6 @@
 //! `fleet`, and one card's life.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
 

@@ -126,14 +126,6 @@ impl Member {
         self.settle();
     }
 
-    /// Points `site_dir` at a folder that never answers this command.
-    pub fn with_stalled_folder(&self, words: &str) -> Command {
-        self.configure(&format!("site_dir = {:?}\ntimeout_seconds = 3", self.path("stalled")));
-        let mut command = self.command(words);
-        command.env("LD_PRELOAD", self.stalling_library());
-        command
-    }
-
     pub fn settle(&self) {
         settle(self);
     }
