@@ -175,3 +175,21 @@ fn a_folder_that_hangs_holds_up_no_job_and_gets_everything_when_it_comes_back() 
         assert_eq!(file["verdict"]["findings"], json!([]));
     }
 }
+
+/// Under `RunInJob` a delivery is in its job's cgroups. Slurm 24.11.5 fails on four nodes with that flag,
+/// with "bad node index" from its extern steps.
+#[test]
+#[ignore = "needs root, Slurm, libfuse3 and cgroup v1"]
+fn hooks_in_their_jobs_cgroups_deliver_too_since_26_05() {
+    let setup = Setup { prolog_flags: "Alloc,RunInJob", constrain_devices: true, ..SITE };
+    let cluster = setup.start();
+    cluster.start("-N4 --gres=gpu:1", "").finish();
+    await_delivery(&cluster, &NODES);
+
+    cluster.root("kill -STOP $(cat ../run/file_server.pid)").says_nothing();
+    cluster.start("-N4 --gres=gpu:1", "").finish();
+    assert_eq!(cluster.node_states(), ["idle"; 4]);
+    cluster.root("kill -CONT $(cat ../run/file_server.pid)").says_nothing();
+    NODES.iter().for_each(|node| health_check(&cluster, node));
+    await_delivery(&cluster, &NODES);
+}
