@@ -81,7 +81,7 @@ stage_manuals() {
 # Laid out as the repository is, so that the pages' links lead somewhere.
 stage_docs() {
     local docs=usr/share/doc/$NAME file
-    for file in README.md CHANGELOG.md LICENSE-* packaging/config.toml packaging/prometheus-alerts.yml; do
+    for file in README.md CHANGELOG.md CONTRIBUTING.md LICENSE-* packaging/config.toml packaging/prometheus-alerts.yml; do
         put "$file" "$docs/$file"
     done
     put_folder docs "$docs/docs"

@@ -15,7 +15,7 @@ REQUIRED=(
     /usr/share/man/{man8/gpumode.8,man5/gpumode.toml.5,man1/qgpumode.1,man1/qgpureset.1}.gz
     /usr/share/{bash-completion/completions/,zsh/vendor-completions/_}{gpumode,qgpumode,qgpureset}
     /usr/share/fish/vendor_completions.d/{gpumode,qgpumode,qgpureset}.fish
-    "/usr/share/doc/$NAME"/{docs/{health,usage}.md,packaging/prometheus-alerts.yml}
+    "/usr/share/doc/$NAME"/{docs/{quick-start.md,site.md,fleet.png},packaging/prometheus-alerts.yml}
     "/usr/share/doc/$NAME"/examples/{verify-node.sh,verify_node_cuda.py}
     "/usr/share/doc/$NAME"/{README.md,CHANGELOG.md,docs/installing.md,LICENSE-MIT,LICENSE-APACHE,copyright}
 )

@@ -2,7 +2,7 @@
 //! afterwards.
 //!
 //! The interface is the command line. This library exists only so that the binary, the manuals
-//! and the fuzzer can share the code. docs/architecture.md is the map of the folders.
+//! and the fuzzer can share the code. docs/contributing/architecture.md is the map of the folders.
 
 mod commands;
 mod config;

@@ -30,7 +30,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
     for page in
-        [files_in(&repository("docs"), "md"), ["README.md", "CHANGELOG.md"].map(repository).into()]
+        [files_in(&repository("docs"), "md"), ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(repository).into()]
             .concat()
     {
         let text = read(&page);
@@ -52,14 +52,11 @@ fn every_test_that_a_security_claim_names_exists() {
     let sources =
         ["src", "tests"].into_iter().flat_map(|folder| files_in(&repository(folder), "rs"));
     let code: String = sources.map(read).collect();
-    for page in ["security", "gridengine", "pbs", "torque"] {
-        let text = read(format!("docs/{page}.md"));
-        let tables = text.split("\n\n").filter(|block| block.starts_with("| Claim | Test |"));
-        let cells = tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(2));
-        let names: Vec<&str> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
-        assert!(!names.is_empty(), "{page}.md has no claims");
-        names.iter().for_each(|name| assert!(code.contains(&format!("fn {name}()")), "{name}"));
-    }
+    let text = read("docs/contributing/claims.md");
+    let cells = text.lines().filter_map(|row| row.split('|').nth(2));
+    let names: Vec<&str> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    assert!(!names.is_empty());
+    names.iter().for_each(|name| assert!(code.contains(&format!("fn {name}()")), "{name}"));
 }
 
 #[test]

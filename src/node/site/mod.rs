@@ -1,6 +1,6 @@
 //! `site_dir`: a copy of every node's entries and verdict, on a file system that the cluster shares.
 //!
-//! Each file has one writer, so nothing needs a lock across hosts. docs/site-folder.md has the layout.
+//! Each file has one writer, so nothing needs a lock across hosts. docs/contributing/formats.md has the layout.
 
 mod delivery;
 mod dispatch;

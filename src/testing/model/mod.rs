@@ -3,7 +3,7 @@
 //! Each seed is one node's life: random hooks for whole GPUs and MIG instances, steps and operator's commands, with kills, failures,
 //! reboots, requeues, late hooks, lowered limits, spells of `observe` and mistakes in the
 //! configuration among them.
-//! docs/testing.md has the commands.
+//! docs/contributing/testing.md has the commands.
 
 mod adapter;
 mod bench;
