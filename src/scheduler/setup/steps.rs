@@ -2,6 +2,7 @@
 
 use super::Setup;
 use super::installation::Installation;
+use crate::config;
 
 #[derive(Default)]
 pub struct Steps {
@@ -39,12 +40,40 @@ pub fn text(name: &str, setup: &Setup, here: &Installation, has_files: bool) -> 
     steps.needed("See that every node that runs jobs, with GPUs or without, has", &paths);
     (setup.needed_steps)(&mut steps, here);
     steps.needed("Check a GPU node, as root", &[format!("{gpumode} doctor --scheduler {name}")]);
+    recommend(&mut steps, here);
     if !needs_files && !has_files {
         steps.optional("write the files that the rest needs", &write_files);
     }
     (setup.optional_steps)(&mut steps, here);
     common_options(&mut steps, here);
     steps.paragraphs.join("\n\n")
+}
+
+/// docs/quick-start.md has the same lines.
+fn recommend(steps: &mut Steps, here: &Installation) {
+    let lines = |text: &str| Vec::from_iter(text.lines().map(str::to_owned));
+    steps.add(
+        "Recommended: to see the whole site from a login node, add an account with the same ids on\n\
+         every host. Give it a folder on a shared file system (under root_squash, do that on the\n\
+         server). The folder's group sees everyone's jobs:"
+            .to_owned(),
+        &lines(
+            "groupadd --system --gid 861 gpumode\n\
+             useradd --system --uid 861 --gid gpumode gpumode\n\
+             install -d -o gpumode -g gpumode -m 755 /shared/gpumode",
+        ),
+    );
+    let path = here.config.as_deref().unwrap_or(config::DEFAULT_PATH);
+    steps.add(
+        format!("Then put this in {path} on every node and login node, and run doctor again:"),
+        &lines(
+            "site_dir = \"/shared/gpumode\"\n\
+             \n\
+             [usage]\n\
+             accounting = true    # measure each job's busy time and peak memory\n\
+             summary = true       # end each job's output with a report",
+        ),
+    );
 }
 
 fn common_options(steps: &mut Steps, here: &Installation) {
@@ -55,17 +84,6 @@ fn common_options(steps: &mut Steps, here: &Installation) {
             format!("cp -n {hooks}/systemd/gpumode-recover.service /etc/systemd/system/"),
             "systemctl enable gpumode-recover".to_owned(),
         ],
-    );
-    steps.optional(
-        "to see the whole site from a login node, add an account gpumode, with one uid on every\n\
-         host. Give it a folder on a shared file system (under root_squash, do that on the server).\n\
-         The folder's group sees everyone's jobs",
-        &["install -d -o gpumode -g gpuops -m 755 /shared/gpumode".to_owned()],
-    );
-    steps.add(
-        "Then name it in gpumode's configuration on every node and login node, and run doctor again:"
-            .to_owned(),
-        &["site_dir = \"/shared/gpumode\"".to_owned()],
     );
     steps.optional(
         "for LBNL Node Health Check, run the first line, and add the second to nhc.conf",

@@ -57,7 +57,7 @@ fn the_folder_that_setup_describes_satisfies_doctor_under_every_scheduler() {
         let lines = steps.lines().filter(|line| line.contains("/shared/gpumode"));
         let lines = lines.map(|it| it.replace("/shared/gpumode", site.folder.to_str().unwrap()));
         let [make, setting] = Vec::from_iter(lines).try_into().unwrap();
-        let make = make.replace("-o gpumode -g gpuops", &format!("-o {ACCOUNT} -g 61501"));
+        let make = make.replace("-o gpumode -g gpumode", &format!("-o {ACCOUNT} -g 61501"));
         run(Command::new("sh").args(["-c", &make])).says_nothing();
         node.configure(&setting);
         let ran = node.run(DOCTOR).says("the account 61500 and the group 61501 see everyone's");
