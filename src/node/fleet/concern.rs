@@ -99,7 +99,8 @@ fn of_node(node: &FleetNode) -> Vec<Concern> {
     // The cards may be well again while the node waits for its test, or for an operator.
     let is_explained = concerns.iter().any(|concern| concern.level == Level::Fail);
     concerns.extend(verdict.reason.as_ref().filter(|_| !is_explained).map(|reason| {
-        let (text, remedy) = (format!("is out of service: {reason}"), "run gpumode check --apply");
+        let text = format!("passes its check, but is still out of service ({reason})");
+        let remedy = "run gpumode check --apply --dry-run there, to see what it waits for";
         Concern::new(node, Kind::Warning, Level::Warn, text, remedy)
     }));
     concerns

@@ -97,6 +97,15 @@ impl<'a> Filter<'a> {
         self.admits_job(None, Some(id)) || self.tasks.values().any(|tasks| tasks.contains_key(id))
     }
 
+    /// Rules out a long text that has none of the ids. For many ids, the search would cost more than it saves.
+    pub fn may_admit_a_job_in(&self, text: &str) -> bool {
+        const MOST_SEARCHES: usize = 16;
+        let Some(jobs) = &self.jobs else { return true };
+        let tasks = self.tasks.values().flat_map(BTreeMap::keys).map(String::as_str);
+        let mut ids = jobs.iter().copied().chain(tasks);
+        ids.clone().nth(MOST_SEARCHES).is_some() || ids.any(|id| text.contains(id))
+    }
+
     /// Whether any time in a period such as `2027` or `2027-01` is admitted.
     pub fn overlaps(&self, period: &str) -> bool {
         let start =

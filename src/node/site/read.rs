@@ -90,6 +90,9 @@ impl Reader<'_> {
     ) -> io::Result<Vec<Vec<PathBuf>>> {
         let months_in = |list: &PathBuf| -> io::Result<BTreeSet<String>> {
             let text = files::read_text(list, LARGEST_FILE)?;
+            if !filter.may_admit_a_job_in(&text) {
+                return Ok(BTreeSet::new());
+            }
             let jobs = text.lines().filter_map(|line| line.split_once(' '));
             let wanted =
                 jobs.filter(|(month, id)| filter.may_admit_job(id) && filter.overlaps(month));

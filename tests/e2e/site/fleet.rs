@@ -128,6 +128,7 @@ fn a_cards_life_goes_across_boots_slots_and_nodes_and_names_nobody() {
 
     first.set(0, "uuid", uuid(9));
     first.health_check();
+    login.run("fleet").exits(0);
     second.set(3, "uuid", card.clone());
     second.set(3, "stale_processes", json!([4_000_000]));
     second.pass_time(3600);
