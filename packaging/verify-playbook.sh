@@ -1,5 +1,6 @@
 #!/bin/bash
-# Runs the example playbook, with the deb that build.sh made and the example site file. It needs root.
+# Runs the example playbook, with the deb that build.sh made and the example site file. Then it
+# follows the manual with that deb. It needs root.
 # The host stays as it is: in private namespaces, without a network, all writes go to overlays.
 set -euo pipefail
 umask 022
@@ -55,9 +56,28 @@ check_as() {
     [[ $said == *"$2"* ]] || fail "on $1, check said '$said'"
 }
 
+# The manual's lines that install, upgrade and remove the package, under a job on a simulated GPU.
+check_manual() {
+    local node=/run/node-manual lines
+    mapfile -t lines < <(sed -n 's/^    n1# \(dpkg .*\)/\1/p' docs/quick-start.md docs/site.md)
+    [ ${#lines[@]} = 3 ] || fail "the manual's three dpkg lines were not found"
+    typed() { (cd "$DIST" && sh -c "$1" </dev/null >/dev/null); }
+    dpkg --purge $NAME >/dev/null 2>&1
+    typed "${lines[0]}"
+    /usr/bin/gpumode --simulate $node status >/dev/null
+    cp "$TARGET/debug/examples/libnvidia_ml.so" $node/libnvidia-ml.so.1
+    echo "nvml_library = '$node/libnvidia-ml.so.1'" >$INSTALLED
+    /usr/bin/gpumode prolog --job 1 --gpus 0 --request gpu_mode=prohibited
+    typed "${lines[1]}"
+    [[ $(/usr/bin/gpumode status) == *prohibited*held* ]] || fail "the upgrade has lost a job"
+    typed "${lines[2]}"
+    ! grep -q prohibited $node/node.json || fail "removing the package has left a GPU changed"
+}
+
 if [ "${1:-}" != private ]; then
     need ansible-playbook unshare
     [ -f "$DEB" ] || fail "run packaging/build.sh first"
+    cargo build --quiet --locked --example nvidia_ml
     exec unshare --mount --net --uts "$script" private
 fi
 make_private_root
@@ -65,4 +85,5 @@ check_playbook
 check_as h100-01 "shows 4 of 8 GPUs"
 check_as shard01 "GPUMODE OK"
 check_as cpu001 "GPUMODE OK"
+check_manual
 echo "playbook: all checks passed"

@@ -29,9 +29,11 @@ fn every_link_leads_to_a_file_and_a_heading() {
             .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
-    for page in
-        [files_in(&repository("docs"), "md"), ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(repository).into()]
-            .concat()
+    for page in [
+        files_in(&repository("docs"), "md"),
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(repository).into(),
+    ]
+    .concat()
     {
         let text = read(&page);
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));

@@ -35,7 +35,9 @@ fn shape(text: &str) -> String {
 
 fn fits(printed: &str, shown: &str) -> bool {
     let pieces = shown.split("...").map(|piece| glob::Pattern::escape(&shape(piece)));
-    glob::Pattern::new(&Vec::from_iter(pieces).join("*")).unwrap().matches(&shape(printed))
+    glob::Pattern::new(&Vec::from_iter(pieces).join("*").replace("**", "*"))
+        .unwrap()
+        .matches(&shape(printed))
 }
 
 impl Reader {
@@ -80,13 +82,13 @@ impl Reader {
         }
         let run = || {
             let ran = match prompt {
-                "n1#" => self.cluster.on_n1(&format!("SLURMD_NODENAME=n1 {command} 2>&1")),
-                "login#" => self.cluster.root(&format!("{command} 2>&1")),
-                _ => self.cluster.user(&format!("{command} 2>&1")),
+                "n1#" => self.cluster.on_n1(&format!("SLURMD_NODENAME=n1 {command}")),
+                "login#" => self.cluster.root(command),
+                _ => self.cluster.user(command),
             };
+            eprintln!("{prompt} {command}\n{}{}", ran.stdout, ran.stderr);
             let status =
                 if shown.contains("CRITICAL") { 2 } else { shown.contains("refused").into() };
-            eprintln!("{prompt} {command}\n{}", ran.stdout);
             ran.status == Some(status) && fits(&ran.stdout, shown)
         };
         // Health checks, epilogs and deliveries go on by themselves, so a question is asked until they have.
@@ -95,10 +97,15 @@ impl Reader {
             true => wait_until(&format!("{command} prints what the page shows"), run),
             false => assert!(run(), "{command} does not print what the page shows"),
         }
+        // A person would give the nodes a moment to read the new lines.
+        for node in ["n1", "n2"].into_iter().filter(|_| command == "scontrol reconfigure") {
+            let has_run = || self.cluster.on(node, "test -e /run/gpumode/tallies/slurm.check");
+            wait_until("slurmd has run gpumode", || has_run().status == Some(0));
+        }
     }
 }
 
-/// The cluster starts without gpumode's lines, and no two of its cards have the same UUID.
+/// The cluster starts without gpumode's lines. Its cards are shared, and no two have the same UUID.
 fn prepare(folder: &Path) {
     (WATCHED.prepare)(folder);
     edit_site_conf(folder, |conf| {
@@ -109,8 +116,9 @@ fn prepare(folder: &Path) {
         write(&folder.join("hook-lines"), hooks.concat());
         rest.concat()
     });
-    let second = Gpus { folder: folder.join("n2") };
+    let [first, second] = ["n1", "n2"].map(|node| Gpus { folder: folder.join(node) });
     for (index, minor) in MINORS.into_iter().enumerate() {
+        [&first, &second].iter().for_each(|node| node.set(index, "mode", S));
         second.set(index, "uuid", uuid(minor).replace("b2c3d4", "000002"));
     }
 }
@@ -125,5 +133,6 @@ fn the_quick_start_and_the_weeks_work_go_as_their_pages_say() {
     write(&reader.cluster.path("n1/kmsg"), health::FATAL_XID);
     reader.follow("docs/site.md");
     assert!(fs::read_to_string(reader.cluster.path("home/gpus.html")).unwrap().contains("<svg"));
-    reader.cluster.assert_settles();
+    assert_eq!(reader.cluster.node_states(), ["idle", "idle"]);
+    assert_eq!(reader.cluster.n1.modes(), [S; 4]);
 }
