@@ -45,7 +45,7 @@ fn remedy(error: &SiteError) -> &'static str {
             "see that it is mounted, writable and not full; gpumode setup prints how to make it"
         }
         SiteError::OwnedByRoot(_) => "gpumode setup prints how to make it",
-        SiteError::Untrusted(_) => {
+        SiteError::Untrusted(_) | SiteError::OpenParent(_) => {
             "let only root and its account change it and the folders above it"
         }
     }

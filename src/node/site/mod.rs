@@ -31,6 +31,8 @@ pub enum SiteError {
     Io { path: PathBuf, source: io::Error },
     #[error("site_dir {} belongs to root; mount its file system, or give the folder to an account of its own", .0.display())]
     OwnedByRoot(PathBuf),
+    #[error("refusing site_dir: {} can be written by other users, so any of them could make the folder; put it inside a folder that only root can write", .0.display())]
+    OpenParent(PathBuf),
     #[error("refusing site_dir: {0}")]
     Untrusted(#[from] TrustError),
 }
@@ -57,12 +59,7 @@ impl Site {
             folder: folder.to_owned(),
             account: Identity::of(found.uid(), Some(found.gid()), deadline),
         };
-        // Whoever could put a folder of their own in this place would get every user's entries.
-        let check = || {
-            trust::check_path_under(folder.parent().unwrap_or(folder), &[found.uid()])?;
-            trust::check_path_under(folder, &[found.uid()])
-        };
-        site.account.act(check).map_err(io_error)??;
+        site.account.act(|| check_way_to(folder, found.uid())).map_err(io_error)??;
         Ok(site)
     }
 
@@ -109,6 +106,21 @@ impl Site {
             true => fs::set_permissions(folder, PermissionsExt::from_mode(mode)),
             false => Ok(()),
         }
+    }
+}
+
+/// The account is whoever owns the folder, and it gets every user's entries. So nobody else may be able
+/// to make the folder first, not even in a sticky folder.
+fn check_way_to(folder: &Path, account: u32) -> Result<(), SiteError> {
+    trust::check_path_under(folder, &[account])?;
+    let is_own = |path: &&Path| path.symlink_metadata().is_ok_and(|it| it.uid() == account);
+    let mut parents = folder.ancestors().filter(is_own).chain([folder]).filter_map(Path::parent);
+    match parents.find(|it| it.metadata().is_ok_and(|it| it.mode() & 0o022 != 0)) {
+        // Root and the caller are trusted anyway.
+        Some(open) if ![0, nix::unistd::getuid().as_raw()].contains(&account) => {
+            Err(SiteError::OpenParent(open.to_owned()))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -127,6 +127,20 @@ fn a_folder_that_another_user_could_replace_or_change_gets_nothing() {
 
 #[test]
 #[ignore = "needs root"]
+fn folders_that_a_user_could_have_made_in_a_sticky_one_get_nothing() {
+    let site = Site::new();
+    let (node, inner) = (site.node(1), site.folder.join("inner"));
+    chmod(site.folder.parent().unwrap(), 0o1777);
+    make_folder(&inner);
+    chown(&inner, Some(ACCOUNT), Some(ACCOUNT)).unwrap();
+    node.configure(&format!("site_dir = {inner:?}"));
+    node.run_job(&node.job(1, "0"));
+    node.run("check").exits(1).says("any of them could make the folder");
+    assert_eq!(fs::read_dir(&inner).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn more_jobs_make_no_more_files() {
     let site = Site::new();
     let node = site.node(1);
