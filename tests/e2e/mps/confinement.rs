@@ -95,7 +95,7 @@ fn the_daemon_keeps_the_limits_that_the_hook_lifts_for_itself() {
 
 #[test]
 fn the_daemon_gets_the_limits_that_a_mom_sets_after_the_prolog() {
-    let node = node("");
+    let node = node("torque.mom_sets_mode = false");
     let limits = json!({"cput": "02:00:00", "pcput": "01:00:05", "pvmem": "2GW", "file": "3mb"});
     run(pbs_prolog(&node, "1.head", limits).stdin(placement(&node))).says_nothing();
     let limits = entry(&recorded_daemon(&node), "limits");
