@@ -20,11 +20,24 @@ const LEAST_MEMORY: rlim_t = 128 << 20;
 /// A resource, with its soft and its hard limit.
 pub type Limit = (Resource, rlim_t, rlim_t);
 
-/// The limits that [`lift`] raises, as they were when this process started.
+/// The limits that [`lift`] raises, as they were when this process or its launcher started.
 pub fn as_given() -> Vec<Limit> {
     static GIVEN: OnceLock<Vec<Limit>> = OnceLock::new();
-    let read = |resource| getrlimit(resource).ok().map(|(soft, hard)| (resource, soft, hard));
+    let read = |resource| {
+        let (soft, hard) = getrlimit(resource).ok()?;
+        let earlier = before_launcher().filter(|_| resource == Resource::RLIMIT_AS);
+        let (most_soft, most_hard) = earlier.unwrap_or((soft, hard));
+        Some((resource, soft.min(most_soft).min(most_hard), hard.min(most_hard)))
+    };
     GIVEN.get_or_init(|| NEEDED.iter().filter_map(|needed| read(needed.0)).collect()).clone()
+}
+
+/// The limits on the address space that Grid Engine's launcher has lifted. Without the launcher a user
+/// can set this variable, so it may only lower a limit.
+fn before_launcher() -> Option<(rlim_t, rlim_t)> {
+    let text = std::env::var("GPUMODE_VMEM").ok()?;
+    let (soft, hard) = text.split_once(',')?;
+    Some((rlim_t::from_str_radix(soft, 16).ok()?, rlim_t::from_str_radix(hard, 16).ok()?))
 }
 
 /// Raises each limit as far as this process may. Passing a hard limit takes CAP_SYS_RESOURCE.

@@ -1,4 +1,4 @@
-/* launcher PROGRAM [ARGUMENT...] runs the program in the folder /, with no variables.
+/* launcher PROGRAM [ARGUMENT...] runs the program in the folder /, with none of its own variables.
  *
  * Grid Engine starts root's prolog and epilog with the job's variables. The dynamic loader obeys
  * some of those, and even a statically linked glibc reads GLIBC_TUNABLES. So the launcher has no C
@@ -55,13 +55,24 @@ static void fail(const char *text, long length, long status)
 }
 
 /* The job's h_vmem binds its hooks too, and a hook that cannot even be loaded would put the queue
- * in error. Status 100 puts the job in error instead. */
-static void make_room(void)
+ * in error. Status 100 puts the job in error instead.
+ *
+ * The job's MPS daemon must still get the limit. So this returns a variable that has the soft and
+ * the hard limit in 16 hexadecimal digits each, or null if there was no limit. */
+static char *make_room(void)
 {
     enum { ADDRESS_SPACE = 9, LEAST_BYTES = 16 << 20 };
     static const char refusal[] = "gpumode: this job's h_vmem binds its prolog too; ask for 16M or more\n";
-    struct { unsigned long soft, hard; } limit = {-1UL, -1UL};
+    static char variable[] = "GPUMODE_VMEM=ssssssssssssssss,hhhhhhhhhhhhhhhh";
+    struct { unsigned long soft, hard; } given = {-1UL, -1UL}, limit = {-1UL, -1UL};
 
+    system_call(GETRLIMIT, ADDRESS_SPACE, (long)&given, 0);
+    if (given.soft == -1UL)
+        return 0;
+    for (int place = 0; place < 16; place++) {
+        variable[28 - place] = "0123456789abcdef"[given.soft >> 4 * place & 15];
+        variable[45 - place] = "0123456789abcdef"[given.hard >> 4 * place & 15];
+    }
     /* This fails where root may not raise a hard limit, as in many containers. */
     system_call(SETRLIMIT, ADDRESS_SPACE, (long)&limit, 0);
     system_call(GETRLIMIT, ADDRESS_SPACE, (long)&limit, 0);
@@ -69,6 +80,7 @@ static void make_room(void)
         fail(refusal, sizeof refusal - 1, 100);
     limit.soft = limit.hard;
     system_call(SETRLIMIT, ADDRESS_SPACE, (long)&limit, 0);
+    return variable;
 }
 
 /* The stack has the number of arguments, and then the arguments, with a null pointer after them. */
@@ -76,12 +88,11 @@ __attribute__((used)) void launch(char **stack)
 {
     /* doctor knows the launcher by the start of this text. */
     static const char complaint[] = "gpumode's launcher cannot run the program in its arguments\n";
-    char **command = stack + 2, *no_variables[] = {0};
+    char **command = stack + 2, *variables[] = {make_room(), 0};
 
-    make_room();
     /* The user chooses the working folder too, and a site's script might load code from there. */
     system_call(CHDIR, (long)"/", 0, 0);
     if ((long)stack[0] > 1)
-        system_call(EXECVE, (long)command[0], (long)command, (long)no_variables);
+        system_call(EXECVE, (long)command[0], (long)command, (long)variables);
     fail(complaint, sizeof complaint - 1, 127);
 }

@@ -18,7 +18,8 @@ fn check_and_recover_find_a_job_that_is_gone_and_spare_one_that_runs() {
         cluster.n1.set(2, "mode", P);
         cluster.on_n1(&format!(r#"sed 's/"job":"1"/"job":"{id}"/' /run/kept >{record}"#)).exits(0);
         cluster.shell("n1", "gpumode check").exits(0);
-        cluster.on_n1("gpumode check").exits(1).says(&format!("job {id} is gone"));
+        cluster.on_n1("gpumode check").exits(1).says("a job is gone");
+        cluster.on_n1("gpumode status").says(&format!("(job {id})"));
         cluster.on_n1("gpumode recover").exits(0);
         assert_eq!((cluster.n1.minors_in(P), cluster.n1.minors_in(S)), (vec![], vec![1]));
     }

@@ -164,7 +164,7 @@ impl Drop for Cgroups {
 #[test]
 #[ignore = "needs root and cgroup v2"]
 fn the_daemon_joins_the_cgroup_v2_that_a_mom_has_made_for_its_job() {
-    let node = node("");
+    let node = node("torque.mom_sets_mode = false");
     let (of_pbs, of_torque) = ("site.service/jobid/7[2].head", "torque/5.head");
     let cgroups = Cgroups::with(&["mom", of_pbs, "site.service/jobid/72.head", of_torque]);
     let pbs = pbs_prolog(&node, "7[2].head", json!({}));
