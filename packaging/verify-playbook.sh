@@ -63,7 +63,6 @@ check_manual() {
     [ ${#lines[@]} = 3 ] || fail "the manual's three dpkg lines were not found"
     typed() { (cd "$DIST" && sh -c "$1" </dev/null >/dev/null); }
     dpkg --purge $NAME >/dev/null 2>&1
-    rm -rf /run/gpumode /var/lib/gpumode
     typed "${lines[0]}"
     /usr/bin/gpumode --simulate $node status >/dev/null
     cp "$TARGET/debug/examples/libnvidia_ml.so" $node/libnvidia-ml.so.1

@@ -3,6 +3,11 @@
 # build carries on. It needs no root, and exits 77 if the clone lacks a release's commit.
 set -euo pipefail
 umask 022
+# An old configuration has no state_dir, and root must not leave simulated cards in this host's own.
+if [ $EUID = 0 ] && [ "${1:-}" != private ]; then
+    # shellcheck disable=SC2016 # the inner shell expands it
+    exec unshare --mount sh -c 'mount -t tmpfs -o mode=755 state /var/lib && exec "$0" private' "$0"
+fi
 cd "$(dirname "$0")/.."
 
 # The first of these had no health signals, no usage command and no copy of the configuration.
