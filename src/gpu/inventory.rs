@@ -68,18 +68,16 @@ impl Inventory {
     }
 
     /// Returns `false` if the node plainly has no NVIDIA GPU. The driver is not started.
-    pub fn may_be_nvidia(&self) -> bool {
-        self.backend.has_nvidia_gpu() || self.backend.has_driver_library()
+    pub fn may_have_gpus(&self) -> bool {
+        self.backend.has_gpu() || self.backend.has_driver_library()
     }
 
     /// Tells a node without NVIDIA GPUs (`false`) from a node whose driver is broken (an error). A
     /// node without GPUs may still have the library, from a system image that all nodes share.
-    pub fn is_nvidia(&self) -> Result<bool, GpuError> {
+    pub fn has_gpus(&self) -> Result<bool, GpuError> {
         use DriverError::{NoLibrary, NotLoaded};
         match self.count() {
-            Ok(0) | Err(GpuError::Driver(NoLibrary(_) | NotLoaded))
-                if !self.backend.has_nvidia_gpu() =>
-            {
+            Ok(0) | Err(GpuError::Driver(NoLibrary(_) | NotLoaded)) if !self.backend.has_gpu() => {
                 Ok(false)
             }
             count => count.map(|_| true),

@@ -34,7 +34,7 @@ pub const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 pub trait Backend: Send + Sync {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
     /// Whether anything but the driver's library shows an NVIDIA GPU.
-    fn has_nvidia_gpu(&self) -> bool;
+    fn has_gpu(&self) -> bool;
     fn has_driver_library(&self) -> bool;
     /// How many GPUs the kernel has given to NVIDIA's driver and shows to this process.
     fn gpus_in_kernel(&self) -> usize;

@@ -144,12 +144,12 @@ impl RunContext {
     pub fn unprepared_notice(&self, was_requeued: bool) -> Option<String> {
         let forgives_faults = Strictness::of(&self.config).forgives_faults;
         let has_sign = was_requeued || forgives_faults || self.spool.doubt().is_some();
-        (has_sign && self.may_be_nvidia()).then(|| UNPREPARED.to_owned())
+        (has_sign && self.may_have_gpus()).then(|| UNPREPARED.to_owned())
     }
 
     /// This check does not start the driver, so it needs no worker.
-    pub fn may_be_nvidia(&self) -> bool {
-        self.inventory().may_be_nvidia()
+    pub fn may_have_gpus(&self) -> bool {
+        self.inventory().may_have_gpus()
     }
 
     /// This read does not start the driver either.

@@ -149,7 +149,7 @@ impl<'a> WorkerContext<'a> {
         let has_pin = |record: Record| record.pinned_mode.is_some() || !record.ceilings.is_empty();
         let has_work = self.config.enforced_idle_mode().is_some()
             || self.records.list()?.into_iter().filter_map(peek).any(has_pin);
-        if has_work && self.inventory.is_nvidia()? {
+        if has_work && self.inventory.has_gpus()? {
             let boot_id = self.inventory.boot_id()?;
             let indexes = Vec::from_iter(0..self.inventory.count()?);
             parallel::map(&indexes, |index| {

@@ -83,7 +83,7 @@ fn end_job(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) {
         None => node.config.mistake.as_ref().map(Event::for_admin),
     };
     let problems = Vec::from_iter(released.err().map(Event::fault).into_iter().chain(mistake));
-    if !problems.is_empty() && may_have_nvidia_gpus(node, adapter) {
+    if !problems.is_empty() && may_have_served_gpus(node, adapter) {
         problems.into_iter().for_each(|problem| node.send(problem));
     }
     node.report_mig_parents(&mig_parents);
@@ -103,10 +103,10 @@ fn put_back(node: &WorkerContext, adapter: &dyn Adapter, job: &Job) -> Result<()
     Ok(())
 }
 
-fn may_have_nvidia_gpus(node: &WorkerContext, adapter: &dyn Adapter) -> bool {
+fn may_have_served_gpus(node: &WorkerContext, adapter: &dyn Adapter) -> bool {
     let allocation = adapter.allocation(node.config, node.inventory);
     !matches!(allocation, Ok(Allocation { gpus: Gpus::None, .. }))
-        && !matches!(node.inventory.is_nvidia(), Ok(false))
+        && !matches!(node.inventory.has_gpus(), Ok(false))
 }
 
 fn publish(hook: &Hook, job: &Job, report: &mut Report) {

@@ -129,7 +129,7 @@ impl Hook<'_> {
             && report.concerns_gpus()
             && !report.events().iter().any(|event| matches!(event, Event::Exported));
         let will_run = report.decide().effect == Outcome::Done && !self.dry_run;
-        if is_untold && will_run && !self.context.config.observe && self.context.may_be_nvidia() {
+        if is_untold && will_run && !self.context.config.observe && self.context.may_have_gpus() {
             report.add(Event::for_user(match self.adapter.export(VISIBLE, "") {
                 Ok(()) => {
                     "this job sees no GPU, since none could be given to it; if it needs one, \

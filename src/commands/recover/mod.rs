@@ -123,7 +123,7 @@ fn resume_if_well(
     environment: &Environment,
 ) -> Vec<Event> {
     let Some(scheduler) = service::scheduler_of_node(context, environment)
-        .filter(|_| !args.at_boot || context.may_be_nvidia())
+        .filter(|_| !args.at_boot || context.may_have_gpus())
     else {
         return Vec::new();
     };

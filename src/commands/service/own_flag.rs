@@ -36,7 +36,7 @@ fn stored_reason(context: &RunContext) -> Option<String> {
 fn unwritable_spool(context: &RunContext) -> Option<String> {
     let (folder, strictness) = (&context.spool.folder, Strictness::of(&context.config));
     let error = files::write_error(folder)?;
-    (strictness.effect_of_fault() == Outcome::Fault && context.may_be_nvidia())
+    (strictness.effect_of_fault() == Outcome::Fault && context.may_have_gpus())
         .then(|| format!("the spool {} cannot be written: {error}", folder.display()))
 }
 
@@ -49,7 +49,7 @@ pub fn keep_descriptors_from_runner() {
 /// Completes the check's reason, and leaves the stamps that show `doctor` and the prolog that the
 /// scheduler asks for it.
 pub fn note_check(context: &RunContext, scheduler: &Scheduler, account: &mut Account) {
-    if matches!(scheduler.control, Control::Asks) && context.may_be_nvidia() {
+    if matches!(scheduler.control, Control::Asks) && context.may_have_gpus() {
         account.reason = account.reason.take().or_else(|| unwritable_spool(context));
         let _ = context.spool.stamp_run(scheduler.name, HEALTH_CHECK);
         if account.reason.is_none() {

@@ -120,7 +120,7 @@ fn start(
     // If the prolog could not tell which GPU has which number, a step is on all of the job's GPUs.
     let gpus = uuids(held, |holder| holder.number.is_none_or(|number| numbers.contains(&number)));
     let Some(mode) = &args.mode else { return node.begin_step(job, args.step, None, &gpus) };
-    let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_be_nvidia());
+    let has_gpus = !gpus.is_empty() || (!numbers.is_empty() && node.inventory.may_have_gpus());
     let observes = is_observed(held, context);
     if observes && has_gpus {
         node.send(Event::for_user(ONLY_OBSERVES));

@@ -27,7 +27,7 @@ impl Backend for NvidiaBackend {
         library::load(&self.nvml_library, nvml::start)
     }
 
-    fn has_nvidia_gpu(&self) -> bool {
+    fn has_gpu(&self) -> bool {
         let is_gpu = |device: PathBuf| {
             let starts_with = |file, prefix| {
                 fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(prefix))

@@ -119,7 +119,7 @@ fn in_turn<'scope, T: Send + 'scope>(
 }
 
 fn read_kernel(backend: &dyn Backend, node: Recorder) -> Option<Vec<KernelCard>> {
-    node.plain("has_nvidia_gpu", || Ok(backend.has_nvidia_gpu()));
+    node.plain("has_nvidia_gpu", || Ok(backend.has_gpu()));
     node.plain("gpus_in_kernel", || Ok(backend.gpus_in_kernel()));
     node.plain("hides_gpus", || Ok(backend.hides_gpus()));
     node.plain("is_in_first_pid_namespace", || Ok(backend.is_in_first_pid_namespace()));

@@ -73,12 +73,12 @@ impl Backend for SimulatedNode {
         Ok(Box::new(self.0.clone()))
     }
 
-    fn has_nvidia_gpu(&self) -> bool {
+    fn has_gpu(&self) -> bool {
         self.0.load().is_ok_and(|node| !node.gpus.is_empty())
     }
 
     fn has_driver_library(&self) -> bool {
-        self.has_nvidia_gpu()
+        self.has_gpu()
     }
 
     fn gpus_in_kernel(&self) -> usize {

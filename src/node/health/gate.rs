@@ -34,7 +34,7 @@ impl WorkerContext<'_> {
 
     /// Stores what is new in the kernel's log, while the spool still shows whose jobs are on the cards.
     pub fn catch_up_with_kernel_log(&self) {
-        if !self.skips_health_reads() && self.inventory.may_be_nvidia() {
+        if !self.skips_health_reads() && self.inventory.may_have_gpus() {
             self.examiner.kernel_log.xids(&self.examiner.boot_id());
         }
     }

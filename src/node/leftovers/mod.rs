@@ -170,7 +170,7 @@ impl WorkerContext<'_> {
 
     /// Ends the leftovers on each GPU that no job holds, and reports each failure as an event.
     pub fn kill_leftovers(&self) -> Result<(), NodeError> {
-        if self.inventory.is_nvidia()? {
+        if self.inventory.has_gpus()? {
             let boot_id = self.inventory.boot_id()?;
             parallel::map(&Vec::from_iter(0..self.inventory.count()?), |index| {
                 self.kill_leftovers_on(*index, &boot_id).map_err(|error| self.send(error))

@@ -111,10 +111,10 @@ fn read_all(
     let log = &examiner.kernel_log;
     let send_log = || readings.send(Reading::Log(log.xids(&boot_id), log.problem()));
     // The log comes before the driver, since it may say why the driver hangs, and again after it.
-    if inventory.may_be_nvidia() {
+    if inventory.may_have_gpus() {
         send_log();
     }
-    if !inventory.is_nvidia()? {
+    if !inventory.has_gpus()? {
         return Ok(());
     }
     let (is_confined, uncounted) = (inventory.is_confined(), inventory.uncounted()?);

@@ -130,7 +130,7 @@ impl Survey {
     pub fn remember(&self, context: &RunContext, is_usual_count: bool) -> Option<Finding> {
         let story_exists = || context.story_file().read().most_cards > 0;
         // A job's cgroup makes cards look lost, and a node without GPUs has no story.
-        if self.cards.is_confined() || !(context.may_be_nvidia() || story_exists()) {
+        if self.cards.is_confined() || !(context.may_have_gpus() || story_exists()) {
             return None;
         }
         use SignalName::{Driver, GpuCount, Nvlinks, Nvswitch};

@@ -203,7 +203,7 @@ impl Adapter for GridEngine<'_> {
         inventory: &Inventory,
     ) -> Result<Allocation, SchedulerError> {
         // qstat costs a quarter of a second.
-        if !inventory.may_be_nvidia() {
+        if !inventory.may_have_gpus() {
             return Ok(Allocation::default());
         }
         let settings = config.table::<Settings>();

@@ -159,7 +159,7 @@ impl Adapter for Pbs<'_> {
         config: &Config,
         inventory: &Inventory,
     ) -> Result<Allocation, SchedulerError> {
-        if !inventory.may_be_nvidia() {
+        if !inventory.may_have_gpus() {
             return Ok(Allocation::default());
         }
         let requests = self.requests();

@@ -36,7 +36,7 @@ pub fn complete(
 ) -> Result<Allocation, SchedulerError> {
     let (Some(known), Some(on_node)) = (&told.partial_view, job.on_node()) else { return Ok(told) };
     // A job with the gres `mps` has only one GPU on a node.
-    let is_pointless = told.is_mps_client || !inventory.may_be_nvidia();
+    let is_pointless = told.is_mps_client || !inventory.may_have_gpus();
     if is_pointless || config.table::<Settings>().spare_controller {
         return Ok(told);
     }

@@ -41,7 +41,7 @@ impl Lookup<'_> {
             return Ok(Vec::new());
         }
         if self.gres.files() == [Device::Unknown(WSL_DEVICE.to_owned())]
-            && inventory.is_nvidia()?
+            && inventory.has_gpus()?
             && inventory.count()? == 1
         {
             return pick(&[GpuRef::Index(0)], self.positions, "gres.conf");
@@ -52,7 +52,7 @@ impl Lookup<'_> {
         let cards = match self.gres.autodetect {
             AutoDetect::OtherVendor => Ok(Vec::new()),
             AutoDetect::Off => return self.in_files(&self.gres.files()),
-            _ if !inventory.is_nvidia()? => Ok(Vec::new()),
+            _ if !inventory.has_gpus()? => Ok(Vec::new()),
             AutoDetect::Nvidia => self.detected(Ranking::None),
             AutoDetect::Nvml => self.detected(by_nvml),
             AutoDetect::Full => self.detected_either_way(by_nvml),

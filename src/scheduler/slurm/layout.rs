@@ -167,7 +167,7 @@ fn is_dynamic_node(
         && !may_hide_shards(gres_conf_error)
         && declared.count() == 0
         && environment.has("SLURM_JOB_SLUID")
-        && inventory.is_nvidia()?
+        && inventory.has_gpus()?
         && inventory.identical_gpus()?.is_some())
 }
 

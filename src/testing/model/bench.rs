@@ -116,7 +116,7 @@ impl Backend for Bench {
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
         Ok(Box::new(self.clone()))
     }
-    fn has_nvidia_gpu(&self) -> bool {
+    fn has_gpu(&self) -> bool {
         true
     }
     fn has_driver_library(&self) -> bool {

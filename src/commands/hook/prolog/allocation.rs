@@ -23,8 +23,8 @@ impl Prolog<'_> {
             Ok(Allocation { gpus: Gpus::None, .. }) => false,
             Ok(Allocation { gpus: Gpus::NotHere, .. }) => true,
             // The job may have no GPUs, so a driver that hangs or crashes must not be started.
-            Err(error) if !error.concerns_gpus() => inventory.may_be_nvidia(),
-            _ => inventory.is_nvidia().map_err(NodeError::from)?,
+            Err(error) if !error.concerns_gpus() => inventory.may_have_gpus(),
+            _ => inventory.has_gpus().map_err(NodeError::from)?,
         };
         if !is_served {
             return Ok(None);

@@ -18,7 +18,7 @@ pub fn leave(report: &mut Report, job: &Job, context: &RunContext) {
     let messages = JobMessages { refusal, notices, prepared_gpus: report.partial_view().cloned() };
     let (is_refusal, is_empty) = (messages.refusal.is_some(), messages.is_empty());
     let has_record = report.changes().iter().any(|change| change.after != GpuState::default());
-    let stored = match is_empty && (has_record || !context.may_be_nvidia()) {
+    let stored = match is_empty && (has_record || !context.may_have_gpus()) {
         true => context.spool.remove_own_note(job),
         false => context.spool.leave_note(job, messages),
     };
