@@ -195,7 +195,8 @@ fn line(survey: &Survey) -> String {
         texts.push(format!("{}, {held} held", text::counted(survey.gpus.len(), "GPU")));
     }
     let unread = survey.cards.log_problem.iter();
-    texts.extend(unread.map(|problem| format!("only stored Xids count: {problem}")));
+    let errors = survey.cards.vendor.logged_errors();
+    texts.extend(unread.map(|problem| format!("only stored {errors} count: {problem}")));
     // Nagios would read what follows a bar as performance data.
     text::one_line(&texts.join("; "), LONGEST_LINE).replace('|', "/")
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::FAILURE;
-use crate::gpu;
+use crate::gpu::{self, Vendor};
 use crate::job::JobId;
 use crate::node::context::RunContext;
 use crate::node::mps::{PIPE_VARIABLE, folder};
@@ -96,7 +96,8 @@ fn own_gpus<'h>(
         held.iter().filter(|(record, _)| !record.minor.is_some_and(is_barred)).collect();
     reachable.sort_by_key(|(_, holder)| holder.number);
     let Some(list) = environment.text(VISIBLE) else { return Some(reachable) };
-    let is_renumbered = (0..=u32::from(u8::MAX)).any(is_barred);
+    let is_renumbered =
+        (0..).take_while(|minor| Vendor::of_minor(*minor) == Vendor::Nvidia).any(is_barred);
     let find = |name: &str| match name.parse::<u32>() {
         Ok(place) if is_renumbered => reachable.get(place as usize).copied(),
         Ok(number) => reachable.iter().copied().find(|(_, holder)| holder.number == Some(number)),
@@ -110,5 +111,5 @@ fn own_gpus<'h>(
 
 /// Whether a device cgroup bars the GPU. Within such a cgroup, the GPUs count from 0.
 fn is_barred(minor: u32) -> bool {
-    gpu::is_barred(format!("/dev/nvidia{minor}").as_ref())
+    gpu::is_barred(gpu::device_file(minor).as_ref())
 }

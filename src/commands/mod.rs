@@ -35,6 +35,7 @@ use anstyle::Style;
 
 use crate::config::{Config, TableParser};
 use crate::gpu::SimulatorError;
+use crate::gpu::device_file;
 use crate::job::Outcome;
 use crate::job::submission::{self, SubmitError};
 use crate::node::context::{ContextArgs, RunContext};
@@ -43,7 +44,7 @@ use crate::node::report::Report;
 use crate::node::site::{Reader, Site};
 use crate::node::spool::Holder;
 use crate::node::{EndedJobs, NodeError, WorkerContext, audit, health, site};
-use crate::os::output::{self, Table, device_file, or_dash};
+use crate::os::output::{self, Table, or_dash};
 use crate::os::syslog::Severity;
 use crate::os::worker::{self, Deadline};
 use crate::scheduler;
@@ -160,7 +161,7 @@ fn print_changes(report: &Report, dry_run: bool) {
     for change in changes {
         let unchanged = if change.after == change.before { " (no change)" } else { "" };
         let cells = [
-            device_file(change.card.minor),
+            or_dash(change.card.minor.map(device_file)),
             or_dash(change.card.pci),
             change.card.uuid.to_string(),
             change.before.to_string(),

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::FAILURE;
-use crate::gpu::DriverError;
 use crate::gpu::probe::{self, Read, Recorder};
+use crate::gpu::{Backend, DriverError, Vendor};
 use crate::node::context::RunContext;
 use crate::node::health::kernel_log;
 use crate::node::spool::{Excerpt, Logged};
@@ -46,9 +46,11 @@ struct Probe {
 }
 
 pub fn run(args: &Args, context: &RunContext) -> u8 {
-    let log = context.kernel_log(true);
+    let (log, backend) = (context.kernel_log(true), &**context.backend());
     let (events, finished) = context.with_inventory(|inventory, sender| {
-        probe::run(inventory, sender, context.deadline, |node| read_kernel_log(log.path(), node));
+        probe::run(inventory, sender, context.deadline, |node| {
+            read_kernel_log(log.path(), backend, node)
+        });
     });
     let reads = last_of_each(events);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease");
@@ -70,21 +72,29 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
     probe.unfinished.map(output::complain).map_or(0, |()| FAILURE)
 }
 
-fn read_kernel_log(path: Option<&Path>, node: Recorder) {
+fn read_kernel_log(path: Option<&Path>, backend: &dyn Backend, node: Recorder) {
     // Only the system's own errors are free of paths.
     let without_path = |error: io::Error| match error.raw_os_error() {
         Some(_) => error.to_string(),
         None => "refusing the file; gpumode doctor says why".to_owned(),
     };
-    let read = || kernel_log::read(path.ok_or("health.kernel_log is empty")?).map_err(without_path);
+    let read = || {
+        kernel_log::read(path.ok_or("health.kernel_log is empty")?, backend).map_err(without_path)
+    };
     let count = |log: &Excerpt| {
-        let mut cards = BTreeMap::<String, BTreeMap<u32, u64>>::new();
+        let mut cards = BTreeMap::<String, BTreeMap<String, u64>>::new();
         for (_, record) in &log.records {
-            if let Logged::Xid { pci, number, .. } = record {
-                *cards.entry(pci.to_string()).or_default().entry(*number).or_default() += 1;
-            }
+            let (pci, name) = match record {
+                Logged::Xid { pci, number, .. } => (pci, number.to_string()),
+                Logged::OfAmdgpu(pci, event) => (pci, format!("{event:?}")),
+                _ => continue,
+            };
+            *cards.entry(pci.to_string()).or_default().entry(name).or_default() += 1;
         }
-        json!({"xids": cards})
+        match backend.vendor() {
+            Vendor::Nvidia => json!({"xids": cards}),
+            Vendor::Amd => json!({"events": cards}),
+        }
     };
     node.record("kernel_log", || read().map_err(DriverError::Other), count);
 }

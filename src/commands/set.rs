@@ -22,7 +22,7 @@ Examples:
   gpumode set --gpus all --power 250 --now
   gpumode set --gpus 3 --clear")]
 pub struct Args {
-    /// NVML indexes, UUIDs, PCI ids, /dev/nvidiaN, ranges or all
+    /// Indexes, UUIDs, PCI ids, device files, ranges or all
     #[arg(long, value_name = "LIST")]
     gpus: GpuList,
     /// shared, exclusive or prohibited, or none to remove this pin

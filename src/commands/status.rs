@@ -4,11 +4,11 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 use super::{FAILURE, verdict};
-use crate::gpu::PciId;
+use crate::gpu::{PciId, device_file};
 use crate::node::context::RunContext;
 use crate::node::health::Finding;
 use crate::node::survey::{Condition, HolderRow, Row, Survey};
-use crate::os::output::{self, Table, device_file, or_dash};
+use crate::os::output::{self, Table, or_dash};
 use crate::os::text;
 use crate::setting::State;
 
@@ -38,7 +38,7 @@ pub fn run(json: bool, context: &RunContext) -> u8 {
 fn print_table(survey: &Survey) {
     if survey.gpus.is_empty() {
         if survey.errors().is_empty() {
-            output::print("This node has no NVIDIA GPU.");
+            output::print("This node has no NVIDIA GPU and no AMD Instinct GPU.");
         }
         return;
     }
@@ -61,7 +61,7 @@ fn cells(row: &Row) -> [String; 8] {
     let watts = row.expected_power_watts.and(row.power_watts);
     [
         or_dash(row.index),
-        device_file(row.minor),
+        or_dash(row.minor.map(device_file)),
         or_dash(row.uuid.as_ref().map(|uuid| uuid.short())),
         // A lost GPU has no name, and its PCI id is what dmesg calls it.
         or_dash(row.name.as_deref().map(text::escaped).or(row.pci.map(PciId::as_in_kernel))),

@@ -87,7 +87,7 @@ fn missing_by_scheduler(context: &RunContext, survey: &Survey) -> Vec<Finding> {
         for GpuCount { shown, expected } in counts.into_iter().flatten() {
             let counts = Counts { shown, in_kernel: shown, expected: Some(expected) };
             let settings: &Settings = context.config.table();
-            if let Some(mut finding) = gpu_count::shortfall(&counts)
+            if let Some(mut finding) = gpu_count::shortfall(&counts, survey.cards.vendor)
                 .and_then(|it| settings.finding(&gpu_count::SIGNAL, it))
             {
                 finding.text += &format!(" that {name}'s files give this node");

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::mode::Mode;
 use super::{
     DriverError, EccCounter, EccKind, Gpu, GpuError, GpuRef, GpuUuid, Inventory, KernelCard, PciId,
+    Vendor,
 };
 use crate::os::parallel;
 
@@ -84,7 +85,7 @@ impl GpuFacts {
             facts.read_identity(&gpu)?;
             read_more(&mut facts, &gpu)
         });
-        Self { problem: read.err().map(Problem::from), ..facts }
+        Self { problem: read.err().map(|error| Problem::of(&error, inventory.vendor())), ..facts }
     }
 
     fn read_identity(&mut self, gpu: &Gpu) -> Result<(), GpuError> {
@@ -115,6 +116,11 @@ impl GpuFacts {
         Ok(())
     }
 
+    /// Whether the card lacks a compute mode, though its vendor's cards have one.
+    pub fn lacks_mode(&self) -> bool {
+        self.mode.is_none() && Vendor::of_card(self.minor).has_modes()
+    }
+
     pub fn is_in_mig_mode(&self) -> bool {
         self.mig_profiles.is_some()
     }
@@ -135,20 +141,21 @@ impl GpuFacts {
     }
 }
 
-impl From<GpuError> for Problem {
-    fn from(error: GpuError) -> Self {
+impl Problem {
+    pub fn of(error: &GpuError, vendor: Vendor) -> Self {
         let remedy = match error.cause() {
             Some(DriverError::NoLibrary(_)) => {
                 "install the driver's libnvidia-ml.so.1 and run ldconfig, or set nvml_library"
             }
             Some(DriverError::UntrustedLibrary(_)) => "let only root change it and its folders",
             Some(DriverError::NotLoaded) => "modprobe nvidia; dmesg says why if that fails",
+            Some(DriverError::NoAmdgpu) => "modprobe amdgpu; dmesg says why if that fails",
             Some(DriverError::VersionMismatch) => "reboot, to finish the driver's upgrade",
             Some(DriverError::NoPermission) => "run this as root, outside any job",
             Some(DriverError::Lost | DriverError::NeedsReset) => {
                 "drain the node, then reset the GPU or reboot"
             }
-            _ => "see what nvidia-smi and dmesg say",
+            _ => &vendor.where_to_look(),
         };
         Self {
             text: error.to_string(),

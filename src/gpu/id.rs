@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::vendor::{Vendor, device_file};
 use crate::os::text;
 
 /// The most GPUs that one list may name.
@@ -14,7 +15,7 @@ const LONGEST_UUID: usize = 96;
 #[derive(Debug, thiserror::Error)]
 pub enum BadGpuName {
     #[error(
-        "{} does not name a GPU; use an NVML index, a UUID or its start, a PCI id, /dev/nvidiaN, \
+        "{} does not name a GPU; use an index, a UUID or its start, a PCI id, a device file, \
          a range or all",
         text::quoted(.0)
     )]
@@ -37,6 +38,18 @@ pub struct CardId {
 pub struct GpuUuid(String);
 
 impl GpuUuid {
+    /// The name that ROCm gives an AMD card with this id.
+    pub(super) fn of_unique_id(id: u64) -> Self {
+        Self(format!("GPU-{id:016x}"))
+    }
+
+    /// A name for an AMD GPU that has no id of its own. Its start tells it from the node's other GPUs.
+    pub(super) fn of_address(pci: PciId, cards_id: Option<u64>) -> Self {
+        let PciId { domain, bus, device, function } = pci;
+        let card = cards_id.unwrap_or(0);
+        Self(format!("GPU-{domain:02x}{bus:02x}{device:02x}{function:02x}-{card:016x}"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -84,6 +97,16 @@ pub struct PciId {
 }
 
 impl PciId {
+    /// `location` has the bus, the device and the function in 8, 5 and 3 bits.
+    pub(super) fn of_location(domain: u32, location: u16) -> Self {
+        let [bus, rest] = location.to_be_bytes();
+        Self { domain, bus, device: rest >> 3, function: rest & 0b111 }
+    }
+
+    pub(super) fn with_function(self, function: u8) -> Self {
+        Self { function, ..self }
+    }
+
     /// Writes the address as dmesg and lspci do, such as `0000:3b:00.0`.
     pub fn as_in_kernel(self) -> String {
         let Self { domain, bus, device, function } = self;
@@ -138,7 +161,7 @@ impl fmt::Display for PciId {
 pub enum GpuRef {
     All,
     Index(u32),
-    /// The N of /dev/nvidiaN.
+    /// The N of /dev/nvidiaN or of /dev/dri/renderDN.
     Minor(u32),
     /// A UUID, or the start of one.
     Uuid(GpuUuid),
@@ -227,9 +250,15 @@ impl GpuRef {
 
     fn parse(name: &str) -> Option<Vec<Self>> {
         let lower = name.to_ascii_lowercase();
-        if let Some(minors) = name.strip_prefix("/dev/nvidia") {
-            let bracketed = minors.strip_prefix('[').and_then(|inner| inner.strip_suffix(']'));
-            return numbers(bracketed.unwrap_or(minors), Self::Minor);
+        for vendor in Vendor::ALL {
+            if let Some(minors) = name.strip_prefix(vendor.device_prefix()) {
+                let bracketed = minors.strip_prefix('[').and_then(|inner| inner.strip_suffix(']'));
+                let is_vendors =
+                    |gpu: &Self| matches!(*gpu, Self::Minor(it) if Vendor::of_minor(it) == vendor);
+                // A list that is too long gets its own error.
+                return numbers(bracketed.unwrap_or(minors), Self::Minor)
+                    .filter(|gpus| gpus.len() > LONGEST_LIST || gpus.iter().all(is_vendors));
+            }
         }
         let one = if lower == "all" {
             Self::All
@@ -241,6 +270,8 @@ impl GpuRef {
             })
         } else if let Some(rest) = lower.strip_prefix("gpu-") {
             Self::Uuid(format!("GPU-{rest}").try_into().ok()?)
+        } else if let Some(id) = unique_id(&lower) {
+            Self::Uuid(GpuUuid::of_unique_id(id))
         } else if name.contains(':') {
             Self::Pci(name.parse().ok()?)
         } else {
@@ -263,6 +294,12 @@ impl FromStr for GpuList {
     }
 }
 
+/// Reads an AMD card's id as sysfs has it, in 16 digits, or as rocm-smi prints it, after `0x`.
+fn unique_id(name: &str) -> Option<u64> {
+    let digits = name.strip_prefix("0x").or((name.len() == 16).then_some(name))?;
+    u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
+}
+
 /// Expands `0-2,5`, and stops as soon as the list is known to be too long.
 fn numbers(ranges: &str, name: fn(u32) -> GpuRef) -> Option<Vec<GpuRef>> {
     let ranges = ranges.split(',').map(|range| {
@@ -278,7 +315,7 @@ impl fmt::Display for GpuRef {
         match self {
             Self::All => formatter.write_str("all GPUs"),
             Self::Index(index) => write!(formatter, "GPU {index}"),
-            Self::Minor(minor) => write!(formatter, "/dev/nvidia{minor}"),
+            Self::Minor(minor) => formatter.write_str(&device_file(*minor)),
             Self::Uuid(uuid) => uuid.fmt(formatter),
             Self::Pci(pci) => write!(formatter, "the GPU at {pci}"),
             Self::MigInstance(instance) => formatter.write_str(&text::escaped(&instance.name)),

@@ -2,7 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId};
+use super::{
+    Backend, Driver, DriverError, Gpu, GpuError, GpuRef, GpuUuid, KernelCard, PciId, RenderNodes,
+    Vendor,
+};
 use crate::os::worker;
 
 pub struct Inventory {
@@ -30,6 +33,14 @@ impl Inventory {
         &*self.backend
     }
 
+    pub fn vendor(&self) -> Vendor {
+        self.backend.vendor()
+    }
+
+    pub fn render_nodes(&self) -> RenderNodes {
+        self.backend.render_nodes()
+    }
+
     pub fn boot_id(&self) -> Result<String, GpuError> {
         if let Some(id) = self.boot_id.get() {
             return Ok(id.clone());
@@ -51,7 +62,7 @@ impl Inventory {
     pub fn count(&self) -> Result<u32, GpuError> {
         let driver = self.driver()?;
         let count = self.count.get_or_init(|| {
-            let _waiting = worker::waiting_for("the NVIDIA driver");
+            let _waiting = worker::waiting_for(self.vendor().driver());
             driver.count()
         });
         count.clone().map_err(GpuError::Driver)
@@ -67,12 +78,12 @@ impl Inventory {
         self.backend.gpus_in_kernel()
     }
 
-    /// Returns `false` if the node plainly has no NVIDIA GPU. The driver is not started.
+    /// Returns `false` if the node plainly has no GPU. The driver is not started.
     pub fn may_have_gpus(&self) -> bool {
         self.backend.has_gpu() || self.backend.has_driver_library()
     }
 
-    /// Tells a node without NVIDIA GPUs (`false`) from a node whose driver is broken (an error). A
+    /// Tells a node without GPUs (`false`) from a node whose driver is broken (an error). A
     /// node without GPUs may still have the library, from a system image that all nodes share.
     pub fn has_gpus(&self) -> Result<bool, GpuError> {
         use DriverError::{NoLibrary, NotLoaded};
@@ -107,7 +118,7 @@ impl Inventory {
 
     pub fn driver_version(&self) -> Result<String, GpuError> {
         let driver = self.driver()?;
-        let _waiting = worker::waiting_for("the NVIDIA driver");
+        let _waiting = worker::waiting_for(self.vendor().driver());
         driver.version().map_err(GpuError::Driver)
     }
 
@@ -153,7 +164,7 @@ impl Inventory {
 
     pub fn kernel_cards(&self) -> &[KernelCard] {
         self.kernel_cards.get_or_init(|| {
-            let _waiting = worker::waiting_for("the NVIDIA driver");
+            let _waiting = worker::waiting_for(self.vendor().driver());
             self.backend.kernel_cards()
         })
     }
@@ -257,7 +268,7 @@ impl Inventory {
 
     fn driver(&self) -> Result<&dyn Driver, GpuError> {
         let started = self.driver.get_or_init(|| {
-            let _waiting = worker::waiting_for("the NVIDIA driver");
+            let _waiting = worker::waiting_for(self.vendor().driver());
             self.backend.start_driver()
         });
         started.as_deref().map_err(|error| GpuError::Driver(error.clone()))

@@ -1,9 +1,12 @@
-//! The node's GPUs, behind one set of traits that both NVML and a simulator implement.
+//! The node's GPUs, behind one set of traits that NVML, amdgpu's files and a simulator implement.
 
+pub mod amd;
 mod facts;
 mod field;
+mod host;
 mod id;
 mod inventory;
+mod kernel;
 mod mig;
 mod mode;
 pub mod names;
@@ -11,18 +14,23 @@ mod nvidia;
 mod open;
 pub mod probe;
 mod simulator;
+mod vendor;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use amd::{Activity, BadPages, Part, RenderNodes, Ticks};
 pub use facts::{GpuFacts, Problem};
 pub use field::{Field, Fields};
+pub use host::{real_backend, simulated_backend};
 pub use id::{BadGpuName, CardId, GpuList, GpuRef, GpuUuid, InstanceIds, MigInstance, PciId};
 pub use inventory::Inventory;
+pub use kernel::is_barred;
 pub use mig::InstanceCards;
 pub use mode::Mode;
-pub use nvidia::{NvidiaBackend, is_barred};
 pub use open::{Gpu, GpuError, NoAccounts};
-pub use simulator::{SimulatedNode, SimulatorError};
+pub use simulator::SimulatorError;
+pub use vendor::{Vendor, device_file};
 
 /// The driver of a data-centre card samples the clock reasons, the ECC counts and the temperature
 /// this often. In between, NVML repeats its last answer. The settings are not sampled.
@@ -32,21 +40,30 @@ pub const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Access to a node's driver and to its kernel's list of GPUs. The node may have no GPU.
 pub trait Backend: Send + Sync {
+    fn vendor(&self) -> Vendor {
+        Vendor::Nvidia
+    }
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError>;
-    /// Whether anything but the driver's library shows an NVIDIA GPU.
+    /// Whether anything but the driver's library shows one of the vendor's GPUs.
     fn has_gpu(&self) -> bool;
     fn has_driver_library(&self) -> bool;
-    /// How many GPUs the kernel has given to NVIDIA's driver and shows to this process.
+    /// How many GPUs the kernel has for the vendor's driver, and shows to this process.
     fn gpus_in_kernel(&self) -> usize;
     /// The GPUs that the kernel lists. The list is empty if the kernel gives no details.
     fn kernel_cards(&self) -> Vec<KernelCard>;
     /// Whether a device cgroup keeps this process from some of the GPUs.
     fn hides_gpus(&self) -> bool;
     /// Whether this process is outside every container's PID namespace.
-    fn is_in_first_pid_namespace(&self) -> bool;
-    fn boot_id(&self) -> std::io::Result<String>;
+    fn is_in_first_pid_namespace(&self) -> bool {
+        crate::os::host::is_in_first_pid_namespace()
+    }
+    fn boot_id(&self) -> std::io::Result<String> {
+        crate::os::host::boot_id("/".as_ref())
+    }
     /// The seconds since the boot, by a clock that cannot be set.
-    fn uptime(&self) -> std::io::Result<f64>;
+    fn uptime(&self) -> std::io::Result<f64> {
+        crate::os::host::uptime()
+    }
     /// A number that changes whenever the kernel module is loaded anew.
     fn driver_load(&self) -> Option<u64> {
         None
@@ -58,6 +75,13 @@ pub trait Backend: Send + Sync {
     /// The name of the library's file, which ends in its version. It has no folder.
     fn library_name(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)
+    }
+    /// The PCI ids of the GPUs on each Instinct card, by the card's own id.
+    fn instinct_cards(&self) -> BTreeMap<PciId, Vec<PciId>> {
+        BTreeMap::new()
+    }
+    fn render_nodes(&self) -> RenderNodes {
+        RenderNodes::default()
     }
 }
 
@@ -91,11 +115,27 @@ pub trait Device: Send + Sync {
     fn name(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)
     }
-    fn mig_enabled(&self) -> Result<bool, DriverError>;
+    /// What to put in [`Vendor::visible_variable`] for this GPU, if that is not always its UUID.
+    fn runtime_name(&self) -> Result<String, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// A GPU that is a whole card does not support this.
+    fn part(&self) -> Result<Part, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn mig_enabled(&self) -> Result<bool, DriverError> {
+        Err(DriverError::NotSupported)
+    }
     /// The names of the GPU's MIG instances. Each name ends in the instance's profile.
-    fn mig_instances(&self) -> Result<Vec<String>, DriverError>;
-    fn mode(&self) -> Result<Mode, DriverError>;
-    fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError>;
+    fn mig_instances(&self) -> Result<Vec<String>, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn mode(&self) -> Result<Mode, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn set_mode(&mut self, _mode: Mode) -> Result<(), DriverError> {
+        Err(DriverError::NotSupported)
+    }
     fn memory_bytes(&self) -> Result<u64, DriverError> {
         Err(DriverError::NotSupported)
     }
@@ -185,6 +225,19 @@ pub trait Device: Send + Sync {
         Err(DriverError::NotSupported)
     }
     fn fabric(&self) -> Result<Fabric, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn activity(&self) -> Result<Activity, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn bad_pages(&self) -> Result<BadPages, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    fn xgmi_links_down(&self) -> Result<u32, DriverError> {
+        Err(DriverError::NotSupported)
+    }
+    /// The version of AMD's `gpu_metrics`, such as `1.9`.
+    fn metrics_version(&self) -> Result<String, DriverError> {
         Err(DriverError::NotSupported)
     }
 }
@@ -277,6 +330,10 @@ pub enum DriverError {
     NotLoaded,
     #[error("NVML and the NVIDIA kernel module are of different versions")]
     VersionMismatch,
+    #[error("amdgpu drives none of the node's Instinct cards")]
+    NoAmdgpu,
+    #[error("the GPU is busy with a reset")]
+    Busy,
     /// The GPU lacks the feature, or the driver is too old to have the function.
     #[error("not supported by this GPU or its driver")]
     NotSupported,

@@ -3,7 +3,7 @@
 use super::GpuFacts;
 
 const LONGEST_WORD: usize = 96;
-const BRANDS: [&str; 3] = ["nvidia_", "tesla_", "geforce_"];
+const BRANDS: [&str; 5] = ["nvidia_", "tesla_", "geforce_", "amd_", "instinct_"];
 
 /// The driver's text as one harmless word, in the spelling that slurmd gives a card's name.
 pub fn word(text: &str) -> String {
@@ -32,7 +32,7 @@ pub fn model(gpu: &GpuFacts) -> String {
 
 fn is_detail(piece: &str) -> bool {
     let piece = piece.trim_end_matches(['_', '-']);
-    ["sxm", "pcie", "hbm", "generation"].iter().any(|start| piece.starts_with(start))
+    ["sxm", "oam", "pcie", "hbm", "generation"].iter().any(|start| piece.starts_with(start))
         || piece.strip_suffix("gb").is_some_and(is_number)
 }
 

@@ -6,13 +6,13 @@ use std::thread;
 
 use super::{
     CardId, Device, DriverError, Fields, GpuRef, GpuUuid, PciId, ProcessAccount, Slowdown,
-    USUAL_SAMPLE_PERIOD, if_supported,
+    USUAL_SAMPLE_PERIOD, Vendor, if_supported,
 };
 use crate::os::worker::{self, Deadline};
 
 #[derive(Debug, thiserror::Error)]
 pub enum GpuError {
-    #[error("the NVIDIA driver is not usable: {0}")]
+    #[error("{} is not usable: {}", driver_with(.0), .0)]
     Driver(DriverError),
     #[error("cannot open {name}: {cause}")]
     Open { name: GpuRef, cause: DriverError },
@@ -24,6 +24,11 @@ pub enum GpuError {
     Write { gpu: GpuUuid, value: String, cause: DriverError },
     #[error("cannot read the boot id: {0}")]
     BootId(io::Error),
+}
+
+/// amdgpu has only one way not to start.
+fn driver_with(error: &DriverError) -> &'static str {
+    if *error == DriverError::NoAmdgpu { Vendor::Amd } else { Vendor::Nvidia }.driver()
 }
 
 impl GpuError {
@@ -90,6 +95,22 @@ impl<'a> Gpu<'a> {
             slowdown: OnceLock::new(),
             process_accounts: OnceLock::new(),
         })
+    }
+
+    pub fn vendor(&self) -> Vendor {
+        Vendor::of_card(self.minor)
+    }
+
+    /// Whether a job with the GPUs `minors` has every part of this GPU's card.
+    pub fn is_whole_card_among(&self, minors: &[u32]) -> bool {
+        let is_among = |all: Vec<u32>| all.iter().all(|minor| minors.contains(minor));
+        self.ask(|device| device.part()).ok().is_none_or(|part| part.minors.is_some_and(is_among))
+    }
+
+    /// The minor number of the GPU that has the power limit of this GPU's card, if that is another GPU.
+    pub fn holder_of_limit(&self) -> Option<u32> {
+        let minors = self.read_if_possible(|device| device.part())?.minors?;
+        minors.first().copied().filter(|first| Some(*first) != self.minor)
     }
 
     pub fn card(&self) -> CardId {

@@ -3,11 +3,11 @@
 use super::NodeError;
 use super::event::{Event, Message};
 use super::hold::Hold;
-use super::spool::{GpuState, Holder, Record};
+use super::spool::{GpuState, Holder, Meter, Record};
 use super::transaction::{LockedGpu, Transaction};
 use crate::gpu::{Gpu, Mode};
 use crate::os::worker;
-use crate::setting::{self, Choice, Key, State, power};
+use crate::setting::{self, Choice, Key, SettingError, State, power};
 
 impl Hold<'_> {
     pub(super) fn admit(
@@ -21,7 +21,9 @@ impl Hold<'_> {
             false => self.granted_holder(locked.gpu.gpu()?)?,
         };
         let turns_accounting_on = holder.wants.settings.accounting.is_some();
-        let meter = Some(self.node.start_meter(locked.gpu.gpu()?, turns_accounting_on));
+        let is_part_of_card = !locked.gpu.gpu()?.is_whole_card_among(&self.own_minors);
+        let meter = self.node.start_meter(locked.gpu.gpu()?, turns_accounting_on);
+        let meter = Some(Meter { is_part_of_card, ..meter });
         let nvml_index = self.node.index_for_job_maps(locked.gpu.gpu()?);
         self.enter(locked, Holder { number, nvml_index, meter, ..holder })?;
         if !self.options.observes {
@@ -48,7 +50,8 @@ impl Hold<'_> {
         let mps = self.options.daemon.map(|plan| plan.daemon.clone());
         let mut wants = GpuState { settings: State::default(), mps };
         let accounting = self.node.usage_settings().accounting;
-        let granted = &Choice { accounting, ..self.options.grant.settings.clone() };
+        let granted = &self
+            .for_part_of_card(gpu, Choice { accounting, ..self.options.grant.settings.clone() });
         for setting in setting::ALL {
             match setting.resolve(gpu, granted, &mut wants.settings) {
                 Ok(Some(warning)) => self.report_skipped(setting.key(), warning),
@@ -65,6 +68,25 @@ impl Hold<'_> {
             shares: self.options.shared,
             ..Holder::new(self.job, wants)
         })
+    }
+
+    /// A card has one limit for all its parts. So a job gets a cap only with all the parts, and then
+    /// through the first.
+    fn for_part_of_card(&self, gpu: &Gpu, granted: Choice) -> Choice {
+        if granted.power.is_none() && granted.max_power.is_empty() {
+            return granted;
+        }
+        if !gpu.is_whole_card_among(&self.own_minors) {
+            let (what, reason) = (
+                "a power cap",
+                "it is only a part of a card, whose limit holds for other jobs too",
+            );
+            let lack = SettingError::Lacking { gpu: gpu.uuid.clone(), what, reason };
+            self.report_skipped(Some(Key::Power), lack);
+        } else if gpu.holder_of_limit().is_none() {
+            return granted;
+        }
+        Choice { power: None, max_power: Vec::new(), ..granted }
     }
 
     /// The holder of a job under `observe`.

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use serde::Serialize;
@@ -19,9 +19,7 @@ use super::spool::{Files, Records, Spool};
 use super::{WorkerContext, mps};
 use crate::config;
 use crate::config::{Config, ConfigError, LastGood, Mps, TableParser};
-use crate::gpu::{
-    Backend, Gpu, GpuError, GpuUuid, Inventory, NvidiaBackend, SimulatedNode, SimulatorError,
-};
+use crate::gpu::{self, Backend, Gpu, GpuError, GpuUuid, Inventory, SimulatorError, Vendor};
 use crate::job::ProcessLookup;
 use crate::os::host;
 use crate::os::syslog::Syslog;
@@ -62,7 +60,8 @@ pub struct RunContext {
     pub config_error: Option<ConfigError>,
     pub spool: Spool,
     pub syslog: Syslog,
-    pub backend: Arc<dyn Backend>,
+    /// A real node's backend is chosen at its first use, which a job without GPUs never makes.
+    pub backend: OnceLock<Arc<dyn Backend>>,
     /// The folder of a simulated node.
     pub simulation: Option<PathBuf>,
     pub deadline: Deadline,
@@ -82,7 +81,7 @@ impl RunContext {
         lookup: ProcessLookup,
     ) -> Result<Self, SimulatorError> {
         let start = Instant::now();
-        let simulated = args.simulate.as_deref().map(SimulatedNode::open).transpose()?;
+        let simulated = args.simulate.as_deref().map(gpu::simulated_backend).transpose()?;
         let simulation =
             args.simulate.as_ref().map(|it| std::path::absolute(it).unwrap_or_else(|_| it.clone()));
         let config_path = args.config_path();
@@ -101,10 +100,7 @@ impl RunContext {
             Some(folder) => Syslog::File(folder.join("syslog")),
             None => Syslog::Socket(config.syslog_socket.clone()),
         };
-        let backend: Arc<dyn Backend> = match simulated {
-            Some(node) => Arc::new(node),
-            None => Arc::new(NvidiaBackend { nvml_library: config.nvml_library.clone() }),
-        };
+        let backend = simulated.map(OnceLock::from).unwrap_or_default();
         let deadline = Deadline::after(start, config.timeout);
         Ok(Self {
             config,
@@ -157,6 +153,14 @@ impl RunContext {
         self.inventory().boot_id()
     }
 
+    pub fn backend(&self) -> &Arc<dyn Backend> {
+        self.backend.get_or_init(|| gpu::real_backend(&self.config.nvml_library))
+    }
+
+    pub fn vendor(&self) -> Vendor {
+        self.backend().vendor()
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.simulation.is_some()
     }
@@ -170,7 +174,7 @@ impl RunContext {
         let path = self.config.table::<health::Settings>().kernel_log.clone();
         let in_simulation =
             |path| self.simulation.as_ref().map_or(path, |folder| folder.join("kmsg"));
-        KernelLog::new(path.map(in_simulation), &self.spool, dry_run)
+        KernelLog::new(path.map(in_simulation), &**self.backend(), &self.spool, dry_run)
     }
 
     pub fn story_file(&self) -> StoryFile<'_> {
@@ -202,7 +206,7 @@ impl RunContext {
     }
 
     fn inventory(&self) -> Inventory {
-        Inventory::new(self.backend.clone())
+        Inventory::new(self.backend().clone())
     }
 
     /// Starts the clock again, for a command that answers one request after another.

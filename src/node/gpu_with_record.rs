@@ -4,7 +4,7 @@ use super::event::{Change, Event};
 use super::mps::{Daemon, MpsError};
 use super::spool::{GpuState, LockedRecord, Record};
 use super::{NodeError, WorkerContext};
-use crate::gpu::{Gpu, GpuError};
+use crate::gpu::{Gpu, GpuError, Vendor};
 use crate::setting::{self, Setting, SettingError, State, power};
 
 /// The GPU is opened only if something needs it.
@@ -152,6 +152,9 @@ impl<'n> GpuWithRecord<'n> {
                     let warning = format!("{} is left as it is: {error}", setting.noun());
                     self.node.send_about(self.record.card(), Event::for_admin(warning));
                 }
+                Err(error) if !is_rollback && self.is_firmwares_choice(&error) => {
+                    self.node.send_about(self.record.card(), Event::for_admin(error));
+                }
                 Err(lack) if self.forget_if_lacking(setting, &lack, &now.settings) => {
                     restored.lacks.push(lack)
                 }
@@ -168,6 +171,14 @@ impl<'n> GpuWithRecord<'n> {
             }));
         }
         restored
+    }
+
+    /// A limit may come into force long after it was accepted, as when a neighbour leaves. A card that does
+    /// not say what it takes may reject it then, and only its own limit is one that it must take.
+    fn is_firmwares_choice(&self, error: &SettingError) -> bool {
+        error.is_rejection()
+            && !Vendor::of_card(self.record.minor).has_exact_power_range()
+            && self.target().settings.power_milliwatts != self.record.baseline.power_milliwatts
     }
 
     fn is_still_there(&mut self) -> bool {

@@ -36,6 +36,8 @@ pub(super) struct Hold<'a> {
     pub node: &'a WorkerContext<'a>,
     pub job: &'a Job,
     pub options: &'a HoldOptions<'a>,
+    /// The minor numbers of the GPUs that no other job may get.
+    pub own_minors: Vec<u32>,
 }
 
 impl<'a> WorkerContext<'a> {
@@ -59,7 +61,9 @@ impl<'a> WorkerContext<'a> {
         options: &HoldOptions,
         mut chosen: Chosen<'a>,
     ) -> Result<(), NodeError> {
-        let hold = Hold { node: self, job, options };
+        let own = chosen.gpus.iter().filter(|_| !options.shared);
+        let own_minors = own.filter_map(|(gpu, _)| gpu.minor).collect();
+        let hold = Hold { node: self, job, options, own_minors };
         let boot_id = self.inventory.boot_id()?;
         let (mut gpus, mut numbers) = (Vec::new(), Vec::new());
         for (gpu, number) in chosen.gpus.drain(..) {
@@ -100,7 +104,10 @@ impl Hold<'_> {
 
     pub(super) fn report_skipped(&self, key: Option<Key>, what: impl ToString) {
         let has_asked = key.is_some_and(|key| self.options.grant.request.has(key));
-        self.node.send(Event::skipped(what, has_asked && !self.options.observes));
+        // One policy serves all nodes, so its modes and its accounting are no concern on AMD's.
+        if has_asked || key == Some(Key::Power) || self.node.inventory.vendor().has_modes() {
+            self.node.send(Event::skipped(what, has_asked && !self.options.observes));
+        }
     }
 
     /// Drops the jobs that this one has taken the GPU from, and reports overruled requests.
@@ -162,6 +169,13 @@ impl Transaction for Hold<'_> {
             error if error.is_lack() || key.is_none() => self.report_skipped(key, error),
             error if error.is_rejection() && is_users_number => {
                 return Err(SettingError::Refused(error.to_string()).into());
+            }
+            // The site's number cannot be fitted to a card that does not say what it takes.
+            error
+                if error.is_rejection()
+                    && !self.node.inventory.vendor().has_exact_power_range() =>
+            {
+                self.report_skipped(key, error)
             }
             error => return Err(error.into()),
         }

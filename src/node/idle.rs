@@ -81,10 +81,18 @@ impl<'a> WorkerContext<'a> {
                 None => self.pin_together(chosen.gpus.into_iter().map(|(gpu, _)| gpu), pin, now),
             };
         }
-        let pin_one = |name: &GpuRef| self.pin_together([self.inventory.find(name)?], pin, now);
-        parallel::map(&self.inventory.expand(names)?, |name| {
-            pin_one(name).map_err(|error| self.send(error))
-        });
+        let names = self.inventory.expand(names)?;
+        let is_named = |minor: u32| {
+            names
+                .iter()
+                .any(|name| self.inventory.find(name).is_ok_and(|it| it.minor == Some(minor)))
+        };
+        let pin_one = |name: &GpuRef| match self.inventory.find(name)? {
+            // A card's further parts get the order through its first.
+            gpu if gpu.holder_of_limit().is_some_and(is_named) => Ok(()),
+            gpu => self.pin_together([gpu], pin, now),
+        };
+        parallel::map(&names, |name| pin_one(name).map_err(|error| self.send(error)));
         Ok(())
     }
 

@@ -256,6 +256,7 @@ fn moment_after<'r>(job: &Job, record: &'r Record) -> Moment<'r> {
     };
     Moment::AfterJob(JobsTime {
         xids_at_start: own.meter.as_ref().and_then(|meter| meter.xids.as_ref()),
-        was_shared: record.holders.iter().any(|holder| holder.shares),
+        was_shared: record.holders.iter().any(|holder| holder.shares)
+            || own.meter.as_ref().is_some_and(|meter| meter.is_part_of_card),
     })
 }

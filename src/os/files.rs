@@ -3,7 +3,7 @@
 use std::fs::OpenOptions;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -93,4 +93,9 @@ pub fn remedy(error: &io::Error) -> &'static str {
         io::ErrorKind::StorageFull => "; make room there, and run gpumode recover",
         _ => "",
     }
+}
+
+/// The paths in a folder, in no order. A folder that cannot be read has none.
+pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

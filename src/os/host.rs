@@ -1,14 +1,18 @@
-//! The names of hosts.
+//! The names of hosts, and what the kernel says of this one.
 
-use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use nix::time::ClockId;
 
 use super::text;
 
 const LONGEST_NODE_NAME: usize = 253;
+/// The kernel gives its first PID namespace this fixed inode.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -74,4 +78,13 @@ pub fn is_same_host(a: &str, b: &str) -> bool {
 /// The seconds since the boot. Unlike /proc/uptime, this clock is the same inside a container.
 pub fn uptime() -> std::io::Result<f64> {
     Ok(Duration::from(ClockId::CLOCK_BOOTTIME.now()?).as_secs_f64())
+}
+
+/// The kernel's name for this boot. `root` is the folder that has `proc`.
+pub fn boot_id(root: &Path) -> std::io::Result<String> {
+    Ok(fs::read_to_string(root.join("proc/sys/kernel/random/boot_id"))?.trim().to_owned())
+}
+
+pub fn is_in_first_pid_namespace() -> bool {
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|own| own.ino() == FIRST_PID_NAMESPACE)
 }

@@ -31,10 +31,6 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-pub fn device_file(minor: Option<u32>) -> String {
-    or_dash(minor.map(|minor| format!("/dev/nvidia{minor}")))
-}
-
 /// Returns the rows as lines with aligned columns. A column that is empty throughout takes no room.
 pub fn aligned(rows: &[Vec<String>]) -> Vec<String> {
     let is_used = |column: usize| rows.iter().any(|row| row.get(column) > Some(&String::new()));

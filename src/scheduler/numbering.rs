@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::SchedulerError;
-use crate::gpu::{BadGpuName, GpuError, GpuFacts, GpuRef, Inventory, Problem};
+use crate::gpu::{BadGpuName, GpuError, GpuFacts, GpuRef, Inventory, Problem, Vendor};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NumberingError {
@@ -21,12 +21,16 @@ pub enum NumberingError {
     TooFew { seen: usize, count: usize },
     #[error("a GPU that may be the job's does not answer: {0}")]
     Unanswering(Problem),
+    #[error(
+        "a bare number is not a certain name for an AMD GPU on this node, since ROCm and amd-smi may number the cards differently; name them by PCI id, UUID or render node"
+    )]
+    UncertainOnAmd,
 }
 
 impl NumberingError {
     /// Whether the hardware or the driver is the cause.
     pub fn is_fault(&self) -> bool {
-        !matches!(self, Self::Confined)
+        !matches!(self, Self::Confined | Self::UncertainOnAmd)
     }
 }
 
@@ -91,6 +95,9 @@ pub fn check_indexes(
     mut names: Vec<GpuRef>,
     inventory: &Inventory,
 ) -> Result<Vec<GpuRef>, NumberingError> {
+    if inventory.vendor() == Vendor::Amd {
+        return check_on_amd(names, inventory);
+    }
     if !names.iter().any(|name| matches!(name, GpuRef::Index(_))) {
         return Ok(names);
     }
@@ -100,6 +107,28 @@ pub fn check_indexes(
         return within_cgroup(&GpuFacts::identify_all(inventory)?, names.len());
     }
     if inventory.uncounted()? > 0 { Err(NumberingError::Shifted) } else { Ok(names) }
+}
+
+/// Whether the name is a bare number, or one of NVIDIA's device files.
+pub fn is_number(name: &GpuRef) -> bool {
+    matches!(name, GpuRef::Index(_))
+        || matches!(*name, GpuRef::Minor(minor) if Vendor::of_minor(minor) == Vendor::Nvidia)
+}
+
+/// A job may pass its numbers to ROCm or to amd-smi, so a number is certain only if both agree on it.
+fn check_on_amd(names: Vec<GpuRef>, inventory: &Inventory) -> Result<Vec<GpuRef>, NumberingError> {
+    if !names.iter().any(is_number) {
+        return Ok(names);
+    }
+    let (nodes, is_whole) = (inventory.render_nodes(), inventory.uncounted()? == 0);
+    let is_certain = |name: &GpuRef| match *name {
+        GpuRef::Index(index) => {
+            nodes.by_pci.get(index as usize) == nodes.by_runtime.get(index as usize)
+        }
+        _ => !is_number(name),
+    };
+    let are_certain = is_whole && !inventory.is_confined() && names.iter().all(is_certain);
+    if are_certain { Ok(names) } else { Err(NumberingError::UncertainOnAmd) }
 }
 
 /// Inside the job's device cgroup NVML shows the job's GPUs, and any that the scheduler does not

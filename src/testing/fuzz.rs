@@ -2,6 +2,7 @@
 //! cargo-fuzz.
 
 use crate::gpu::GpuRef;
+use crate::gpu::amd::{CardEvent, metrics};
 use crate::job::request::{Request, Source, Syntax};
 use crate::node::health::log_record;
 use crate::node::spool::{Logged, XidDetail};
@@ -21,7 +22,7 @@ pub struct Parser {
     pub pieces: &'static str,
 }
 
-pub const PARSERS: [Parser; 7] = [
+pub const PARSERS: [Parser; 9] = [
     Parser {
         name: "request",
         check: request,
@@ -30,7 +31,7 @@ pub const PARSERS: [Parser; 7] = [
     Parser {
         name: "gpu-list",
         check: gpu_list,
-        pieces: "0|3|-|,|/dev/nvidia|[|]|GPU-a1|MIG-|3b:00.0|all|4294967295",
+        pieces: "0|3|128|0x|-|,|/dev/nvidia|/dev/dri/renderD|[|]|GPU-a1|MIG-|3b:00.0|all|4294967295",
     },
     Parser {
         name: "gres-conf",
@@ -56,6 +57,16 @@ pub const PARSERS: [Parser; 7] = [
         name: "xid",
         check: xid,
         pieces: "4,7,9,-;|12,8,9,-;|NVRM: Xid (|PCI:|0000:3b:00| GPU-I:01|): |79|, |pid=1, name=| Fatal |;",
+    },
+    Parser {
+        name: "amdgpu-log",
+        check: amdgpu_log,
+        pieces: "6,7,9,-;|14,8,9,-;|amdgpu |0000:03:00.0: |amdgpu: |{12}|GPU reset(1) |failed|succeeded!|2 new uncorrectable hardware errors detected|[gfxhub0] ",
+    },
+    Parser {
+        name: "gpu-metrics",
+        check: gpu_metrics,
+        pieces: "01000000|02000000|011c600000000000|0150400000000000|087c200000000000|ffffffff|00|10|09",
     },
 ];
 
@@ -159,6 +170,35 @@ fn xid(text: &str) {
     assert_eq!(xid, Some(Logged::Xid { pci, number: 145, detail: XidDetail::None }));
     assert_eq!(parse(format!("12,7,9,-;{text}")), None);
     assert_eq!(parse(format!("6,7,9,-;traps: {text}")), None);
+}
+
+fn amdgpu_log(text: &str) {
+    let parse = |record: String| log_record::parse(record.as_bytes())?.1;
+    if parse(text.to_owned()).is_some() {
+        assert!(text.split(',').next().unwrap().parse::<u32>().unwrap() < 8);
+    }
+    // A line is only ever about the card at its start, and a process's name changes nothing.
+    let pci = "0000:17:00.0".parse().unwrap();
+    let of_card = |words: &str| parse(format!("3,7,9,-;amdgpu 0000:17:00.0: {words}{text}"));
+    assert!(of_card("").is_none_or(|record| record.card() == Some(pci)));
+    assert_eq!(of_card(" for process "), None);
+    let fault = of_card("[mmhub] page fault (src_id:0, for process ");
+    assert_eq!(fault, Some(Logged::OfAmdgpu(pci, CardEvent::PageFault)));
+}
+
+/// Each two hexadecimal digits of the text are one byte of the table, so that text can have any byte.
+fn gpu_metrics(text: &str) {
+    let digits = Vec::from_iter(text.chars().filter_map(|digit| digit.to_digit(16)).take(20_000));
+    let body = Vec::from_iter(digits.chunks_exact(2).map(|pair| (pair[0] << 4 | pair[1]) as u8));
+    let _ = metrics::decode(&body);
+    for version in 2..=10 {
+        let table = [&(body.len() as u16 + 4).to_le_bytes()[..], &[1, version], &body].concat();
+        let decoded = metrics::decode(&table);
+        assert!(decoded.is_none() || (3..=9).contains(&version));
+        // Only the bytes that the header counts are read, and all of them must be there.
+        assert_eq!(metrics::decode(&[&table[..], text.as_bytes()].concat()), decoded);
+        assert_eq!(metrics::decode(&table[..table.len() - 1]), None);
+    }
 }
 
 #[test]

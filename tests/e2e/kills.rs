@@ -12,19 +12,45 @@ const CAPS: &str = "policy.power_watts = [200, 700]";
 /// Runs `before`, the `victim` killed at its first step, and `after`; then the same for its second
 /// step, and so on until it ends by itself.
 fn at_every_step(node: &Node, before: impl Fn(), victim: impl Fn() -> Command, after: impl Fn()) {
+    let calls = std::cell::Cell::new(0);
+    let counted_victim = || {
+        calls.set(node.calls(""));
+        victim()
+    };
+    let count_calls = || {
+        calls.set(node.calls("") - calls.get());
+        after();
+    };
+    let (steps, calls) = (count_steps(node, before, counted_victim, count_calls, 0), calls.get());
+    assert!(steps > calls && calls > 0, "{steps} steps cannot cover {calls} calls");
+}
+
+/// Does what [`at_every_step`] says for a `victim` that ends by itself with `status`.
+pub fn count_steps(
+    node: &Node,
+    before: impl Fn(),
+    victim: impl Fn() -> Command,
+    after: impl Fn(),
+    status: i32,
+) -> usize {
     let (tripwire, tripped) = (node.path("tripwire.so"), node.path("tripped"));
     let mut compile = Command::new("cc");
     compile.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"]).arg(&tripwire);
     run(compile.arg(repository("tests/support/tripwire.c")).arg("-ldl")).says_nothing();
-    for step in 1.. {
+    let mut step = 0;
+    loop {
+        step += 1;
         before();
-        let calls = node.calls("");
         let mut victim = victim();
+        let preloaded =
+            victim.get_envs().filter(|(name, _)| *name == "LD_PRELOAD").flat_map(|(_, it)| it);
+        let libraries =
+            Vec::from_iter([tripwire.as_os_str()].into_iter().chain(preloaded)).join(" ".as_ref());
         let ran = run(victim
-            .env("LD_PRELOAD", &tripwire)
+            .env("LD_PRELOAD", libraries)
             .env("TRIPWIRE", step.to_string())
             .env("TRIPPED", &tripped));
-        let calls = node.calls("") - calls;
+
         eprintln!("after a kill at step {step}");
         after();
         if node.files_in("spool").iter().any(|path| path.extension().unwrap() == "draft") {
@@ -35,8 +61,8 @@ fn at_every_step(node: &Node, before: impl Fn(), victim: impl Fn() -> Command, a
         }
         node.assert_pristine();
         if fs::remove_file(&tripped).is_err() {
-            ran.exits(0);
-            return assert!(step > calls && calls > 0, "{step} steps cannot cover {calls} calls");
+            ran.exits(status);
+            return step;
         }
         assert_eq!(ran.status, None);
     }

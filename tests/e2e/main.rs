@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amd;
 mod ceilings;
 mod check;
 mod command_line;

@@ -1,5 +1,7 @@
 //! A simulated node's folder, and what a test asks of a finished command. Shared by all suites.
 
+pub mod instinct;
+
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;

@@ -2,8 +2,8 @@
  * Preloaded into gpumode, this kills it with SIGKILL just before its Nth step, N being TRIPWIRE.
  *
  * A step is each driver call, seen by its line in the simulator's call log, each change of a
- * simulated GPU, and each part of a write to the spool or the history. When it trips it makes
- * the file TRIPPED.
+ * simulated GPU, each use of an AMD card's limit, and each part of a write to the spool or the
+ * history. When it trips it makes the file TRIPPED.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -44,7 +44,7 @@ int open64(const char *path, int flags, ...)
 	va_start(rest, flags);
 	mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
 	va_end(rest);
-	if (flags & O_CREAT && !strstr(path, "/node."))
+	if ((flags & O_CREAT && !strstr(path, "/node.")) || strstr(path, "/power1_cap"))
 		step();
 	return REAL(open64)(path, flags, mode);
 }

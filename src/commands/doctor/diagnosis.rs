@@ -3,9 +3,9 @@
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::gpu::Inventory;
+use crate::gpu::{Inventory, Vendor, device_file};
 use crate::node::context::RunContext;
-use crate::os::output::{self, Table, device_file, or_dash};
+use crate::os::output::{self, Table, or_dash};
 use crate::os::text;
 use crate::scheduler::examine::{Advice, AdviceLevel, Findings, Message, Numbered};
 
@@ -47,9 +47,12 @@ impl Diagnosis {
             }
         }
         if let Err(error) = &finished {
-            let remedy = "see whether it answers when run by hand (the driver: nvidia-smi, and \
-                          dmesg); if it is only slow, raise timeout_seconds";
-            let (text, remedy) = (error.to_string(), Some(remedy.to_owned()));
+            let remedy = format!(
+                "see whether it answers when run by hand (the driver: {}, and dmesg); if it is only \
+                 slow, raise timeout_seconds",
+                context.vendor().program()
+            );
+            let (text, remedy) = (error.to_string(), Some(remedy));
             section.findings.push(Advice { level: AdviceLevel::Error, text, remedy });
         }
         let count =
@@ -89,12 +92,14 @@ impl Section {
         lines.print();
         if !self.gpus.is_empty() {
             output::print("");
-            let mut table = Table::new(&["  NUMBER", "NVML", "DEVICE", "PCI", "UUID", "NAME"]);
+            let is_amds = |gpu: &Numbered| Vendor::of_card(gpu.minor) == Vendor::Amd;
+            let index = if self.gpus.iter().any(is_amds) { "AMD-SMI" } else { "NVML" };
+            let mut table = Table::new(&["  NUMBER", index, "DEVICE", "PCI", "UUID", "NAME"]);
             for gpu in &self.gpus {
                 let cells = [
                     format!("  {}", text::escaped(&gpu.number)),
                     or_dash(gpu.index),
-                    device_file(gpu.minor),
+                    or_dash(gpu.minor.map(device_file)),
                     or_dash(gpu.pci),
                     or_dash(gpu.uuid.as_ref()),
                     or_dash(gpu.name.as_deref().map(text::escaped)),

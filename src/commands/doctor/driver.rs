@@ -1,5 +1,6 @@
 //! Examines the driver and each GPU, without changing any GPU.
 
+use crate::gpu::Vendor;
 use crate::node::survey::Cards;
 use crate::os::output::or_dash;
 use crate::os::text;
@@ -10,8 +11,8 @@ pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
     match (&cards.problem, &cards.driver) {
         (Some(problem), _) => return findings.error(problem, &problem.remedy),
         (None, None) => findings.note(
-            "this node has no NVIDIA GPU, so the hooks do nothing here; if it should have one, \
-             check lspci, the driver and nvml_library",
+            "this node has no NVIDIA GPU and no AMD Instinct GPU, so the hooks do nothing here; if it \
+             should have one, check lspci, the driver and nvml_library",
         ),
         (None, Some(driver)) => {
             let version = driver.version.as_deref().unwrap_or("of unknown version");
@@ -19,7 +20,7 @@ pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
             findings.ok(format!("driver {version} answers, and counts {gpus}"));
         }
     }
-    for gpu in cards.gpus.iter().filter(|gpu| gpu.mode.is_none() && gpu.problem.is_none()) {
+    for gpu in cards.gpus.iter().filter(|gpu| gpu.lacks_mode() && gpu.problem.is_none()) {
         let reason = match gpu.is_in_mig_mode() {
             true => "it is in MIG mode",
             false => "the card or its driver does not support it",
@@ -35,9 +36,11 @@ pub fn examine(cards: &Cards, expected: Option<usize>, findings: &Findings) {
         );
     }
     if cards.uncounted() > 0 {
+        let (counter, sign) =
+            (cards.vendor.counter(), if cards.vendor == Vendor::Nvidia { " (Xid 79)" } else { "" });
         findings.error(
-            "NVML counts fewer GPUs than the kernel, so its indexes have shifted",
-            "look for the lost GPU in dmesg (Xid 79), and reboot the node",
+            format!("{counter} counts fewer GPUs than the kernel, so its indexes have shifted"),
+            format!("look for the lost GPU in dmesg{sign}, and reboot the node"),
         );
     }
     if let Some(expected) = expected.filter(|expected| found < *expected) {

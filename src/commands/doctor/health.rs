@@ -1,5 +1,6 @@
 //! The node's verdict, and whether the health gate can do its work.
 
+use crate::gpu::Vendor;
 use crate::node::context::RunContext;
 use crate::node::health::{Finding, Level, Settings, SignalName, xid};
 use crate::node::survey::Survey;
@@ -34,12 +35,16 @@ pub fn examine(survey: &Survey, context: &RunContext, findings: &Findings) {
     if survey.findings.is_empty() {
         findings.ok("no health signal is raised");
     }
+    let errors = survey.cards.vendor.logged_errors();
     match (context.kernel_log(true).path(), &survey.cards.log_problem) {
-        (Some(path), None) => findings.ok(format!("Xids are read from {}", path.display())),
-        (_, Some(problem)) => findings.note(format!("Xids are not seen, since {problem}")),
-        (None, _) => findings.note("Xids are not seen, since health.kernel_log is empty"),
+        (Some(path), None) => findings.ok(format!("{errors} are read from {}", path.display())),
+        (_, Some(problem)) => findings.note(format!("{errors} are not seen, since {problem}")),
+        (None, _) => {
+            findings.note(format!("{errors} are not seen, since health.kernel_log is empty"))
+        }
     }
-    for number in xid::failing_at_users_will(context.config.table::<Settings>()) {
+    let failing = xid::failing_at_users_will(context.config.table::<Settings>());
+    for number in failing.filter(|_| survey.cards.vendor == Vendor::Nvidia) {
         findings.warning(
             format!("any user can cause Xid {number}, and so make this node fail"),
             format!("set xid_{number} in health.levels to \"warn\", or remove it"),

@@ -66,8 +66,11 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], context: &mut R
 
     let is_whole = read.problem.is_none() && !read.is_confined() && read.uncounted() == 0;
     let are_absent = is_whole && read.driver.is_none();
-    let cards =
-        &ShownCards { shown: if is_whole { read.gpus.clone() } else { Vec::new() }, are_absent };
+    let cards = &ShownCards {
+        shown: if is_whole { read.gpus.clone() } else { Vec::new() },
+        are_absent,
+        vendor: read.vendor,
+    };
     // A simulated node has none of this computer's schedulers.
     let schedulers = match args.scheduler {
         None if !is_simulated => scheduler::present(&context.config, environment),
@@ -87,7 +90,7 @@ pub fn run(args: &Args, is_simulated: bool, commands: &[String], context: &mut R
                 cards,
                 inventory,
                 sends_reports: config.table::<usage::Settings>().summary,
-                offers_mps: Installation::if_offered(config).is_some(),
+                offers_mps: cards.vendor.has_modes() && Installation::if_offered(config).is_some(),
                 commands,
                 last_run,
                 gate_fails_hooks: config.table::<Settings>().gate == Gate::Fail,

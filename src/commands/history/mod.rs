@@ -40,7 +40,7 @@ pub struct Args {
     /// Only this user
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
-    /// Only these GPUs: NVML indexes as they are now, UUIDs, PCI ids or /dev/nvidiaN
+    /// Only these GPUs: indexes as they are now, UUIDs, PCI ids or device files
     #[arg(long, value_name = "LIST", visible_alias = "gpus")]
     gpu: Option<GpuList>,
     /// From this time in UTC (2026-01-31, '2026-01-31 14:00'), or this long ago (2h, 7d)
@@ -83,7 +83,7 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     }
     if args.has_nodes() && gpus.into_iter().flatten().any(|name| matches!(name, GpuRef::Index(_))) {
         output::complain(
-            "with --file or --site, name a GPU by its UUID, its PCI id or /dev/nvidiaN",
+            "with --file or --site, name a GPU by its UUID, its PCI id or its device file",
         );
         return USAGE;
     }

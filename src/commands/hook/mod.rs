@@ -11,7 +11,6 @@ pub mod prolog;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use super::job_env::VISIBLE;
 use super::{open_context, print_changes};
 use crate::config::Config;
 use crate::job::{Job, Outcome};
@@ -130,14 +129,18 @@ impl Hook<'_> {
             && !report.events().iter().any(|event| matches!(event, Event::Exported));
         let will_run = report.decide().effect == Outcome::Done && !self.dry_run;
         if is_untold && will_run && !self.context.config.observe && self.context.may_have_gpus() {
-            report.add(Event::for_user(match self.adapter.export(VISIBLE, "") {
-                Ok(()) => {
-                    "this job sees no GPU, since none could be given to it; if it needs one, \
+            report.add(Event::for_user(
+                match self.adapter.export(self.context.vendor().visible_variable(), "") {
+                    Ok(()) => {
+                        "this job sees no GPU, since none could be given to it; if it needs one, \
                     submit it again"
-                        .to_owned()
-                }
-                Err(error) => format!("any GPU that this job sees may be another job's: {error}"),
-            }));
+                            .to_owned()
+                    }
+                    Err(error) => {
+                        format!("any GPU that this job sees may be another job's: {error}")
+                    }
+                },
+            ));
         }
     }
 

@@ -47,7 +47,8 @@ pub fn forget(
         context,
         node,
     )?;
-    node.send(Event::for_user(format!("{verb} the past Xids and findings of {card}")));
+    let errors = node.inventory.vendor().logged_errors();
+    node.send(Event::for_user(format!("{verb} the past {errors} and findings of {card}")));
     let Some(uuid) = uuid else { return Ok(()) };
     let awaits_restore =
         |record: Record| !record.is_from_earlier_boot(&boot_id) && record.awaits_restore();
@@ -189,6 +190,6 @@ fn identify(
 pub fn one_card(text: &str) -> Result<GpuRef, String> {
     match &GpuRef::parse_list(text).map_err(|error| error.to_string())?[..] {
         [name] if !matches!(name, GpuRef::All | GpuRef::MigInstance(_)) => Ok(name.clone()),
-        _ => Err("give one card, by its PCI id, UUID, index or /dev/nvidiaN".to_owned()),
+        _ => Err("give one card, by its PCI id, UUID, index or device file".to_owned()),
     }
 }

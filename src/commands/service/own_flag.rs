@@ -85,7 +85,7 @@ impl Controller for OwnFlag<'_> {
             name: host::short_name(&host::own_name()),
             is_drained: cause.is_some(),
             // Such a scheduler does not say, but a node that has never had a driver has had no card to give.
-            offers_no_gpus: !self.0.backend.has_driver_library()
+            offers_no_gpus: !self.0.backend().has_driver_library()
                 && self.0.story_file().read().most_cards == 0
                 && self.0.config.expected_gpus.unwrap_or(0) == 0,
             has_jobs: cause.is_some() && has_test && self.may_have_jobs(),

@@ -5,18 +5,16 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, access};
-
 use super::{library, nvml, procfs};
+use crate::gpu::kernel::{hexadecimal, is_barred};
 use crate::gpu::{Backend, Driver, DriverError, KernelCard};
+use crate::os::files::entries;
 
 const PROCFS: &str = "/proc/driver/nvidia";
-const NVIDIA_VENDOR: &str = "0x10de";
+const DRIVER: &str = "/sys/bus/pci/drivers/nvidia";
+const NVIDIA_VENDOR: u32 = 0x10de;
 /// The PCI class of display controllers. NVIDIA also makes bridges and switches.
-const DISPLAY_CLASS: &str = "0x03";
-/// The kernel gives its first PID namespace this fixed inode.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+const DISPLAY_CLASS: u32 = 0x03;
 
 pub struct NvidiaBackend {
     pub nvml_library: PathBuf,
@@ -29,10 +27,7 @@ impl Backend for NvidiaBackend {
 
     fn has_gpu(&self) -> bool {
         let is_gpu = |device: PathBuf| {
-            let starts_with = |file, prefix| {
-                fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(prefix))
-            };
-            starts_with("vendor", NVIDIA_VENDOR) && starts_with("class", DISPLAY_CLASS)
+            hexadecimal(&device.join("vendor")).is_some_and(|vendor| is_gpu(vendor, &device))
         };
         // A card that has dropped off the bus still leaves its device file.
         device_files().next().is_some() || entries("/sys/bus/pci/devices").any(is_gpu)
@@ -45,8 +40,7 @@ impl Backend for NvidiaBackend {
     fn gpus_in_kernel(&self) -> usize {
         // This is the lower of two counts, since either alone may be too high: a container sees
         // the host's /sys, and sites make spare device files.
-        let bound =
-            entries("/sys/bus/pci/drivers/nvidia").filter(|entry| entry.join("vendor").exists());
+        let bound = entries(DRIVER).filter(|entry| entry.join("vendor").exists());
         device_files().take(bound.count()).count()
     }
 
@@ -56,18 +50,6 @@ impl Backend for NvidiaBackend {
 
     fn hides_gpus(&self) -> bool {
         device_files().any(|file| is_barred(&file))
-    }
-
-    fn is_in_first_pid_namespace(&self) -> bool {
-        fs::metadata("/proc/self/ns/pid").is_ok_and(|own| own.ino() == FIRST_PID_NAMESPACE)
-    }
-
-    fn boot_id(&self) -> io::Result<String> {
-        Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
-    }
-
-    fn uptime(&self) -> io::Result<f64> {
-        crate::os::host::uptime()
     }
 
     /// Each load makes the folder anew, and sysfs gives no two folders the same inode.
@@ -96,11 +78,12 @@ fn device_files() -> impl Iterator<Item = PathBuf> {
     entries.filter(move |entry| minor(entry).is_some()).map(|entry| entry.path())
 }
 
-fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+pub fn is_loaded() -> bool {
+    Path::new(DRIVER).exists()
 }
 
-/// Only a device cgroup answers EPERM. Unlike open, access does not wake the GPU.
-pub fn is_barred(device_file: &Path) -> bool {
-    access(device_file, AccessFlags::R_OK) == Err(Errno::EPERM)
+/// `device` is the folder of a PCI device from this `vendor`.
+pub fn is_gpu(vendor: u32, device: &Path) -> bool {
+    let class = || hexadecimal(&device.join("class"));
+    vendor == NVIDIA_VENDOR && class().is_some_and(|class| class >> 16 == DISPLAY_CLASS)
 }

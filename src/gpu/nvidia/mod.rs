@@ -6,4 +6,4 @@ mod nvml;
 mod procfs;
 mod unwrapped;
 
-pub use host::{NvidiaBackend, is_barred};
+pub use host::{NvidiaBackend, is_gpu, is_loaded};

@@ -41,6 +41,8 @@ fn read_description(device: &dyn Device, gpu: Recorder) {
     gpu.plain("index", || device.index());
     gpu.plain("minor", || device.minor());
     gpu.plain("name", || device.name());
+    gpu.record("runtime_name", || device.runtime_name(), |name| short(name));
+    gpu.plain("part", || device.part());
     gpu.plain("memory_bytes", || device.memory_bytes());
     gpu.plain("used_memory_bytes", || device.used_memory_bytes());
     // The output is made to be sent to strangers.
@@ -66,6 +68,8 @@ fn read_settings(device: &dyn Device, gpu: Recorder) {
 
 fn read_counters(device: &dyn Device, gpu: Recorder) {
     gpu.plain("energy", || device.energy());
+    gpu.plain("metrics_version", || device.metrics_version());
+    gpu.plain("activity", || device.activity());
     for kind in [EccKind::Corrected, EccKind::Uncorrected] {
         for counter in [EccCounter::Volatile, EccCounter::Aggregate] {
             gpu.plain(&format!("ecc_errors({kind:?}, {counter:?})"), || {
@@ -86,6 +90,8 @@ fn read_health(device: &dyn Device, gpu: Recorder) {
     gpu.plain("slowdown_temperature", || device.slowdown_temperature());
     gpu.plain("pcie_width", || device.pcie_width());
     gpu.plain("is_pcie_asleep", || device.is_pcie_asleep());
+    gpu.plain("bad_pages", || device.bad_pages());
+    gpu.plain("xgmi_links_down", || device.xgmi_links_down());
     gpu.plain("has_unrepairable_memory", || device.has_unrepairable_memory());
     gpu.plain("exceeds_sram_threshold", || device.exceeds_sram_threshold());
     let show = |&Fabric { state, status, health }: &Fabric| json!({"state": state, "status": status, "health": health});

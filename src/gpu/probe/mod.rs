@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Backend, Driver, DriverError, GpuUuid, Inventory, KernelCard, PciId};
+use super::{Backend, Driver, DriverError, GpuUuid, Inventory, KernelCard, PciId, Vendor};
 use crate::os::worker::{Deadline, Sender};
 
 /// A GPU that has been idle takes up to this long to wake.
@@ -21,7 +21,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(3);
 /// One read. The worker sends it twice: before the call, and again with the outcome.
 #[derive(Serialize, Deserialize)]
 pub struct Read {
-    /// NVML's index, for a read of one GPU.
+    /// The driver's index, for a read of one GPU.
     pub gpu: Option<u32>,
     pub read: String,
     pub answer: Value,
@@ -119,7 +119,13 @@ fn in_turn<'scope, T: Send + 'scope>(
 }
 
 fn read_kernel(backend: &dyn Backend, node: Recorder) -> Option<Vec<KernelCard>> {
-    node.plain("has_nvidia_gpu", || Ok(backend.has_gpu()));
+    match backend.vendor() {
+        Vendor::Nvidia => drop(node.plain("has_nvidia_gpu", || Ok(backend.has_gpu()))),
+        Vendor::Amd => {
+            node.plain("instinct_cards", || Ok(backend.instinct_cards()));
+            node.plain("render_nodes", || Ok(backend.render_nodes()));
+        }
+    }
     node.plain("gpus_in_kernel", || Ok(backend.gpus_in_kernel()));
     node.plain("hides_gpus", || Ok(backend.hides_gpus()));
     node.plain("is_in_first_pid_namespace", || Ok(backend.is_in_first_pid_namespace()));

@@ -8,9 +8,10 @@ use super::signal::{Card, LeftoverName, Links};
 use super::story::Story;
 use super::story_file::StoryFile;
 use super::{
-    ALL, Finding, KernelLog, Level, Need, Settings, SignalName, links, recovery_action, xid,
+    ALL, Finding, KernelLog, Level, Need, Settings, SignalName, links, recovery_action, signals_of,
+    xid,
 };
-use crate::gpu::{DriverError, Field, Gpu, GpuUuid, Inventory, PciId};
+use crate::gpu::{DriverError, EccCounter, EccKind, Field, Gpu, GpuUuid, Inventory, PciId, Vendor};
 use crate::node::spool::CardXids;
 use crate::os::text;
 use crate::os::worker::{self, Deadline};
@@ -65,6 +66,7 @@ impl Examiner<'_> {
             },
             has_been_working,
             seconds_without_fabric: self.story().age_of(SignalName::Fabric, &found),
+            excused_errors: self.note_errors(gpu, &found.boot_id),
             leftovers,
             deadline: self.deadline,
         };
@@ -81,10 +83,23 @@ impl Examiner<'_> {
         found
     }
 
+    /// Stores an AMD card's count of uncorrected errors, and returns how many of them are excused.
+    fn note_errors(&self, gpu: &Gpu, boot_id: &str) -> u64 {
+        let Some(pci) = gpu.pci.filter(|_| gpu.vendor() == Vendor::Amd) else { return 0 };
+        let count = gpu.read_if_possible(|device| {
+            device.ecc_errors(EccKind::Uncorrected, EccCounter::Volatile)
+        });
+        let (log, _) = self.kernel_log.update(boot_id, |log| {
+            log.cards.entry(pci).or_default().note_errors(count, log.next_sequence);
+        });
+        log.of(gpu.pci).errors.map_or(0, |errors| errors.excused)
+    }
+
     fn read_signals(&self, card: &Card, found: &mut Examination) {
-        let mut failures = Vec::new();
-        for signal in
-            ALL.into_iter().filter(|signal| self.settings.level_of(signal) != Level::Ignore)
+        let (vendor, mut failures) = (self.inventory.vendor(), Vec::new());
+        for signal in signals_of(vendor)
+            .iter()
+            .filter(|signal| self.settings.level_of(signal) != Level::Ignore)
         {
             match signal.look.map(|look| look(card)) {
                 None | Some(Ok(None)) => {}
@@ -103,20 +118,21 @@ impl Examiner<'_> {
                 DriverError::NotSupported | DriverError::NoPermission | DriverError::BadValue => {
                     None
                 }
+                // The log will say how the reset has ended.
+                DriverError::Busy => None,
                 DriverError::Lost | DriverError::NeedsReset => {
-                    Some(unanswering(Some(&error), &error, found))
+                    Some(unanswering(Some(&error), &error, found, vendor))
                 }
                 error => {
                     let text = format!(
                         "cannot be checked in full: {}",
                         text::one_line(&error.to_string(), 200)
                     );
-                    Some(Finding::new(
-                        SignalName::Driver,
-                        Level::Warn,
-                        text,
-                        "see what nvidia-smi -q and dmesg say",
-                    ))
+                    let remedy = match vendor {
+                        Vendor::Nvidia => "see what nvidia-smi -q and dmesg say".to_owned(),
+                        Vendor::Amd => vendor.where_to_look(),
+                    };
+                    Some(Finding::new(SignalName::Driver, Level::Warn, text, remedy))
                 }
             };
             finding.into_iter().for_each(|finding| found.add(finding));
@@ -183,6 +199,7 @@ pub fn unanswering(
     cause: Option<&DriverError>,
     words: &dyn Display,
     card: &Examination,
+    vendor: Vendor,
 ) -> Finding {
     let text = format!("does not answer: {words}");
     match cause {
@@ -193,7 +210,7 @@ pub fn unanswering(
                 (recovery_action::needs("a reset"), recovery_action::SIGNAL.remedy.0);
             Finding::new(SignalName::RecoveryAction, Level::Fail, text, remedy).needing(Need::Reset)
         }
-        _ => Finding::new(SignalName::Lost, Level::Fail, text, "see what nvidia-smi and dmesg say"),
+        _ => Finding::new(SignalName::Lost, Level::Fail, text, vendor.where_to_look()),
     }
 }
 

@@ -79,7 +79,7 @@ impl WorkerContext<'_> {
         let time = (&*boot_id, self.inventory.uptime());
         let mut look = examiner::of_silent_card(names, &xids.unwrap_or_default(), time, settings);
         let cause = error.cause().cloned().unwrap_or(DriverError::NotFound);
-        look.add(examiner::unanswering(Some(&cause), &cause, &look));
+        look.add(examiner::unanswering(Some(&cause), &cause, &look, self.inventory.vendor()));
         self.report_examination(look, moment, false);
     }
 
@@ -137,7 +137,7 @@ impl WorkerContext<'_> {
         }
         let xids = self.take_unreported_xids(pci);
         for &number in xids.unreported.keys() {
-            if findings.iter().all(|finding| finding.signal != SignalName::of_xid(number)) {
+            if findings.iter().all(|finding| Some(finding.signal) != xid::signal_of(number)) {
                 let text = format!("{name} has had {}", xid::describe(number, &xids.unreported));
                 self.send(Event::for_admin(text).about(card.clone()));
             }

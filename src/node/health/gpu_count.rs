@@ -3,6 +3,7 @@
 
 use super::signal::{Remedy, Signal, Symptom};
 use super::{Level, Need, SignalName};
+use crate::gpu::Vendor;
 
 pub const SIGNAL: Signal = Signal {
     name: SignalName::GpuCount,
@@ -17,11 +18,18 @@ pub struct Counts {
     pub expected: Option<usize>,
 }
 
-pub fn shortfall(Counts { shown, in_kernel, expected }: &Counts) -> Option<Symptom> {
+pub fn shortfall(
+    Counts { shown, in_kernel, expected }: &Counts,
+    vendor: Vendor,
+) -> Option<Symptom> {
     // A card that was gone at boot is missing from the kernel's count as well.
     let due = expected.unwrap_or(0).max(*in_kernel);
     // Only the kernel's count shows that a reboot may help. The site's may just be wrong.
-    let remedy = Some(Remedy(SIGNAL.remedy.0, (shown < in_kernel).then_some(Need::Reset)));
+    let words = match vendor {
+        Vendor::Nvidia => SIGNAL.remedy.0,
+        Vendor::Amd => "check amd-smi, lspci and dmesg, and reboot",
+    };
+    let remedy = Some(Remedy(words, (shown < in_kernel).then_some(Need::Reset)));
     (*shown < due).then(|| Symptom {
         remedy,
         ..Symptom::grave(format!("the driver shows {shown} of {due} GPUs"))

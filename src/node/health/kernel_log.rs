@@ -11,8 +11,8 @@ use std::sync::Mutex;
 use nix::fcntl::OFlag;
 
 use super::log_record;
-use crate::gpu::PciId;
-use crate::node::spool::{Excerpt, Spool, SpoolError, Xids};
+use crate::gpu::{Backend, PciId};
+use crate::node::spool::{Excerpt, Logged, Spool, SpoolError, Xids};
 use crate::os::parallel::lock;
 use crate::os::trust;
 
@@ -23,6 +23,7 @@ const LONGEST_RECORD: u64 = 8192;
 /// Each use reads on from where the last one stopped, so no answer is out of date.
 pub struct KernelLog<'a> {
     path: Option<PathBuf>,
+    backend: &'a dyn Backend,
     spool: &'a Spool,
     dry_run: bool,
     /// The log is opened at its first use.
@@ -31,8 +32,13 @@ pub struct KernelLog<'a> {
 }
 
 impl<'a> KernelLog<'a> {
-    pub fn new(path: Option<PathBuf>, spool: &'a Spool, dry_run: bool) -> Self {
-        Self { path, spool, dry_run, reader: Mutex::default(), marks: Mutex::default() }
+    pub fn new(
+        path: Option<PathBuf>,
+        backend: &'a dyn Backend,
+        spool: &'a Spool,
+        dry_run: bool,
+    ) -> Self {
+        Self { path, backend, spool, dry_run, reader: Mutex::default(), marks: Mutex::default() }
     }
 
     /// Returns all that the log has said in this boot. What is new is stored, since the kernel may
@@ -102,7 +108,7 @@ impl<'a> KernelLog<'a> {
         let Some(path) = &self.path else { return work(None) };
         let mut reader = lock(&self.reader);
         let reader = reader.get_or_insert_with(|| Reader::open(path));
-        if let Ok(Err(error)) = reader.as_mut().map(Reader::read_on) {
+        if let Ok(Err(error)) = reader.as_mut().map(|reader| reader.read_on(self.backend)) {
             *reader = Err(error);
         }
         work(reader.as_ref().ok().map(|reader| &reader.excerpt))
@@ -110,9 +116,9 @@ impl<'a> KernelLog<'a> {
 }
 
 /// All that the log at `path` has now, without what the spool remembers.
-pub fn read(path: &Path) -> io::Result<Excerpt> {
+pub fn read(path: &Path, backend: &dyn Backend) -> io::Result<Excerpt> {
     let mut reader = Reader::open(path)?;
-    reader.read_on().map(|()| reader.excerpt)
+    reader.read_on(backend).map(|()| reader.excerpt)
 }
 
 struct Reader {
@@ -130,7 +136,8 @@ impl Reader {
         Ok(Self { log, excerpt: Excerpt::default(), is_at_start_of_line: true })
     }
 
-    fn read_on(&mut self) -> io::Result<()> {
+    fn read_on(&mut self, backend: &dyn Backend) -> io::Result<()> {
+        let instinct_cards = LazyCell::new(|| backend.instinct_cards());
         let (mut line, excerpt) = (Vec::new(), &mut self.excerpt);
         loop {
             line.clear();
@@ -150,7 +157,16 @@ impl Reader {
                     excerpt.whole_since = sequence;
                 }
                 excerpt.next_sequence = excerpt.next_sequence.max(sequence.saturating_add(1));
-                excerpt.records.extend(record.map(|record| (sequence, record)));
+                match record {
+                    // amdgpu names the card for all its partitions, and drives display chips too.
+                    Some(Logged::OfAmdgpu(card, event)) => {
+                        let gpus = instinct_cards.get(&card).into_iter().flatten();
+                        excerpt
+                            .records
+                            .extend(gpus.map(|gpu| (sequence, Logged::OfAmdgpu(*gpu, event))));
+                    }
+                    record => excerpt.records.extend(record.map(|record| (sequence, record))),
+                }
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use super::recovery_action::asks_for_reset;
 use crate::gpu::PciId;
+use crate::gpu::amd::CardEvent;
 use crate::node::spool::{Logged, XidDetail};
 
 /// A process can write to the log only with a facility above the kernel's, and so with a priority
@@ -17,12 +18,13 @@ pub fn parse(record: &[u8]) -> Option<(u64, Option<Logged>)> {
     let mut header = std::str::from_utf8(header).ok()?.split(',');
     let (priority, sequence): (u32, u64) =
         (header.next()?.parse().ok()?, header.next()?.parse().ok()?);
-    let may_matter = text.starts_with(b";NVRM: ") || text.starts_with(b";nvidia-nvswitch");
+    let starts: [&[u8]; 3] = [b";NVRM: ", b";nvidia-nvswitch", b";amdgpu "];
+    let may_matter = starts.iter().any(|start| text.starts_with(start));
     if priority >= FIRST_USER_PRIORITY || !may_matter {
         return Some((sequence, None));
     }
     let text = String::from_utf8_lossy(&text[1..]);
-    Some((sequence, xid(&text).or_else(|| dropout(&text)).or_else(|| fabric_error(&text))))
+    Some((sequence, [xid, dropout, fabric_error, amd_event].iter().find_map(|read| read(&text))))
 }
 
 fn xid(text: &str) -> Option<Logged> {
@@ -55,6 +57,10 @@ fn dropout(text: &str) -> Option<Logged> {
     let pci: PciId = address.trim_end_matches(':').parse().ok()?;
     (rest.contains("fallen off the bus") || rest.starts_with("RmInitAdapter failed"))
         .then_some(Logged::Dropout(pci))
+}
+
+fn amd_event(text: &str) -> Option<Logged> {
+    CardEvent::in_line(text).map(|(pci, event)| Logged::OfAmdgpu(pci, event))
 }
 
 fn fabric_error(text: &str) -> Option<Logged> {

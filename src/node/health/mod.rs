@@ -1,5 +1,7 @@
 //! Signals that a GPU is sick, and the story of what each card has been through.
 
+mod amd;
+mod amd_events;
 mod examination;
 pub mod examiner;
 mod finding;
@@ -36,6 +38,7 @@ pub use story::{Story, Turn};
 pub use story_file::{StoryError, StoryFile};
 
 use crate::config::TableParser;
+use crate::gpu::Vendor;
 use crate::node::spool::Xids;
 use signal::{Signal, Symptom};
 
@@ -44,7 +47,7 @@ const MOST_DETECTION_FAILURES: u64 = 2;
 
 pub const TABLE: TableParser = TableParser::of::<Settings>("health");
 
-pub const ALL: [&Signal; 20] = [
+pub const ALL: [&Signal; 23] = [
     &recovery_action::SIGNAL,
     &memory::REMAP_FAILURE,
     &memory::UNREPAIRABLE_MEMORY,
@@ -65,7 +68,18 @@ pub const ALL: [&Signal; 20] = [
     &leftovers::SIGNAL,
     &xid::SIGNAL,
     &story::REPEATS,
+    &amd::XGMI_LINKS,
+    &amd_events::RESET,
+    &amd_events::HANG,
 ];
+
+/// The signals among which are all that are read from one of the vendor's cards.
+fn signals_of(vendor: Vendor) -> &'static [&'static Signal] {
+    match vendor {
+        Vendor::Nvidia => &ALL,
+        Vendor::Amd => &amd::SIGNALS,
+    }
+}
 
 /// The findings from those records of the kernel's log that name no GPU.
 pub fn of_fabric(log: &Xids, settings: &Settings) -> Vec<Finding> {

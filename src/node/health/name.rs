@@ -27,6 +27,9 @@ pub enum SignalName {
     MemoryHeld,
     Nvswitch,
     Repeats,
+    XgmiLinks,
+    Reset,
+    Hang,
 
     // The names from here on are not in `health::ALL`, so a site cannot give them a level.
     Lost,

@@ -39,7 +39,7 @@ pub fn after_job(
     let own = BTreeMap::from_iter(xids.iter().filter_map(rise));
     let fails = |signal| findings.iter().any(|it| it.signal == signal && it.level == Level::Fail);
     let mut numbers = Vec::from_iter(own.keys().copied());
-    numbers.sort_by_key(|number| !fails(SignalName::of_xid(*number)));
+    numbers.sort_by_key(|number| !xid::signal_of(*number).is_some_and(fails));
     let described =
         Vec::from_iter(numbers.iter().take(MOST_XIDS).map(|it| xid::describe(*it, &own)));
 
@@ -66,9 +66,12 @@ pub fn after_job(
 
 /// The first warning that can cost a job time or memory. The others do not touch a job.
 fn hindrance(findings: &[Finding]) -> Option<&str> {
-    use SignalName::{Fabric, MemoryHeld, Nvlinks, PcieWidth, Slowdown, Temperature};
+    use SignalName::{Fabric, MemoryHeld, Nvlinks, PcieWidth, Slowdown, Temperature, XgmiLinks};
     let hinders = |it: &&Finding| {
-        matches!(it.signal, Slowdown | Temperature | PcieWidth | Nvlinks | Fabric | MemoryHeld)
+        matches!(
+            it.signal,
+            Slowdown | Temperature | PcieWidth | Nvlinks | XgmiLinks | Fabric | MemoryHeld
+        )
     };
     findings.iter().find(hinders).map(|finding| finding.text.as_str())
 }

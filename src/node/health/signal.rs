@@ -38,6 +38,8 @@ pub struct Card<'a> {
     pub has_been_working: bool,
     /// For how many seconds the fabric's signal has been raised.
     pub seconds_without_fabric: f64,
+    /// So many of an AMD card's uncorrected errors are from before a reset, or were forgotten.
+    pub excused_errors: u64,
     pub leftovers: &'a [LeftoverName],
     pub deadline: Deadline,
 }

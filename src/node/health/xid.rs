@@ -1,10 +1,12 @@
-//! Xids: the numbered errors that the driver writes to the kernel's log.
+//! Xids: the numbered errors that NVIDIA's driver writes to the kernel's log. AMD's events are counted
+//! among them, and are passed on from here.
 
 use std::collections::BTreeMap;
 
 use super::signal::{Remedy, Signal};
-use super::{Finding, Level, Need, Settings, SignalName};
+use super::{Finding, Level, Need, Settings, SignalName, amd_events};
 use crate::gpu::PciId;
+use crate::gpu::amd::CardEvent;
 use crate::node::spool::{CardXids, StandingXid};
 
 /// `health.levels` may also name one number, as `xid_94`.
@@ -43,10 +45,21 @@ pub fn failing_at_users_will(settings: &Settings) -> impl Iterator<Item = u32> {
     })
 }
 
+/// The signal under which the Xid is a finding, if it is one.
+pub fn signal_of(number: u32) -> Option<SignalName> {
+    match CardEvent::with_number(number) {
+        Some(event) => amd_events::signal_of(event).map(|signal| signal.name),
+        None => Some(SignalName::of_xid(number)),
+    }
+}
+
 /// Returns the Xid's number, how often it came, and its meaning. `batch` counts the Xids that came together.
 pub fn describe(number: u32, batch: &BTreeMap<u32, u64>) -> String {
     let times =
         batch.get(&number).filter(|count| **count > 1).map(|count| format!(" {count} times"));
+    if let Some(event) = CardEvent::with_number(number) {
+        return amd_events::describe(event, &times.unwrap_or_default());
+    }
     let meaning = match number {
         13 => "a kernel ran an illegal instruction, or went out of bounds",
         31 => "a kernel used an address that it may not",
@@ -83,6 +96,9 @@ pub fn findings(
     settings: &Settings,
 ) -> Vec<Finding> {
     let finding = |(&number, xid): (&u32, &StandingXid)| {
+        if let Some(event) = CardEvent::with_number(number) {
+            return amd_events::finding(event, xids, pci, settings);
+        }
         let is_fatal = FATAL.contains(&number) || xid.is_called_fatal;
         let is_excused = DRIVER_DECIDES.contains(&number) && action == Some(0);
         let usual = match settings.level_of(&SIGNAL) {

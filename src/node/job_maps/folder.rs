@@ -15,7 +15,7 @@ use crate::os::files::{self, if_present};
 use crate::os::trust::{self, TrustError};
 
 const LARGEST_FILE: u64 = 1024 * 1024;
-/// Neither reader opens a file of this name.
+/// No reader opens a file of this name.
 const DRAFT: &str = ".gpumode.draft";
 
 #[derive(Debug, thiserror::Error)]

@@ -32,7 +32,8 @@ pub fn folders(context: &RunContext) -> Vec<(&'static Reader, PathBuf)> {
     let settings: &Settings = context.config.table();
     let simulation = context.simulation.as_ref();
     let with_folder = |reader: &'static Reader| {
-        let folder = (reader.folder)(settings).as_ref()?;
+        let folder =
+            (reader.folder)(settings).as_ref().filter(|_| reader.vendor == context.vendor())?;
         Some((reader, simulation.map_or_else(|| folder.clone(), |it| it.join(reader.name))))
     };
     reader::ALL.into_iter().filter_map(with_folder).collect()
@@ -144,11 +145,12 @@ fn tenancies(spool: &Spool, cards: Option<&[GpuUuid]>, boot_id: &str) -> Vec<Ten
     };
     let mut tenancies = Vec::new();
     let mut add = |holder: &Holder, card: &GpuUuid, nvml_index, instance| {
-        let Holder { job, owner, uid, since, .. } = holder.clone();
+        let Holder { job, owner, uid, queue, since, .. } = holder.clone();
         tenancies.push(Tenancy {
             job,
             owner,
             uid,
+            queue,
             since,
             card: card.clone(),
             nvml_index,

@@ -1,17 +1,20 @@
 //! What a prolog notes on the spool, so that the job maps can be written without the driver.
 
-use crate::gpu::{Gpu, GpuRef, InstanceIds};
+use crate::gpu::{Gpu, GpuRef, InstanceIds, Vendor};
 use crate::node::WorkerContext;
 use crate::node::event::Event;
 
 impl WorkerContext<'_> {
     pub(in crate::node) fn index_for_job_maps(&self, gpu: &Gpu) -> Option<u32> {
-        self.usage_settings().dcgm_exporter_dir.as_ref()?;
+        let (reader, folder) = match gpu.vendor() {
+            Vendor::Nvidia => ("dcgm-exporter", &self.usage_settings().dcgm_exporter_dir),
+            Vendor::Amd => ("AMD's exporter", &self.usage_settings().amd_exporter_dir),
+        };
+        folder.as_ref()?;
         let index = self.inventory.index_on_node(gpu);
         if index.is_none() {
             let uuid = &gpu.uuid;
-            let remark =
-                format!("dcgm-exporter is not told of this job: {uuid} has no known index");
+            let remark = format!("{reader} is not told of this job: {uuid} has no known index");
             self.send(Event::for_admin(remark));
         }
         index

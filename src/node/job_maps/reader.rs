@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::gpu::{GpuUuid, InstanceIds};
+use crate::gpu::{GpuUuid, InstanceIds, Vendor};
 use crate::job::JobId;
 use crate::node::usage::Settings;
 use crate::os::text;
 
-pub const ALL: [&Reader; 2] = [&DCGM_EXPORTER, &JOBSTATS];
+pub const ALL: [&Reader; 3] = [&DCGM_EXPORTER, &JOBSTATS, &AMD_EXPORTER];
 
 pub struct Reader {
     pub name: &'static str,
     pub key: &'static str,
+    /// The reader runs only on nodes with this vendor's GPUs.
+    pub vendor: Vendor,
     pub folder: fn(&Settings) -> &Option<PathBuf>,
     /// Returns `None` if the reader's name for the GPU is unknown.
     pub file_name: fn(&Tenancy) -> Option<String>,
@@ -30,6 +32,7 @@ pub struct Tenancy {
     pub job: JobId,
     pub owner: Option<String>,
     pub uid: Option<u32>,
+    pub queue: Option<String>,
     pub since: String,
     pub card: GpuUuid,
     pub nvml_index: Option<u32>,
@@ -46,6 +49,7 @@ pub struct MapFile {
 const DCGM_EXPORTER: Reader = Reader {
     name: "dcgm-exporter",
     key: "usage.dcgm_exporter_dir",
+    vendor: Vendor::Nvidia,
     folder: |settings| &settings.dcgm_exporter_dir,
     file_name: |tenancy| match &tenancy.instance {
         None => Some(tenancy.nvml_index?.to_string()),
@@ -63,6 +67,7 @@ const DCGM_EXPORTER: Reader = Reader {
 const JOBSTATS: Reader = Reader {
     name: "jobstats",
     key: "usage.jobstats_dir",
+    vendor: Vendor::Nvidia,
     folder: |settings| &settings.jobstats_dir,
     file_name: |tenancy| match &tenancy.instance {
         _ if number_of(&tenancy.job).is_empty() => None,
@@ -75,6 +80,29 @@ const JOBSTATS: Reader = Reader {
             uid.map_or_else(|| format!("{job}\n"), |uid| format!("{job} {uid}\n"))
         };
         tenancies.last().copied().map(line).unwrap_or_default()
+    },
+    keeps_empty_files: false,
+};
+
+/// AMD's exporter takes one job for each GPU, under the names of Slurm's variables, and numbers the
+/// GPUs as amd-smi does. It takes a file's removal for the end of the job.
+const AMD_EXPORTER: Reader = Reader {
+    name: "amd-exporter",
+    key: "usage.amd_exporter_dir",
+    vendor: Vendor::Amd,
+    folder: |settings| &settings.amd_exporter_dir,
+    file_name: |tenancy| Some(tenancy.nvml_index?.to_string()),
+    text: |tenancies, _| {
+        let object = |Tenancy { job, owner, queue, nvml_index, .. }: &Tenancy| {
+            let variables = serde_json::json!({
+                "SLURM_JOB_ID": job.to_string(),
+                "SLURM_JOB_USER": owner.as_deref().unwrap_or_default(),
+                "SLURM_JOB_PARTITION": queue.as_deref().unwrap_or_default(),
+                "CUDA_VISIBLE_DEVICES": nvml_index.unwrap_or_default().to_string(),
+            });
+            format!("{variables}\n")
+        };
+        tenancies.last().copied().map(object).unwrap_or_default()
     },
     keeps_empty_files: false,
 };

@@ -54,7 +54,7 @@ pub struct Holder {
     /// The scheduler's number for this GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub number: Option<u32>,
-    /// NVML's number for this GPU, which is noted only for dcgm-exporter's job maps.
+    /// The driver's index of this GPU, which is noted only for an exporter's job maps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvml_index: Option<u32>,
     pub since: String,

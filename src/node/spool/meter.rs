@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu::Activity;
 use crate::os::clock;
 
 /// One reading. What the card lacks, or could not say, is `None`: counting never fails a job.
@@ -25,6 +26,9 @@ pub struct Meter {
     pub ecc_uncorrected: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slowed: Option<SlowedCounters>,
+    /// Only an AMD card has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
     /// How often the card has had each Xid since the boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub xids: Option<BTreeMap<u32, u64>>,
@@ -42,6 +46,9 @@ pub struct Meter {
     pub has_older_process: bool,
     /// Another job has held the GPU at the same time.
     pub shared: bool,
+    /// The GPU is a part of a card, and the job does not have all the parts to itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_part_of_card: bool,
     /// A process that is not the job's was on the GPU when the job began.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_leftover: bool,

@@ -1,6 +1,7 @@
 //! The power limit that follows from a record, and how pins and others' limits change it. No I/O.
 
 use super::{Holder, Record};
+use crate::gpu::Vendor;
 
 impl Record {
     /// The limit for these holders: the highest that one of them wants, under the lowest ceiling.
@@ -42,12 +43,13 @@ impl Record {
 
     /// A run that was killed leaves the GPU at a limit that is on the record, but is not its target.
     fn may_have_set(&self, limit: u32) -> bool {
-        let is_holders = |holder: &Holder| {
-            holder.ceilings().chain(holder.wants.settings.power_milliwatts).any(|own| own == limit)
-        };
-        self.ceilings.pinned_milliwatts == Some(limit)
-            || self.ceilings.unsettled_milliwatts.contains(&limit)
-            || self.holders.iter().any(is_holders)
+        let of_holders = self
+            .holders
+            .iter()
+            .flat_map(|holder| holder.ceilings().chain(holder.wants.settings.power_milliwatts));
+        let unsettled = self.ceilings.unsettled_milliwatts.iter().copied();
+        let mut written = of_holders.chain(self.ceilings.pinned_milliwatts).chain(unsettled);
+        written.any(|own| Vendor::of_card(self.minor).may_round_down(own, limit))
     }
 
     /// Sets the operator's ceiling, or with `None` removes it. The jobs that hold the GPU go on as

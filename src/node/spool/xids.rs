@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HEALTH, Spool, SpoolError, store};
 use crate::gpu::PciId;
+use crate::gpu::amd::CardEvent;
 
 /// A record of the kernel's log that matters to gpumode. No text of it is kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +17,7 @@ pub enum Logged {
         number: u32,
         detail: XidDetail,
     },
+    OfAmdgpu(PciId, CardEvent),
     /// The card has fallen off the bus, or the driver could not start it.
     Dropout(PciId),
     FatalSwitchError,
@@ -26,7 +28,7 @@ pub enum Logged {
 impl Logged {
     pub fn card(self) -> Option<PciId> {
         match self {
-            Self::Xid { pci, .. } | Self::Dropout(pci) => Some(pci),
+            Self::Xid { pci, .. } | Self::OfAmdgpu(pci, _) | Self::Dropout(pci) => Some(pci),
             Self::FatalSwitchError | Self::LinkDetectionFailure => None,
         }
     }
@@ -64,6 +66,19 @@ pub struct CardXids {
     /// The driver was asking for a reset when the log had this many records.
     #[serde(default)]
     pub reset_asked_at: Option<u64>,
+    /// Only an AMD card that has been examined has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errors: Option<KnownErrors>,
+}
+
+/// An AMD card's uncorrected errors. The card's own count outlasts a reset.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct KnownErrors {
+    count: u64,
+    /// So many errors are from before a reset, or were forgotten.
+    pub excused: u64,
+    /// The log had this many records when gpumode first saw the latest error.
+    noticed_at: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -104,7 +119,16 @@ impl Xids {
                 Logged::Xid { pci, number, detail } => {
                     self.cards.entry(pci).or_default().add(sequence, number, detail, has_job(pci));
                 }
-                Logged::Dropout(pci) => self.cards.entry(pci).or_default().has_dropped_out = true,
+                Logged::Dropout(pci) | Logged::OfAmdgpu(pci, CardEvent::FailedStart) => {
+                    self.cards.entry(pci).or_default().has_dropped_out = true
+                }
+                Logged::OfAmdgpu(pci, event) => {
+                    let card = self.cards.entry(pci).or_default();
+                    card.add(sequence, event as u32, XidDetail::None, has_job(pci));
+                    if event == CardEvent::Reset {
+                        card.standing.remove(&(CardEvent::FailedReset as u32));
+                    }
+                }
                 Logged::FatalSwitchError => self.fatal_switch_errors += 1,
                 Logged::LinkDetectionFailure => self.link_detection_failures += 1,
             }
@@ -141,9 +165,35 @@ impl CardXids {
         }
     }
 
+    /// An AMD card has `count` uncorrected errors, as read when the log had `position` records.
+    ///
+    /// A reset excuses only the errors that gpumode had seen before it. The driver resets a card by itself
+    /// after most errors, and each error must fail the card once.
+    pub fn note_errors(&mut self, count: Option<u64>, position: u64) {
+        let [error, reset] = [CardEvent::UncorrectedError, CardEvent::Reset]
+            .map(|event| self.standing.get(&(event as u32)).map(|it| it.last_sequence));
+        // At the first look, the log is all that says whether a reset has followed the errors.
+        let noticed_at = error.map_or(0, |sequence| sequence.saturating_add(1));
+        let first = KnownErrors { count: count.unwrap_or(0), excused: 0, noticed_at };
+        let known = self.errors.get_or_insert(first);
+        let count = count.unwrap_or(known.count);
+        // The count falls only when the driver is loaded anew.
+        if count < known.count {
+            (known.count, known.excused) = (0, 0);
+        }
+        if count > known.count || error >= Some(known.noticed_at) {
+            (known.count, known.noticed_at) = (count, position);
+        } else if reset >= Some(known.noticed_at) {
+            known.excused = count;
+            self.standing.remove(&(CardEvent::UncorrectedError as u32));
+        }
+    }
+
     /// The counts since the boot stay, since running jobs are told of their Xids by those.
     pub fn forget(&mut self) {
-        *self = Self { since_boot: std::mem::take(&mut self.since_boot), ..Self::default() };
+        let errors = self.errors.map(|known| KnownErrors { excused: known.count, ..known });
+        *self =
+            Self { since_boot: std::mem::take(&mut self.since_boot), errors, ..Self::default() };
     }
 }
 

@@ -2,21 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, Problem};
+use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, Problem, Vendor};
 use crate::node::context::RunContext;
 use crate::node::health::{Examination, Story};
 use crate::node::spool::Xids;
 use crate::os::parallel;
 use crate::os::worker::{Sender, WorkerError};
 
-const HANG_REMEDY: &str = "see whether nvidia-smi answers, and what dmesg says; if it is only slow, raise timeout_seconds";
-
 #[derive(Default)]
 pub struct Cards {
+    pub vendor: Vendor,
     pub boot_id: Option<String>,
-    /// `None` on a node without NVIDIA GPUs, or if the driver did not start.
+    /// `None` on a node without GPUs, or if the driver did not start.
     pub driver: Option<DriverFacts>,
-    /// The GPUs in NVML's order, including those that could not be read.
+    /// The GPUs in the driver's order, including those that could not be read.
     pub gpus: Vec<GpuFacts>,
     /// The driver failed or hung, so the node may have more GPUs than `gpus` lists.
     pub problem: Option<Problem>,
@@ -53,11 +52,13 @@ enum Reading {
 
 impl Cards {
     pub(super) fn read(context: &RunContext, story: &Story) -> Self {
+        let vendor = context.vendor();
         let (readings, finished) = context.with_inventory(|inventory, readings| {
-            read_all(context, inventory, readings)
-                .unwrap_or_else(|error| readings.send(Reading::Problem(error.into())));
+            read_all(context, inventory, readings).unwrap_or_else(|error| {
+                readings.send(Reading::Problem(Problem::of(&error, vendor)))
+            });
         });
-        let (mut cards, mut kernel_cards) = (Self::default(), Vec::new());
+        let (mut cards, mut kernel_cards) = (Self { vendor, ..Self::default() }, Vec::new());
         for reading in readings {
             match reading {
                 Reading::Boot(id) => cards.boot_id = Some(id),
@@ -84,7 +85,10 @@ impl Cards {
         if let Err(error) = finished {
             cards.has_hung = matches!(error, WorkerError::TimedOut { .. });
             cards.has_stalled = error.is_stall();
-            let (text, remedy) = (error.to_string(), HANG_REMEDY.to_owned());
+            let (text, program) = (error.to_string(), vendor.program());
+            let remedy = format!(
+                "see whether {program} answers, and what dmesg says; if it is only slow, raise timeout_seconds"
+            );
             cards.problem = Some(Problem { text, remedy, is_denial: false, cause: None });
         }
         cards

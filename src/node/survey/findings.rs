@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::row::{Condition, HolderRow, Row};
+use crate::gpu::Vendor;
 use crate::node::health::{Finding, Level, SignalName};
 use crate::node::spool::{Holder, Spool};
 use crate::os::output::or_dash;
@@ -30,8 +31,12 @@ impl Row {
             self.short_name(),
             spool.left_low(self.uuid.as_ref()?, boot_id, self.power_milliwatts?)?,
         );
+        let command = match Vendor::of_card(self.minor) {
+            Vendor::Nvidia => "nvidia-smi -pl",
+            Vendor::Amd => "amd-smi set --power-cap",
+        };
         let remedy = format!(
-            "raise it with nvidia-smi -pl, or accept it with gpumode set --gpus {gpu} --power none"
+            "raise it with {command}, or accept it with gpumode set --gpus {gpu} --power none"
         );
         Some(self.finding(SignalName::Drift, Level::Warn, format!("{gpu} {low}"), &remedy))
     }

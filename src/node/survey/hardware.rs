@@ -46,7 +46,7 @@ impl Survey {
             let shown = self.cards.gpus.len();
             let counts = Counts { shown, in_kernel: shown + self.cards.uncounted(), expected };
             self.findings.extend(
-                gpu_count::shortfall(&counts)
+                gpu_count::shortfall(&counts, self.cards.vendor)
                     .and_then(|it| settings.finding(&gpu_count::SIGNAL, it)),
             );
         }
@@ -59,6 +59,7 @@ impl Survey {
 
     /// Such a card is known from the driver's count, from a record, from the kernel's log, or from the story.
     fn examine_silent_cards(&mut self, story: &Story, settings: &Settings) {
+        let vendor = self.cards.vendor;
         for place in 0..self.gpus.len() {
             let row = &self.gpus[place];
             let (problem, is_unseen) = (row.card_problem.clone(), row.state == Condition::Unseen);
@@ -71,7 +72,9 @@ impl Survey {
                         format!("does not answer: {problem}"),
                         &problem.remedy,
                     ),
-                    Some(problem) => examiner::unanswering(problem.cause.as_ref(), &problem, look),
+                    Some(problem) => {
+                        examiner::unanswering(problem.cause.as_ref(), &problem, look, vendor)
+                    }
                     None => examiner::lost("has a record, but the driver does not show it", look),
                 });
             }

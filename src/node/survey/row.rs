@@ -86,7 +86,7 @@ impl Row {
         let state = match gpu.problem {
             Some(_) => Condition::Error,
             None if gpu.is_in_mig_mode() => Condition::Mig,
-            None if mode.is_none() => Condition::Unsupported,
+            None if gpu.lacks_mode() => Condition::Unsupported,
             None => Condition::Idle,
         };
         let power_watts = gpu.power_milliwatts.map(|milliwatts| milliwatts / 1000);

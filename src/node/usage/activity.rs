@@ -1,7 +1,7 @@
 //! The figures that come from the driver's accounting records of the job's processes.
 
 use super::processes::Process;
-use super::{Figure, Reason, Span, Usage, sum, to_tenths};
+use super::{Figure, Reason, Span, Usage, firmware, sum, to_tenths};
 
 const BAR_WIDTH: usize = 20;
 /// Bounds that are no further apart than this are shown as one number.
@@ -21,6 +21,9 @@ pub const BUSY: Figure = Figure {
 /// The driver credits each of its samples to one process, so the processes' busy times add up. It
 /// rounds each process's share down to a whole percent, so 48 processes at 1.99% add up to 48%.
 fn measure_busy(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    if span.is_on_amd() {
+        return firmware::measure_busy(span, usage);
+    }
     let processes = span.processes.as_ref().map_err(Reason::clone)?;
     usage.lower_bounds = processes.gap.is_some();
     usage.processes = Some(processes.own.len() as u64);

@@ -1,6 +1,6 @@
 //! The figures that come from how far a counter has risen during the job.
 
-use super::{Figure, Reason, Span, Usage, in_words, sum, to_tenths};
+use super::{Figure, Reason, Span, Usage, firmware, in_words, sum, to_tenths};
 use crate::node::spool::{Meter, SlowedCounters};
 use crate::os::text;
 
@@ -14,12 +14,17 @@ pub const ENERGY: Figure = Figure {
 };
 
 fn measure_energy(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    if span.start.is_part_of_card {
+        return Err(Reason::PartOfCard);
+    }
     span.start.energy_millijoules.ok_or(Reason::Unsupported)?;
     span.require_own_gpu()?;
-    if span.start.has_leftover {
-        return Err(Reason::Leftover);
-    }
+    span.require_no_leftover()?;
     let joules = span.rise(|meter| meter.energy_millijoules)? as f64 / 1000.0;
+    // AMD's counter has been seen to stall, and even an idle card uses energy.
+    if joules == 0.0 && span.is_on_amd() {
+        return Err(Reason::Implausible);
+    }
     let seconds = span.seconds().filter(|seconds| *seconds > 0.0);
     usage.energy_joules = Some(joules);
     usage.mean_watts = seconds.map(|seconds| to_tenths(joules / seconds));
@@ -56,16 +61,20 @@ pub const SLOWED: Figure = Figure {
 
 /// A slow card slows every job on it, so the figure is true on a shared GPU too.
 fn measure_slowed(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    if span.is_on_amd() {
+        let [capped, hot, braked] = firmware::seconds_slowed(span)?;
+        note_time_capped(span, capped, usage)?;
+        return note_time_slowed(span, capped + hot, braked, usage);
+    }
     if span.has_not_read(|meter| meter.slowed.is_some()) {
         return Err(Reason::NotRead);
     }
-    let whole_job = span.seconds().ok_or(Reason::Clock)?;
+    span.seconds().ok_or(Reason::Clock)?;
     let seconds = |counter: fn(SlowedCounters) -> Option<u64>| {
         span.rise(|meter| counter(meter.slowed?)).map(|nanoseconds| nanoseconds as f64 / 1e9)
     };
     let capped = seconds(|counters| Some(counters.cap))?;
-    usage.capped_seconds = Some(to_tenths(capped.min(whole_job)));
-    usage.at_highest_cap = capped > 0.0 && is_at_highest_cap(span) == Some(true);
+    note_time_capped(span, capped, usage)?;
     // The hardware steps in only while the software is already slowing a hot card.
     let hot = seconds(|counters| counters.software_heat)?
         .max(seconds(|counters| counters.hardware_heat)?);
@@ -76,8 +85,25 @@ fn measure_slowed(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
         (None, Some(_)) => return Err(Reason::NotRead),
         _ => seconds(|counters| counters.brake)?,
     };
+    note_time_slowed(span, capped + hot, braked, usage)
+}
+
+fn note_time_capped(span: &Span, capped: f64, usage: &mut Usage) -> Result<(), Reason> {
+    usage.capped_seconds = Some(to_tenths(capped.min(span.seconds().ok_or(Reason::Clock)?)));
+    usage.at_highest_cap = capped > 0.0 && is_at_highest_cap(span) == Some(true);
+    Ok(())
+}
+
+/// `otherwise` is the time slowed by all causes but the brake.
+fn note_time_slowed(
+    span: &Span,
+    otherwise: f64,
+    braked: f64,
+    usage: &mut Usage,
+) -> Result<(), Reason> {
+    let whole_job = span.seconds().ok_or(Reason::Clock)?;
     usage.braked_seconds = Some(to_tenths(braked.min(whole_job)));
-    usage.slowed_seconds = Some(to_tenths((capped + hot + braked).min(whole_job)));
+    usage.slowed_seconds = Some(to_tenths((otherwise + braked).min(whole_job)));
     Ok(())
 }
 
@@ -141,6 +167,11 @@ pub const XIDS: Figure =
     Figure { field: "xids", noun: "Xids", measure: measure_xids, add: add_xids, show: show_xids };
 
 fn measure_xids(span: &Span, usage: &mut Usage) -> Result<(), Reason> {
+    // An AMD card has no Xids. Its owner is told of its events along with its health.
+    if span.is_on_amd() {
+        usage.xids = Some(Vec::new());
+        return Ok(());
+    }
     if span.has_not_read(|meter| meter.xids.is_some()) {
         return Err(Reason::NotRead);
     }

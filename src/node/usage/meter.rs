@@ -2,7 +2,8 @@
 
 use super::processes::Processes;
 use super::{Reason, Settings, Usage};
-use crate::gpu::{EccCounter, EccKind, Field, Gpu, ProcessKind};
+use crate::gpu::amd::CardEvent;
+use crate::gpu::{EccCounter, EccKind, Field, Gpu, ProcessKind, Vendor};
 use crate::node::WorkerContext;
 use crate::node::spool::{Meter, Record, SlowedCounters, Xids};
 
@@ -21,6 +22,10 @@ pub(super) struct Span<'a> {
 }
 
 impl Span<'_> {
+    pub fn is_on_amd(&self) -> bool {
+        self.gpu.vendor() == Vendor::Amd
+    }
+
     pub fn seconds(&self) -> Option<f64> {
         self.start.seconds_until(&self.end)
     }
@@ -43,7 +48,11 @@ impl Span<'_> {
         let has_fallen = |counter: fn(&Meter) -> Option<u64>| {
             counter(start).zip(counter(end)).is_some_and(|(start, end)| end < start)
         };
-        let has_restarted = start.driver_load.zip(end.driver_load).is_some_and(|(a, b)| a != b)
+        // A reset of an AMD card starts its firmware again.
+        let resets =
+            |meter: &Meter| Some(meter.xids.as_ref()?.get(&(CardEvent::Reset as u32)).copied());
+        let has_restarted = resets(start).zip(resets(end)).is_some_and(|(a, b)| a != b)
+            || start.driver_load.zip(end.driver_load).is_some_and(|(a, b)| a != b)
             || has_fallen(|meter| meter.energy_millijoules)
             || has_fallen(|meter| Some(meter.slowed?.cap));
         if has_restarted { Err(Reason::Restarted) } else { Ok(()) }
@@ -53,6 +62,10 @@ impl Span<'_> {
     /// prolog ran under an earlier release or configuration.
     pub fn has_not_read(&self, has_reading: impl Fn(&Meter) -> bool) -> bool {
         self.skips_health_reads || (!has_reading(self.start) && has_reading(&self.end))
+    }
+
+    pub fn require_no_leftover(&self) -> Result<(), Reason> {
+        if self.start.has_leftover { Err(Reason::Leftover) } else { Ok(()) }
     }
 
     /// Nothing tells which of two jobs on one GPU caused what.
@@ -131,6 +144,7 @@ impl WorkerContext<'_> {
             energy_millijoules: gpu.read_if_possible(|device| device.energy()),
             ecc_corrected: errors(EccKind::Corrected),
             ecc_uncorrected: errors(EccKind::Uncorrected),
+            activity: gpu.read_if_possible(|device| device.activity()),
             slowed: gpu_if_wanted.and_then(read_time_slowed),
             xids: log.as_ref().filter(|_| gpu.pci.is_some()).map(|log| log.of(gpu.pci).since_boot),
             // A log that has had no record yet can have lost none.

@@ -4,6 +4,7 @@ mod activity;
 mod array;
 mod counters;
 mod earlier_runs;
+mod firmware;
 mod meter;
 mod processes;
 mod reason;

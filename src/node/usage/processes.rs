@@ -26,6 +26,9 @@ pub struct Process {
 
 impl Processes {
     pub fn read(span: &Span, inventory: &Inventory) -> Result<Self, Reason> {
+        if span.is_on_amd() {
+            return Err(Reason::Unsupported);
+        }
         span.require_own_gpu()?;
         span.require_no_restart()?;
         if !span.start.is_accounted {

@@ -13,6 +13,7 @@ pub enum Reason {
     #[serde(rename = "accounting off")]
     AccountingOff,
     Clock,
+    Implausible,
     Late,
     Leftover,
     #[serde(rename = "log overwritten")]
@@ -28,6 +29,8 @@ pub enum Reason {
     NotRead,
     #[serde(rename = "older process")]
     OlderProcess,
+    #[serde(rename = "part of card")]
+    PartOfCard,
     #[serde(rename = "pid namespace")]
     PidNamespace,
     #[serde(rename = "records dropped")]
@@ -35,6 +38,7 @@ pub enum Reason {
     Restarted,
     Shared,
     Unsupported,
+    Wrapped,
     /// A later release has written the entry.
     #[serde(untagged)]
     Other(String),
@@ -46,6 +50,7 @@ impl Reason {
         let known = match self {
             Self::AccountingOff => "the driver's accounting was off",
             Self::Clock => "the node's clock was set back",
+            Self::Implausible => "the card's counter stood still, or rose too fast to be true",
             Self::Late => "the job's epilog did not run",
             Self::Leftover => "a process from before the job was still on the GPU",
             Self::LogOverwritten => "the kernel's log lost some of its records",
@@ -57,11 +62,13 @@ impl Reason {
             Self::OlderProcess => {
                 "an older process, such as an MPS server, may have done the job's work"
             }
+            Self::PartOfCard => "the job had only a part of the card",
             Self::PidNamespace => "the driver hides finished processes inside a container",
             Self::RecordsDropped => "the driver keeps only a GPU's last 128 processes",
             Self::Restarted => "the driver's counters started again",
             Self::Shared => "another job shared the GPU",
             Self::Unsupported => "the card or its driver does not count it",
+            Self::Wrapped => "the card's counter is too small for so long a job",
             Self::Other(word) => return text::quoted(word),
         };
         known.to_owned()

@@ -17,11 +17,15 @@ pub struct Settings {
     pub dcgm_exporter_dir: Option<PathBuf>,
     #[serde(deserialize_with = "some_absolute_path")]
     pub jobstats_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "some_absolute_path")]
+    pub amd_exporter_dir: Option<PathBuf>,
 }
 
 impl Settings {
     pub fn has_job_maps(&self) -> bool {
-        self.dcgm_exporter_dir.is_some() || self.jobstats_dir.is_some()
+        self.dcgm_exporter_dir.is_some()
+            || self.jobstats_dir.is_some()
+            || self.amd_exporter_dir.is_some()
     }
 
     /// Whether the site wants the figures that cost a hook more calls to the driver.

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::Findings;
-use crate::gpu::{GpuFacts, GpuRef};
+use crate::gpu::{GpuFacts, GpuRef, Vendor};
 use crate::scheduler::numbering::Numbering;
 
 pub struct ShownCards {
-    /// The cards in NVML's order. Empty if the driver could not show them as a hook would see them.
+    /// The cards in the driver's order. Empty if the driver could not show them as a hook would see them.
     pub shown: Vec<GpuFacts>,
-    /// The node certainly has no NVIDIA card.
+    /// The node certainly has no GPU.
     pub are_absent: bool,
+    pub vendor: Vendor,
 }
 
 impl ShownCards {
@@ -29,7 +30,7 @@ impl ShownCards {
             }
             [] => findings.error(
                 format!("the scheduler's GPU {number} is {name}, which the driver does not show"),
-                format!("compare {source} with nvidia-smi"),
+                format!("compare {source} with {}", self.vendor.program()),
             ),
             _ => findings.error(
                 format!("the scheduler's GPU {number} is {name}, which fits several cards"),

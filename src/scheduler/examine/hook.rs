@@ -129,6 +129,11 @@ impl Hook<'_> {
                  gpumode; to try it, see that a GPU job with --comment=gpu_mode=typo is stopped"
             ));
         }
+        if context.cards.are_absent {
+            return findings.note(format!(
+                "{title} is a script, and only a node with GPUs can show whether it runs gpumode"
+            ));
+        }
         let remedy = &self.remedy;
         let try_it = format!(
             "run a job with a GPU on this node, then doctor again; if this stays, {remedy}"

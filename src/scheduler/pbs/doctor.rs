@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::settings::Settings;
 use super::variable;
 use crate::config::Config;
+use crate::gpu::Vendor;
 use crate::os::environment::Environment;
 use crate::os::{files, host};
 use crate::scheduler::examine::hook::{Call, Hook, check_same_installation};
@@ -122,7 +123,7 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
 
     let settings = cgroups.and_then(|hook| serde_json::from_str::<Value>(&hook.configuration).ok());
     let devices = settings.as_ref().and_then(|all| all.pointer("/cgroup/devices/enabled"));
-    if devices.is_some_and(|enabled| *enabled != false) {
+    if devices.is_some_and(|enabled| *enabled != false) && context.cards.vendor == Vendor::Nvidia {
         findings.ok("pbs_cgroups names each job's GPUs, by UUID or else by the numbers below");
         context.cards.show_all(Numbering::Minor, findings);
     } else if !context.cards.shown.is_empty() {

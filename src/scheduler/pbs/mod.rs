@@ -15,7 +15,7 @@ use placement::Placement;
 use super::numbering::{self, Numbering};
 use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stream, mom, queues};
 use crate::config::{Config, TableParser};
-use crate::gpu::{GpuRef, Inventory};
+use crate::gpu::{GpuRef, Inventory, Vendor};
 use crate::job::request::{Request, Source, Syntax};
 use crate::job::{Job, JobInCgroup};
 use crate::os::confinement::Confinement;
@@ -90,7 +90,9 @@ impl Pbs<'_> {
         let path = home(settings, self.environment, read_trusted)?.join(format!("aux/{id}.env"));
         let file = read_trusted(&path)?;
         let path = path.display();
-        match file.as_deref().and_then(|text| last_value(text, "CUDA_VISIBLE_DEVICES")) {
+        // The cgroups hook knows only NVIDIA's cards.
+        let of_hook = file.as_deref().filter(|_| inventory.vendor() == Vendor::Nvidia);
+        match of_hook.and_then(|text| last_value(text, "CUDA_VISIBLE_DEVICES")) {
             Some("") => {
                 return Err(SchedulerError::doubt(format!(
                     "the pbs_cgroups hook gave this job no GPUs: CUDA_VISIBLE_DEVICES is empty in {path}"
@@ -104,9 +106,12 @@ impl Pbs<'_> {
         }
         let lack = if file.is_some() { "CUDA_VISIBLE_DEVICES in " } else { "" };
         let missing = |what: &str| {
-            SchedulerError::doubt(format!(
-                "nothing names this job's GPUs: the pbs_cgroups hook has left no {lack}{path}, and {what}"
-            ))
+            SchedulerError::doubt(match inventory.vendor() {
+                Vendor::Nvidia => format!(
+                    "nothing names this job's GPUs: the pbs_cgroups hook has left no {lack}{path}, and {what}"
+                ),
+                Vendor::Amd => format!("nothing names this job's GPUs: {what}"),
+            })
         };
         let placement = self.placement.get().ok_or_else(|| missing("no --placement"))?;
         let elsewhere = || missing("none of its vnodes is named after this host");

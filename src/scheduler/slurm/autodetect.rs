@@ -103,7 +103,7 @@ fn file_order(device: &Device) -> Option<u32> {
     match device {
         Device::Whole { minor } => Some(*minor),
         Device::MigInstance { parent, .. } => *parent,
-        Device::OtherVendor | Device::Unknown(_) => None,
+        Device::OtherVendor(_) | Device::Unknown(_) => None,
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Lookup<'a> {
 impl Lookup<'_> {
     pub fn cards(&self) -> Result<Vec<GpuRef>, LayoutError> {
         let (entries, inventory) = (&self.gres.entries, self.inventory);
-        let is_other_vendors = |entry: &Entry| entry.device == Some(Device::OtherVendor);
+        let is_other_vendors = |entry: &Entry| matches!(entry.device, Some(Device::OtherVendor(_)));
         // One AutoDetect line often serves a whole cluster, other vendors' nodes included.
         if !entries.is_empty() && entries.iter().all(is_other_vendors) {
             return Ok(Vec::new());
@@ -50,7 +50,7 @@ impl Lookup<'_> {
         let has_mig_last = self.environment.has("SLURM_JOB_START_TIME");
         let by_nvml = if has_mig_last { Ranking::Nvml } else { Ranking::NvmlWithMigAmong };
         let cards = match self.gres.autodetect {
-            AutoDetect::OtherVendor => Ok(Vec::new()),
+            AutoDetect::Rsmi | AutoDetect::OtherVendor => Ok(Vec::new()),
             AutoDetect::Off => return self.in_files(&self.gres.files()),
             _ if !inventory.has_gpus()? => Ok(Vec::new()),
             AutoDetect::Nvidia => self.detected(Ranking::None),
@@ -189,7 +189,7 @@ fn name_devices(devices: &[Device], positions: &[u32]) -> Result<Vec<GpuRef>, La
             let name = format!("GPU {position}");
             Some(Ok(GpuRef::MigInstance(MigInstance { name, parent_minor, gpu_instance })))
         }
-        Device::OtherVendor => None,
+        Device::OtherVendor(_) => None,
         Device::Unknown(files) => Some(Err(LayoutError::UnknownDevice(files))),
     };
     pick(devices, positions, "gres.conf")?.into_iter().zip(positions).filter_map(name).collect()

@@ -21,9 +21,15 @@ pub struct Entry {
 /// An `Unknown` device may be NVIDIA's, but nothing says which card the device is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Device {
-    Whole { minor: u32 },
-    MigInstance { parent: Option<u32>, gpu_instance: Option<u32> },
-    OtherVendor,
+    Whole {
+        minor: u32,
+    },
+    MigInstance {
+        parent: Option<u32>,
+        gpu_instance: Option<u32>,
+    },
+    /// These files are not NVIDIA's.
+    OtherVendor(Vec<String>),
     Unknown(String),
 }
 
@@ -36,6 +42,7 @@ pub enum AutoDetect {
     Nvidia,
     /// slurmd uses NVML if it can, and otherwise reads /proc.
     Full,
+    Rsmi,
     OtherVendor,
 }
 
@@ -235,6 +242,7 @@ fn parse_autodetect(value: &str) -> AutoDetect {
         Some("nvml") => AutoDetect::Nvml,
         Some("nvidia") => AutoDetect::Nvidia,
         Some("full") => AutoDetect::Full,
+        Some("rsmi") => AutoDetect::Rsmi,
         Some(_) => AutoDetect::OtherVendor,
         None => AutoDetect::Off,
     }
@@ -269,7 +277,7 @@ fn classify(files: &[String]) -> Device {
     let is_foreign = |file: &String| OTHER_VENDORS.iter().any(|start| file.starts_with(start));
     match minors[..] {
         [minor] => Device::Whole { minor },
-        [] if files.iter().all(is_foreign) => Device::OtherVendor,
+        [] if files.iter().all(is_foreign) => Device::OtherVendor(files),
         _ => Device::Unknown(files.join(",")),
     }
 }

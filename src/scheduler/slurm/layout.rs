@@ -10,11 +10,11 @@ use super::devices::{Granted, Lookup, pick};
 use super::gres::{self, Declared, Described};
 use super::inspect::SlurmConf;
 use super::layout_error::LayoutError;
-use super::{GpuOrder, autodetect, few_cards};
-use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory};
+use super::{GpuOrder, amd, autodetect, few_cards};
+use crate::gpu::{GpuError, GpuFacts, GpuRef, Inventory, Vendor};
 use crate::os::environment::Environment;
 use crate::os::text;
-use crate::scheduler::numbering::check_indexes;
+use crate::scheduler::numbering::{check_indexes, is_number};
 use crate::scheduler::{Allocation, Gpus};
 
 /// Every variable of a hook that has a say in which cards are the job's.
@@ -47,6 +47,10 @@ impl ImaginedProlog<'_> {
     pub fn allocation(&self, numbers: &[u32]) -> Result<Allocation, LayoutError> {
         let numbers = Vec::from_iter(numbers.iter().map(u32::to_string)).join(",");
         let set_if = |is_set| if is_set { "set" } else { "" }.into();
+        let of_other_vendor = match self.inventory.vendor() {
+            Vendor::Nvidia => Vendor::Amd,
+            Vendor::Amd => Vendor::Nvidia,
+        };
         let environment = Environment::imagined([
             ("SLURM_CONF", self.conf.path.clone().into()),
             ("SLURM_CLUSTER_NAME", self.conf.get("ClusterName").unwrap_or_default().into()),
@@ -54,7 +58,7 @@ impl ImaginedProlog<'_> {
             ("SLURM_JOB_GPUS", numbers.into()),
             ("SLURM_JOB_START_TIME", set_if(self.has_start_time)),
             ("SLURM_JOB_SLUID", set_if(self.has_sluid)),
-            ("ROCR_VISIBLE_DEVICES", set_if(!self.detects)),
+            (of_other_vendor.visible_variable(), set_if(!self.detects)),
         ]);
         allocation(&environment, self.order, self.inventory)
     }
@@ -95,6 +99,7 @@ fn look_up(
     order: &GpuOrder,
     inventory: &Inventory,
 ) -> Result<Allocation, LayoutError> {
+    let order = order_on(order, inventory.vendor());
     // With UUIDs or a site's own order, the files only say whether GPUs are shared.
     let declared =
         read(environment, |reader, path, name| match Declared::read(reader, path, name) {
@@ -136,8 +141,12 @@ fn look_up(
                 };
                 let gres = gres::merge(&declared, &described);
                 let (granted, positions) = (&granted[..], &positions[..]);
-                Lookup { gres, granted, positions, is_shared: shared, environment, inventory }
-                    .cards()?
+                let lookup =
+                    Lookup { gres, granted, positions, is_shared: shared, environment, inventory };
+                match inventory.vendor() {
+                    Vendor::Nvidia => lookup.cards()?,
+                    Vendor::Amd => amd::cards(&lookup)?,
+                }
             }
         });
     }
@@ -153,6 +162,15 @@ fn look_up(
     let listed_cards = if let GpuOrder::Listed(list) = order { Some(list.len()) } else { None };
     let gpus = Gpus::named(gpus);
     Ok(Allocation { gpus, numbers, shared, partial_view, listed_cards, ..Allocation::default() })
+}
+
+/// One configuration often serves a whole cluster, and an order by numbers is meant for NVIDIA's nodes.
+pub fn order_on(order: &GpuOrder, vendor: Vendor) -> &GpuOrder {
+    match (vendor, order) {
+        (Vendor::Amd, GpuOrder::Numbered(_)) => &GpuOrder::Auto,
+        (Vendor::Amd, GpuOrder::Listed(list)) if list.iter().any(is_number) => &GpuOrder::Auto,
+        _ => order,
+    }
 }
 
 /// A dynamic node of 26.05 needs no gres.conf, and detects its GPUs. The node's own `Gres=` may

@@ -48,6 +48,21 @@ pub enum LayoutError {
         "gres.conf's order differs from AutoDetect's, and nothing shows which slurmd follows; {REMEDY}"
     )]
     TwoOrders,
+    #[error(transparent)]
+    Amd(#[from] AmdError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AmdError {
+    #[error("{}; {}", .0.problem(), .0.remedy())]
+    Order(OrderDoubt),
+    #[error("gres.conf gives this node a GPU that is no file in /dev/dri; {REMEDY}")]
+    UnknownDevice,
+    #[error(
+        "the GPUs that answer are not those that Slurm was configured with: there are {found} of \
+         {counted}; check amd-smi and dmesg"
+    )]
+    TooFew { found: usize, counted: usize },
 }
 
 impl LayoutError {
@@ -55,7 +70,10 @@ impl LayoutError {
     pub fn is_fault(&self) -> bool {
         match self {
             Self::Numbering(error) => error.is_fault(),
-            error => matches!(error, Self::Gpu(_) | Self::TooFew { .. }),
+            error => matches!(
+                error,
+                Self::Gpu(_) | Self::TooFew { .. } | Self::Amd(AmdError::TooFew { .. })
+            ),
         }
     }
 }
@@ -63,5 +81,41 @@ impl LayoutError {
 impl From<LayoutError> for SchedulerError {
     fn from(error: LayoutError) -> Self {
         if error.is_fault() { Self::Fault(error.into()) } else { Self::UnknownGpus(error.into()) }
+    }
+}
+
+/// Each has the value of `File=` under which Slurm and ROCm agree.
+#[derive(Debug)]
+pub enum OrderDoubt {
+    OtherCard(String),
+    TwoLists(String),
+}
+
+impl OrderDoubt {
+    pub fn problem(&self) -> &'static str {
+        match self {
+            Self::OtherCard(_) => {
+                "ROCm numbers the cards otherwise than Slurm, so a job may run on another card \
+                 than Slurm gave it"
+            }
+            Self::TwoLists(_) => "nothing shows in which order slurmd has listed these cards",
+        }
+    }
+
+    pub fn remedy(&self) -> String {
+        let (Self::OtherCard(files) | Self::TwoLists(files)) = self;
+        let by_files = format!("write AutoDetect=off and File={files} in gres.conf");
+        match self {
+            Self::OtherCard(_) => format!(
+                "set ConstrainDevices=yes in cgroup.conf with TaskPlugin=task/cgroup, or {by_files}"
+            ),
+            Self::TwoLists(_) => by_files,
+        }
+    }
+}
+
+impl From<OrderDoubt> for LayoutError {
+    fn from(doubt: OrderDoubt) -> Self {
+        AmdError::Order(doubt).into()
     }
 }

@@ -1,6 +1,7 @@
 //! The adapter for Slurm, which describes a job through a hook's environment.
 
 mod all_types;
+mod amd;
 mod arrays;
 mod autodetect;
 mod cgroup;

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 use super::release;
 use super::settings::Settings;
 use crate::config::Config;
+use crate::gpu::{GpuRef, Vendor};
 use crate::os::environment::Environment;
 use crate::os::files;
 use crate::scheduler::examine::hook::{Hook, Wiring};
 use crate::scheduler::examine::{Context, Findings, HEALTH_CHECK, SchedulerCheck, rules};
-use crate::scheduler::numbering::Numbering;
+use crate::scheduler::numbering::{self, Numbering};
 use crate::scheduler::queues;
 
 const SCRIPTS: [(&str, &str); 4] = [
@@ -59,6 +60,16 @@ fn examine(context: &Context, home: &Path, findings: &Findings) {
     let policy = &context.config.policy;
     rules::check_queues(policy, "queue", || queues::names(&settings.qstat()), findings);
     rules::warn_of_free_accounts(policy, queues::OWN_CHECK_OF_ACCOUNTS, findings);
+    if context.cards.vendor == Vendor::Amd {
+        let indexes = context.cards.shown.iter().filter_map(|card| card.index).map(GpuRef::Index);
+        return match numbering::check_indexes(indexes.collect(), context.inventory) {
+            Ok(_) => context.cards.show_all(Numbering::Nvml, findings),
+            Err(_) => findings.error(
+                "ROCm and amd-smi number the cards differently here, so jobs' GPUs are left as they are",
+                "run the hooks with --scheduler manual and --gpus, from a script that knows the cards",
+            ),
+        };
+    }
     let are_alike = context.cards.shown.iter().all(|card| card.index == card.minor);
     match release::numbering(settings, Instant::now() + context.config.timeout / 4) {
         Some(numbering) => context.cards.show_all(numbering, findings),

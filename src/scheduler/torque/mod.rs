@@ -17,6 +17,7 @@ use super::numbering::{self, Numbering, NumberingError};
 use super::{Adapter, Allocation, Gpus, HookArgs, Scheduler, SchedulerError, Stage, mom, queues};
 use crate::config::{Config, TableParser};
 use crate::gpu::Inventory;
+use crate::gpu::Vendor;
 use crate::job::request::Source;
 use crate::job::{Job, JobInCgroup, Outcome};
 use crate::os::confinement::Confinement;
@@ -280,6 +281,10 @@ fn name_gpus(
     let names = |numbering: Numbering| {
         numbering::check_indexes(numbers.iter().map(|n| numbering.name(*n)).collect(), inventory)
     };
+    // Torque knows nothing of AMD's cards, and only counts them.
+    if inventory.vendor() == Vendor::Amd {
+        return Ok(Gpus::Named(names(Numbering::Nvml)?));
+    }
     if let Some(numbering) = release::numbering(config.table(), Instant::now() + config.timeout / 4)
     {
         return Ok(Gpus::Named(names(numbering)?));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::gpu::{
-    Backend, Device, Driver, DriverError, GpuUuid, KernelCard, Mode, PciId, PowerRange,
+    Backend, Device, Driver, DriverError, GpuUuid, KernelCard, Mode, PciId, PowerRange, Vendor,
 };
 use crate::node::spool::{Files, LockedRecord, Record, Records, Spool, SpoolError};
 
@@ -57,6 +57,8 @@ pub const INSTANCES: usize = 3;
 pub struct Bench {
     inner: Arc<Mutex<Inner>>,
     pub spool: Arc<Spool>,
+    /// AMD's cards have only a power limit. They refuse one under 100 W, and round the others down to tens.
+    pub vendor: Vendor,
 }
 
 pub fn instance_uuid(instance: usize) -> String {
@@ -73,12 +75,13 @@ fn place(uuid: &GpuUuid) -> usize {
 
 impl Bench {
     /// `whole` has the settings of the GPUs that are not in MIG mode.
-    pub fn new(whole: &[Settings], spool: &Path) -> Self {
+    pub fn new(whole: &[Settings], spool: &Path, vendor: Vendor) -> Self {
         let fake = |&settings| FakeGpu { settings, is_lost: false, fuse: Fuse::Sound };
         let gpus = whole.iter().chain([&FACTORY]).map(fake).collect();
         Self {
             inner: Arc::new(Inner { gpus, ..Inner::default() }.into()),
             spool: Spool::at(spool).into(),
+            vendor,
         }
     }
 
@@ -113,6 +116,9 @@ impl Fuse {
 }
 
 impl Backend for Bench {
+    fn vendor(&self) -> Vendor {
+        self.vendor
+    }
     fn start_driver(&self) -> Result<Box<dyn Driver>, DriverError> {
         Ok(Box::new(self.clone()))
     }
@@ -177,6 +183,14 @@ impl Handle<'_> {
             false => Err(DriverError::Other("cut short".to_owned())),
         }
     }
+
+    fn call_on_nvidia<T>(&self, act: impl FnOnce(&mut Settings) -> T) -> Result<T, DriverError> {
+        if self.is_amds() { Err(DriverError::NotSupported) } else { self.call(act) }
+    }
+
+    fn is_amds(&self) -> bool {
+        self.bench.vendor == Vendor::Amd
+    }
 }
 
 impl Device for Handle<'_> {
@@ -187,7 +201,7 @@ impl Device for Handle<'_> {
         Ok(format!("0:{}:0.0", self.gpu))
     }
     fn minor(&self) -> Result<u32, DriverError> {
-        Ok(self.gpu as u32)
+        Ok(self.gpu as u32 + if self.is_amds() { 128 } else { 0 })
     }
     fn mig_enabled(&self) -> Result<bool, DriverError> {
         Ok(self.gpu + 1 == self.bench.get().gpus.len())
@@ -199,25 +213,30 @@ impl Device for Handle<'_> {
         Ok(Vec::new())
     }
     fn mode(&self) -> Result<Mode, DriverError> {
-        self.call(|settings| settings.mode)
+        self.call_on_nvidia(|settings| settings.mode)
     }
     fn set_mode(&mut self, mode: Mode) -> Result<(), DriverError> {
-        self.call(|settings| settings.mode = mode)
+        self.call_on_nvidia(|settings| settings.mode = mode)
     }
     fn power_limit(&self) -> Result<u32, DriverError> {
         self.call(|settings| settings.watts * 1000)
     }
     fn power_range(&self) -> Result<PowerRange, DriverError> {
-        self.call(|_| PowerRange { least: 100_000, most: 700_000, default: 700_000 })
+        let least = if self.is_amds() { 1000 } else { 100_000 };
+        self.call(|_| PowerRange { least, most: 700_000, default: 700_000 })
     }
     fn set_power_limit(&mut self, milliwatts: u32) -> Result<(), DriverError> {
-        self.call(|settings| settings.watts = milliwatts / 1000)
+        match milliwatts / 1000 {
+            ..100 if self.is_amds() => self.call(|_| ()).and(Err(DriverError::BadValue)),
+            watts if self.is_amds() => self.call(|settings| settings.watts = watts / 10 * 10),
+            watts => self.call(|settings| settings.watts = watts),
+        }
     }
     fn is_accounting(&self) -> Result<bool, DriverError> {
-        self.call(|settings| settings.is_accounting)
+        self.call_on_nvidia(|settings| settings.is_accounting)
     }
     fn set_accounting(&mut self, is_on: bool) -> Result<(), DriverError> {
-        self.call(|settings| settings.is_accounting = is_on)
+        self.call_on_nvidia(|settings| settings.is_accounting = is_on)
     }
     fn energy(&self) -> Result<u64, DriverError> {
         Ok(0)

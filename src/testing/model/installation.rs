@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::bench::{Bench, Settings};
 use crate::commands::table_parsers;
-use crate::gpu::Mode;
+use crate::gpu::{Backend, Mode, Vendor};
 use crate::node::context::{ContextArgs, RunContext};
 use crate::os::files;
 use crate::os::syslog::Syslog;
@@ -19,7 +19,7 @@ pub const MISTAKES: [&str; 4] =
 
 /// The rules of the queues in [`super::oracle::QUEUES`].
 const POLICY: &str = "
-policy.power_watts = [100, '100%']
+policy.power_watts = [50, '100%']
 policy.queue.green.max_power = 400
 policy.queue.half = { max_power = '50%', default_power = 500 }
 policy.queue.usual = { default_mode = 'exclusive', default_power = 500 }
@@ -41,7 +41,12 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn new(whole: &[Settings], idle_mode: Option<Mode>, accounting: bool) -> Self {
+    pub fn new(
+        whole: &[Settings],
+        idle_mode: Option<Mode>,
+        accounting: bool,
+        vendor: Vendor,
+    ) -> Self {
         // The folder is in memory, since every record is synced.
         let private = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().permissions(private).tempdir_in("/dev/shm").unwrap();
@@ -52,7 +57,7 @@ impl Installation {
              health.kernel_log = '{path}/kmsg'\n{idle_mode}\nusage.accounting = {accounting}{POLICY}"
         );
         files::replace(&folder.path().join("kmsg"), b"", 0o644).unwrap();
-        let bench = Bench::new(whole, &folder.path().join("spool"));
+        let bench = Bench::new(whole, &folder.path().join("spool"), vendor);
         Self {
             folder,
             bench,
@@ -85,7 +90,7 @@ impl Installation {
         let args = ContextArgs { config: Some(self.path("config.toml")), ..ContextArgs::default() };
         let mut context =
             RunContext::open(&args, &table_parsers(), crate::scheduler::cgroup::LOOKUP).unwrap();
-        context.backend = Arc::new(self.bench.clone());
+        context.backend = (Arc::new(self.bench.clone()) as Arc<dyn Backend>).into();
         context.model_records = Some(Box::new(self.bench.clone()));
         context.syslog = Syslog::File(self.path("syslog"));
         assert_eq!(context.config.mistake.is_some(), self.mistake.is_some());

@@ -9,7 +9,7 @@ use super::mig_jobs::MigJob;
 use super::oracle::{Job, Oracle, QUEUES};
 use super::runs::{Ended, SCHEDULER};
 use crate::commands::hook::{epilog, prolog};
-use crate::gpu::{GpuRef, GpuUuid, Mode};
+use crate::gpu::{GpuRef, GpuUuid, Mode, Vendor};
 use crate::job::{Outcome, Run};
 use crate::node::spool::Record;
 
@@ -27,19 +27,28 @@ pub struct Life {
 }
 
 impl Life {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, vendor: Vendor) -> Self {
         crate::os::parallel::IS_IN_ORDER.set(true);
         let mut rng = Rng::with_seed(seed);
         let natural: Vec<Settings> =
             (0..rng.usize(1..=4)).map(|_| any_settings(&mut rng)).collect();
         let (shared, idle_mode) = (rng.u8(..3) == 0, any_mode(&mut rng).filter(|_| rng.bool()));
+        let (has_modes, idle_mode) = (vendor.has_modes(), idle_mode.filter(|_| vendor.has_modes()));
         let diary = vec![format!("shared {shared}, idle_mode {idle_mode:?}, {natural:?}")];
         let (pins, power_pins) = (vec![None; natural.len()], vec![None; natural.len()]);
         let lowered = power_pins.clone();
-        let oracle =
-            Oracle { shared, idle_mode, pins, power_pins, lowered, natural, jobs: Vec::new() };
+        let oracle = Oracle {
+            shared,
+            has_modes,
+            idle_mode,
+            pins,
+            power_pins,
+            lowered,
+            natural,
+            jobs: Vec::new(),
+        };
         let has_start_times = rng.u8(..4) > 0;
-        let files = Installation::new(&oracle.natural, idle_mode, rng.u8(..3) == 0);
+        let files = Installation::new(&oracle.natural, idle_mode, rng.u8(..3) == 0, vendor);
         let (bench, mig_jobs) = (files.bench.clone(), Vec::new());
         Self { oracle, diary, rng, bench, files, mig_jobs, has_start_times }
     }
@@ -63,7 +72,7 @@ impl Life {
                 }
                 93..97 => self.change_limit(),
                 97..99 => self.switch_observe(),
-                99..113 => self.use_instance(),
+                99..113 if self.oracle.has_modes => self.use_instance(),
                 _ => self.mishap(),
             }
             self.oracle.assert_ceilings_hold(&self.settings());
@@ -92,9 +101,19 @@ impl Life {
             let watts = self.rng.bool().then(|| self.rng.u32(2..=7) * 100);
             let id = requeued_id.unwrap_or(self.oracle.jobs.len());
             let queue = QUEUES[self.rng.usize(..QUEUES.len())];
+            let watts = self.awkward_cap(&gpus).or(watts);
             self.oracle.jobs.push(Job { id, gpus, mode, watts, queue, ..Job::default() });
             self.prolog(self.oracle.jobs.len() - 1);
         }
+    }
+
+    /// Now and then gives a cap that an AMD card does not take, where nothing would hide that from the prolog.
+    fn awkward_cap(&mut self, gpus: &[usize]) -> Option<u32> {
+        let Oracle { has_modes, shared, power_pins, lowered, .. } = &self.oracle;
+        let has_ceiling = |gpu: &usize| power_pins[*gpu].or(lowered[*gpu]).is_some();
+        let is_hidden =
+            *has_modes || *shared || gpus.iter().any(has_ceiling) || self.files.observes();
+        (!is_hidden && self.rng.u8(..3) == 0).then(|| [60, 305][self.rng.usize(..2)])
     }
 
     fn prolog(&mut self, job: usize) {
@@ -104,7 +123,8 @@ impl Life {
         let Ended { effect, unobserved, .. } = self.run_prolog(job, is_garbled, is_in_doubt);
         let (own, observes) = (&self.oracle.jobs[job], self.files.observes());
         let has_asked = own.mode.is_some() || own.watts.is_some();
-        let is_due_refusal = (is_in_doubt && has_asked) || own.is_over_ceiling();
+        let is_due_refusal =
+            (is_in_doubt && has_asked) || own.is_over_ceiling() || own.has_awkward_cap();
         assert!(unobserved == Outcome::Fault || (unobserved == Outcome::Refused) == is_due_refusal);
         if effect == Outcome::Refused {
             let (id, notes) = (self.identity(job).id, self.bench.spool.notes());
@@ -208,7 +228,7 @@ impl Life {
             Ok(())
         });
         let job = &mut self.oracle.jobs[job];
-        job.steps.extend((!is_ending).then_some((step, mode)));
+        job.steps.extend((!is_ending).then_some((step, mode.filter(|_| self.oracle.has_modes))));
         job.is_disturbed |= !is_done;
     }
 

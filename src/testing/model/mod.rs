@@ -17,6 +17,7 @@ mod sickness;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use crate::gpu::Vendor;
 use life::Life;
 use sickness::Ward;
 
@@ -37,7 +38,7 @@ fn no_job_starts_on_a_card_that_was_seen_to_fail_and_no_healthy_node_is_drained(
     let (wanted, first) = (setting("MODEL_JOBS", 10_000).div_ceil(5), setting("MODEL_SEED", 0));
     let (mut jobs, mut kept_off, mut seed) = (0, 0, first);
     while jobs < wanted {
-        with_diary(&mut Life::new(seed), seed, |life| {
+        with_diary(&mut Life::new(seed, Vendor::Nvidia), seed, |life| {
             let mut ward = Ward::new(life);
             ward.live();
             (jobs, kept_off) = (jobs + ward.jobs as u64, kept_off + ward.jobs_kept_off as u64);
@@ -50,10 +51,19 @@ fn no_job_starts_on_a_card_that_was_seen_to_fail_and_no_healthy_node_is_drained(
 
 #[test]
 fn no_job_changes_anothers_gpu_and_every_gpu_gets_back() {
-    let (wanted, first) = (setting("MODEL_JOBS", 10_000), setting("MODEL_SEED", 0));
+    live_lives(Vendor::Nvidia, setting("MODEL_JOBS", 10_000));
+}
+
+#[test]
+fn the_same_holds_of_amds_cards_which_refuse_and_round() {
+    live_lives(Vendor::Amd, setting("MODEL_JOBS", 10_000).div_ceil(4));
+}
+
+fn live_lives(vendor: Vendor, wanted: u64) {
+    let first = setting("MODEL_SEED", 0);
     let (mut jobs, mut started, mut seed) = (0, 0, first);
     while jobs < wanted {
-        let mut life = Life::new(seed);
+        let mut life = Life::new(seed, vendor);
         with_diary(&mut life, seed, Life::live);
         jobs += (life.oracle.jobs.len() + life.mig_jobs.len()) as u64;
         started += life.oracle.jobs.iter().filter(|job| job.has_run).count() as u64;

@@ -45,6 +45,7 @@ impl Life {
         let (gpu, now) = (self.rng.usize(..self.oracle.pins.len()), self.rng.u8(..4) == 0);
         let (mode, watts) =
             (any_mode(&mut self.rng), self.rng.bool().then(|| self.rng.u32(4..=13) * 50));
+        let mode = mode.filter(|_| self.oracle.has_modes);
         let before = (self.oracle.pins[gpu], self.oracle.power_pins[gpu]);
         let (pin, wanted) = match (mode, watts) {
             _ if self.rng.u8(..4) == 0 => (Pin::CLEAR, (None, None)),

@@ -52,6 +52,8 @@ pub struct Job {
 
 pub struct Oracle {
     pub shared: bool,
+    /// If not, no request and no default changes a GPU's mode.
+    pub has_modes: bool,
     pub idle_mode: Option<Mode>,
     /// What each GPU would have if gpumode had never run.
     pub natural: Vec<Settings>,
@@ -65,6 +67,11 @@ pub struct Oracle {
 impl Job {
     pub fn is_over_ceiling(&self) -> bool {
         self.watts.zip(self.queue.ceiling).is_some_and(|(watts, ceiling)| watts > ceiling)
+    }
+
+    /// Whether an AMD card refuses the job's cap, or rounds it.
+    pub fn has_awkward_cap(&self) -> bool {
+        self.watts.is_some_and(|watts| watts % 100 != 0)
     }
 
     /// Whether gpumode has a say in the limit of the job's GPUs.
@@ -110,7 +117,10 @@ impl Oracle {
         let due = gpus.iter().map(|&gpu| {
             let natural = self.natural[gpu];
             Settings {
-                mode: mode.or(queue.default_mode).unwrap_or(self.idle(gpu).mode),
+                mode: mode
+                    .or(queue.default_mode)
+                    .filter(|_| self.has_modes)
+                    .unwrap_or(self.idle(gpu).mode),
                 watts: watts
                     .unwrap_or(queue.default_watts.into_iter().fold(natural.watts, u32::min)),
                 ..natural
@@ -150,7 +160,8 @@ impl Oracle {
                     "GPU {gpu} has {has:?}, and its job is due {due:?} at {watts} W"
                 );
 
-                let has_default = job.mode.is_none() && job.queue.default_mode.is_some();
+                let has_default =
+                    self.has_modes && job.mode.is_none() && job.queue.default_mode.is_some();
                 if has_default && job.steps.is_empty() && undisturbed.len() > 1 {
                     assert_eq!(has.mode, Mode::Shared, "a default locks a job out of GPU {gpu}");
                 }

@@ -118,11 +118,15 @@ impl Node {
 
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(BINARY);
-        command
-            .env_clear()
-            .arg("--config")
-            .arg(self.path("site.toml"))
-            .args(words.split_whitespace());
+        command.env_clear().arg("--config").arg(self.path("site.toml"));
+        // Only a simulation reads a made-up sysfs tree.
+        if self.path("sys").exists() {
+            command.arg("--simulate").arg(&self.folder);
+        }
+        command.args(words.split_whitespace());
+        if self.path("firmware.so").exists() {
+            command.env("LD_PRELOAD", self.path("firmware.so"));
+        }
         // No test may drain or resume the host that runs it.
         if HOSTS_SLURM.iter().any(|folder| Path::new(folder).join("slurm.conf").exists()) {
             command.env("SLURM_CONF", self.path("slurm.conf"));

@@ -18,7 +18,7 @@ impl Prolog<'_> {
         if let Ok(Allocation { remark: Some(remark), .. }) = &allocation {
             self.send(Event::for_admin(remark));
         }
-        // Nothing can fail before the job is known to have GPUs, and the node to be NVIDIA's.
+        // Nothing can fail before the job is known to have GPUs, and the node to have some too.
         let is_served = match &allocation {
             Ok(Allocation { gpus: Gpus::None, .. }) => false,
             Ok(Allocation { gpus: Gpus::NotHere, .. }) => true,
@@ -45,8 +45,11 @@ impl Prolog<'_> {
             SchedulerError::Fault(_) => return Err(self.hardware_fault(&cause)),
             _ if self.adapter.fails_on_usage() => return Err(Event::fault(cause).into()),
             _ if error.concerns_gpus() && lacks_gpu() => {
-                let cause =
-                    format!("NVML counts fewer GPUs than the kernel, so check nvidia-smi; {cause}");
+                let (counter, program) =
+                    (inventory.vendor().counter(), inventory.vendor().program());
+                let cause = format!(
+                    "{counter} counts fewer GPUs than the kernel, so check {program}; {cause}"
+                );
                 return Err(self.hardware_fault(&cause));
             }
             _ => self.report_doubt(&cause),

@@ -168,6 +168,13 @@ impl<'a> Prolog<'a> {
         if !grant.mps || cards.whole.gpus.is_empty() {
             return Ok(None);
         }
+        if !self.node.inventory.vendor().has_modes() {
+            self.send(Event::skipped(
+                "this job runs without MPS, which AMD's cards do not have",
+                true,
+            ));
+            return Ok(None);
+        }
         if cards.are_shared {
             return Err("it needs the GPUs to itself, and this node lets jobs share them \
                 (through Slurm's gres/mps or shard, or shared_gpus); leave gpu_mps out"
@@ -223,7 +230,7 @@ impl<'a> Prolog<'a> {
 }
 
 fn publish(hook: &Hook, job: &Job, report: &mut Report) {
-    // A job without NVIDIA GPUs must not pay for writes to the spool.
+    // A job without GPUs must not pay for writes to the spool.
     if hook.dry_run || !report.concerns_gpus() {
         return hook.announce(Action::Prolog, Some(job), report);
     }

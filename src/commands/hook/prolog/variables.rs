@@ -2,7 +2,7 @@
 
 use super::Prolog;
 use super::cards::Cards;
-use crate::commands::job_env::VISIBLE;
+use crate::gpu::GpuUuid;
 use crate::node::event::Event;
 use crate::node::mps::{DEFAULT_PIPE_FOLDER, PIPE_VARIABLE, Plan, folder};
 use crate::scheduler::SchedulerError;
@@ -33,8 +33,13 @@ impl Prolog<'_> {
         }
         let uuids = [cards.whole.uuids(), cards.whole.in_mig_mode.clone()].concat();
         let instances = cards.instances.iter().map(ToString::to_string);
-        let names = Vec::from_iter(uuids.iter().map(ToString::to_string).chain(instances));
-        self.adapter.export(VISIBLE, &names.join(","))?;
+        let name = |uuid: &GpuUuid| {
+            let gpu = cards.whole.gpus.iter().map(|(gpu, _)| gpu).find(|gpu| gpu.uuid == *uuid);
+            let own = gpu.and_then(|gpu| gpu.read_if_possible(|device| device.runtime_name()));
+            own.unwrap_or_else(|| uuid.to_string())
+        };
+        let names = Vec::from_iter(uuids.iter().map(name).chain(instances));
+        self.adapter.export(self.node.inventory.vendor().visible_variable(), &names.join(","))?;
         self.send(Event::Exported);
         match daemon.filter(|_| !self.node.config.observe) {
             Some(Plan { daemon, .. }) => {

@@ -6,7 +6,7 @@ mod proof;
 use std::path::Path;
 
 use crate::config::{Config, Leftovers};
-use crate::gpu::{CardId, Gpu, GpuError, ProcessKind};
+use crate::gpu::{CardId, Gpu, GpuError, ProcessKind, device_file};
 use crate::job::{Job, JobId, ProcessLookup};
 use crate::node::health::LeftoverName;
 use crate::node::spool::{Holder, Record, Records, Spool};
@@ -156,7 +156,8 @@ impl Search<'_> {
     /// Whether a job that has neither a record nor a note may be running on the GPU.
     pub(super) fn may_hide_jobs(&self, gpu: &Gpu) -> bool {
         let gets_records = matches!(gpu.is_in_mig_mode(), Ok(false))
-            && gpu.read_if_possible(|device| device.mode()).is_some();
+            && (!gpu.vendor().has_modes()
+                || gpu.read_if_possible(|device| device.mode()).is_some());
         self.records.has_lost_record_of(&gpu.uuid)
             || self.spool.doubt().is_some()
             || (!gets_records && !self.spool.has_notes_for_every_scheduler())
@@ -230,7 +231,7 @@ impl Search<'_> {
                 return None;
             }
             let has_been_here = sighting.is_some() || ended_users.contains(&Some(process.uid));
-            let device = record.minor.map(|minor| format!("nvidia{minor}"));
+            let device = record.minor.map(device_file);
             let doubts = [
                 (Spared::OfHolder, is_holders),
                 (Spared::InLiveJob, is_live),
@@ -240,7 +241,10 @@ impl Search<'_> {
                 (Spared::HiddenJob, trigger.may_hide_jobs()),
             ];
             // The driver may list a process that is long gone, or give its id in another namespace.
-            let has_device = device.is_some_and(|device| process.has_open(device.as_ref()));
+            let has_device = device
+                .as_ref()
+                .and_then(|it| Path::new(it).file_name())
+                .is_some_and(|name| process.has_open(name));
             let reasons = [(Spared::SystemAccount, self.is_system_account(process.uid))]
                 .into_iter()
                 .chain(doubts.into_iter().filter(|_| !job_is_over))

@@ -92,7 +92,7 @@ fn show_choices(cell: &Cell, findings: &Findings) -> usize {
     let (names, shown) = (&cell.settings.gpus, cell.context.cards);
     for name in names.iter().filter(|name| shown.named(name).next().is_none()) {
         let problem = format!("gridengine.gpus has {name}, which the driver does not show");
-        findings.error(problem, "compare it with nvidia-smi");
+        findings.error(problem, format!("compare it with {}", shown.vendor.program()));
     }
     let mut cards: Vec<_> = names.iter().flat_map(|name| shown.named(name)).collect();
     cards.retain(|card| card.uuid.is_some() && !card.is_in_mig_mode());

@@ -1,14 +1,15 @@
 //! Which card each of Slurm's GPU numbers means.
 
 use super::slurmd::Slurmd;
+use crate::gpu::Vendor;
 use crate::os::text;
 use crate::scheduler::Gpus;
 use crate::scheduler::examine::{Context, Findings};
 use crate::scheduler::slurm::conf_file::ConfError;
 use crate::scheduler::slurm::gres::AutoDetect;
 use crate::scheduler::slurm::inspect::SlurmConf;
-use crate::scheduler::slurm::layout::ImaginedProlog;
-use crate::scheduler::slurm::layout_error::LayoutError;
+use crate::scheduler::slurm::layout::{ImaginedProlog, order_on};
+use crate::scheduler::slurm::layout_error::{AmdError, LayoutError};
 use crate::scheduler::slurm::release::Release;
 use crate::scheduler::slurm::{GpuOrder, Settings, programs};
 
@@ -28,11 +29,17 @@ pub fn examine(
     }
     let Some(node) = node_name(context, conf, findings)? else { return Ok(()) };
     let gpus = conf.gpus_of(&node)?;
-    let is_detected = matches!(gpus.autodetect, AutoDetect::Nvml | AutoDetect::Full);
+    let vendor = context.cards.vendor;
+    let (by_library, word, library) = match vendor {
+        Vendor::Nvidia => (AutoDetect::Nvml, "nvml", "NVML"),
+        Vendor::Amd => (AutoDetect::Rsmi, "rsmi", "ROCm SMI"),
+    };
+    let has_plugin = slurmd.has_plugin(&format!("gpu_{word}"));
+    let is_detected = [by_library, AutoDetect::Full].contains(&gpus.autodetect);
     let detects_unasked = slurmd.release >= Some(FIRST_TO_DETECT_WITHOUT_GRES_CONF)
         && conf.nodes_called(&node)?.is_empty()
         && !conf.folder().join("gres.conf").exists();
-    let order = &context.config.table::<Settings>().gpu_order;
+    let order = order_on(&context.config.table::<Settings>().gpu_order, vendor);
     let count = match order {
         _ if !gpus.entries.is_empty() => gpus.entries.len(),
         GpuOrder::Listed(list) => list.len(),
@@ -50,16 +57,18 @@ pub fn examine(
     if gpus.shares {
         findings.note("the node has shard or mps, so jobs on one GPU get the most permissive mode");
     }
-    let needs_nvml = gpus.autodetect == AutoDetect::Nvml && gpus.files().is_empty();
-    if needs_nvml && slurmd.has_nvml() == Some(false) {
+    let needs_plugin = gpus.autodetect == by_library && gpus.files().is_empty();
+    if needs_plugin && has_plugin == Some(false) {
         findings.warning(
-            "gres.conf finds the GPUs only through AutoDetect=nvml, and slurmd has no gpu_nvml plugin",
+            format!("gres.conf finds the GPUs only through AutoDetect={word}, and slurmd has no gpu_{word} plugin"),
             "install that plugin, or write File= lines as gpumode features --gres-conf prints them",
         );
         return Ok(());
     }
-    if is_detected && slurmd.has_nvml().is_none() {
-        findings.note("slurmd's plugins were not found, so it is taken to be built with NVML");
+    if is_detected && has_plugin.is_none() {
+        findings.note(format!(
+            "slurmd's plugins were not found, so it is taken to be built with {library}"
+        ));
     }
 
     let prolog = ImaginedProlog {
@@ -67,7 +76,7 @@ pub fn examine(
         node: &node,
         has_start_time: slurmd.release.is_none_or(|release| release >= FIRST_WITH_START_TIME),
         has_sluid: slurmd.release >= Some(FIRST_WITH_SLUID),
-        detects: slurmd.has_nvml() != Some(false),
+        detects: has_plugin != Some(false),
         order,
         inventory: context.inventory,
     };
@@ -78,7 +87,10 @@ pub fn examine(
     let numbers: Vec<u32> = (0..).take(count).collect();
     let names = names_of(&numbers).and_then(|names| match names.len() {
         // Other vendors' GPUs are left out, so the list does not show which number each card has.
-        known if known < count => numbers.chunks(1).map(|one| Ok(names_of(one)?.pop())).collect(),
+        // On an AMD node, a job with all the cards is on the right ones in any order.
+        known if known < count || vendor == Vendor::Amd => {
+            numbers.chunks(1).map(|one| Ok(names_of(one)?.pop())).collect()
+        }
         _ => Ok(names.into_iter().map(Some).collect::<Vec<_>>()),
     });
     match names {
@@ -93,8 +105,15 @@ pub fn examine(
                 check_types(context, conf, findings);
             }
         }
+        Err(LayoutError::Amd(AmdError::Order(doubt))) => findings.error(
+            format!("jobs on {node_shown} get no cap and no health check: {}", doubt.problem()),
+            doubt.remedy(),
+        ),
         // These releases give the hooks a UUID for each whole GPU that slurmd has detected.
-        Err(cause) if detects_unasked || matches!(cause, LayoutError::TwoPlugins) => {
+        Err(cause)
+            if (detects_unasked && vendor == Vendor::Nvidia)
+                || matches!(cause, LayoutError::TwoPlugins) =>
+        {
             findings.ok(format!("node {node_shown} has {count} GPUs, which Slurm names by UUID"));
             let problem = "a shard or mps job gets only a number, so its requests are refused";
             let remedy = "write AutoDetect=nvml or nvidia in gres.conf, or set slurm.gpu_order";

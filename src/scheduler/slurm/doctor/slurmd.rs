@@ -41,10 +41,10 @@ impl Slurmd {
         self.plugin_folders.iter().map(|folder| folder.join(name)).find(|path| path.exists())
     }
 
-    /// Whether slurmd can obey `AutoDetect=nvml`. Returns `None` if no plugins were found.
-    pub fn has_nvml(&self) -> Option<bool> {
+    /// Whether slurmd has a plugin such as `gpu_nvml`. Returns `None` if no plugins were found.
+    pub fn has_plugin(&self, name: &str) -> Option<bool> {
         self.plugin("gres_gpu.so".as_ref())?;
-        Some(self.plugin("gpu_nvml.so".as_ref()).is_some())
+        Some(self.plugin(format!("{name}.so").as_ref()).is_some())
     }
 }
 

@@ -3,7 +3,7 @@
 use super::list;
 use super::settings::Features;
 use crate::config::Config;
-use crate::gpu::{GpuFacts, names};
+use crate::gpu::{GpuFacts, Vendor, names};
 use crate::os::host::NodeName;
 use crate::os::output::or_dash;
 use crate::os::text::distinct;
@@ -40,8 +40,9 @@ pub fn gres_conf(node: &NodeName, gpus: &[GpuFacts]) -> Result<Vec<String>, NoDe
         let alike = gpus.iter().filter(|gpu| names::model(gpu) == model);
         let minors =
             alike.map(|gpu| gpu.minor.ok_or_else(|| NoDeviceFile(or_dash(gpu.uuid.as_ref()))));
-        let files = ranges(&minors.collect::<Result<Vec<_>, _>>()?);
-        Ok(format!("NodeName={node} Name=gpu Type={model} File=/dev/nvidia{files}"))
+        let minors = minors.collect::<Result<Vec<_>, _>>()?;
+        let prefix = Vendor::of_card(minors.first().copied()).device_prefix();
+        Ok(format!("NodeName={node} Name=gpu Type={model} File={prefix}{}", ranges(&minors)))
     };
     distinct(gpus.iter().map(|gpu| names::model(gpu))).into_iter().map(line).collect()
 }
