@@ -140,19 +140,26 @@ impl<'n> GpuWithRecord<'n> {
         for setting in setting::ALL.into_iter().rev() {
             // No job can ask for this setting, so none is harmed if it stays.
             let is_optional = setting.key().is_none();
-            let applied = self.read(setting, &mut before.settings).and_then(|()| {
+            let mut applied = self.read(setting, &mut before.settings).and_then(|()| {
                 now.settings = now.settings.clone().or(&before.settings);
                 let target = target(self, &now.settings);
                 let mut apply = || self.apply(setting, &mut now.settings, &target.settings);
                 // Nothing tries such a setting again later, so it gets a second try now.
                 apply().or_else(|error| if is_optional { apply() } else { Err(error) })
             });
+            while let Err(error) = &applied
+                && !is_rollback
+                && self.give_up_rejected_limit(error, &now.settings)
+            {
+                self.node.send_about(self.record.card(), Event::for_admin(error));
+                applied = self.apply(setting, &mut now.settings, &self.target().settings);
+            }
             match applied {
                 Err(error) if is_optional && !error.is_lack() && self.is_still_there() => {
                     let warning = format!("{} is left as it is: {error}", setting.noun());
                     self.node.send_about(self.record.card(), Event::for_admin(warning));
                 }
-                Err(error) if !is_rollback && self.is_firmwares_choice(&error) => {
+                Err(error) if !is_rollback && self.limit_rejected_by_firmware(&error).is_some() => {
                     self.node.send_about(self.record.card(), Event::for_admin(error));
                 }
                 Err(lack) if self.forget_if_lacking(setting, &lack, &now.settings) => {
@@ -175,10 +182,18 @@ impl<'n> GpuWithRecord<'n> {
 
     /// A limit may come into force long after it was accepted, as when a neighbour leaves. A card that does
     /// not say what it takes may reject it then, and only its own limit is one that it must take.
-    fn is_firmwares_choice(&self, error: &SettingError) -> bool {
-        error.is_rejection()
-            && !Vendor::of_card(self.record.minor).has_exact_power_range()
-            && self.target().settings.power_milliwatts != self.record.baseline.power_milliwatts
+    fn limit_rejected_by_firmware(&self, error: &SettingError) -> Option<u32> {
+        let may_reject = !Vendor::of_card(self.record.minor).has_exact_power_range();
+        let limit = self.target().settings.power_milliwatts;
+        limit.filter(|_| {
+            may_reject && error.is_rejection() && limit != self.record.baseline.power_milliwatts
+        })
+    }
+
+    /// See [`Record::give_up_limit`]. Returns whether the GPU has a new target.
+    pub fn give_up_rejected_limit(&mut self, error: &SettingError, now: &State) -> bool {
+        let limit = self.limit_rejected_by_firmware(error);
+        limit.is_some_and(|limit| self.record.give_up_limit(limit, now.power_milliwatts))
     }
 
     fn is_still_there(&mut self) -> bool {

@@ -182,6 +182,10 @@ impl Transaction for Hold<'_> {
         Ok(())
     }
 
+    fn tolerate_rejected_cap(&self, error: SettingError) -> Result<(), NodeError> {
+        self.tolerate_error(Some(Key::Power), error)
+    }
+
     fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError> {
         for locked in gpus.iter_mut() {
             if !(self.options.is_still_well)(locked.gpu.gpu()?) {

@@ -5,7 +5,7 @@ use super::gpu_with_record::GpuWithRecord;
 use super::spool::{IdleMode, LockedRecord, Record};
 use super::transaction::{LockedGpu, Transaction};
 use super::{NodeError, WorkerContext, in_mig_mode, leftovers};
-use crate::gpu::{Gpu, GpuRef, GpuUuid, Mode, PciId, ProcessKind};
+use crate::gpu::{Gpu, GpuRef, GpuUuid, Mode, PciId, ProcessKind, Vendor};
 use crate::os::parallel;
 use crate::setting::{self, Cap, Key, Setting, SettingError, State, power};
 
@@ -31,17 +31,30 @@ impl Pin {
     }
 }
 
-impl Transaction for Pin {
-    fn is_about_to_cover(&self, setting: &dyn Setting) -> bool {
+struct Pinning {
+    pin: Pin,
+    vendor: Vendor,
+}
+
+impl Pinning {
+    fn sets(&self, key: Option<Key>) -> bool {
         matches!(
-            (self.mode, self.power, setting.key()),
+            (self.pin.mode, self.pin.power, key),
             (Order::Set(_), _, Some(Key::Mode)) | (_, Order::Set(_), Some(Key::Power))
         )
     }
+}
+
+impl Transaction for Pinning {
+    fn is_about_to_cover(&self, setting: &dyn Setting) -> bool {
+        self.sets(setting.key())
+    }
 
     /// An operator who names a GPU wants to know that it did not change.
-    fn tolerate_error(&self, _: Option<Key>, error: SettingError) -> Result<(), NodeError> {
-        Err(error.into())
+    fn tolerate_error(&self, key: Option<Key>, error: SettingError) -> Result<(), NodeError> {
+        // The record of a job on an AMD card asks for a mode too, which is no concern of this order.
+        let is_no_concern = error.is_lack() && !self.vendor.has_modes() && !self.sets(key);
+        if is_no_concern { Ok(()) } else { Err(error.into()) }
     }
 
     fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError> {
@@ -104,7 +117,7 @@ impl<'a> WorkerContext<'a> {
         now: bool,
     ) -> Result<(), NodeError> {
         let boot_id = self.inventory.boot_id()?;
-        let mut gpus = Vec::new();
+        let (pinning, mut gpus) = (Pinning { pin, vendor: self.inventory.vendor() }, Vec::new());
         for gpu in chosen {
             let mut locked = self.begin(gpu, &boot_id)?;
             if matches!(pin.power, Order::Drop) && !self.dry_run {
@@ -114,7 +127,7 @@ impl<'a> WorkerContext<'a> {
             if pin.sets_nothing() && locked.record_before.is_none() {
                 continue;
             }
-            self.read_baseline(&mut locked, &pin)?;
+            self.read_baseline(&mut locked, &pinning)?;
             self.add_pin(&mut locked.gpu, pin, now)
                 .map_err(|error| error.on(locked.gpu.record.card()))?;
             let record = &locked.gpu.record;
@@ -126,8 +139,8 @@ impl<'a> WorkerContext<'a> {
             }
             gpus.push(locked);
         }
-        self.write_ahead(&mut gpus, &pin)?;
-        self.commit(gpus, &pin);
+        self.write_ahead(&mut gpus, &pinning)?;
+        self.commit(gpus, &pinning);
         Ok(())
     }
 

@@ -29,6 +29,10 @@ pub trait Transaction: Sync {
     }
     /// A setting went wrong on one GPU. If this method returns an error, the whole transaction fails.
     fn tolerate_error(&self, key: Option<Key>, error: SettingError) -> Result<(), NodeError>;
+    /// The card has rejected the cap that one of its jobs wants. Unless this fails, the job goes without it.
+    fn tolerate_rejected_cap(&self, _error: SettingError) -> Result<(), NodeError> {
+        Ok(())
+    }
     /// Runs once every GPU has its settings. An error still rolls the transaction back.
     fn finish(&self, gpus: &mut [LockedGpu]) -> Result<(), NodeError>;
     /// Returns the record to leave after a rollback. `is_undone` is false if the driver failed again.
@@ -157,6 +161,10 @@ impl<'a> WorkerContext<'a> {
             self.report(locked);
         }
         applied.or_else(|error| {
+            if locked.gpu.give_up_rejected_limit(&error, &locked.now.settings) {
+                transaction.tolerate_rejected_cap(error)?;
+                return self.advance(setting, locked, transaction);
+            }
             locked.gpu.forget_if_lacking(setting, &error, &locked.now.settings);
             transaction.tolerate_error(setting.key(), error)
         })

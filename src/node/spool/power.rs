@@ -52,6 +52,21 @@ impl Record {
         written.any(|own| Vendor::of_card(self.minor).may_round_down(own, limit))
     }
 
+    /// The card has not taken the limit `rejected`, and has `found`. A holder that wanted that limit now wants
+    /// the rounded one, or else none, so that every ceiling can still hold. Returns whether any holder did.
+    pub fn give_up_limit(&mut self, rejected: u32, found: Option<u32>) -> bool {
+        let vendor = Vendor::of_card(self.minor);
+        let rounded =
+            found.filter(|found| *found != rejected && vendor.may_round_down(rejected, *found));
+        let mut has_changed = false;
+        for wanted in self.holders.iter_mut().map(|it| &mut it.wants.settings.power_milliwatts) {
+            if *wanted == Some(rejected) {
+                (*wanted, has_changed) = (rounded, true);
+            }
+        }
+        has_changed
+    }
+
     /// Sets the operator's ceiling, or with `None` removes it. The jobs that hold the GPU go on as
     /// they are, unless `now` is set.
     pub fn pin_power(&mut self, milliwatts: Option<u32>, now: bool) {

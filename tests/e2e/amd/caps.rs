@@ -46,6 +46,9 @@ fn the_sites_ceiling_and_an_operators_hold_and_a_missed_epilog_loses_nothing() {
     node.run("set --gpus /dev/dri/renderD136 --power 400").exits(0);
     node.begin(1, "128,136", "").says_nothing();
     assert_eq!(node.tree.watts(), [600, 400, 730, 720]);
+    node.run("set --gpus /dev/dri/renderD128 --power 500 --now").exits(0);
+    assert_eq!(node.tree.watts(), [500, 400, 730, 720]);
+    node.run("set --gpus /dev/dri/renderD128 --clear").exits(0);
     node.begin(2, "128,136", "gpu_power=250").exits(0);
     node.epilog(2).says_nothing();
     assert_eq!(node.tree.watts(), [750, 400, 730, 720]);
@@ -134,12 +137,24 @@ fn a_number_that_the_firmware_refuses_or_rounds_costs_a_user_the_job_and_a_site_
 }
 
 #[test]
-fn a_number_that_comes_into_force_when_a_neighbour_leaves_cannot_fail_the_node() {
+fn a_number_that_comes_into_force_when_a_neighbour_leaves_fails_nothing_and_evades_no_ceiling() {
     let node = mi300x("shared_gpus = true").with_firmware();
     node.begin(1, "128", "gpu_power=500").says_nothing();
     node.begin(2, "128", "gpu_power=150").exits(0).says("is capped at 500 W, not 150 W");
     node.epilog(1).exits(0).says("does not accept that value");
-    node.epilog(2).says_nothing();
+    node.run("set --gpus all --power 300 --now").exits(0);
+    assert_eq!(node.tree.watts(), [300; 4]);
+    node.epilog(2).exits(0);
+    node.run("set --gpus all --clear").exits(0);
+    node.assert_idle();
+}
+
+#[test]
+fn a_default_that_the_firmware_refuses_gives_way_to_the_ceiling() {
+    let node = mi300x("policy.default_power = 150\npolicy.max_power = 400").with_firmware();
+    node.begin(1, "128", "").exits(0).says("does not accept that value");
+    assert_eq!(node.tree.watts()[0], 400);
+    node.epilog(1).says_nothing();
     node.assert_idle();
 }
 

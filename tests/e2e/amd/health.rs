@@ -127,7 +127,7 @@ fn a_reset_that_succeeds_ends_one_that_failed_and_a_site_may_fail_every_reset() 
 }
 
 #[test]
-fn a_page_fault_is_explained_to_its_owner_alone() {
+fn a_page_fault_is_logged_once_by_the_epilog_on_its_card() {
     let node = mi300x("");
     node.begin(1, "128", "").says_nothing();
     node.begin(2, "136", "").says_nothing();

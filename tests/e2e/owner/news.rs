@@ -24,6 +24,27 @@ fn the_controller_is_asked_only_when_there_is_news() {
 }
 
 #[test]
+fn an_amd_cards_events_are_appended_in_words() {
+    for (line, status, words) in [
+        (
+            "[gfxhub0] retry page fault (src_id:0)",
+            0,
+            "had a page fault (a program used an address that it may not), so check",
+        ),
+        ("GPU reset(1) failed", 1, "and failed, so the job's results may be wrong"),
+    ] {
+        let node = Node::with_minors(&[]);
+        instinct::Tree::create(&node.folder, instinct::Model::Mi300x, &instinct::IN_ORDER);
+        node.slurm_files("", "Name=gpu File=/dev/dri/renderD[128,136,144,152]");
+        watch(&node);
+        let (file, job) = (users_file(&node, "out"), started(&node, "out"));
+        write(&node.path("kmsg"), format!("3,0,1,-;amdgpu 0000:03:00.0: {line}\n"));
+        job.epilog().exits(status);
+        assert_appended(file, words);
+    }
+}
+
+#[test]
 fn a_finding_that_is_a_fault_is_appended_too() {
     let node = Node::new();
     node.configure(&(watch(&node) + "\nhealth.gate = 'fail'"));
