@@ -15,7 +15,8 @@ shift
 in_root=(env)
 if [ "$suite" != host ]; then
     packages=(slurmctld slurmd slurm-client munge slurmdbd mariadb-server libslurm-dev gcc libc6-dev
-        make iproute2 procps hostname mount libfuse3-dev)
+        make iproute2 procps hostname mount libfuse3-dev python3 slurm-wlm-rsmi-plugin librocm-smi-dev)
+    [ "$suite" = trixie ] || packages+=(amd-smi)
     # Each list has its own root, so that a checkout with another list does not remove one in use.
     root=${GPUMODE_ROOTS:-/var/tmp/gpumode-roots}/$suite-$(cksum <<<"${packages[*]}" | cut -d ' ' -f 1)
     if ! tests/cluster/debian-root.sh "$suite" "$root" "${packages[@]}"; then

@@ -67,6 +67,18 @@ make_private_state() {
     done
 }
 
+# The made-up tree in DIR/amd stands in for /sys, but for the CPUs. Its device files lead to no real GPU.
+mount_amd_cards() {
+    local node
+    mount --bind /sys/devices/system "$DIR/amd/sys/devices/system"
+    mount --rbind "$DIR/amd/sys" /sys
+    mkdir /dev/dri
+    for node in /sys/class/drm/*; do
+        mknod -m 666 "/dev/dri/${node##*/}" c 62 "$(cut -d : -f 2 "$node/dev")"
+    done
+    cp -a /dev/null /dev/kfd
+}
+
 # Process 1 of the namespaces.
 init() {
     ip link set lo up

@@ -8,7 +8,7 @@
 # DIR also holds n2 and any further nodes up to n9, etc/gres.conf, etc/cgroup.conf, and
 # etc/site.conf: the rest of slurm.conf, with the nodes, the hooks, and AuthInfo for munge/socket.
 # A node with a file etc/NODE.dynamic registers itself with the settings in that file.
-# A folder named kernel stands in for /proc/driver and /sys/bus.
+# A folder named kernel stands in for /proc/driver and /sys/bus. One named amd has AMD's cards.
 # With a file etc/accounts, of commands for sacctmgr, the cluster has slurmdbd and MariaDB too.
 # With a program named file_server, the folder export is mounted on shared, with root squashed.
 #
@@ -144,6 +144,7 @@ start_file_server() {
 }
 
 start_daemons() {
+    [ ! -d "$DIR/amd" ] || mount_amd_cards
     mount -t tmpfs -o mode=755 cgroups /sys/fs/cgroup
     mount_cgroups /sys/fs/cgroup
     if [ -d "$DIR/kernel" ]; then

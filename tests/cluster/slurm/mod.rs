@@ -1,6 +1,8 @@
 //! Real jobs under Slurm. The cases import these names with `use super::*`.
 
 mod accounts;
+mod amd;
+mod amd_smi;
 mod cgroups;
 mod detection;
 mod features;
