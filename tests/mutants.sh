@@ -12,7 +12,7 @@ mutant() {
     sound=$(cat "$file")
     [[ $sound == *"$3"* ]] || { echo "$2 no longer has: $3" >&2 && exit 1; }
     echo "${sound/"$3"/"$4"}" >"$file"
-    cargo test --locked --manifest-path "$copy/Cargo.toml" --lib testing::model >"$log" 2>&1 || true
+    cargo test --locked --manifest-path "$copy/Cargo.toml" --lib testing::model::no_job >"$log" 2>&1 || true
     echo "$sound" >"$file"
     grep -q 'To repeat it' "$log" || { tail -20 "$log" && echo "NOT CAUGHT: $1" && exit 1; } >&2
     echo "caught at $(grep -o 'MODEL_SEED=[0-9]*' "$log"): $1"

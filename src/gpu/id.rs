@@ -103,7 +103,7 @@ impl PciId {
         Self { domain, bus, device: rest >> 3, function: rest & 0b111 }
     }
 
-    pub(super) fn with_function(self, function: u8) -> Self {
+    pub fn with_function(self, function: u8) -> Self {
         Self { function, ..self }
     }
 

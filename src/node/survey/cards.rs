@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, Problem, Vendor};
+use crate::gpu::{GpuError, GpuFacts, Inventory, KernelCard, PciId, Problem, Vendor};
 use crate::node::context::RunContext;
 use crate::node::health::{Examination, Story};
 use crate::node::spool::Xids;
@@ -92,6 +92,12 @@ impl Cards {
             cards.problem = Some(Problem { text, remedy, is_denial: false, cause: None });
         }
         cards
+    }
+
+    /// An operator may change an AMD card's partitions at any time, so only the first of them counts.
+    pub(super) fn count_without_partitions(&self) -> usize {
+        let is_further = |pci: PciId| self.vendor == Vendor::Amd && pci.with_function(0) != pci;
+        self.gpus.iter().filter(|gpu| !gpu.pci.is_some_and(is_further)).count()
     }
 
     pub fn is_confined(&self) -> bool {

@@ -79,7 +79,7 @@ impl Survey {
                 });
             }
         }
-        let is_short = self.is_whole() && self.cards.gpus.len() < story.most_cards;
+        let is_short = self.is_whole() && self.cards.count_without_partitions() < story.most_cards;
         let are_all_named = self.is_whole() && self.cards.gpus.iter().all(|gpu| gpu.uuid.is_some());
         let installed = story.installed_cards().map(|(gpu, card)| (Some(gpu.clone()), card.pci));
         let with_findings = story.findings().map(|finding| (finding.gpu.clone(), finding.pci));
@@ -157,8 +157,9 @@ impl Survey {
         };
         let of_cards =
             self.examinations.iter().filter(|look| look.gpu.is_some() || look.pci.is_some());
-        let count_cards =
-            |story: &mut Story| story.most_cards = story.most_cards.max(self.cards.gpus.len());
+        let count_cards = |story: &mut Story| {
+            story.most_cards = story.most_cards.max(self.cards.count_without_partitions())
+        };
         let error = audit::remember(context, of_cards.chain([&of_node]), count_cards)?;
         let text = format!("the cards' past will be forgotten at the next reboot: {error}");
         Some(Finding::new(

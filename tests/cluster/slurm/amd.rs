@@ -63,7 +63,7 @@ fn assert_each_job_caps_its_card(
     printed
 }
 
-fn assert_a_sick_card_drains_its_node(cluster: &Cluster, tree: &Tree) {
+fn assert_sick_and_missing_cards_fail_their_node(cluster: &Cluster, tree: &Tree) {
     let job = cluster.start("-w n1 --gres=gpu:4", "");
     tree.set_errors(1, 2, 0);
     job.finish();
@@ -72,6 +72,9 @@ fn assert_a_sick_card_drains_its_node(cluster: &Cluster, tree: &Tree) {
     wait_until("n1 is drained with the reason", || {
         cluster.node_states()[0] == "drain" && reasons(cluster).contains(&reason)
     });
+    fs::remove_file(tree.root.join("sys/bus/pci/devices").join(tree.address(0))).unwrap();
+    let check = cluster.on_n1("SLURMD_NODENAME=n1 gpumode check").exits(2);
+    check.says("3 of 4 GPUs that slurm's files give this node");
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn since_24_11_files_in_rocms_order_give_each_job_its_card() {
         Setup { gres_conf: "Name=gpu File=/dev/dri/renderD[128,136,144,152]", ..RSMI }.start();
     let tree = tree(&cluster, &SHUFFLED[..4]);
     assert_each_job_caps_its_card(&cluster, &tree, [128, 136, 144, 152]);
-    assert_a_sick_card_drains_its_node(&cluster, &tree);
+    assert_sick_and_missing_cards_fail_their_node(&cluster, &tree);
 }
 
 #[test]
@@ -90,7 +93,7 @@ fn since_24_11_rsmi_gives_each_job_its_card_where_the_orders_agree() {
     let cluster = Setup { prepare: |folder| add_cards(folder, &IN_ORDER), ..RSMI }.start();
     let tree = tree(&cluster, &IN_ORDER);
     assert_each_job_caps_its_card(&cluster, &tree, [128, 136, 144, 152]);
-    assert_a_sick_card_drains_its_node(&cluster, &tree);
+    assert_sick_and_missing_cards_fail_their_node(&cluster, &tree);
 }
 
 #[test]
@@ -100,7 +103,14 @@ fn since_24_11_rsmi_gives_each_job_the_card_that_cgroups_allow() {
     let tree = tree(&cluster, &SHUFFLED[..4]);
     let printed = assert_each_job_caps_its_card(&cluster, &tree, [144, 152, 136, 128]);
     assert_eq!(printed, ["0\n144\n", "1\n152\n", "2\n136\n", "3\n128\n"]);
-    assert_a_sick_card_drains_its_node(&cluster, &tree);
+    assert_sick_and_missing_cards_fail_their_node(&cluster, &tree);
+}
+
+#[test]
+#[ignore = "needs root, cgroup v1, and Slurm with its rsmi plugin"]
+fn since_26_05_hooks_inside_the_jobs_cgroups_find_the_card_too() {
+    let cluster = Setup { constrain_devices: true, prolog_flags: "RunInJob", ..RSMI }.start();
+    assert_each_job_caps_its_card(&cluster, &tree(&cluster, &SHUFFLED[..4]), [144, 152, 136, 128]);
 }
 
 #[test]

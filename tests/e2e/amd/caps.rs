@@ -180,3 +180,17 @@ fn a_hook_waits_for_a_reset_to_end_and_recover_follows_one_that_lasts() {
     node.run("recover").exits(0);
     node.assert_idle();
 }
+
+#[test]
+fn a_stored_record_of_an_amd_card_opens() {
+    let node = mi300x("");
+    make_folder(&node.path("proc/sys/kernel/random"));
+    write(&node.path("proc/sys/kernel/random/boot_id"), "first");
+    make_folder(&node.path("spool"));
+    let record = fs::read(repository("tests/fixtures/record-v4-amd.json")).unwrap();
+    write(&node.path(&format!("spool/{}.json", node.tree.uuid(0))), record);
+    write(&node.tree.limit_file(0), "300000000\n");
+    node.epilog(42).says_nothing();
+    node.assert_idle();
+    assert_eq!(node.history()[0]["usage"]["unknown"]["energy_joules"], "part of card");
+}

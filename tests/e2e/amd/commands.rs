@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::harness::*;
+use crate::site::harness::{Site, settle};
 
 #[test]
 fn no_command_speaks_of_nvidia_however_sick_the_node_is() {
@@ -99,4 +100,19 @@ fn a_display_chip_is_no_gpu_and_a_node_with_both_vendors_is_nvidias() {
     Tree::create(&node.folder, Model::Mi300x, &IN_ORDER)
         .add_chip("0000:1a:00.0", ["0x10de", "0x2330", "0x030200"]);
     node.run("status").exits(0).says("/dev/nvidia3");
+}
+
+#[test]
+fn fleet_and_the_sites_history_know_an_amd_card_by_its_serial_number() {
+    let site = Site::new();
+    let node = mi300x(&site.settings());
+    node.begin(1, "136", "gpu_power=300").says_nothing();
+    node.tree.set_errors(1, 1, 0);
+    node.epilog(1).exits(1);
+    node.run("check --apply --scheduler torque");
+    settle(&node);
+    let login = site.login_node();
+    login.run("fleet").exits(2).says("4 GPUs").says("uncorrected error");
+    login.run("fleet --gpu 692300001").says(&node.tree.uuid(1));
+    login.run("history --site --gpu /dev/dri/renderD136").exits(0).says("300W");
 }

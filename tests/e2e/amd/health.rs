@@ -10,7 +10,8 @@ const PAGE_FAULT: &str = "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:8
 
 #[test]
 fn each_reading_has_its_level_and_concerns_its_own_card_alone() {
-    let cases: [(fn(&Tree), &str); 11] = [
+    type Mishap = fn(&Tree);
+    let cases: [(Mishap, &str); 11] = [
         (|tree| tree.set_bad_pages(1, &"R".repeat(127)), ""),
         (|tree| tree.set_bad_pages(1, &"R".repeat(128)), "retired_pages warn"),
         (|tree| tree.set_bad_pages(1, "RRP"), "retirement_pending fail"),
@@ -175,4 +176,15 @@ fn a_cards_line_concerns_all_its_partitions_and_a_display_chips_concerns_none() 
     node.log(0, "GPU reset(1) failed");
     node.begin(1, "133", "").exits(1).says("a failed reset");
     node.begin(2, "137", "").says_nothing();
+}
+
+#[test]
+fn a_card_that_leaves_the_bus_is_missed_and_partitions_that_are_joined_are_not() {
+    let node = AmdNode::new(Model::Partitioned, &SHUFFLED[..2], "");
+    assert_eq!(node.findings(), "");
+    for (cards, findings) in [(2, ""), (1, "gpu_count warn")] {
+        fs::remove_dir_all(node.path("sys")).unwrap();
+        Tree::create(&node.folder, Model::Mi300x, &SHUFFLED[..cards]);
+        assert_eq!(node.findings(), findings);
+    }
 }

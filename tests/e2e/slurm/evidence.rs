@@ -45,6 +45,15 @@ fn a_call_that_is_never_reached_is_never_ok() {
 }
 
 #[test]
+fn a_node_without_gpus_is_not_asked_for_a_gpu_job() {
+    let node = wired_through("exec #");
+    node.edit(|state| state["gpus"] = serde_json::json!([]));
+    configure(&node, "NodeName=n1", "");
+    assert_eq!(levels(&node), ["note"; 3]);
+    assert!(!doctor(&node, "--node n1").stdout.contains("run a job with a GPU"));
+}
+
+#[test]
 fn any_dispatcher_is_ok_after_a_real_run_and_not_before() {
     for body in [
         "exec #",
