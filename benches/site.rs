@@ -15,7 +15,6 @@ use std::time::UNIX_EPOCH;
 use common::*;
 use serde_json::{Value, json};
 
-const JOBS_OF_A_NODE: u64 = 5000;
 const YEAR: u64 = 365 * 24 * 3600;
 const HOURS_OF_A_JOB: u64 = 10;
 const ACCOUNT: &str = "61500";
@@ -26,17 +25,18 @@ const ROUNDS: usize = 5;
 struct Site {
     folder: PathBuf,
     nodes: u64,
+    jobs_of_a_node: u64,
     now: u64,
 }
 
 fn main() {
     println!("Medians of {ROUNDS} runs taken in turn, with the files in the page cache.");
-    for nodes in [100, 1000] {
+    for (nodes, jobs_of_a_node) in [(100, 5000), (1000, 5000), (10_000, 500)] {
         let folder = tempfile::tempdir().unwrap();
         let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
-        let site = Site { folder: folder.path().to_owned(), nodes, now };
+        let site = Site { folder: folder.path().to_owned(), nodes, jobs_of_a_node, now };
         site.generate();
-        println!("\n{nodes} nodes, {} entries:", nodes * JOBS_OF_A_NODE * 2);
+        println!("\n{nodes} nodes, {} entries:", nodes * jobs_of_a_node * 2);
         site.beside_grep();
         site.totals();
         site.other_questions();
@@ -45,7 +45,7 @@ fn main() {
 
 impl Site {
     fn job(&self, node: u64, turn: u64) -> Job {
-        let time = self.now - YEAR + (turn + 1) * YEAR / JOBS_OF_A_NODE;
+        let time = self.now - YEAR + (turn + 1) * YEAR / self.jobs_of_a_node;
         let id = 1_000_000 + turn * self.nodes + node;
         Job { id, node, turn, time, seconds: HOURS_OF_A_JOB * 3600 }
     }
@@ -58,7 +58,7 @@ impl Site {
         for node in 0..self.nodes {
             let mut files =
                 BTreeMap::from([(format!("nodes/gpu{node:03}.json"), self.file_of(node))]);
-            for job in (0..JOBS_OF_A_NODE).map(|turn| self.job(node, turn)) {
+            for job in (0..self.jobs_of_a_node).map(|turn| self.job(node, turn)) {
                 let time = in_utc(job.time);
                 let (year, month) = (&time[..4], &time[..7]);
                 let mut add = |name, text: &str| *files.entry(name).or_default() += text;
@@ -125,7 +125,9 @@ impl Site {
     }
 
     fn beside_grep(&self) {
-        let mut jobs = (JOBS_OF_A_NODE / 2..).map(|turn| self.job(self.nodes / 2, turn));
+        let mut jobs = (self.nodes / 2..self.nodes).flat_map(|node| {
+            (self.jobs_of_a_node / 2..self.jobs_of_a_node).map(move |turn| self.job(node, turn))
+        });
         let id = jobs.find(|job| job.user() == OWNER).unwrap().id;
         let mut grep = Command::new("grep");
         grep.args(["-rF", &format!("\"{id}\"")]).arg(self.folder.join("site"));
@@ -164,7 +166,7 @@ impl Site {
 
         for by in ["account", "user", "node", "gpu"] {
             let year = || self.gpumode(&format!("history --site --totals --json --by {by}"));
-            check_totals(year(), self.nodes * JOBS_OF_A_NODE, HOURS_OF_A_JOB);
+            check_totals(year(), self.nodes * self.jobs_of_a_node, HOURS_OF_A_JOB);
             let ([[time, _]], peak) = (race(1, [year()]), peak_megabytes(&year()));
             println!("  the year's by {by}: {time:.1} s, {peak:.0} MB (target: under 150)");
         }

@@ -57,6 +57,11 @@ pub fn lift() {
     }
 }
 
+pub fn allow_all_open_files() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+}
+
 /// The names of the limits that could not be lifted.
 pub fn still_binding() -> Vec<&'static str> {
     let binding = NEEDED.into_iter().filter(|(resource, enough, _)| is_below(*resource, *enough));

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::lines::Lines;
 use super::{Entry, Filter, Skipped};
+use crate::os::limits;
 use crate::os::progress::Progress;
 
 struct Source<'p> {
@@ -25,6 +26,8 @@ pub fn by_time<'p>(
     (skipped, progress): (&mut Skipped, &mut Progress),
     visit: &mut impl FnMut(&Path, &Entry, &[u8]) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
+    // A large site has more nodes than a login shell may have open files.
+    limits::allow_all_open_files();
     let (mut sources, mut queue) = (Vec::new(), BinaryHeap::new());
     for path in paths {
         match File::open(path).and_then(Lines::of) {

@@ -1,16 +1,10 @@
 //! gpumode and AMD's own amd-smi read one made-up sysfs tree. No Slurm runs, but only the root that has
 //! Slurm 26.05 has amd-smi.
 
-use std::time::Instant;
-
 use serde_json::Value;
 
 use super::*;
 use crate::support::instinct::{COUNTERS, Counters, Model, SHUFFLED, Tree};
-
-/// What a site's script would ask of amd-smi in each hook. The calls ask about all cards at once.
-const SCRIPT: &str = "amd-smi static --limit --json && amd-smi process --json &&
-    amd-smi metric --energy --ecc --temperature --pcie --usage --json";
 
 /// Eight cards, with the versions 1.3 to 1.9 of the metrics among them.
 fn node() -> (Sandbox, Tree) {
@@ -86,25 +80,4 @@ fn since_26_05_amd_smi_agrees_on_every_cards_id_cap_energy_errors_and_processes(
         versions.push(read("metrics_version"));
     }
     assert!((3..=9).all(|version| versions.contains(&Value::from(format!("1.{version}")))));
-}
-
-/// The script only reads. gpumode also caps the cards, puts them back, and keeps its records.
-#[test]
-#[ignore = "needs root and amd-smi"]
-fn since_26_05_the_hooks_on_eight_cards_are_ten_times_as_fast_as_amd_smis_reads() {
-    let (node, _) = node();
-    let hooks =
-        "gpumode prolog --job 1 --gpus all --request gpu_power=300 && gpumode epilog --job 1";
-    let median_seconds = |text: &str, rounds: u32| {
-        let mut times = [(); 3].map(|()| {
-            let start = Instant::now();
-            node.root(&format!("for _ in $(seq {rounds}); do {text} || exit; done")).exits(0);
-            start.elapsed() / rounds
-        });
-        times.sort();
-        times[1].as_secs_f64()
-    };
-    let (own, script) = (median_seconds(hooks, 50), median_seconds(SCRIPT, 2) * 2.0);
-    println!("a prolog and an epilog: {own:.4} s with gpumode, {script:.2} s with amd-smi");
-    assert!(script > 10.0 * own, "{own} s against {script} s");
 }

@@ -240,6 +240,14 @@ fn the_sites_entries_come_in_the_order_of_time_and_a_period_reads_no_other_month
 }
 
 #[test]
+fn a_site_may_have_more_nodes_than_the_caller_may_have_open_files() {
+    let (_site, login) = site_with((1..=1100).map(|node| ended("7", (node, 0), json!({}))));
+    let (own, mut limited) = (login.command("usage --job 7"), std::process::Command::new("sh"));
+    limited.args(["-c", r#"ulimit -Sn 1024 && exec "$@""#, "sh", BINARY]).args(own.get_args());
+    run(&mut limited).exits(0).says("1100 GPUs");
+}
+
+#[test]
 fn without_the_folder_the_commands_say_so() {
     Node::new().run("history --site").exits(1).says("site_dir is not set");
     let site = Site::new();
