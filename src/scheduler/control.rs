@@ -73,6 +73,8 @@ pub struct Node {
     pub has_jobs: bool,
     /// No job gets a GPU here, so a display card without its driver is no reason for a drain.
     pub offers_no_gpus: bool,
+    /// The scheduler does not accept the node as it has registered, so no resume would work.
+    pub is_refused: bool,
     /// Someone has asked for a reboot, or has said what is to follow one.
     pub is_to_reboot: bool,
     pub is_rebooting: bool,

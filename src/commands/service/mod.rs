@@ -154,7 +154,9 @@ impl Steward<'_> {
         let nodes = controller.nodes()?;
         let situation = self.situation(survey, controller.rebooter().is_some());
         let steps = Vec::from_iter(nodes.iter().map(|node| situation.next_step(node)));
-        account.reason = nodes.iter().find_map(|node| node.reason.own().map(Into::into));
+        let reasons =
+            nodes.iter().map(|it| it.reason.own().or(it.is_refused.then_some(plan::REFUSED)));
+        account.reason = reasons.flatten().next().map(Into::into);
         if steps.contains(&Step::Resume) && !is_confirmed {
             return Ok(Next::SecondVerdict);
         }

@@ -9,6 +9,8 @@ use crate::scheduler::control::{Node, Reason};
 const MOST_RESUMES_A_DAY: usize = 3;
 const LONGEST_CAUSE: usize = 200;
 const RECOVER: &str = "it waits for gpumode recover";
+pub const REFUSED: &str = "Slurm has refused its registration; make slurm.conf and gres.conf match \
+    the node, and restart slurmctld and slurmd";
 
 pub enum Verdict<'a> {
     Well,
@@ -57,6 +59,7 @@ impl Situation<'_> {
             {
                 return Step::Drain(as_reason(&failures[0].text));
             }
+            (_, Verdict::Well) if node.is_refused => return Step::Wait(REFUSED.to_owned()),
             _ => return Step::Nothing,
         };
         let step = match &self.verdict {

@@ -213,6 +213,7 @@ fn show(name: NodeName, scontrol: &Program) -> Result<Node, Box<dyn Error>> {
         offers_no_gpus: field("Gres=").is_some_and(|gres| {
             !gres.split(',').any(|it| it.split([':', '(']).next() == Some("gpu"))
         }),
+        is_refused: is(&["INVALID_REG"]),
         is_to_reboot: is(&["REBOOT_REQUESTED"])
             || field("NextState=").is_some_and(|it| it != "N/A"),
         is_rebooting: is(&["REBOOT_ISSUED"]),

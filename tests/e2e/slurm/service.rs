@@ -175,7 +175,7 @@ fn a_reason_that_a_node_in_service_has_kept_counts_for_nothing() {
 fn a_node_whose_registration_slurm_has_refused_is_not_resumed() {
     let node = drained_node("");
     set_state(&node, "IDLE+DRAIN+INVALID_REG");
-    apply(&node).exits(0);
+    apply(&node).exits(0).says("n1 stays drained: Slurm has refused its registration");
     assert!(orders(&node).is_empty());
 }
 
