@@ -86,7 +86,7 @@ pub struct Usage {
     pub braked_seconds: Option<f64>,
     /// The power cap slowed the GPU, and the card allows no higher one.
     pub at_highest_cap: bool,
-    /// The lowest ceiling that an operator set under the running job.
+    /// The lowest ceiling that an operator set under the running job, or else one that has slowed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_cap_watts: Option<u32>,
     /// The numbers of the Xids that the card had.
@@ -117,7 +117,12 @@ impl Usage {
     }
 
     pub fn with_cap_of(self, holder: &Holder) -> Self {
-        Self { operator_cap_watts: holder.forced_milliwatts.map(|limit| limit / 1000), ..self }
+        // A ceiling from before the job matters only if it was the job's limit, and the job ran into it.
+        let own = holder.wants.settings.power_milliwatts;
+        let binds =
+            |pin: &u32| own.is_none_or(|own| *pin <= own) && self.capped_seconds > Some(0.0);
+        let limit = holder.forced_milliwatts.or(holder.pinned_milliwatts.filter(binds));
+        Self { operator_cap_watts: limit.map(|limit| limit / 1000), ..self }
     }
 
     /// Moves an older entry's reason for its energy to where the other reasons are.

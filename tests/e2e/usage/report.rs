@@ -44,6 +44,21 @@ GPU usage of job 7 on n1: 3 GPUs for 10 h 00 min, 7.6 kWh at 760 W in all
 }
 
 #[test]
+fn a_job_that_starts_under_an_operators_ceiling_is_told_if_that_slows_it() {
+    for seconds_slowed in [0, HOUR / 2] {
+        let node = node_with_accounting("");
+        node.run("set --gpus 0 --power 250").exits(0);
+        node.run("prolog --job 7 --gpus 0").exits(0);
+        node.pass_time(HOUR);
+        node.set(0, "health", json!({"throttled_seconds": [seconds_slowed, 0]}));
+        node.epilog(7).exits(0);
+        let report = node.run("usage --job 7").exits(0).stdout;
+        assert_eq!(report.contains("250 W from an operator"), seconds_slowed > 0, "{report}");
+        assert!(!report.contains("a higher gpu_power"), "{report}");
+    }
+}
+
+#[test]
 fn a_higher_cap_is_advised_only_where_the_card_has_one() {
     // The card's own limit is the highest, so an epilog that looked only at the card would be misled.
     for (request, is_highest) in [("", true), ("--request gpu_power=300", false)] {
