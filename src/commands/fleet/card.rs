@@ -1,11 +1,12 @@
 //! `gpumode fleet --gpu`
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::ControlFlow;
 
 use anstyle::Style;
 
-use super::print_line;
+use super::{LONGEST_LINE, print_line};
 use crate::commands::FAILURE;
 use crate::gpu::{GpuUuid, PciId};
 use crate::node::fleet::{Life, Stay, cards_named};
@@ -67,36 +68,36 @@ fn print_life(life: &Life) {
 }
 
 fn print_stays(stays: &[Stay]) {
-    let mut table = Table::new(&[
-        "NODE",
-        "SLOT",
-        "FROM",
-        "TO",
-        "BOOTS",
-        "JOBS",
-        "HOURS",
-        "ECC CORRECTED",
-        "UNCORRECTED",
-        "XIDS",
-    ]);
+    let mut table = Table::new(&["NODE", "SLOT", "FROM", "TO", "JOBS", "HOURS", "FAILURES"]);
+    let day = |time: &str| text::escaped(time.get(..10).unwrap_or(time));
     for stay in stays {
-        let day = |time: &str| text::escaped(time.get(..10).unwrap_or(time));
-        let xids = stay.xids.iter().map(|(xid, jobs)| {
-            format!("{xid} in {}", text::counted(usize::try_from(*jobs).unwrap_or(0), "job"))
-        });
+        let failures = stay.failures.iter().map(|(signal, count)| format!("{count} x {signal}"));
+        let failures = text::one_line(&Vec::from_iter(failures).join(", "), LONGEST_LINE);
         let cells = [
             text::escaped(&stay.node),
             or_dash(stay.pci.map(PciId::as_in_kernel)),
             day(&stay.first),
             day(&stay.last),
-            or_dash(Some(stay.boots).filter(|boots| *boots > 0)),
             stay.jobs.to_string(),
             format!("{:.1}", stay.job_hours),
-            or_dash(stay.ecc_corrected),
-            or_dash(stay.ecc_uncorrected),
-            or_dash(Some(Vec::from_iter(xids).join(", ")).filter(|xids| !xids.is_empty())),
+            or_dash(Some(failures).filter(|failures| !failures.is_empty())),
         ];
         table.add(Style::new(), &cells);
     }
     table.print();
+
+    let sum = |count: fn(&Stay) -> Option<u64>| {
+        stays.iter().filter_map(count).reduce(u64::saturating_add)
+    };
+    let (corrected, uncorrected) = (sum(|it| it.ecc_corrected), sum(|it| it.ecc_uncorrected));
+    if let Some((corrected, uncorrected)) = corrected.zip(uncorrected) {
+        print_line(format!(
+            "Memory errors under its jobs: {corrected} corrected, {uncorrected} uncorrected"
+        ));
+    }
+    let xids = BTreeSet::from_iter(stays.iter().flat_map(|stay| stay.xids.keys()));
+    if !xids.is_empty() {
+        let xids = Vec::from_iter(xids.into_iter().map(u32::to_string)).join(", ");
+        print_line(format!("Xids under its jobs: {xids}"));
+    }
 }

@@ -12,6 +12,7 @@ use crate::job::{JobId, Outcome};
 use crate::node::context::{ContextArgs, RunContext};
 use crate::node::event::Event;
 use crate::node::history::{Action, Invocation};
+use crate::node::site;
 use crate::node::{EndedJobs, Pin, WorkerContext, audit, job_maps, mps};
 use crate::os::environment::Environment;
 
@@ -146,6 +147,9 @@ fn resume_if_well(
         (if args.at_boot { Caller::Boot } else { Caller::Operator }, args.dry_run);
     let account = Steward { context, context_args, environment, scheduler, caller, dry_run }
         .apply(survey, expected);
+    if !dry_run {
+        site::send_verdict(context, survey, account.reason.clone());
+    }
     account.actions.into_iter().chain(account.error).map(Event::for_admin).collect()
 }
 

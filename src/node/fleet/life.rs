@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 
 use crate::gpu::{GpuUuid, PciId};
-use crate::node::health::SignalName;
+use crate::node::health::{Level, SignalName};
 use crate::node::history::{Action, Entry};
 use crate::node::site::NodeFile;
 use crate::node::spool::HoldId;
@@ -49,6 +49,8 @@ pub struct Stay {
     pub pci: Option<PciId>,
     pub first: String,
     pub last: String,
+    /// The failing findings that were raised, by their signals.
+    pub failures: BTreeMap<String, u64>,
     /// The boots in which the card had a job.
     pub boots: usize,
     pub jobs: u64,
@@ -93,7 +95,7 @@ impl Life {
         Self {
             gpu: gpu.clone(),
             serial: files.iter().find_map(|file| file.cards_ever.get(gpu)?.clone()),
-            name: newest.and_then(|(.., card)| card.name.clone()),
+            name: files.iter().find_map(|file| file.models.get(gpu).cloned()),
             last_seen: newest.map(|(time, node, card)| LastSeen {
                 time: clock::in_utc(time),
                 node: node.clone(),
@@ -149,6 +151,10 @@ impl Life {
 impl Stay {
     fn take_in(&mut self, entry: &Entry) {
         (self.pci, self.last) = (self.pci.or(entry.pci), entry.time.clone());
+        let raised = entry.findings.iter().filter(|_| entry.action == Action::Finding);
+        for finding in raised.filter(|it| it.level == Level::Fail.word()) {
+            *self.failures.entry(finding.signal.clone()).or_default() += 1;
+        }
         // Only a prolog is sure to be logged in its own boot.
         if let Some(hold) = entry.over_before.and(entry.hold.as_deref()).and_then(HoldId::parse) {
             self.boots += usize::from(self.last_boot.replace(hold.boot) != Some(hold.boot));

@@ -90,7 +90,8 @@ fn deliver(context: &RunContext) -> Result<(), SiteError> {
     let deadline = Deadline::after(Instant::now(), LONGEST_DELIVERY);
     let site = &Site::at(folder, context.is_simulated(), deadline)?;
     let verdict = files::read(&context.spool.health_folder().join(VERDICT), LARGEST_FILE).ok();
-    let verdict = verdict.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let verdict = verdict.and_then(|bytes| serde_json::from_slice::<Verdict>(&bytes).ok());
+    let verdict = verdict.map(|it| it.with_failures_of(&context.story_file().read()));
     let (history, node_name) = (&context.config.history_file, context.spool.node_name());
     Delivery { site, history, node_name, deadline }.run(verdict)
 }

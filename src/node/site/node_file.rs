@@ -18,6 +18,8 @@ pub struct NodeFile {
     pub verdict: Option<Verdict>,
     /// Every card that the node has had, with its serial number.
     pub cards_ever: BTreeMap<GpuUuid, Option<String>>,
+    /// The name of each such card's model, if a verdict has had it.
+    pub models: BTreeMap<GpuUuid, String>,
     /// How much of the node's history is in the folder.
     pub(super) delivered: Option<Position>,
 }
@@ -28,7 +30,8 @@ pub struct NodeFile {
 pub struct Verdict {
     /// In seconds since 1970.
     pub time: u64,
-    /// The time since the node's verdict before this one.
+    /// The time since the node's verdict before this one, but at least half of that one's interval. So a
+    /// check by hand does not make the node look overdue.
     pub interval_seconds: Option<u64>,
     pub release: String,
     /// Why gpumode keeps the node out of service, if it does.
@@ -74,17 +77,6 @@ impl Verdict {
                 recent_faults: past.map_or(0, |past| past.recent_faults(time)),
             }
         };
-        let finding = |Finding { gpu, pci, signal, level, text, remedy, .. }: &Finding| {
-            let (gpu, text, remedy) = (gpu.clone(), text.clone(), remedy.clone());
-            FindingInVerdict {
-                gpu,
-                pci: *pci,
-                signal: signal.to_string(),
-                level: level.word(),
-                text,
-                remedy,
-            }
-        };
         // A verdict that arrives shows that the node is no longer behind.
         let findings = survey.findings.iter().filter(|it| it.signal != SignalName::Site);
         Self {
@@ -92,13 +84,30 @@ impl Verdict {
             interval_seconds: None,
             release: env!("CARGO_PKG_VERSION").to_owned(),
             reason,
-            findings: findings.map(finding).collect(),
+            findings: findings.map(FindingInVerdict::of).collect(),
             cards: survey.gpus.iter().map(card).collect(),
         }
+    }
+
+    /// A hook may have found a card sick, and drained the node, since the last health check.
+    pub(super) fn with_failures_of(mut self, story: &Story) -> Self {
+        for found in story.findings().filter(|it| it.level == Level::Fail).map(FindingInVerdict::of)
+        {
+            let is_same = |it: &FindingInVerdict| it.signal == found.signal && it.pci == found.pci;
+            if !self.findings.iter().any(is_same) {
+                self.findings.insert(0, found);
+            }
+        }
+        self
     }
 }
 
 impl FindingInVerdict {
+    fn of(Finding { gpu, pci, signal, level, text, remedy, .. }: &Finding) -> Self {
+        let (gpu, text, remedy) = (gpu.clone(), text.clone(), remedy.clone());
+        Self { gpu, pci: *pci, signal: signal.to_string(), level: level.word(), text, remedy }
+    }
+
     /// A level that only a later release has is unknown.
     pub fn level(&self) -> Level {
         let known = [Level::Ignore, Level::Warn, Level::Fail];
@@ -117,10 +126,14 @@ impl NodeFile {
     pub(super) fn take_verdict(&mut self, verdict: Verdict) {
         for card in &verdict.cards {
             card.gpu.iter().for_each(|gpu| self.note_card(gpu, card.serial.as_ref()));
+            self.models.extend(card.gpu.clone().zip(card.name.clone()));
         }
         let interval_seconds = match &self.verdict {
             Some(last) if last.time == verdict.time => last.interval_seconds,
-            last => last.as_ref().and_then(|last| verdict.time.checked_sub(last.time)),
+            Some(last) => {
+                verdict.time.checked_sub(last.time).max(last.interval_seconds.map(|it| it / 2))
+            }
+            None => None,
         };
         self.verdict = Some(Verdict { interval_seconds, ..verdict });
     }

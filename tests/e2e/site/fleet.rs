@@ -99,6 +99,17 @@ fn a_node_is_silent_after_three_of_its_own_intervals_and_stays_sick_meanwhile() 
 }
 
 #[test]
+fn a_card_that_a_hook_finds_sick_is_listed_before_the_next_health_check() {
+    let site = Site::new();
+    let node = site.node(1);
+    node.health_check();
+    log_xid(&node, 0, 79);
+    node.job(1, "0").prolog().exits(1);
+    node.settle();
+    site.login_node().run("fleet").exits(2).says("1 sick card").says("Xid 79");
+}
+
+#[test]
 fn the_file_that_a_renamed_node_leaves_behind_is_no_silent_node() {
     let site = Site::new();
     let (old, mut new) = (site.node(1), site.node(1));
@@ -129,6 +140,10 @@ fn a_cards_life_goes_across_boots_slots_and_nodes_and_names_nobody() {
     first.set(0, "uuid", uuid(9));
     first.health_check();
     login.run("fleet").exits(0);
+    login
+        .run(&format!("fleet --gpu {serial}"))
+        .says("Model:         NVIDIA")
+        .says("no node reports it");
     second.set(3, "uuid", card.clone());
     second.set(3, "stale_processes", json!([4_000_000]));
     second.pass_time(3600);
@@ -154,7 +169,7 @@ fn a_cards_life_goes_across_boots_slots_and_nodes_and_names_nobody() {
         life.starts_with(&format!("UUID:          {card}\nSerial number: {serial}\n")),
         "{life}"
     );
-    assert!(life.contains("in n2 at 0000:1d:00.0") && life.contains("48 in 3 jobs"), "{life}");
+    assert!(life.contains("in n2 at 0000:1d:00.0") && life.contains("3 x xid_48"), "{life}");
     assert_eq!(life.matches("n1  finding: GPU-a0000001 (0000:1a:00.0) has had Xid 48").count(), 3);
     for private in ["alice", "700", "4000000"] {
         assert!(!life.replace(&serial, "").contains(private), "{life}");
