@@ -163,7 +163,7 @@ fn show(
 
 /// Says that the period begins before the history does, if that is so.
 fn gap(since: &Time, oldest_time: Option<String>) -> Option<String> {
-    let Some(oldest) = oldest_time else { return Some("the history has no entry".to_owned()) };
+    let Some(oldest) = oldest_time else { return Some("no entry was found".to_owned()) };
     (since.as_str() < oldest.as_str()).then(|| {
         let oldest = text::escaped(&oldest);
         format!("the period begins before the oldest entry, so no job before {oldest} is counted")

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::Entry;
 use super::summary::{self, Summary};
-use crate::gpu::GpuRef;
+use crate::gpu::{GpuRef, GpuUuid};
 use crate::os::{clock, text};
 
 /// The default filter admits every entry.
@@ -114,12 +114,19 @@ impl<'a> Filter<'a> {
             && self.until.is_none_or(|until| start < until.0)
     }
 
-    /// Rules out most lines of other jobs and users without parsing them.
+    /// Rules out most lines of other jobs, users and cards without parsing them.
     pub(super) fn plainly_excludes(&self, line: &[u8]) -> bool {
         let field = |start: &[u8]| summary::plain_field(line, start);
         let is_other_job = || field(br#","job":""#).is_some_and(|id| !self.may_admit_job(id));
         let is_other_user = |user| field(br#","user":""#).is_some_and(|other| other != user);
-        (self.jobs.is_some() && is_other_job()) || self.user.is_some_and(is_other_user)
+        let is_other_gpu = |names: &Vec<GpuRef>| {
+            let uuid = field(br#","gpu":""#).and_then(|it| GpuUuid::try_from(it.to_owned()).ok());
+            let differs = |name: &GpuRef| matches!((name, &uuid), (GpuRef::Uuid(start), Some(own)) if !own.starts_with(start));
+            names.iter().all(differs)
+        };
+        (self.jobs.is_some() && is_other_job())
+            || self.user.is_some_and(is_other_user)
+            || self.gpus.as_ref().is_some_and(is_other_gpu)
     }
 
     fn admits_user_and_time(&self, user: Option<&str>, time: &str) -> bool {

@@ -173,7 +173,7 @@ fn another_nodes_jobs_and_an_unreadable_record_make_no_running_job_lost() {
 #[test]
 fn totals_say_when_their_period_begins_before_the_oldest_entry() {
     let node = Node::new();
-    node.run("history --totals --since 1d").exits(0).says("the history has no entry");
+    node.run("history --totals --since 1d").exits(0).says("no entry was found");
     node.prolog(1, "0", "").exits(0);
     node.pass_time(2 * DAY);
     node.epilog(1).exits(0);
