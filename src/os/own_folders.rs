@@ -17,7 +17,8 @@ use super::{files, trust};
 /// Anyone may go through such a folder, and only its group may list it.
 const UNLISTED: u32 = 0o751;
 const ONLY_FOR_GROUP: u32 = 0o750;
-const OTHERS: u32 = 0o007;
+/// The right to write is left alone, so that a file that anyone could have forged is still refused.
+const OTHERS: u32 = 0o005;
 
 /// The folder that has the users' folders in it.
 pub struct OwnFolders(pub PathBuf);
@@ -69,7 +70,7 @@ pub fn is_closed(path: &Path) -> bool {
     !geteuid().is_root() && access(path, AccessFlags::R_OK) == Err(Errno::EACCES)
 }
 
-/// Whether those who are neither the owner nor in the group have any right to `path`.
+/// Whether those who are neither the owner nor in the group may read or enter `path`.
 pub fn is_open(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|it| !it.is_symlink() && it.mode() & OTHERS != 0)
 }

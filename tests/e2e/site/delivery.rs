@@ -178,7 +178,8 @@ fn behind_a_delivery_that_hangs_no_other_waits_and_check_warns() {
     job.epilog().says_nothing();
     let config = node.path("site.toml").display().to_string();
     wait_until("no process is left", || {
-        run(Command::new("pgrep").args(["-f", &config])).status == Some(1)
+        let mut processes = glob::glob("/proc/[0-9]*/cmdline").unwrap().flatten();
+        !processes.any(|it| fs::read_to_string(it).is_ok_and(|words| words.contains(&config)))
     });
     wait_until("check warns", || node.run("check").stdout.contains("has not answered for"));
     drop(lock);
