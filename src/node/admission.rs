@@ -34,6 +34,9 @@ impl Hold<'_> {
         if let Some(own) = locked.gpu.record.holders.last_mut() {
             own.found_milliwatts = own.found_milliwatts.or(found);
         }
+        if is_part_of_card {
+            self.node.tell_of_cap_on_card(locked.gpu.gpu()?);
+        }
         let uuid = &locked.gpu.record.uuid;
         if self.node.records.has_lost_record_of(uuid) {
             self.node.send(Event::for_user(format!(

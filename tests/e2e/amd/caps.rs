@@ -95,6 +95,16 @@ fn only_a_job_with_both_halves_of_an_mi250x_gets_a_cap() {
 }
 
 #[test]
+fn a_job_on_the_second_half_is_told_of_a_cap_that_a_missed_epilog_has_left() {
+    let node = mi250x("");
+    node.begin(1, "128,129", "gpu_power=300").says_nothing();
+    node.begin(2, "131", "").says_nothing();
+    node.begin(3, "129", "").exits(0).says("is a part of is capped at 300 W");
+    node.run("recover --job 1").exits(0);
+    assert_eq!(node.tree.watts(), [560, 0, 540, 0]);
+}
+
+#[test]
 fn only_a_job_with_all_partitions_of_a_card_to_itself_gets_a_cap() {
     let node = AmdNode::new(Model::Partitioned, &SHUFFLED[..2], "");
     node.run("check").exits(0).says("16 GPUs");
