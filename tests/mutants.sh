@@ -47,8 +47,8 @@ mutant "doubt fails the hook" src/commands/hook/doubt.rs \
     'Event::Doubt(Message::new(cause))' 'Event::fault(cause)'
 mutant "a fault is not told to the scheduler" src/node/outcome.rs \
     'Outcome::Fault if strictness.forgives_faults => ' 'Outcome::Fault => '
-mutant "a refused MIG job goes on the spool" src/commands/hook/prolog/mod.rs \
-    '.filter(|_| report.decide().effect == Outcome::Done)' ''
+mutant "a MIG job that runs is left off the spool" src/commands/hook/prolog/mod.rs \
+    'report.decide().effect == Outcome::Done)' 'report.decide().effect != Outcome::Done)'
 mutant "a late prolog takes an instance from a newer job" src/node/mig.rs \
     '&& own.displaces(holder) {' '{ self.drop_mig_job(&other, None); false } else if false {'
 mutant "an Xid is forgotten when the log wraps" src/node/health/kernel_log.rs \
