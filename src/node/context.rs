@@ -91,7 +91,9 @@ impl RunContext {
             let spool = Spool::at(&config.spool_dir);
             if let Some(name) = &args.node_name {
                 let _ = spool.store_node_name(name);
-            } else if let Some(name) = spool.node_name() {
+            } else if config.section_count > 0
+                && let Some(name) = spool.node_name()
+            {
                 (config, config_text, config_error) = load(Some(&name));
             }
         }

@@ -16,7 +16,7 @@ use crate::os::worker::Deadline;
 use crate::os::{files, sys, trust};
 
 const LOCK: &str = "site.lock";
-/// There is something that no delivery has begun with.
+/// This file exists while there is news that no delivery has started on.
 const DUE: &str = "site-due";
 /// The site has lacked something since this file was made. The file has the last delivery's error.
 const BEHIND: &str = "site-behind";
@@ -37,12 +37,13 @@ pub fn send_verdict(context: &RunContext, survey: &Survey, reason: Option<String
     if context.config.site_dir.is_none() || survey.cards.is_confined() {
         return;
     }
-    let verdict = Verdict::of(survey, &context.story_file().read(), reason);
+    let story = context.story_file().read();
+    let verdict = Verdict::of(survey, &story, reason);
     // A node without GPUs has no place among the site's.
     if !verdict.cards.is_empty()
         || verdict.reason.is_some()
         || context.config.expected_gpus > Some(0)
-        || context.story_file().read().most_cards > 0
+        || story.most_cards > 0
     {
         start_delivery(context, Some(&verdict));
     }
