@@ -14,7 +14,7 @@ use crate::scheduler::{Scheduler, slurm, torque};
 
 const CRITICAL: u8 = 2;
 pub const UNKNOWN: u8 = 3;
-const LONGEST_LINE: usize = 2000;
+pub const LONGEST_LINE: usize = 2000;
 
 #[derive(clap::Args, Default)]
 #[command(after_help = "\
@@ -197,8 +197,12 @@ fn line(survey: &Survey) -> String {
     let unread = survey.cards.log_problem.iter();
     let errors = survey.cards.vendor.logged_errors();
     texts.extend(unread.map(|problem| format!("only stored {errors} count: {problem}")));
-    // Nagios would read what follows a bar as performance data.
-    text::one_line(&texts.join("; "), LONGEST_LINE).replace('|', "/")
+    nagios_line(&texts.join("; "))
+}
+
+/// Makes the text one printable line. Nagios would read what follows a bar as performance data.
+pub fn nagios_line(line: &str) -> String {
+    text::one_line(line, LONGEST_LINE).replace('|', "/")
 }
 
 /// Returns Nagios's word and exit status for the level of the gravest finding.

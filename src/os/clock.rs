@@ -20,6 +20,11 @@ pub fn in_utc(unix_seconds: u64) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
+/// Such as `2027-01-31 14:00`, in UTC.
+pub fn to_the_minute(unix_seconds: u64) -> String {
+    in_utc(unix_seconds).replace('T', " ").chars().take(16).collect()
+}
+
 /// The reverse of [`in_utc`]. Any other text is 0.
 pub fn from_utc(time: &str) -> u64 {
     let time = humantime::parse_rfc3339(time).unwrap_or(UNIX_EPOCH);

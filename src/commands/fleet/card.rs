@@ -6,12 +6,14 @@ use std::ops::ControlFlow;
 
 use anstyle::Style;
 
-use super::{LONGEST_LINE, print_line};
+use super::print_line;
 use crate::commands::FAILURE;
+use crate::commands::check::LONGEST_LINE;
 use crate::gpu::{GpuUuid, PciId};
 use crate::node::fleet::{Life, Stay, cards_named};
 use crate::node::history::Filter;
 use crate::node::site::{NodeFile, Reader};
+use crate::node::usage::sum_of_known;
 use crate::os::output::{self, Table, or_dash};
 use crate::os::text;
 
@@ -86,10 +88,8 @@ fn print_stays(stays: &[Stay]) {
     }
     table.print();
 
-    let sum = |count: fn(&Stay) -> Option<u64>| {
-        stays.iter().filter_map(count).reduce(u64::saturating_add)
-    };
-    let (corrected, uncorrected) = (sum(|it| it.ecc_corrected), sum(|it| it.ecc_uncorrected));
+    let corrected = sum_of_known(stays.iter().map(|stay| stay.ecc_corrected));
+    let uncorrected = sum_of_known(stays.iter().map(|stay| stay.ecc_uncorrected));
     if let Some((corrected, uncorrected)) = corrected.zip(uncorrected) {
         print_line(format!(
             "Memory errors under its jobs: {corrected} corrected, {uncorrected} uncorrected"

@@ -8,7 +8,7 @@ use std::io;
 
 use serde_json::json;
 
-use super::check::{UNKNOWN, nagios_state};
+use super::check::{UNKNOWN, nagios_line, nagios_state};
 use super::read_site;
 use crate::node::context::RunContext;
 use crate::node::fleet::{Concern, Fleet};
@@ -16,8 +16,6 @@ use crate::node::health::Level;
 use crate::node::history::Skipped;
 use crate::node::site::{NodeFile, Reader};
 use crate::os::{clock, hostlist, output, text};
-
-const LONGEST_LINE: usize = 2000;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -101,7 +99,6 @@ fn print_concern(Concern { nodes, serial, text, remedy, .. }: &Concern) {
     print_line(format!("    To do: {remedy}"));
 }
 
-/// Nagios would read what follows a bar as performance data.
 fn print_line(line: String) {
-    output::print(text::one_line(&line, LONGEST_LINE).replace('|', "/"));
+    output::print(nagios_line(&line));
 }

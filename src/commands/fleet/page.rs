@@ -14,7 +14,7 @@ use crate::os::{hostlist, output, text};
 
 const DAYS: u64 = 30;
 const MOST_ACCOUNTS: usize = 10;
-/// Of each kind. `fleet` itself lists them all.
+/// The page shows this many concerns of each kind. Plain `fleet` lists them all.
 const MOST_CONCERNS: usize = 12;
 /// A larger site's nodes are drawn small, with their names only in their tooltips.
 const MOST_NAMED_NODES: usize = 120;
@@ -58,7 +58,7 @@ pub fn of(
         fleet,
         word,
         summary,
-        time: clock::in_utc(now).replace('T', " ").chars().take(16).collect(),
+        time: clock::to_the_minute(now),
         site,
         accounts,
         chart: Chart::of(&by_day, days),

@@ -10,7 +10,7 @@ use crate::node::health::{Level, SignalName};
 use crate::node::history::{Action, Entry};
 use crate::node::site::NodeFile;
 use crate::node::spool::HoldId;
-use crate::node::usage::Usage;
+use crate::node::usage::{Usage, sum_of_known};
 use crate::os::{clock, text};
 
 /// These signals are about what jobs have done, and their entries name jobs and processes.
@@ -160,12 +160,10 @@ impl Stay {
             self.boots += usize::from(self.last_boot.replace(hold.boot) != Some(hold.boot));
         }
         let Some(usage) = &entry.usage else { return };
-        let add =
-            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
         self.jobs += 1;
         self.job_hours += usage.seconds.unwrap_or(0.0) / 3600.0;
-        self.ecc_corrected = add(self.ecc_corrected, usage.ecc_corrected);
-        self.ecc_uncorrected = add(self.ecc_uncorrected, usage.ecc_uncorrected);
+        self.ecc_corrected = sum_of_known([self.ecc_corrected, usage.ecc_corrected]);
+        self.ecc_uncorrected = sum_of_known([self.ecc_uncorrected, usage.ecc_uncorrected]);
         usage.xids.iter().flatten().for_each(|xid| *self.xids.entry(*xid).or_default() += 1);
     }
 }

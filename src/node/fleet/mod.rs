@@ -14,7 +14,7 @@ use crate::node::health::Level;
 use crate::node::site::{NodeFile, Verdict};
 use crate::os::text;
 
-/// A node is silent once it has missed three health checks, but no sooner and no later than this.
+/// A node is silent once it has missed three health checks. These are the least and the most time that this may take.
 const SILENT_AFTER_SECONDS: (u64, u64) = (30 * 60, 26 * 3600);
 
 /// The fields are a public interface.

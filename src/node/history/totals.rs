@@ -9,6 +9,7 @@ use super::job_count::JobCount;
 use super::summary::{Figures, Summary, text};
 use super::{Filter, History, Skipped, entry};
 use crate::node::spool::HoldId;
+use crate::node::usage::sum_of_known;
 use crate::os::clock::{self, DAY};
 
 const JOULES_PER_KWH: f64 = 3.6e6;
@@ -174,10 +175,8 @@ impl Total {
             }
             None => self.unmeasured += 1,
         }
-        let add =
-            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-        self.ecc_corrected = add(self.ecc_corrected, figures.ecc_corrected);
-        self.ecc_uncorrected = add(self.ecc_uncorrected, figures.ecc_uncorrected);
+        self.ecc_corrected = sum_of_known([self.ecc_corrected, figures.ecc_corrected]);
+        self.ecc_uncorrected = sum_of_known([self.ecc_uncorrected, figures.ecc_uncorrected]);
     }
 
     fn add_time(&mut self, seconds: f64, figures: &Figures) {

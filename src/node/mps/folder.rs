@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::{MpsError, is_running, unusable};
 use crate::os::worker::Deadline;
-use crate::os::{clock, trust, wait};
+use crate::os::{clock, files, trust, wait};
 
 pub(super) const PIPE: &str = "pipe";
 pub(super) const LOG: &str = "log";
@@ -86,7 +86,7 @@ fn remove_tree(folder: &Path, deadline: Deadline) {
 /// Keeps users from listing the job ids in release 0.1.0's names, if their parent has nothing else.
 pub fn hide_if_old(folder: &Path) {
     if let Some(parent) = folder.parent().filter(|parent| is_old(folder) && exists(parent))
-        && entries(parent).all(|entry| is_ours(&entry))
+        && files::entries(parent).all(|entry| is_ours(&entry))
         && let Ok(found) = parent.metadata()
     {
         let _ = fs::set_permissions(parent, PermissionsExt::from_mode(found.mode() & !OTHERS_READ));
@@ -98,13 +98,9 @@ pub fn is_pipe_folder(path: &Path) -> bool {
     path.ends_with(PIPE) && path.parent().is_some_and(is_ours)
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// The folders that gpumode has made in `parent`.
 pub fn list(parent: &Path) -> Vec<PathBuf> {
-    entries(parent).filter(|path| is_ours(path) && exists(path)).collect()
+    files::entries(parent).filter(|path| is_ours(path) && exists(path)).collect()
 }
 
 /// Removes a listed folder that no record names, as after a damaged record, unless its daemon still runs.

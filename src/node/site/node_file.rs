@@ -24,7 +24,7 @@ pub struct NodeFile {
     pub(super) delivered: Option<Position>,
 }
 
-/// Its words are kept as text, so that the verdict of a later release can be read.
+/// Signals, levels and states are kept as text, so that the verdict of a later release can be read.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Verdict {

@@ -131,8 +131,7 @@ impl Spool {
 
     /// A run that is killed while it writes a record leaves its draft, which nothing reads.
     pub fn remove_drafts(&self) {
-        let paths =
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = files::entries(&self.folder);
         for draft in paths.filter(|path| path.extension().is_some_and(|end| end == files::DRAFT)) {
             if let Some(Ok(_lock)) = gpu_of(&draft).map(|uuid| self.take_lock(uuid.as_str())) {
                 let _ = fs::remove_file(draft);

@@ -1,6 +1,6 @@
 //! The figures that come from how far a counter has risen during the job.
 
-use super::{Figure, Reason, Span, Usage, firmware, in_words, sum, to_tenths};
+use super::{Figure, Reason, Span, Usage, firmware, in_words, sum, sum_of_known, to_tenths};
 use crate::node::spool::{Meter, SlowedCounters};
 use crate::os::text;
 
@@ -146,11 +146,9 @@ fn measure_ecc(Span { start, end, .. }: &Span, usage: &mut Usage) -> Result<(), 
     Ok(())
 }
 
-/// One card without ECC must not hide the errors of another.
 fn add_ecc(total: &mut Usage, other: &Usage) {
-    let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-    total.ecc_corrected = add(total.ecc_corrected, other.ecc_corrected);
-    total.ecc_uncorrected = add(total.ecc_uncorrected, other.ecc_uncorrected);
+    total.ecc_corrected = sum_of_known([total.ecc_corrected, other.ecc_corrected]);
+    total.ecc_uncorrected = sum_of_known([total.ecc_uncorrected, other.ecc_uncorrected]);
 }
 
 fn show_ecc(usage: &Usage) -> Option<String> {

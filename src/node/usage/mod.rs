@@ -167,6 +167,11 @@ impl fmt::Display for Usage {
     }
 }
 
+/// The sum of those counts that are known. One card without ECC must not hide the errors of another.
+pub fn sum_of_known(counts: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
+    counts.into_iter().flatten().reduce(u64::saturating_add)
+}
+
 /// The sum, unless either part is unknown.
 fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
     Some(a? + b?)

@@ -1,10 +1,10 @@
 //! Puts the history's entries together into each run of each job, however many nodes it had.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::UNIX_EPOCH;
 
 use super::{GpuUsage, JobUsage, Usage};
 use crate::gpu::CardId;
+use crate::os::clock;
 
 /// What the history says of a job's start on one card, or of its end there.
 pub struct Sighting {
@@ -46,8 +46,7 @@ pub struct Runs {
 
 impl Runs {
     pub fn add(&mut self, seen: Sighting) {
-        let time = humantime::parse_rfc3339(&seen.time).unwrap_or(UNIX_EPOCH);
-        let time = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let time = clock::from_utc(&seen.time);
         let seconds = seen.usage.as_ref().and_then(|usage| usage.seconds);
         let (start, end) =
             (time.saturating_sub(seconds.unwrap_or(0.0) as u64), seconds.map(|_| time));
