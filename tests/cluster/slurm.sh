@@ -10,7 +10,7 @@
 # A node with a file etc/NODE.dynamic registers itself with the settings in that file.
 # A folder named kernel stands in for /proc/driver and /sys/bus. One named amd has AMD's cards.
 # With a file etc/accounts, of commands for sacctmgr, the cluster has slurmdbd and MariaDB too.
-# With a program named file_server, the folder export is mounted on shared, with root squashed.
+# With a program named file_server, the folder export also shows as mounted, with root squashed.
 #
 # slurmd moves, freezes and kills processes by cgroup, and a PID namespace does not confine that. So
 # a cluster never sees the host's cgroups. A cluster that uses cgroups gets new ones as its roots.
@@ -136,11 +136,11 @@ start_file_server() {
     echo 'gpumode:x:61500:61500::/:/bin/false' >>/etc/passwd
     echo 'gpuops:x:61500:' >>/etc/group
     install -d -o gpumode -g gpuops -m 755 "$DIR/export"
-    mkdir "$DIR/shared"
+    mkdir "$DIR/mounted"
     mknod -m 600 /dev/fuse c 10 229
-    "$DIR/file_server" "$DIR/export" "$DIR/shared" &>"$DIR/log/file_server.log" &
+    "$DIR/file_server" "$DIR/export" "$DIR/mounted" &>"$DIR/log/file_server.log" &
     echo $! >"$DIR/run/file_server.pid"
-    retry mountpoint "$DIR/shared"
+    retry mountpoint "$DIR/mounted"
 }
 
 start_daemons() {

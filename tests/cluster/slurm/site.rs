@@ -11,7 +11,7 @@ const SITE: Setup = Setup { nodes: 4, credential_seconds: 10, prepare: with_site
 fn with_site(folder: &Path) {
     build_file_server(folder);
     for (number, node) in NODES.iter().enumerate() {
-        let config = format!("site_dir = {:?}\ntimeout_seconds = 8", folder.join("shared"));
+        let config = format!("site_dir = {:?}\ntimeout_seconds = 8", folder.join("mounted"));
         write(&folder.join(node).join("config.toml"), config);
         let gpus = Gpus { folder: folder.join(node) };
         for (index, minor) in MINORS.into_iter().enumerate() {
@@ -62,7 +62,7 @@ fn totals(cluster: &Cluster, fields: [&str; 2]) -> Value {
 #[ignore = "needs root, Slurm and libfuse3"]
 fn a_job_on_four_nodes_and_an_array_each_get_one_report() {
     let cluster = SITE.start();
-    cluster.root("touch ../shared/by-root").exits(1).says("Permission denied");
+    cluster.root("touch ../mounted/by-root").exits(1).says("Permission denied");
     cluster.on("n2", "gpumode doctor --scheduler manual").says("users get copies");
 
     let job = cluster.start("-N4 --gres=gpu:2", "");
@@ -93,7 +93,7 @@ fn assert_expires(cluster: &Cluster) {
     let manual = fs::read_to_string(repository("docs/site-folder.md")).unwrap();
     let section = manual.split("\n## ").find(|it| it.starts_with("Expiring")).unwrap();
     let lines = Vec::from_iter(section.lines().filter_map(|line| line.strip_prefix("    ")));
-    let script = lines.join("\n").replace("/shared/gpumode", "../shared");
+    let script = lines.join("\n").replace("/shared/gpumode", "../mounted");
     cluster.root(&format!("set -e\n{}", script.replace("2025", "$(date -u +%Y)"))).says_nothing();
     cluster.root("cd ../export/v1; find entries jobs owners -mindepth 1").says_nothing();
 

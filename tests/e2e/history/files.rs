@@ -152,3 +152,23 @@ fn rotation_deletes_nothing_younger_than_two_years_however_often_it_runs() {
     assert_eq!(shown(&node, &["--job", "0,1"]), ["epilog 1"]);
     assert_eq!(shown(&node, &[]).len(), 31);
 }
+
+#[test]
+fn a_long_read_shows_its_progress_on_a_terminal_and_then_clears_it() {
+    let (node, terminal) = (Node::new(), nix::pty::openpty(None, None).unwrap());
+    let [slow, next] = ["slow", "next"].map(|name| node.path(name));
+    run(Command::new("mkfifo").arg(&slow)).says_nothing();
+    write(&next, ends("n2", &[2]));
+    let mut command = node.command("history --totals --file");
+    let reader = command.args([&slow, &next]).stderr(terminal.slave).spawn().unwrap();
+    drop(command);
+    // The pipe opens once the read has begun. Only a read of over half a second counts as long.
+    let pipe = fs::File::options().write(true).open(&slow).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    drop(pipe);
+    finish(reader).exits(0);
+    let mut shown = Vec::new();
+    // A terminal ends with an error, not with an end of file.
+    let _ = std::io::Read::read_to_end(&mut fs::File::from(terminal.master), &mut shown);
+    assert!(shown.ends_with(b"gpumode: read 2 of 2 files\r\x1b[K"), "{shown:?}");
+}
