@@ -54,6 +54,8 @@ start_node() {
     mount --bind "$DIR/$1" /etc/gpumode
     echo "$1" >/etc/gpumode/name
     make_private_state
+    # AMD's library makes a mutex for each card in /dev/shm, which two real nodes would never share.
+    [ ! -d "$DIR/amd" ] || mount -t tmpfs shm /dev/shm
     mkdir "$DIR/run/spool-$1"
     start_slurmd "$1"
 }
