@@ -65,6 +65,13 @@ impl<'a> WorkerContext<'a> {
         let own_minors = own.filter_map(|(gpu, _)| gpu.minor).collect();
         let hold = Hold { node: self, job, options, own_minors };
         let boot_id = self.inventory.boot_id()?;
+        // This takes another GPU's lock, so it comes before the job's own GPUs are locked.
+        let is_own = |minor| chosen.gpus.iter().any(|(gpu, _)| gpu.minor == Some(minor));
+        for (part, _) in chosen.gpus.iter().filter(|_| !options.observes) {
+            if part.holder_of_limit().is_some_and(|first| !is_own(first)) {
+                hold.lift_earlier_cap(part)?;
+            }
+        }
         let (mut gpus, mut numbers) = (Vec::new(), Vec::new());
         for (gpu, number) in chosen.gpus.drain(..) {
             gpus.push(self.begin(gpu, &boot_id)?);

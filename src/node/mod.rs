@@ -16,6 +16,7 @@ pub mod leftovers;
 pub mod mig;
 pub mod mps;
 pub mod outcome;
+mod parts;
 mod release;
 pub mod report;
 pub mod site;

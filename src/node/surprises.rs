@@ -57,23 +57,6 @@ impl WorkerContext<'_> {
         }
     }
 
-    /// A card's first part has the limit of all its parts. An operator may have capped it, or a job that
-    /// has missed its epilog.
-    pub(super) fn tell_of_cap_on_card(&self, part: &Gpu) {
-        let Some(first) = part.holder_of_limit() else { return };
-        let boot_id = self.inventory.boot_id().unwrap_or_default();
-        let is_first = |it: &Record| it.minor == Some(first) && !it.is_from_earlier_boot(&boot_id);
-        let Some(record) = self.spool.readable_records().find(is_first) else { return };
-        let limit = record.target(None).power_milliwatts;
-        if let Some(limit) = limit.filter(|it| Some(*it) < record.baseline.power_milliwatts) {
-            let (uuid, limit) = (&part.uuid, in_watts(limit));
-            let text = format!(
-                "the card that {uuid} is a part of is capped at {limit}, which may slow this job down"
-            );
-            self.send_about(part.card(), Event::for_user(text));
-        }
-    }
-
     /// `own` is the job that has just ended, as `record` had it then.
     pub(super) fn look_back_at_limit(&self, gpu: &Gpu, record: &Record, own: &Holder) {
         let uuid = &record.uuid;

@@ -14,8 +14,8 @@ pub struct Ceilings {
     /// The limit to which someone else has lowered the GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lowered_milliwatts: Option<u32>,
-    /// The pins before and after a `set` that has not finished. The GPU may have any of them, and
-    /// that must not look like someone else's doing.
+    /// The limits before and after a change that has not finished, such as a `set`. The GPU may have
+    /// any of them, and that must not look like someone else's doing.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unsettled_milliwatts: BTreeSet<u32>,
 }

@@ -67,6 +67,17 @@ impl Record {
         has_changed
     }
 
+    /// Takes their caps and their rules' ceilings from the chosen holders. Returns whether they had any.
+    pub fn drop_caps(&mut self, is_chosen: impl Fn(&Holder) -> bool) -> bool {
+        let chosen = self.holders.iter_mut().filter(|holder| is_chosen(holder));
+        let limits = chosen.flat_map(|holder| {
+            [holder.wants.settings.power_milliwatts.take(), holder.ceiling_milliwatts.take()]
+        });
+        let dropped = Vec::from_iter(limits.flatten());
+        self.ceilings.unsettled_milliwatts.extend(&dropped);
+        !dropped.is_empty()
+    }
+
     /// Sets the operator's ceiling, or with `None` removes it. The jobs that hold the GPU go on as
     /// they are, unless `now` is set.
     pub fn pin_power(&mut self, milliwatts: Option<u32>, now: bool) {

@@ -95,13 +95,34 @@ fn only_a_job_with_both_halves_of_an_mi250x_gets_a_cap() {
 }
 
 #[test]
-fn a_job_on_the_second_half_is_told_of_a_cap_that_a_missed_epilog_has_left() {
+fn a_cap_that_a_missed_epilog_has_left_is_lifted_for_a_job_on_any_part() {
+    for (config, request) in [("", "gpu_power=300"), ("policy.max_power = 300", "")] {
+        for half in ["128", "129"] {
+            let node = mi250x(config);
+            node.begin(1, "128,129", request).says_nothing();
+            node.begin(2, "131", "").exits(0);
+            assert_eq!(node.tree.watts(), [300, 0, 540, 0]);
+            assert!(!node.begin(3, half, "").exits(0).stderr.contains("300 W"));
+            assert_eq!(node.tree.watts(), [560, 0, 540, 0]);
+            for job in 1..=3 {
+                node.epilog(job).says_nothing();
+            }
+            node.assert_pristine();
+        }
+    }
+}
+
+#[test]
+fn a_job_on_the_second_half_leaves_an_operators_cap_and_its_neighbour_alone() {
     let node = mi250x("");
+    node.run("set --gpus /dev/dri/renderD128 --power 400").exits(0);
     node.begin(1, "128,129", "gpu_power=300").says_nothing();
-    node.begin(2, "131", "").says_nothing();
-    node.begin(3, "129", "").exits(0).says("is a part of is capped at 300 W");
-    node.run("recover --job 1").exits(0);
-    assert_eq!(node.tree.watts(), [560, 0, 540, 0]);
+    node.begin(2, "129", "").exits(0).says("is a part of is capped at 400 W");
+    assert_eq!(node.tree.watts(), [400, 0, 540, 0]);
+
+    node.begin(3, "130", "").says_nothing();
+    node.begin(4, "131", "").says_nothing();
+    node.run("usage --job 3").exits(0).says("so far");
 }
 
 #[test]
