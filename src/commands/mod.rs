@@ -46,7 +46,8 @@ use crate::node::spool::Holder;
 use crate::node::{EndedJobs, NodeError, WorkerContext, audit, health, site};
 use crate::os::output::{self, Table, or_dash};
 use crate::os::syslog::Severity;
-use crate::os::worker::{self, Deadline};
+use crate::os::watchdog;
+use crate::os::worker::{self, Deadline, WorkerError};
 use crate::scheduler;
 use crate::scheduler::Scheduler;
 
@@ -88,20 +89,32 @@ pub fn with_context(context_args: &ContextArgs, command: impl FnOnce(&mut RunCon
     }
 }
 
-/// Runs `work` on the site's folder. An error is a sentence for the user.
+/// Runs `work` on the site's folder. `fail` prints a sentence, and returns the exit status for it.
 fn read_site<T>(
     context: &RunContext,
+    fail: impl Fn(String) -> u8 + Sync,
     work: impl FnOnce(&Reader) -> io::Result<T>,
-) -> Result<T, String> {
-    let folder =
-        context.config.site_dir.as_ref().ok_or("site_dir is not set in the configuration")?;
+) -> Result<T, u8> {
+    let Some(folder) = &context.config.site_dir else {
+        return Err(fail("site_dir is not set in the configuration".to_owned()));
+    };
     let site = || Site::at(folder, context.is_simulated(), context.deadline);
-    // A long read can have no deadline. So a worker first finds out whether the file server answers.
-    worker::ask(context.deadline, || {
-        let _waiting = worker::waiting_for(format_args!("site_dir {}", folder.display()));
+    let awaited = format!("site_dir {}", folder.display());
+    // A worker first finds out whether the file server answers, since this process can go on without it.
+    let first_look = worker::ask(context.deadline, || {
+        let _waiting = worker::waiting_for(&awaited);
         site()?.read(|reader| Ok(reader.first_month()))
-    })?;
-    site().and_then(|site| site.read(work)).map_err(|error| error.to_string())
+    });
+    first_look.map_err(&fail)?;
+    let limit = context.config.timeout;
+    let give_up =
+        || fail(WorkerError::TimedOut { awaited: vec![awaited.clone()], limit }.to_string());
+    watchdog::watch(limit, give_up, || site()?.read(work)).map_err(|error| fail(error.to_string()))
+}
+
+fn fail(cause: String) -> u8 {
+    output::complain(cause);
+    FAILURE
 }
 
 /// Takes jobs off their GPUs, and removes the notes that those jobs have not read.

@@ -22,4 +22,5 @@ pub mod text;
 pub mod trust;
 pub mod users_file;
 pub mod wait;
+pub mod watchdog;
 pub mod worker;

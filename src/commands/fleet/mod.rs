@@ -40,7 +40,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &RunContext) -> u8 {
-    let shown = read_site(context, |reader| {
+    let fail = |error: String| {
+        match args.json || args.html || args.gpu.is_some() {
+            true => output::complain(error),
+            false => print_line(format!("GPUMODE UNKNOWN: {error}")),
+        }
+        UNKNOWN
+    };
+    let shown = read_site(context, fail, |reader| {
         if !reader.sees_all() {
             let why = "only root, the folder's account and its group may see the whole fleet";
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
@@ -52,13 +59,7 @@ pub fn run(args: &Args, context: &RunContext) -> u8 {
             None => print(files, &skipped, args, reader),
         }
     });
-    shown.unwrap_or_else(|error| {
-        match args.json || args.html || args.gpu.is_some() {
-            true => output::complain(error),
-            false => print_line(format!("GPUMODE UNKNOWN: {error}")),
-        }
-        UNKNOWN
-    })
+    shown.unwrap_or_else(|status| status)
 }
 
 fn print(files: Vec<NodeFile>, skipped: &Skipped, args: &Args, reader: &Reader) -> io::Result<u8> {

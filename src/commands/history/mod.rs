@@ -6,7 +6,7 @@ mod totals;
 use std::io;
 use std::path::PathBuf;
 
-use super::{FAILURE, USAGE, job_filter, read_site};
+use super::{FAILURE, USAGE, fail, job_filter, read_site};
 use crate::gpu::{GpuList, GpuRef};
 use crate::node::context::RunContext;
 use crate::node::history::{self, Filter, Grouping, History, Time, Totals};
@@ -100,11 +100,11 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     };
 
     if args.site {
-        let shown = read_site(context, |reader| {
+        let shown = read_site(context, fail, |reader| {
             (!reader.sees_all()).then(tell_of_own_copy);
             Ok(show(reader.history(&filter)?, reader.first_month(), &filter, args, context))
         });
-        return shown.map_err(output::complain).unwrap_or(FAILURE);
+        return shown.unwrap_or_else(|status| status);
     }
     let file = &context.config.history_file;
     let history = match has_files {

@@ -5,7 +5,7 @@ mod table;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::{FAILURE, USAGE, job_filter, read_site};
+use super::{FAILURE, USAGE, fail, job_filter, read_site};
 use crate::job::JobId;
 use crate::node::context::RunContext;
 use crate::node::event::Departure;
@@ -54,7 +54,7 @@ struct Finished {
 
 pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     if let Some(since) = &args.since {
-        return list(since, args, context);
+        return list(since, args, context, environment);
     }
     let own_ids =
         text::distinct(scheduler::ALL.into_iter().filter_map(|it| (it.enclosing_job)(environment)));
@@ -97,7 +97,7 @@ pub fn run(args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     u8::from(has_gaps)
 }
 
-fn list(since: &Time, args: &Args, context: &RunContext) -> u8 {
+fn list(since: &Time, args: &Args, context: &RunContext, environment: &Environment) -> u8 {
     let caller = accounts::caller();
     let filter = Filter {
         user: args.user.as_deref().or(caller.as_deref()),
@@ -111,6 +111,7 @@ fn list(since: &Time, args: &Args, context: &RunContext) -> u8 {
     }
     let mut runs = jobs.concat();
     runs.sort_by_key(|run| run.started);
+    name_array_tasks(&mut runs, context, environment);
     match (args.json, runs.is_empty()) {
         (true, _) => runs.iter().map(JobUsage::to_json).for_each(output::print),
         (false, true) => output::complain(format!(
@@ -120,6 +121,21 @@ fn list(since: &Time, args: &Args, context: &RunContext) -> u8 {
         (false, false) => table::print(&runs),
     }
     u8::from(has_gaps)
+}
+
+/// `runs` has the earliest first.
+fn name_array_tasks(runs: &mut [JobUsage], context: &RunContext, environment: &Environment) {
+    // The ids must fit in one argument of the scheduler's command.
+    const MOST_ASKED: usize = 10_000;
+    for scheduler in scheduler::ALL {
+        let own = runs.iter_mut().rev().filter(|run| run.scheduler == scheduler.name);
+        let own = Vec::from_iter(own.take(MOST_ASKED));
+        let ids = Vec::from_iter(own.iter().map(|run| run.job.as_str()));
+        let tasks = (scheduler.array_tasks)(&ids, &context.config, environment, context.deadline);
+        for run in own {
+            run.array_task = tasks.ids.get(&run.job).cloned().flatten();
+        }
+    }
 }
 
 /// Puts the figures so far in the place of what the history has of this node's cards.
@@ -219,10 +235,11 @@ fn read(filter: &Filter, context: &RunContext) -> Finished {
         }
     };
     let of_site = context.config.site_dir.is_some().then(|| {
-        read_site(context, |reader| Ok(read(reader.history(filter)?, true, !reader.sees_all())))
-            .map_err(output::complain)
+        read_site(context, fail, |reader| {
+            Ok(read(reader.history(filter)?, true, !reader.sees_all()))
+        })
     });
-    let has_gaps = matches!(of_site, Some(Err(())));
+    let has_gaps = matches!(of_site, Some(Err(_)));
     of_site.and_then(Result::ok).unwrap_or_else(|| {
         let file = &context.config.history_file;
         let copy = history::in_place_of(file);

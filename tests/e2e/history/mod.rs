@@ -180,6 +180,10 @@ fn slurms_array_tasks_are_found_through_sacct_and_squeue() {
     ask("usage --job 42").says("job 42_1 on").says("job 42_10 on").says("job 42_3 on n1 so far");
     let report = ask("usage --json --job 43").json();
     assert_eq!([&report["job"], &report["array_task"]], ["43", "42_1"]);
+    let listed = ask("usage --since 1h --user alice").exits(0);
+    let names = listed.stdout.lines().skip(1).filter_map(|row| row.split(' ').next());
+    assert_eq!(BTreeSet::from_iter(names), ["42_1", "42_10", "42_3", "45", "50", "51"].into());
+    assert_eq!(listed.stderr, "");
     // Job 45 is no task, and has inherited the variable.
     node.slurm_job(45, "2").prolog().exits(0);
     for (id, name) in [(42, "42_3"), (45, "45")] {

@@ -258,6 +258,28 @@ fn without_the_folder_the_commands_say_so() {
 }
 
 #[test]
+fn a_read_that_hangs_halfway_is_given_up_but_a_pager_is_waited_for() {
+    let (site, login) = site_with((1..=500).map(|node| ended("7", (node, 0), json!({}))));
+    login.configure(&(site.settings() + "timeout_seconds = 3"));
+    // This prints more than a pipe holds, and nobody reads it yet.
+    let paged = login.start("history --site --json --until 2026-04-01");
+
+    // Nothing ever writes to this pipe, so opening it waits as on a file server that has gone.
+    let month = site.folder.join("v1/entries/2099-01");
+    make_folder(&month);
+    run(std::process::Command::new("mkfifo").arg(month.join("n1.jsonl"))).exits(0);
+    for round in [
+        &[("history --site", 1), ("fleet --html", 3)],
+        &[("history --site --totals", 1), ("usage --since 1d", 1)],
+    ] {
+        for (child, status) in round.map(|(words, status)| (login.start(words), status)) {
+            finish(child).exits(status).says("no answer from site_dir");
+        }
+    }
+    assert_eq!(finish(paged).exits(0).stdout.lines().count(), 500);
+}
+
+#[test]
 fn a_missed_epilog_is_no_report_and_takes_nothing_from_the_other_nodes_figures() {
     let site = Site::new();
     let nodes = [1, 2].map(|number| site.node(number));
