@@ -42,6 +42,11 @@ impl Holds {
         if self.oldest_time.as_deref().is_none_or(|oldest| entry.time < oldest) {
             self.oldest_time = Some(entry.time.to_owned());
         }
+        self.follow(entry, line);
+    }
+
+    /// Like [`Self::take_in`], but the entry does not count for the oldest time.
+    pub fn follow(&mut self, entry: &Outline, line: &[u8]) {
         let Some(id) = entry.hold else { return };
         if self.node.0 != entry.node {
             let holds = self.other_nodes.remove(entry.node).unwrap_or_default();
@@ -56,6 +61,12 @@ impl Holds {
 
     pub fn oldest_time(&self) -> Option<String> {
         Some(String::from_utf8_lossy(self.oldest_time.as_ref()?).into_owned())
+    }
+
+    /// The lines that started the open holds, in their order on each node.
+    pub fn open_starts(self) -> Vec<u8> {
+        let open = self.other_nodes.into_values().chain([self.node.1]).flat_map(|node| node.open);
+        open.flat_map(|open| open.line.into_iter().chain(*b"\n")).collect()
     }
 
     /// If it is known which holds are `running`, every other open hold is lost too, as of `now`.
@@ -90,7 +101,7 @@ impl NodeHolds {
 
     fn end(&mut self, id: HoldId) {
         match self.open.iter().position(|open| open.id == id) {
-            Some(place) => drop(self.open.swap_remove(place)),
+            Some(place) => drop(self.open.remove(place)),
             None => drop(self.over.remove(&id)),
         }
         let latest = self.closed_up_to.entry((id.boot, id.card)).or_default();

@@ -19,11 +19,14 @@ use crate::os::progress::Progress;
 const MOST_LINES_TO_DATE: usize = 100;
 
 /// Files to read, oldest first.
+#[derive(Default)]
 pub struct History {
     /// A file that is not open yet is opened at its turn, since there may be thousands.
     files: Vec<(PathBuf, Option<File>)>,
     /// How many of the files are in each period, if those of a period are of different nodes.
     periods: Vec<usize>,
+    /// See [`Self::with_carried`].
+    carried: Vec<PathBuf>,
     /// This is kept only for named files, which may overlap.
     seen: Option<Seen>,
     skipped: Skipped,
@@ -51,13 +54,18 @@ impl History {
         // A site that has changed its rotation has names that cannot be compared.
         files.sort_by_cached_key(|(_, file)| first_time(file.as_ref()?));
         files.extend(newest);
-        Self { files, periods: Vec::new(), seen: None, skipped }
+        Self { files, skipped, ..Self::default() }
     }
 
     /// The files of a period are of different nodes, and no entry is in two files.
     pub fn of_periods(periods: Vec<Vec<PathBuf>>, skipped: Skipped) -> Self {
         let files = periods.iter().flatten().map(|path| (path.clone(), None)).collect();
-        Self { files, periods: periods.iter().map(Vec::len).collect(), seen: None, skipped }
+        Self { files, periods: periods.iter().map(Vec::len).collect(), skipped, ..Self::default() }
+    }
+
+    /// Adds files of [`Self::open_starts`], from before this history. Only totals read them.
+    pub fn with_carried(self, carried: Vec<PathBuf>) -> Self {
+        Self { carried, ..self }
     }
 
     /// The files of [`Self::of_node`] that could be opened.
@@ -71,12 +79,7 @@ impl History {
         files.sort_by_cached_key(|(path, _)| {
             first_time(&path.is_file().then(|| File::open(path))?.ok()?)
         });
-        Self {
-            files,
-            periods: Vec::new(),
-            seen: Some(Seen::default()),
-            skipped: Skipped::default(),
-        }
+        Self { files, seen: Some(Seen::default()), ..Self::default() }
     }
 
     /// `visit` is given each entry that the filter admits, and its line as it stands in the file.
@@ -115,6 +118,15 @@ impl History {
         self.skipped
     }
 
+    /// Returns the lines that start the holds which are still open at the end.
+    pub fn open_starts(self) -> io::Result<Vec<u8>> {
+        let mut holds = Holds::default();
+        match self.usages(&Filter::default(), &mut holds, |_| {}).files.pop() {
+            Some((_, error)) => Err(error),
+            None => Ok(holds.open_starts()),
+        }
+    }
+
     /// `visit` is given each entry with a usage that the filter admits, and `holds` every entry.
     pub(super) fn usages(
         mut self,
@@ -122,6 +134,12 @@ impl History {
         holds: &mut Holds,
         mut visit: impl FnMut(&Summary),
     ) -> Skipped {
+        let mut carried = Self::of_periods(vec![std::mem::take(&mut self.carried)], self.skipped);
+        carried.each_line(None, |line, _| {
+            holds.follow(&Summary::parse(line)?.outline(), line);
+            Some(ControlFlow::Continue(()))
+        });
+        self.skipped = carried.skipped;
         self.each_line(Some(Progress::of_files(self.files.len())), |line, seen| {
             if let Some(outline) = Outline::without_parsing(line) {
                 holds.take_in(&outline, line);

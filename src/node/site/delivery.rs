@@ -101,6 +101,14 @@ impl Delivery<'_> {
         for (month, lines) in by_month {
             self.site.as_account(|| self.send_to_site(month, &lines, &file.node, may_repeat))?;
             self.send_to_owners(month, &lines, &file.node, may_repeat)?;
+            if file.last_month.as_deref() != Some(month.0) {
+                // An earlier month's file that is spoilt must not keep this month's entries back.
+                self.site.as_account(|| match self.site.carry_into(month, &file.node) {
+                    Err(error) if is_outage(&error) => Err(error),
+                    _ => Ok(()),
+                })?;
+                file.last_month = Some(month.0.to_owned());
+            }
         }
         file.delivered = Some(batch.end);
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! Each file has one writer, so nothing needs a lock across hosts. docs/contributing/formats.md has the layout.
 
+mod carried;
 mod delivery;
 mod dispatch;
 mod node_file;

@@ -22,6 +22,8 @@ pub struct NodeFile {
     pub models: BTreeMap<GpuUuid, String>,
     /// How much of the node's history is in the folder.
     pub(super) delivered: Option<Position>,
+    /// The month of the last entries that the node has delivered.
+    pub(super) last_month: Option<String>,
 }
 
 /// Signals, levels and states are kept as text, so that the verdict of a later release can be read.

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use nix::unistd::geteuid;
 
-use super::{Month, NodeFile, Site, SiteError, owners};
+use super::{Month, NodeFile, Site, SiteError, carried, owners};
 use crate::node::history::{Filter, History, Skipped};
 use crate::os::{files, own_folders, parallel};
 
@@ -47,17 +47,19 @@ impl Reader<'_> {
 
     /// The entries that `filter` may admit. It opens no other month's files, and for a job only those of its nodes.
     pub fn history(&self, filter: &Filter) -> io::Result<History> {
-        let mut skipped = Skipped::default();
+        let (mut skipped, mut starts) = (Skipped::default(), Vec::new());
         let periods = match (self.sees_all(), &filter.jobs) {
             (false, _) => self.own_files(filter)?,
             (true, Some(_)) => self.files_of_jobs(filter, &mut skipped)?,
-            (true, None) => self
-                .months(filter)?
-                .iter()
-                .map(|month| list(month, "jsonl"))
-                .collect::<Result<_, _>>()?,
+            (true, None) => {
+                let months = self.months(filter)?;
+                let entries = months.iter().map(|month| list(month, "jsonl"));
+                let entries = entries.collect::<io::Result<Vec<_>>>()?;
+                starts = carried::files_in(&months, &entries)?;
+                entries
+            }
         };
-        Ok(History::of_periods(periods, skipped))
+        Ok(History::of_periods(periods, skipped).with_carried(starts))
     }
 
     /// All that these nodes have delivered.
@@ -126,7 +128,7 @@ impl Reader<'_> {
 }
 
 /// The paths in `folder` that have this extension, in order. A folder that no node has made yet is empty.
-fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+pub(super) fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().unwrap_or_default() == extension);
@@ -134,6 +136,6 @@ fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn name_of(path: &Path) -> &str {
+pub(super) fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

@@ -32,7 +32,10 @@ fn files(folder: &Path) -> BTreeMap<String, String> {
 
 fn entries_of(node: &str) -> String {
     let files = files(&repository(FIXTURE).join("v1/entries")).into_iter();
-    files.filter(|(name, _)| name.contains(node)).map(|(_, text)| text).collect()
+    files
+        .filter(|(name, _)| name.ends_with(&format!("{node}.jsonl")))
+        .map(|(_, text)| text)
+        .collect()
 }
 
 /// A later release may add fields, so `new` need only have those of `old`.
@@ -135,4 +138,37 @@ fn a_job_over_the_turn_of_a_month_counts_once_in_the_month_of_its_end() {
     }
     let listed = login.run("usage --since 2026-01-01 --user alice").exits(0);
     assert_eq!(listed.says("2025-12-31 23:00").stdout.lines().count(), 2);
+}
+
+#[test]
+fn a_lost_job_counts_once_however_many_months_before_it_began() {
+    const MONTH: i64 = 31 * 24 * 3600;
+    let site = Site::new();
+    let node = site.node(1);
+    // Jobs 1 and 2 begin. A month later job 2 ends, and after two more, job 3 finds no record of job 1.
+    node.job(1, "0").prolog().says_nothing();
+    node.job(2, "1").prolog().says_nothing();
+    node.set_clock_by(MONTH);
+    node.job(2, "1").epilog().exits(0);
+    node.settle();
+    fs::remove_dir_all(node.path("spool")).unwrap();
+    node.set_clock_by(2 * MONTH);
+    node.run_job(&node.job(3, "0"));
+
+    let times = Vec::from_iter(node.history().into_iter().map(|it| it["time"].to_string()));
+    let start_of_month = |time: &String| format!("{}-01", &time[1..8]);
+    let (second, last) = (start_of_month(&times[2]), start_of_month(&times[3]));
+    let login = site.login_node();
+    let jobs = |period: String| {
+        let printed = login.run(&format!("history --site --totals --by job --json {period}"));
+        let rows = printed.exits(0).stdout;
+        let rows = rows.lines().map(|line| line.parse::<Value>().unwrap());
+        Value::from_iter(rows.map(|row| json!([row["job"], row["untimed"]])))
+    };
+    assert_eq!(jobs(format!("--until {last}")), json!([["2", 0]]));
+    assert_eq!(jobs(format!("--since {last}")), json!([["1", 1], ["3", 0]]));
+    for period in [String::new(), format!("--since {second}")] {
+        assert_eq!(jobs(period), json!([["1", 1], ["2", 0], ["3", 0]]));
+    }
+    assert_eq!(login.run("history --site --json").stdout.lines().count(), times.len());
 }
