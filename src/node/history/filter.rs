@@ -114,7 +114,7 @@ impl<'a> Filter<'a> {
             && self.until.is_none_or(|until| start < until.0)
     }
 
-    /// Rules out most lines of other jobs, users and cards without parsing them.
+    /// Rules out most lines of other times, jobs, users and cards without parsing them.
     pub(super) fn plainly_excludes(&self, line: &[u8]) -> bool {
         let field = |start: &[u8]| summary::plain_field(line, start);
         let is_other_job = || field(br#","job":""#).is_some_and(|id| !self.may_admit_job(id));
@@ -124,14 +124,19 @@ impl<'a> Filter<'a> {
             let differs = |name: &GpuRef| matches!((name, &uuid), (GpuRef::Uuid(start), Some(own)) if !own.starts_with(start));
             names.iter().all(differs)
         };
-        (self.jobs.is_some() && is_other_job())
+        let is_other_time = || field(br#","time":""#).is_some_and(|time| !self.admits_time(time));
+        (self.since.or(self.until).is_some() && is_other_time())
+            || (self.jobs.is_some() && is_other_job())
             || self.user.is_some_and(is_other_user)
             || self.gpus.as_ref().is_some_and(is_other_gpu)
     }
 
     fn admits_user_and_time(&self, user: Option<&str>, time: &str) -> bool {
-        self.user.is_none_or(|wanted| user == Some(wanted))
-            && self.since.is_none_or(|since| *time >= *since.0)
+        self.user.is_none_or(|wanted| user == Some(wanted)) && self.admits_time(time)
+    }
+
+    fn admits_time(&self, time: &str) -> bool {
+        self.since.is_none_or(|since| *time >= *since.0)
             && self.until.is_none_or(|until| *time < *until.0)
     }
 }
