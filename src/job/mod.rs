@@ -172,6 +172,7 @@ pub struct Job {
     pub alive_while: Option<PathBuf>,
     /// The configuration file of the job's cluster.
     pub cluster: Option<PathBuf>,
+    pub cluster_name: Option<String>,
     /// The scheduler's name for this node.
     pub node_name: Option<String>,
 }
@@ -193,6 +194,7 @@ impl Job {
             qos: None,
             alive_while: None,
             cluster: None,
+            cluster_name: None,
             node_name: None,
         }
     }

@@ -145,12 +145,13 @@ fn tenancies(spool: &Spool, cards: Option<&[GpuUuid]>, boot_id: &str) -> Vec<Ten
     };
     let mut tenancies = Vec::new();
     let mut add = |holder: &Holder, card: &GpuUuid, nvml_index, instance| {
-        let Holder { job, owner, uid, queue, since, .. } = holder.clone();
+        let Holder { job, owner, uid, queue, cluster_name, since, .. } = holder.clone();
         tenancies.push(Tenancy {
             job,
             owner,
             uid,
             queue,
+            cluster_name,
             since,
             card: card.clone(),
             nvml_index,

@@ -33,6 +33,7 @@ pub struct Tenancy {
     pub owner: Option<String>,
     pub uid: Option<u32>,
     pub queue: Option<String>,
+    pub cluster_name: Option<String>,
     pub since: String,
     pub card: GpuUuid,
     pub nvml_index: Option<u32>,
@@ -93,11 +94,12 @@ const AMD_EXPORTER: Reader = Reader {
     folder: |settings| &settings.amd_exporter_dir,
     file_name: |tenancy| Some(tenancy.nvml_index?.to_string()),
     text: |tenancies, _| {
-        let object = |Tenancy { job, owner, queue, nvml_index, .. }: &Tenancy| {
+        let object = |Tenancy { job, owner, queue, cluster_name, nvml_index, .. }: &Tenancy| {
             let variables = serde_json::json!({
                 "SLURM_JOB_ID": job.to_string(),
                 "SLURM_JOB_USER": owner.as_deref().unwrap_or_default(),
                 "SLURM_JOB_PARTITION": queue.as_deref().unwrap_or_default(),
+                "SLURM_CLUSTER_NAME": cluster_name.as_deref().unwrap_or_default(),
                 "CUDA_VISIBLE_DEVICES": nvml_index.unwrap_or_default().to_string(),
             });
             format!("{variables}\n")

@@ -67,6 +67,9 @@ pub struct Holder {
     /// Which cluster to ask whether the job is over.
     #[serde(rename = "slurm_conf", default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<PathBuf>,
+    /// A label for AMD's exporter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
     /// The scheduler's name for this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
@@ -166,6 +169,7 @@ impl Holder {
             since_ticks: None,
             alive_while: job.alive_while.clone(),
             cluster: job.cluster.clone(),
+            cluster_name: job.cluster_name.clone(),
             node_name: job.node_name.clone(),
             _granted: None,
             displaced_owners: BTreeSet::new(),

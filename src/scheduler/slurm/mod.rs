@@ -137,6 +137,7 @@ impl Adapter for Slurm<'_> {
             account: environment.text("SLURM_JOB_ACCOUNT").filter(|account| account != "(null)"),
             qos: environment.text("SLURM_JOB_QOS"),
             cluster: environment.path("SLURM_CONF").filter(|path| path.to_str().is_some()),
+            cluster_name: environment.text("SLURM_CLUSTER_NAME"),
             ..SCHEDULER.job(&id)?
         })
     }

@@ -120,3 +120,12 @@ fn doctor_shows_each_number_or_says_what_to_set_and_its_advice_works() {
     let row = said.lines().find(|line| line.contains("renderD136")).unwrap();
     assert_eq!(Vec::from_iter(row.split_whitespace().take(2)), ["1", "2"]);
 }
+
+#[test]
+fn the_exporter_learns_the_name_of_the_jobs_cluster() {
+    let node = mi300x("usage.amd_exporter_dir = '/run/exporter'");
+    configure(&node, AS_ROCM, false);
+    job(&node, "0").prolog().says_nothing();
+    let map = std::fs::read_to_string(node.path("amd-exporter/3")).unwrap();
+    assert!(map.contains(r#""SLURM_CLUSTER_NAME":"Test""#), "{map}");
+}

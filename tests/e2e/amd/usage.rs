@@ -96,6 +96,7 @@ fn the_exporter_gets_a_file_for_each_held_card_under_amd_smis_number() {
             "SLURM_JOB_ID": "7",
             "SLURM_JOB_USER": "alice",
             "SLURM_JOB_PARTITION": "main",
+            "SLURM_CLUSTER_NAME": "",
             "CUDA_VISIBLE_DEVICES": index,
         });
         assert_eq!(serde_json::from_slice::<Value>(&text).unwrap(), expected);
