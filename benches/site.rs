@@ -61,6 +61,9 @@ impl Site {
             for job in (0..self.jobs_of_a_node).map(|turn| self.job(node, turn)) {
                 let time = in_utc(job.time);
                 let (year, month) = (&time[..4], &time[..7]);
+                // A job is running when each month begins.
+                let carried = files.entry(format!("entries/{month}/gpu{node:03}.carried"));
+                carried.or_insert_with(|| job.entry("prolog") + "\n");
                 let mut add = |name, text: &str| *files.entry(name).or_default() += text;
                 let lines = format!("{}\n{}\n", job.entry("prolog"), job.entry("epilog"));
                 add(format!("entries/{month}/gpu{node:03}.jsonl"), &lines);
