@@ -7,8 +7,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
-use super::read::{list, name_of};
-use super::{Month, Site};
+use super::{Month, Site, list, name_of};
 use crate::node::history::{History, Skipped};
 use crate::os::files;
 

@@ -19,6 +19,7 @@ pub use dispatch::{lag, send_news, send_verdict};
 pub use node_file::{CardInVerdict, FindingInVerdict, NodeFile, Verdict};
 pub use read::Reader;
 
+use crate::os::files;
 use crate::os::identity::Identity;
 use crate::os::trust::{self, TrustError};
 use crate::os::worker::Deadline;
@@ -141,4 +142,17 @@ impl<'a> Month<'a> {
     fn year(self) -> &'a str {
         &self.0[..4]
     }
+}
+
+/// The paths in `folder` that have this extension, in order. A folder that no node has made yet is empty.
+fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().unwrap_or_default() == extension);
+    paths.sort();
+    Ok(paths)
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

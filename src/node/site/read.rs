@@ -1,12 +1,12 @@
 //! Finds the files of the site's folder that can answer a question, as far as the caller may read them.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use nix::unistd::geteuid;
 
-use super::{Month, NodeFile, Site, SiteError, carried, owners};
+use super::{Month, NodeFile, Site, SiteError, carried, list, name_of, owners};
 use crate::node::history::{Filter, History, Skipped};
 use crate::os::{files, own_folders, parallel};
 
@@ -125,17 +125,4 @@ impl Reader<'_> {
         let years = list(&self.site.owners(), "")?;
         years.iter().filter(|year| filter.overlaps(name_of(year))).map(of_year).collect()
     }
-}
-
-/// The paths in `folder` that have this extension, in order. A folder that no node has made yet is empty.
-pub(super) fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
-    let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
-    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.extension().unwrap_or_default() == extension);
-    paths.sort();
-    Ok(paths)
-}
-
-pub(super) fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
