@@ -95,6 +95,15 @@ pub fn remedy(error: &io::Error) -> &'static str {
     }
 }
 
+/// The paths in `folder` that have this extension, in order. An empty `extension` means none.
+pub fn with_extension(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder)?;
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().unwrap_or_default() == extension);
+    paths.sort();
+    Ok(paths)
+}
+
 /// The paths in a folder, in no order. A folder that cannot be read has none.
 pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())

@@ -144,13 +144,9 @@ impl<'a> Month<'a> {
     }
 }
 
-/// The paths in `folder` that have this extension, in order. A folder that no node has made yet is empty.
+/// Like [`files::with_extension`], but a folder that no node has made yet is empty.
 fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
-    let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
-    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.extension().unwrap_or_default() == extension);
-    paths.sort();
-    Ok(paths)
+    Ok(files::if_present(files::with_extension(folder, extension))?.unwrap_or_default())
 }
 
 fn name_of(path: &Path) -> &str {

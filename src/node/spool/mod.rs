@@ -269,12 +269,7 @@ impl Spool {
         if !self.trusted.has(folder)? {
             return Ok(Vec::new());
         }
-        let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
-        let listed: io::Result<Vec<PathBuf>> = list();
-        let mut paths = listed.map_err(cannot("list", folder))?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
-        paths.sort();
-        Ok(paths)
+        files::with_extension(folder, "json").map_err(cannot("list", folder))
     }
 
     fn record_path(&self, uuid: &GpuUuid) -> PathBuf {
